@@ -46,6 +46,9 @@ properties:
               additionalProperties: false
               properties:
                 base: *source
+                text_only:
+                  description: Write true to let a target that can't hold a vision part take the language model alone.
+                  type: boolean
                 variant:
                   description: Whether a model in Meta's format chats.
                   enum: [base, instruct]
@@ -64,6 +67,9 @@ properties:
               default: {}
               additionalProperties: false
               properties:
+                converter: &converter
+                  description: Whose converter writes this format.
+                  enum: [native, upstream]
                 imatrix:
                   description: The path of a text to measure an importance matrix on.
                   type: string
@@ -72,6 +78,7 @@ properties:
               default: {}
               additionalProperties: false
               properties:
+                converter: *converter
                 provider:
                   description: Where ONNX Runtime GenAI will run the folder.
                   enum: [cpu, cuda]

@@ -37,6 +37,17 @@ images:
       - lib/python3*/site-packages/networkx/**/tests
       - lib/python3*/site-packages/sympy/**/tests
       - lib/python3*/site-packages/torch/include
+  upstream:
+    drop:
+      # Of llama.cpp only its converter is needed.
+      - bin/llama-*
+      - lib/libggml*
+      - lib/libllama*
+      - lib/libmtmd*
+      - lib/python3*/site-packages/networkx/**/tests
+      - lib/python3*/site-packages/onnx/backend/test/data
+      - lib/python3*/site-packages/sympy/**/tests
+      - lib/python3*/site-packages/torch/include
   rtx: {}
   edgellm:
     drop:

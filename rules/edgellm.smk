@@ -15,7 +15,7 @@ rule export_edgellm:
     resources:
         **needs(plan, 3000, times_size=3),
     params:
-        order=plan.order_step("engines.edgellm_export", "edgellm"),
+        order=lambda wildcards: plan.order_step("engines.edgellm_export", "edgellm", plan[wildcards].text_only),
     shell:
         JOB
 

@@ -12,7 +12,7 @@ rule compute_reference:
         "logs/{model}/reference.log",
     threads: 16
     resources:
-        **needs(plan, 4000, times_size=0.2),
+        **needs(plan, 4000, times_size=0.2, upstream=3),
     params:
         order=lambda wildcards: plan.order_step(
             "evaluate.reference", "reference", plan[wildcards].chosen("eval", "tokens")
@@ -35,7 +35,7 @@ rule judge_checkpoint:
         "logs/{model}/judge.log",
     threads: 16
     resources:
-        **needs(plan, 4000, times_size=1),
+        **needs(plan, 4000, times_size=1, upstream=2),
     params:
         order=lambda wildcards: plan.order_step("evaluate.source.judge", "reference", plan[wildcards].reading_options),
     shell:

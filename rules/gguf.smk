@@ -5,7 +5,7 @@ from weightsmith.targets.gguf.kinds import LOSSLESS, NATIVE, QUANTIZED
 
 rule convert_gguf:
     input:
-        image=image("convert"),
+        image=lambda wildcards: plan.conversion_image(wildcards, "gguf", wildcards.kind, "convert"),
         checkpoint=work("checkpoint"),
     output:
         work("gguf-{kind}/artifact"),
@@ -15,9 +15,9 @@ rule convert_gguf:
         kind=one_of([*NATIVE, LOSSLESS]),
     threads: 4
     resources:
-        **needs(plan, 1000),
+        **needs(plan, 1000, upstream=1),
     params:
-        order=lambda wildcards: plan.order_step("targets.gguf.convert", "convert", {"kind": wildcards.kind}),
+        order=lambda wildcards: plan.order_conversion(wildcards, "gguf", wildcards.kind, "convert"),
     shell:
         JOB
 

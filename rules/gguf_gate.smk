@@ -12,7 +12,7 @@ rule run_gguf:
         "logs/{model}/gguf-{kind}/run.log",
     threads: 16
     resources:
-        **needs(plan, 4000, times_size=1, minutes_a_gb=15),
+        **needs(plan, 4000, times_size=1, upstream=1, minutes_a_gb=15),
     params:
         order=plan.order_step("evaluate.llamacpp.observe", "llamacpp"),
     shell:
@@ -37,6 +37,7 @@ rule judge_gguf:
         reference=work("reference"),
         artifact=work("gguf-{kind}/artifact"),
         observed=work("gguf-{kind}/observed"),
+        exact=lambda wildcards: plan[wildcards].exact_parts("gguf", wildcards.kind),
     output:
         work("gguf-{kind}/verdict"),
     log:

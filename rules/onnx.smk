@@ -1,9 +1,13 @@
 # Needs the canonical checkpoint, and for the gate its reference. Makes ONNX folders and their verdicts.
 
 
+def onnx_gate_step(step, wildcards):
+    return f"evaluate.onnx.{step}" + "_upstream" * plan[wildcards].goes_upstream("onnx", wildcards.kind)
+
+
 rule convert_onnx:
     input:
-        image=image("onnx"),
+        image=lambda wildcards: plan.conversion_image(wildcards, "onnx", wildcards.kind, "onnx"),
         checkpoint=work("checkpoint"),
     output:
         work("onnx-{kind}/artifact"),
@@ -11,11 +15,9 @@ rule convert_onnx:
         "logs/{model}/onnx-{kind}/convert.log",
     threads: 4
     resources:
-        **needs(plan, 1000),
+        **needs(plan, 1000, upstream=5),
     params:
-        order=lambda wildcards: plan.order_step(
-            "targets.onnx.convert", "onnx", plan[wildcards].params("onnx", wildcards.kind)
-        ),
+        order=lambda wildcards: plan.order_conversion(wildcards, "onnx", wildcards.kind, "onnx"),
     shell:
         JOB
 
@@ -33,7 +35,7 @@ rule run_onnx:
     resources:
         **needs(plan, 4000, times_size=4),
     params:
-        order=plan.order_step("evaluate.onnx.observe", "onnx"),
+        order=lambda wildcards: plan.order_step(onnx_gate_step("observe", wildcards), "onnx"),
     shell:
         JOB
 
@@ -45,6 +47,7 @@ rule judge_onnx:
         reference=work("reference"),
         artifact=work("onnx-{kind}/artifact"),
         observed=work("onnx-{kind}/observed"),
+        exact=lambda wildcards: plan[wildcards].exact_parts("onnx", wildcards.kind),
     output:
         work("onnx-{kind}/verdict"),
     log:
@@ -53,6 +56,8 @@ rule judge_onnx:
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:
-        order=lambda wildcards: plan.order_step("evaluate.onnx.judge", "reference", plan[wildcards].budgets),
+        order=lambda wildcards: plan.order_step(
+            onnx_gate_step("judge", wildcards), "reference", plan[wildcards].budgets
+        ),
     shell:
         JOB

@@ -56,18 +56,18 @@ def _run(command, **variables):
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-6000:]
 
 
-def python(*arguments, path=""):
-    interpreter = program("reference", "python")
+def python(*arguments, path="", image="reference"):
+    interpreter = program(image, "python")
     libraries = str(interpreter.parent.with_name("lib"))
     _run([interpreter, "-s", *arguments], LD_LIBRARY_PATH=libraries, PYTHONPATH=str(path), HF_HUB_OFFLINE="1")
 
 
-def ask(script, using=None, **request):
+def ask(script, using=None, image="reference", **request):
     """Calls the script's `answer` with the request."""
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder) / "exchange.json"
         exchange.write_text(json.dumps(request, default=str))
-        python(SCRIPTS / "main.py", script, exchange, path=packages(using) if using else "")
+        python(SCRIPTS / "main.py", script, exchange, path=packages(using) if using else "", image=image)
         return json.loads(exchange.read_text())
 
 

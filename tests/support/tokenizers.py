@@ -140,6 +140,22 @@ def phi3():
     return definition
 
 
+GEMMA_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<start_of_turn>{{ m['role'] }}\n{{ m['content'] }}<end_of_turn>\n"
+    "{% endfor %}{% if add_generation_prompt %}<start_of_turn>model\n{% endif %}"
+)
+
+
+def gemma():
+    """SentencePiece's pieces with no space put first, and a split that has nothing left to split."""
+    tokenizer = Tokenizer.from_str(json.dumps(phi3() | {"added_tokens": []}))
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "<start_of_turn>", "<end_of_turn>"])
+    return json.loads(tokenizer.to_str())
+
+
 def seeded_strings(count):
     """Words of the corpus, run together with digits, spaces and letters of many scripts."""
     random = Random(0)

@@ -14,6 +14,8 @@ from weightsmith.engines.devices import OPTION, SMALLEST_COMMON_JETSON, Device, 
 from weightsmith.engines.sizing import Room, nominal_room, refuse_too_large, size_engine
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
+from weightsmith.model.foreign import Foreign
+from weightsmith.targets.routes import no_native_writer, refuse_losing_vision
 
 
 class Place(Enum):
@@ -88,27 +90,31 @@ def plan_engine(target: str, survey: Survey, options: Json, setting: Setting, ha
     """`handed` is the builder that a hand-off was made for."""
     own, (builder, precision) = options["engine"], parse_target(target)
     device, place = locate(target, own, setting, handed=bool(handed))
-    notes = []
+    notes, spec = [], survey.spec
+    if isinstance(spec, Foreign):
+        raise no_native_writer(spec)
+    if survey.has_vision:
+        refuse_losing_vision(options["normalize"])
 
     def refuse(candidate: Builder) -> None:
         if device:
             builders.refuse_device(candidate, device)
-        builders.refuse_model(candidate, precision, survey.spec, options)
+        builders.refuse_model(candidate, precision, spec, options)
 
     if handed and not builder:
         builder, notes = handed, [f"The hand-off was made for {handed.title}."]
     elif not builder:
         assert device is not None
         # Meta's format holds nothing but Llama.
-        known = bool(survey.spec) or survey.layouts["source"].kind == "meta"
+        known = bool(spec) or survey.layouts["source"].kind == "meta"
         builder, reason = builders.pick(precision, device, known, refuse)
         notes = [reason]
     refuse(builder)
-    if survey.spec:
+    if spec:
         room = nominal_room(device, own)
         if place is Place.HERE and device and device.jetpack and "memory_gb" not in own:
             room = Room(room.run, room.run + machine.free_disk_swap())
-        refuse_too_large(size_engine(survey.spec, builder, precision, device, own), room, device)
+        refuse_too_large(size_engine(spec, builder, precision, device, own), room, device)
     if place is Place.DEFERRED and "device" not in own:
         notes.append(f"{OPTION} names no board, so {SMALLEST_COMMON_JETSON} is assumed.")
     return PlannedEngine(builder, precision, device, place, _image(builder, device, place, own, setting), notes)

@@ -10,11 +10,14 @@ from weightsmith.build.locations import work
 from weightsmith.build.locks import lock_path, this_platform
 from weightsmith.build.setting import Setting
 from weightsmith.build.survey import Survey, survey_source
-from weightsmith.build.targets import refuse_impossible, step_params
 from weightsmith.engines.builders import EDGELLM_EXPORT, PREFIX
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
+from weightsmith.model.foreign import Foreign
+from weightsmith.model.spec import Spec
+from weightsmith.targets.formats import refuse_impossible, step_params, text_only
 from weightsmith.targets.gguf.kinds import NATIVE
+from weightsmith.targets.routes import CONVERTERS, TEXT_ONLY, goes_upstream
 
 TEXT_OPTIONS = {"text": ("eval", "text"), "calibration": ("gguf", "imatrix")}
 ADDRESS_OPTIONS = (*TEXT_OPTIONS.values(), ("normalize", "base"), ("engine", "image"))
@@ -39,7 +42,11 @@ class PlannedModel:
     @property
     def reading_options(self) -> Json:
         """The base is an input, and its address must change no key."""
-        return {key: value for key, value in self.options["normalize"].items() if key != "base"}
+        return {key: value for key, value in self.options["normalize"].items() if key not in ("base", TEXT_ONLY)}
+
+    @property
+    def text_only(self) -> Json:
+        return text_only(self.options)
 
     @property
     def budgets(self) -> Json:
@@ -51,6 +58,20 @@ class PlannedModel:
     def params(self, format_name: str, kind: str) -> Json:
         return step_params(f"{format_name}-{kind}", self.options)
 
+    def goes_upstream(self, format_name: str, kind: str) -> bool:
+        return goes_upstream(f"{format_name}-{kind}", self.survey.spec, self.options)
+
+    def exact_parts(self, format_name: str, kind: str) -> list[str]:
+        """The same converter's float32 and its run, which the gate needs where it does not know the layout."""
+        knows_layout = format_name == "gguf" and (isinstance(self.survey.spec, Spec) or not self.is_of_kind("hf"))
+        if knows_layout or not self.goes_upstream(format_name, kind):
+            return []
+        return [work(f"{format_name}/{role}", self.name) for role in ("exact", "exact_observed")]
+
+    @property
+    def is_held_whole(self) -> bool:
+        return isinstance(self.survey.spec, Foreign) or any(self.goes_upstream(name, "") for name in CONVERTERS)
+
     def is_of_kind(self, kind: str) -> bool:
         return self.survey.layouts["source"].kind == kind
 
@@ -60,7 +81,7 @@ class PlannedModel:
     @property
     def size(self) -> int:
         """In bytes, of the source or of its weights in 16 bits."""
-        return max(self.survey.size, 2 * self.survey.spec.parameters if self.survey.spec else 0)
+        return max(self.survey.size, 2 * self.survey.spec.parameters if isinstance(self.survey.spec, Spec) else 0)
 
     @property
     def deferred(self) -> dict[str, PlannedEngine]:
@@ -96,7 +117,8 @@ class PlannedModel:
         needs = {
             self.survey.reader_image: True,
             "fetch": any(given.job == "fetch" for given in self.survey.inputs.values()),
-            "onnx": format_name == "onnx",
+            "onnx": format_name == "onnx" and (self.evaluated or not self.goes_upstream(format_name, kind)),
+            "upstream": self.goes_upstream(format_name, kind),
             "edgellm": portable == EDGELLM_EXPORT,
             "llamacpp": in_llamacpp,
         }
@@ -142,7 +164,7 @@ def _plan_target(model: PlannedModel, target: str, setting: Setting) -> None:
             parts = engine.parts(model.evaluated).values()
             model.survey.inputs.update({HANDED + part: Input("handed", handoff.order(part)) for part in parts})
     elif model.survey.spec:
-        refuse_impossible(target, model.survey.spec, model.options)
+        refuse_impossible(target, model.survey.spec, model.options, has_vision=model.survey.has_vision)
     for name in sorted(model.own_images(target)):
         _require_lock(name, setting)
 

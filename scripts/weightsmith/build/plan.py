@@ -108,6 +108,15 @@ class Plan:
     def order_step(self, module: str, image_name: str, params: Json | None = None) -> str:
         return _filed(self._step(module, image_name) | {"params": params or {}})
 
+    def order_conversion(self, wildcards: Any, format_name: str, kind: str, native_image: str) -> str:
+        model = self[wildcards]
+        upstream = model.goes_upstream(format_name, kind)
+        module = f"targets.{format_name}.{'upstream' if upstream else 'convert'}"
+        return self.order_step(module, "upstream" if upstream else native_image, model.params(format_name, kind))
+
+    def conversion_image(self, wildcards: Any, format_name: str, kind: str, native_image: str) -> str:
+        return image("upstream" if self[wildcards].goes_upstream(format_name, kind) else native_image)
+
     def order_input(self, item: str) -> str:
         name, role = item.split("/", 1)
         model = self.models[name]
@@ -161,7 +170,7 @@ class Plan:
     def _digest(self, model: PlannedModel, engine: PlannedEngine | None) -> str:
         """Snakemake does not look at the parameters of a job whose manifest has been collected."""
         orders = {role: given.order for role, given in model.survey.inputs.items()}
-        options = model.options | {"normalize": model.reading_options}
+        options = model.options | {"normalize": model.reading_options | model.text_only}
         recipes = {key: digest for key, digest in self.recipes.items() if isinstance(self.images[key], str)}
         device = engine and [engine.builder.name, engine.image, self._found(engine)]
         return value_digest(

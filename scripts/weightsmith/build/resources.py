@@ -11,12 +11,19 @@ LEAST_DISK_MB = 1000
 DISK_TIMES_SIZE = 2
 
 
-def needs(plan: Plan, memory_mb: int, times_size: float = 0, *, minutes_a_gb: int = 3) -> dict[str, Any]:
+def needs(
+    plan: Plan, memory_mb: int, times_size: float = 0, *, upstream: float = 0, minutes_a_gb: int = 3
+) -> dict[str, Any]:
+    """`upstream` is the memory, in sizes of the model, that comes on top where other people's code holds it whole."""
+
+    def memory(wildcards: Any, attempt: int) -> int:
+        return growing(memory_mb, times_size + upstream * plan[wildcards].is_held_whole)(wildcards, attempt)
+
     def growing(least: int, for_each_mb: float) -> Callable[[Any, int], int]:
         return lambda wildcards, attempt: int(least + for_each_mb * plan[wildcards].size / 1e6) << (attempt - 1)
 
     return {
-        "mem_mb": growing(memory_mb, times_size),
+        "mem_mb": memory,
         "disk_mb": growing(LEAST_DISK_MB, DISK_TIMES_SIZE),
         "runtime": growing(LEAST_MINUTES, minutes_a_gb / 1000),
         "heavy": 1,

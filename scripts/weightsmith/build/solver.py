@@ -50,7 +50,10 @@ def solve(requirements: Json, target: Platform, *, is_image: bool) -> str:
     """The text of a lock. A platform's own block replaces `conda`, and adds to `wheels`."""
     own = requirements.get(target.conda, {})
     specs = [*own.get("conda", requirements["conda"]), *[f"sysroot_{target.conda} {IMAGE_GLIBC}.*"] * is_image]
-    records = sorted(_solve_conda(specs, target), key=lambda record: record.name.normalized)
+    records = _solve_conda(specs, target)
+    for spec in requirements.get("conda_without_dependencies", ()):
+        records += [record for record in _solve_conda([spec], target) if record.name.normalized == spec.split()[0]]
+    records.sort(key=lambda record: record.name.normalized)
     wanted = [*requirements.get("wheels", ()), *own.get("wheels", ())]
     glibc = own.get("wheel_glibc", requirements.get("wheel_glibc"))
     wheels = _solve_wheels(wanted, records, target.wheel_tag(glibc or OLDEST_HOST_GLIBC)) if wanted else []

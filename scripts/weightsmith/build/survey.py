@@ -9,10 +9,12 @@ from weightsmith.build.inputs import Input, hub_input, link_input, local_input
 from weightsmith.build.listings import HubListing, LinkListing, list_hub, remember
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
-from weightsmith.model.config import CONFIG, read_spec
+from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
+from weightsmith.model.foreign import Foreign, with_plain_floats
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
+from weightsmith.sources.architecture import is_minicpmv, read_architecture
 from weightsmith.sources.folder import FolderListing, list_folder
 from weightsmith.sources.layout import ADAPTER_CONFIG, Layout, find_layout
 from weightsmith.sources.licence import licence_in_folder
@@ -29,10 +31,11 @@ KIND_NAMES = {"meta": "a source in Meta's format", "adapter": "a LoRA adapter"}
 class Survey:
     inputs: dict[str, Input]
     layouts: dict[str, Layout] = field(default_factory=dict)
-    spec: Spec | None = None
+    spec: Spec | Foreign | None = None
     """Where a config gives it before any weights are fetched."""
     licences: dict[str, Json] = field(default_factory=dict)
     """By role."""
+    has_vision: bool = False
 
     @property
     def size(self) -> int:
@@ -49,7 +52,7 @@ class _Found:
     layout: Layout
     settings: Json
     """The config of a Hugging Face folder or an adapter, where it can be read now."""
-    spec: Spec | None
+    spec: Spec | Foreign | None
     licence: Json | None
 
 
@@ -65,12 +68,14 @@ def survey_source(source: str | list[str], options: Json, *, lock: bool = True) 
                 raise UserError(f"{base} is an adapter itself.")
         except UserError as error:
             raise UserError(f"The adapter's base: {error} Name another copy of it in {BASE_OPTION}.") from None
-    for option in options:
+    for option in options.keys() & KIND_OF_OPTION.keys():
         if KIND_OF_OPTION[option] not in (each.layout.kind for each in found.values()):
             raise UserError(f"options.normalize.{option} is only for {KIND_NAMES[KIND_OF_OPTION[option]]}. Remove it.")
     inputs, layouts = {role: f.given for role, f in found.items()}, {role: f.layout for role, f in found.items()}
     licences = {role: each.licence for role, each in found.items() if each.licence}
-    return Survey(inputs, layouts, found.get("base", found["source"]).spec, licences)
+    whole = found.get("base", found["source"])
+    has_vision = whole.spec.has_vision if isinstance(whole.spec, Foreign) else is_minicpmv(whole.settings)
+    return Survey(inputs, layouts, whole.spec, licences, has_vision)
 
 
 def _find(address: Address, lock: bool) -> _Found:
@@ -101,14 +106,16 @@ def _find(address: Address, lock: bool) -> _Found:
     )
 
 
-def _read_settings(listing: FolderListing | HubListing | LinkListing, layout: Layout) -> tuple[Json, Spec | None]:
+def _read_settings(
+    listing: FolderListing | HubListing | LinkListing, layout: Layout
+) -> tuple[Json, Spec | Foreign | None]:
     if isinstance(listing, LinkListing) or layout.kind not in ("hf", "adapter"):
         return {}, None
     if layout.kind == "adapter":
         return dict(read_lora_settings(listing.extract(ADAPTER_CONFIG, dict)).config.values), None
-    config = listing.extract(CONFIG, dict)
+    config = listing.extract(CONFIG, with_plain_floats)
     quantization(config)
-    return config, read_spec(config, Notes())
+    return config, read_architecture(config, Notes())
 
 
 def _base_of(adapter: Address, settings: Json) -> Address:

@@ -16,7 +16,7 @@ def run(arguments: Namespace) -> int:
     name = arguments.name or default_name(parse_source(arguments.source))
     targets = [target.strip() for target in arguments.to.split(",")]
     options = {
-        "normalize": {"base": arguments.base} if arguments.base else {},
+        "normalize": {key: value for key in ("base", "text_only") if (value := getattr(arguments, key))},
         "eval": {"enabled": not arguments.no_eval},
     }
     config = {"models": {name: {"source": arguments.source, "targets": targets, "options": options}}}

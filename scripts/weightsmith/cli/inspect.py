@@ -24,6 +24,6 @@ def run(arguments: Namespace) -> int:
     print("\nrepairs and inferences:")
     print("\n".join(f"  {note['kind']}: {note['text']}" for note in notes) or "  none")
     print("\ntargets:")
-    for targets, refusal in report["targets"].items():
-        print(f"  {targets}: {f'no. {refusal}' if refusal else 'yes'}")
+    for targets, route in report["targets"].items():
+        print(f"  {targets}: {route}")
     return 0

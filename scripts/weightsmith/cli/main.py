@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--to", required=True, metavar="T[,T...]", help="targets, such as gguf-q8_0,hf")
     build.add_argument("--name", help="the folder in results/ (default: the source's name)")
     build.add_argument("--no-eval", action="store_true", help="skip the gate")
+    build.add_argument("--text-only", action="store_true", help="leave out a vision part where a target can't hold it")
     build.add_argument("--profile", help=PROFILE_HELP)
 
     inspect = commands.add_parser("inspect", help="say what a model is and what it can become")

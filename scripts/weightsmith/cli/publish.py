@@ -22,7 +22,10 @@ def run(arguments: Namespace) -> int:
     if faults := faults_in(folder, record):
         raise UserError(f"{folder} is not what its record says: {listing(faults)}. Build it again.")
     if EVALUATION not in record.beside or read_json(folder / EVALUATION).get("passed") is not True:
-        raise UserError(f"{folder} has not passed the gate, so it is not published. Build it without --no-eval.")
+        raise UserError(
+            f"{folder} has not passed the gate, so it is not published. "
+            "Build it without --no-eval, or see the warnings in its eval.json."
+        )
     files = {name: folder / name for name in (*record.files, *record.beside, PROVENANCE)}
     with store.in_use(), scratch_folder(cache_folder() / "tmp") as scratch:
         if arguments.key:

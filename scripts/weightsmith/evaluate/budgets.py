@@ -15,6 +15,8 @@ BUDGETS = {
 def check_budgets(options: Json, verdict: Verdict) -> None:
     for option, (figure, within) in BUDGETS.items():
         if option in options:
+            if figure not in verdict.quality:
+                raise CheckFailed(option, f"This model has no reference, so remove options.eval.{option}.")
             detail = f"{figure} is {verdict.quality[figure]:.4g}, and options.eval.{option} is {options[option]}."
             if not within(verdict.quality[figure], options[option]):
                 raise CheckFailed(option, f"{detail} Ask for a type with more bits, or change the budget.")

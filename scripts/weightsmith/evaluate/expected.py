@@ -37,6 +37,9 @@ class Expected:
     """The hyperparameters and rotary frequencies, as transformers reads them."""
     peak_activation: float
     questions: list[Question]
+    has_reference: bool = True
+    """Without one the windows have no logits."""
+    has_gelu: bool = False
 
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD, asdict(self))

@@ -9,7 +9,9 @@ import numpy as np
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Array, Tensor
 
-LAYER = re.compile(r"model\.layers\.(\d+)\.")
+# A foreign decoder's tensors are known by the artifact's names alone.
+LAYER = re.compile(r"(?:model\.layers|blk)\.(\d+)\.")
+ENDS = {EMBEDDING: "embedding", HEAD: "head", "token_embd.weight": "embedding", "output.weight": "head"}
 
 
 def row_blocks(wanted: Tensor, given: Tensor) -> Iterator[tuple[int, Array, Array]]:
@@ -26,7 +28,7 @@ class LayerErrors:
         self._squares: dict[str, list[float]] = {}
 
     def add(self, name: str, wanted: Array, given: Array) -> None:
-        layer = match[1] if (match := LAYER.match(name)) else {EMBEDDING: "embedding", HEAD: "head"}.get(name)
+        layer = match[1] if (match := LAYER.match(name)) else ENDS.get(name)
         if layer and wanted.shape[1] > 1:
             squares = self._squares.setdefault(layer, [0.0, 0.0])
             for index, values in enumerate((given - wanted, wanted)):

@@ -44,7 +44,8 @@ class Comparison:
     found_loss: float = 0.0
 
     def add(self, expected: Logits, found: Logits, next_ids: Sequence[int] = ()) -> None:
-        for position, rows in enumerate(zip(expected, found, strict=True)):
+        # A converter may cut off the last rows of an embedding, where they have no token.
+        for position, rows in enumerate(zip(expected[:, : found.shape[1]], found, strict=True)):
             first, second = map(_log_probabilities, rows)
             self.positions += 1
             self.divergence += float((np.exp(first) * (first - second)).sum())

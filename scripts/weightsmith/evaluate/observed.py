@@ -2,15 +2,16 @@
 
 import platform
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
-from weightsmith.evaluate.expected import Window
-from weightsmith.evaluate.logits import Logits
+from weightsmith.evaluate.expected import Expected, Window
+from weightsmith.evaluate.logits import Comparison, Logits
 from weightsmith.jsonfiles import Json, read_json, write_json
-from weightsmith.step import leave_notes
+from weightsmith.step import Job, Progress, leave_notes
 
 RECORD = "observed.json"
 SAMPLED_ROWS = 128
@@ -41,6 +42,22 @@ def sample_window(window: Window, logits: Logits, activations: str, folder: Path
     rows = list(range(len(logits) - 1, -1, -max(1, len(logits) // SAMPLED_ROWS)))
     check = "logits past the original context" if window.start else "logits"
     return Sample(check, window.number, rows, activations).save(logits[rows], folder)
+
+
+def measure(
+    expected: Expected, windows: list[Window], logits_of: Callable[[Window], Logits], job: Job, runtime: str
+) -> Json | None:
+    """The figures against the source, or None where a logit is not finite."""
+    comparison, progress = Comparison(), Progress(f"running in {runtime}", len(windows))
+    for window in windows:
+        logits = logits_of(window)
+        if not np.isfinite(logits).all():
+            return None
+        if expected.has_reference:
+            comparison.add(window.logits(job.inputs / "reference"), logits, window.ids[1:])
+        del logits
+        progress.advance()
+    return comparison.figures() if expected.has_reference else {"tokens": sum(len(window.ids) for window in windows)}
 
 
 @dataclass(frozen=True)

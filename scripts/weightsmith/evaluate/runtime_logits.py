@@ -40,11 +40,18 @@ def check_logits(inputs: Path, decoded: Mapping[str, Tensor] | None, runtime: st
         check_sample(sample, wanted(sample.window)[sample.rows], sample.logits(inputs / "observed"), runtime, verdict)
 
 
-def check_sample(sample: Sample, wanted: Logits, found: Logits, runtime: str, verdict: Verdict) -> None:
+def check_sample(
+    sample: Sample,
+    wanted: Logits,
+    found: Logits,
+    runtime: str,
+    verdict: Verdict,
+    weights: str = "the artifact's own weights",
+) -> None:
     comparison, limit = Comparison(), KL_LIMITS[sample.activations]
     comparison.add(wanted, found)
     detail = (
-        f"{runtime} has a mean KL of {comparison.mean_kl:.2g} from transformers on the artifact's own weights; "
+        f"{runtime} has a mean KL of {comparison.mean_kl:.2g} from transformers on {weights}; "
         f"the limit for {sample.activations} activations is {limit:g}."
     )
     if not comparison.mean_kl <= limit:

@@ -9,7 +9,7 @@ from weightsmith.evaluate import chat
 from weightsmith.evaluate.expected import Expected
 from weightsmith.evaluate.token_ids import describe, differing
 from weightsmith.evaluate.verdict import CheckFailed, Verdict
-from weightsmith.model.checkpoint import TOKENIZER, Model
+from weightsmith.model.checkpoint import TOKENIZER, AnyModel
 
 
 def check_tokenizer_file(folder: Path, expected: Expected, verdict: Verdict) -> None:
@@ -23,7 +23,7 @@ def check_tokenizer_file(folder: Path, expected: Expected, verdict: Verdict) -> 
     verdict.passed("token ids", f"Equal on {len(wanted)} strings.")
 
 
-def check_chat_template(inputs: Path, model: Model, expected: Expected, verdict: Verdict) -> None:
+def check_chat_template(inputs: Path, model: AnyModel, expected: Expected, verdict: Verdict) -> None:
     source, stored = (
         transformers.PreTrainedTokenizerFast.from_pretrained(inputs / role) for role in ("checkpoint", "artifact")
     )
@@ -36,7 +36,7 @@ def check_chat_template(inputs: Path, model: Model, expected: Expected, verdict:
         verdict.passed("chat prompt", f"The text and BOS count are equal for {len(expected.chats)} chats.")
 
 
-def check_bos_count(model: Model, wanted: str, found: str) -> None:
+def check_bos_count(model: AnyModel, wanted: str, found: str) -> None:
     """Of the BOS tokens that a prompt opens with, since some models start every turn with theirs."""
     if bos := model.tokenizer.special.get("bos"):
         counts = [
@@ -46,7 +46,7 @@ def check_bos_count(model: Model, wanted: str, found: str) -> None:
             raise CheckFailed("BOS count", "A chat opens with {} BOS tokens, and the source's with {}.".format(*counts))
 
 
-def check_stop_ids(model: Model, stated: int | list[int] | None, place: str, verdict: Verdict) -> None:
+def check_stop_ids(model: AnyModel, stated: int | list[int] | None, place: str, verdict: Verdict) -> None:
     stops, tokens = stated if isinstance(stated, list) else [stated], model.tokenizer.tokens()
     if lost := [id_ for id_ in model.stop_ids if id_ not in stops]:
         raise CheckFailed("stop ids", f"{place} lacks the stop id {lost[0]} ({tokens[lost[0]]}).")

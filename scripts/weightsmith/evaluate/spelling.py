@@ -1,4 +1,4 @@
-"""Turns sample answers into text, with the source's tokenizer."""
+"""Between ids and text, with the source's tokenizer."""
 
 from pathlib import Path
 
@@ -6,6 +6,12 @@ import tokenizers
 
 from weightsmith.evaluate.answers import Question
 from weightsmith.jsonfiles import Json
+
+
+def opening_ids(tokenizer: tokenizers.Tokenizer) -> list[int]:
+    """What it puts before every text, such as a BOS."""
+    framed = tokenizer.encode("a")
+    return list(framed.ids[: framed.special_tokens_mask.index(0)]) if 0 in framed.special_tokens_mask else []
 
 
 def spelled(questions: list[Question], answers: list[list[int]], folder: Path) -> list[Json]:

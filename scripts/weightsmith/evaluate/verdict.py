@@ -6,6 +6,9 @@ from pathlib import Path
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, write_json
 
+# The level of a verdict whose logits could be compared with nothing.
+NO_REFERENCE = "no reference"
+
 
 class CheckFailed(UserError):
     def __init__(self, check: str, detail: str) -> None:

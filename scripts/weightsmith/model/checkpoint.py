@@ -3,18 +3,21 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, read_json, write_json
 from weightsmith.model.config import CONFIG, read_spec, spec_config
+from weightsmith.model.families import BY_MODEL_TYPE
+from weightsmith.model.foreign import Foreign, read_foreign
 from weightsmith.model.notes import Notes
 from weightsmith.model.safetensors_file import read_safetensors, write_safetensors
 from weightsmith.model.spec import Spec
-from weightsmith.model.tensors import Array, DType, Tensor, all_finite, encoded_blocks
+from weightsmith.model.tensors import INFINITY_BITS, Array, DType, Tensor, all_finite, encoded_blocks
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, ROLES, Tokenizer, merge_pairs
+from weightsmith.model.vision import VisionSpec
 from weightsmith.step import Progress
 
 SHARD_BYTES = 4_000_000_000
@@ -22,11 +25,18 @@ GENERATION_CONFIG = "generation_config.json"
 DEQUANTIZED_FROM = "dequantized_from"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
+VISION_FOLDER = "vision"
 
 
 @dataclass(frozen=True)
-class Model:
-    spec: Spec
+class Vision:
+    spec: VisionSpec
+    tensors: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class AnyModel:
+    spec: Spec | Foreign
     tensors: Mapping[str, Tensor]
     tokenizer: Tokenizer
     stop_ids: tuple[int, ...]
@@ -34,6 +44,7 @@ class Model:
     """The publisher's generation defaults, such as the temperature."""
     dequantized_from: str | None = None
     """The types that the weights were once rounded to. Every artifact carries this mark."""
+    vision: Vision | None = None
 
     @property
     def dtype(self) -> DType:
@@ -44,6 +55,13 @@ class Model:
         return {DEQUANTIZED_FROM: self.dequantized_from} if self.dequantized_from else {}
 
 
+@dataclass(frozen=True)
+class Model(AnyModel):
+    """One of the families."""
+
+    spec: Spec
+
+
 def main_dtype(tensors: Mapping[str, Tensor]) -> DType:
     values: Counter[DType] = Counter()
     for name in sorted(tensors):
@@ -51,16 +69,25 @@ def main_dtype(tensors: Mapping[str, Tensor]) -> DType:
     return values.most_common(1)[0][0]
 
 
-def write_checkpoint(model: Model, folder: Path, threads: int) -> None:
+def write_checkpoint(model: AnyModel, folder: Path, threads: int) -> None:
     _write_weights(model.tensors, folder, threads)
     ids = {
         "bos_token_id": model.tokenizer.role_id("bos"),
         "eos_token_id": model.stop_ids[0] if len(model.stop_ids) == 1 else list(model.stop_ids) or None,
         "pad_token_id": model.tokenizer.role_id("pad"),
     }
-    write_json(folder / CONFIG, spec_config(model.spec, model.dtype.name) | ids | model.marks)
+    dtype = model.dtype.name
+    if isinstance(model.spec, Foreign):
+        write_json(folder / CONFIG, model.spec.config | {"dtype": dtype, "torch_dtype": dtype} | model.marks)
+    else:
+        write_json(folder / CONFIG, spec_config(model.spec, dtype) | ids | model.marks)
     write_json(folder / GENERATION_CONFIG, ids | dict(sorted(model.sampling.items())))
     _write_tokenizer(model.tokenizer, model.spec.context, folder)
+    if model.vision:
+        # In a folder of its own, so that the rest is a language model like any other.
+        (folder / VISION_FOLDER).mkdir()
+        write_json(folder / VISION_FOLDER / CONFIG, asdict(model.vision.spec))
+        _write_weights(model.vision.tensors, folder / VISION_FOLDER, threads)
 
 
 def _write_weights(tensors: Mapping[str, Tensor], folder: Path, threads: int) -> None:
@@ -86,7 +113,7 @@ def _write_weights(tensors: Mapping[str, Tensor], folder: Path, threads: int) ->
 
 
 def _refuse_non_finite(tensor: Tensor, block: Array) -> Array:
-    if not all_finite(block):
+    if block.dtype in INFINITY_BITS and not all_finite(block):
         raise UserError(
             f"{tensor.origin} holds NaN or infinity. The file is damaged or its training diverged: "
             "download it again, or use an earlier checkpoint."
@@ -106,7 +133,7 @@ def _shards(tensors: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
     return shards
 
 
-def _write_tokenizer(tokenizer: Tokenizer, context: int, folder: Path) -> None:
+def _write_tokenizer(tokenizer: Tokenizer, context: int | None, folder: Path) -> None:
     bpe = dict(tokenizer.definition["model"])
     # Every version of `tokenizers` reads this form, but it can't hold a token with a space.
     if not any(" " in left or " " in right for left, right in bpe["merges"]):
@@ -117,7 +144,7 @@ def _write_tokenizer(tokenizer: Tokenizer, context: int, folder: Path) -> None:
         # Any other class rebuilds the pipeline by its own rules, and so may change token ids.
         "tokenizer_class": "PreTrainedTokenizerFast",
         **{f"{role}_token": tokenizer.special[role] for role in ROLES if role in tokenizer.special},
-        "model_max_length": context,
+        **({"model_max_length": context} if context else {}),
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }
@@ -130,23 +157,46 @@ def _write_tokenizer(tokenizer: Tokenizer, context: int, folder: Path) -> None:
 
 
 def read_checkpoint(folder: Path) -> Model:
+    model = read_any_checkpoint(folder)
+    if not isinstance(model, Model):
+        raise UserError(f"This needs a model of Weightsmith's own families, and `{model.spec.model_type}` is none.")
+    return model
+
+
+def read_any_checkpoint(folder: Path) -> AnyModel:
     """Reads what `write_checkpoint` wrote, and so repairs and checks nothing."""
     settings = read_json(folder / CONFIG)
-    spec = read_spec(settings, Notes())
-    stored = {name: t for path in folder.glob("*.safetensors") for name, t in read_safetensors(path).items()}
+    stored = _read_weights(folder)
     generation = read_json(folder / GENERATION_CONFIG)
     stops = generation["eos_token_id"]
     definition, config = read_json(folder / TOKENIZER), read_json(folder / TOKENIZER_CONFIG)
     definition["model"]["merges"] = merge_pairs(definition["model"]["merges"])
     special = {role: config[f"{role}_token"] for role in ROLES if f"{role}_token" in config}
-    return Model(
-        spec=spec,
-        tensors={name: stored[name] for name in spec.shapes()},
-        tokenizer=Tokenizer(definition, special, named_templates(config.get("chat_template"))),
-        stop_ids=(stops,) if isinstance(stops, int) else tuple(stops or ()),
-        sampling={key: value for key, value in generation.items() if not key.endswith("_token_id")},
-        dequantized_from=settings.get(DEQUANTIZED_FROM),
+    rest = (
+        Tokenizer(definition, special, named_templates(config.get("chat_template"))),
+        (stops,) if isinstance(stops, int) else tuple(stops or ()),
+        {key: value for key, value in generation.items() if not key.endswith("_token_id")},
+        settings.get(DEQUANTIZED_FROM),
+        read_vision(folder),
     )
+    if not has_family(folder):
+        return AnyModel(read_foreign(settings, Notes()), stored, *rest)
+    spec = read_spec(settings, Notes())
+    return Model(spec, {name: stored[name] for name in spec.shapes()}, *rest)
+
+
+def has_family(folder: Path) -> bool:
+    return read_json(folder / CONFIG)["model_type"] in BY_MODEL_TYPE
+
+
+def read_vision(folder: Path) -> Vision | None:
+    if not (own := folder / VISION_FOLDER).is_dir():
+        return None
+    return Vision(VisionSpec(**read_json(own / CONFIG)), _read_weights(own))
+
+
+def _read_weights(folder: Path) -> dict[str, Tensor]:
+    return {name: t for path in sorted(folder.glob("*.safetensors")) for name, t in read_safetensors(path).items()}
 
 
 def named_templates(setting: str | list[Json] | None) -> dict[str, str]:

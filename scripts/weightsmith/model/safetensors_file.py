@@ -86,7 +86,8 @@ def write_safetensors(path: Path, tensors: Mapping[str, Tensor], blocks: Callabl
     offset = 0
     for name, tensor in tensors.items():
         offsets = [offset, offset := offset + tensor.nbytes]
-        header[name] = {"dtype": DTYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": offsets}
+        shape = () if tensor.is_scalar else tensor.shape
+        header[name] = {"dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "data_offsets": offsets}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     with path.open("wb") as handle:

@@ -30,6 +30,10 @@ class Spec:
     biased: frozenset[str] = frozenset()
     sliding_window: int | None = None
 
+    @property
+    def model_type(self) -> str:
+        return self.family.model_type
+
     def shapes(self) -> dict[str, Shape]:
         """Every tensor of the canonical checkpoint, in the order that the model uses them."""
         shapes: dict[str, Shape] = {EMBEDDING: (self.vocab_size, self.hidden_size)}

@@ -38,6 +38,8 @@ class Tensor:
     """Rows from the first index up to the second."""
     origin: str
     """The file and the name that the user knows it by."""
+    is_scalar: bool = False
+    """It is read as one row, and stored with no dimension."""
 
     @property
     def size(self) -> int:
@@ -69,14 +71,14 @@ def read_bytes(path: Path, offset: int, count: int) -> Array:
 
 
 def file_tensor(path: Path, offset: int, shape: Shape, dtype: DType, name: str) -> Tensor:
-    shape = shape or (1,)
+    is_scalar, shape = not shape, shape or (1,)
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
 
     def read(start: int, stop: int) -> Array:
         data = read_bytes(path, offset + start * row_bytes, (stop - start) * row_bytes)
         return data.view(dtype).reshape(stop - start, *shape[1:])
 
-    return Tensor(shape, dtype, read, f"{path.name}: {name}")
+    return Tensor(shape, dtype, read, f"{path.name}: {name}", is_scalar)
 
 
 def array_tensor(array: Array, origin: str) -> Tensor:

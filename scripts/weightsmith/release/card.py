@@ -7,7 +7,8 @@ import yaml
 
 from weightsmith.build.addresses import HUB_ADDRESS
 from weightsmith.jsonfiles import Json
-from weightsmith.release.figures import COLUMNS, LEVELS, shown_figures
+from weightsmith.release.evaluation import OWN_CONVERTER
+from weightsmith.release.figures import COLUMNS, LEVELS, shown_figures, standing
 
 CARD = "README.md"
 MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$]|(?<=http):|(?<=https):|(?<=www)\.|^[-+]")
@@ -17,7 +18,7 @@ USAGE = {
         "python",
         'from transformers import pipeline\n\nprint(pipeline("text-generation", ".")("Once upon a time"))',
     ),
-    "gguf": ("sh", "llama-cli --model {file}"),
+    "gguf": ("sh", "llama-cli --model {}"),
     "onnx-portable": (
         "python",
         'import onnxruntime\n\nsession = onnxruntime.InferenceSession("model.onnx")\n'
@@ -45,6 +46,7 @@ USAGE = {
         'engine = trt.Runtime(trt.Logger()).deserialize_cuda_engine(open("model.engine", "rb").read())',
     ),
 }
+WITH_PROJECTOR = 'llama-mtmd-cli --model {} --mmproj {} --image photo.jpg --prompt "What is this?"'
 
 
 def as_text(value: object) -> str:
@@ -69,21 +71,26 @@ def model_card(order: Json, files: Collection[str], sources: Json, gate: Json) -
         "base_model": repositories,
         "base_model_relation": repositories and ("merge" if "base" in uris else "quantized" * (target != "hf")),
         "license": licence,
-        "pipeline_tag": "text-generation",
+        "pipeline_tag": "image-text-to-text" if target.startswith("gguf") and len(files) > 1 else "text-generation",
         "tags": ["weightsmith", target.partition("-")[0]],
     }
     kind = f"engine-{order['builder']}" if order["builder"] else target
     language, usage = next(usage for start, usage in USAGE.items() if kind.startswith(start))
+    if target.startswith("gguf"):
+        model, *projector = files
+        usage = WITH_PROJECTOR.format(model, *projector) if projector else usage.format(model)
     figures = {COLUMNS[key]: text for key, text in shown_figures(gate).items() if text}
     remarks = [*gate["warnings"], *gate["notes"], *(note["text"] for note in gate["source"]["notes"])]
     hardware = f" The speed is that of {as_text(gate['speed']['hardware'])}." if gate["speed"] else ""
     terms = ", ".join(f"[{name}]({name})" for name in licence_files(order["licences"]))
+    origin = ", merged into ".join(as_text(source_label(uri)) for uri in uris.values())
+    converter = "" if gate["converter"] == OWN_CONVERTER else f", with {as_text(gate['converter'])}"
     sections = [
         f"---\n{yaml.safe_dump({key: value for key, value in header.items() if value})}---",
         f"# {as_text(order['name'])}, {target}",
-        f"Converted by Weightsmith from {', merged into '.join(as_text(source_label(uri)) for uri in uris.values())}.",
-        f"## Run it\n\n```{language}\n{usage.replace('{file}', min(files))}\n```",
-        f"## Quality\n\n{LEVELS[gate['level']]} Figures are against the source in float32.{hardware}",
+        f"Converted by Weightsmith from {origin}{converter}.",
+        f"## Run it\n\n```{language}\n{usage}\n```",
+        f"## Quality\n\n{LEVELS[standing(gate)]} Figures are against the source in float32.{hardware}",
         "\n".join(f"| {' | '.join(row)} |" for row in (figures, ["---"] * len(figures), figures.values())),
         "\n".join(f"- {as_text(remark)}" for remark in dict.fromkeys(remarks)),
         "## Check it\n\n`eval.json` has every check, and `provenance.json` the recipe.",

@@ -11,7 +11,7 @@ from weightsmith.release.record import Record
 IDENTICAL, EQUIVALENT, DIFFERS = "identical", "equivalent", "differs"
 # These time kernels, or add floats in an order that depends on the processor.
 UNSTABLE_STEPS = (
-    *("targets.gguf.imatrix", "targets.gguf.quantize"),
+    *("targets.gguf.imatrix", "targets.gguf.quantize", "targets.gguf.upstream", "targets.onnx.upstream"),
     *("engines.tensorrt", "engines.rtx", "engines.trtllm", "engines.edgellm", "engines.mlc"),
 )
 # They follow from the GPU that is there.
@@ -30,7 +30,11 @@ class Outcome:
 
 def _making_steps(record: Record) -> dict[str, Json]:
     """Fetch is judged by the files that it brought, and the gate makes no part of the artifact."""
-    return {s["step"]: s for s in record.steps if not s["step"].startswith(("evaluate.", "sources.fetch"))}
+    making: dict[str, Json] = {}
+    for step in (step for step in record.steps if not step["step"].startswith(("evaluate.", "sources.fetch"))):
+        # An upstream converter runs a second time for the gate.
+        making.setdefault(step["step"], step)
+    return making
 
 
 def compare(record: Record, rebuilt: Record) -> Outcome:
@@ -61,9 +65,9 @@ def compare(record: Record, rebuilt: Record) -> Outcome:
     return Outcome(DIFFERS, f"The first step that diverged is {first}: {changes or 'nothing in its key has changed'}.")
 
 
-def _content(record: Record) -> dict[str, str]:
+def _content(record: Record) -> set[tuple[str, str]]:
     """A GGUF file is named for the model, which a rebuild may have to rename."""
-    return {"model.gguf" if name.endswith(".gguf") else name: digest for name, digest in record.files.items()}
+    return {("" if name.endswith(".gguf") else name, digest) for name, digest in record.files.items()}
 
 
 def _may_drift(before: Json, after: Json) -> bool:

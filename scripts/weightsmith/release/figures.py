@@ -1,5 +1,6 @@
 """A result's figures, as the summary, the card and the report show them."""
 
+from weightsmith.evaluate.verdict import NO_REFERENCE
 from weightsmith.jsonfiles import Json
 
 COLUMNS = {
@@ -14,7 +15,13 @@ LEVELS = {
     "decoded": "It passed the gate: it was read back and run in transformers, but not in its own runtime.",
     "built": "What it was built from passed the gate. The engine itself was not run.",
     "skipped": "The gate was skipped, so nothing about it has been checked.",
+    NO_REFERENCE: "It has not passed the gate: transformers has no such model, so its logits have no reference.",
 }
+
+
+def standing(gate: Json) -> str:
+    """Takes eval.json. Its level, but a result that lacks only a reference is told from one with no checks at all."""
+    return NO_REFERENCE if gate["level"] == "skipped" and gate["checks"] else str(gate["level"])
 
 
 def readable_size(count: float) -> str:

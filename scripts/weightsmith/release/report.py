@@ -15,7 +15,7 @@ from weightsmith.jsonfiles import Json, json_text
 from weightsmith.release import plots
 from weightsmith.release.card import source_label
 from weightsmith.release.evaluation import EVALUATION, EVALUATION_VERSION
-from weightsmith.release.figures import COLUMNS, LEVELS, figures, readable_size, shown_figures
+from weightsmith.release.figures import COLUMNS, LEVELS, figures, readable_size, shown_figures, standing
 from weightsmith.release.provenance import PROVENANCE
 
 REPORT_VERSION = 1
@@ -73,7 +73,7 @@ def _page(results: list[Result]) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"size": readable_size, "figures": shown_figures}
+    environment.filters |= {"size": readable_size, "figures": shown_figures, "standing": standing}
     template = environment.from_string(Path(__file__).with_suffix(".jinja").read_text(encoding="utf-8"))
     sections = {name: _section(own) for name, own in models.items()}
     return template.render(models=sections, count=len(results), columns=COLUMNS, levels=LEVELS, version=VERSION)

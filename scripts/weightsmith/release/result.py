@@ -12,6 +12,8 @@ from weightsmith.build.locations import RESULTS
 from weightsmith.build.manifest import Manifest, joint_history
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, json_text
+from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.release.card import CARD, licence_files, model_card
 from weightsmith.release.evaluation import EVALUATION, evaluation
 from weightsmith.release.provenance import PROVENANCE, provenance
@@ -24,9 +26,7 @@ def result_folder(name: str, target: str) -> Path:
 def release(order: Json, inputs: Mapping[str, Manifest]) -> Manifest:
     name, target = order["name"], order["target"]
     artifact = next(inputs[role] for role in ("engine", "artifact", "checkpoint") if role in inputs)
-    # A GGUF file travels alone, so its name says what it is.
-    renamed = {"model.gguf": f"{name}-{target.removeprefix('gguf-')}.gguf"}
-    files = {renamed.get(file, file): digest for file, digest in artifact.files.items()}
+    files = _named(artifact.files, name, target)
     _require_whole(files)
     sources, steps = joint_history(inputs.values())
     gate = evaluation(inputs, sum(store.blob_path(digest).stat().st_size for digest in files.values()), order["notes"])
@@ -35,6 +35,16 @@ def release(order: Json, inputs: Mapping[str, Manifest]) -> Manifest:
     beside = {file: hashlib.sha256(_encoded(text)).hexdigest() for file, text in texts.items()}
     texts[PROVENANCE] = json_text(provenance(order, files, beside, sources, steps, gate))
     return replace(fill_folder(result_folder(name, target), files, texts), steps=steps)
+
+
+def _named(files: Mapping[str, str], name: str, target: str) -> dict[str, str]:
+    """A GGUF file travels alone, so its name says what it is. The model comes before its projector."""
+    if MODEL_FILE not in files:
+        return dict(files)
+    projectors = {
+        f"{PROJECTOR_PREFIX}{name}-{f.removeprefix(PROJECTOR_PREFIX)}": files[f] for f in files if f != MODEL_FILE
+    }
+    return {f"{name}-{target.removeprefix('gguf-')}.gguf": files[MODEL_FILE], **projectors}
 
 
 def _encoded(text: str) -> bytes:

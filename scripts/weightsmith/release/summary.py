@@ -9,7 +9,7 @@ from weightsmith.build.files import load_record
 from weightsmith.build.locations import HANDOFF
 from weightsmith.jsonfiles import Json
 from weightsmith.release.evaluation import EVALUATION
-from weightsmith.release.figures import COLUMNS, shown_figures
+from weightsmith.release.figures import COLUMNS, shown_figures, standing
 from weightsmith.release.result import result_folder
 
 HEADERS = ("result", "gate", *COLUMNS.values())
@@ -44,4 +44,4 @@ def summary(made: Mapping[tuple[str, str], bool], deferred: Collection[tuple[str
 
 
 def _figures(record: Json) -> list[str]:
-    return [f"passed ({record['level']})" if record["passed"] else record["level"], *shown_figures(record).values()]
+    return [f"passed ({record['level']})" if record["passed"] else standing(record), *shown_figures(record).values()]

@@ -1,11 +1,11 @@
 """Tensor names, freed of what training wrappers add."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from weightsmith.errors import UserError, listing
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import HEAD
+from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import Tensor
 from weightsmith.sources.weight_files import by_name
 
@@ -16,12 +16,17 @@ WRAPPERS = (
 DECODER_PARTS = ("embed_tokens", "layers", "norm", "rotary_emb")
 BUFFER = re.compile(
     r"(.*\.)?(rotary_emb\.(inv_freq|original_inv_freq|cos_cached|sin_cached)|rope\.freqs"
-    r"|(self_)?attn\.masked_bias|attn\.bias|_extra_state)"
+    r"|(attn|self_attn|attention)\.masked_bias|(attn|attention)\.bias|_extra_state)"
 )
 
 
 def unwrapped(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in WRAPPERS)
+
+
+def without_wrappers(name: str) -> str:
+    """PEFT's has two parts, and the second is also a decoder's usual name."""
+    return unwrapped(name.replace("base_model.model.", "", 1))
 
 
 def canonical_name(name: str) -> str:
@@ -32,18 +37,23 @@ def canonical_name(name: str) -> str:
     return name if name == HEAD else plain
 
 
+def foreign_naming(names: Iterable[str]) -> Callable[[str], str]:
+    """Only a model that is laid out like Llama is known to have `model.` before its decoder."""
+    return canonical_name if EMBEDDING in map(canonical_name, names) else without_wrappers
+
+
 def without_buffers(tensors: Mapping[str, Tensor], notes: Notes) -> dict[str, Tensor]:
     if buffers := [name for name in tensors if BUFFER.fullmatch(unwrapped(name))]:
         notes.repaired(f"Saved buffers are left out, since they follow from the settings: {listing(buffers, 3)}.")
     return {name: tensor for name, tensor in tensors.items() if name not in buffers}
 
 
-def with_canonical_names(tensors: Mapping[str, Tensor], notes: Notes) -> dict[str, Tensor]:
+def renamed(tensors: Mapping[str, Tensor], mended: Callable[[str], str], notes: Notes) -> dict[str, Tensor]:
     _refuse_unmerged(tensors)
-    if changed := [name for name in tensors if canonical_name(name) != name]:
-        example = f"{changed[0]} becomes {canonical_name(changed[0])}"
+    if changed := [name for name in tensors if mended(name) != name]:
+        example = f"{changed[0]} becomes {mended(changed[0])}"
         notes.repaired(f"{len(changed)} tensors have a wrapper's prefix in their names, which is mended: {example}.")
-    return by_name((canonical_name(name), tensor) for name, tensor in tensors.items())
+    return by_name((mended(name), tensor) for name, tensor in tensors.items())
 
 
 def _refuse_unmerged(names: Iterable[str]) -> None:

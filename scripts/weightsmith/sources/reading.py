@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.model.notes import Notes
 from weightsmith.sources.gguf.reader import read_gguf_source
 from weightsmith.sources.huggingface import read_huggingface
@@ -11,22 +12,33 @@ from weightsmith.sources.lora.reader import read_adapter
 from weightsmith.sources.meta.reader import read_meta
 from weightsmith.sources.source import Source, open_source
 from weightsmith.sources.tokenizer.fitting import fit_tokenizer
-from weightsmith.sources.weights import fit_weights
+from weightsmith.sources.weights import fit_foreign_weights, fit_weights
 
 READERS = {"hf": read_huggingface, "meta": read_meta, "gguf": read_gguf_source}
 
 
-def read_model(inputs: Path, options: Json, notes: Notes, *, headers_only: bool = False) -> Model:
+def read_model(inputs: Path, options: Json, notes: Notes, *, headers_only: bool = False) -> AnyModel:
     source = open_source(inputs / "source", options, notes, headers_only=headers_only)
     if source.layout.kind == "adapter":
-        base = read_whole_model(open_source(inputs / "base", options, notes, headers_only=headers_only))
-        model = fit_weights(read_adapter(source, base), source)
+        base = read_base(open_source(inputs / "base", options, notes, headers_only=headers_only))
+        model: AnyModel = fit_weights(read_adapter(source, base), source)
     else:
-        model = read_whole_model(source)
+        model = _read_whole_model(source)
     if model.dequantized_from:
         notes.lossy(f"The weights were once rounded to {model.dequantized_from}. No target can regain what that lost.")
     return fit_tokenizer(model, notes)
 
 
-def read_whole_model(source: Source) -> Model:
-    return fit_weights(READERS[source.layout.kind](source), source)
+def read_base(source: Source) -> Model:
+    base = _read_whole_model(source)
+    if not isinstance(base, Model) or base.vision:
+        raise UserError(
+            "An adapter is merged only into a text model of Weightsmith's own families. "
+            "Merge this one with PEFT's merge_and_unload, and name the folder that it saves."
+        )
+    return base
+
+
+def _read_whole_model(source: Source) -> AnyModel:
+    model = READERS[source.layout.kind](source)
+    return fit_weights(model, source) if isinstance(model, Model) else fit_foreign_weights(model, source)

@@ -1,15 +1,20 @@
 """Holds a source's tensors against its spec: each one there, of the right shape, and no other."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from weightsmith.errors import UserError, listing
-from weightsmith.model.checkpoint import Model, main_dtype
-from weightsmith.model.spec import EMBEDDING, HEAD, Spec
+from weightsmith.model.checkpoint import AnyModel, Model, main_dtype
+from weightsmith.model.config import CONFIG
+from weightsmith.model.foreign import Foreign
+from weightsmith.model.spec import EMBEDDING, HEAD, Shape, Spec
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, cast, same_values
 from weightsmith.sources.source import Source
 
+ANY_EMBEDDING = re.compile(r"(.*\.)?(embed_tokens|embed_in|wte|(word_|tok_)?embeddings)\.weight")
 REMEDY = "Check that these files belong together, and that none is missing."
 
 
@@ -17,12 +22,29 @@ def fit_weights(model: Model, source: Source) -> Model:
     tensors = dict(model.tensors)
     spec = _settle_vocabulary(_settle_head(model.spec, tensors, source), tensors, source)
     shapes = spec.shapes()
+    require_shapes(tensors, shapes, spec.model_type, source)
+    return replace(model, spec=spec, tensors=_in_one_dtype({name: tensors[name] for name in shapes}, source))
+
+
+def fit_foreign_weights(model: AnyModel, source: Source) -> AnyModel:
+    """Without the architecture only the embedding is known. The gate finds what is missing, through transformers."""
+    assert isinstance(model.spec, Foreign)
+    rows = [tensor.shape[0] for name, tensor in model.tensors.items() if ANY_EMBEDDING.fullmatch(name)]
+    if not (size := rows[0] if len(rows) == 1 else model.spec.vocab_size):
+        raise UserError(f"{CONFIG} has no `vocab_size`, and no tensor is known as the embedding. Correct the file.")
+    source.notes.inferred(
+        f"`{model.spec.model_type}` is none of Weightsmith's families, so its tensors stay as they are."
+    )
+    return replace(model, spec=replace(model.spec, vocab_size=size))
+
+
+def require_shapes(tensors: Mapping[str, Tensor], shapes: Mapping[str, Shape], family: str, source: Source) -> None:
     files = listing(source.layout.weights, 2)
     if missing := [name for name in shapes if name not in tensors]:
         untied = " The config does not tie it; if it should, set tie_word_embeddings." if missing == [HEAD] else ""
         raise UserError(f"{files}: {listing(missing)} is missing.{untied} Download the model again, or save it whole.")
     if extra := [tensor.origin for name, tensor in tensors.items() if name not in shapes]:
-        raise UserError(f"{listing(extra, 3)}: no part of a {spec.family.model_type} model of these settings. {REMEDY}")
+        raise UserError(f"{listing(extra, 3)}: no part of a {family} model of these settings. {REMEDY}")
     for name, shape in shapes.items():
         tensor = tensors[name]
         if tensor.shape != shape:
@@ -31,7 +53,6 @@ def fit_weights(model: Model, source: Source) -> Model:
             )
         if tensor.dtype not in (F32, F16, BF16):
             raise UserError(f"{tensor.origin} has the type {tensor.dtype}. Use float32, float16 or bfloat16.")
-    return replace(model, spec=spec, tensors=_in_one_dtype({name: tensors[name] for name in shapes}, source))
 
 
 def head_is_embedding(tensors: dict[str, Tensor], source: Source) -> bool:

@@ -10,6 +10,7 @@ from weightsmith.evaluate.expected import Window, read_expected
 from weightsmith.evaluate.mlc.settings import transformers_config
 from weightsmith.evaluate.mlc.tensors import read_tensors
 from weightsmith.evaluate.onnx.reader import GraphFile
+from weightsmith.evaluate.spelling import opening_ids
 from weightsmith.evaluate.streamed import on_tensors, read_config
 from weightsmith.evaluate.trtllm.reader import as_built, read_trtllm
 from weightsmith.jsonfiles import Json, read_json
@@ -47,8 +48,7 @@ def _weights(format_name: str, folder: Path, model: Model) -> Mapping[str, Tenso
 
 def _prompts(checkpoint: Path, ids: list[int]) -> list[Json]:
     tokenizer = tokenizers.Tokenizer.from_file(str(checkpoint / TOKENIZER))
-    framed = tokenizer.encode("a")
-    opening = framed.special_tokens_mask.index(0) if 0 in framed.special_tokens_mask else 0
+    opening = len(opening_ids(tokenizer))
     prompts = []
     for length in range(opening + 1, len(ids) + 1, TOKENS_BETWEEN_PROMPTS):
         bos, text = (tokenizer.decode(part, skip_special_tokens=False) for part in (ids[:opening], ids[opening:length]))

@@ -7,7 +7,9 @@ import transformers
 
 from weightsmith.evaluate import chat
 from weightsmith.evaluate.budgets import check_budgets
+from weightsmith.evaluate.exact import EXACT, check_exact_logits
 from weightsmith.evaluate.expected import read_expected
+from weightsmith.evaluate.gguf.exact import check_against_exact
 from weightsmith.evaluate.gguf.settings import check_file_settings
 from weightsmith.evaluate.gguf.tensors import stored_tensors
 from weightsmith.evaluate.gguf.tokens import check_chat, check_stop_ids, check_token_ids
@@ -16,30 +18,39 @@ from weightsmith.evaluate.runtime_logits import check_finite, check_logits
 from weightsmith.evaluate.spelling import spelled
 from weightsmith.evaluate.tensors import check_tensors
 from weightsmith.evaluate.verdict import Verdict
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.evaluate.vision.judge import check_vision
+from weightsmith.model.checkpoint import Model, read_any_checkpoint
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.step import Job
 
 
 def run(job: Job) -> None:
-    model = read_checkpoint(job.inputs / "checkpoint")
+    model = read_any_checkpoint(job.inputs / "checkpoint")
     file = read_gguf(job.inputs / "artifact" / MODEL_FILE)
     expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
-    verdict = Verdict("ran")
-    check_file_settings(file, expected.settings, verdict)
-    stored = stored_tensors(file, model.spec)
-    exact = check_tensors(model.tensors, stored, verdict)
+    verdict, decoded = Verdict("ran"), None
+    if isinstance(model, Model):
+        check_file_settings(file, expected.settings, verdict)
+        stored = stored_tensors(file, model.spec)
+        if not check_tensors(model.tensors, stored, verdict):
+            decoded = {name: entry.tensor for name, entry in stored.items()}
+    else:
+        check_against_exact(file, read_gguf(job.inputs / EXACT / MODEL_FILE), verdict)
     check_token_ids(file.metadata, model, expected, observed, verdict)
     templates = transformers.PreTrainedTokenizerFast.from_pretrained(job.inputs / "checkpoint")
     render = partial(chat.render, templates, day=date.fromisoformat(observed.day))
     check_chat(file.metadata, model, expected, observed, render, verdict)
     check_stop_ids(file.metadata, model, observed, verdict)
     check_finite(observed.quality, "llama.cpp", "gguf-bf16 or gguf-f32", verdict)
-    decoded = None if exact else {name: entry.tensor for name, entry in stored.items()}
-    check_logits(job.inputs, decoded, "llama.cpp", verdict)
+    if isinstance(model, Model):
+        check_logits(job.inputs, decoded, "llama.cpp", verdict)
+    else:
+        check_exact_logits(job.inputs, expected, "llama.cpp", verdict)
     if all(expected.windows[sample.window].start for sample in observed.samples):
         verdict.warn("logits", "llama.cpp allocates no context short enough for long rope's first list.")
+    if model.vision:
+        check_vision(model.vision, model.tokenizer, job.inputs, verdict)
     check_budgets(job.params, verdict)
     verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
     verdict.save(job.output)

@@ -1,5 +1,7 @@
 """A GGUF file's tensors under the canonical names, with their rows in the canonical order."""
 
+from dataclasses import replace
+
 from weightsmith.evaluate.gguf.rounding import rounding_of
 from weightsmith.evaluate.tensors import Stored
 from weightsmith.model.gguf.file import GgufFile
@@ -8,13 +10,17 @@ from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import pairs_to_halves
 
 
+def as_stored(file: GgufFile, label: str) -> Stored:
+    rounding = rounding_of(file.tensors[label].type, weighted="quantize.imatrix.file" in file.metadata)
+    return Stored(label, file.tensors[label].decoded(), rounding)
+
+
 def stored_tensors(file: GgufFile, spec: Spec) -> dict[str, Stored]:
     names = {gguf_name(name): name for name in spec.shapes()}
-    weighted = "quantize.imatrix.file" in file.metadata
     stored = {}
     for label in file.tensors.keys() - ROPE_TENSORS:
-        name, tensor = names.get(label, label), file.tensors[label].decoded()
+        name, entry = names.get(label, label), as_stored(file, label)
         if label in names and is_interleaved(spec, name):
-            tensor = pairs_to_halves(tensor, spec.head_dim)
-        stored[name] = Stored(label, tensor, rounding_of(file.tensors[label].type, weighted=weighted))
+            entry = replace(entry, tensor=pairs_to_halves(entry.tensor, spec.head_dim))
+        stored[name] = entry
     return dict(sorted(stored.items()))

@@ -11,18 +11,18 @@ from weightsmith.evaluate.observed import Observed
 from weightsmith.evaluate.token_ids import describe, differing
 from weightsmith.evaluate.verdict import CheckFailed, Verdict
 from weightsmith.jsonfiles import Json
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.vocabulary import STOP_KEYS
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, SPACE_MARK
 
 Renderer = Callable[[list[Json]], str | None]
 
 
-def check_token_ids(metadata: Json, model: Model, expected: Expected, observed: Observed, verdict: Verdict) -> None:
+def check_token_ids(metadata: Json, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
     stored = metadata["tokenizer.ggml.tokens"]
     for id_, token in sorted(model.tokenizer.tokens().items()):
-        if stored[id_] not in (token, token.replace(SPACE_MARK, " ")):
-            raise CheckFailed("token ids", f"Token {id_} is {stored[id_]!r}, and the source has {token!r}.")
+        if (found := stored[id_] if id_ < len(stored) else None) not in (token, token.replace(SPACE_MARK, " ")):
+            raise CheckFailed("token ids", f"Token {id_} is {found!r}, and the source has {token!r}.")
     wanted, given = expected.token_ids, observed.token_ids
     if wanted[""] != given[""]:
         detail = f"llama.cpp puts the ids {given['']} around a text, and the source puts {wanted['']}."
@@ -42,7 +42,7 @@ def check_token_ids(metadata: Json, model: Model, expected: Expected, observed: 
 
 
 def check_chat(
-    metadata: Json, model: Model, expected: Expected, observed: Observed, render: Renderer, verdict: Verdict
+    metadata: Json, model: AnyModel, expected: Expected, observed: Observed, render: Renderer, verdict: Verdict
 ) -> None:
     template = model.tokenizer.chat_templates.get(DEFAULT_TEMPLATE)
     faults = [] if metadata.get("tokenizer.chat_template") == template else ["chat template"]
@@ -66,7 +66,7 @@ def check_chat(
         verdict.passed("chat prompt", f"The ids and BOS count are equal for {len(expected.chats)} chats.")
 
 
-def _difference(text: str, ids: list[int], prompt: Json, model: Model) -> tuple[str, str] | None:
+def _difference(text: str, ids: list[int], prompt: Json, model: AnyModel) -> tuple[str, str] | None:
     if "error" in prompt:
         return "chat prompt", f"It can't render a chat: {prompt['error'][:200]}."
     if prompt["ids"] == ids:
@@ -79,7 +79,7 @@ def _difference(text: str, ids: list[int], prompt: Json, model: Model) -> tuple[
     return "chat prompt", describe(text, {text: ids}, {text: prompt["ids"]}, "llama.cpp")
 
 
-def check_stop_ids(metadata: Json, model: Model, observed: Observed, verdict: Verdict) -> None:
+def check_stop_ids(metadata: Json, model: AnyModel, observed: Observed, verdict: Verdict) -> None:
     tokens = model.tokenizer.tokens()
     lost = ", ".join(f"{id_} ({tokens[id_]})" for id_ in model.stop_ids if id_ not in observed.stop_ids)
     keys_in_use = {metadata.get(key) for key in STOP_KEYS} & set(model.stop_ids)

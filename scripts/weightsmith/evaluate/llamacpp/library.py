@@ -20,12 +20,12 @@ FLASH_ATTENTION_OFF = 0
 WARNING_AND_ERROR = (3, 4)
 
 
-def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
+def fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
     return [(name, kind) for kind, names in groups for name in names.split()]
 
 
 class ModelParams(ctypes.Structure):
-    _fields_ = _fields(
+    _fields_ = fields(
         (c_void_p, "devices tensor_buft_overrides"),
         (c_int32, "n_gpu_layers split_mode main_gpu"),
         (c_void_p, "tensor_split progress_callback progress_callback_user_data kv_overrides"),
@@ -37,7 +37,7 @@ class ModelParams(ctypes.Structure):
 
 
 class ContextParams(ctypes.Structure):
-    _fields_ = _fields(
+    _fields_ = fields(
         (c_uint32, "n_ctx n_batch n_ubatch n_seq_max"),
         (c_int32, "n_threads n_threads_batch rope_scaling_type pooling_type attention_type flash_attn_type"),
         (
@@ -56,7 +56,7 @@ class ContextParams(ctypes.Structure):
 
 
 class Batch(ctypes.Structure):
-    _fields_ = _fields((c_int32, "n_tokens"), (c_void_p, "token embd pos n_seq_id seq_id logits"))
+    _fields_ = fields((c_int32, "n_tokens"), (c_void_p, "token embd pos n_seq_id seq_id logits"))
 
 
 SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -66,6 +66,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "llama_model_load_from_file": (c_void_p, c_char_p, ModelParams),
     "llama_model_free": (None, c_void_p),
     "llama_model_get_vocab": (c_void_p, c_void_p),
+    "llama_model_n_embd": (c_int32, c_void_p),
     "llama_vocab_n_tokens": (c_int32, c_void_p),
     "llama_vocab_is_eog": (c_bool, c_void_p, c_int32),
     "llama_tokenize": (c_int32, c_void_p, c_char_p, c_int32, c_void_p, c_int32, c_bool, c_bool),
@@ -85,23 +86,29 @@ def _log(level: int, text: bytes, _: Any) -> None:
         print(_complaints[-1], file=sys.stderr)
 
 
-_LOG_CALLBACK = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)(_log)
+LOG_CALLBACK = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)(_log)
+
+
+def load(file: str, signatures: dict[str, tuple[Any, ...]]) -> Any:
+    """A signature is the result's type, and then those of the arguments."""
+    library = ctypes.CDLL(str(Path(sys.prefix) / "lib" / file))
+    for name, (result, *arguments) in signatures.items():
+        getattr(library, name).restype, getattr(library, name).argtypes = result, arguments
+    return library
 
 
 @cache
 def _library() -> Any:
-    library = ctypes.CDLL(str(Path(sys.prefix) / "lib/libllama.so"))
-    for name, (result, *arguments) in SIGNATURES.items():
-        getattr(library, name).restype, getattr(library, name).argtypes = result, arguments
+    library = load("libllama.so", SIGNATURES)
     model, context = library.llama_model_default_params(), library.llama_context_default_params()
     if (model.use_extra_bufts, model.no_alloc, context.n_ubatch, context.type_v) != (True, False, 512, 1):
         raise RuntimeError("The structures in this module do not match the image's llama.h.")
-    library.llama_log_set(_LOG_CALLBACK, None)
+    library.llama_log_set(LOG_CALLBACK, None)
     library.llama_backend_init()
     return library
 
 
-def _refusal(action: str) -> CheckFailed:
+def refusal(action: str) -> CheckFailed:
     return CheckFailed("runs in llama.cpp", f"llama.cpp can't {action}: {' '.join(_complaints)}")
 
 
@@ -109,18 +116,19 @@ class Runtime:
     """With `exact`, a batch of 32 tokens or more is computed in float32 throughout."""
 
     def __init__(self, path: Path, threads: int, *, exact: bool) -> None:
-        self._threads, self._exact = threads, exact
+        self.threads, self._exact = threads, exact
         params = _library().llama_model_default_params()
         # Repacked weights bypass BLAS, and their kernels round the activations to 8 bits.
         params.n_gpu_layers, params.use_extra_bufts = 0, not exact
-        self._model = _library().llama_model_load_from_file(bytes(path), params)
-        if not self._model:
-            raise _refusal("load the file")
-        self._vocabulary = _library().llama_model_get_vocab(self._model)
+        self.model = _library().llama_model_load_from_file(bytes(path), params)
+        if not self.model:
+            raise refusal("load the file")
+        self._vocabulary = _library().llama_model_get_vocab(self.model)
         self._size: int = _library().llama_vocab_n_tokens(self._vocabulary)
+        self.width: int = _library().llama_model_n_embd(self.model)
 
     def close(self) -> None:
-        _library().llama_model_free(self._model)
+        _library().llama_model_free(self.model)
 
     def stop_ids(self) -> list[int]:
         return [id_ for id_ in range(self._size) if _library().llama_vocab_is_eog(self._vocabulary, id_)]
@@ -135,11 +143,11 @@ class Runtime:
     def context(self, length: int, batch: int) -> Iterator[int]:
         params = _library().llama_context_default_params()
         params.n_ctx, params.n_batch, params.n_ubatch = length, batch, batch
-        params.n_threads = params.n_threads_batch = self._threads
+        params.n_threads = params.n_threads_batch = self.threads
         if self._exact:
             params.type_k, params.type_v, params.flash_attn_type = TYPE_F32, TYPE_F32, FLASH_ATTENTION_OFF
-        if not (context := _library().llama_init_from_model(self._model, params)):
-            raise _refusal("make a context")
+        if not (context := _library().llama_init_from_model(self.model, params)):
+            raise refusal("make a context")
         try:
             yield context
         finally:
@@ -155,5 +163,5 @@ class Runtime:
         }
         batch = Batch(count, **{name: ctypes.addressof(array) for name, array in arrays.items()})
         if _library().llama_decode(context, batch):
-            raise _refusal("decode the text")
+            raise refusal("decode the text")
         return np.ctypeslib.as_array(_library().llama_get_logits(context), (count, self._size))

@@ -1,7 +1,7 @@
 """The step that runs a GGUF file in llama.cpp and writes down what it does."""
 
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import date
 
 import numpy as np
@@ -9,11 +9,14 @@ import numpy as np
 from weightsmith.evaluate.answers import Question, greedy_answer
 from weightsmith.evaluate.expected import Expected, Window, read_expected
 from weightsmith.evaluate.llamacpp.library import Runtime
+from weightsmith.evaluate.llamacpp.mtmd import see
 from weightsmith.evaluate.llamacpp.server import chat_prompts
-from weightsmith.evaluate.logits import Comparison
-from weightsmith.evaluate.observed import GENERATED_TOKENS, Observed, Sample, note_speed, sample_window
+from weightsmith.evaluate.logits import Logits
+from weightsmith.evaluate.observed import GENERATED_TOKENS, Observed, Sample, measure, note_speed, sample_window
+from weightsmith.evaluate.vision.records import read_expected_vision
 from weightsmith.jsonfiles import Json
-from weightsmith.step import Job, Progress
+from weightsmith.model.gguf.projector import PROJECTOR_PREFIX, find_projector
+from weightsmith.step import Job
 
 CONTEXT_STEP = 256
 # Below this size llama.cpp leaves BLAS for kernels that round the activations to 8 or 16 bits.
@@ -21,12 +24,14 @@ SMALLEST_FLOAT32_PRODUCT = 32
 
 
 def run(job: Job) -> None:
-    path = min(job.inputs.glob("*/*.gguf"))
+    path = min(path for path in job.inputs.glob("*/*.gguf") if not path.name.startswith(PROJECTOR_PREFIX))
     expected = read_expected(job.inputs / "reference")
     with closing(Runtime(path, job.threads, exact=True)) as runtime:
         token_ids = {text: runtime.tokenize(text) for text in expected.token_ids}
         stop_ids = runtime.stop_ids()
         quality, samples = _compare(runtime, expected, job)
+        if projector := find_projector(path.parent):
+            see(runtime, projector, read_expected_vision(job.inputs / "reference").picture).save(job.output)
     # With the settings that users run: a float16 cache, and activations rounded to the weights' type.
     with closing(Runtime(path, job.threads, exact=False)) as runtime:
         finite, seconds = _generate(runtime, expected.windows[0].ids[:GENERATED_TOKENS])
@@ -42,23 +47,31 @@ def _allocated(window: Window) -> int:
 
 
 def _compare(runtime: Runtime, expected: Expected, job: Job) -> tuple[Json | None, list[Sample]]:
-    settings, short = expected.settings, expected.settings["short_context"]
+    short = expected.settings["short_context"]
     # llama.cpp picks long rope's list by the context that it has allocated, and not by position.
     windows = [window for window in expected.windows if not short or window.start or _allocated(window) <= short]
-    narrowest = min(settings["hidden_size"], settings["intermediate_size"], settings["kv_heads"] * settings["head_dim"])
-    comparison, samples = Comparison(), []
-    progress = Progress("running in llama.cpp", len(windows))
-    for window in windows:
-        with runtime.context(_allocated(window), len(window.ids)) as context:
+    samples = []
+    # The logits live in their context, which so has to stay until the next window.
+    with ExitStack() as last_context:
+
+        def logits_of(window: Window) -> Logits:
+            last_context.close()
+            context = last_context.enter_context(runtime.context(_allocated(window), len(window.ids)))
             logits = runtime.decode(context, window.ids, window.start)
-            if not np.isfinite(logits).all():
-                return None, []
-            comparison.add(window.logits(job.inputs / "reference"), logits, window.ids[1:])
             if window is windows[0] or window.start:
-                activations = "float32" if min(narrowest, len(logits)) >= SMALLEST_FLOAT32_PRODUCT else "int8"
-                samples.append(sample_window(window, logits, activations, job.output))
-        progress.advance()
-    return comparison.figures(), samples
+                samples.append(sample_window(window, logits, _activations(expected, len(logits)), job.output))
+            return logits
+
+        return measure(expected, windows, logits_of, job, "llama.cpp"), samples
+
+
+def _activations(expected: Expected, tokens: int) -> str:
+    settings = expected.settings
+    if "hidden_size" not in settings:
+        # A foreign decoder's logits are judged on its float32 file. ggml takes GELU from a float16 table.
+        return "float16" if expected.has_gelu else "float32"
+    narrowest = min(settings["hidden_size"], settings["intermediate_size"], settings["kv_heads"] * settings["head_dim"])
+    return "float32" if min(narrowest, tokens) >= SMALLEST_FLOAT32_PRODUCT else "int8"
 
 
 def _answer(runtime: Runtime, question: Question) -> list[int]:

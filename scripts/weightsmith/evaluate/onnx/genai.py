@@ -2,12 +2,16 @@
 
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime_genai as genai
 
+from weightsmith.evaluate.expected import Expected
 from weightsmith.evaluate.logits import Logits
+from weightsmith.evaluate.observed import GENERATED_TOKENS, Observed, Sample
 from weightsmith.evaluate.verdict import CheckFailed
 from weightsmith.jsonfiles import Json
 
@@ -41,14 +45,38 @@ class GenAi:
             return {"error": str(error)}
         return {"text": text, "ids": self.tokenize(text, framed=False)}
 
+    def prefill(self, ids: list[int]) -> Logits:
+        generator = self._generator(len(ids))
+        generator.append_tokens(ids)
+        return np.array(generator.get_output("logits")[0], np.float32)
+
+    def _generator(self, length: int) -> Any:
+        params = genai.GeneratorParams(self._model)
+        params.set_search_options(max_length=length, do_sample=False)
+        return genai.Generator(self._model, params)
+
     def follow(self, ids: list[int]) -> tuple[Logits, list[float]]:
         """Feeds one token at a time. Returns the logits after each, and the seconds that each took."""
-        params = genai.GeneratorParams(self._model)
-        params.set_search_options(max_length=len(ids) + 1, do_sample=False)
-        generator, rows, seconds = genai.Generator(self._model, params), [], []
+        generator, rows, seconds = self._generator(len(ids) + 1), [], []
         for id_ in ids:
             started = time.perf_counter()
             generator.append_tokens([id_])
             rows.append(np.array(generator.get_logits()).reshape(-1))
             seconds.append(time.perf_counter() - started)
         return np.stack(rows), seconds
+
+
+def with_genai(
+    observed: Observed, runtime: GenAi, expected: Expected, activations: str, folder: Path
+) -> tuple[Observed, list[float]]:
+    """Adds what GenAI does token by token, and with its own tokenizer. Also returns the seconds for each token."""
+    # One less, since it stops at the context's end.
+    logits, seconds = runtime.follow(expected.windows[0].ids[:-1][:GENERATED_TOKENS])
+    sample = Sample("logits in GenAI", 0, list(range(len(logits))), activations).save(logits, folder)
+    return replace(
+        observed,
+        token_ids={text: runtime.tokenize(text, framed=True) for text in expected.token_ids if text},
+        stop_ids=runtime.stop_ids(),
+        chats=[runtime.chat_prompt(messages) for messages in expected.chats],
+        samples=[*observed.samples, sample],
+    ), seconds

@@ -18,11 +18,11 @@ from weightsmith.evaluate.tensors import check_tensors
 from weightsmith.evaluate.token_ids import describe, differing
 from weightsmith.evaluate.verdict import Verdict
 from weightsmith.jsonfiles import read_json
-from weightsmith.model.checkpoint import GENERATION_CONFIG, read_checkpoint
+from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, read_checkpoint
 from weightsmith.model.slices import fused, unfused
 from weightsmith.step import Job
+from weightsmith.targets.onnx.genai_config import GENAI_CONFIG
 
-GENAI_CONFIG = "genai_config.json"
 WIDER = "onnx-fp32 or onnx-portable-fp32"
 
 
@@ -33,13 +33,7 @@ def run(job: Job) -> None:
     check_settings(expected.settings, graph.settings(expected.settings), verdict)
     stored = graph.tensors(model.spec.unfused().shapes())
     exact = check_tensors(unfused(model.spec, model.tensors), stored, verdict)
-    check_tokenizer_file(folder, expected, verdict)
-    check_chat_template(job.inputs, model, expected, verdict)
-    if (folder / GENAI_CONFIG).exists():
-        check_stop_ids(model, observed.stop_ids, "ONNX Runtime GenAI", verdict)
-        _warn_of_genai(folder, expected, observed, verdict)
-    else:
-        check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
+    check_texts(job.inputs, model, expected, observed, verdict)
     if graph.is_float16:
         check_float16_range(expected, WIDER, verdict)
     check_finite(observed.quality, "ONNX Runtime", WIDER, verdict)
@@ -48,6 +42,18 @@ def run(job: Job) -> None:
     check_budgets(job.params, verdict)
     verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
     verdict.save(job.output)
+
+
+def check_texts(inputs: Path, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
+    """Token ids, chat prompts and stop ids."""
+    folder = inputs / "artifact"
+    check_tokenizer_file(folder, expected, verdict)
+    check_chat_template(inputs, model, expected, verdict)
+    if (folder / GENAI_CONFIG).exists():
+        check_stop_ids(model, observed.stop_ids, "ONNX Runtime GenAI", verdict)
+        _warn_of_genai(folder, expected, observed, verdict)
+    else:
+        check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
 
 
 def _warn_of_genai(folder: Path, expected: Expected, observed: Observed, verdict: Verdict) -> None:

@@ -8,18 +8,18 @@ import numpy as np
 
 from weightsmith.evaluate.answers import Question, greedy_answer
 from weightsmith.evaluate.expected import Expected, Window, read_expected
-from weightsmith.evaluate.logits import Comparison, Logits
-from weightsmith.evaluate.observed import GENERATED_TOKENS, Observed, Sample, note_speed, sample_window
-from weightsmith.evaluate.onnx.genai import GenAi
+from weightsmith.evaluate.logits import Logits
+from weightsmith.evaluate.observed import GENERATED_TOKENS, Observed, Sample, measure, note_speed, sample_window
+from weightsmith.evaluate.onnx.genai import GenAi, with_genai
 from weightsmith.evaluate.onnx.session import Cache, Session
 from weightsmith.jsonfiles import Json
-from weightsmith.step import Job, Progress
+from weightsmith.step import Job
 
 
 def run(job: Job) -> None:
     folder, expected = job.inputs / "artifact", read_expected(job.inputs / "reference")
     session = Session(folder, expected.settings["head_dim"], job.threads, exact=False)
-    quality, activations = _compare(session, expected, job), session.activations
+    quality, activations = _measure(session, expected, job), session.activations
     answers = [_answer(session, question) for question in expected.questions]
     if activations == "int8":
         del session
@@ -31,20 +31,13 @@ def run(job: Job) -> None:
     observed = Observed({}, [], [], date.today().isoformat(), quality, [*samples, cached], answers)
     if not session.is_portable:
         del session
-        observed, seconds = _in_genai(observed, expected, activations, job)
+        observed, seconds = with_genai(observed, GenAi(folder, job.threads), expected, activations, job.output)
     observed.save(job.output)
     note_speed(seconds, job.threads)
 
 
-def _compare(session: Session, expected: Expected, job: Job) -> Json | None:
-    comparison, progress = Comparison(), Progress("running in ONNX Runtime", len(expected.windows))
-    for window in expected.windows:
-        logits = session.prefill(window)[0]
-        if not np.isfinite(logits).all():
-            return None
-        comparison.add(window.logits(job.inputs / "reference"), logits, window.ids[1:])
-        progress.advance()
-    return comparison.figures()
+def _measure(session: Session, expected: Expected, job: Job) -> Json | None:
+    return measure(expected, expected.windows, lambda window: session.prefill(window)[0], job, "ONNX Runtime")
 
 
 def _answer(session: Session, question: Question) -> list[int]:
@@ -69,17 +62,3 @@ def _continue(session: Session, window: Window, job: Job) -> tuple[Sample, list[
         rows.append(logits[0])
     sample = Sample("logits with the cache", window.number, positions, session.activations)
     return sample.save(np.stack(rows), job.output), seconds
-
-
-def _in_genai(observed: Observed, expected: Expected, activations: str, job: Job) -> tuple[Observed, list[float]]:
-    runtime = GenAi(job.inputs / "artifact", job.threads)
-    # One less, since it stops at the context's end.
-    logits, seconds = runtime.follow(expected.windows[0].ids[:-1][:GENERATED_TOKENS])
-    sample = Sample("logits in GenAI", 0, list(range(len(logits))), activations).save(logits, job.output)
-    return replace(
-        observed,
-        token_ids={text: runtime.tokenize(text, framed=True) for text in expected.token_ids if text},
-        stop_ids=runtime.stop_ids(),
-        chats=[runtime.chat_prompt(messages) for messages in expected.chats],
-        samples=[*observed.samples, sample],
-    ), seconds

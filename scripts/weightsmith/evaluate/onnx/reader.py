@@ -84,11 +84,11 @@ class GraphFile:
         if proto.data_type == TensorProto.INT4:
             bits, group, tensor = 4, width // scales.shape[0], _transposed_int4(codes, scales, tuple(proto.dims))
         elif proto.data_type == TensorProto.INT8:
-            bits, group, tensor = 8, width, _blocks(codes, scales, None, 8, width)
+            bits, group, tensor = 8, width, decoded_blocks(codes, scales, None, 8, width)
         else:
             bits, group = 8 * codes.size // (codes.shape[0] * width), width // codes.shape[1]
             zeros = self._raw(f"{module}.zero_points") if f"{module}.zero_points" in self._initializers else None
-            tensor = _blocks(codes, scales, zeros, bits, width)
+            tensor = decoded_blocks(codes, scales, zeros, bits, width)
         rounding = within_steps(f"{bits} bits", group, 2 ** (bits - 1) - 1, SLACK[bits], on_average=bits == 4)
         return Stored(label, tensor, rounding)
 
@@ -97,7 +97,7 @@ def _nibbles(data: Array) -> Array:
     return np.stack([data & 15, data >> 4], axis=-1).reshape(*data.shape[:-1], -1)
 
 
-def _blocks(codes: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, width: int) -> Tensor:
+def decoded_blocks(codes: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, width: int) -> Tensor:
     unpacked = _nibbles if bits == 4 else np.asarray
     middle = 2 ** (bits - 1) if codes.dtype == UINT8 else 0
 

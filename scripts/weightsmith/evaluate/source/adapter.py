@@ -18,7 +18,7 @@ from weightsmith.sources.layout import ADAPTER_CONFIG
 from weightsmith.sources.lora.merge import plain_name
 from weightsmith.sources.lora.reader import has_own_tokenizer
 from weightsmith.sources.lora.settings import read_lora_settings
-from weightsmith.sources.reading import read_whole_model
+from weightsmith.sources.reading import read_base
 from weightsmith.sources.source import Source, open_source
 
 CHECK = "merged weights"
@@ -26,7 +26,7 @@ CHECK = "merged weights"
 
 def check_adapter(case: Case, source: Source) -> None:
     base = open_source(case.inputs / "base", source.options, source.notes)
-    merged = _merged_by_peft(case, source, dict(read_whole_model(base).tensors))
+    merged = _merged_by_peft(case, source, dict(read_base(base).tensors))
     ours = {HEAD: case.model.tensors[EMBEDDING], **case.model.tensors}
     for name, tensor in ours.items():
         found, wanted = _torch(tensor).float(), merged[name].float()

@@ -7,7 +7,8 @@ from pathlib import Path
 from weightsmith.evaluate.expected import Expected, Window
 from weightsmith.evaluate.logits import SAME_MODEL_KL, Comparison, Logits
 from weightsmith.evaluate.verdict import CheckFailed, Verdict
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.spec import Spec
 
 COMPARED_TOKENS = 128
 
@@ -15,10 +16,16 @@ COMPARED_TOKENS = 128
 @dataclass(frozen=True)
 class Case:
     inputs: Path
-    model: Model
+    model: AnyModel
     """The canonical checkpoint."""
     expected: Expected
     verdict: Verdict
+
+    @property
+    def spec(self) -> Spec:
+        """For the kinds of source that hold nothing but the families."""
+        assert isinstance(self.model.spec, Spec)
+        return self.model.spec
 
     def compare_logits(self, source: Callable[[Window], Logits], runtime: str) -> None:
         window = self.expected.windows[0]

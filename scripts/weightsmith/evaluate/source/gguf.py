@@ -18,7 +18,7 @@ def check_gguf(case: Case, source: Source) -> None:
     if observed.quality is None:
         raise CheckFailed("finite logits", "llama.cpp gives NaN or infinity on the source. Use another file.")
     check_file_settings(file, case.expected.settings, case.verdict)
-    check_tensors(case.model.tensors, stored_tensors(file, case.model.spec), case.verdict)
+    check_tensors(case.model.tensors, stored_tensors(file, case.spec), case.verdict)
     if is_underdescribed(file.metadata):
         detail = "The source lacks its pre-tokenizer or its scores, so llama.cpp can't confirm the rebuilt tokenizer."
         case.verdict.warn("token ids", detail)

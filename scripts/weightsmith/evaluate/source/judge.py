@@ -7,7 +7,7 @@ from weightsmith.evaluate.source.huggingface import check_huggingface
 from weightsmith.evaluate.source.meta import check_meta
 from weightsmith.evaluate.source.tokens import check_auto_tokenizer
 from weightsmith.evaluate.verdict import Verdict
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.notes import Notes
 from weightsmith.sources.source import Source, open_source
 from weightsmith.step import Job
@@ -25,7 +25,7 @@ CHECKS = {"hf": check_huggingface, "meta": check_meta, "gguf": check_gguf, "adap
 
 def run(job: Job) -> None:
     source = open_source(job.inputs / "source", job.params, Notes())
-    model, expected = read_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
+    model, expected = read_any_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     case = Case(job.inputs, model, expected, Verdict("ran"))
     CHECKS[source.layout.kind](case, source)
     check_auto_tokenizer(case)

@@ -19,7 +19,7 @@ def checked(definition: Json, origin: str) -> Json:
     """As the `tokenizers` library itself reads it, so that older spellings become one."""
     bpe = definition.get("model")
     if not isinstance(bpe, dict) or bpe.get("type", "BPE") != "BPE":
-        raise UserError(f"{origin}: its model is not BPE, the only kind that the supported families use.")
+        raise UserError(f"{origin}: its model is not BPE, the only kind that is read.")
     if not bpe.get("merges"):
         raise UserError(f"{origin}: BPE without merges would split all text into letters. Download it again.")
     try:

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from weightsmith.errors import UserError, listing
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.notes import Notes
 from weightsmith.model.tokenizer import Tokenizer
 from weightsmith.sources.tokenizer.definition import added_token, with_added
 
-TURN_ENDS = ("<|eot_id|>", "<|im_end|>", "<|end|>")
+TURN_ENDS = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>")
 
 
-def fit_tokenizer(model: Model, notes: Notes) -> Model:
+def fit_tokenizer(model: AnyModel, notes: Notes) -> AnyModel:
     stop_ids = _stop_ids(model, notes)
     tokenizer = _with_added_roles(_within_rows(model.tokenizer, model.spec.vocab_size, stop_ids, notes), notes)
     if spare := model.spec.vocab_size - len(tokenizer.tokens()):
@@ -19,7 +19,7 @@ def fit_tokenizer(model: Model, notes: Notes) -> Model:
     return replace(model, tokenizer=tokenizer, stop_ids=stop_ids)
 
 
-def _stop_ids(model: Model, notes: Notes) -> tuple[int, ...]:
+def _stop_ids(model: AnyModel, notes: Notes) -> tuple[int, ...]:
     tokenizer = model.tokenizer
     stops = {*model.stop_ids, tokenizer.role_id("eos")}
     for token in TURN_ENDS:

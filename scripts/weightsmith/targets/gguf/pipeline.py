@@ -47,7 +47,11 @@ def _essentials(part: Json) -> Json:
 
 
 def _sentencepiece(normalizers: list[Json], parts: list[Json]) -> Pipeline | None:
-    if not parts and normalizers in ([MARK_SPACES], [PREPEND_MARK, MARK_SPACES]):
+    # Gemma splits at spaces, of which its normaliser has left none.
+    if all(part.get("pattern") == MARK_SPACES["pattern"] for part in parts) and normalizers in (
+        [MARK_SPACES],
+        [PREPEND_MARK, MARK_SPACES],
+    ):
         return Pipeline("llama", adds_space=PREPEND_MARK in normalizers)
     if not normalizers and [part["type"] for part in parts] == ["Metaspace"]:
         (metaspace,) = parts

@@ -1,8 +1,10 @@
 """The step that runs llama-quantize on a lossless GGUF."""
 
 import re
+import shutil
 
 from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.model.gguf.projector import find_projector
 from weightsmith.step import Job, Progress
 from weightsmith.targets.gguf.tools import run_tool
 
@@ -30,3 +32,5 @@ def run(job: Job) -> None:
         f"Ask for another type than gguf-{kind}.",
         watch,
     )
+    if projector := find_projector(job.inputs / "artifact"):
+        shutil.copyfile(projector, job.output / projector.name)

@@ -19,6 +19,10 @@ def refuse_inexpressible(spec: Spec, params: Json | None = None) -> None:
         raise inexpressible("llama.cpp", fault, spec)
 
 
+def refuse_for_upstream(params: Json) -> None:
+    """Its converter serves every type, with llama-quantize after it."""
+
+
 def _fault(spec: Spec) -> str | None:
     rope, family = spec.rope, spec.family
     if rope.kind not in family.gguf_rope_kinds:

@@ -5,7 +5,7 @@ import re
 import gguf
 from gguf import TokenType
 
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.vocabulary import NEVER_STRIPPING, STOP_KEYS, STOP_SPELLINGS
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, SPACE_MARK, Tokenizer
 from weightsmith.targets.gguf.pipeline import inexpressible, recognise
@@ -14,11 +14,11 @@ BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 CONTROL_SHAPE = re.compile(r"<[|｜].*[|｜]>")
 
 
-def add_vocabulary(writer: gguf.GGUFWriter, model: Model) -> None:
+def add_vocabulary(writer: gguf.GGUFWriter, model: AnyModel, rows: int) -> None:
     tokenizer = model.tokenizer
     pipeline = recognise(tokenizer)
     sentencepiece = pipeline.model == "llama"
-    tokens, types = _token_table(tokenizer, model.spec.vocab_size, sentencepiece)
+    tokens, types = _token_table(tokenizer, rows, sentencepiece)
     writer.add_tokenizer_model(pipeline.model)
     writer.add_tokenizer_pre(pipeline.pre)
     writer.add_token_list(tokens)
@@ -77,7 +77,7 @@ def _scores(tokens: list[str], merges: list[list[str]]) -> list[float]:
     return [-float(ranks.get(token, len(ranks))) for token in tokens]
 
 
-def _add_special_ids(writer: gguf.GGUFWriter, model: Model, tokens: list[str]) -> None:
+def _add_special_ids(writer: gguf.GGUFWriter, model: AnyModel, tokens: list[str]) -> None:
     tokenizer = model.tokenizer
     before, after = tokenizer.frame()
     eos = tokenizer.role_id("eos")

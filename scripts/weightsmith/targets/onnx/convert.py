@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from weightsmith.jsonfiles import Json, write_json
-from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.step import Job, Progress
+from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.onnx.fused import FusedDecoder
-from weightsmith.targets.onnx.genai_config import genai_config
+from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, genai_config
 from weightsmith.targets.onnx.graph import DATA_FILE, Graph
 from weightsmith.targets.onnx.portable import PortableDecoder
 from weightsmith.targets.onnx.recipe import read_recipe
@@ -24,11 +24,11 @@ def run(job: Job) -> None:
 
 
 def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int) -> None:
-    model = read_checkpoint(checkpoint)
+    model = read_language_model(checkpoint, params)
     refuse_inexpressible(model.spec, params)
     recipe = read_recipe(params, model.spec)
     if not recipe.portable:
-        write_json(folder / "genai_config.json", genai_config(model, GRAPH_FILE, recipe.provider))
+        write_json(folder / GENAI_CONFIG, genai_config(model, GRAPH_FILE, recipe.provider))
     copy_side_files(checkpoint, folder, generation=recipe.portable)
     progress = Progress(f"writing onnx-{params['kind']}", model.spec.parameters)
     with (folder / DATA_FILE).open("wb") as data:

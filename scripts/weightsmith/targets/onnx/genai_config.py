@@ -2,23 +2,28 @@
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.checkpoint import AnyModel, Model
 
+GENAI_CONFIG = "genai_config.json"
 SEARCH_DEFAULTS = {"do_sample": False, "temperature": 1.0, "top_k": 50, "top_p": 1.0, "repetition_penalty": 1.0}
 
 
-def genai_config(model: Model, graph_file: str, provider: str) -> Json:
-    spec, tokenizer = model.spec, model.tokenizer
+def token_ids(model: AnyModel) -> Json:
     if not model.stop_ids:
         raise UserError("ONNX Runtime GenAI needs a stop id, and this model has none. Set eos_token_id in its config.")
-    roles = {role: tokenizer.role_id(role) for role in ("bos", "pad")}
+    roles = {role: model.tokenizer.role_id(role) for role in ("bos", "pad")}
+    ids = {f"{role}_token_id": model.stop_ids[0] if id_ is None else id_ for role, id_ in roles.items()}
+    return {**ids, "eos_token_id": list(model.stop_ids)}
+
+
+def genai_config(model: Model, graph_file: str, provider: str) -> Json:
+    spec = model.spec
     return {
         "model": {
             "type": spec.family.model_type,
             "vocab_size": spec.vocab_size,
             "context_length": spec.context,
-            **{f"{role}_token_id": model.stop_ids[0] if id_ is None else id_ for role, id_ in roles.items()},
-            "eos_token_id": list(model.stop_ids),
+            **token_ids(model),
             "decoder": {
                 "filename": graph_file,
                 "session_options": {"provider_options": [] if provider == "cpu" else [{provider: {}}]},

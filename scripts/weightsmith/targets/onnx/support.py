@@ -26,6 +26,11 @@ def matches(module: str, pattern: str) -> bool:
     return fnmatchcase(f".{module}", f"*.{pattern}")
 
 
+def refuse_for_upstream(params: Json) -> None:
+    if "keep_8bit" in params:
+        raise UserError("options.onnx.keep_8bit is only for the native converter. Remove it.")
+
+
 def refuse_inexpressible(spec: Spec, params: Json) -> None:
     if spec.rope.kind == "dynamic":
         raise inexpressible("An ONNX graph with a table of frequencies", "dynamic rope scaling", spec)

@@ -1,0 +1,1 @@
+"""The gate for MiniCPM-V's vision part."""

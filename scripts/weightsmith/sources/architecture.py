@@ -1,0 +1,44 @@
+"""What a Hugging Face config describes: one of the families, MiniCPM-V, or a foreign decoder. Runs on the host too."""
+
+from weightsmith.errors import UserError
+from weightsmith.jsonfiles import Json
+from weightsmith.model.config import CONFIG, read_spec
+from weightsmith.model.families import BY_MODEL_TYPE
+from weightsmith.model.fields import Fields
+from weightsmith.model.foreign import Foreign, read_foreign
+from weightsmith.model.notes import Notes
+from weightsmith.model.spec import Spec
+
+MINICPMV_LANGUAGES = {"2.5": "llama", "2.6": "qwen2"}
+# The first revisions of 2.5 state no version, and no other release has this many queries.
+QUERIES_OF_2_5 = 96
+
+
+def is_minicpmv(config: Json) -> bool:
+    return config.get("model_type") == "minicpmv"
+
+
+def minicpmv_version(config: Json, notes: Notes) -> str:
+    version = config.get("version")
+    if version is None and config.get("query_num") == QUERIES_OF_2_5:
+        notes.inferred(f"{CONFIG} states no version. Its {QUERIES_OF_2_5} queries make it MiniCPM-V 2.5.")
+        version = 2.5
+    if str(version) not in MINICPMV_LANGUAGES:
+        raise UserError(
+            f"{CONFIG}: this is MiniCPM-V {version or 'of no stated `version`'}, and only "
+            f"{' and '.join(MINICPMV_LANGUAGES)} are read. Use one of those."
+        )
+    return str(version)
+
+
+def language_config(config: Json, notes: Notes) -> Json:
+    """MiniCPM-V states its language model's settings at the top level, under its own model type."""
+    if not is_minicpmv(config):
+        return config
+    return config | {"model_type": MINICPMV_LANGUAGES[minicpmv_version(config, notes)]}
+
+
+def read_architecture(config: Json, notes: Notes) -> Spec | Foreign:
+    language = language_config(config, notes)
+    is_native = Fields(language, CONFIG).text("model_type") in BY_MODEL_TYPE
+    return read_spec(language, notes) if is_native else read_foreign(language, notes)

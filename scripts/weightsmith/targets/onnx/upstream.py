@@ -1,0 +1,74 @@
+"""The step that runs ONNX Runtime GenAI's builder on the canonical checkpoint."""
+
+import runpy
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from weightsmith.jsonfiles import Json, read_json, write_json
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.step import Job
+from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, token_ids
+from weightsmith.targets.onnx.support import refuse_for_upstream
+from weightsmith.targets.side_files import copy_side_files
+from weightsmith.targets.upstream import converting, older_spellings
+
+
+def run(job: Job) -> None:
+    checkpoint, built = job.inputs / "checkpoint", job.scratch / "built"
+    model = read_any_checkpoint(checkpoint)
+    refuse_for_upstream(job.params)
+    ids = token_ids(model)
+    with converting("onnx", model, job.params):
+        _build(checkpoint, built, job.params)
+    for path in built.glob("model.onnx*"):
+        shutil.move(path, job.output)
+    # The builder saves the tokenizer as AutoTokenizer has rebuilt it, which can change token ids.
+    copy_side_files(checkpoint, job.output, generation=False)
+    config = read_json(built / GENAI_CONFIG)
+    if job.params.get("provider", "cpu") == "cpu":
+        config["model"]["decoder"]["session_options"]["provider_options"] = []
+    write_json(job.output / GENAI_CONFIG, config | {"model": config["model"] | ids})
+
+
+def _provider(params: Json) -> str:
+    """In float16 the builder makes a whole graph only for CUDA. The CPU runs that one too."""
+    return "cuda" if params["kind"] == "fp16" else str(params.get("provider", "cpu"))
+
+
+def _build(checkpoint: Path, folder: Path, params: Json) -> None:
+    package = find_spec("onnxruntime_genai")
+    assert package is not None and package.origin is not None
+    script = Path(package.origin).with_name("models") / "builder.py"
+    options = ["hf_token=false", *(f"{key}={params[key]}" for key in ("block_size",) if key in params)]
+    flags = [
+        *("--input", str(checkpoint), "--output", str(folder), "--cache_dir", str(folder.with_name("cache"))),
+        *("--precision", params["kind"], "--execution_provider", _provider(params)),
+        *("--extra_options", *options),
+    ]
+    with patch.object(sys, "argv", [script.name, *flags]), patch.object(sys, "path", [str(script.parent), *sys.path]):
+        builder = runpy.run_path(str(script))
+        given = builder["get_args"]()
+        arguments = (
+            given.model_name,
+            given.input,
+            given.output,
+            given.precision,
+            given.execution_provider,
+            given.cache_dir,
+        )
+        settings = builder["parse_extra_options"](*arguments, given.extra_options)
+        _respell(settings["hf_details"]["hf_config"])
+        builder["create_model"](*arguments, **settings)
+
+
+def _respell(config: Any) -> None:
+    for key, value in older_spellings(config.to_dict()).items():
+        setattr(config, key, value)
+    # The builder takes one rope for all layers, and the sliding ones' base from its older key.
+    text = config.get_text_config()
+    if full := (getattr(text, "rope_parameters", None) or {}).get("full_attention"):
+        text.rope_parameters = config.rope_parameters = full

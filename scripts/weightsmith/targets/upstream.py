@@ -1,0 +1,47 @@
+"""What the steps share that run an upstream converter."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from weightsmith.errors import UserError
+from weightsmith.jsonfiles import Json
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.foreign import Foreign
+from weightsmith.step import leave_notes
+from weightsmith.targets.routes import CONVERTERS, refuse_losing_vision, refuse_unclaimed
+
+
+def older_spellings(config: Json) -> Json:
+    """The keys that transformers 5 has moved or dropped, and that the converters still look for."""
+    text = config.get("text_config") or config
+    rope = text.get("rope_parameters") or {}
+    older = {
+        "rope_theta": rope.get("full_attention", rope).get("rope_theta"),
+        "rope_local_base_freq": rope.get("sliding_attention", {}).get("rope_theta"),
+        **dict.fromkeys(("partial_rotary_factor", "rotary_pct"), rope.get("partial_rotary_factor")),
+        "n_ctx": text.get("n_positions"),
+    }
+    return {key: value for key, value in older.items() if value is not None and text.get(key) is None}
+
+
+@contextmanager
+def converting(format_name: str, model: AnyModel, params: Json) -> Iterator[None]:
+    """Turns whatever the converter raises into a message, and names the converter in the result."""
+    refuse_unclaimed(format_name, model.spec)
+    drops_own_vision = model.vision is not None and format_name != "gguf"
+    if drops_own_vision or (isinstance(model.spec, Foreign) and model.spec.has_vision):
+        refuse_losing_vision(params)
+    try:
+        yield
+    except UserError:
+        raise
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise UserError(
+            f"The upstream converter, {CONVERTERS[format_name]}, can't convert this model: {cause:.400}\n"
+            "The job's log has its output. Check that the config and the weights belong together, "
+            "or ask for another target."
+        ) from None
+    leave_notes({"converter": CONVERTERS[format_name]})
