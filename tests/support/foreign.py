@@ -22,7 +22,7 @@ CONFIGS = {
     "olmo2": OTHER,
     "gpt_neox": OTHER | {"num_key_value_heads": 4},
     "starcoder2": OTHER,
-    "phi": OTHER | {"num_key_value_heads": 4},
+    "phi": OTHER | {"num_key_value_heads": 4, "intermediate_size": 1024},
     "mamba": {key: OTHER[key] for key in OTHER if key.endswith(("_id", "vocab_size", "hidden_size", "layers"))},
 }
 

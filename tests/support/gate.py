@@ -32,10 +32,23 @@ def run_here(folder):
     return folder
 
 
-def run_with_pytorch(folders):
+def run_in(image, folders):
     from support import oracles
 
-    oracles.python("-P", __file__, *folders, path=Path(sys.modules["weightsmith"].__file__).parents[1])
+    if folders:
+        oracles.python("-P", __file__, *folders, path=Path(sys.modules["weightsmith"].__file__).parents[1], image=image)
+    return folders
+
+
+def output(job):
+    assert not (job / "error.txt").exists(), (job / "error.txt").read_text()
+    return job / "out"
+
+
+def verdict(job):
+    """Or the failure's text."""
+    error = job / "error.txt"
+    return error.read_text() if error.exists() else json.loads((job / "out/verdict.json").read_text())
 
 
 def references(checkpoints):
@@ -43,8 +56,7 @@ def references(checkpoints):
         lay_out(c.folder.with_name("reference"), "evaluate.reference", {"tokens": 256}, checkpoint=c.folder)
         for c in checkpoints
     ]
-    run_with_pytorch(jobs)
-    return [job / "out" for job in jobs]
+    return list(map(output, run_in("reference", jobs)))
 
 
 def judge_all(cases):
@@ -53,19 +65,11 @@ def judge_all(cases):
     for target, artifact, checkpoint, reference in cases:
         name, inputs = target.partition("-")[0], {"artifact": artifact, "reference": reference}
         if name == "onnx":
-            observed = run_here(lay_out(Path(f"{artifact}.run"), "evaluate.onnx.observe", **inputs))
-            assert not (observed / "error.txt").exists(), (observed / "error.txt").read_text()
-            inputs["observed"] = observed / "out"
+            inputs["observed"] = output(run_here(lay_out(Path(f"{artifact}.run"), "evaluate.onnx.observe", **inputs)))
         jobs.append(
             lay_out(Path(f"{artifact}.judge"), f"evaluate.{name}.judge", checkpoint=checkpoint.folder, **inputs)
         )
-    run_with_pytorch(jobs)
-    return [
-        error.read_text()
-        if (error := job / "error.txt").exists()
-        else json.loads((job / "out/verdict.json").read_text())
-        for job in jobs
-    ]
+    return list(map(verdict, run_in("reference", jobs)))
 
 
 if __name__ == "__main__":

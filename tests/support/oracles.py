@@ -17,6 +17,7 @@ from support.workspace import USER_CACHE
 from weightsmith.build.digests import value_digest
 from weightsmith.build.files import locked, scratch_folder
 from weightsmith.build.images import ensure_image
+from weightsmith.build.locations import PACKAGE
 
 SCRIPTS = Path(__file__).parents[1] / "oracles"
 DOWNLOADS = USER_CACHE / "tests"
@@ -52,14 +53,22 @@ def packages(requirements):
 
 
 def _run(command, **variables):
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        command, env=os.environ | variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-6000:]
+    return done.stdout
 
 
 def python(*arguments, path="", image="reference"):
     interpreter = program(image, "python")
     libraries = str(interpreter.parent.with_name("lib"))
-    _run([interpreter, "-s", *arguments], LD_LIBRARY_PATH=libraries, PYTHONPATH=str(path), HF_HUB_OFFLINE="1")
+    paths = {
+        "LD_LIBRARY_PATH": libraries,
+        "PYTHONPATH": str(path),
+        "PATH": f"{interpreter.parent}:{os.environ['PATH']}",
+    }
+    return _run([interpreter, "-s", *arguments], **paths, HF_HUB_OFFLINE="1")
 
 
 def ask(script, using=None, image="reference", **request):
@@ -67,12 +76,12 @@ def ask(script, using=None, image="reference", **request):
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder) / "exchange.json"
         exchange.write_text(json.dumps(request, default=str))
-        python(SCRIPTS / "main.py", script, exchange, path=packages(using) if using else "", image=image)
+        python(SCRIPTS / "main.py", script, exchange, path=packages(using) if using else PACKAGE.parent, image=image)
         return json.loads(exchange.read_text())
 
 
 def llama_cpp(name, *arguments):
-    _run([program("llamacpp", name), *map(str, arguments)])
+    return _run([program("llamacpp", name), *map(str, arguments)])
 
 
 def upstream_ggufs(*conversions):

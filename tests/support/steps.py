@@ -14,7 +14,7 @@ from weightsmith.build.survey import survey_source
 from weightsmith.model.checkpoint import read_checkpoint, write_checkpoint
 from weightsmith.model.notes import Notes
 from weightsmith.sources.reading import read_model
-from weightsmith.targets.formats import FORMATS
+from weightsmith.targets.formats import step_params
 from weightsmith.targets.gguf.convert import write_gguf
 from weightsmith.targets.mlc.convert import write_mlc
 from weightsmith.targets.onnx.convert import write_onnx
@@ -53,9 +53,9 @@ class Normalized:
 
     def convert(self, target, threads=2, **options):
         """For the formats that are folders."""
-        name, _, kind = target.partition("-")
+        name = target.partition("-")[0]
         folder = Path(tempfile.mkdtemp(prefix=f"{target}-", dir=self.folder.parent))
-        WRITERS[name](self.folder, folder, FORMATS[name].step_params(kind, options), threads)
+        WRITERS[name](self.folder, folder, step_params(target, {name: options, "normalize": options}), threads)
         return folder
 
     def gguf(self, kind, threads=2):

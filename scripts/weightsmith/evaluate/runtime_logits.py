@@ -12,7 +12,7 @@ from weightsmith.jsonfiles import Json
 from weightsmith.model.tensors import Tensor
 
 # By the type that a runtime rounds activations to. A wrongly wired model gives 1 or more.
-KL_LIMITS = {"float32": SAME_MODEL_KL, "float16": 2e-3, "bfloat16": 2e-2, "int8": 5e-2}
+KL_LIMITS = {"float32": SAME_MODEL_KL, "tabulated GELU": 1e-4, "float16": 2e-3, "bfloat16": 2e-2, "int8": 5e-2}
 FLOAT16_MAX = 65504
 
 

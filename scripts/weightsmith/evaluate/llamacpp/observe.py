@@ -69,7 +69,7 @@ def _activations(expected: Expected, tokens: int) -> str:
     settings = expected.settings
     if "hidden_size" not in settings:
         # A foreign decoder's logits are judged on its float32 file. ggml takes GELU from a float16 table.
-        return "float16" if expected.has_gelu else "float32"
+        return "tabulated GELU" if expected.has_gelu else "float32"
     narrowest = min(settings["hidden_size"], settings["intermediate_size"], settings["kv_heads"] * settings["head_dim"])
     return "float32" if min(narrowest, tokens) >= SMALLEST_FLOAT32_PRODUCT else "int8"
 

@@ -47,7 +47,10 @@ class GenAi:
 
     def prefill(self, ids: list[int]) -> Logits:
         generator = self._generator(len(ids))
-        generator.append_tokens(ids)
+        try:
+            generator.append_tokens(ids)
+        except RuntimeError as error:
+            raise CheckFailed("runs in ONNX Runtime GenAI", f"It can't run the graph on the CPU: {error}") from None
         return np.array(generator.get_output("logits")[0], np.float32)
 
     def _generator(self, length: int) -> Any:

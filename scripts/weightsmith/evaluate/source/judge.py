@@ -28,5 +28,7 @@ def run(job: Job) -> None:
     model, expected = read_any_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     case = Case(job.inputs, model, expected, Verdict("ran"))
     CHECKS[source.layout.kind](case, source)
-    check_auto_tokenizer(case)
+    # It starts by reading the model's config, and may fail on one that it does not know.
+    if expected.has_reference:
+        check_auto_tokenizer(case)
     case.verdict.save(job.output)

@@ -16,6 +16,14 @@ from weightsmith.targets.onnx.support import refuse_for_upstream
 from weightsmith.targets.side_files import copy_side_files
 from weightsmith.targets.upstream import converting, older_spellings
 
+SWITCHES = (
+    "hf_token=false",
+    # Only a GPU can run attention with the norms fused into it, and the gate has none.
+    "fuse_qk_norm_gqa=false",
+    # With such a cache GenAI fails whenever `max_length` is below the sliding window.
+    "windowed_kv_cache=false",
+)
+
 
 def run(job: Job) -> None:
     checkpoint, built = job.inputs / "checkpoint", job.scratch / "built"
@@ -43,7 +51,7 @@ def _build(checkpoint: Path, folder: Path, params: Json) -> None:
     package = find_spec("onnxruntime_genai")
     assert package is not None and package.origin is not None
     script = Path(package.origin).with_name("models") / "builder.py"
-    options = ["hf_token=false", *(f"{key}={params[key]}" for key in ("block_size",) if key in params)]
+    options = [*SWITCHES, *(f"{key}={params[key]}" for key in ("block_size",) if key in params)]
     flags = [
         *("--input", str(checkpoint), "--output", str(folder), "--cache_dir", str(folder.with_name("cache"))),
         *("--precision", params["kind"], "--execution_provider", _provider(params)),
@@ -62,7 +70,20 @@ def _build(checkpoint: Path, folder: Path, params: Json) -> None:
         )
         settings = builder["parse_extra_options"](*arguments, given.extra_options)
         _respell(settings["hf_details"]["hf_config"])
-        builder["create_model"](*arguments, **settings)
+        with patch.object(builder["Model"], "load_weights", _with_wide_vectors(builder["Model"].load_weights)):
+            builder["create_model"](*arguments, **settings)
+
+
+def _with_wide_vectors(load_weights: Any) -> Any:
+    """The builder adds 1 to Gemma's norms in their stored type, and in bfloat16 that loses their last bits."""
+
+    def load(builder: Any, path: str) -> Any:
+        model = load_weights(builder, path)
+        for vector in (values for values in model.parameters() if values.ndim == 1):
+            vector.data = vector.data.float()
+        return model
+
+    return load
 
 
 def _respell(config: Any) -> None:

@@ -1,0 +1,14 @@
+"""libmtmd's prompt and embeddings for images, overview included."""
+
+from pathlib import Path
+
+import numpy as np
+
+from weightsmith.evaluate.llamacpp.library import Runtime
+from weightsmith.evaluate.llamacpp.mtmd import see
+
+
+def answer(model, projector, images):
+    runtime = Runtime(Path(model), 2, exact=True)
+    seen = (see(runtime, Path(projector), np.load(image), with_overview=True) for image in images)
+    return [each.embeddings.tolist() for each in seen]

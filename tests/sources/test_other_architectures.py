@@ -1,0 +1,115 @@
+"""What is read, repaired and refused of MiniCPM-V and of foreign decoders, and which route the plan gives them."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+
+from support import miniatures
+from support.minicpmv import minicpmv
+from support.steps import assert_same_weights
+from weightsmith.build.plan import Plan
+from weightsmith.build.setting import Setting
+from weightsmith.errors import UserError
+from weightsmith.model.checkpoint import read_checkpoint
+
+LAST_LAYER = "vpm.encoder.layers.2."
+
+
+def granite(**changes):
+    return miniatures.llama32(**{"model_type": "granite", "architectures": ["GraniteForCausalLM"]} | changes)
+
+
+@pytest.fixture
+def planned(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def plan(model, *targets, **options):
+        settings = {"source": str(model.save(tmp_path / "source")), "targets": list(targets), "options": options}
+        return Plan({"models": {"m": settings}}, Setting()).models["m"]
+
+    return plan
+
+
+def test_minicpmv_becomes_a_plain_language_model_with_its_vision_part_beside_it(normalize):
+    model = minicpmv()
+    del model.config["version"], model.config["vision_config"]["num_hidden_layers"]
+    result = normalize(model)
+    assert_same_weights(result.weights, {n[4:]: w for n, w in model.weights.items() if n.startswith("llm.")})
+    assert result.json()["model_type"] == "llama"
+    assert result.encode("a!!!") == [64, 0, 0, 0]
+    vision = result.json("vision/config.json")
+    assert (vision["version"], vision["layers"], vision["slice_size"]) == ("2.5", 3, 448)
+    assert "96 queries make it MiniCPM-V 2.5" in result.notes
+
+
+@pytest.mark.parametrize("saved", [True, False])
+def test_a_last_layer_that_the_model_drops_is_left_out(normalize, saved):
+    model = minicpmv()
+    model.config["drop_vision_last_layer"] = True
+    model.weights = {name: values for name, values in model.weights.items() if saved or LAST_LAYER not in name}
+    assert read_checkpoint(normalize(model).folder).vision.spec.layers == 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "lost", "phrase"),
+    [
+        ({"version": 4.5}, None, "this is MiniCPM-V 4.5, and only 2.5 and 2.6"),
+        ({"query_num": 64}, None, "resampler.query has the shape [96, 256]"),
+        ({}, LAST_LAYER, f"{LAST_LAYER}self_attn.q_proj.weight"),
+        ({}, "resampler.", "resampler.query is missing"),
+    ],
+)
+def test_a_minicpmv_that_does_not_add_up_is_refused(refused, changes, lost, phrase):
+    model = minicpmv()
+    model.config |= changes
+    model.weights = {name: values for name, values in model.weights.items() if not lost or lost not in name}
+    refused(model, phrase)
+
+
+def test_other_formats_take_the_language_model_only_when_asked(planned, normalize):
+    others = ("onnx-int4", "trtllm-fp16", "mlc-q0f16", "engine-rtx-fp16")
+    refusals = planned(minicpmv(), "hf", "gguf-q8_0", *others).refusals
+    assert tuple(refusals) == others
+    assert all("options.normalize.text_only" in message for message in refusals.values())
+    assert planned(minicpmv(), *others, normalize={"text_only": True}).refusals == {}
+    checkpoint = normalize(minicpmv())
+    with pytest.raises(UserError, match="text_only"):
+        checkpoint.convert("onnx-fp16")
+    assert (checkpoint.convert("onnx-fp16", text_only=True) / "model.onnx").exists()
+
+
+def test_a_foreign_decoder_is_repaired_as_far_as_is_safe(normalize):
+    own = {"auto_map": {"AutoModel": "own.Model"}, "architectures": ["OwnGranite"], "limits": [0, math.inf]}
+    model = granite(**own, rope_scaling={"type": "linear", "factor": 2.0})
+    plain = model.weights | {"model.layers.0.mlp.beta": np.array(0.5, np.float32), "model.routes": np.arange(4)}
+    model.weights = {f"_orig_mod.{name}": values for name, values in plain.items()}
+    model.weights["_orig_mod.model.layers.0.attention.masked_bias"] = np.array(-np.inf, np.float32)
+    result = normalize(model)
+    assert_same_weights(result.weights, plain)
+    config = json.loads((result.folder / "config.json").read_text(), parse_constant=pytest.fail)
+    assert (config["architectures"], config["rope_scaling"]["rope_type"]) == (["GraniteForCausalLM"], "linear")
+    assert "auto_map" not in config
+    assert result.json("generation_config.json")["eos_token_id"] == [769, 776, 777]
+
+
+def test_a_foreign_decoder_with_nan_is_refused(refused):
+    model = granite()
+    model.weights["model.norm.weight"][3] = np.nan
+    refused(model, "model.norm.weight holds NaN")
+
+
+def test_each_target_is_native_upstream_or_impossible(planned):
+    model = planned(granite(), "hf", "gguf-q4_0", "onnx-int4", "onnx-portable-fp16", "mlc-q0f16", "engine-rtx-fp16")
+    assert list(model.refusals) == ["onnx-portable-fp16", "mlc-q0f16", "engine-rtx-fp16"]
+    assert all("upstream" in model.own_images(target) for target in ("gguf-q4_0", "onnx-int4"))
+    unknown = planned(granite(model_type="novel", architectures=["NovelForCausalLM"]), "hf", "gguf-f16")
+    assert list(unknown.refusals) == ["gguf-f16"]
+    assert "NovelForCausalLM is unknown" in unknown.refusals["gguf-f16"]
+    assert "own families" in planned(granite(), "gguf-f16", gguf={"converter": "native"}).refusals["gguf-f16"]
+
+
+def test_an_option_sends_a_family_upstream(planned):
+    model = planned(miniatures.llama32(), "gguf-f16", "onnx-fp16", gguf={"converter": "upstream"})
+    assert ["upstream" in model.own_images(target) for target in model.targets] == [True, False]
