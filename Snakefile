@@ -28,7 +28,7 @@ rule all:
 
 
 onstart:
-    announce(workflow)
+    announce(plan, workflow)
 
 
 onsuccess:

@@ -15,11 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from weightsmith import outputs
 from weightsmith.errors import UserError
 
 JOB_FILE = "job.json"
 ERROR_FILE = "tmp/error.txt"
 MEMORY_FILE = "tmp/peak-memory.txt"
+DIGESTS_FILE = "tmp/digests.json"
 NOTES_FILE = "tmp/notes.json"
 PROGRESS_MARK = "progress: "
 SECONDS_BETWEEN_REPORTS = 5.0
@@ -67,6 +69,7 @@ def main() -> int:
     except UserError as error:
         Path(ERROR_FILE).write_text(str(error), encoding="utf-8", errors="backslashreplace")
         return 1
+    Path(DIGESTS_FILE).write_text(json.dumps(outputs.written))
     Path(MEMORY_FILE).write_text(str(_peak_memory()))
     return 0
 

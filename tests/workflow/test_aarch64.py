@@ -12,7 +12,7 @@ from support.workspace import digests
 from weightsmith.build import rootfs
 from weightsmith.build.locations import PACKAGE, WORKFLOW
 from weightsmith.build.recipes import recipe
-from weightsmith.build.targets import step_params
+from weightsmith.targets.formats import step_params
 
 pytestmark = pytest.mark.containers
 
@@ -54,7 +54,7 @@ def test_a_jetson_writes_the_bytes_that_a_pc_does(workspace, llama, tmp_path):
     jobs = {"hf": lay_out(tmp_path / "hf", "sources.normalize", source=llama)}
     for target in TARGETS:
         name = target.partition("-")[0]
-        params = step_params(target, {name: {}})
+        params = step_params(target, {name: {}, "normalize": {}})
         jobs[target] = lay_out(tmp_path / target, f"targets.{name}.convert", params, checkpoint=jobs["hf"] / "out")
     for image in ("convert", "onnx"):
         chosen = [job for target, job in jobs.items() if target.startswith("onnx") == (image == "onnx")]

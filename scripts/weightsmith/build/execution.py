@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,16 +14,18 @@ from typing import TextIO
 
 from weightsmith.build.apptainer import PYTHON, Apptainer, Mount, probe
 from weightsmith.build.code import ENTRY_MODULE, code_files
-from weightsmith.build.files import load_record, scratch_folder
+from weightsmith.build.files import files_below, load_record, scratch_folder
 from weightsmith.build.images import Image, ensure_image
 from weightsmith.build.launching import launch
 from weightsmith.build.locations import cache_folder
 from weightsmith.build.machine import Gpu
 from weightsmith.build.network import network_environment, secrets_in, trusted_certificates
 from weightsmith.build.rootfs import PREFIX
+from weightsmith.build.space import LEAST_FREE_BYTES, full_disk, tells_of_full_disk
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
-from weightsmith.step import ERROR_FILE, JOB_FILE, MEMORY_FILE, NOTES_FILE, PROGRESS_MARK
+from weightsmith.outputs import state_of
+from weightsmith.step import DIGESTS_FILE, ERROR_FILE, JOB_FILE, MEMORY_FILE, NOTES_FILE, PROGRESS_MARK
 
 NO_ISOLATION = "none"
 PR_SET_PDEATHSIG = 1
@@ -47,6 +48,8 @@ class Task:
     unkeyed_files: Mapping[str, Path] = field(default_factory=dict)
     """Inputs that only save time: files whose digests the step checks, and a builder's timing cache."""
     gpu: Gpu | None = None
+    least_space: int = 0
+    """The bytes that this step and those after it will put into the cache."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,10 @@ class Console:
 @dataclass(frozen=True)
 class Outcome:
     isolation: str
-    seconds: float
     peak_memory_bytes: int
     notes: Json
+    digests: dict[str, str]
+    """Of the output files that the step has hashed as it wrote them."""
 
 
 def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, console: Console) -> Outcome:
@@ -73,7 +77,6 @@ def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
     apptainer = probe(image if image.is_ours else ensure_image(PROBING_IMAGE, console.threads)).apptainer
     if apptainer is None:
         _allow_no_container(task, image, console)
-    started = time.monotonic()
     with scratch_folder(cache_folder() / "tmp") as scratch:
         folder = scratch / "job"
         settings = _stage(task, folder, console.threads)
@@ -85,6 +88,9 @@ def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
             command, environment = _on_host(image, folder, mounts, settings)
         secrets = secrets_in(settings)
         status, last_line = _watch(command, environment, folder, secrets, console)
+        # By then a step may be unable even to say so.
+        if status and (tells_of_full_disk(last_line) or shutil.disk_usage(output).free < LEAST_FREE_BYTES):
+            raise full_disk(cache_folder())
         if (folder / ERROR_FILE).exists():
             message = _redact((folder / ERROR_FILE).read_text(encoding="utf-8"), secrets)
             raise UserError(_with_own_names(message, files))
@@ -97,8 +103,18 @@ def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
                 f"The step ended with status {status}. Its output is in {console.log.name}, and ends: {last_line:.400}"
             )
         notes = load_record(folder / NOTES_FILE) or {}
+        digests = _still_true(load_record(folder / DIGESTS_FILE) or {}, output)
         memory = int((folder / MEMORY_FILE).read_text())
-    return Outcome(apptainer.mode.name if apptainer else NO_ISOLATION, time.monotonic() - started, memory, notes)
+    return Outcome(apptainer.mode.name if apptainer else NO_ISOLATION, memory, notes, digests)
+
+
+def _still_true(written: Json, output: Path) -> dict[str, str]:
+    """A step may have changed or moved a file since it closed it."""
+    return {
+        name: claim["sha256"]
+        for name, path in files_below(output).items()
+        if (claim := written.get(f"out/{name}")) and claim["state"] == state_of(path)
+    }
 
 
 def _allow_no_container(task: Task, image: Image, console: Console) -> None:
@@ -132,6 +148,9 @@ def _stage(task: Task, folder: Path, threads: int) -> dict[str, str]:
         "ORT_DISABLE_TELEMETRY": "1",
         # OpenMP's idle threads would spin for 200 ms, at the cost of every other job on the machine.
         "KMP_BLOCKTIME": "200us",
+        # Otherwise each block's buffers go back to the kernel, and come again as fresh pages.
+        "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
         **dict.fromkeys(THREAD_SETTINGS, str(threads)),
     }
     if task.gpu and task.gpu.selector:

@@ -1,6 +1,7 @@
 """File operations that leave either the old state or the new one, whenever they are cut short."""
 
 import ctypes
+import errno
 import fcntl
 import json
 import os
@@ -10,8 +11,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+from weightsmith.build.locations import DRAFTS
 from weightsmith.jsonfiles import Json, json_text
 
 AT_FDCWD = -100
@@ -22,14 +24,30 @@ def save_record(path: Path, value: Any) -> None:
     save_text(path, json_text(value))
 
 
-def save_text(path: Path, text: str) -> None:
+def save_text(path: Path, text: str, drafts: Path | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = (drafts or path.parent) / f".{uuid.uuid4().hex}.tmp"
     try:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def can_rename(source: Path, target: Path) -> bool:
+    """Between these two folders, and so also link. Linux tells of another mount before it looks for the file."""
+    try:
+        (source / f".{uuid.uuid4().hex}").rename(target / f".{uuid.uuid4().hex}")
+    except OSError as error:
+        return error.errno != errno.EXDEV and source.stat().st_dev == target.stat().st_dev
+    return True
+
+
+def drafts_for(folder: Path) -> Path:
+    """Where to write what will be renamed into this folder: out of the user's sight, unless that is another disk."""
+    for each in (folder, DRAFTS):
+        each.mkdir(parents=True, exist_ok=True)
+    return DRAFTS if can_rename(DRAFTS, folder) else folder
 
 
 def load_record(path: Path) -> Json | None:
@@ -67,12 +85,22 @@ def swap_in(draft: Path, target: Path) -> None:
         draft.rename(target)
 
 
+def _lock_file(path: Path, shared: bool) -> TextIO:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open("a+")
+    except OSError:
+        # A reader may use a cache that it can't write.
+        if shared and path.exists():
+            return path.open()
+        raise
+
+
 @contextmanager
 def locked(path: Path, *, shared: bool = False, waiting: str | None = None) -> Iterator[None]:
     """Holds a lock that ends with the process, and prints `waiting` if it has to wait for it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    with path.open("a+") as handle:
+    with _lock_file(path, shared) as handle:
         try:
             fcntl.flock(handle, mode | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -84,3 +112,8 @@ def locked(path: Path, *, shared: bool = False, waiting: str | None = None) -> I
 
 def files_below(folder: Path) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def size_of(path: Path) -> int:
+    members = path.rglob("*") if path.is_dir() else [path]
+    return sum(member.lstat().st_size for member in members if member.is_file() and not member.is_symlink())

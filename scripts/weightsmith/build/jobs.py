@@ -1,10 +1,13 @@
 """The program in every rule's `shell:`. It does one job and tells the ledger how that went."""
 
 import argparse
+import gc
 import json
 import signal
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +19,9 @@ from weightsmith.build.files import save_record
 from weightsmith.build.images import ensure_image
 from weightsmith.build.inspection import MODULE, inspect_source
 from weightsmith.build.manifest import Manifest, joint_history, load_manifest
+from weightsmith.build.recovery import end_with_snakemake
 from weightsmith.build.runner import is_stored, ordered_task, run_step
+from weightsmith.build.space import LackOfSpace, explained
 from weightsmith.build.tools import apptainer_program
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
@@ -59,13 +64,24 @@ def build_image(request: Request) -> str:
 
 def take_local_files(request: Request) -> str:
     paths = request.order["paths"]
+    files: dict[str, str] = {}
+    # As a daemon, so that a fault in the headers ends the job at once. After an OSError the loop below meets it too.
+    hashing = threading.Thread(target=_hash_into, args=(files, paths), daemon=True)
+    hashing.start()
     if first_look := request.order.get("first_look"):
         task = Task(MODULE, first_look["params"], isolation_required=first_look["isolation"] == "required")
         inspect_source({"source": request.order}, task, first_look["image"], request.console)
-    files = {name: file_digest(Path(path)) for name, path in paths.items()}
+    hashing.join()
+    files = {name: files.get(name) or file_digest(Path(path)) for name, path in paths.items()}
     origin = request.order["origin"] | {"files": files}
     Manifest(files, outside=paths, sources={request.output.stem: origin}).save(request.output)
     return "done"
+
+
+def _hash_into(files: dict[str, str], paths: dict[str, str]) -> None:
+    with suppress(OSError):
+        for name, path in paths.items():
+            files[name] = file_digest(Path(path))
 
 
 def fetch(request: Request) -> str:
@@ -96,6 +112,7 @@ def engine_step(request: Request) -> str:
 
 def _run(request: Request, task: Task) -> tuple[Manifest, str]:
     forced = ledger.is_forced(request.output)
+    task = replace(task, least_space=ledger.least_space(request.output))
     manifest, ran = run_step(task, request.order["image"], request.manifests(), request.console, force=forced)
     return manifest, _tell(request, manifest, ran)
 
@@ -170,7 +187,19 @@ def main() -> int:
     arguments = parser.parse_args()
     # Unwinds, so that the container is ended and its scratch folder removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    end_with_snakemake()
     label = " ".join(arguments.log.with_suffix("").parts[1:])
+    try:
+        return _do(arguments, label)
+    # Where even the log or the ledger can't be written.
+    except OSError as error:
+        print(f"{label}: error: {explained(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _do(arguments: argparse.Namespace, label: str) -> int:
     if fault := ledger.lasting_fault(arguments.output):
         print(f"{label}: error: {fault}", file=sys.stderr)
         arguments.log.write_text(f"error: {fault}\n", encoding="utf-8", errors="backslashreplace")
@@ -182,16 +211,20 @@ def main() -> int:
             with store.in_use():
                 status = JOBS[request.order["job"]](request)
         except (UserError, OSError) as error:
-            console.say(f"error: {error}")
-            ledger.record(request.output, label, "failed", str(error))
-            if request.order["job"] in ("step", "engine") and not isinstance(error, OSError | OutOfMemory):
-                ledger.record_lasting_fault(request.output, str(error))
+            message = explained(error)
+            console.say(f"error: {message}")
+            ledger.record(request.output, label, "failed", message)
+            if request.order["job"] in ("step", "engine") and not isinstance(
+                error, OSError | OutOfMemory | LackOfSpace
+            ):
+                ledger.record_lasting_fault(request.output, message)
             return 1
-        except KeyboardInterrupt:
-            return 128 + signal.SIGINT
     ledger.record(request.output, label, status)
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    # Spares the interpreter a last walk over everything that was imported.
+    gc.freeze()
+    sys.exit(status)

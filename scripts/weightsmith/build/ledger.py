@@ -3,25 +3,33 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from weightsmith.build.digests import value_digest
 from weightsmith.build.files import load_record, save_record
-from weightsmith.build.locations import WORK
+from weightsmith.build.locations import RUNS
 from weightsmith.jsonfiles import Json
 
 RUN_VARIABLE = "WEIGHTSMITH_RUN"
 
 
 def _folder() -> Path:
-    return WORK / "runs" / os.environ.get(RUN_VARIABLE, "unnamed")
+    return RUNS / os.environ.get(RUN_VARIABLE, "unnamed")
 
 
-def open_run(planned: Iterable[str], forced: Iterable[str]) -> None:
-    """Takes the outputs of the jobs that will run, and of those that the user has forced."""
+def open_run(planned: Iterable[str], forced: Iterable[str], space: Mapping[str, int]) -> None:
+    """Takes the outputs of the jobs that will run, those that the user has forced, and the space that each needs."""
     os.environ[RUN_VARIABLE] = uuid.uuid4().hex
-    save_record(_folder() / "run.json", {"planned": sorted(planned), "forced": sorted(forced)})
+    save_record(_folder() / "run.json", {"planned": sorted(planned), "forced": sorted(forced), "space": space})
+
+
+def planned_by_open_runs() -> list[Path]:
+    return [Path(output) for run in RUNS.glob("*/run.json") for output in (load_record(run) or {}).get("planned", ())]
+
+
+def least_space(output: Path) -> int:
+    return int((load_record(_folder() / "run.json") or {}).get("space", {}).get(str(output), 0))
 
 
 def is_forced(output: Path) -> bool:

@@ -11,6 +11,8 @@ WORKFLOW = PACKAGE / "workflow" if (PACKAGE / "workflow").is_dir() else PACKAGE.
 
 # Inside Snakemake's own folder, so that the manifests never outlive its record of their parameters.
 WORK = Path(".snakemake/weightsmith")
+RUNS = WORK / "runs"
+DRAFTS = WORK / "drafts"
 RESULTS = Path("results")
 REPORTS = {kind: RESULTS / f"report.{kind}" for kind in ("html", "json", "csv")}
 HANDOFF = Path("handoff")

@@ -49,7 +49,8 @@ def is_plain_name(name: str) -> bool:
 
 def find_manifest(path: Path) -> Manifest | None:
     record = load_record(path) or {}
-    return Manifest(**record) if record.pop("format_version", None) == MANIFEST_VERSION else None
+    is_ours = record.pop("format_version", None) == MANIFEST_VERSION
+    return Manifest(**record) if is_ours and record.keys() == Manifest.__dataclass_fields__.keys() else None
 
 
 def load_manifest(path: Path) -> Manifest:

@@ -84,6 +84,13 @@ class PlannedModel:
         return max(self.survey.size, 2 * self.survey.spec.parameters if isinstance(self.survey.spec, Spec) else 0)
 
     @property
+    def least_sizes(self) -> tuple[int, int]:
+        """Its parameters, and the bytes of its download. Where no config tells, the source is taken for float32."""
+        source, spec = self.survey.inputs.get("source"), self.survey.spec
+        download = source.size if source and source.job == "fetch" else 0
+        return spec.parameters if isinstance(spec, Spec) else (source.size if source else 0) // 4, download
+
+    @property
     def deferred(self) -> dict[str, PlannedEngine]:
         return {target: engine for target, engine in self.engines.items() if engine.place is Place.DEFERRED}
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -41,10 +42,19 @@ def all_records() -> Iterator[Path]:
 
 def in_use() -> AbstractContextManager[None]:
     """Held by whatever reads or fills the cache, so that nothing is collected under it."""
+    _share_with_group()
     return locked(cache_folder() / "in-use.lock", shared=True, waiting="Waiting for `weightsmith cache`.")
 
 
+def _share_with_group() -> None:
+    """In a cache that its group may write, everything has to stay so, whatever each user's umask."""
+    with suppress(OSError):
+        if cache_folder().stat().st_mode & stat.S_IWGRP:
+            os.umask(os.umask(0o077) & ~stat.S_IRWXG)
+
+
 def exclusive_use() -> AbstractContextManager[None]:
+    _share_with_group()
     return locked(cache_folder() / "in-use.lock", waiting="Waiting for the runs that use this cache to end.")
 
 
@@ -52,9 +62,9 @@ def has_blob(digest: str) -> bool:
     return has_digest(blob_path(digest), digest)
 
 
-def add_blob(path: Path) -> str:
+def add_blob(path: Path, known_digest: str | None = None) -> str:
     """Moves a file of the cache's own file system into the store."""
-    digest = hash_file(path)
+    digest = known_digest or hash_file(path)
     if not has_blob(digest):
         target = blob_path(digest)
         target.parent.mkdir(parents=True, exist_ok=True)

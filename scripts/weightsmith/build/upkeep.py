@@ -7,17 +7,12 @@ from pathlib import Path
 
 from weightsmith.build import store
 from weightsmith.build.digests import hash_file, stamps_folder
-from weightsmith.build.files import load_record
+from weightsmith.build.files import load_record, size_of
 from weightsmith.build.images import image_folder, images_folder
 from weightsmith.build.locations import cache_folder
 from weightsmith.build.packages import packages_folder
 from weightsmith.build.recipes import locked_images, recipe
 from weightsmith.build.tools import tools_folder
-
-
-def size_of(path: Path) -> int:
-    members = path.rglob("*") if path.is_dir() else [path]
-    return sum(member.lstat().st_size for member in members if member.is_file() and not member.is_symlink())
 
 
 def remove(path: Path) -> int:
@@ -63,6 +58,8 @@ def _leftovers(oldest: float) -> Iterator[Path]:
         yield from (cache_folder() / name).glob("*")
     for folder in (images_folder(), tools_folder()):
         yield from folder.glob(".tmp-*")
+    for folder in (store.store_folder() / "steps", stamps_folder(), *images_folder().glob("[!.]*")):
+        yield from folder.glob(".*.tmp")
     yield packages_folder()
     current = {image_folder(recipe(name)) for name in locked_images()}
     # Vendors' images, and those that another installed release may still use, go by age alone.

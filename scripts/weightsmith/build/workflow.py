@@ -1,9 +1,11 @@
 """The beginning and the end of a Snakemake run."""
 
 import atexit
+import gc
+import os
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,21 @@ from weightsmith.build.images import find_image
 from weightsmith.build.locations import REPORTS, WORK, image
 from weightsmith.build.manifest import find_manifest
 from weightsmith.build.plan import Plan
+from weightsmith.build.recovery import RUNNER_VARIABLE, enter_folder
 from weightsmith.build.setting import current_setting
+from weightsmith.build.space import LEAST_FREE_BYTES, explained, needed_from, require_space
 from weightsmith.errors import UserError
 from weightsmith.release.summary import summary
 
 
 def prepare(config: Mapping[str, Any], workflow: Any) -> Plan:
     main_process, marks = workflow.is_main_process, workflow.resource_settings.overwrite_resource_scopes
+    # Spares the interpreter a last walk over everything that was imported, which takes half a second.
+    atexit.register(gc.freeze)
     try:
+        if main_process:
+            require_space(Path(), LEAST_FREE_BYTES)
+            enter_folder()
         plan = Plan(config, current_setting(marks, main_process=main_process))
         if main_process:
             held = ExitStack()
@@ -28,7 +37,7 @@ def prepare(config: Mapping[str, Any], workflow: Any) -> Plan:
             _forget_what_is_gone(plan)
             _explain_engines(plan)
     except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {explained(error)}")
     return plan
 
 
@@ -63,11 +72,15 @@ def _explain_engines(plan: Plan) -> None:
                 print(f"{model.name} {target}:", *notes, file=sys.stderr)
 
 
-def announce(workflow: Any) -> None:
+def announce(plan: Plan, workflow: Any) -> None:
     dag = workflow.dag
     jobs = [job for job in dag.needrun_jobs() if job.output]
     forced = [job for job in jobs if dag.reason(job).forced]
-    ledger.open_run((str(job.output[0]) for job in jobs), (str(job.output[0]) for job in forced))
+    outputs = [str(output) for job in jobs for output in job.output]
+    space = needed_from(outputs, {name: model.least_sizes for name, model in plan.models.items()})
+    ledger.open_run(outputs, (str(job.output[0]) for job in forced), space)
+    # A queue's jobs are no descendants of ours.
+    os.environ[RUNNER_VARIABLE] = str(0 if workflow.non_local_exec else os.getpid())
     if workflow.non_local_exec:
         # Imported here because it brings all the jobs' code with it.
         from weightsmith.build.placement import serve_stored_jobs_locally
@@ -82,5 +95,7 @@ def conclude(plan: Plan) -> None:
         # Its job has waited in vain for a result that failed.
         from weightsmith.release.report import write_report
 
-        write_report()
+        # What has failed the run, such as a full disk, may fail this too, and the summary says more.
+        with suppress(OSError):
+            write_report()
     print(summary(made, plan.deferred(), events), flush=True)

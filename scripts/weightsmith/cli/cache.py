@@ -7,6 +7,7 @@ from argparse import Namespace
 from tabulate import tabulate
 
 from weightsmith.build import store, upkeep
+from weightsmith.build.files import size_of
 from weightsmith.build.locations import cache_folder
 from weightsmith.errors import UserError
 from weightsmith.release.figures import readable_size
@@ -34,7 +35,7 @@ def run(arguments: Namespace) -> int:
 
 def _info() -> int:
     print(f"{cache_folder()}: {len(list(store.all_records()))} steps in {len(list(store.all_blobs()))} blobs")
-    rows = [(part, readable_size(upkeep.size_of(cache_folder() / part))) for part in PARTS]
+    rows = [(part, readable_size(size_of(cache_folder() / part))) for part in PARTS]
     print(tabulate(rows, tablefmt="plain", colalign=("left", "right")))
     return 0
 

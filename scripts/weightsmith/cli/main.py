@@ -93,7 +93,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = importlib.import_module(f"weightsmith.cli.{arguments.command}").run(arguments)
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        # Imported here because `--help` should not wait for it.
+        from weightsmith.build.space import explained
+
+        print(f"error: {explained(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

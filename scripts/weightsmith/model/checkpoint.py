@@ -169,7 +169,8 @@ def read_any_checkpoint(folder: Path) -> AnyModel:
     stored = _read_weights(folder)
     generation = read_json(folder / GENERATION_CONFIG)
     stops = generation["eos_token_id"]
-    definition, config = read_json(folder / TOKENIZER), read_json(folder / TOKENIZER_CONFIG)
+    # It is our own file, and checking one of this size takes longer than parsing it.
+    definition, config = json.loads((folder / TOKENIZER).read_bytes()), read_json(folder / TOKENIZER_CONFIG)
     definition["model"]["merges"] = merge_pairs(definition["model"]["merges"])
     special = {role: config[f"{role}_token"] for role in ROLES if f"{role}_token" in config}
     rest = (

@@ -13,6 +13,7 @@ import numpy as np
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import parse_json
 from weightsmith.model.tensors import BF16, F16, F32, Array, DType, Tensor, file_tensor
+from weightsmith.outputs import HashedFile
 
 # The header of a shard of a 405B model has less than 100 kB.
 MAX_HEADER_BYTES = 16 << 20
@@ -90,7 +91,7 @@ def write_safetensors(path: Path, tensors: Mapping[str, Tensor], blocks: Callabl
         header[name] = {"dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "data_offsets": offsets}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with path.open("wb") as handle:
+    with HashedFile(path) as handle:
         handle.write(struct.pack("<Q", len(text)) + text)
         for tensor in tensors.values():
             for block in blocks(tensor):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from weightsmith.build.files import load_record, save_text
+from weightsmith.build.files import drafts_for, load_record, save_text
 from weightsmith.build.locations import REPORTS, RESULTS, work
 from weightsmith.build.manifest import find_manifest
 from weightsmith.build.version import VERSION
@@ -40,9 +40,9 @@ class Result:
 def write_report() -> None:
     results = list(filter(None, map(_read_result, sorted(RESULTS.glob(f"[!.]*/[!.]*/{EVALUATION}")))))
     rows = [result.row() for result in results]
-    save_text(REPORTS["html"], _page(results))
-    save_text(REPORTS["json"], json_text({"format_version": REPORT_VERSION, "results": rows}))
-    save_text(REPORTS["csv"], _table(rows))
+    record = json_text({"format_version": REPORT_VERSION, "results": rows})
+    for kind, text in (("html", _page(results)), ("json", record), ("csv", _table(rows))):
+        save_text(REPORTS[kind], text, drafts_for(RESULTS))
 
 
 def _read_result(path: Path) -> Result | None:

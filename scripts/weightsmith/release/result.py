@@ -7,9 +7,10 @@ from pathlib import Path
 
 from weightsmith.build import store
 from weightsmith.build.digests import fingerprint, hash_file, remember
-from weightsmith.build.files import scratch_folder, swap_in
+from weightsmith.build.files import can_rename, drafts_for, scratch_folder, swap_in
 from weightsmith.build.locations import RESULTS
 from weightsmith.build.manifest import Manifest, joint_history
+from weightsmith.build.space import require_space
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, json_text
 from weightsmith.model.gguf.names import MODEL_FILE
@@ -55,7 +56,10 @@ def fill_folder(folder: Path, files: Mapping[str, str], texts: Mapping[str, str]
     """Replaces `folder` with one that has these blobs and texts."""
     _require_whole(files)
     checked = {digest: fingerprint(store.blob_path(digest)) for digest in files.values()}
-    with scratch_folder(folder.parent) as draft:
+    with scratch_folder(drafts_for(folder.parent)) as draft:
+        linkable = can_rename(store.store_folder(), draft) if checked else True
+        copied = [digest for file, digest in files.items() if not linkable or file.endswith(store.NEVER_LINKED)]
+        require_space(folder.parent, sum(checked[digest][0] for digest in copied))
         for file, digest in files.items():
             (draft / file).parent.mkdir(parents=True, exist_ok=True)
             store.place_blob(digest, draft / file)

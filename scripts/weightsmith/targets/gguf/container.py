@@ -1,14 +1,20 @@
 """Writes a GGUF file's tensors a block of rows at a time. The library would want each one whole."""
 
+import struct
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import gguf
 from gguf import GGMLQuantizationType as TensorType
+from gguf import GGUFValueType as ValueType
 from gguf import LlamaFileType as FileType
+from gguf import WriterState
 
-from weightsmith.model.gguf.file import stored_bytes
+from weightsmith.model.gguf.file import SCALAR_CODES, stored_bytes
 from weightsmith.model.tensors import F32, Tensor, encoded_blocks
+from weightsmith.outputs import HashedFile
 from weightsmith.step import Progress
 from weightsmith.targets.gguf.encoding import encode
 
@@ -20,9 +26,24 @@ TYPES = {
 }
 
 
-def write_file(
-    writer: gguf.GGUFWriter, tensors: Mapping[str, tuple[Tensor, TensorType]], label: str, threads: int
-) -> None:
+class Writer(gguf.GGUFWriter):
+    def open_output_file(self, path: Path | None = None) -> None:
+        assert self.path is not None
+        self.fout, self.state = [HashedFile(self.path)], WriterState.EMPTY  # type: ignore[list-item]
+
+    def _pack_val(self, val: Any, vtype: ValueType, add_vtype: bool, sub_type: ValueType | None = None) -> bytes:
+        """The library takes two seconds over the half million items of Llama 3's vocabulary."""
+        if vtype != ValueType.ARRAY or sub_type is not None or not val:
+            return super()._pack_val(val, vtype, add_vtype, sub_type)
+        kind = ValueType.get_type(val[0])
+        if kind == ValueType.STRING:
+            items = b"".join([len(text).to_bytes(8, "little") + text for text in map(str.encode, val)])
+        else:
+            items = struct.pack(f"<{len(val)}{SCALAR_CODES[kind]}", *val)
+        return struct.pack("<I", vtype) * add_vtype + struct.pack("<IQ", kind, len(val)) + items
+
+
+def write_file(writer: Writer, tensors: Mapping[str, tuple[Tensor, TensorType]], label: str, threads: int) -> None:
     """Takes a writer that has its path and all its keys."""
     for name, (tensor, stored) in tensors.items():
         writer.add_tensor_info(name, tensor.shape, F32, stored_bytes(tensor.shape, stored), raw_dtype=stored)

@@ -9,7 +9,7 @@ from weightsmith.model.checkpoint import Model
 from weightsmith.model.gguf.names import DEQUANTIZED_KEY, MODEL_FILE, gguf_name, is_interleaved
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, array_tensor, halves_to_pairs
 from weightsmith.step import Job
-from weightsmith.targets.gguf.container import TYPES, write_file
+from weightsmith.targets.gguf.container import TYPES, Writer, write_file
 from weightsmith.targets.gguf.encoding import stored_type
 from weightsmith.targets.gguf.kinds import LOSSLESS
 from weightsmith.targets.gguf.projector import write_projector
@@ -41,7 +41,7 @@ def _file_tensors(model: Model) -> dict[str, Tensor]:
 
 def write_gguf(model: Model, path: Path, kind: str, threads: int) -> None:
     wanted, file_type = TYPES[kind]
-    writer = gguf.GGUFWriter(path, model.spec.family.gguf_architecture)
+    writer = Writer(path, model.spec.family.gguf_architecture)
     _add_identity(writer, model, file_type)
     add_settings(writer, model.spec)
     add_vocabulary(writer, model, model.spec.vocab_size)

@@ -1,5 +1,7 @@
 """Rounds blocks of weights to the types that we write ourselves."""
 
+from functools import reduce
+
 import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 
@@ -11,6 +13,7 @@ from weightsmith.targets.floats import narrowed_block
 WIDER = "Ask for gguf-bf16 or gguf-f32 instead."
 Q8_VALUES = 32
 Q8_BLOCK = np.dtype([("scale", F16), ("steps", np.int8, Q8_VALUES)])
+FLOAT32_SIGN = 1 << 31
 # Adding this and truncating rounds halves away from zero; with 0.5 the sum itself could round up.
 JUST_UNDER_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
@@ -35,12 +38,25 @@ def encode(block: Array, kind: TensorType, origin: str) -> Array:
 
 def _q8_0(block: Array) -> Array:
     values = block.astype(F32).reshape(-1, Q8_VALUES)
-    scales = np.abs(values).max(axis=1) / 127
+    scales = _largest_of_each_group(block).astype(F32) / 127
     inverses = 1 / scales
     inverses[~np.isfinite(inverses)] = 0
     values *= inverses[:, None]
-    values += np.copysign(JUST_UNDER_HALF, values)
+    # np.copysign, which has no vector form.
+    halves = values.view(np.uint32) & FLOAT32_SIGN
+    halves |= JUST_UNDER_HALF.view(np.uint32)
+    values += halves.view(F32)
     encoded = np.empty(len(values), Q8_BLOCK)
     encoded["scale"] = scales
     encoded["steps"] = values
     return encoded
+
+
+def _largest_of_each_group(block: Array) -> Array:
+    """By magnitude. numpy is slow along a short axis, so whole blocks are compared with themselves, shifted."""
+    bits = block.reshape(-1).view(f"u{block.dtype.itemsize}")
+    largest = bits & (np.iinfo(bits.dtype).max >> 1)
+    for shift in (16, 8, 4):
+        largest = np.maximum(largest[:-shift], largest[shift:])
+    of_groups: Array = reduce(np.maximum, (largest[start::Q8_VALUES] for start in range(4)))
+    return of_groups.view(block.dtype)

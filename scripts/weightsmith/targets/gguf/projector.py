@@ -13,7 +13,7 @@ from weightsmith.model.gguf.projector import POSITIONS_A_SIDE, SINUSOIDS, VERSIO
 from weightsmith.model.slices import cut
 from weightsmith.model.tensors import F16, Array, Tensor
 from weightsmith.model.vision import PIXEL_MEAN, PIXEL_SPREAD, SINUSOID_BASE, VisionSpec
-from weightsmith.targets.gguf.container import TYPES, write_file
+from weightsmith.targets.gguf.container import TYPES, Writer, write_file
 from weightsmith.targets.gguf.encoding import stored_type
 
 # These are no operand of a matrix product, and ggml takes them in float32 alone.
@@ -24,7 +24,7 @@ def write_projector(vision: Vision, folder: Path, model_kind: str, threads: int)
     """Beside a quantised model it is float16, since it is small and an image passes through it only once."""
     kind = model_kind if model_kind in ("f32", "bf16") else "f16"
     wanted, file_type = TYPES[kind]
-    writer = gguf.GGUFWriter(folder / projector_file(kind), "clip")
+    writer = Writer(folder / projector_file(kind), "clip")
     writer.add_type(gguf.GGUFType.MMPROJ)
     writer.add_file_type(file_type)
     add_projector_settings(writer, vision.spec)

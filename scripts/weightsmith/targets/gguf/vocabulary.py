@@ -28,7 +28,9 @@ def add_vocabulary(writer: gguf.GGUFWriter, model: AnyModel, rows: int) -> None:
         writer.add_token_scores(_scores(tokens, merges))
         writer.add_add_space_prefix(pipeline.adds_space)
     else:
-        writer.add_token_merges([" ".join(part.replace(" ", "\u0120") for part in pair) for pair in merges])
+        writer.add_token_merges(
+            [left.replace(" ", "\u0120") + " " + right.replace(" ", "\u0120") for left, right in merges]
+        )
     _add_special_ids(writer, model, tokens)
     if templates := tokenizer.chat_templates:
         named = [{"name": name, "template": text} for name, text in sorted(templates.items())]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from weightsmith.jsonfiles import Json, write_json
+from weightsmith.outputs import HashedFile
 from weightsmith.step import Job, Progress
 from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.onnx.fused import FusedDecoder
@@ -31,7 +32,7 @@ def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int) -> No
         write_json(folder / GENAI_CONFIG, genai_config(model, GRAPH_FILE, recipe.provider))
     copy_side_files(checkpoint, folder, generation=recipe.portable)
     progress = Progress(f"writing onnx-{params['kind']}", model.spec.parameters)
-    with (folder / DATA_FILE).open("wb") as data:
+    with HashedFile(folder / DATA_FILE) as data:
         graph = Graph(data, QUANTIZED_OPSET if recipe.bits else FLOAT_OPSET, threads, progress)
         (PortableDecoder if recipe.portable else FusedDecoder)(graph, model, recipe).build()
     graph.save(folder / GRAPH_FILE, {"context_length": str(model.spec.context)} | model.marks)

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from weightsmith.model.tensors import Array, DType, Tensor, mapped_blocks, raw
+from weightsmith.outputs import HashedFile
 from weightsmith.step import Progress
 from weightsmith.targets.floats import narrowed, narrowed_block
 from weightsmith.targets.onnx.rounding import Rounded, round_groups
@@ -28,7 +29,7 @@ def onnx_type(dtype: DType) -> ir.DataType:
 
 
 class Graph:
-    def __init__(self, data: BinaryIO, opset: int, threads: int, progress: Progress) -> None:
+    def __init__(self, data: HashedFile, opset: int, threads: int, progress: Progress) -> None:
         self._data, self._threads, self._progress = data, threads, progress
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name="decoder")
         self._counts: Counter[str] = Counter()

@@ -1,0 +1,207 @@
+"""Time and memory of Weightsmith beside the pinned upstream converters, on random weights in Llama 3.2's shapes.
+
+    uv run benchmarks/conversion.py [--folder FOLDER] [speed] [memory] [gate] [idle]
+
+All parts take about half an hour on two cores, 40 GB of disk, and 12 GB of memory for the ONNX builder.
+"""
+
+import argparse
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tabulate import tabulate
+
+from checkpoints import SHAPES, llama3_ranks, save_huggingface, save_meta
+from watching import Measured, measure
+from weightsmith.build.images import ensure_image
+from weightsmith.build.locations import WORKFLOW, cache_folder
+from weightsmith.build.rootfs import PREFIX
+from weightsmith.jsonfiles import Json, read_json, write_json
+
+ROUNDS = 3
+GATE_CAP_MB = 6000
+WRITERS = ("gguf-q8_0", "gguf-bf16", "onnx-int4", "onnx-portable-int4", "trtllm-fp16", "mlc-q4f16_1")
+BATCH_TARGETS = ("hf", "gguf-f16", "gguf-q4_k_m", "onnx-fp16", *WRITERS)
+Rows = Iterator[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Bench:
+    root: Path
+
+    def source(self, shape: str) -> Path:
+        folder = self.root / shape
+        if not (folder / "tokenizer_config.json").exists():
+            folder.mkdir(exist_ok=True)
+            save_huggingface(shape, llama3_ranks(self.root), folder)
+        return folder
+
+    def clear(self) -> None:
+        """Leaves the images, and no step, result or remembered digest of a source."""
+        shutil.rmtree(self.root / "run", ignore_errors=True)
+        (self.root / "run/cache").mkdir(parents=True)
+        for part in ("images", "tools"):
+            (self.root / "run/cache" / part).symlink_to(cache_folder() / part)
+        self.run(
+            "warm",
+            sys.executable,
+            "-c",
+            "from weightsmith.build.images import find_image as f; f('convert'); f('onnx')",
+        )
+
+    def run(self, place: str, *command: str | Path, cap_mb: float | None = None) -> Measured:
+        variables = {"WEIGHTSMITH_CACHE": str(self.root / "run/cache"), "ORT_DISABLE_TELEMETRY": "1"}
+        return measure(command, self.root / "run" / place, variables, cap_mb=cap_mb)
+
+    def build(self, source: Path, *targets: str, place: str = "ours", gate: bool = False) -> Measured:
+        command = [str(Path(sys.executable).with_name("weightsmith")), "build", str(source), "--name", "m"]
+        flags = ["--to", ",".join(targets), *([] if gate else ["--no-eval"])]
+        return self.run(place, *command, *flags, cap_mb=GATE_CAP_MB if gate else None)
+
+    def steps(self) -> list[Json]:
+        paths = sorted((self.root / "run/cache/store/steps").iterdir(), key=lambda path: path.stat().st_ctime)
+        return [read_json(path) for path in paths]
+
+    def upstream(self, source: Path, target: str) -> Measured:
+        """Unpacked and with no container, which is their fastest."""
+        programs, (name, _, kind) = ensure_image("upstream", 2).unpacked() / PREFIX / "bin", target.partition("-")
+        if name == "gguf":
+            script: list[str | Path] = [
+                programs / "convert_hf_to_gguf.py",
+                source,
+                "--outtype",
+                kind,
+                "--outfile",
+                "m.gguf",
+            ]
+        else:
+            script = ["-m", "onnxruntime_genai.models.builder", "-i", source, "-o", "m", "-p", kind, "-e", "cpu"]
+        return self.run("theirs", "env", f"LD_LIBRARY_PATH={programs.with_name('lib')}", programs / "python", *script)
+
+
+def _warmed(source: Path) -> Path:
+    """In the page cache, for every tool alike."""
+    for path in source.glob("*.safetensors"):
+        subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
+    return source
+
+
+def _cell(seconds: float, mb: float) -> str:
+    return f"{seconds:.1f} s, {mb:,.0f} MB"
+
+
+def _step_cell(step: Json) -> str:
+    return _cell(step["seconds"], step["peak_memory_bytes"] / 1e6)
+
+
+def speed(bench: Bench) -> Rows:
+    """The 1B shape beside upstream: medians, with the tools taking turns."""
+    source = bench.source("1B")
+    for target in ("gguf-f16", "gguf-q8_0", "onnx-int4"):
+        rounds = []
+        for _ in range(ROUNDS):
+            bench.clear()
+            copy = bench.run("copy", "cp", "--reflink=never", _warmed(source) / "model.safetensors", ".")
+            theirs = bench.upstream(_warmed(source), target)
+            bench.clear()
+            ours = bench.build(_warmed(source), target)
+            (step,) = (step for step in bench.steps() if step["step"].startswith("targets."))
+            rounds.append((copy.seconds, theirs.seconds, step["seconds"], ours.seconds))
+        copying, upstream, writing, whole = map(statistics.median, zip(*rounds, strict=True))
+        yield {
+            "target": target,
+            "cp": f"{copying:.1f} s",
+            "upstream": _cell(upstream, theirs.largest_mb),
+            "our step": f"{_cell(writing, step['peak_memory_bytes'] / 1e6)}: {upstream / writing:.1f}x",
+            "our whole build": f"{_cell(whole, ours.largest_mb)}: {upstream / whole:.1f}x",
+        }
+
+
+def memory(bench: Bench) -> Rows:
+    """Every streaming step on every shape, with its peak RSS."""
+    rows: dict[str, dict[str, str]] = {}
+    for shape in SHAPES:
+        source, cells = bench.source(shape), {}
+        bench.clear()
+        for target in ("hf", *WRITERS):
+            shutil.rmtree(bench.root / "run/ours", ignore_errors=True)
+            known = {step["key"] for step in bench.steps()} if target != "hf" else set()
+            bench.build(source, target)
+            (step,) = (step for step in bench.steps() if step["key"] not in known)
+            cells["normalize from safetensors" if target == "hf" else target] = _step_cell(step)
+            if target == "gguf-bf16":
+                (bench.root / "run/ours/results/m/gguf-bf16/m-bf16.gguf").rename(bench.root / "source.gguf")
+            for digest in step["outputs"].values() if target != "hf" else ():
+                if digest not in {
+                    each for other in bench.steps() if other != step for each in other["outputs"].values()
+                }:
+                    (bench.root / "run/cache/store/blobs" / digest[:2] / digest).unlink(missing_ok=True)
+        cells["normalize from GGUF"] = _normalized(bench, bench.root / "source.gguf")
+        (bench.root / "source.gguf").unlink()
+        with tempfile.TemporaryDirectory(dir=bench.root) as folder:
+            save_meta(shape, llama3_ranks(bench.root), source, Path(folder))
+            cells["normalize from Meta's files"] = _normalized(bench, Path(folder))
+        for step_name, cell in cells.items():
+            rows.setdefault(step_name, {"step": step_name})[shape] = cell
+    yield from rows.values()
+
+
+def _normalized(bench: Bench, source: Path) -> str:
+    bench.clear()
+    bench.build(source, "hf")
+    return _step_cell(*bench.steps())
+
+
+def gate(bench: Bench) -> Rows:
+    """The whole gate for gguf-q8_0 on the 3B shape, ended if its processes together pass the cap."""
+    bench.clear()
+    whole = bench.build(bench.source("3B"), "gguf-q8_0", gate=True)
+    yield from ({"step": step["step"], "cost": _step_cell(step)} for step in bench.steps())
+    passed = read_json(bench.root / "run/ours/results/m/gguf-q8_0/eval.json")["passed"]
+    yield {"step": f"all processes together (passed: {passed})", "cost": _cell(whole.seconds, whole.total_mb)}
+
+
+def idle(bench: Bench) -> Rows:
+    """Runs that convert nothing."""
+    for shape in SHAPES:
+        bench.clear()
+        source = bench.source(shape)
+        bench.build(source, "gguf-q8_0")
+        for label, place in (("nothing to do", "ours"), ("all cached, in a new folder", "new")):
+            yield {"run": f"{shape}, {label}", "time": f"{bench.build(source, 'gguf-q8_0', place=place).seconds:.1f} s"}
+    models = {f"m{number}": {"source": str(bench.source("1B")), "targets": BATCH_TARGETS} for number in range(100)}
+    write_json(config := bench.root / "run/batch.json", {"models": models})
+    dry = bench.run(
+        "batch", sys.executable, "-m", "snakemake", "--configfile", config, "-s", WORKFLOW / "Snakefile", "-n"
+    )
+    yield {"run": f"dry, 100 models with {len(BATCH_TARGETS)} targets each", "time": f"{dry.seconds:.1f} s"}
+
+
+PARTS: dict[str, Callable[[Bench], Rows]] = {part.__name__: part for part in (speed, memory, gate, idle)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--folder", type=Path, help="keeps the checkpoints here, for the next time")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - PARTS.keys():
+        parser.error(f"no such part: {', '.join(unknown)}")
+    for name in ("convert", "onnx", "llamacpp", "reference"):
+        ensure_image(name, 2)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench((arguments.folder or Path(scratch)).absolute())
+        bench.root.mkdir(parents=True, exist_ok=True)
+        for name in arguments.parts or PARTS:
+            print(f"\n{PARTS[name].__doc__}\n\n{tabulate(list(PARTS[name](bench)), 'keys', 'github')}", flush=True)
+        shutil.rmtree(bench.root / "run")
+
+
+if __name__ == "__main__":
+    main()
