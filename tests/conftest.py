@@ -12,7 +12,13 @@ from weightsmith.errors import UserError
 
 os.environ.update({"ORT_DISABLE_TELEMETRY": "1", "KMP_BLOCKTIME": "0", SANDBOX_VARIABLE: "1"})
 # They start first, so that no core is left idle at the end.
-SLOWEST_FILES = ("test_default_run.py", "test_slurm.py", "test_on_a_jetson.py")
+SLOWEST_FILES = (
+    "test_default_run.py",
+    "test_slurm.py",
+    "test_on_a_jetson.py",
+    "test_upstream_route.py",
+    "test_kills.py",
+)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
 settings.load_profile("seeded")
 

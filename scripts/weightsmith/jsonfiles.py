@@ -11,6 +11,8 @@ Json = dict[str, Any]
 # The largest real file is a tokenizer.json of about 35 MB, nested 7 deep.
 MAX_BYTES = 128 << 20
 MAX_DEPTH = 64
+# As an escape, in UTF-8, and in the wider encodings.
+SURROGATE_MARKS = (b"\\ud", b"\\uD", b"\xed", b"\x00")
 
 
 def parse_json(data: bytes, origin: str) -> Json:
@@ -31,7 +33,9 @@ def parse_json(data: bytes, origin: str) -> Json:
     if level:
         raise UserError(f"{origin}: nested deeper than {MAX_DEPTH} levels. {remedy}")
     try:
-        json.dumps(value, ensure_ascii=False).encode()
+        # Looking first spares a large tokenizer this.
+        if any(mark in data for mark in SURROGATE_MARKS):
+            json.dumps(value, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise UserError(f"{origin}: a string holds half of a surrogate pair. Remove that escape.") from None
     return value

@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 
 from weightsmith.build.apptainer import SANDBOX_VARIABLE
+from weightsmith.build.images import ensure_image
 from weightsmith.build.locations import WORKFLOW, cache_folder
+from weightsmith.build.tools import apptainer_program
 
 USER_CACHE = cache_folder()
 SHARED_PARTS = ("images", "tools", "packages", "stamps")
@@ -88,6 +90,14 @@ class Run:
         return sorted(labels)
 
 
+def finish(process):
+    try:
+        output = process.communicate()[0]
+    finally:
+        process.kill()
+    return Run(process.returncode, output)
+
+
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
@@ -109,12 +119,26 @@ class Workspace:
     def with_environment(self, **variables):
         return replace(self, environment=self.environment | {name: str(v) for name, v in variables.items()})
 
+    def after(self, *prefix):
+        return replace(self, prefix=(*self.prefix, *prefix))
+
     def with_programs(self, folder):
         return self.with_environment(PATH=f"{folder}:{self.environment.get('PATH', os.environ['PATH'])}")
 
     def with_sif_files(self):
         """As users run it. Most tests take the sandbox folders, which start faster."""
         return self.with_environment(**{SANDBOX_VARIABLE: ""})
+
+    def with_own_images(self, *built):
+        """In a cache that the test may damage or clear. It borrows only the tools, and the images named."""
+        for part in ("images", "stamps"):
+            (self.cache / part).unlink()
+            (self.cache / part).mkdir()
+        for name in built:
+            folder = ensure_image(name, 2).unpacked().parent
+            (self.cache / "images" / folder.name).symlink_to(folder)
+        apptainer_program()
+        return self
 
     def with_own_code(self):
         """On a copy of the project, which the test may edit."""
@@ -124,8 +148,9 @@ class Workspace:
     def code(self, name):
         return self.project / "scripts/weightsmith" / name
 
-    def run(self, *command):
-        done = subprocess.run(
+    def start(self, *command):
+        """In a session of its own, as from a terminal."""
+        return subprocess.Popen(
             [str(word) for word in (*self.prefix, *command)],
             cwd=self.folder,
             env=os.environ | {"WEIGHTSMITH_CACHE": str(self.cache)} | self.environment,
@@ -133,20 +158,29 @@ class Workspace:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            start_new_session=True,
         )
-        return Run(done.returncode, done.stdout)
+
+    def run(self, *command):
+        return finish(self.start(*command))
 
     def weightsmith(self, *arguments):
         return self.run(PROGRAMS / "weightsmith", *arguments)
 
     def snakemake(self, config, *flags):
+        return finish(self.start_snakemake(config, *flags))
+
+    def start_snakemake(self, config, *flags):
         (self.folder / "config.json").write_text(json.dumps(config, default=str))
         snakefile = self.project / "Snakefile"
-        return self.run(PROGRAMS / "snakemake", "--configfile", "config.json", "-s", snakefile, "-c2", *flags)
+        return self.start(PROGRAMS / "snakemake", "--configfile", "config.json", "-s", snakefile, "-c2", *flags)
 
-    def build(self, source, *targets, options=NO_EVAL, flags=(), **settings):
+    def build(self, *arguments, **options):
+        return finish(self.start_build(*arguments, **options))
+
+    def start_build(self, source, *targets, options=NO_EVAL, flags=(), **settings):
         model = {"source": source, "targets": targets, "options": options}
-        return self.snakemake({"models": {"m": model}, **settings}, *flags)
+        return self.start_snakemake({"models": {"m": model}, **settings}, *flags)
 
     def build_all(self, sources, *targets, options=NO_EVAL):
         """Takes the sources by the names of their models."""

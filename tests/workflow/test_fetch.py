@@ -8,6 +8,7 @@ from safetensors.numpy import save_file
 
 from support import meta, miniatures
 from support.hub import REPOSITORY, Hub, fill_hub_cache
+from support.soundness import assert_nothing_half_written
 from support.workspace import sha256
 
 pytestmark = pytest.mark.containers
@@ -53,12 +54,14 @@ def test_only_needed_files_are_fetched_and_a_branch_stays_at_its_commit(user, hu
     assert weights_of(user) != first
 
 
-def test_a_download_is_retried_and_resumed_even_by_a_later_run(user, hub, llama):
-    hub.faults[WEIGHTS] = [503, "cut", 400]
+def test_a_download_is_retried_and_resumed_even_by_a_later_run(user, hub, llama, normalize):
+    hub.faults[WEIGHTS] = [503, 429, "cut", 400]
     user.build(REPOSITORY, "hf").refused("400")
+    assert_nothing_half_written(user.folder, user.cache)
     user.build(REPOSITORY, "hf").ok()
+    assert weights_of(user) == sha256(normalize(llama).folder / WEIGHTS)
     half = f"bytes={(llama / WEIGHTS).stat().st_size // 2}-"
-    assert hub.downloads(WEIGHTS) == [None, None, half, half]
+    assert hub.downloads(WEIGHTS) == [None, None, None, half, half]
 
 
 def test_a_file_with_the_wrong_digest_is_never_used(user, hub):

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -89,6 +90,10 @@ def announce(plan: Plan, workflow: Any) -> None:
 
 
 def conclude(plan: Plan) -> None:
+    # The scheduler has left timers for jobs that will never come, and Python would wait a second for them.
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.cancel()
     events, not_made = ledger.close_run()
     made = {pair: path not in not_made and Path(path).exists() for pair, path in plan.results().items()}
     if str(REPORTS["html"]) in not_made:

@@ -10,7 +10,7 @@ from weightsmith.evaluate.observed import read_observed
 from weightsmith.evaluate.runtime_logits import check_sample
 from weightsmith.evaluate.verdict import NO_REFERENCE, CheckFailed, Verdict
 
-EXACT, EXACT_OBSERVED = "exact", "exact_observed"
+EXACT_OBSERVED = "exact_observed"
 
 
 def check_exact_logits(inputs: Path, expected: Expected, runtime: str, verdict: Verdict) -> None:

@@ -14,6 +14,8 @@ from weightsmith.jsonfiles import Json, read_json, write_json
 from weightsmith.step import Job, Progress, leave_notes
 
 RECORD = "observed.json"
+# The role of an upstream converter's float32, against which its other precisions are held.
+EXACT = "exact"
 SAMPLED_ROWS = 128
 GENERATED_TOKENS = 48
 WARM_UP_TOKENS = 4

@@ -7,13 +7,13 @@ import transformers
 
 from weightsmith.evaluate import chat
 from weightsmith.evaluate.budgets import check_budgets
-from weightsmith.evaluate.exact import EXACT, check_exact_logits
+from weightsmith.evaluate.exact import check_exact_logits
 from weightsmith.evaluate.expected import read_expected
 from weightsmith.evaluate.gguf.exact import check_against_exact
 from weightsmith.evaluate.gguf.settings import check_file_settings
 from weightsmith.evaluate.gguf.tensors import stored_tensors
 from weightsmith.evaluate.gguf.tokens import check_chat, check_stop_ids, check_token_ids
-from weightsmith.evaluate.observed import read_observed
+from weightsmith.evaluate.observed import EXACT, read_observed
 from weightsmith.evaluate.runtime_logits import check_finite, check_logits
 from weightsmith.evaluate.spelling import spelled
 from weightsmith.evaluate.tensors import check_tensors

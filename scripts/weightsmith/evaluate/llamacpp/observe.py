@@ -12,7 +12,7 @@ from weightsmith.evaluate.llamacpp.library import Runtime
 from weightsmith.evaluate.llamacpp.mtmd import see
 from weightsmith.evaluate.llamacpp.server import chat_prompts
 from weightsmith.evaluate.logits import Logits
-from weightsmith.evaluate.observed import GENERATED_TOKENS, Observed, Sample, measure, note_speed, sample_window
+from weightsmith.evaluate.observed import EXACT, GENERATED_TOKENS, Observed, Sample, measure, note_speed, sample_window
 from weightsmith.evaluate.vision.records import read_expected_vision
 from weightsmith.jsonfiles import Json
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX, find_projector
@@ -30,6 +30,10 @@ def run(job: Job) -> None:
         token_ids = {text: runtime.tokenize(text) for text in expected.token_ids}
         stop_ids = runtime.stop_ids()
         quality, samples = _compare(runtime, expected, job)
+        if path.parent.name == EXACT:
+            # Nobody will use this file, so only its logits matter.
+            Observed({}, [], [], "", quality, samples, []).save(job.output)
+            return
         if projector := find_projector(path.parent):
             see(runtime, projector, read_expected_vision(job.inputs / "reference").picture).save(job.output)
     # With the settings that users run: a float16 cache, and activations rounded to the weights' type.

@@ -9,9 +9,9 @@ import onnx
 
 from weightsmith.errors import listing
 from weightsmith.evaluate.budgets import check_budgets
-from weightsmith.evaluate.exact import EXACT, check_exact_logits
+from weightsmith.evaluate.exact import check_exact_logits
 from weightsmith.evaluate.expected import read_expected
-from weightsmith.evaluate.observed import read_observed
+from weightsmith.evaluate.observed import EXACT, read_observed
 from weightsmith.evaluate.onnx.judge import check_texts
 from weightsmith.evaluate.onnx.reader import SLACK, decoded_blocks, external_tensor
 from weightsmith.evaluate.runtime_logits import check_finite, check_float16_range, check_sample
