@@ -108,6 +108,7 @@ def test_two_ordinary_users_share_a_store(workspace, mounts, source, undisturbed
         become = ("setpriv", f"--reuid={uid}", f"--regid={GROUP}", "--clear-groups")
         return mounts.inside(own, *become).with_environment(HOME=own.folder)
 
+    (source / "model.safetensors").chmod(0o644)
     first, second = user(65534), user(1)
     mounts.let_others_reach(Path(sys.executable), Path(sys.prefix), WORKFLOW, source, *tmp_path.iterdir())
     assert first.weightsmith("build", source, *BUILD).ok().ran == ["gguf-f32 convert", "normalize"]
