@@ -14,7 +14,7 @@ import pytest
 
 from support import miniatures
 from support.hub import REPOSITORY, Hub
-from support.soundness import assert_nothing_half_written, assert_nothing_left_running
+from support.soundness import assert_nothing_half_written, leaving_nothing_running
 from support.workspace import Workspace, finish
 
 pytestmark = pytest.mark.containers
@@ -71,7 +71,7 @@ def undisturbed(hub, tmp_path_factory):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KILL_SEEDS", 1))))
 def test_a_run_that_is_killed_in_every_job_ends_like_an_undisturbed_one(workspace, hub, undisturbed, seed):
     workspace, random = workspace.with_own_images(*BORROWED_IMAGES), Random(seed)
-    if seed % 2:
+    if seed % 2 == 0:
         workspace = workspace.with_sif_files()
     spared, ways, kills = dict(undisturbed[1]), cycle(random.sample(WAYS, len(WAYS))), []
     assert {"image/convert", "m/source", "m/normalize", "m/reference", f"m/{TARGET}/release"} <= spared.keys()
@@ -82,10 +82,10 @@ def test_a_run_that_is_killed_in_every_job_ends_like_an_undisturbed_one(workspac
             break
         time.sleep(random.uniform(0, 0.8 * spared.pop(victim)))
         send, number = next(ways)
-        send(process.pid, number)
         kills.append((victim, send.__name__, number.name))
-        process.wait()
-        assert_nothing_left_running(process.pid, workspace.cache)
+        with leaving_nothing_running():
+            send(process.pid, number)
+            process.wait()
         process.stdout.close()
         assert_nothing_half_written(workspace.folder, workspace.cache)
     assert finish(process).status == 0, (kills, "".join(said))

@@ -1,10 +1,11 @@
 """When to bring a fault about, and what has to hold after any."""
 
+import ctypes
 import json
 import os
 import signal
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from support.workspace import sha256
@@ -12,6 +13,7 @@ from weightsmith.release.record import read_record
 from weightsmith.release.verification import faults_in
 
 SECONDS_TO_END = 20
+PR_SET_CHILD_SUBREAPER = 36
 
 
 @contextmanager
@@ -38,19 +40,25 @@ def assert_nothing_half_written(folder, cache):
             assert sha256(cache / "store/blobs" / digest[:2] / digest) == digest
 
 
-def _processes_of(session, cache):
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            state, _, _, own_session = (process / "stat").read_text().rpartition(")")[2].split()[:4]
-            command = (process / "cmdline").read_bytes()
-            # Apptainer's helpers start sessions of their own.
-            is_ours = int(own_session) == session or bytes(cache) in command + (process / "mountinfo").read_bytes()
-            if is_ours and state != "Z":
-                yield process.name, command
+def _children():
+    lists = Path("/proc/self/task").glob("*/children")
+    return {int(pid) for path in lists for pid in path.read_text().split()}
 
 
-def assert_nothing_left_running(session, cache):
-    deadline = time.monotonic() + SECONDS_TO_END
-    while left := list(_processes_of(session, cache)):
-        assert time.monotonic() < deadline, left
-        time.sleep(0.05)
+@contextmanager
+def leaving_nothing_running():
+    """Whatever loses its parent within this becomes our child, in any session or namespace, and has to end."""
+    prctl, before = ctypes.CDLL(None).prctl, _children()
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    try:
+        yield
+        deadline = time.monotonic() + SECONDS_TO_END
+        while left := _children() - before:
+            assert time.monotonic() < deadline, [Path(f"/proc/{pid}/cmdline").read_text() for pid in left]
+            for pid in left:
+                os.waitpid(pid, os.WNOHANG)
+            time.sleep(0.02)
+    finally:
+        prctl(PR_SET_CHILD_SUBREAPER, 0)
+        for pid in _children() - before:
+            os.kill(pid, signal.SIGKILL)

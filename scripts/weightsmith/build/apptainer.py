@@ -14,6 +14,7 @@ from weightsmith.build.digests import fingerprint, value_digest
 from weightsmith.build.files import load_record, locked, save_record, scratch_folder
 from weightsmith.build.images import Image
 from weightsmith.build.locations import cache_folder
+from weightsmith.build.programs import guarded
 from weightsmith.build.rootfs import PREFIX
 from weightsmith.build.tools import apptainer_program, tools_folder
 
@@ -116,20 +117,15 @@ def _try_mode(apptainer: Apptainer, image: Image) -> str | None:
         command = apptainer.command(image, [Mount(folder, "/job")], network=False)
         # Where it can't mount a SIF, Apptainer unpacks it for every start and says so at this level.
         command.remove("--quiet")
+        command += [PYTHON, "-c", "import os; print(os.environ['STATE'])"]
         try:
-            done = subprocess.run(
-                [*command, PYTHON, "-c", "import os; print(os.environ['STATE'])"],
-                env=apptainer.environment({"STATE": "started"}),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=PROBE_SECONDS,
-            )
+            with guarded(command, apptainer.environment({"STATE": "started"}), folder) as process:
+                output = process.communicate(timeout=PROBE_SECONDS)[0]
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
-    if "temporary sandbox" in done.stderr:
+    if "temporary sandbox" in output:
         return "a SIF file can't be mounted"
-    if done.returncode == 0 and done.stdout.strip() == "started":
+    lines = re.sub(r"\x1b\[[\d;]*m", "", output).strip().splitlines()
+    if process.returncode == 0 and "started" in lines:
         return None
-    lines = re.sub(r"\x1b\[[\d;]*m", "", done.stderr).strip().splitlines()
-    return (lines or [f"exit status {done.returncode}"])[-1]
+    return (lines or [f"exit status {process.returncode}"])[-1]

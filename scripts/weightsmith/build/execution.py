@@ -1,11 +1,8 @@
 """Runs one module in an image, where it sees its code, its inputs, an output folder and nothing else."""
 
-import ctypes
 import json
-import os
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +17,7 @@ from weightsmith.build.launching import launch
 from weightsmith.build.locations import cache_folder
 from weightsmith.build.machine import Gpu
 from weightsmith.build.network import network_environment, secrets_in, trusted_certificates
+from weightsmith.build.programs import guarded
 from weightsmith.build.rootfs import PREFIX
 from weightsmith.build.space import LEAST_FREE_BYTES, full_disk, tells_of_full_disk
 from weightsmith.errors import UserError
@@ -28,7 +26,6 @@ from weightsmith.outputs import state_of
 from weightsmith.step import DIGESTS_FILE, ERROR_FILE, JOB_FILE, MEMORY_FILE, NOTES_FILE, PROGRESS_MARK
 
 NO_ISOLATION = "none"
-PR_SET_PDEATHSIG = 1
 START_STEP = ("-s", "-m", ENTRY_MODULE)
 # A vendor's image would be a poor judge of whether containers work at all.
 PROBING_IMAGE = "convert"
@@ -149,8 +146,8 @@ def _stage(task: Task, folder: Path, threads: int) -> dict[str, str]:
         # OpenMP's idle threads would spin for 200 ms, at the cost of every other job on the machine.
         "KMP_BLOCKTIME": "200us",
         # Otherwise each block's buffers go back to the kernel, and come again as fresh pages.
-        "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
-        "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
         **dict.fromkeys(THREAD_SETTINGS, str(threads)),
     }
     if task.gpu and task.gpu.selector:
@@ -208,22 +205,8 @@ def _mount_point(folder: Path, mount: Mount) -> Path:
 def _watch(
     command: list[str], environment: dict[str, str], folder: Path, secrets: list[str], console: Console
 ) -> tuple[int, str]:
-    prctl = ctypes.CDLL(None).prctl
-    process = subprocess.Popen(
-        command,
-        env=environment,
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        process_group=0,
-        # Ends the container even when this process is killed outright.
-        preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
-    )
     last_line = ""
-    try:
+    with guarded(command, environment, folder) as process:
         for line in process.stdout or ():
             text = _redact(line.rstrip("\n"), secrets)
             if text.startswith(PROGRESS_MARK):
@@ -232,10 +215,6 @@ def _watch(
                 print(text, file=console.log, flush=True)
                 last_line = text.strip() or last_line
         return process.wait(), last_line
-    finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
 
 
 def _redact(text: str, secrets: list[str]) -> str:

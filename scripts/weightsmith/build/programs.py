@@ -1,10 +1,43 @@
-"""Runs the helper programs that install and pack environments."""
+"""Runs other programs: the helpers that install and pack environments, and containers."""
 
+import marshal
+import os
 import subprocess
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from weightsmith.errors import UserError
+
+GUARD = Path(__file__).with_name("guard.py")
+
+
+@contextmanager
+def guarded(command: Sequence[str], environment: Mapping[str, str], folder: Path) -> Iterator["subprocess.Popen[str]"]:
+    """Nothing that the command starts outlives this block, or this process. Its `stdout` has both its outputs."""
+    theirs, ours = os.pipe()
+    with os.fdopen(ours, "wb") as lifeline:
+        with os.fdopen(theirs, "rb") as stdin:
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(GUARD), *command],
+                cwd=folder,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                start_new_session=True,
+            )
+        try:
+            marshal.dump(dict(environment), lifeline)
+            lifeline.flush()
+            yield process
+        finally:
+            lifeline.close()
+            process.wait()
+            if process.stdout:
+                process.stdout.close()
 
 
 def run_program(command: Sequence[str | Path], failure: str, env: Mapping[str, str] | None = None) -> str:
