@@ -1,8 +1,8 @@
 """Time and memory of Weightsmith beside the pinned upstream converters, on random weights in Llama 3.2's shapes.
 
-    uv run benchmarks/conversion.py [--folder FOLDER] [speed] [memory] [gate] [idle]
+    uv run benchmarks/conversion.py [--folder FOLDER] [speed] [memory] [gate] [scale]
 
-All parts take about half an hour on two cores, 40 GB of disk, and 12 GB of memory for the ONNX builder.
+All parts take under an hour on two cores, 45 GB of disk, and 12 GB of memory for the ONNX builder.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from checkpoints import SHAPES, llama3_ranks, save_huggingface, save_meta
+from checkpoints import llama3_ranks, save_huggingface, save_meta
 from watching import Measured, measure
 from weightsmith.build.images import ensure_image
 from weightsmith.build.locations import WORKFLOW, cache_folder
@@ -26,8 +26,8 @@ from weightsmith.jsonfiles import Json, read_json, write_json
 
 ROUNDS = 3
 GATE_CAP_MB = 6000
-WRITERS = ("gguf-q8_0", "gguf-bf16", "onnx-int4", "onnx-portable-int4", "trtllm-fp16", "mlc-q4f16_1")
-BATCH_TARGETS = ("hf", "gguf-f16", "gguf-q4_k_m", "onnx-fp16", *WRITERS)
+WRITERS = ("gguf-q8_0", "onnx-int4", "onnx-portable-int4", "trtllm-fp16", "mlc-q4f16_1")
+BATCH_TARGETS = ("hf", "gguf-f16", "gguf-bf16", "gguf-q4_k_m", "onnx-fp16", *WRITERS)
 Rows = Iterator[dict[str, str]]
 
 
@@ -124,38 +124,31 @@ def speed(bench: Bench) -> Rows:
 
 
 def memory(bench: Bench) -> Rows:
-    """Every streaming step on every shape, with its peak RSS."""
-    rows: dict[str, dict[str, str]] = {}
-    for shape in SHAPES:
-        source, cells = bench.source(shape), {}
-        bench.clear()
-        for target in ("hf", *WRITERS):
-            shutil.rmtree(bench.root / "run/ours", ignore_errors=True)
-            known = {step["key"] for step in bench.steps()} if target != "hf" else set()
-            bench.build(source, target)
-            (step,) = (step for step in bench.steps() if step["key"] not in known)
-            cells["normalize from safetensors" if target == "hf" else target] = _step_cell(step)
-            if target == "gguf-bf16":
-                (bench.root / "run/ours/results/m/gguf-bf16/m-bf16.gguf").rename(bench.root / "source.gguf")
-            for digest in step["outputs"].values() if target != "hf" else ():
-                if digest not in {
-                    each for other in bench.steps() if other != step for each in other["outputs"].values()
-                }:
-                    (bench.root / "run/cache/store/blobs" / digest[:2] / digest).unlink(missing_ok=True)
-        cells["normalize from GGUF"] = _normalized(bench, bench.root / "source.gguf")
-        (bench.root / "source.gguf").unlink()
-        with tempfile.TemporaryDirectory(dir=bench.root) as folder:
-            save_meta(shape, llama3_ranks(bench.root), source, Path(folder))
-            cells["normalize from Meta's files"] = _normalized(bench, Path(folder))
-        for step_name, cell in cells.items():
-            rows.setdefault(step_name, {"step": step_name})[shape] = cell
-    yield from rows.values()
+    """The peak RSS of every streaming step."""
+    peaks = {shape: dict(_peaks(bench, shape)) for shape in ("1B", "3B")}
+    for step in peaks["1B"]:
+        yield {"step": step} | {shape: f"{own[step] / 1e6:,.0f} MB" for shape, own in peaks.items()}
 
 
-def _normalized(bench: Bench, source: Path) -> str:
+def _peaks(bench: Bench, shape: str) -> Iterator[tuple[str, int]]:
+    source = bench.source(shape)
+    bench.clear()
+    bench.build(source, *WRITERS)
+    for step in sorted(bench.steps(), key=lambda step: step["step"]):
+        label = f"{step['step'].split('.')[1]}-{step['params'].get('kind')}"
+        yield label if label in WRITERS else "normalize from safetensors", step["peak_memory_bytes"]
+    with tempfile.TemporaryDirectory(dir=bench.root) as scratch:
+        gguf = (bench.root / "run/ours/results/m/gguf-q8_0/m-q8_0.gguf").rename(Path(scratch, "m.gguf"))
+        yield "normalize from a q8_0 GGUF", _normalizing_peak(bench, gguf)
+        gguf.unlink()
+        save_meta(shape, llama3_ranks(bench.root), source, Path(scratch))
+        yield "normalize from Meta's files", _normalizing_peak(bench, Path(scratch))
+
+
+def _normalizing_peak(bench: Bench, source: Path) -> int:
     bench.clear()
     bench.build(source, "hf")
-    return _step_cell(*bench.steps())
+    return int(bench.steps()[0]["peak_memory_bytes"])
 
 
 def gate(bench: Bench) -> Rows:
@@ -167,13 +160,16 @@ def gate(bench: Bench) -> Rows:
     yield {"step": f"all processes together (passed: {passed})", "cost": _cell(whole.seconds, whole.total_mb)}
 
 
-def idle(bench: Bench) -> Rows:
-    """Runs that convert nothing."""
-    for shape in SHAPES:
+def scale(bench: Bench) -> Rows:
+    """How the time of a run for gguf-q8_0 grows with the model, and with the number of models."""
+    for shape in ("0.3B", "3B"):
         bench.clear()
-        source = bench.source(shape)
-        bench.build(source, "gguf-q8_0")
-        for label, place in (("nothing to do", "ours"), ("all cached, in a new folder", "new")):
+        source = _warmed(bench.source(shape))
+        for label, place in (
+            ("first build", "ours"),
+            ("nothing to do", "ours"),
+            ("all cached, in a new folder", "new"),
+        ):
             yield {"run": f"{shape}, {label}", "time": f"{bench.build(source, 'gguf-q8_0', place=place).seconds:.1f} s"}
     models = {f"m{number}": {"source": str(bench.source("1B")), "targets": BATCH_TARGETS} for number in range(100)}
     write_json(config := bench.root / "run/batch.json", {"models": models})
@@ -183,7 +179,7 @@ def idle(bench: Bench) -> Rows:
     yield {"run": f"dry, 100 models with {len(BATCH_TARGETS)} targets each", "time": f"{dry.seconds:.1f} s"}
 
 
-PARTS: dict[str, Callable[[Bench], Rows]] = {part.__name__: part for part in (speed, memory, gate, idle)}
+PARTS: dict[str, Callable[[Bench], Rows]] = {part.__name__: part for part in (speed, memory, gate, scale)}
 
 
 def main() -> None:
