@@ -5,6 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from safetensors import safe_open
@@ -15,7 +16,7 @@ from weightsmith.evaluate.logits import Logits
 from weightsmith.jsonfiles import Json
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import EMBEDDING, HEAD
-from weightsmith.model.tensors import F32, Tensor
+from weightsmith.model.tensors import F32, Array, Tensor
 
 Loader = Callable[[str], Any]
 MOST_WEIGHTS_HELD = 250_000_000
@@ -119,7 +120,15 @@ class StreamedModel:
 
 
 def on_tensors(config: Any, tensors: Mapping[str, Tensor]) -> StreamedModel:
-    return StreamedModel(config, lambda name: tensors[name].whole().astype(F32))
+    return StreamedModel(config, lambda name: _in_float32(tensors[name]))
+
+
+def _in_float32(tensor: Tensor) -> Array:
+    """By blocks, since decoding a whole embedding at once takes several times its size."""
+    values = np.empty(tensor.shape, F32)
+    for start, stop in tensor.spans():
+        values[start:stop] = tensor.read(start, stop)
+    return values
 
 
 def read_config(folder: Path) -> Any:
