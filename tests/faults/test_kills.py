@@ -14,8 +14,8 @@ import pytest
 
 from support import miniatures
 from support.hub import REPOSITORY, Hub
-from support.soundness import assert_nothing_half_written, leaving_nothing_running
-from support.workspace import Workspace, finish
+from support.soundness import assert_nothing_half_written, leaving_nothing_running, stopped_in_a_step
+from support.workspace import PROGRAMS, Workspace, finish
 
 pytestmark = pytest.mark.containers
 
@@ -98,3 +98,14 @@ def test_a_run_that_is_killed_in_every_job_ends_like_an_undisturbed_one(workspac
     leftovers = ("tmp/*", "downloads/*", "images/.*", "store/steps/.*", "stamps/.*")
     assert not [path for pattern in leftovers for path in workspace.cache.glob(pattern)]
     assert set(workspace.cache.glob("store/steps/*.json")) == stored
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_build_command_takes_its_workflow_with_it(workspace, llama, number):
+    in_background = workspace.after("env", "--ignore-signal=INT")
+    with leaving_nothing_running():
+        process = in_background.start(PROGRAMS / "weightsmith", "build", llama, "--name=m", f"--to={TARGET}")
+        with stopped_in_a_step(process, workspace.cache):
+            process.send_signal(number)
+        assert finish(process).status
+    assert not workspace.result(TARGET).exists()

@@ -1,5 +1,6 @@
 """Runs the workflow for a command that has made its config."""
 
+import ctypes
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from weightsmith.build.files import scratch_folder
 from weightsmith.build.locations import WORK, WORKFLOW
 from weightsmith.jsonfiles import Json, write_json
 
+PR_SET_PDEATHSIG = 1
 QUIET = ("--quiet", "rules", "progress", "host")
 
 
@@ -36,8 +38,14 @@ def _profile(name: str) -> str:
     return str(bundled) if name.isalpha() and bundled.is_dir() and not Path(name).exists() else name
 
 
+def _tie_to_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    # A shell has its background jobs ignore this, and it is how we pass SIGTERM on.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def _wait_for(command: list[str]) -> int:
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen(command, preexec_fn=_tie_to_parent) as process:
         # The terminal sends Ctrl-C to Snakemake too, which then needs time to end its jobs.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT))

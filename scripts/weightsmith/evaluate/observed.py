@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -40,24 +40,29 @@ class Sample:
         return loaded
 
 
+def sample_of(window: Window, activations: str) -> Sample:
+    rows = list(range(len(window.ids) - 1, -1, -max(1, len(window.ids) // SAMPLED_ROWS)))
+    return Sample("logits past the original context" if window.start else "logits", window.number, rows, activations)
+
+
 def sample_window(window: Window, logits: Logits, activations: str, folder: Path) -> Sample:
-    rows = list(range(len(logits) - 1, -1, -max(1, len(logits) // SAMPLED_ROWS)))
-    check = "logits past the original context" if window.start else "logits"
-    return Sample(check, window.number, rows, activations).save(logits[rows], folder)
+    sample = sample_of(window, activations)
+    return sample.save(logits[sample.rows], folder)
 
 
 def measure(
-    expected: Expected, windows: list[Window], logits_of: Callable[[Window], Logits], job: Job, runtime: str
+    expected: Expected, windows: list[Window], logits_of: Callable[[Window], Iterable[Logits]], job: Job, runtime: str
 ) -> Json | None:
-    """The figures against the source, or None where a logit is not finite."""
+    """The figures against the source, or None where a logit is not finite. A window's logits may come in parts."""
     comparison, progress = Comparison(), Progress(f"running in {runtime}", len(windows))
     for window in windows:
-        logits = logits_of(window)
-        if not np.isfinite(logits).all():
-            return None
-        if expected.has_reference:
-            comparison.add(window.logits(job.inputs / "reference"), logits, window.ids[1:])
-        del logits
+        done = 0
+        for logits in logits_of(window):
+            if not np.isfinite(logits).all():
+                return None
+            start, done = done, done + len(logits)
+            if expected.has_reference:
+                comparison.add(window.logits(job.inputs / "reference")[start:done], logits, window.ids[start + 1 :])
         progress.advance()
     return comparison.figures() if expected.has_reference else {"tokens": sum(len(window.ids) for window in windows)}
 

@@ -1,7 +1,9 @@
 """The step that runs a GGUF file in llama.cpp and writes down what it does."""
 
+import math
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import closing
 from datetime import date
 
 import numpy as np
@@ -12,13 +14,15 @@ from weightsmith.evaluate.llamacpp.library import Runtime
 from weightsmith.evaluate.llamacpp.mtmd import see
 from weightsmith.evaluate.llamacpp.server import chat_prompts
 from weightsmith.evaluate.logits import Logits
-from weightsmith.evaluate.observed import EXACT, GENERATED_TOKENS, Observed, Sample, measure, note_speed, sample_window
+from weightsmith.evaluate.observed import EXACT, GENERATED_TOKENS, Observed, Sample, measure, note_speed, sample_of
 from weightsmith.evaluate.vision.records import read_expected_vision
 from weightsmith.jsonfiles import Json
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX, find_projector
 from weightsmith.step import Job
 
 CONTEXT_STEP = 256
+# Each takes two rows of logits in llama.cpp and one of the reference's: 1.5 MB with Llama 3's vocabulary.
+MOST_TOKENS_AT_ONCE = 256
 # Below this size llama.cpp leaves BLAS for kernels that round the activations to 8 or 16 bits.
 SMALLEST_FLOAT32_PRODUCT = 32
 
@@ -55,18 +59,20 @@ def _compare(runtime: Runtime, expected: Expected, job: Job) -> tuple[Json | Non
     # llama.cpp picks long rope's list by the context that it has allocated, and not by position.
     windows = [window for window in expected.windows if not short or window.start or _allocated(window) <= short]
     samples = []
-    # The logits live in their context, which so has to stay until the next window.
-    with ExitStack() as last_context:
 
-        def logits_of(window: Window) -> Logits:
-            last_context.close()
-            context = last_context.enter_context(runtime.context(_allocated(window), len(window.ids)))
-            logits = runtime.decode(context, window.ids, window.start)
-            if window is windows[0] or window.start:
-                samples.append(sample_window(window, logits, _activations(expected, len(logits)), job.output))
-            return logits
+    def logits_of(window: Window) -> Iterator[Logits]:
+        sample, kept = sample_of(window, _activations(expected, len(window.ids))), {}
+        # Of equal lengths, so that none is too short for float32.
+        parts = np.array_split(np.arange(len(window.ids)), math.ceil(len(window.ids) / MOST_TOKENS_AT_ONCE))
+        with runtime.context(_allocated(window), len(parts[0])) as context:
+            for part in parts:
+                logits = runtime.decode(context, window.ids[part[0] : part[-1] + 1], window.start + int(part[0]))
+                kept |= {row: logits[row - part[0]].copy() for row in part.tolist() if row in sample.rows}
+                yield logits
+        if window is windows[0] or window.start:
+            samples.append(sample.save(np.stack([kept[row] for row in sample.rows]), job.output))
 
-        return measure(expected, windows, logits_of, job, "llama.cpp"), samples
+    return measure(expected, windows, logits_of, job, "llama.cpp"), samples
 
 
 def _activations(expected: Expected, tokens: int) -> str:

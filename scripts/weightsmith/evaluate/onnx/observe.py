@@ -37,7 +37,7 @@ def run(job: Job) -> None:
 
 
 def _measure(session: Session, expected: Expected, job: Job) -> Json | None:
-    return measure(expected, expected.windows, lambda window: session.prefill(window)[0], job, "ONNX Runtime")
+    return measure(expected, expected.windows, lambda window: [session.prefill(window)[0]], job, "ONNX Runtime")
 
 
 def _answer(session: Session, question: Question) -> list[int]:

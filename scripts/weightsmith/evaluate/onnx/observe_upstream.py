@@ -14,7 +14,7 @@ def run(job: Job) -> None:
     expected, runtime = read_expected(job.inputs / "reference"), GenAi(graph.parent, job.threads)
     # GenAI takes no positions, and so can't be sent past long rope's original context.
     windows = [window for window in expected.windows if not window.start]
-    quality = measure(expected, windows, lambda window: runtime.prefill(window.ids), job, "ONNX Runtime GenAI")
+    quality = measure(expected, windows, lambda window: [runtime.prefill(window.ids)], job, "ONNX Runtime GenAI")
     sample = sample_window(windows[0], runtime.prefill(windows[0].ids), "float32", job.output)
     answers = [greedy_answer(question, without_cache(runtime.prefill)) for question in expected.questions]
     observed = Observed({}, [], [], date.today().isoformat(), quality, [sample], answers)
