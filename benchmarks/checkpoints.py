@@ -83,7 +83,12 @@ def save_huggingface(shape: str, ranks: Path, folder: Path) -> None:
 def save_meta(shape: str, ranks: Path, huggingface: Path, folder: Path) -> None:
     """With the head stored apart, so that normalize has to find that it is tied."""
     spec = read_spec(config_of(shape), Notes())
-    params = {"dim": spec.hidden_size, "n_layers": spec.layers, "n_heads": spec.heads, "n_kv_heads": spec.kv_heads}
+    params: Json = {
+        "dim": spec.hidden_size,
+        "n_layers": spec.layers,
+        "n_heads": spec.heads,
+        "n_kv_heads": spec.kv_heads,
+    }
     params |= {"vocab_size": spec.vocab_size, "multiple_of": 256, "ffn_dim_multiplier": 1.5 if shape == "1B" else 1.0}
     rest = {"norm_eps": spec.norm_eps, "rope_theta": spec.rope.theta, "use_scaled_rope": True}
     write_json(folder / "params.json", params | rest)

@@ -61,7 +61,8 @@ def _compare(runtime: Runtime, expected: Expected, job: Job) -> tuple[Json | Non
     samples = []
 
     def logits_of(window: Window) -> Iterator[Logits]:
-        sample, kept = sample_of(window, _activations(expected, len(window.ids))), {}
+        sample = sample_of(window, _activations(expected, len(window.ids)))
+        kept: dict[int, Logits] = {}
         # Of equal lengths, so that none is too short for float32.
         parts = np.array_split(np.arange(len(window.ids)), math.ceil(len(window.ids) / MOST_TOKENS_AT_ONCE))
         with runtime.context(_allocated(window), len(parts[0])) as context:
