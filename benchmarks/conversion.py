@@ -158,6 +158,7 @@ def gate(bench: Bench) -> Rows:
     yield from ({"step": step["step"], "cost": _step_cell(step)} for step in bench.steps())
     passed = read_json(bench.root / "run/ours/results/m/gguf-q8_0/eval.json")["passed"]
     yield {"step": f"all processes together (passed: {passed})", "cost": _cell(whole.seconds, whole.total_mb)}
+    yield {"step": "the same without mapped files", "cost": f"{whole.anonymous_mb:,.0f} MB"}
 
 
 def scale(bench: Bench) -> Rows:

@@ -24,10 +24,6 @@ def open_run(planned: Iterable[str], forced: Iterable[str], space: Mapping[str, 
     save_record(_folder() / "run.json", {"planned": sorted(planned), "forced": sorted(forced), "space": space})
 
 
-def planned_by_open_runs() -> list[Path]:
-    return [Path(output) for run in RUNS.glob("*/run.json") for output in (load_record(run) or {}).get("planned", ())]
-
-
 def least_space(output: Path) -> int:
     return int((load_record(_folder() / "run.json") or {}).get("space", {}).get(str(output), 0))
 

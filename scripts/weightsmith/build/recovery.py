@@ -7,11 +7,12 @@ import shutil
 import signal
 import threading
 import time
+from base64 import urlsafe_b64decode
 from contextlib import suppress
 from pathlib import Path
 
-from weightsmith.build import ledger
-from weightsmith.build.locations import DRAFTS, RUNS, WORK
+from weightsmith.build.files import files_below
+from weightsmith.build.locations import DRAFTS, REPORTS, RUNS, WORK
 
 RUNNER_VARIABLE = "WEIGHTSMITH_SNAKEMAKE_PID"
 SECONDS_BETWEEN_LOOKS = 0.2
@@ -24,9 +25,7 @@ def enter_folder() -> None:
     atexit.register(handle.close)
     with suppress(BlockingIOError):
         fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # Snakemake would stop at those that it takes for incomplete. They come back from the store.
-        for output in ledger.planned_by_open_runs():
-            output.unlink(missing_ok=True)
+        _remove_incomplete_outputs()
         for folder in (DRAFTS, RUNS):
             shutil.rmtree(folder, ignore_errors=True)
         for lock in WORK.parent.glob("locks/*.lock"):
@@ -34,6 +33,16 @@ def enter_folder() -> None:
             if os.fsencode(WORK) in lock.read_bytes():
                 lock.unlink()
     fcntl.flock(handle, fcntl.LOCK_SH)
+
+
+def _remove_incomplete_outputs() -> None:
+    """Snakemake would stop at them. It names its marks for their paths, in Base64 and cut into folders where long."""
+    for name, mark in files_below(WORK.parent / "incomplete").items():
+        with suppress(ValueError):
+            output = Path(os.fsdecode(urlsafe_b64decode(name.replace("@", "").replace("/", ""))))
+            if output.is_relative_to(WORK) or output in REPORTS.values():
+                output.unlink(missing_ok=True)
+                mark.unlink()
 
 
 def end_with_snakemake() -> None:

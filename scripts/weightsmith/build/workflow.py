@@ -77,7 +77,7 @@ def announce(plan: Plan, workflow: Any) -> None:
     dag = workflow.dag
     jobs = [job for job in dag.needrun_jobs() if job.output]
     forced = [job for job in jobs if dag.reason(job).forced]
-    outputs = [str(output) for job in jobs for output in job.output]
+    outputs = [str(job.output[0]) for job in jobs]
     space = needed_from(outputs, {name: model.least_sizes for name, model in plan.models.items()})
     ledger.open_run(outputs, (str(job.output[0]) for job in forced), space)
     # A queue's jobs are no descendants of ours.
