@@ -111,5 +111,5 @@ def test_an_impossible_pairing_is_refused_before_any_work(workspace, tmp_path):
     source = miniatures.qwen(3).save(tmp_path / "qwen3")
     assert workspace.build(source, "trtllm-fp16").refused("has no qwen3").ran == []
     shown = workspace.weightsmith("inspect", source).ok().output
-    assert "mlc-*: yes" in shown
-    assert "trtllm-*: no." in shown
+    assert "mlc-*: native." in shown
+    assert "trtllm-*: impossible." in shown
