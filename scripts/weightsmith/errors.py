@@ -1,7 +1,9 @@
-"""The one exception that reaches users as a message instead of a traceback."""
+"""The one exception that reaches users as a message instead of a traceback, and wording for messages."""
 
 import difflib
 from collections.abc import Iterable
+
+CACHE_REMEDY = "Free some, as with `weightsmith cache gc --max-size`, or point WEIGHTSMITH_CACHE at a larger disk."
 
 
 class UserError(Exception):
@@ -19,3 +21,8 @@ def listing(names: Iterable[str], most: int = 5) -> str:
     names = list(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def readable_size(count: float) -> str:
+    unit, scale = next(((u, s) for u, s in (("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3))
+    return f"{count / scale:.1f} {unit}"

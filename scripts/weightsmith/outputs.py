@@ -1,6 +1,7 @@
 """A step's large files, hashed while they are written, so that the runner need not read them again."""
 
 import hashlib
+import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -8,14 +9,20 @@ from pathlib import Path
 from weightsmith.jsonfiles import Json
 
 MOST_BLOCKS_UNHASHED = 16
+BYTES_BETWEEN_RELEASES = 16 << 20
 written: Json = {}
 """By path, each closed file's digest and the size and time that it then had."""
 
 
 class HashedFile:
-    """Only appends. What it is given must not change afterwards, since another thread hashes it."""
+    """Only appends. What it is given must not change afterwards, since another thread hashes it.
 
-    def __init__(self, path: Path) -> None:
+    Unless it is to stay `cached`, the kernel is asked to write it out as it grows and to use those pages again. That is
+    faster than taking fresh ones, and on a small machine it leaves the page cache to the checkpoint that is being read.
+    """
+
+    def __init__(self, path: Path, *, cached: bool = False) -> None:
+        self._cached, self._released = cached, 0
         self._path, self._handle, self._digest = path, path.open("wb"), hashlib.sha256()
         self._hasher = ThreadPoolExecutor(1)
         self._unhashed: deque[Future[None]] = deque()
@@ -31,6 +38,9 @@ class HashedFile:
         self._handle.write(data)
         if len(self._unhashed) > MOST_BLOCKS_UNHASHED:
             self._unhashed.popleft().result()
+        if not self._cached and self.tell() - self._released >= BYTES_BETWEEN_RELEASES:
+            self._released = self.tell()
+            os.posix_fadvise(self._handle.fileno(), 0, self._released, os.POSIX_FADV_DONTNEED)
 
     def tell(self) -> int:
         return self._handle.tell()

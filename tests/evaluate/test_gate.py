@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import ggufs, miniatures, tokenizers
-from support.workspace import SHORT_EVAL
+from support.workspace import NO_EVAL, SHORT_EVAL
 
 pytestmark = pytest.mark.containers
 
@@ -27,7 +27,7 @@ def test_an_importance_matrix_is_one_cached_step_for_all_types(workspace, llama,
     (tmp_path / "calibration.txt").write_text("\n".join(tokenizers.corpus()))
     options = SHORT_EVAL | {"gguf": {"imatrix": tmp_path / "calibration.txt"}}
     assert "imatrix" in workspace.build(llama, "gguf-iq2_xs", options=options).ok().ran
-    assert "imatrix" not in workspace.build(llama, "gguf-q4_k_m", options=options).ok().ran
+    assert "imatrix" not in workspace.build(llama, "gguf-q4_k_m", options=options | NO_EVAL).ok().ran
     weighted = ggufs.tensor_digests(workspace.gguf("q4_k_m"))
     workspace.build(llama, "gguf-q4_k_m").ok()
     assert ggufs.tensor_digests(workspace.gguf("q4_k_m")) != weighted

@@ -68,6 +68,15 @@ def test_a_store_on_a_small_disk_of_its_own(workspace, mounts, source, undisturb
     assert (workspace.folder / RESULT).stat().st_nlink == 1
 
 
+def test_a_quantised_source_that_will_outgrow_the_disk_is_refused(workspace, mounts, source, tmp_path):
+    quantised = Normalized(source, tmp_path / "normalized").gguf("q8_0")
+    mounts.disk(workspace.cache, "8m")
+    for part in SHARED_PARTS:
+        (mounts.seen(workspace.cache) / part).symlink_to(USER_CACHE / part)
+    run = mounts.inside(workspace).weightsmith("build", quantised, "--no-eval", "--to=hf")
+    said_in_one_line(run, "The checkpoint needs at least 21.5 MB", "weightsmith cache gc")
+
+
 def test_a_working_folder_on_a_small_disk(workspace, mounts, source, undisturbed):
     folder, user = mounts.seen(workspace.folder), mounts.inside(workspace)
     mounts.disk(workspace.folder, "8m")

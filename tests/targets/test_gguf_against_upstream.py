@@ -5,7 +5,6 @@ import onnxruntime_genai as genai
 import pytest
 
 from support import ggufs, miniatures, oracles
-from support.workspace import SHORT_EVAL
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.targets.gguf.kinds import NATIVE, NEED_IMATRIX, QUANTIZED
 
@@ -54,7 +53,7 @@ def test_llama_3_2_has_the_tensors_of_the_upstream_converter(workspace, upstream
         if key.startswith(("llama.", "tokenizer.")) and key != "tokenizer.ggml.add_sep_token":
             assert ours[key] == theirs[key], key
 
-    workspace.build(source, "gguf-f16", options=SHORT_EVAL).ok()
+    workspace.build(source, "gguf-f16", options={"eval": {"tokens": 64}}).ok()
     record = workspace.record("gguf-f16")
     assert (record["passed"], record["warnings"]) == (True, [])
     assert record["quality"]["mean_kl"] < 1e-6

@@ -1,7 +1,6 @@
 """The code that a step is given: its module, whatever that imports from this package, and no more."""
 
-import ast
-from collections.abc import Iterator
+import re
 from functools import cache
 from pathlib import Path
 
@@ -10,19 +9,14 @@ from weightsmith.build.locations import PACKAGE
 
 ENTRY_MODULE = "weightsmith.step"
 SUFFIXES = (".py", ".jsonl", ".jinja")
+# Every job looks for these, and parsing the code would take a quarter of a short job's time.
+OWN_IMPORT = re.compile(rf"^ *(?:from|import) ({PACKAGE.name}[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 
 
+@cache
 def _module_file(module: str) -> Path | None:
     stem = PACKAGE.parent.joinpath(*module.split("."))
     return next((path for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None)
-
-
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """Every job does this for its code, and `ast.walk` would also visit each expression."""
-    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
-        for child in getattr(node, field, ()):
-            yield child
-            yield from _statements(child)
 
 
 @cache
@@ -30,15 +24,14 @@ def _needs(module: str) -> frozenset[str]:
     path = _module_file(module)
     if path is None:
         return frozenset()
-    names = {module.rpartition(".")[0]}
-    for node in _statements(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            names |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
-    if path.name == "__init__.py" and "pkgutil" in names:
+    names, text = {module.rpartition(".")[0]}, path.read_text(encoding="utf-8")
+    for origin, members in OWN_IMPORT.findall(text):
+        names.add(origin)
+        if (PACKAGE.parent / origin.replace(".", "/")).is_dir():
+            names |= {f"{origin}.{member}" for member in re.findall(r"(?<!as )\b\w+", members)}
+    if path.name == "__init__.py" and "import pkgutil" in text:
         names |= {f"{module}.{member.stem}" for member in path.parent.glob("[!_]*.py")}
-    return frozenset(name for name in names if name.split(".")[0] == PACKAGE.name and _module_file(name))
+    return frozenset(name for name in names if name and _module_file(name))
 
 
 @cache

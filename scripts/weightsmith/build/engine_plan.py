@@ -93,8 +93,8 @@ def plan_engine(target: str, survey: Survey, options: Json, setting: Setting, ha
     notes, spec = [], survey.spec
     if isinstance(spec, Foreign):
         raise no_native_writer(spec)
-    if survey.has_vision:
-        refuse_losing_vision(options["normalize"])
+    if spec and survey.has_vision:
+        refuse_losing_vision("engine", spec, options["normalize"])
 
     def refuse(candidate: Builder) -> None:
         if device:

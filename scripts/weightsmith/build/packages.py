@@ -1,6 +1,5 @@
 """Installs exactly what a lock names, checked against its digests."""
 
-import asyncio
 import os
 import sys
 from pathlib import Path
@@ -20,6 +19,8 @@ def packages_folder() -> Path:
 def install_conda(entries: list[Json], prefix: Path, final_prefix: Path) -> None:
     """Lays the packages out in `prefix`, to be run from `final_prefix`."""
     # Imported here because most runs install nothing.
+    import asyncio
+
     import rattler
     from rattler.exceptions import InstallerError
 

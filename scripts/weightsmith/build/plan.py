@@ -21,8 +21,9 @@ from weightsmith.engines.builders import PREFIX
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 
-# A larger source has its headers read first, so that a fault in them shows within seconds.
-SLOW_TO_HASH = 1 << 30
+# A larger source has its headers read first, so that a fault in them shows within seconds. A smaller one is hashed
+# in the time that this would take.
+SLOW_TO_HASH = 4 << 30
 JETSON_ENGINE = "engine-fp16"
 HANDOFF_RESULT = "handoff/result"
 SIZE_OPTIONS = ("batch", "context", "prompt", "memory_gb")

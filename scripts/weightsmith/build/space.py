@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from weightsmith.build.locations import WORK, cache_folder
-from weightsmith.errors import UserError
-from weightsmith.release.figures import readable_size
+from weightsmith.errors import CACHE_REMEDY, UserError, readable_size
 
 # For Snakemake's own records and the logs, without which a run can't even say what went wrong.
 LEAST_FREE_BYTES = 2_000_000
@@ -86,5 +85,5 @@ def explained(error: UserError | OSError) -> str:
 
 def _remedy(folder: Path) -> str:
     if folder.absolute().is_relative_to(cache_folder()):
-        return "Free some, as with `weightsmith cache gc --max-size`, or point WEIGHTSMITH_CACHE at a larger disk."
+        return CACHE_REMEDY
     return "Free some, and run again."

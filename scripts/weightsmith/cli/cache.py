@@ -9,8 +9,7 @@ from tabulate import tabulate
 from weightsmith.build import store, upkeep
 from weightsmith.build.files import size_of
 from weightsmith.build.locations import cache_folder
-from weightsmith.errors import UserError
-from weightsmith.release.figures import readable_size
+from weightsmith.errors import UserError, readable_size
 
 PARTS = ("store", "images", "tools", "packages", "timings", "downloads", "tmp")
 SIZE_UNITS = {"": 1, "b": 1} | {

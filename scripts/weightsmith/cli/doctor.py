@@ -15,8 +15,7 @@ from weightsmith.build.locks import this_platform
 from weightsmith.build.recipes import image_names, locked_images
 from weightsmith.build.tools import apptainer_program, locked_program
 from weightsmith.cli import doctor_gpu
-from weightsmith.errors import UserError
-from weightsmith.release.figures import readable_size
+from weightsmith.errors import UserError, readable_size
 
 SMALLEST_IMAGE = "fetch"
 # The images, their packages and a small model.

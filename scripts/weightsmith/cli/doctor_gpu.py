@@ -5,8 +5,7 @@ import re
 
 from weightsmith.build import machine
 from weightsmith.engines.devices import Device
-from weightsmith.errors import UserError
-from weightsmith.release.figures import readable_size
+from weightsmith.errors import UserError, readable_size
 
 OLDEST_PYTHON = (3, 11)
 ENOUGH_MEMORY_GB = 32

@@ -5,11 +5,10 @@ from argparse import Namespace
 from weightsmith.build import store
 from weightsmith.build.files import scratch_folder
 from weightsmith.build.locations import cache_folder
-from weightsmith.errors import UserError, listing
+from weightsmith.errors import UserError, listing, readable_size
 from weightsmith.jsonfiles import read_json
 from weightsmith.release.destinations import destination
 from weightsmith.release.evaluation import EVALUATION
-from weightsmith.release.figures import readable_size
 from weightsmith.release.provenance import PROVENANCE
 from weightsmith.release.record import read_record
 from weightsmith.release.signing import SIGNATURE, sign

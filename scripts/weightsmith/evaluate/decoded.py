@@ -65,6 +65,4 @@ def run_decoded(
 def check_same_logits(comparison: Comparison, verdict: Verdict) -> None:
     """For exact weights, where only a setting that no other check knows could move the logits."""
     detail = f"The mean KL from the source is {comparison.mean_kl:.2g}; the limit is {SAME_MODEL_KL:g}."
-    if not comparison.mean_kl <= SAME_MODEL_KL:
-        raise CheckFailed("logits", detail)
-    verdict.passed("logits", detail)
+    verdict.require("logits", comparison.mean_kl <= SAME_MODEL_KL, detail)

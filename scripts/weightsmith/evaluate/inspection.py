@@ -17,7 +17,7 @@ from weightsmith.targets.formats import refuse_impossible
 from weightsmith.targets.gguf.projector import add_projector_settings
 from weightsmith.targets.gguf.vocabulary import add_vocabulary
 from weightsmith.targets.mlc.conversation import conversation
-from weightsmith.targets.routes import CONVERTERS, TEXT_ONLY
+from weightsmith.targets.routes import CONVERTERS, TEXT_ONLY, keeps_vision
 
 # One of each group, which stands for the others.
 EXAMPLE_TARGETS = ("gguf-f16", "onnx-fp16", "onnx-portable-fp16", "trtllm-fp16", "mlc-q0f16")
@@ -84,9 +84,9 @@ def _route(model: AnyModel, target: str) -> str:
         route = f"upstream. There is no native writer, and {CONVERTERS[name]} claims {spec.architecture}."
     else:
         route = f"native. Weightsmith writes {spec.model_type} itself."
-    if model.vision and name == "gguf":
+    if model.has_vision and keeps_vision(name, spec):
         return f"{route} The projector comes with it."
-    if model.vision or (isinstance(spec, Foreign) and spec.has_vision):
+    if model.has_vision:
         return f"{route} It takes the language model alone, and so needs options.normalize.{TEXT_ONLY}."
     return route
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from weightsmith.model.spec import EMBEDDING, HEAD
-from weightsmith.model.tensors import F32, Array, Tensor
+from weightsmith.model.tensors import Array, Tensor, widened
 
 # A foreign decoder's tensors are known by the artifact's names alone.
 LAYER = re.compile(r"(?:model\.layers|blk)\.(\d+)\.")
@@ -17,7 +17,7 @@ ENDS = {EMBEDDING: "embedding", HEAD: "head", "token_embd.weight": "embedding", 
 def row_blocks(wanted: Tensor, given: Tensor) -> Iterator[tuple[int, Array, Array]]:
     """The first row's number, and the rows of both in float32."""
     for start, stop in wanted.spans():
-        first, second = (t.read(start, stop).astype(F32).reshape(stop - start, -1) for t in (wanted, given))
+        first, second = (widened(t.read(start, stop)).reshape(stop - start, -1) for t in (wanted, given))
         yield start, first, second
 
 

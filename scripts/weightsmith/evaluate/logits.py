@@ -20,15 +20,19 @@ TINY = 1e-300
 SMALLEST_REMAINDER = 1e-7
 
 
-def _log_probabilities(row: Logits) -> Logits:
-    shifted = row.astype(np.float64) - row.max()
-    result: Logits = shifted - np.log(np.exp(shifted).sum())
-    return result
+def _distribution(row: Logits) -> tuple[Logits, Logits]:
+    """The log probabilities, and the probabilities."""
+    logs = np.subtract(row, row.max(), dtype=np.float64)
+    probabilities = np.exp(logs)
+    total = probabilities.sum()
+    logs -= np.log(total)
+    probabilities *= 1 / total
+    return logs, probabilities
 
 
 def completed(partial: Logits, expected: Logits) -> Logits:
     """Log probabilities whose NaNs share what is left as `expected` does, which makes their KL a lower bound."""
-    wanted, hidden = np.exp([_log_probabilities(row) for row in expected]), np.isnan(partial)
+    wanted, hidden = np.array([_distribution(row)[1] for row in expected]), np.isnan(partial)
     left = 1 - np.nansum(np.exp(partial.astype(np.float64)), axis=1, keepdims=True)
     share = np.maximum(left, SMALLEST_REMAINDER) / np.maximum((wanted * hidden).sum(axis=1, keepdims=True), TINY)
     return np.where(hidden, np.log(np.maximum(wanted * share, TINY)), partial)
@@ -46,10 +50,10 @@ class Comparison:
     def add(self, expected: Logits, found: Logits, next_ids: Sequence[int] = ()) -> None:
         # A converter may cut off the last rows of an embedding, where they have no token.
         for position, rows in enumerate(zip(expected[:, : found.shape[1]], found, strict=True)):
-            first, second = map(_log_probabilities, rows)
+            (first, weights), (second, _) = map(_distribution, rows)
             self.positions += 1
-            self.divergence += float((np.exp(first) * (first - second)).sum())
-            self.agreements += int(first.argmax() == second.argmax())
+            self.divergence += float(np.einsum("i,i", weights, first - second))
+            self.agreements += int(rows[0].argmax() == rows[1].argmax())
             if position < len(next_ids):
                 self.predictions += 1
                 self.expected_loss -= float(first[next_ids[position]])

@@ -54,9 +54,7 @@ def check_sample(
         f"{runtime} has a mean KL of {comparison.mean_kl:.2g} from transformers on {weights}; "
         f"the limit for {sample.activations} activations is {limit:g}."
     )
-    if not comparison.mean_kl <= limit:
-        raise CheckFailed(sample.check, detail)
-    verdict.passed(sample.check, detail)
+    verdict.require(sample.check, comparison.mean_kl <= limit, detail)
 
 
 def _expected_logits(inputs: Path, decoded: Mapping[str, Tensor] | None) -> Callable[[int], Logits]:

@@ -45,6 +45,8 @@ class StreamedModel:
             if names := [name for name, _ in module.named_parameters(recurse=False)]:
                 module.register_forward_pre_hook(partial(self._fill, prefix, names))
                 module.register_forward_hook(partial(self._empty, names))
+            if type(module) is torch.nn.Linear:
+                module.forward = partial(_linear, module)
 
     def _rotary(self) -> Any:
         return type(self._model.model.rotary_emb)(self.config)
@@ -87,7 +89,7 @@ class StreamedModel:
 
     def _feed(self, past: Any, ids: list[int], position: int) -> Logits:
         with torch.no_grad():
-            output = self._model(input_ids=torch.tensor([ids]), past_key_values=past, use_cache=True, logits_to_keep=1)
+            output = self._model(input_ids=torch.tensor([ids]), cache=past, use_cache=True, logits_to_keep=1)
         logits: Logits = output.logits[0, -1].numpy()
         return logits
 
@@ -117,6 +119,14 @@ class StreamedModel:
         rotary = self._rotary()
         rotary(torch.zeros(1), torch.tensor([[position]]))
         return {"frequencies": rotary.inv_freq.tolist(), "scale": float(rotary.attention_scaling)}
+
+
+def _linear(module: Any, values: Any) -> Any:
+    """For one token, OpenBLAS's matrix product spends most of its time on repacking the weights."""
+    if values.numel() != module.in_features:
+        return torch.nn.functional.linear(values, module.weight, module.bias)
+    product = torch.mv(module.weight, values.reshape(-1)).reshape(*values.shape[:-1], -1)
+    return product if module.bias is None else product + module.bias
 
 
 def on_tensors(config: Any, tensors: Mapping[str, Tensor]) -> StreamedModel:

@@ -27,6 +27,11 @@ class Verdict:
     def passed(self, check: str, detail: str) -> None:
         self.checks.append({"name": check, "status": "passed", "detail": detail})
 
+    def require(self, check: str, holds: bool, detail: str) -> None:
+        if not holds:
+            raise CheckFailed(check, detail)
+        self.passed(check, detail)
+
     def warn(self, check: str, detail: str) -> None:
         """For what a runtime can't do however right the file is."""
         self.checks.append({"name": check, "status": "warning", "detail": detail})

@@ -51,6 +51,11 @@ class AnyModel:
         return main_dtype(self.tensors)
 
     @property
+    def has_vision(self) -> bool:
+        """A foreign model keeps its own among its tensors."""
+        return self.spec.has_vision if isinstance(self.spec, Foreign) else self.vision is not None
+
+    @property
     def marks(self) -> dict[str, str]:
         return {DEQUANTIZED_FROM: self.dequantized_from} if self.dequantized_from else {}
 
@@ -101,12 +106,12 @@ def _write_weights(tensors: Mapping[str, Tensor], folder: Path, threads: int) ->
 
     shards = _shards(tensors)
     if len(shards) == 1:
-        write_safetensors(folder / "model.safetensors", shards[0], blocks)
+        write_safetensors(folder / "model.safetensors", shards[0], blocks, cached=True)
         return
     weight_map: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         file_name = f"model-{number:05}-of-{len(shards):05}.safetensors"
-        write_safetensors(folder / file_name, shard, blocks)
+        write_safetensors(folder / file_name, shard, blocks, cached=True)
         weight_map |= dict.fromkeys(shard, file_name)
     index = {"metadata": {"total_size": total}, "weight_map": weight_map}
     write_json(folder / "model.safetensors.index.json", index)

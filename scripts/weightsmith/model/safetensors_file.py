@@ -81,7 +81,9 @@ def _damaged(path: Path, fault: str) -> UserError:
     return UserError(f"{path.name}: cut off or damaged: {fault}. Download it again.")
 
 
-def write_safetensors(path: Path, tensors: Mapping[str, Tensor], blocks: Callable[[Tensor], Iterable[Array]]) -> None:
+def write_safetensors(
+    path: Path, tensors: Mapping[str, Tensor], blocks: Callable[[Tensor], Iterable[Array]], *, cached: bool = False
+) -> None:
     """Writes the tensors in the order given; `blocks` yields the bytes of each."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     offset = 0
@@ -91,7 +93,7 @@ def write_safetensors(path: Path, tensors: Mapping[str, Tensor], blocks: Callabl
         header[name] = {"dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "data_offsets": offsets}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with HashedFile(path) as handle:
+    with HashedFile(path, cached=cached) as handle:
         handle.write(struct.pack("<Q", len(text)) + text)
         for tensor in tensors.values():
             for block in blocks(tensor):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -18,6 +19,16 @@ def rows(tensor: Tensor, first: int, stop: int) -> Tensor:
 def columns(tensor: Tensor, first: int, stop: int) -> Tensor:
     shape = (tensor.shape[0], stop - first)
     return replace(tensor, shape=shape, read=lambda start, end: tensor.read(start, end)[:, first:stop])
+
+
+def transposed(tensor: Tensor) -> Tensor:
+    """Unlike the others it holds the whole tensor, though only the one that was last read."""
+    return replace(tensor, shape=tensor.shape[::-1], read=lambda start, stop: _whole(tensor).T[start:stop])
+
+
+@lru_cache(maxsize=1)
+def _whole(tensor: Tensor) -> Array:
+    return tensor.whole()
 
 
 def cut(tensor: Tensor, sizes: Sequence[int]) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from weightsmith.model.family import Family
 from weightsmith.model.rope import Rope
@@ -49,7 +50,7 @@ class Spec:
         """As if q, k, v, gate and up were each a tensor of their own."""
         return replace(self, family=replace(self.family, fused={}))
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         return sum(math.prod(shape) for shape in self.shapes().values())
 

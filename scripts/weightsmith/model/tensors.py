@@ -114,10 +114,23 @@ def raw(block: Array) -> Array:
     return np.ascontiguousarray(block).reshape(-1).view(np.uint8)
 
 
-def all_finite(block: Array) -> bool:
+def widened(block: Array) -> Array:
+    """A float32 copy. From bfloat16 a shift is more than twice as fast as the cast."""
+    if block.dtype != BF16:
+        return block.astype(F32)
+    bits: Array = np.left_shift(block.view(np.uint16), 16, dtype=np.uint32)
+    return bits.view(F32)
+
+
+def magnitude_bits(block: Array) -> Array:
+    """Floats without their signs, as integers, which compare in the same order and much faster."""
     bits = block.view(f"u{block.dtype.itemsize}")
-    magnitude = bits & (np.iinfo(bits.dtype).max >> 1)
-    return bool(magnitude.max(initial=0) < INFINITY_BITS[block.dtype])
+    magnitudes: Array = bits & (np.iinfo(bits.dtype).max >> 1)
+    return magnitudes
+
+
+def all_finite(block: Array) -> bool:
+    return bool(magnitude_bits(block).max(initial=0) < INFINITY_BITS[block.dtype])
 
 
 def same_values(first: Tensor, second: Tensor) -> bool:

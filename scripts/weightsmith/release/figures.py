@@ -1,5 +1,6 @@
 """A result's figures, as the summary, the card and the report show them."""
 
+from weightsmith.errors import readable_size
 from weightsmith.evaluate.verdict import NO_REFERENCE
 from weightsmith.jsonfiles import Json
 
@@ -22,11 +23,6 @@ LEVELS = {
 def standing(gate: Json) -> str:
     """Takes eval.json. Its level, but a result that lacks only a reference is told from one with no checks at all."""
     return NO_REFERENCE if gate["level"] == "skipped" and gate["checks"] else str(gate["level"])
-
-
-def readable_size(count: float) -> str:
-    unit, scale = next(((u, s) for u, s in (("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3))
-    return f"{count / scale:.1f} {unit}"
 
 
 def figures(gate: Json) -> Json:

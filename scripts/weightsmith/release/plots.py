@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from weightsmith.errors import readable_size
 from weightsmith.jsonfiles import Json
-from weightsmith.release.figures import readable_size
 
 LEFT, RIGHT, TOP, BOTTOM, WIDTH = 64, 500, 16, 252, 530
 # A loss below this is float32's own noise, and would squeeze the rest of the plot.

@@ -11,11 +11,12 @@ from weightsmith.build.files import drafts_for, load_record, save_text
 from weightsmith.build.locations import REPORTS, RESULTS, work
 from weightsmith.build.manifest import find_manifest
 from weightsmith.build.version import VERSION
+from weightsmith.errors import readable_size
 from weightsmith.jsonfiles import Json, json_text
 from weightsmith.release import plots
 from weightsmith.release.card import source_label
 from weightsmith.release.evaluation import EVALUATION, EVALUATION_VERSION
-from weightsmith.release.figures import COLUMNS, LEVELS, figures, readable_size, shown_figures, standing
+from weightsmith.release.figures import COLUMNS, LEVELS, figures, shown_figures, standing
 from weightsmith.release.provenance import PROVENANCE
 
 REPORT_VERSION = 1
@@ -41,8 +42,9 @@ def write_report() -> None:
     results = list(filter(None, map(_read_result, sorted(RESULTS.glob(f"[!.]*/[!.]*/{EVALUATION}")))))
     rows = [result.row() for result in results]
     record = json_text({"format_version": REPORT_VERSION, "results": rows})
+    drafts = drafts_for(RESULTS)
     for kind, text in (("html", _page(results)), ("json", record), ("csv", _table(rows))):
-        save_text(REPORTS[kind], text, drafts_for(RESULTS))
+        save_text(REPORTS[kind], text, drafts)
 
 
 def _read_result(path: Path) -> Result | None:

@@ -40,5 +40,5 @@ def refuse_impossible(target: str, spec: Spec | Foreign, options: Json, *, has_v
         raise no_native_writer(spec)
     else:
         FORMATS[name].refuse_inexpressible(spec, params)
-    if has_vision and (name != "gguf" or isinstance(spec, Foreign)):
-        refuse_losing_vision(params)
+    if has_vision:
+        refuse_losing_vision(name, spec, params)

@@ -8,18 +8,12 @@ from weightsmith.model.foreign import Foreign
 from weightsmith.targets.routes import no_native_writer, refuse_losing_vision
 
 
-def read_native(checkpoint: Path) -> Model:
+def read_for(format_name: str, checkpoint: Path, params: Json) -> Model:
     """The plan refuses the same, but it knows no config behind a URL."""
     model = read_any_checkpoint(checkpoint)
     if isinstance(model.spec, Foreign):
         raise no_native_writer(model.spec)
     assert isinstance(model, Model)
-    return model
-
-
-def read_language_model(checkpoint: Path, params: Json) -> Model:
-    """For the formats that hold no vision part."""
-    model = read_native(checkpoint)
-    if model.vision:
-        refuse_losing_vision(params)
+    if model.has_vision:
+        refuse_losing_vision(format_name, model.spec, params)
     return model

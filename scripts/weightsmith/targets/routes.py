@@ -40,9 +40,13 @@ def refuse_unclaimed(format_name: str, spec: Spec | Foreign) -> None:
         )
 
 
-def refuse_losing_vision(params: Json) -> None:
-    """For a target that can't hold a model's vision part."""
-    if not params.get(TEXT_ONLY):
+def keeps_vision(format_name: str, spec: Spec | Foreign) -> bool:
+    return format_name == "gguf" and isinstance(spec, Spec)
+
+
+def refuse_losing_vision(format_name: str, spec: Spec | Foreign, params: Json) -> None:
+    """For a model that has a vision part."""
+    if not keeps_vision(format_name, spec) and not params.get(TEXT_ONLY):
         raise UserError(
             "This target can't hold the model's vision part. To convert the language model alone, "
             f"set options.normalize.{TEXT_ONLY}, or pass --text-only to `weightsmith build`."

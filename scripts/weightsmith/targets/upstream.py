@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel
-from weightsmith.model.foreign import Foreign
 from weightsmith.step import leave_notes
 from weightsmith.targets.routes import CONVERTERS, refuse_losing_vision, refuse_unclaimed
 
@@ -29,9 +28,8 @@ def older_spellings(config: Json) -> Json:
 def converting(format_name: str, model: AnyModel, params: Json) -> Iterator[None]:
     """Turns whatever the converter raises into a message, and names the converter in the result."""
     refuse_unclaimed(format_name, model.spec)
-    drops_own_vision = model.vision is not None and format_name != "gguf"
-    if drops_own_vision or (isinstance(model.spec, Foreign) and model.spec.has_vision):
-        refuse_losing_vision(params)
+    if model.has_vision:
+        refuse_losing_vision(format_name, model.spec, params)
     try:
         yield
     except UserError:

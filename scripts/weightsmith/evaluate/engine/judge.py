@@ -32,9 +32,7 @@ def run(job: Job) -> None:
             f"Of {len(engine_run.regrets)} tokens chosen with the cache, the worst is {worst:.2g} below the best "
             f"logit without it; the limit is {MOST_REGRET}."
         )
-        if not worst <= MOST_REGRET:
-            raise CheckFailed("generation", detail)
-        verdict.passed("generation", detail)
+        verdict.require("generation", worst <= MOST_REGRET, detail)
     for gap in engine_run.gaps:
         verdict.warn("not checked", gap)
     expected = read_expected(job.inputs / "reference")

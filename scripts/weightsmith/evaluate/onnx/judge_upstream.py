@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 import onnx
@@ -19,9 +18,9 @@ from weightsmith.evaluate.spelling import spelled
 from weightsmith.evaluate.tensors import Stored, check_tensors, nearest, within_steps
 from weightsmith.evaluate.verdict import Verdict
 from weightsmith.model.checkpoint import read_any_checkpoint
-from weightsmith.model.slices import columns
+from weightsmith.model.slices import columns, transposed
 from weightsmith.model.spec import EMBEDDING
-from weightsmith.model.tensors import F16, F32, Array, Tensor
+from weightsmith.model.tensors import F16, F32, Tensor
 from weightsmith.step import Job
 
 WIDER = "onnx-fp32"
@@ -55,24 +54,15 @@ def _initializers(folder: Path) -> dict[str, Tensor]:
     return {proto.name: external_tensor(folder, proto) for proto in graph.initializer if proto.external_data}
 
 
-@lru_cache(maxsize=1)
-def _whole(tensor: Tensor) -> Array:
-    return tensor.whole()
-
-
-def _transposed(tensor: Tensor) -> Tensor:
-    return replace(tensor, shape=tensor.shape[::-1], read=lambda start, stop: _whole(tensor).T[start:stop])
-
-
 def _check_tensors(exact: dict[str, Tensor], given: dict[str, Tensor], verdict: Verdict) -> None:
     # A tied embedding is stored once in some precisions, and twice in others.
-    known = ({EMBEDDING: _transposed(exact[HEAD])} if HEAD in exact else {}) | exact
+    known = ({EMBEDDING: transposed(exact[HEAD])} if HEAD in exact else {}) | exact
     wanted, stored, unknown = {}, {}, []
     for label, tensor in given.items():
         match = QUANTIZED.fullmatch(label)
         if match and match[1] in known and f"{match[1]}_zero_points" not in given:
             name, bits = match[1], int(match[2])
-            wanted[name], group = _transposed(known[name]), tensor.shape[2] * 8 // bits
+            wanted[name], group = transposed(known[name]), tensor.shape[2] * 8 // bits
             padded = decoded_blocks(tensor, given[f"{name}_scales"], None, bits, tensor.shape[1] * group)
             # With no zero point, one end of a block's range is clipped by a step.
             rounding = within_steps(f"{bits} bits", group, 2 ** (bits - 1), 0.5 + 2 * SLACK[bits])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from weightsmith.evaluate.expected import Expected, Window
 from weightsmith.evaluate.logits import SAME_MODEL_KL, Comparison, Logits
-from weightsmith.evaluate.verdict import CheckFailed, Verdict
+from weightsmith.evaluate.verdict import Verdict
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.spec import Spec
 
@@ -35,6 +35,4 @@ class Case:
         detail = (
             f"The mean KL from the source in {runtime} is {comparison.mean_kl:.2g}; the limit is {SAME_MODEL_KL:g}."
         )
-        if not comparison.mean_kl <= SAME_MODEL_KL:
-            raise CheckFailed("logits", detail)
-        self.verdict.passed("logits", detail)
+        self.verdict.require("logits", comparison.mean_kl <= SAME_MODEL_KL, detail)

@@ -19,8 +19,7 @@ from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import Vision
 from weightsmith.model.gguf.file import GgufFile, read_gguf
 from weightsmith.model.gguf.projector import SINUSOIDS, VERSIONS, find_projector, projector_names
-from weightsmith.model.slices import cut
-from weightsmith.model.tensors import array_tensor
+from weightsmith.model.slices import cut, transposed
 from weightsmith.model.tokenizer import Tokenizer
 from weightsmith.model.vision import VisionSpec
 
@@ -69,7 +68,7 @@ def _check_tensors(file: GgufFile, vision: Vision, verdict: Verdict) -> None:
         labels = projector_names(name)
         if name == "resampler.proj":
             # The model multiplies by it from the right, and llama.cpp takes it for a linear layer's weight.
-            name, tensor = f"{name}, transposed,", array_tensor(tensor.whole().T, tensor.origin)
+            name, tensor = f"{name}, transposed,", transposed(tensor)
         for label, part in zip(labels, cut(tensor, [tensor.shape[0] // len(labels)] * len(labels)), strict=True):
             if label not in file.tensors:
                 raise CheckFailed("projector tensors", f"{label} is missing from the projector.")
@@ -98,9 +97,7 @@ def check_embeddings(expected: ExpectedVision, observed: ObservedVision, verdict
         f"Those of libmtmd have a relative RMS error of {error:.2g} from PyTorch's, with llama.cpp's positions for "
         f"the patches; the limit is {MOST_EMBEDDING_ERROR:g}."
     )
-    if not error <= MOST_EMBEDDING_ERROR:
-        raise CheckFailed("image embeddings", detail)
-    verdict.passed("image embeddings", detail)
+    verdict.require("image embeddings", error <= MOST_EMBEDDING_ERROR, detail)
 
 
 def _warn_of_departures(expected: ExpectedVision, spec: VisionSpec, verdict: Verdict) -> None:

@@ -7,12 +7,13 @@ from gguf import GGMLQuantizationType as TensorType
 
 from weightsmith.errors import UserError
 from weightsmith.model.gguf.file import FLOAT_TYPES
-from weightsmith.model.tensors import F16, F32, Array, Tensor, all_finite
+from weightsmith.model.tensors import F16, F32, Array, Tensor, all_finite, magnitude_bits, widened
 from weightsmith.targets.floats import narrowed_block
 
 WIDER = "Ask for gguf-bf16 or gguf-f32 instead."
 Q8_VALUES = 32
-Q8_BLOCK = np.dtype([("scale", F16), ("steps", np.int8, Q8_VALUES)])
+# The steps are one opaque item, which numpy copies faster than a short row.
+Q8_BLOCK = np.dtype([("scale", F16), ("steps", f"V{Q8_VALUES}")])
 FLOAT32_SIGN = 1 << 31
 # Adding this and truncating rounds halves away from zero; with 0.5 the sum itself could round up.
 JUST_UNDER_HALF = np.nextafter(np.float32(0.5), np.float32(0))
@@ -37,8 +38,8 @@ def encode(block: Array, kind: TensorType, origin: str) -> Array:
 
 
 def _q8_0(block: Array) -> Array:
-    values = block.astype(F32).reshape(-1, Q8_VALUES)
-    scales = _largest_of_each_group(block).astype(F32) / 127
+    values = widened(block).reshape(-1, Q8_VALUES)
+    scales = widened(_largest_of_each_group(block)) / 127
     inverses = 1 / scales
     inverses[~np.isfinite(inverses)] = 0
     values *= inverses[:, None]
@@ -48,14 +49,13 @@ def _q8_0(block: Array) -> Array:
     values += halves.view(F32)
     encoded = np.empty(len(values), Q8_BLOCK)
     encoded["scale"] = scales
-    encoded["steps"] = values
+    encoded["steps"] = values.astype(np.int8, order="C").view(Q8_BLOCK["steps"])[:, 0]
     return encoded
 
 
 def _largest_of_each_group(block: Array) -> Array:
     """By magnitude. numpy is slow along a short axis, so whole blocks are compared with themselves, shifted."""
-    bits = block.reshape(-1).view(f"u{block.dtype.itemsize}")
-    largest = bits & (np.iinfo(bits.dtype).max >> 1)
+    largest = magnitude_bits(block.reshape(-1))
     for shift in (16, 8, 4):
         largest = np.maximum(largest[:-shift], largest[shift:])
     of_groups: Array = reduce(np.maximum, (largest[start::Q8_VALUES] for start in range(4)))

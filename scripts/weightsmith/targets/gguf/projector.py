@@ -1,6 +1,5 @@
 """MiniCPM-V's vision part as the projector file that libmtmd loads beside the language model."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import gguf
@@ -10,7 +9,7 @@ from gguf import GGMLQuantizationType as TensorType
 from weightsmith.errors import UserError
 from weightsmith.model.checkpoint import Vision
 from weightsmith.model.gguf.projector import POSITIONS_A_SIDE, SINUSOIDS, VERSIONS, projector_file, projector_names
-from weightsmith.model.slices import cut
+from weightsmith.model.slices import cut, transposed
 from weightsmith.model.tensors import F16, Array, Tensor
 from weightsmith.model.vision import PIXEL_MEAN, PIXEL_SPREAD, SINUSOID_BASE, VisionSpec
 from weightsmith.targets.gguf.container import TYPES, Writer, write_file
@@ -66,14 +65,9 @@ def _file_tensors(vision: Vision) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for name, tensor in vision.tensors.items():
         names = projector_names(name)
-        whole = _transposed(tensor) if name == "resampler.proj" else tensor
+        whole = transposed(tensor) if name == "resampler.proj" else tensor
         tensors.update(zip(names, cut(whole, [whole.shape[0] // len(names)] * len(names)), strict=True))
     return tensors
-
-
-def _transposed(tensor: Tensor) -> Tensor:
-    values = tensor.whole().T
-    return replace(tensor, shape=values.shape, read=lambda start, stop: values[start:stop])
 
 
 def _sinusoids(spec: VisionSpec) -> Tensor:

@@ -9,7 +9,7 @@ from weightsmith.jsonfiles import Json, write_json
 from weightsmith.model.tensors import F16, F32, Array, Tensor, mapped_blocks
 from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.floats import narrowed
-from weightsmith.targets.language_model import read_language_model
+from weightsmith.targets.language_model import read_for
 from weightsmith.targets.mlc.chat_config import chat_config
 from weightsmith.targets.mlc.conversation import conversation
 from weightsmith.targets.mlc.names import mlc_tensors
@@ -25,7 +25,7 @@ def run(job: Job) -> None:
 
 def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int) -> list[str]:
     """Returns what the user should know about the result."""
-    model, kind = read_language_model(checkpoint, params), params["kind"]
+    model, kind = read_for("mlc", checkpoint, params), params["kind"]
     refuse_inexpressible(model.spec, params)
     template, notes = conversation(model, params.get("conv_template"))
     write_json(folder / "mlc-chat-config.json", chat_config(model, params, template))

@@ -5,7 +5,7 @@ from pathlib import Path
 from weightsmith.jsonfiles import Json, write_json
 from weightsmith.outputs import HashedFile
 from weightsmith.step import Job, Progress
-from weightsmith.targets.language_model import read_language_model
+from weightsmith.targets.language_model import read_for
 from weightsmith.targets.onnx.fused import FusedDecoder
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, genai_config
 from weightsmith.targets.onnx.graph import DATA_FILE, Graph
@@ -25,7 +25,7 @@ def run(job: Job) -> None:
 
 
 def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int) -> None:
-    model = read_language_model(checkpoint, params)
+    model = read_for("onnx", checkpoint, params)
     refuse_inexpressible(model.spec, params)
     recipe = read_recipe(params, model.spec)
     if not recipe.portable:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightsmith.model.tensors import F32, Array, DType
+from weightsmith.model.tensors import F32, Array, DType, widened
 
 # How many steps to spread a group over, beyond those that there are: clipping its extremes can pay.
 EXTRA_STEPS = (0.0, -0.5, 0.5)
@@ -26,7 +26,7 @@ class Rounded:
 def round_groups(block: Array, size: int, bits: int, dtype: DType, *, zero_points: bool) -> Rounded:
     """With 4 bits it searches for each group's best scale. Scales are positive, as TensorRT wants them."""
     # One group a column, so that every pass runs along whole rows.
-    groups = np.ascontiguousarray(block.astype(F32, copy=False).reshape(-1, size).T)
+    groups = np.ascontiguousarray(widened(block).reshape(-1, size).T)
     top, middle = 2**bits - 1, 2 ** (bits - 1)
     low, high = np.minimum(groups.min(axis=0), 0), np.maximum(groups.max(axis=0), 0)
     reach = high - low if zero_points else np.maximum(high / (middle - 1), -low / (middle - (bits == 8))) * top

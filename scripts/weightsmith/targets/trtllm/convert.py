@@ -8,7 +8,7 @@ from weightsmith.model.safetensors_file import write_safetensors
 from weightsmith.model.tensors import BF16, F16, Array, Tensor, mapped_blocks, raw
 from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.floats import narrowed
-from weightsmith.targets.language_model import read_language_model
+from weightsmith.targets.language_model import read_for
 from weightsmith.targets.side_files import copy_side_files
 from weightsmith.targets.trtllm.config import QUANT_ALGORITHMS, checkpoint_config
 from weightsmith.targets.trtllm.shards import rank_tensors
@@ -26,7 +26,7 @@ def run(job: Job) -> None:
 
 
 def write_trtllm(checkpoint: Path, folder: Path, params: Json, threads: int) -> None:
-    model = read_language_model(checkpoint, params)
+    model = read_for("trtllm", checkpoint, params)
     refuse_inexpressible(model.spec, params)
     dtype, ranks = BF16 if params["kind"] == "bf16" else F16, params["tensor_parallel"]
     shards = [rank_tensors(model, rank, ranks) for rank in range(ranks)]
