@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from weightsmith.build.locations import cache_folder
 
 # An edit within one tick of the file system's clock would leave the times as they were.
 COARSEST_CLOCK_TICK_NS = 2_000_000_000
+BLOCK_BYTES = 4 << 20
 
 
 def value_digest(value: Any) -> str:
@@ -20,8 +23,17 @@ def value_digest(value: Any) -> str:
 
 
 def hash_file(path: Path) -> str:
-    with path.open("rb") as handle:
-        return hashlib.file_digest(handle, "sha256").hexdigest()
+    """Reads the next block meanwhile, which takes half as long as hashing it even from the page cache."""
+    with path.open("rb", buffering=0) as handle:
+        if os.fstat(handle.fileno()).st_size <= BLOCK_BYTES:
+            return hashlib.file_digest(handle, "sha256").hexdigest()
+        digest, buffers = hashlib.sha256(), cycle([memoryview(bytearray(BLOCK_BYTES)) for _ in range(2)])
+        with ThreadPoolExecutor(1) as reader:
+            reading = reader.submit(handle.readinto, buffer := next(buffers))
+            while block := buffer[: reading.result()]:
+                reading = reader.submit(handle.readinto, buffer := next(buffers))
+                digest.update(block)
+        return digest.hexdigest()
 
 
 def fingerprint(path: Path) -> list[int]:

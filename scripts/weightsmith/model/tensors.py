@@ -26,8 +26,8 @@ BF16: DType = np.dtype(ml_dtypes.bfloat16)
 # The bits of infinity; without its sign, every non-finite value is at or above them.
 INFINITY_BITS = {F32: 0x7F800000, F16: 0x7C00, BF16: 0x7F80}
 
-# A block and its float32 working copies stay in the processor's cache.
-BLOCK_VALUES = 1 << 18
+# A block and its float32 working copies stay in the processor's cache. With smaller ones, threads queue for the GIL.
+BLOCK_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)
