@@ -45,7 +45,9 @@ def _memory_mb(pid: int) -> list[float]:
 def measure(
     command: Sequence[str | Path], folder: Path, variables: Mapping[str, str], *, cap_mb: float | None = None
 ) -> Measured:
-    """Past `cap_mb` of anonymous memory in all, the command is ended and the benchmark fails."""
+    """The kernel refuses any one process more than `cap_mb` of its own, and past that in all the benchmark fails."""
+    if cap_mb:
+        command = ["prlimit", f"--data={int(cap_mb * 1e6)}", *command]
     folder.mkdir(parents=True, exist_ok=True)
     # So that no run pays for writing back the files of the one before.
     os.sync()
