@@ -148,6 +148,8 @@ def _stage(task: Task, folder: Path, threads: int) -> dict[str, str]:
         # Otherwise each block's buffers go back to the kernel, and come again as fresh pages.
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+        # So that the threads' blocks fit into what reading the tokenizer has freed.
+        "MALLOC_ARENA_MAX": "1",
         # PyTorch's large tensors in huge pages, which halves the time of streaming a model through it.
         "THP_MEM_ALLOC_ENABLE": "1",
         **dict.fromkeys(THREAD_SETTINGS, str(threads)),
