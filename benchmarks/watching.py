@@ -45,9 +45,7 @@ def _memory_mb(pid: int) -> list[float]:
 def measure(
     command: Sequence[str | Path], folder: Path, variables: Mapping[str, str], *, cap_mb: float | None = None
 ) -> Measured:
-    """The kernel refuses any one process more than `cap_mb` of its own, and past that in all the benchmark fails."""
-    if cap_mb:
-        command = ["prlimit", f"--data={int(cap_mb * 1e6)}", *command]
+    """Past `cap_mb` of anonymous memory in all, the command is ended. An rlimit would also count mapped files."""
     folder.mkdir(parents=True, exist_ok=True)
     # So that no run pays for writing back the files of the one before.
     os.sync()

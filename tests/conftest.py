@@ -18,6 +18,9 @@ SLOWEST_FILES = (
     "test_on_a_jetson.py",
     "test_upstream_route.py",
     "test_kills.py",
+    "test_aarch64.py",
+    "test_determinism.py",
+    "test_meta.py",
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
 settings.load_profile("seeded")

@@ -54,8 +54,9 @@ def test_a_store_on_a_small_disk_of_its_own(workspace, mounts, source, undisturb
     said_in_one_line(run, "needs at least 32.3 MB", str(workspace.cache), "weightsmith cache gc")
     assert run.ran == []
 
-    # Somebody else fills the disk once the step has begun.
+    # Somebody else fills the disk once the conversion has begun.
     mounts.resize(workspace.cache, "40m")
+    user.weightsmith("build", source, "--name=m", "--no-eval", "--to=hf").ok()
     process = user.start(Path(sys.executable).with_name("weightsmith"), "build", source, *BUILD)
     with stopped_in_a_step(process, cache):
         (cache / "filler").write_bytes(bytes(shutil.disk_usage(cache).free - 3_000_000))

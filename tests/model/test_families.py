@@ -4,10 +4,9 @@ import gguf
 import numpy as np
 import pytest
 
-from support import miniatures, oracles, tokenizers
+from support import gate, miniatures, oracles, tokenizers
 from support.families import VARIANTS
-from support.steps import mean_kl
-from support.workspace import SHORT_EVAL
+from support.steps import Normalized, mean_kl
 
 pytestmark = pytest.mark.containers
 
@@ -21,15 +20,36 @@ LLAMA_CPP_LIMITS = {
 }
 
 
+@pytest.fixture(scope="module")
+def verdicts(tmp_path_factory):
+    """On the checkpoint and on its GGUF. Stage by stage, so that PyTorch is imported only twice."""
+    root = tmp_path_factory.mktemp("families")
+    sources = {name: make().save(root / name / "source") for name, make in VARIANTS.items()}
+    checkpoints = {name: Normalized(source, root / name) for name, source in sources.items()}
+    runs, judgements = [], {}
+    for (name, checkpoint), reference in zip(checkpoints.items(), gate.references(checkpoints.values()), strict=True):
+        known, jobs = {"checkpoint": checkpoint.folder, "reference": reference}, root / name / "jobs"
+        conversion = gate.lay_out(jobs / "convert", "targets.gguf.convert", {"kind": "bf16"}, **known)
+        known["artifact"] = gate.output(gate.run_here(conversion))
+        runs.append(gate.lay_out(jobs / "run", "evaluate.llamacpp.observe", **known))
+        judgements[name] = [
+            gate.lay_out(jobs / "source", "evaluate.source.judge", source=sources[name], **known),
+            gate.lay_out(jobs / "judge", "evaluate.gguf.judge", observed=runs[-1] / "out", **known),
+        ]
+    list(map(gate.output, gate.run_in("llamacpp", runs)))
+    gate.run_in("reference", [job for pair in judgements.values() for job in pair])
+    return {name: list(map(gate.verdict, pair)) for name, pair in judgements.items()}
+
+
 @pytest.mark.parametrize("name", VARIANTS)
-def test_the_gguf_is_the_model(name, workspace, tmp_path):
+def test_the_gguf_is_the_model(name, verdicts):
     """With llama.cpp#19152: Phi-3 has SentencePiece's tokenizer.json and no tokenizer.model."""
-    make, limits = VARIANTS[name], LLAMA_CPP_LIMITS[name]
-    workspace.build(make().save(tmp_path / name), "gguf-bf16", options=SHORT_EVAL).ok()
-    record = workspace.record("gguf-bf16")
-    assert record["quality"]["mean_kl"] < 1e-6
-    assert len(record["warnings"]) == len(limits), record["warnings"]
-    assert all(limit in warning for limit, warning in zip(limits, record["warnings"], strict=True))
+    assert all(isinstance(verdict, dict) for verdict in verdicts[name]), verdicts[name]
+    assert verdicts[name][1]["quality"]["mean_kl"] < 1e-6
+    checks, limits = [check for verdict in verdicts[name] for check in verdict["checks"]], LLAMA_CPP_LIMITS[name]
+    warnings = [check["detail"] for check in checks if check["status"] == "warning"]
+    assert len(warnings) == len(limits), warnings
+    assert all(limit in warning for limit, warning in zip(limits, warnings, strict=True))
 
 
 @pytest.mark.parametrize(("words", "context"), [(60, 256), (200, 1024)])

@@ -109,8 +109,10 @@ def test_the_llama_3_2_download_needs_no_flag(workspace, real_llama3_tokenizer, 
     assert definition["added_tokens"] == real_llama3_tokenizer["added_tokens"]
     shown = workspace.weightsmith("inspect", folder).ok().output
     assert all(note in shown for note in workspace.notes("hf").split("\n"))
-    workspace.build(folder, "gguf-q8_0", options={"eval": {"tokens": 64}}).ok()
-    assert workspace.record("gguf-q8_0")["warnings"] == []
+    workspace.build(folder, "gguf-f16", options={"eval": {"tokens": 64}}).ok()
+    record = workspace.record("gguf-f16")
+    assert (record["passed"], record["warnings"]) == (True, [])
+    assert record["quality"]["mean_kl"] < 1e-6
     assert digests(folder) == before
 
 

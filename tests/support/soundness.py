@@ -18,13 +18,14 @@ PR_SET_CHILD_SUBREAPER = 36
 
 @contextmanager
 def stopped_in_a_step(process, cache):
-    """Holds a run still just after its first step has got its output folder."""
+    """Holds a run still just after the first step that it runs has got its output folder."""
+    stored = set(cache.glob("store/steps/*"))
     while not list(cache.glob("tmp/[!.]*")):
         assert process.poll() is None, process.stdout.read()
         time.sleep(0.002)
     os.killpg(process.pid, signal.SIGSTOP)
     try:
-        assert not list(cache.glob("store/steps/*"))
+        assert set(cache.glob("store/steps/*")) == stored
         yield
     finally:
         os.killpg(process.pid, signal.SIGCONT)

@@ -24,6 +24,8 @@ PROFILES = ("jetson", "cuda", "slurm")
 SMOLLM2 = "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 NO_EVAL = {"eval": {"enabled": False}}
 SHORT_EVAL = {"eval": {"tokens": 256}}
+# For real models in llama.cpp, whose threads spin while other tests hold the cores.
+ONE_THREAD = ("--cores=1",)
 
 
 def sha256(path):

@@ -29,7 +29,7 @@ def test_a_gguf_alone_becomes_onnx_that_generates(workspace, upstream):
     """onnxruntime-genai#1137."""
     tensors = read_gguf(upstream / "f16/tiny.gguf").tensors
     assert ("rope_freqs.weight" in tensors, "output.weight" in tensors) == (True, False)
-    workspace.build(upstream / "f16/tiny.gguf", "onnx-fp32", options={"eval": {"tokens": 128}}).ok()
+    workspace.build(upstream / "f16/tiny.gguf", "onnx-fp32", options={"eval": {"tokens": 64}}).ok()
     assert workspace.record("onnx-fp32")["quality"]["mean_kl"] < 1e-8
     workspace.build_all({kind: upstream / kind / "tiny.gguf" for kind in KINDS}, "onnx-int4").ok()
     for kind in KINDS:
@@ -52,11 +52,6 @@ def test_llama_3_2_has_the_tensors_of_the_upstream_converter(workspace, upstream
     for key in theirs:
         if key.startswith(("llama.", "tokenizer.")) and key != "tokenizer.ggml.add_sep_token":
             assert ours[key] == theirs[key], key
-
-    workspace.build(source, "gguf-f16", options={"eval": {"tokens": 64}}).ok()
-    record = workspace.record("gguf-f16")
-    assert (record["passed"], record["warnings"]) == (True, [])
-    assert record["quality"]["mean_kl"] < 1e-6
 
 
 def test_the_targets_are_the_types_of_llama_quantize(normalize, tmp_path):

@@ -10,6 +10,7 @@ from support.gate import lay_out
 from support.oracles import DOWNLOADS, made_once
 from support.workspace import digests
 from weightsmith.build import rootfs
+from weightsmith.build.images import ensure_image
 from weightsmith.build.locations import PACKAGE, WORKFLOW
 from weightsmith.build.recipes import recipe
 from weightsmith.targets.formats import step_params
@@ -23,7 +24,18 @@ TARGETS = (
 )
 
 
+def borrow_bytecode(native, root):
+    """Equal sources have equal bytecode on every processor."""
+    for compiled in native.rglob("__pycache__/*.pyc"):
+        source = compiled.parent.with_name(f"{compiled.name.partition('.')[0]}.py")
+        twin = root / source.relative_to(native)
+        if twin.is_file() and twin.read_bytes() == source.read_bytes():
+            twin.with_name("__pycache__").mkdir(exist_ok=True)
+            shutil.copyfile(compiled, root / compiled.relative_to(native))
+
+
 def root_for_aarch64(name):
+    native = ensure_image(name, 2).unpacked()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(platform, "machine", lambda: "aarch64")
         # Compiling all bytecode under QEMU would take minutes.
@@ -32,6 +44,7 @@ def root_for_aarch64(name):
         with made_once(folder := f"aarch64-{wanted.digest[:16]}") as draft:
             if draft:
                 rootfs.lay_out(wanted, draft / "root", 2)
+                borrow_bytecode(native, draft / "root")
     return DOWNLOADS / folder / "root"
 
 

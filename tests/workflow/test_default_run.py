@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from support import ggufs, oracles
-from support.workspace import PROGRAMS, SMOLLM2, Workspace, commit_all
+from support.workspace import ONE_THREAD, PROGRAMS, SMOLLM2, Workspace, commit_all
 from weightsmith.build.locations import WORKFLOW
 
 pytestmark = pytest.mark.containers
@@ -65,7 +65,7 @@ def test_each_result_and_the_example_are_reproduced_from_their_records_alone(clo
 
 def test_f16_in_llama_cpp_is_the_model(clone):
     workspace = clone[0].elsewhere("f16")
-    workspace.build(SMOLLM2, "gguf-f16", options={}).ok()
+    workspace.build(SMOLLM2, "gguf-f16", options={}, flags=ONE_THREAD).ok()
     assert workspace.record("gguf-f16")["quality"]["mean_kl"] < 1e-6
 
 

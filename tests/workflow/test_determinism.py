@@ -10,8 +10,8 @@ from weightsmith.build.recipes import image_names
 pytestmark = pytest.mark.containers
 
 
-# Those two are the reference's environment with a few more packages, and would add a minute each.
-@pytest.mark.parametrize("name", [name for name in image_names() if name not in ("edgellm", "upstream")])
+# Those with PyTorch are laid out by the same code, and would add a minute each.
+@pytest.mark.parametrize("name", [name for name in image_names() if name not in ("edgellm", "reference", "upstream")])
 def test_two_builds_of_an_image_have_one_digest(name, tmp_path, monkeypatch):
     first = sha256(ensure_image(name, threads=2).file)
     monkeypatch.setenv("WEIGHTSMITH_CACHE", str(cache_with_images(tmp_path / "other cache", ["packages", "tools"])))

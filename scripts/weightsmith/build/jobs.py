@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from weightsmith.build import ledger, shared, store
-from weightsmith.build.digests import file_digest
+from weightsmith.build.digests import file_digest, remembered_digest
 from weightsmith.build.engine_steps import EngineStep
 from weightsmith.build.execution import Console, OutOfMemory, Task
 from weightsmith.build.files import save_record
@@ -68,7 +68,8 @@ def take_local_files(request: Request) -> str:
     # As a daemon, so that a fault in the headers ends the job at once. After an OSError the loop below meets it too.
     hashing = threading.Thread(target=_hash_into, args=(files, paths), daemon=True)
     hashing.start()
-    if first_look := request.order.get("first_look"):
+    first_look = request.order.get("first_look")
+    if first_look and not all(remembered_digest(Path(path)) for path in paths.values()):
         task = Task(MODULE, first_look["params"], isolation_required=first_look["isolation"] == "required")
         inspect_source({"source": request.order}, task, first_look["image"], request.console)
     hashing.join()

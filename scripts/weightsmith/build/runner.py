@@ -79,10 +79,10 @@ def _run(task: Task, image_name: ImageName, inputs: Mapping[str, Manifest], key:
     output = cache_folder() / ("downloads" if task.network else "tmp") / key
     if not task.network:
         shutil.rmtree(output, ignore_errors=True)
+    require_space(cache_folder(), task.least_space - size_of(output))
     output.mkdir(parents=True, exist_ok=True)
     outputs = None
     try:
-        require_space(cache_folder(), task.least_space - size_of(output))
         try:
             outcome = execute(task, image, files, output, console)
         finally:
