@@ -20,5 +20,6 @@ def test_an_installed_weightsmith_builds_in_an_unrelated_folder(route, workspace
     project.rename(tmp_path / "moved away")
     # Both routes install the same wheel, so one run of the gate shows that its data files are there.
     flags = [] if route == "wheel" else ["--no-eval"]
-    workspace.run(tmp_path / "env/bin/weightsmith", "build", llama, "--to", "gguf-f16", *flags).ok()
+    run = workspace.run(tmp_path / "env/bin/weightsmith", "build", llama, "--to", "gguf-f16", *flags).ok()
+    assert "jobs..." not in run.output
     assert workspace.record("gguf-f16", name="llama")["level"] == ("skipped" if flags else "ran")

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import os
 import sys
 import threading
@@ -21,11 +22,16 @@ from weightsmith.build.space import LEAST_FREE_BYTES, explained, needed_from, re
 from weightsmith.errors import UserError
 from weightsmith.release.summary import summary
 
+# `--quiet progress` leaves these, some of them for every job.
+CHATTER = ("Building DAG", "Using shell", "Select jobs", "Execute ")
+
 
 def prepare(config: Mapping[str, Any], workflow: Any) -> Plan:
     main_process, marks = workflow.is_main_process, workflow.resource_settings.overwrite_resource_scopes
     # Spares the interpreter a last walk over everything that was imported, which takes half a second.
     atexit.register(gc.freeze)
+    if "progress" in map(str, workflow.output_settings.quiet or ()):
+        logging.getLogger("snakemake.logging").addFilter(lambda record: not str(record.msg).startswith(CHATTER))
     try:
         if main_process:
             require_space(Path(), LEAST_FREE_BYTES)
