@@ -2,7 +2,7 @@
 
     uv run benchmarks/conversion.py [--folder FOLDER] [speed] [memory] [gate] [scale]
 
-All parts take under an hour on two cores, 45 GB of disk, and 12 GB of memory for the ONNX builder.
+All parts take about half an hour on two cores, 45 GB of disk, and 12 GB of memory for the ONNX builder.
 """
 
 import argparse
