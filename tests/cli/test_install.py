@@ -22,4 +22,5 @@ def test_an_installed_weightsmith_builds_in_an_unrelated_folder(route, workspace
     flags = [] if route == "wheel" else ["--no-eval"]
     run = workspace.run(tmp_path / "env/bin/weightsmith", "build", llama, "--to", "gguf-f16", *flags).ok()
     assert "jobs..." not in run.output
-    assert workspace.record("gguf-f16", name="llama")["level"] == ("skipped" if flags else "ran")
+    record = workspace.record("gguf-f16", name="llama")
+    assert (record["passed"], record["level"]) == ((None, "skipped") if flags else (True, "ran"))

@@ -40,6 +40,12 @@ def mounts():
         yield running
 
 
+def put_store_on_a_disk(workspace, mounts, size):
+    mounts.disk(workspace.cache, size)
+    for part in SHARED_PARTS:
+        (mounts.seen(workspace.cache) / part).symlink_to(USER_CACHE / part)
+
+
 def said_in_one_line(run, *phrases):
     run.refused()
     assert any(all(phrase in line for phrase in phrases) for line in run.output.splitlines()), run.output
@@ -47,9 +53,7 @@ def said_in_one_line(run, *phrases):
 
 def test_a_store_on_a_small_disk_of_its_own(workspace, mounts, source, undisturbed):
     cache, user = mounts.seen(workspace.cache), mounts.inside(workspace)
-    mounts.disk(workspace.cache, "20m")
-    for part in SHARED_PARTS:
-        (cache / part).symlink_to(USER_CACHE / part)
+    put_store_on_a_disk(workspace, mounts, "20m")
     run = user.weightsmith("build", source, *BUILD)
     said_in_one_line(run, "needs at least 32.3 MB", str(workspace.cache), "weightsmith cache gc")
     assert run.ran == []
@@ -71,9 +75,7 @@ def test_a_store_on_a_small_disk_of_its_own(workspace, mounts, source, undisturb
 
 def test_a_quantised_source_that_will_outgrow_the_disk_is_refused(workspace, mounts, source, tmp_path):
     quantised = Normalized(source, tmp_path / "normalized").gguf("q8_0")
-    mounts.disk(workspace.cache, "8m")
-    for part in SHARED_PARTS:
-        (mounts.seen(workspace.cache) / part).symlink_to(USER_CACHE / part)
+    put_store_on_a_disk(workspace, mounts, "8m")
     run = mounts.inside(workspace).weightsmith("build", quantised, "--no-eval", "--to=hf")
     said_in_one_line(run, "The checkpoint needs at least 21.5 MB", "weightsmith cache gc")
 
