@@ -1,19 +1,23 @@
 from snakemake.utils import min_version
 
+from weightsmith.host.snakemake.workflow import announce
+from weightsmith.release.conclusion import conclude
+from weightsmith.targets.formats import FORMATS
+
 min_version("9.0")
 
 
 include: "rules/common.smk"
 include: "rules/images.smk"
 include: "rules/sources.smk"
-include: "rules/evaluate.smk"
-include: "rules/gguf.smk"
-include: "rules/gguf_gate.smk"
-include: "rules/onnx.smk"
-include: "rules/exact.smk"
-include: "rules/trtllm.smk"
-include: "rules/mlc.smk"
-include: "rules/edgellm.smk"
+include: "rules/reference.smk"
+
+
+for format_name in FORMATS:
+
+    include: f"rules/formats/{format_name}.smk"
+
+
 include: "rules/engines.smk"
 include: "rules/handoff.smk"
 include: "rules/release.smk"
@@ -28,7 +32,7 @@ rule all:
 
 
 onstart:
-    announce(plan, workflow)
+    announce(plan, this_run)
 
 
 onsuccess:

@@ -19,9 +19,9 @@ from tabulate import tabulate
 
 from checkpoints import llama3_ranks, save_huggingface, save_meta
 from watching import Measured, measure
-from weightsmith.build.images import ensure_image
-from weightsmith.build.locations import WORKFLOW, cache_folder
-from weightsmith.build.rootfs import PREFIX
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.images.rootfs import PREFIX
+from weightsmith.host.locations import WORKFLOW, cache_folder
 from weightsmith.jsonfiles import Json, read_json, write_json
 
 ROUNDS = 3
@@ -52,7 +52,7 @@ class Bench:
             "warm",
             sys.executable,
             "-c",
-            "from weightsmith.build.images import find_image as f; f('convert'); f('onnx')",
+            "from weightsmith.host.images.images import find_image as f; f('convert'); f('onnx')",
         )
 
     def run(self, place: str, *command: str | Path, cap_mb: float | None = None) -> Measured:

@@ -16,13 +16,14 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from weightsmith.build.digests import hash_file
-from weightsmith.build.execution import Console, Task
-from weightsmith.build.files import files_below
-from weightsmith.build.images import ensure_image
-from weightsmith.build.locations import WORKFLOW, work
-from weightsmith.build.manifest import Manifest, load_manifest
-from weightsmith.build.runner import run_step
+from weightsmith.host.files import files_below
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.locations import WORKFLOW, work
+from weightsmith.host.steps.execution import Console, Task
+from weightsmith.host.steps.runner import run_step
+from weightsmith.host.steps.table import program_of
+from weightsmith.host.store.digests import hash_file
+from weightsmith.host.store.manifest import Manifest, load_manifest
 from weightsmith.jsonfiles import Json, read_json, write_json
 
 SOURCE = "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
@@ -61,7 +62,8 @@ def fidelity(folder: Path) -> Json:
     artifact = Manifest({name: hash_file(path) for name, path in paths.items()}, {n: str(p) for n, p in paths.items()})
     inputs = {"artifact": artifact, "reference": load_manifest(Path(work("reference", "v0")))}
     with Path("observe.log").open("w") as log:
-        observed, _ = run_step(Task("weightsmith.evaluate.onnx.observe"), "onnx", inputs, Console("run", log, THREADS))
+        task = Task(program_of("evaluate.onnx.observe"), "onnx")
+        observed = run_step(task, inputs, Console("run", log, THREADS)).manifest
     quality: Json = read_json(observed.path("observed.json"))["quality"]
     return quality
 

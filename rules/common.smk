@@ -1,23 +1,27 @@
 # Checks the config and makes the plan.
 #
-# Every rule runs the same command. Its `order` is a file that says which job to do, and for a step
-# which module to run in which image. A step sees each input under the stem of that input's manifest.
+# A rule that runs a step has the step's image as its first input, and names the step in its `order`.
+# The step sees each other input under the stem of that input's manifest.
 
 import shlex
 import sys
 
-from weightsmith.build.locations import WORK, image, work
-from weightsmith.build.plan import one_of
-from weightsmith.build.resources import needs
-from weightsmith.build.workflow import announce, conclude, prepare
+from weightsmith.host.locations import WORK, image, work
+from weightsmith.host.plan.orders import Orders
+from weightsmith.host.plan.resources import needs
+from weightsmith.host.plan.wiring import Wiring, one_of
+from weightsmith.host.snakemake.internals import Snakemake
+from weightsmith.host.snakemake.workflow import prepare
 
-plan = prepare(config, workflow)
+this_run = Snakemake(workflow)
+plan = prepare(config, this_run)
+orders, wiring = Orders(plan), Wiring(plan)
 
-JOB_WITHOUT_INPUTS = (
-    shlex.quote(sys.executable) + " -m weightsmith.build.jobs {params.order:q}"
-    " --threads {threads} --log {log:q} --output {output[0]:q}"
-)
-JOB = JOB_WITHOUT_INPUTS + " --inputs {input:q}"
+PYTHON = shlex.quote(sys.executable)
+ARGUMENTS = "{params.order:q} --threads {threads} --log {log:q} --output {output[0]:q}"
+JOB = f"{PYTHON} -m weightsmith.host.steps.jobs {ARGUMENTS} --inputs {{input:q}}"
+REPORT_JOB = f"{PYTHON} -m weightsmith.release.jobs {ARGUMENTS}"
+RELEASE_JOB = REPORT_JOB + " --inputs {input:q}"
 
 
 wildcard_constraints:

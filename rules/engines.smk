@@ -1,15 +1,20 @@
 # Needs a portable artifact that has passed the gate. Makes an engine for one GPU, and its verdict.
 
 from weightsmith.engines.builders import BUILDERS, ENGINE_TARGETS
+from weightsmith.targets.formats import ARTIFACTS
 
 
 wildcard_constraints:
     engine=one_of(ENGINE_TARGETS),
-    portable=one_of({name for builder in BUILDERS.values() for name in builder.portables.values()}),
+    portable=one_of({each.name for builder in BUILDERS.values() for each in builder.portables.values()}),
 
 
-def portable_parts(*roles):
-    return lambda wildcards: plan[wildcards].portable_parts(wildcards.engine, *roles)
+def portable_format(wildcards):
+    return {"format": ARTIFACTS[wildcards.portable].format.name}
+
+
+def gpus_to_build(wildcards):
+    return int(wiring.model(wildcards).engines[wildcards.engine].builder.needs_gpu)
 
 
 rule expect_engine:
@@ -26,17 +31,15 @@ rule expect_engine:
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:
-        order=lambda wildcards: plan.order_step(
-            "evaluate.engine.expect", "reference", {"format": wildcards.portable.partition("-")[0]}
-        ),
+        order=orders.step("evaluate.engine.expect", portable_format),
     shell:
         JOB
 
 
 rule build_engine:
     input:
-        images=plan.engine_images,
-        portable=portable_parts("artifact", "checkpoint", "source_verdict", "verdict"),
+        images=wiring.engine_images,
+        portable=wiring.portable_parts("artifact", "checkpoint", "source_verdict", "verdict"),
     output:
         work("{engine}/engine"),
     log:
@@ -44,18 +47,18 @@ rule build_engine:
     threads: 16
     resources:
         **needs(plan, 6000, times_size=3, minutes_a_gb=15),
-        gpu=lambda wildcards: int(plan.engine(wildcards).builder.needs_gpu),
+        gpu=gpus_to_build,
     params:
-        order=lambda wildcards: plan.order_engine(wildcards, builds=True),
+        order=orders.engine_build,
     shell:
         JOB
 
 
 rule run_engine:
     input:
-        images=plan.engine_images,
+        images=wiring.engine_images,
         engine=work("{engine}/engine"),
-        portable=portable_parts("reference", "expectation"),
+        portable=wiring.portable_parts("reference", "expectation"),
     output:
         work("{engine}/engine_run"),
     log:
@@ -65,7 +68,7 @@ rule run_engine:
         **needs(plan, 6000, times_size=2),
         gpu=1,
     params:
-        order=lambda wildcards: plan.order_engine(wildcards, builds=False),
+        order=orders.engine_run,
     shell:
         JOB
 
@@ -75,7 +78,7 @@ rule judge_engine:
         image=image("convert"),
         engine=work("{engine}/engine"),
         engine_run=work("{engine}/engine_run"),
-        portable=portable_parts("reference", "expectation"),
+        portable=wiring.portable_parts("reference", "expectation"),
     output:
         work("{engine}/engine_verdict"),
     log:
@@ -84,6 +87,6 @@ rule judge_engine:
     resources:
         **needs(plan, 1000),
     params:
-        order=lambda wildcards: plan.order_step("evaluate.engine.judge", "convert", plan[wildcards].budgets),
+        order=orders.judge("evaluate.engine.judge"),
     shell:
         JOB

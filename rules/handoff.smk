@@ -1,11 +1,12 @@
 # Carries the portable stage of deferred engines to their device: out into handoff/, and there in again.
 
-from weightsmith.build.plan import HANDOFF_RESULT
+from weightsmith.host.plan.plan import HANDOFF_RESULT
+from weightsmith.records.orders import HandedOrder
 
 
 rule hand_off:
     input:
-        lambda wildcards: [work(part, wildcards.model) for part in plan.handoff_parts(wildcards.model)],
+        wiring.handoff_parts,
     output:
         work(HANDOFF_RESULT),
     log:
@@ -15,11 +16,11 @@ rule hand_off:
     resources:
         mem_mb=200,
     params:
-        order=lambda wildcards: plan.order_handoff(wildcards.model),
+        order=orders.handoff,
     shell:
-        JOB
+        RELEASE_JOB
 
 
 use rule hash_local_files as take_handoff with:
     wildcard_constraints:
-        item=plan.items("handed"),
+        item=wiring.items(HandedOrder),

@@ -1,20 +1,30 @@
 # Needs a lock in envs/, or a vendor's registry. Makes an image in the cache.
 
+from weightsmith.host.snakemake.workflow import needed_images
+
+
+def image_priority(wildcards):
+    """A bad source should fail before the images that only later steps need are built."""
+    return int(wildcards.name in ("fetch", "convert"))
+
+
+def images_of_plan(wildcards):
+    return needed_images(plan, this_run)
+
 
 rule build_image:
     output:
         image("{name}"),
     log:
         "logs/image/{name}.log",
-    # A bad source should fail before the images that only later steps need are built.
-    priority: lambda wildcards: int(wildcards.name in ("fetch", "convert"))
+    priority: image_priority
     localrule: True
     threads: 4
     resources:
         mem_mb=2000,
         heavy=1,
     params:
-        order=lambda wildcards: plan.order_image(wildcards.name),
+        order=orders.image,
     shell:
         JOB
 
@@ -22,4 +32,4 @@ rule build_image:
 rule images:
     """All the tools and images that the config's targets need, for a machine that will go offline."""
     input:
-        lambda wildcards: plan.needed_images(),
+        images_of_plan,

@@ -1,6 +1,6 @@
 # Needs the results. Makes results/report.html, and its table as JSON and CSV.
 
-from weightsmith.build.locations import REPORTS
+from weightsmith.host.locations import REPORTS
 
 
 rule write_report:
@@ -15,6 +15,6 @@ rule write_report:
     resources:
         mem_mb=500,
     params:
-        order=plan.order_report(),
+        order=orders.report,
     shell:
-        JOB_WITHOUT_INPUTS
+        REPORT_JOB

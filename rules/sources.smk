@@ -1,4 +1,6 @@
-# Needs a source on the Hub, behind URLs or on disk. Makes the canonical checkpoint.
+# Needs a source on the Hub, behind URLs or on disk. Makes a manifest of its files.
+
+from weightsmith.records.orders import FetchOrder, LocalOrder
 
 
 rule fetch:
@@ -9,14 +11,14 @@ rule fetch:
     log:
         "logs/{item}.log",
     wildcard_constraints:
-        item=plan.items("fetch"),
+        item=wiring.items(FetchOrder),
     priority: 2
     localrule: True
     threads: 1
     resources:
         mem_mb=1000,
     params:
-        order=lambda wildcards: plan.order_input(wildcards.item),
+        order=orders.input,
     shell:
         JOB
 
@@ -27,34 +29,13 @@ rule hash_local_files:
     log:
         "logs/{item}.log",
     wildcard_constraints:
-        item=plan.items("local"),
+        item=wiring.items(LocalOrder),
     priority: 2
     localrule: True
     threads: 1
     resources:
         mem_mb=200,
     params:
-        order=lambda wildcards: plan.order_input(wildcards.item),
-    shell:
-        JOB
-
-
-rule normalize:
-    input:
-        image=lambda wildcards: image(plan[wildcards].survey.reader_image),
-        source=work("source"),
-        base=lambda wildcards: plan[wildcards].optional("base"),
-    output:
-        work("checkpoint"),
-    log:
-        "logs/{model}/normalize.log",
-    priority: 2
-    threads: 4
-    resources:
-        **needs(plan, 1500),
-    params:
-        order=lambda wildcards: plan.order_step(
-            "sources.normalize", plan[wildcards].survey.reader_image, plan[wildcards].reading_options
-        ),
+        order=orders.input,
     shell:
         JOB

@@ -7,8 +7,8 @@ from hypothesis import settings
 from support import miniatures, oracles
 from support.steps import Normalized
 from support.workspace import Workspace
-from weightsmith.build.apptainer import SANDBOX_VARIABLE
 from weightsmith.errors import UserError
+from weightsmith.host.steps.apptainer import SANDBOX_VARIABLE
 
 os.environ.update({"ORT_DISABLE_TELEMETRY": "1", "KMP_BLOCKTIME": "0", SANDBOX_VARIABLE: "1"})
 # They start first, so that no core is left idle at the end.

@@ -3,8 +3,6 @@
 import difflib
 from collections.abc import Iterable
 
-CACHE_REMEDY = "Free some, as with `weightsmith cache gc --max-size`, or point WEIGHTSMITH_CACHE at a larger disk."
-
 
 class UserError(Exception):
     """A fault that the user can mend. The message names the file, the cause and the remedy."""
@@ -21,6 +19,11 @@ def listing(names: Iterable[str], most: int = 5) -> str:
     names = list(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def printable(text: object) -> str:
+    """A stranger's text, unable to start a line of its own or to steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
 
 
 def readable_size(count: float) -> str:

@@ -1,4 +1,4 @@
-"""Starts a step in a GPU's or a vendor's container: `python launch.py NAME=FOLDERS...`.
+"""Starts a step in a GPU's or a vendor's container: `python code/weightsmith/launch.py NAME=FOLDERS...`.
 
 The folders go before the image's own in those search paths, which Apptainer could only replace.
 """

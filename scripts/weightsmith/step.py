@@ -11,15 +11,17 @@ import re
 import resource
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from weightsmith import outputs
+from weightsmith.disk import LackOfSpace
 from weightsmith.errors import UserError
+from weightsmith.records.notes import StepNotes
 
 JOB_FILE = "job.json"
-ERROR_FILE = "tmp/error.txt"
+FAILURE_FILE = "tmp/failure.json"
 MEMORY_FILE = "tmp/peak-memory.txt"
 DIGESTS_FILE = "tmp/digests.json"
 NOTES_FILE = "tmp/notes.json"
@@ -37,9 +39,15 @@ class Job:
     scratch: Path = Path("tmp")
 
 
-def leave_notes(notes: dict[str, Any]) -> None:
-    """Keeps facts with the step's record but out of its output, so that they change no later key."""
-    Path(NOTES_FILE).write_text(json.dumps(notes))
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    needed_bytes: int | None = None
+    """Where the step lacks disk space. Only the host knows which disk that is to the user."""
+
+
+def leave_notes(notes: StepNotes) -> None:
+    Path(NOTES_FILE).write_text(json.dumps(asdict(notes)))
 
 
 class Progress:
@@ -67,7 +75,8 @@ def main() -> int:
         module = importlib.import_module(description["module"])
         module.run(Job(description["params"], description["threads"]))
     except UserError as error:
-        Path(ERROR_FILE).write_text(str(error), encoding="utf-8", errors="backslashreplace")
+        failure = Failure(str(error), error.needed if isinstance(error, LackOfSpace) else None)
+        Path(FAILURE_FILE).write_text(json.dumps(asdict(failure)))
         return 1
     Path(DIGESTS_FILE).write_text(json.dumps(outputs.written))
     Path(MEMORY_FILE).write_text(str(_peak_memory()))

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from weightsmith.build import store
-from weightsmith.build.addresses import HubAddress
 from weightsmith.cli.build import default_name
 from weightsmith.cli.main import main
+from weightsmith.host.config.addresses import HubAddress
+from weightsmith.host.files import save_record
+from weightsmith.host.store import store
 
 
 def stored_step(name, size, days_unused=0):
@@ -15,7 +16,7 @@ def stored_step(name, size, days_unused=0):
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(name.encode() * size)
     digest = store.add_blob(path)
-    store.save_step({"format_version": 1, "key": name, "outputs": {"file": digest}})
+    save_record(store.record_path(name), {"format_version": 1, "key": name, "outputs": {"file": digest}})
     used = store.record_path(name).stat().st_mtime - days_unused * 86400
     os.utime(store.record_path(name), (used, used))
     return store.blob_path(digest)

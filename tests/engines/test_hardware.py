@@ -3,10 +3,11 @@
 import pytest
 
 from support.workspace import SMOLLM2
-from weightsmith.build.machine import find_gpu
-from weightsmith.build.vendor import vendor_definition
-from weightsmith.engines.builders import parse_target, refuse_device
+from weightsmith.engines.builders import ENGINE_TARGETS, refuse_device
+from weightsmith.engines.options import EngineOptions
 from weightsmith.errors import UserError
+from weightsmith.host.gpu.machine import find_gpu
+from weightsmith.host.images.vendor import vendor_definition
 
 pytestmark = pytest.mark.hardware
 
@@ -20,13 +21,13 @@ TARGETS = (
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_an_engine_passes_the_gate_on_this_gpu(workspace, target):
-    gpu, (builder, precision) = find_gpu(), parse_target(target)
+    gpu, builder, precision = find_gpu(), ENGINE_TARGETS[target].builder, ENGINE_TARGETS[target].precision
     if gpu is None:
         pytest.skip("needs an NVIDIA GPU")
     try:
         refuse_device(builder, gpu.device)
         if builder.needs_gpu:
-            vendor_definition(builder, gpu.device, {})
+            vendor_definition(builder.name, builder.title, gpu.device, EngineOptions())
     except UserError as error:
         pytest.skip(str(error))
     workspace.build(SMOLLM2, target, options={"eval": {"max_kl": MOST_KL[precision]}}).ok()

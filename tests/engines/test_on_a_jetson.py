@@ -15,7 +15,7 @@ from support.registry import running_registry
 from support.stand_in_image import install_model, push_stand_in_image
 from support.steps import Normalized
 from support.workspace import PROGRAMS, SHORT_EVAL, Workspace, cache_with_images, edit, sha256
-from weightsmith.build.tools import apptainer_program
+from weightsmith.host.images.tools import apptainer_program
 
 pytestmark = pytest.mark.containers
 
@@ -108,7 +108,13 @@ def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jet
             "--mount=type=bind,source=/dev,destination=/dev",
             f"--mount=type=bind,source={root}/etc/nv_tegra_release,destination=/etc/nv_tegra_release,ro",
         ]
-        assert words[-5:] == ["python3", "-s", "launch.py", "PYTHONPATH=/job/code", f"LD_LIBRARY_PATH={libraries}"]
+        assert words[-5:] == [
+            "python3",
+            "-s",
+            "code/weightsmith/launch.py",
+            "PYTHONPATH=/job/code",
+            f"LD_LIBRARY_PATH={libraries}",
+        ]
 
 
 def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from support import miniatures
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.devices import Device, parse_device
+from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import Limits, Room, nominal_room, refuse_too_large, size_engine
 from weightsmith.errors import UserError
 from weightsmith.model.config import read_spec
@@ -23,7 +24,7 @@ ONE_B, THREE_B, SEVENTY_B = llama(2048, 8192, 16, 32), llama(3072, 8192, 28, 24)
 
 
 def sized(spec, precision="fp16", device=NANO, builder="trtllm", **options):
-    return size_engine(spec, BUILDERS[builder], precision, device, options)
+    return size_engine(spec, BUILDERS[builder], precision, device, EngineOptions(**options))
 
 
 def refusal(sizing, room):
@@ -74,7 +75,7 @@ def test_a_default_context_shrinks_to_fit_and_a_chosen_one_does_not():
 
 
 def test_what_a_refusal_proposes_does_fit():
-    room = nominal_room(NANO, {})
+    room = nominal_room(NANO, EngineOptions())
     assert "ask for engine-trtllm-int8" in refusal(sized(THREE_B), room)
     assert sized(THREE_B, "int8").fits(room)
     message = refusal(sized(ONE_B, context=65536), room)

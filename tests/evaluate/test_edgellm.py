@@ -8,7 +8,7 @@ import pytest
 
 from support import gate, miniatures
 from support.workspace import NO_EVAL
-from weightsmith.build.locations import WORKFLOW
+from weightsmith.host.locations import WORKFLOW
 
 pytestmark = pytest.mark.containers
 

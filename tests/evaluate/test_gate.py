@@ -16,7 +16,7 @@ def test_a_budget_fails_the_job_and_the_users_text_is_used(workspace, llama, tmp
     workspace.build(llama, "gguf-q4_0", options={"eval": text | {"max_kl": 1e-5}}).refused("`max_kl` failed")
     assert not workspace.result("gguf-q4_0").exists()
     run = workspace.build(llama, "gguf-q4_0", options={"eval": text | {"max_kl": 1.0}}).ok()
-    assert "gguf-q4_0 run" not in run.ran
+    assert run.ran == [], "a budget is in no key"
     record = workspace.record("gguf-q4_0")
     assert 50 < record["quality"]["tokens"] < 200
     assert record["checks"][-1]["name"] == "max_kl"

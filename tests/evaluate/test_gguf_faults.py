@@ -6,10 +6,11 @@ import pytest
 from support import miniatures
 from support.ggufs import Editable
 from support.workspace import SHORT_EVAL, Workspace, edit, sha256
-from weightsmith.build.execution import Console, Task
-from weightsmith.build.manifest import Manifest, load_manifest
-from weightsmith.build.runner import run_step
 from weightsmith.errors import UserError
+from weightsmith.host.steps.execution import Console, Task
+from weightsmith.host.steps.runner import run_step
+from weightsmith.host.steps.table import program_of
+from weightsmith.host.store.manifest import Manifest, load_manifest
 
 pytestmark = pytest.mark.containers
 
@@ -43,9 +44,9 @@ def gate(passed, tmp_path, monkeypatch):
         }
         with (tmp_path / "log").open("w") as log:
             console = Console("test", log, 2)
-            observed, _ = run_step(Task("weightsmith.evaluate.llamacpp.observe"), "llamacpp", inputs, console)
+            observed = run_step(Task(program_of("evaluate.llamacpp.observe"), "llamacpp"), inputs, console).manifest
             inputs |= {"observed": observed, "checkpoint": load_manifest(manifests / "checkpoint.json")}
-            return run_step(Task("weightsmith.evaluate.gguf.judge"), "reference", inputs, console)[0]
+            return run_step(Task(program_of("evaluate.gguf.judge"), "reference"), inputs, console).manifest
 
     return judge
 

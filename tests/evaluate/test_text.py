@@ -1,7 +1,7 @@
 import pytest
 
 from weightsmith.errors import UserError
-from weightsmith.evaluate.text import documents
+from weightsmith.evaluate.reference.text import documents
 
 
 def read(tmp_path, name, content):

@@ -10,6 +10,8 @@ from support.foreign import CONFIGS, save_foreign
 from support.steps import Normalized
 from support.workspace import ONE_THREAD, SHORT_EVAL
 from weightsmith.model.foreign import claims
+from weightsmith.targets.formats import ARTIFACTS
+from weightsmith.targets.routes import conversion_params
 
 pytestmark = pytest.mark.containers
 
@@ -50,7 +52,8 @@ class Route:
         return gate.lay_out(self.root / name / label, module, params, **inputs)
 
     def _conversion(self, name, target):
-        params = {"kind": target[5:], "text_only": name == "gemma3"}
+        wanted = ARTIFACTS[target]
+        params = conversion_params(wanted, "upstream", wanted.format.options(), text_only=name == "gemma3")
         return self._job(
             name, target, f"targets.{target[:4]}.upstream", params, checkpoint=self.checkpoints[name].folder
         )

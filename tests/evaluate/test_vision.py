@@ -9,11 +9,11 @@ from support import gate, oracles
 from support.ggufs import Editable
 from support.minicpmv import minicpmv
 from support.workspace import SHORT_EVAL, Workspace
-from weightsmith.build.manifest import load_manifest
-from weightsmith.evaluate.verdict import CheckFailed, Verdict
-from weightsmith.evaluate.vision.judge import check_embeddings, check_image_prompt, check_vision
-from weightsmith.evaluate.vision.records import read_expected_vision, read_observed_vision, relative_error
+from weightsmith.evaluate.formats.gguf.projector import check_embeddings, check_image_prompt, check_vision
+from weightsmith.evaluate.reference.vision_records import read_expected_vision, read_observed_vision, relative_error
+from weightsmith.host.store.manifest import load_manifest
 from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.records.verdict import CheckFailed, Verdict
 
 pytestmark = pytest.mark.containers
 

@@ -12,8 +12,8 @@ from support.mounts import own_mounts
 from support.soundness import assert_nothing_half_written, stopped_in_a_step
 from support.steps import Normalized
 from support.workspace import SHARED_PARTS, USER_CACHE, finish, sha256
-from weightsmith.build.images import ensure_image
-from weightsmith.build.locations import WORKFLOW
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.locations import WORKFLOW
 
 pytestmark = pytest.mark.containers
 
@@ -77,7 +77,7 @@ def test_a_quantised_source_that_will_outgrow_the_disk_is_refused(workspace, mou
     quantised = Normalized(source, tmp_path / "normalized").gguf("q8_0")
     put_store_on_a_disk(workspace, mounts, "8m")
     run = mounts.inside(workspace).weightsmith("build", quantised, "--no-eval", "--to=hf")
-    said_in_one_line(run, "The checkpoint needs at least 21.5 MB", "weightsmith cache gc")
+    said_in_one_line(run, "needs at least 21.5 MB", "weightsmith cache gc")
 
 
 def test_a_working_folder_on_a_small_disk(workspace, mounts, source, undisturbed):

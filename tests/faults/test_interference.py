@@ -50,7 +50,7 @@ def test_gc_waits_for_a_build_and_leaves_its_result_whole(workspace, llama, undi
         ]
         assert all("Waiting for the runs" in collector.stdout.readline() for collector in collectors)
     assert finish(build).ok().ran == BOTH
-    assert all("removed" in finish(collector).ok().output for collector in collectors)
+    assert all("freed" in finish(collector).ok().output for collector in collectors)
     assert not list(workspace.cache.glob("store/blobs/*/*"))
     assert sha256(workspace.gguf("f16")) == undisturbed
     assert_nothing_half_written(workspace.folder, workspace.cache)

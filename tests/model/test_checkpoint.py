@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 from support import miniatures, oracles
 from support.steps import assert_same_weights
 from support.workspace import digests
-from weightsmith.evaluate.probes import HARD_STRINGS
+from weightsmith.evaluate.reference.probes import HARD_STRINGS
 from weightsmith.model import checkpoint
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from support import gate, miniatures, oracles, tokenizers
 from support.families import VARIANTS
-from support.steps import Normalized, mean_kl
+from support.steps import Normalized, mean_kl, native_params
 
 pytestmark = pytest.mark.containers
 
@@ -29,7 +29,7 @@ def verdicts(tmp_path_factory):
     runs, judgements = [], {}
     for (name, checkpoint), reference in zip(checkpoints.items(), gate.references(checkpoints.values()), strict=True):
         known, jobs = {"checkpoint": checkpoint.folder, "reference": reference}, root / name / "jobs"
-        conversion = gate.lay_out(jobs / "convert", "targets.gguf.convert", {"kind": "bf16"}, **known)
+        conversion = gate.lay_out(jobs / "convert", "targets.gguf.convert", native_params("gguf-bf16"), **known)
         known["artifact"] = gate.output(gate.run_here(conversion))
         runs.append(gate.lay_out(jobs / "run", "evaluate.llamacpp.observe", **known))
         judgements[name] = [

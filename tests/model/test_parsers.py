@@ -17,8 +17,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from support import meta, miniatures, tokenizers
 from support.steps import Normalized
-from weightsmith.build.addresses import Links, parse_source
 from weightsmith.errors import UserError
+from weightsmith.host.config.addresses import Links, parse_source
 from weightsmith.jsonfiles import parse_json
 from weightsmith.model.config import read_spec, spec_config
 from weightsmith.model.gguf.file import GgufFile, read_gguf
@@ -30,6 +30,7 @@ from weightsmith.sources.gguf.tokenizer import read_gguf_tokenizer
 from weightsmith.sources.lora.settings import read_lora_settings
 from weightsmith.sources.meta.checklist import parse_checklist
 from weightsmith.sources.meta.params import read_params, stated_spec, with_release
+from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.source import open_source
 from weightsmith.sources.tokenizer.files import read_tokenizer
 from weightsmith.sources.tokenizer.ranks import parse_ranks
@@ -192,7 +193,9 @@ def test_mutated_params_are_refused_or_give_a_spec(folder, values):
     (folder / "params.json").write_text(json.dumps(values))
     with suppress(UserError):
         params = read_params(folder / "params.json")
-        assert with_release(stated_spec(params, 1024, Notes()), params, {}, Notes(), ranks=True, tied=False).shapes()
+        assert with_release(
+            stated_spec(params, 1024, Notes()), params, NormalizeOptions(), Notes(), ranks=True, tied=False
+        ).shapes()
 
 
 @given(mutated_json({"r": 4, "lora_alpha": 8, "use_rslora": True, "rank_pattern": {"q": 2}, "alpha_pattern": {"q": 2}}))
@@ -226,7 +229,7 @@ def gguf_sources(folder):
     sources = []
     for name, model in (("llama", miniatures.llama32()), ("phi3", miniatures.phi3())):
         path = Normalized(model.save(folder / name / "source"), folder / name).gguf("bf16")
-        sources.append((read_gguf(path), open_source(path.parent, {}, Notes())))
+        sources.append((read_gguf(path), open_source(path.parent, NormalizeOptions(), Notes())))
     return sources
 
 

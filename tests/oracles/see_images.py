@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from weightsmith.evaluate.llamacpp.library import Runtime
-from weightsmith.evaluate.llamacpp.mtmd import see
+from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
+from weightsmith.evaluate.runtimes.llamacpp.mtmd import see
 
 
 def answer(model, projector, images):

@@ -78,6 +78,6 @@ def test_each_kind_of_difference_is_named_and_nothing_else(theirs, tmp_path):
         jobs.append(gate.lay_out(tmp_path / f"job-{number}", "evaluate.gguf.audit", checkpoint=checkpoint, file=folder))
     gate.run_in("reference", jobs)
     for job, (_, _, subject, phrase) in zip(jobs, FAULTS, strict=True):
-        found = {k: v for k, v in json.loads((job / "out/report.json").read_text())["differences"].items() if v}
-        assert list(found) == [subject] * bool(subject), found
+        found = {k: v for k, v in json.loads((job / "out/audit.json").read_text())["differences"].items() if v}
+        assert list(found) == ([subject] if subject else []), found
         assert phrase in " ".join(found.get(subject, ())), found

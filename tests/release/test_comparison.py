@@ -2,30 +2,27 @@ import json
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
-from weightsmith.build.locations import WORKFLOW
-from weightsmith.build.store import key_of
 from weightsmith.errors import UserError
+from weightsmith.host.locations import WORKFLOW
+from weightsmith.host.store.keys import key_of
+from weightsmith.records.provenance import GateClaim
 from weightsmith.release.comparison import compare
-from weightsmith.release.recipe import model_settings
+from weightsmith.release.rebuild_config import model_settings
 from weightsmith.release.record import parse_record, read_record
 
 EXAMPLE = WORKFLOW / "config/examples/smollm2-q8_0.provenance.json"
 
 
-def with_engine(digest, kl=None, size=1000, level="ran", driver="580", context=512):
+def with_engine(digest, kl=None, size=1000, level="ran", driver="580", context=512, code="a", **more):
     record = read_record(EXAMPLE)
     params = {"builder": "trtllm", "precision": "fp16", "limits": {"context": context}, "device": {"driver": driver}}
-    step = {
-        "step": "engines.trtllm",
-        "code": "",
-        "recipe": "",
-        "params": params,
-        "inputs": {},
-        "outputs": {"e": digest},
-    }
-    gate = {"level": level, "quality": {"size_bytes": size} | ({} if kl is None else {"mean_kl": kl})}
-    steps = [*record.steps, step | {"key": key_of(step)}]
+    step = structs.replace(
+        record.steps[0], step="engines.trtllm", code=code, params=params | more, inputs={}, outputs={"e": digest}
+    )
+    gate = GateClaim(True, level, {"size_bytes": size} | ({} if kl is None else {"mean_kl": kl}))
+    steps = [*record.steps, structs.replace(step, key=key_of(step))]
     return replace(record, target="engine-fp16", steps=steps, files={"e": digest}, gate=gate)
 
 
@@ -33,6 +30,10 @@ def with_engine(digest, kl=None, size=1000, level="ran", driver="580", context=5
     ("rebuilt", "verdict", "reason"),
     [
         ({"kl": 0.021, "driver": "590"}, "equivalent", "the mean KL is 0.021 where the record has 0.02"),
+        ({"kl": 0.02}, "equivalent", "is not bit-stable across machines: its code and image are the same"),
+        ({"kl": 0.02, "code": "b"}, "equivalent", "since the record was made its code has changed"),
+        ({"kl": 0.04, "code": "b"}, "differs", "Since the record was made, its code has changed"),
+        ({"kl": 0.02, "a_newer_parameter": 1}, "equivalent", "is not bit-stable"),
         ({"kl": 0.04}, "differs", "by more than machines differ"),
         ({"kl": 0.02, "size": 2000}, "differs", "The size differs by +100.00%"),
         ({"kl": 0.02, "context": 64}, "differs", "its parameter limits"),

@@ -5,11 +5,15 @@ import json
 import shutil
 from contextlib import chdir
 
+import msgspec
 import pytest
 from playwright.sync_api import sync_playwright
 
 from support import miniatures
 from support.workspace import SHORT_EVAL, Workspace
+from weightsmith.records.evaluation import Evaluation
+from weightsmith.records.orders import ReleaseOrder
+from weightsmith.records.steps import Origin
 from weightsmith.release.card import model_card
 from weightsmith.release.report import write_report
 
@@ -119,8 +123,9 @@ def test_a_models_text_stays_text(built, browser, tmp_path):
 
     from markdown_it import MarkdownIt
 
-    order = {"name": "m", "target": "gguf-q8_0", "builder": None, "licences": {}}
-    card = model_card(order, ["m.gguf"], {"source": {"uri": [f"https://x/{MARKUP}"]}}, gate)
+    order = ReleaseOrder("m", "gguf-q8_0", None, [], {}, {}, {}, "")
+    origin = Origin([], [f"https://x/{MARKUP}"])
+    card = model_card(order, ["m.gguf"], {"source": origin}, msgspec.convert(gate, Evaluation))
     page.set_content(MarkdownIt().render(card.split("---\n", 2)[2]))
     assert (page.locator("img, script, a").count(), page.locator("h1").count()) == (0, 1)
     assert page.locator("li").inner_text() == MARKUP.replace("\n", " ")

@@ -85,8 +85,9 @@ def test_changed_code_is_named_and_an_unstable_step_is_measured(built, tmp_path)
     (first, measured), (second, cause) = verdicts(run)
     assert (first, second) == ("equivalent", "differs")
     kl = workspace.record("gguf-q4_k_m")["quality"]["mean_kl"]
-    assert "targets.gguf.imatrix is not bit-stable" in measured and f"where the record has {kl:.4g}" in measured
-    assert "diverged is targets.mlc.convert: its code differs" in cause
+    assert "targets.gguf.imatrix gave other bytes, and since the record was made its code has changed" in measured
+    assert f"where the record has {kl:.4g}" in measured
+    assert "diverged is targets.mlc.convert: its code has changed" in cause
 
 
 def test_a_record_is_enough_for_a_source_behind_urls(built, tmp_path):

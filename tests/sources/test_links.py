@@ -3,9 +3,9 @@ import pytest
 from support import miniatures
 from support.hub import Hub
 from support.workspace import digests
-from weightsmith.build.addresses import parse_source
-from weightsmith.build.config import checked_config
 from weightsmith.errors import UserError
+from weightsmith.host.config.addresses import parse_source
+from weightsmith.host.config.checking import checked_config
 
 SIGNATURE = "Policy=eyJTdGF0&Signature=k3yThatMustStaySecret"
 DIGEST = "ab" * 32
@@ -30,7 +30,7 @@ def signed(server, folder, query=SIGNATURE):
 )
 def test_a_bad_link_is_refused_without_its_secret(source, phrase):
     with pytest.raises(UserError) as refusal:
-        parse_source(checked_config({"models": {"m": {"source": source, "targets": ["hf"]}}})["models"]["m"]["source"])
+        parse_source(checked_config({"models": {"m": {"source": source, "targets": ["hf"]}}}).models["m"].source)
     assert phrase in str(refusal.value)
     assert "k3y" not in str(refusal.value)
 

@@ -9,9 +9,9 @@ import pytest
 from support import miniatures
 from support.minicpmv import minicpmv
 from support.steps import assert_same_weights
-from weightsmith.build.plan import Plan
-from weightsmith.build.setting import Setting
 from weightsmith.errors import UserError
+from weightsmith.host.plan.plan import Plan
+from weightsmith.host.plan.site import Site
 from weightsmith.model.checkpoint import read_checkpoint
 
 LAST_LAYER = "vpm.encoder.layers.2."
@@ -27,7 +27,7 @@ def planned(tmp_path, monkeypatch):
 
     def plan(model, *targets, **options):
         settings = {"source": str(model.save(tmp_path / "source")), "targets": list(targets), "options": options}
-        return Plan({"models": {"m": settings}}, Setting()).models["m"]
+        return Plan({"models": {"m": settings}}, Site()).models["m"]
 
     return plan
 
@@ -103,7 +103,7 @@ def test_a_foreign_decoder_with_nan_is_refused(refused):
 def test_each_target_is_native_upstream_or_impossible(planned):
     model = planned(granite(), "hf", "gguf-q4_0", "onnx-int4", "onnx-portable-fp16", "mlc-q0f16", "engine-rtx-fp16")
     assert list(model.refusals) == ["onnx-portable-fp16", "mlc-q0f16", "engine-rtx-fp16"]
-    assert all("upstream" in model.own_images(target) for target in ("gguf-q4_0", "onnx-int4"))
+    assert [model.route(model.targets[name]) for name in ("gguf-q4_0", "onnx-int4")] == ["upstream"] * 2
     unknown = planned(granite(model_type="novel", architectures=["NovelForCausalLM"]), "hf", "gguf-f16")
     assert list(unknown.refusals) == ["gguf-f16"]
     assert "NovelForCausalLM is unknown" in unknown.refusals["gguf-f16"]
@@ -112,4 +112,5 @@ def test_each_target_is_native_upstream_or_impossible(planned):
 
 def test_an_option_sends_a_family_upstream(planned):
     model = planned(miniatures.llama32(), "gguf-f16", "onnx-fp16", gguf={"converter": "upstream"})
-    assert ["upstream" in model.own_images(target) for target in model.targets] == [True, False]
+    assert list(map(model.route, model.targets.values())) == ["upstream", "native"]
+    assert model.recorded_options("onnx-fp16")["onnx"]["converter"] == "native"

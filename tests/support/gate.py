@@ -13,12 +13,14 @@ from weightsmith.errors import UserError
 from weightsmith.step import Job
 
 
-def lay_out(folder, module, params=None, **inputs):
+def lay_out(folder, step, params=None, **inputs):
+    from weightsmith.host.steps.table import STEPS
+
     for name in ("in", "out", "tmp"):
         (folder / name).mkdir(parents=True)
     for role, path in inputs.items():
         (folder / "in" / role).symlink_to(path)
-    (folder / "job.json").write_text(json.dumps([module, params or {}]))
+    (folder / "job.json").write_text(json.dumps([STEPS[step].module, params or {}]))
     return folder
 
 

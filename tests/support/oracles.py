@@ -14,10 +14,10 @@ import pytest
 from uv import find_uv_bin
 
 from support.workspace import USER_CACHE
-from weightsmith.build.digests import value_digest
-from weightsmith.build.files import locked, scratch_folder
-from weightsmith.build.images import ensure_image
-from weightsmith.build.locations import PACKAGE
+from weightsmith.host.files import mutex, scratch_folder
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.locations import PACKAGE
+from weightsmith.host.store.digests import value_digest
 
 SCRIPTS = Path(__file__).parents[1] / "oracles"
 DOWNLOADS = USER_CACHE / "tests"
@@ -35,7 +35,7 @@ def program(image, name):
 @contextmanager
 def made_once(name):
     """Yields a folder to fill, or None if that has been done."""
-    with locked(DOWNLOADS / f"{name}.lock"), scratch_folder(DOWNLOADS) as draft:
+    with mutex(DOWNLOADS / f"{name}.lock"), scratch_folder(DOWNLOADS) as draft:
         if (DOWNLOADS / name).exists():
             yield None
         else:

@@ -9,9 +9,9 @@ import pytest
 
 from support.oracles import DOWNLOADS, made_once
 from support.registry import layer
-from weightsmith.build import rootfs
-from weightsmith.build.digests import hash_file
-from weightsmith.build.recipes import Recipe, recipe
+from weightsmith.host.images import rootfs
+from weightsmith.host.images.recipes import Recipe, recipe
+from weightsmith.host.store.digests import hash_file
 from weightsmith.jsonfiles import read_json
 
 STAND_INS = Path(__file__).parents[1] / "stand_ins"

@@ -10,32 +10,40 @@ import numpy as np
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from weightsmith.build.survey import survey_source
+from weightsmith.host.plan.survey import survey_source
 from weightsmith.model.checkpoint import read_checkpoint, write_checkpoint
 from weightsmith.model.notes import Notes
+from weightsmith.records.options import read_options
+from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.reading import read_model
-from weightsmith.targets.formats import step_params
+from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.convert import write_gguf
 from weightsmith.targets.mlc.convert import write_mlc
 from weightsmith.targets.onnx.convert import write_onnx
+from weightsmith.targets.routes import conversion_params
 from weightsmith.targets.trtllm.convert import write_trtllm
 
 WRITERS = {"onnx": write_onnx, "trtllm": write_trtllm, "mlc": write_mlc}
 
 
+def native_params(target, text_only=False, **options):
+    target = ARTIFACTS[target]
+    return conversion_params(target, "native", read_options(target.format.options, options), text_only=text_only)
+
+
 class Normalized:
     def __init__(self, source, folder, **options):
-        inputs = folder / "in"
+        inputs, options = folder / "in", NormalizeOptions(**options)
         notes = Notes()
         for role, given in survey_source(str(source), options).inputs.items():
             (inputs / role).mkdir(parents=True)
-            notes.entries += given.order["origin"]["notes"]
-            for name, path in given.order["paths"].items():
+            notes.entries += given.order.origin.notes
+            for name, path in given.order.paths.items():
                 (inputs / role / name).symlink_to(path)
         self.folder = folder / "checkpoint"
         self.folder.mkdir()
         write_checkpoint(read_model(inputs, options, notes), self.folder, threads=2)
-        self.notes = "\n".join(f"{note['kind']}: {note['text']}" for note in notes.entries)
+        self.notes = "\n".join(f"{note.kind}: {note.text}" for note in notes.entries)
 
     def json(self, name="config.json"):
         return json.loads((self.folder / name).read_text())
@@ -53,9 +61,9 @@ class Normalized:
 
     def convert(self, target, threads=2, **options):
         """For the formats that are folders."""
-        name = target.partition("-")[0]
+        name = ARTIFACTS[target].format.name
         folder = Path(tempfile.mkdtemp(prefix=f"{target}-", dir=self.folder.parent))
-        WRITERS[name](self.folder, folder, step_params(target, {name: options, "normalize": options}), threads)
+        WRITERS[name](self.folder, folder, native_params(target, **options), threads)
         return folder
 
     def gguf(self, kind, threads=2):

@@ -9,7 +9,7 @@ from random import Random
 import sentencepiece
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from weightsmith.evaluate.text import DEFAULT_TEXT, documents
+from weightsmith.evaluate.reference.text import DEFAULT_TEXT, documents
 
 WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from weightsmith.build.apptainer import SANDBOX_VARIABLE
-from weightsmith.build.images import ensure_image
-from weightsmith.build.locations import WORKFLOW, cache_folder
-from weightsmith.build.tools import apptainer_program
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.images.tools import apptainer_program
+from weightsmith.host.locations import WORKFLOW, cache_folder
+from weightsmith.host.steps.apptainer import SANDBOX_VARIABLE
 
 USER_CACHE = cache_folder()
 SHARED_PARTS = ("images", "tools", "packages", "stamps")
@@ -47,7 +47,7 @@ def cache_with_images(folder, parts=SHARED_PARTS):
 def copy_of_project(folder):
     for name in ("config", "containers", "envs", "rules", "scripts"):
         shutil.copytree(WORKFLOW / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in (".gitignore", "LICENSE", "README.md", "Snakefile", "pyproject.toml"):
+    for name in (".gitignore", "LICENSE", "README.md", "Snakefile", "hatch_build.py", "pyproject.toml"):
         shutil.copy(WORKFLOW / name, folder)
     for name in PROFILES:
         shutil.copy(WORKFLOW / name, folder, follow_symlinks=False)

@@ -4,10 +4,10 @@ import json
 import pytest
 
 from support import miniatures, oracles, tokenizers
-from weightsmith.build.config import schema
 from weightsmith.errors import UserError
-from weightsmith.evaluate.mlc.prompt import mlc_prompt
-from weightsmith.evaluate.probes import CHATS
+from weightsmith.evaluate.formats.mlc.prompt import mlc_prompt
+from weightsmith.evaluate.reference.probes import CHATS
+from weightsmith.host.config.options import options_schema
 from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.sources.meta.chat import LLAMA2_TEMPLATE
@@ -61,7 +61,7 @@ def test_where_none_fits_it_says_so_and_takes_the_option(with_template):
     chosen, (note,) = conversation(model, "chatml")
     assert (chosen["name"], chosen["stop_token_ids"]) == ("chatml", [2])
     assert "not taken from the model" in note
-    options = schema()["properties"]["models"]["additionalProperties"]["properties"]["options"]["properties"]
+    options = options_schema()["properties"]
     assert options["mlc"]["properties"]["conv_template"]["enum"] == list(dict(TEMPLATES))
 
 

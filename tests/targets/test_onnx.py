@@ -13,11 +13,11 @@ from support.operators import outside_tensorrt_10_3
 from support.steps import mean_kl
 from support.workspace import sha256
 from weightsmith.errors import UserError
-from weightsmith.evaluate.expected import Window
-from weightsmith.evaluate.onnx.session import Session
+from weightsmith.evaluate.reference.expected import Window
+from weightsmith.evaluate.runtimes.onnx.session import Session
 from weightsmith.model.tensors import F32
+from weightsmith.targets.onnx.format import BITS
 from weightsmith.targets.onnx.rounding import round_groups
-from weightsmith.targets.onnx.support import PRECISIONS
 
 
 def graph_of(folder):
@@ -29,7 +29,7 @@ def products(folder):
     return {node.input[1]: {attribute.name: attribute.i for attribute in node.attribute} for node in nodes}
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", BITS)
 @pytest.mark.parametrize("family", ["mistral", "phi4", "qwen2", "qwen3"])
 def test_a_portable_graph_is_strongly_typed_and_within_tensorrts_operators(normalize, family, precision):
     folder = normalize(VARIANTS[family]()).convert(f"onnx-portable-{precision}")
@@ -61,7 +61,7 @@ def test_long_texts_pass_the_sliding_window_and_the_original_context(normalize, 
             assert mean_kl(np.load(tmp_path / f"logits-{number}.npy"), found) < 1e-8
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", BITS)
 def test_a_tied_embedding_is_stored_once_and_the_tokenizer_is_unaltered(normalize, precision):
     checkpoint = normalize(miniatures.llama32(vocab_size=1100))
     folder = checkpoint.convert(f"onnx-{precision}")

@@ -8,14 +8,14 @@ import pytest
 
 from support.gate import lay_out
 from support.oracles import DOWNLOADS, made_once
+from support.steps import native_params
 from support.workspace import digests
-from weightsmith.build import rootfs
-from weightsmith.build.images import ensure_image
-from weightsmith.build.locations import PACKAGE, WORKFLOW
-from weightsmith.build.recipes import recipe
-from weightsmith.targets.formats import step_params
+from weightsmith.host.images import rootfs
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.images.recipes import recipe
+from weightsmith.host.locations import PACKAGE, WORKFLOW
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 QEMU = "qemu-aarch64-static"
 TARGETS = (
@@ -40,7 +40,7 @@ def root_for_aarch64(name):
         patch.setattr(platform, "machine", lambda: "aarch64")
         # Compiling all bytecode under QEMU would take minutes.
         patch.setattr(rootfs, "run_program", lambda command, **options: None)
-        wanted = recipe.__wrapped__(name)
+        wanted = recipe(name)
         with made_once(folder := f"aarch64-{wanted.digest[:16]}") as draft:
             if draft:
                 rootfs.lay_out(wanted, draft / "root", 2)
@@ -67,7 +67,7 @@ def test_a_jetson_writes_the_bytes_that_a_pc_does(workspace, llama, tmp_path):
     jobs = {"hf": lay_out(tmp_path / "hf", "sources.normalize", source=llama)}
     for target in TARGETS:
         name = target.partition("-")[0]
-        params = step_params(target, {name: {}, "normalize": {}})
+        params = native_params(target)
         jobs[target] = lay_out(tmp_path / target, f"targets.{name}.convert", params, checkpoint=jobs["hf"] / "out")
     for image in ("convert", "onnx"):
         chosen = [job for target, job in jobs.items() if target.startswith("onnx") == (image == "onnx")]

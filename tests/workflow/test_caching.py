@@ -76,7 +76,7 @@ def test_forced_jobs_bypass_the_store(workspace, llama):
 def test_an_edit_to_one_formats_code_leaves_the_other_steps_cached(workspace, llama):
     workspace = workspace.with_own_code()
     workspace.build(llama, "hf", "gguf-f16", "gguf-q4_0", "mlc-q0f16").ok()
-    edit(workspace.code("targets/gguf/encoding.py"), "import numpy", "# A remark.\nimport numpy")
+    edit(workspace.code("targets/gguf/encoding.py"), "\n\ndef encode(", "\nUNUSED = 1\n\n\ndef encode(")
     run = workspace.build(llama, "hf", "gguf-f16", "gguf-q4_0", "mlc-q0f16").ok()
     assert run.ran == ["gguf-f16 convert", "gguf-lossless convert"]
 

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 from support import ggufs, oracles
 from support.workspace import ONE_THREAD, PROGRAMS, SMOLLM2, Workspace, commit_all
-from weightsmith.build.locations import WORKFLOW
+from weightsmith.host.locations import WORKFLOW
 
 pytestmark = pytest.mark.containers
 

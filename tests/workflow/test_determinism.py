@@ -4,8 +4,8 @@ import pytest
 
 from support import tokenizers
 from support.workspace import NO_EVAL, cache_with_images, digests, sha256
-from weightsmith.build.images import ensure_image
-from weightsmith.build.recipes import image_names
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.images.recipes import image_names
 
 pytestmark = pytest.mark.containers
 

@@ -4,13 +4,14 @@ import socket
 import pytest
 
 from support.workspace import edit, sha256
-from weightsmith.build.tools import apptainer_program
+from weightsmith.host.images.tools import apptainer_program
 
 pytestmark = pytest.mark.containers
 
 LOOK_AROUND = """
 def run(job):
-    import os, socket
+    import json, os, socket
+    from weightsmith.records.notes import StepNotes
     from weightsmith.step import leave_notes
 
     def works(action):
@@ -20,14 +21,14 @@ def run(job):
             return False
         return True
 
-    leave_notes({{"seen": {{
+    leave_notes(StepNotes(artifact=[json.dumps({{
         "server": works(lambda: socket.create_connection(("127.0.0.1", {port}), 2)),
         "interfaces": [name for _, name in socket.if_nameindex()],
         "files": [path for path in {paths!r} if os.path.exists(path)],
         "inputs": sorted(os.listdir("in")),
         "writable input": works(lambda: open("in/checkpoint/config.json", "a")),
         "secret": [name for name, value in os.environ.items() if "hunter2" in value],
-    }}}})
+    }})]))
     convert(job)
 
 
@@ -44,8 +45,7 @@ def test_a_convert_step_has_no_network_and_sees_no_host_file(workspace, llama, t
         edit(workspace.code("targets/gguf/convert.py"), "def run(job: Job) -> None:", spy)
         environment = {"HF_TOKEN": "hunter2", "APPTAINERENV_LEAK": "hunter2", "APPTAINER_BIND": tmp_path}
         workspace.with_environment(**environment).build(llama, "gguf-f16").ok()
-    records = [json.loads(path.read_text()) for path in workspace.cache.glob("store/steps/*.json")]
-    (seen,) = [record["notes"]["seen"] for record in records if "seen" in record["notes"]]
+    seen = json.loads(workspace.record("gguf-f16")["notes"][0])
     assert seen == {
         "server": False,
         "interfaces": ["lo"],

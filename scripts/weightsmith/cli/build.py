@@ -4,9 +4,9 @@ import re
 from argparse import Namespace
 from pathlib import PurePosixPath
 
-from weightsmith.build.addresses import Address, HubAddress, Links, parse_source, public
-from weightsmith.build.config import checked_config
-from weightsmith.build.invocation import run_workflow
+from weightsmith.host.config.addresses import Address, HubAddress, Links, parse_source, public
+from weightsmith.host.config.checking import checked_config
+from weightsmith.host.snakemake.invocation import run_workflow
 from weightsmith.sources.weight_sets import SHARD
 
 LONGEST_NAME = 100

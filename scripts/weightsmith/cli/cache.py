@@ -6,10 +6,11 @@ from argparse import Namespace
 
 from tabulate import tabulate
 
-from weightsmith.build import store, upkeep
-from weightsmith.build.files import size_of
-from weightsmith.build.locations import cache_folder
 from weightsmith.errors import UserError, readable_size
+from weightsmith.host.files import size_of
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.store import store, upkeep
+from weightsmith.host.store.access import alone_in_cache
 
 PARTS = ("store", "images", "tools", "packages", "timings", "downloads", "tmp")
 SIZE_UNITS = {"": 1, "b": 1} | {
@@ -27,8 +28,11 @@ def run(arguments: Namespace) -> int:
         return _verify()
     max_bytes = _amount(arguments.max_size, SIZE_UNITS, "--max-size", "50GB")
     max_seconds = _amount(arguments.max_age, AGE_UNITS, "--max-age", "30d or 12h")
-    with store.exclusive_use():
-        print(f"removed {readable_size(upkeep.collect(max_bytes, max_seconds))}")
+    with alone_in_cache():
+        removed = upkeep.collect(max_bytes, max_seconds)
+    print(f"freed {readable_size(removed.freed_bytes)}")
+    if removed.linked_bytes:
+        print(f"{readable_size(removed.linked_bytes)} more will be free once the results that link to it are deleted")
     return 0
 
 
@@ -40,11 +44,11 @@ def _info() -> int:
 
 
 def _verify() -> int:
-    with store.exclusive_use():
+    with alone_in_cache():
         count = len(list(store.all_blobs()))
         damaged = list(upkeep.damaged_files())
         for path in damaged:
-            upkeep.remove(path)
+            upkeep.Removed().remove(path)
             print(f"damaged, and removed so that the next run rebuilds it: {path}")
     print(f"{count} blobs and the images checked, {len(damaged)} damaged")
     return 1 if damaged else 0

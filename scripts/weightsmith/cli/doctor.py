@@ -7,15 +7,15 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
-from weightsmith.build import store
-from weightsmith.build.apptainer import probe
-from weightsmith.build.images import ensure_image, find_image
-from weightsmith.build.locations import cache_folder
-from weightsmith.build.locks import this_platform
-from weightsmith.build.recipes import image_names, locked_images
-from weightsmith.build.tools import apptainer_program, locked_program
 from weightsmith.cli import doctor_gpu
 from weightsmith.errors import UserError, readable_size
+from weightsmith.host.images.images import ensure_image, find_image
+from weightsmith.host.images.locks import this_platform
+from weightsmith.host.images.recipes import image_names, locked_images
+from weightsmith.host.images.tools import apptainer_program, locked_program
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.steps.apptainer import probe
+from weightsmith.host.store.access import run_in_cache
 
 SMALLEST_IMAGE = "fetch"
 # The images, their packages and a small model.
@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> int:
     gpu_is_well = doctor_gpu.report()
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
-        with store.in_use():
+        with run_in_cache():
             _report_cache()
             return int(not (_report_tools() and _report_containers(cores) and gpu_is_well))
     except PermissionError as error:

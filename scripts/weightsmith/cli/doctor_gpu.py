@@ -3,9 +3,9 @@
 import os
 import re
 
-from weightsmith.build import machine
 from weightsmith.engines.devices import Device
 from weightsmith.errors import UserError, readable_size
+from weightsmith.host.gpu import machine
 
 OLDEST_PYTHON = (3, 11)
 ENOUGH_MEMORY_GB = 32

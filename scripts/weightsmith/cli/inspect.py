@@ -2,28 +2,31 @@
 
 from argparse import Namespace
 
-from weightsmith.build import store
-from weightsmith.build.execution import Console, Task
-from weightsmith.build.inspection import MODULE, inspect_source
-from weightsmith.build.locations import cache_folder
-from weightsmith.build.survey import survey_source
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.plan.survey import survey_source
+from weightsmith.host.steps.execution import Console, Task
+from weightsmith.host.steps.inspection import inspect_source
+from weightsmith.host.steps.table import INSPECTION_STEP, program_of
+from weightsmith.host.store.access import run_in_cache
+from weightsmith.sources.options import NormalizeOptions
 
 THREADS = 2
 
 
 def run(arguments: Namespace) -> int:
-    survey = survey_source(arguments.source, {"base": arguments.base} if arguments.base else {}, lock=False)
+    survey = survey_source(arguments.source, NormalizeOptions(base=arguments.base), pin=False)
+    task = Task(program_of(INSPECTION_STEP), survey.reader_image)
     orders = {role: given.order for role, given in survey.inputs.items()}
-    with store.in_use(), (cache_folder() / "inspect.log").open("w", encoding="utf-8") as log:
-        report = inspect_source(orders, Task(MODULE), survey.reader_image, Console("inspect", log, THREADS))
-    origins = {role: order["origin"] for role, order in orders.items()}
-    addresses = {role: origin["uri"] for role, origin in origins.items() if isinstance(origin.get("uri"), str)}
-    for name, value in (addresses | report["facts"]).items():
+    with run_in_cache(), (cache_folder() / "inspect.log").open("w", encoding="utf-8") as log:
+        report = inspect_source(orders, task, Console("inspect", log, THREADS))
+    origins = {role: order.origin for role, order in orders.items()}
+    addresses = {role: origin.uri for role, origin in origins.items() if isinstance(origin.uri, str)}
+    for name, value in (addresses | report.facts).items():
         print(f"{name + ':':<15}{value}")
-    notes = [note for part in (*origins.values(), report) for note in part["notes"]]
+    notes = [*(note for origin in origins.values() for note in origin.notes), *report.notes]
     print("\nrepairs and inferences:")
-    print("\n".join(f"  {note['kind']}: {note['text']}" for note in notes) or "  none")
+    print("\n".join(f"  {note.kind}: {note.text}" for note in notes) or "  none")
     print("\ntargets:")
-    for targets, route in report["targets"].items():
+    for targets, route in report.targets.items():
         print(f"  {targets}: {route}")
     return 0

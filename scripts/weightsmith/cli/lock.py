@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from weightsmith.build.locks import PLATFORMS, lock_path, this_platform
-from weightsmith.build.solver import environment_names, renew_lock
 from weightsmith.errors import UserError, suggestion
+from weightsmith.host.images.locks import PLATFORMS, lock_path, this_platform
+from weightsmith.host.images.solver import environment_names, renew_lock
 
 
 def run(arguments: Namespace) -> int:

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from weightsmith.build.version import VERSION
 from weightsmith.errors import UserError
+from weightsmith.records.version import VERSION
 
 SOURCE_HELP = "hf://org/name[@revision][/file], org/name, a local file or folder, or URLs that end in #sha256=DIGEST"
 BASE_HELP = "a LoRA adapter's base (default: the one that it names)"
@@ -94,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = importlib.import_module(f"weightsmith.cli.{arguments.command}").run(arguments)
     except (UserError, OSError) as error:
         # Imported here because `--help` should not wait for it.
-        from weightsmith.build.space import explained
+        from weightsmith.host.disk_faults import explained
 
         print(f"error: {explained(error)}", file=sys.stderr)
         return 1

@@ -2,14 +2,14 @@
 
 from argparse import Namespace
 
-from weightsmith.build import store
-from weightsmith.build.files import scratch_folder
-from weightsmith.build.locations import cache_folder
 from weightsmith.errors import UserError, listing, readable_size
+from weightsmith.host.files import scratch_folder
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.store.access import run_in_cache
 from weightsmith.jsonfiles import read_json
+from weightsmith.records.evaluation import EVALUATION
+from weightsmith.records.provenance import PROVENANCE
 from weightsmith.release.destinations import destination
-from weightsmith.release.evaluation import EVALUATION
-from weightsmith.release.provenance import PROVENANCE
 from weightsmith.release.record import read_record
 from weightsmith.release.signing import SIGNATURE, sign
 from weightsmith.release.verification import faults_in
@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
             "Build it without --no-eval, or see the warnings in its eval.json."
         )
     files = {name: folder / name for name in (*record.files, *record.beside, PROVENANCE)}
-    with store.in_use(), scratch_folder(cache_folder() / "tmp") as scratch:
+    with run_in_cache(), scratch_folder(cache_folder() / "tmp") as scratch:
         if arguments.key:
             sign(folder, files, arguments.key, scratch / SIGNATURE)
             files[SIGNATURE] = scratch / SIGNATURE

@@ -7,17 +7,18 @@ from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
-from weightsmith.build import shared, store
-from weightsmith.build.files import locked, scratch_folder
-from weightsmith.build.invocation import run_workflow
-from weightsmith.build.locations import WORK, cache_folder, work
-from weightsmith.build.version import VERSION
-from weightsmith.errors import UserError
+from weightsmith.errors import UserError, printable
+from weightsmith.host.files import mutex, scratch_folder
+from weightsmith.host.locations import WORK, cache_folder, work
+from weightsmith.host.snakemake.invocation import run_workflow
+from weightsmith.host.store import shared, store
+from weightsmith.host.store.access import run_in_cache
 from weightsmith.jsonfiles import Json, parse_json
+from weightsmith.records.version import VERSION, commit
 from weightsmith.release.comparison import DIFFERS, Outcome, compare
 from weightsmith.release.destinations import destination
-from weightsmith.release.recipe import known_options, model_settings
-from weightsmith.release.record import Record, parse_record, printable, read_record
+from weightsmith.release.rebuild_config import known_options, model_settings
+from weightsmith.release.record import Record, parse_record, read_record
 from weightsmith.release.result import result_folder
 
 FOLDER = Path("reproduced")
@@ -25,19 +26,18 @@ FOLDER = Path("reproduced")
 
 def run(arguments: Namespace) -> int:
     records = dict(enumerate(map(_load, arguments.records)))
-    outcomes: dict[int, Outcome | str] = {}
     with (
-        store.in_use(),
-        locked(FOLDER / ".lock", waiting=f"Waiting for another run in {FOLDER}."),
+        run_in_cache(),
+        mutex(FOLDER / ".lock", waiting=f"Waiting for another run in {FOLDER}."),
         # An empty store, so that every step has to run. The images are kept.
         scratch_folder(cache_folder() / "tmp") as empty,
     ):
         os.environ.update({"WEIGHTSMITH_CACHE": str(cache_folder()), store.PRIVATE_STORE_VARIABLE: str(empty)})
         os.environ.pop(shared.ADDRESS_VARIABLE, None)
         names: dict[int, str] = {}
-        for evaluated in (False, True):
-            pending = {n: r for n, r in records.items() if not evaluated or getattr(outcomes[n], "needs_gate", False)}
-            outcomes |= _rebuild(pending, names, arguments, evaluated=evaluated) if pending else {}
+        outcomes = _rebuild(records, names, arguments, evaluated=False)
+        undecided = [number for number, each in outcomes.items() if isinstance(each, Outcome) and each.needs_gate]
+        outcomes |= _rebuild({number: records[number] for number in undecided}, names, arguments, evaluated=True)
     for number, record in records.items():
         _tell(record, outcomes[number])
     return int(any(isinstance(outcome, str) or outcome.verdict == DIFFERS for outcome in outcomes.values()))
@@ -96,8 +96,9 @@ def _tell(record: Record, outcome: Outcome | str) -> None:
         lines += [f"verdict: {outcome.verdict}", *filter(str.strip, [f"  {outcome.reason}"])]
     if dropped := known_options(record)[1]:
         lines.append(f"  These options of the record were left out: {', '.join(dropped)}.")
-    if record.version != VERSION:
+    if (record.version, record.commit) != (VERSION, commit()):
+        recorded = f"{record.version}, commit {record.commit}" if record.commit else record.version
         lines.append(
-            f"  This is Weightsmith {VERSION}. For the recorded code and images, install Weightsmith {record.version}."
+            f"  This is Weightsmith {VERSION}. For the recorded code and images, install Weightsmith {recorded}."
         )
     print("", *map(printable, lines), sep="\n")

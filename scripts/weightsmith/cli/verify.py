@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from weightsmith.errors import UserError
-from weightsmith.release.record import printable, read_record
+from weightsmith.errors import UserError, printable
+from weightsmith.release.record import read_record
 from weightsmith.release.signing import SIGNATURE, signature_fault
 from weightsmith.release.verification import faults_in
 
@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> int:
         print(f"failed: {printable(fault)}")
     if faults:
         return 1
-    count, level = len(record.files) + len(record.beside), record.gate.get("level")
+    count, level = len(record.files) + len(record.beside), record.gate.level
     print(
         printable(f"verified: {count} files are those of the record of {record.name} {record.target} (gate: {level})")
     )

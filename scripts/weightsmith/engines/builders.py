@@ -2,49 +2,95 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from weightsmith.engines.devices import Device
 from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
 from weightsmith.model.spec import Spec
-from weightsmith.targets.formats import FORMATS
-from weightsmith.targets.refusals import refuse_any
+from weightsmith.targets.format import StepCode, Target, Usage
+from weightsmith.targets.formats import ARTIFACTS
+from weightsmith.targets.routes import refuse_impossible
+from weightsmith.targets.trtllm.format import TRTLLM
 
-PREFIX = "engine-"
-PORTABLE_GRAPHS = {precision: f"onnx-portable-{precision}" for precision in ("fp32", "fp16", "int8", "int4")}
-EDGELLM_EXPORT = "edgellm-fp16"
+PORTABLE_GRAPHS = {each: ARTIFACTS[f"onnx-portable-{each}"] for each in ("fp32", "fp16", "int8", "int4")}
 RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
 FIRST_TRTLLM_CAPABILITY = 80
+LOAD_IN_TENSORRT = Usage(
+    "python",
+    "import tensorrt as trt  # or tensorrt_rtx, if engine.json names that\n\n"
+    'engine = trt.Runtime(trt.Logger()).deserialize_cuda_engine(open("model.engine", "rb").read())',
+)
 
 
 @dataclass(frozen=True)
 class Builder:
     name: str
     title: str
-    portables: dict[str, str]
+    portables: dict[str, Target]
     """The artifact that each precision is built from."""
+    usage: Usage
     needs_gpu: bool = True
+
+    @property
+    def build_step(self) -> str:
+        return f"engines.{self.name}"
+
+    @property
+    def run_step(self) -> str:
+        return f"evaluate.engine.{self.name}"
+
+    @property
+    def steps(self) -> dict[str, StepCode]:
+        return {
+            self.build_step: StepCode(f"engines.{self.name}", bit_stable=False, uses_launcher=True),
+            self.run_step: StepCode(f"evaluate.runtimes.engines.{self.name}", uses_launcher=True),
+        }
 
 
 BUILDERS = {
     builder.name: builder
     for builder in (
-        Builder("tensorrt", "TensorRT", PORTABLE_GRAPHS),
-        Builder("rtx", "TensorRT for RTX", PORTABLE_GRAPHS, needs_gpu=False),
-        Builder("trtllm", "TensorRT-LLM", {kind: f"trtllm-{kind}" for kind in FORMATS["trtllm"].KINDS}),
-        Builder("edgellm", "TensorRT Edge-LLM", {"fp16": EDGELLM_EXPORT}),
-        Builder("mlc", "MLC LLM", {"fp16": "mlc-q0f16", "int4": "mlc-q4f16_1"}),
+        Builder("tensorrt", "TensorRT", PORTABLE_GRAPHS, LOAD_IN_TENSORRT),
+        Builder("rtx", "TensorRT for RTX", PORTABLE_GRAPHS, LOAD_IN_TENSORRT, needs_gpu=False),
+        Builder(
+            "trtllm",
+            "TensorRT-LLM",
+            {kind: Target(TRTLLM, kind) for kind in TRTLLM.kinds},
+            Usage("python", 'from tensorrt_llm.runtime import ModelRunnerCpp\n\nrunner = ModelRunnerCpp.from_dir(".")'),
+        ),
+        Builder(
+            "edgellm",
+            "TensorRT Edge-LLM",
+            {"fp16": ARTIFACTS["edgellm-fp16"]},
+            Usage("sh", "llm_inference --engineDir . --inputFile requests.json --outputFile answers.json"),
+        ),
+        Builder(
+            "mlc",
+            "MLC LLM",
+            {"fp16": ARTIFACTS["mlc-q0f16"], "int4": ARTIFACTS["mlc-q4f16_1"]},
+            Usage("sh", "mlc_llm chat . --model-lib model.so"),
+        ),
     )
 }
-ENGINE_TARGETS = (
-    *dict.fromkeys(PREFIX + precision for builder in BUILDERS.values() for precision in builder.portables),
-    *(f"{PREFIX}{builder.name}-{precision}" for builder in BUILDERS.values() for precision in builder.portables),
-)
 
 
-def parse_target(target: str) -> tuple[Builder | None, str]:
-    name, _, precision = target.removeprefix(PREFIX).rpartition("-")
-    return BUILDERS.get(name), precision
+@dataclass(frozen=True)
+class EngineTarget:
+    precision: str
+    builder: Builder | None = None
+    """None where the device is to pick one."""
+
+    @property
+    def name(self) -> str:
+        return f"engine-{self.builder.name}-{self.precision}" if self.builder else f"engine-{self.precision}"
+
+
+ENGINE_TARGETS = {
+    target.name: target
+    for builder in BUILDERS.values()
+    for precision in builder.portables
+    for target in (EngineTarget(precision), EngineTarget(precision, builder))
+}
 
 
 def pick(precision: str, device: Device, knows_model: bool, refuse: Callable[[Builder], None]) -> tuple[Builder, str]:
@@ -75,23 +121,9 @@ def refuse_device(builder: Builder, device: Device) -> None:
         raise UserError(f"TensorRT-LLM needs SM {FIRST_TRTLLM_CAPABILITY} or later. Ask for another builder.")
 
 
-def refuse_model(builder: Builder, precision: str, spec: Spec | None, options: Json) -> None:
-    if builder.name == "trtllm" and options["trtllm"].get("tensor_parallel", 1) > 1:
+def refuse_model(builder: Builder, precision: str, spec: Spec | None, options: Any) -> None:
+    """Takes the options of the format that the engine is built from."""
+    if builder.name == "trtllm" and options.tensor_parallel > 1:
         raise UserError("An engine is for one GPU, and options.trtllm.tensor_parallel is above 1.")
-    if spec and builder.name == "edgellm":
-        refuse_for_edgellm(spec)
-    elif spec:
-        name, _, kind = builder.portables[precision].partition("-")
-        FORMATS[name].refuse_inexpressible(spec, FORMATS[name].step_params(kind, options[name]))
-
-
-def refuse_for_edgellm(spec: Spec) -> None:
-    if spec.family.model_type not in ("llama", "qwen2", "qwen3"):
-        raise UserError(f"config.json: TensorRT Edge-LLM has no {spec.family.model_type}. Ask for another builder.")
-    faults = {
-        f"{spec.rope.kind} rope scaling": spec.rope.kind not in ("default", "llama3"),
-        f"a head_dim of {spec.head_dim}": spec.head_dim not in (64, 128),
-        "a sliding window": spec.sliding_window,
-        "biases": spec.biased,
-    }
-    refuse_any("TensorRT Edge-LLM", faults, spec)
+    if spec:
+        refuse_impossible(builder.portables[precision], spec, options)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from weightsmith.engines.builders import PREFIX, Builder
+from weightsmith.engines.builders import Builder, EngineTarget
 from weightsmith.engines.devices import GIB, Device
+from weightsmith.engines.options import EngineOptions
 from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
 from weightsmith.model.spec import Spec
 
 # With their scales, and the matrices that int4 keeps in 8 bits.
@@ -75,28 +75,26 @@ class Sizing:
         return layers * each + 2 * table * max(each, 2)
 
 
-def size_engine(spec: Spec, builder: Builder, precision: str, device: Device | None, options: Json) -> Sizing:
+def size_engine(spec: Spec, builder: Builder, precision: str, device: Device | None, options: EngineOptions) -> Sizing:
     """Depends on the device as sold and not on what is free now, since the limits are part of the key."""
-    if options.get("context", 0) > spec.context:
-        raise UserError(f"options.engine.context is {options['context']}, and the model's is {spec.context}. Lower it.")
-    memory_gb = options.get("memory_gb") or (device.memory_gb if device else 8)
+    if options.context and options.context > spec.context:
+        raise UserError(f"options.engine.context is {options.context}, and the model's is {spec.context}. Lower it.")
+    memory_gb = options.memory_gb or (device.memory_gb if device else 8)
     usual = 2048 if memory_gb <= 8 else 4096 if memory_gb <= 32 else 8192
-    context = options.get("context") or min(max(usual, options.get("prompt", 0) + 1), spec.context)
-    if options.get("prompt", 0) >= context:
-        raise UserError(
-            f"options.engine.prompt is {options['prompt']}, and the context has {context} tokens. Lower it."
-        )
-    batch = options.get("batch") or (4 if memory_gb >= 40 and device and not device.jetpack else 1)
-    wanted = Sizing(spec, builder, precision, Limits(batch, context, options.get("prompt") or context // 2))
-    if "context" in options or "prompt" in options:
+    context = options.context or min(max(usual, (options.prompt or 0) + 1), spec.context)
+    if options.prompt and options.prompt >= context:
+        raise UserError(f"options.engine.prompt is {options.prompt}, and the context has {context} tokens. Lower it.")
+    batch = options.batch or (4 if memory_gb >= 40 and device and not device.jetpack else 1)
+    wanted = Sizing(spec, builder, precision, Limits(batch, context, options.prompt or context // 2))
+    if options.context or options.prompt:
         return wanted
     room = nominal_room(device, options)
     return next((sizing for sizing in _shortened(wanted) if sizing.run_bytes <= room.run), wanted)
 
 
-def nominal_room(device: Device | None, options: Json) -> Room:
-    if "memory_gb" in options:
-        return Room(options["memory_gb"] * GIB)
+def nominal_room(device: Device | None, options: EngineOptions) -> Room:
+    if options.memory_gb:
+        return Room(options.memory_gb * GIB)
     return Room(device.usable_bytes if device else float("inf"))
 
 
@@ -105,7 +103,9 @@ def refuse_too_large(sizing: Sizing, room: Room, device: Device | None) -> None:
         return
     runs = sizing.run_bytes <= room.run
     verb, needed, there = ("build", sizing.build_bytes, room.build) if runs else ("run", sizing.run_bytes, room.run)
-    remedies = [*_what_fits(sizing, room), *["add a swap file on a disk"] * runs]
+    remedies = list(_what_fits(sizing, room))
+    if runs:
+        remedies.append("add a swap file on a disk")
     raise UserError(
         f"This engine needs about {needed / 1e9:.1f} GB to {verb}, and {device or 'the GPU'} has {there / 1e9:.1f} GB "
         f"for that. To make it fit, {', or '.join(remedies) or 'take a smaller model or a larger device'}. "
@@ -127,5 +127,7 @@ def _what_fits(sizing: Sizing, room: Room) -> Iterator[str]:
             candidates = [replace(sizing, precision=precision), *_shortened(replace(single, precision=precision))]
             if found := next((each for each in candidates if each.fits(room)), None):
                 changed = {k: v for k, v in vars(found.limits).items() if v != getattr(sizing.limits, k)}
-                steps = [f"ask for {PREFIX}{sizing.builder.name}-{precision}"] * (precision != sizing.precision)
-                yield " and ".join([*steps, *(f"set options.engine.{k} to {v}" for k, v in changed.items())])
+                changes = [f"set options.engine.{name} to {value}" for name, value in changed.items()]
+                if precision != sizing.precision:
+                    changes.insert(0, f"ask for {EngineTarget(precision, sizing.builder).name}")
+                yield " and ".join(changes)

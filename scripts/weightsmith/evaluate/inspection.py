@@ -1,8 +1,6 @@
 """The step behind `weightsmith inspect`. It reads a source as normalize would, but no weights."""
 
-from collections import defaultdict
-
-import gguf
+from dataclasses import asdict
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, write_json
@@ -10,30 +8,38 @@ from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
+from weightsmith.records.inspection import INSPECTION_FILE, Inspection
+from weightsmith.records.options import read_options
+from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.reading import read_model
 from weightsmith.sources.source import open_source
 from weightsmith.step import Job
-from weightsmith.targets.formats import refuse_impossible
-from weightsmith.targets.gguf.projector import add_projector_settings
-from weightsmith.targets.gguf.vocabulary import add_vocabulary
-from weightsmith.targets.mlc.conversation import conversation
-from weightsmith.targets.routes import CONVERTERS, TEXT_ONLY, keeps_vision
+from weightsmith.targets.format import Target
+from weightsmith.targets.formats import ARTIFACTS
+from weightsmith.targets.hf import HF
+from weightsmith.targets.refusals import TEXT_ONLY
+from weightsmith.targets.routes import choose_route, holds_vision, refuse_impossible
 
-# One of each group, which stands for the others.
-EXAMPLE_TARGETS = ("gguf-f16", "onnx-fp16", "onnx-portable-fp16", "trtllm-fp16", "mlc-q0f16")
 KIND_NAMES = {"hf": "Hugging Face", "meta": "Meta", "gguf": "GGUF", "adapter": "LoRA adapter"}
 
 
 def run(job: Job) -> None:
-    notes = Notes()
-    model = read_model(job.inputs, job.params, notes, headers_only=True)
-    kind = open_source(job.inputs / "source", {}, Notes()).layout.kind
-    targets = {"hf": "native. It is the canonical checkpoint."}
-    targets |= {f"{target.rpartition('-')[0]}-*": _route(model, target) for target in EXAMPLE_TARGETS}
-    write_json(
-        job.output / "report.json",
-        {"facts": {"format": KIND_NAMES[kind], **_facts(model)}, "notes": notes.entries, "targets": targets},
-    )
+    notes, options = Notes(), read_options(NormalizeOptions, job.params)
+    model = read_model(job.inputs, options, notes, headers_only=True)
+    kind = open_source(job.inputs / "source", options, Notes()).layout.kind
+    targets = {HF.name: "native. It is the canonical checkpoint."}
+    targets |= {group: _route(model, target) for group, target in _example_targets().items()}
+    facts = {"format": KIND_NAMES[kind], **_facts(model)}
+    write_json(job.output / INSPECTION_FILE, asdict(Inspection(facts, notes.entries, targets)))
+
+
+def _example_targets() -> dict[str, Target]:
+    """The first of each group, such as `onnx-portable-*`, which stands for the others."""
+    examples: dict[str, Target] = {}
+    for target in ARTIFACTS.values():
+        if target.traits.offered and target.format is not HF:
+            examples.setdefault(f"{target.format.name}-{target.traits.dialect}*", target)
+    return examples
 
 
 def _facts(model: AnyModel) -> Json:
@@ -71,31 +77,23 @@ def _foreign_facts(model: AnyModel, spec: Foreign) -> Json:
     }
 
 
-def _route(model: AnyModel, target: str) -> str:
+def _route(model: AnyModel, target: Target) -> str:
     """`native`, `upstream` or `impossible`, and why."""
-    name, spec = target.partition("-")[0], model.spec
+    format_, spec = target.format, model.spec
+    options = format_.options()
+    upstream = target.upstream if choose_route(target, spec, options) == "upstream" else None
     try:
-        refuse_impossible(target, spec, defaultdict(dict), has_vision=False)
-        if isinstance(model, Model):
-            _rehearse(model, name)
+        refuse_impossible(target, spec, options)
+        if isinstance(model, Model) and format_.rehearse and not upstream:
+            format_.rehearse(model)
     except UserError as error:
         return f"impossible. {error}"
-    if isinstance(spec, Foreign):
-        route = f"upstream. There is no native writer, and {CONVERTERS[name]} claims {spec.architecture}."
+    if upstream:
+        route = f"upstream. There is no native writer, and {upstream.title} claims {spec.architecture}."
     else:
         route = f"native. Weightsmith writes {spec.model_type} itself."
-    if model.has_vision and keeps_vision(name, spec):
+    if not model.has_vision:
+        return route
+    if holds_vision(format_, spec):
         return f"{route} The projector comes with it."
-    if model.has_vision:
-        return f"{route} It takes the language model alone, and so needs options.normalize.{TEXT_ONLY}."
-    return route
-
-
-def _rehearse(model: Model, format_name: str) -> None:
-    """The refusals that need more than the config."""
-    if format_name == "gguf":
-        add_vocabulary(gguf.GGUFWriter(None, model.spec.family.gguf_architecture), model, model.spec.vocab_size)
-        if model.vision:
-            add_projector_settings(gguf.GGUFWriter(None, "clip"), model.vision.spec)
-    elif format_name == "mlc":
-        conversation(model, None)
+    return f"{route} It takes the language model alone, and so needs options.normalize.{TEXT_ONLY}."

@@ -41,14 +41,16 @@ class Foreign:
     def has_vision(self) -> bool:
         return bool(self.config.get("vision_config"))
 
-    def is_claimed_for(self, format_name: str) -> bool:
-        return any(e["architecture"] == self.architecture and format_name in e["formats"] for e in claims())
-
 
 @cache
 def claims() -> list[Json]:
     """Each has an `architecture`, its `formats`, and the `model_types` for which transformers builds it."""
     return [json.loads(line) for line in Path(__file__).with_suffix(".jsonl").read_text().splitlines()]
+
+
+def formats_claiming(architecture: str) -> list[str]:
+    """The formats whose upstream converter says that it takes this architecture."""
+    return next((entry["formats"] for entry in claims() if entry["architecture"] == architecture), [])
 
 
 def with_plain_floats(value: Any) -> Any:
@@ -82,7 +84,7 @@ def _architecture(config: Fields, notes: Notes) -> str:
     if not isinstance(listed, list) or not isinstance(stated := listed[0], str):
         raise config.refusal("architectures", "a list of class names")
     usual = next((entry["architecture"] for entry in claims() if model_type in entry["model_types"]), None)
-    is_claimed = any(entry["architecture"] == stated for entry in claims())
+    is_claimed = bool(formats_claiming(stated))
     if usual and not is_claimed:
         notes.repaired(f"The class is {usual}, as transformers has it for `{model_type}`, and not {stated or 'none'}.")
         return str(usual)

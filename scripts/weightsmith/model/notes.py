@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from weightsmith.records.notes import Note
+
 
 @dataclass
 class Notes:
-    entries: list[dict[str, str]] = field(default_factory=list)
+    entries: list[Note] = field(default_factory=list)
 
     def repaired(self, text: str) -> None:
         self._add("repair", text)
@@ -17,5 +19,5 @@ class Notes:
         self._add("lossy", text)
 
     def _add(self, kind: str, text: str) -> None:
-        if (entry := {"kind": kind, "text": text}) not in self.entries:
+        if (entry := Note(kind, text)) not in self.entries:
             self.entries.append(entry)

@@ -35,6 +35,10 @@ class Spec:
     def model_type(self) -> str:
         return self.family.model_type
 
+    @property
+    def architecture(self) -> str:
+        return self.family.architecture
+
     def shapes(self) -> dict[str, Shape]:
         """Every tensor of the canonical checkpoint, in the order that the model uses them."""
         shapes: dict[str, Shape] = {EMBEDDING: (self.vocab_size, self.hidden_size)}

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from weightsmith.build.store import key_of
 from weightsmith.errors import listing
-from weightsmith.jsonfiles import Json
+from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.steps.table import STEPS
+from weightsmith.host.store.keys import gives_key
+from weightsmith.records.evaluation import SKIPPED
+from weightsmith.records.steps import FETCH_STEP, GATE_STEP_PREFIX, Step
 from weightsmith.release.record import Record
+from weightsmith.targets.format import Target
 
 IDENTICAL, EQUIVALENT, DIFFERS = "identical", "equivalent", "differs"
-# These time kernels, or add floats in an order that depends on the processor.
-UNSTABLE_STEPS = (
-    *("targets.gguf.imatrix", "targets.gguf.quantize", "targets.gguf.upstream", "targets.onnx.upstream"),
-    *("engines.tensorrt", "engines.rtx", "engines.trtllm", "engines.edgellm", "engines.mlc"),
-)
 # They follow from the GPU that is there.
 DEVICE_PARAMS = ("device", "workspace_bytes")
 MOST_SIZE_CHANGE = 0.05
@@ -28,69 +27,87 @@ class Outcome:
     """The figures of the gate would decide, and the rebuild has none yet."""
 
 
-def _making_steps(record: Record) -> dict[str, Json]:
-    """Fetch is judged by the files that it brought, and the gate makes no part of the artifact."""
-    making: dict[str, Json] = {}
-    for step in (step for step in record.steps if not step["step"].startswith(("evaluate.", "sources.fetch"))):
-        # An upstream converter runs a second time for the gate.
-        making.setdefault(step["step"], step)
-    return making
-
-
 def compare(record: Record, rebuilt: Record) -> Outcome:
     before, after = _making_steps(record), _making_steps(rebuilt)
-    for name, step in before.items():
-        if key_of(step) != step["key"]:
-            changes = "; ".join(_changes(step, after[name])) if name in after else ""
-            return Outcome(DIFFERS, f"The record's step {name} does not give its own key, so it was altered. {changes}")
-    for role in record.sources.keys() - {"text"}:
-        if lacking := [n for n, d in record.files_of(role).items() if d not in rebuilt.files_of(role).values()]:
-            return Outcome(
-                DIFFERS, f"The first step that diverged is sources.fetch: the {role} has another {listing(lacking)}."
-            )
+    if fault := _altered_step(before, after) or _other_source(record, rebuilt):
+        return Outcome(DIFFERS, fault)
     if _content(record) == _content(rebuilt):
         return Outcome(IDENTICAL)
-    diverged = [name for name, step in after.items() if step["outputs"] != before.get(name, {}).get("outputs")]
-    if (
-        not diverged
-        or not before
-        or sorted(list(before.values())[-1]["outputs"].values()) != sorted(record.files.values())
-    ):
+    diverged = [name for name, step in after.items() if name not in before or step.outputs != before[name].outputs]
+    last_outputs = list(before.values())[-1].outputs if before else {}
+    if not diverged or sorted(last_outputs.values()) != sorted(record.files.values()):
         return Outcome(DIFFERS, "The record's subject is not what its own last step gave, so it was altered.")
-    first = diverged[0]
-    if before.keys() == after.keys() and all(_may_drift(before[name], after[name]) for name in diverged):
-        return _measure(record, rebuilt, first)
-    first = next((name for name in diverged if name not in before or not _may_drift(before[name], after[name])), first)
+    unexcused = [name for name in diverged if name not in before or not _may_drift(before[name], after[name])]
+    if not unexcused and before.keys() == after.keys():
+        return _measure(record, rebuilt, before[diverged[0]], after[diverged[0]])
+    first = (unexcused or diverged)[0]
     changes = "; ".join(_changes(before[first], after[first])) if first in before else "the record has no such step"
     return Outcome(DIFFERS, f"The first step that diverged is {first}: {changes or 'nothing in its key has changed'}.")
 
 
-def _content(record: Record) -> set[tuple[str, str]]:
-    """A GGUF file is named for the model, which a rebuild may have to rename."""
-    return {("" if name.endswith(".gguf") else name, digest) for name, digest in record.files.items()}
+def _making_steps(record: Record) -> dict[str, Step]:
+    """Fetch is judged by the files that it brought, and the gate makes no part of the artifact."""
+    making: dict[str, Step] = {}
+    for step in record.steps:
+        if not step.step.startswith((GATE_STEP_PREFIX, FETCH_STEP)):
+            # An upstream converter runs a second time for the gate.
+            making.setdefault(step.step, step)
+    return making
 
 
-def _may_drift(before: Json, after: Json) -> bool:
-    first, second = ({k: v for k, v in step["params"].items() if k not in DEVICE_PARAMS} for step in (before, after))
-    return after["step"] in UNSTABLE_STEPS and first == second and before["inputs"].keys() == after["inputs"].keys()
+def _altered_step(before: dict[str, Step], after: dict[str, Step]) -> str | None:
+    for name, step in before.items():
+        if not gives_key(step, step.key):
+            changes = "; ".join(_changes(step, after[name])) if name in after else ""
+            return f"The record's step {name} does not give its own key, so it was altered. {changes}"
+    return None
 
 
-def _changes(before: Json, after: Json) -> Iterator[str]:
-    for key in sorted(before["params"].keys() | after["params"].keys()):
-        if (recorded := before["params"].get(key, "not set")) != (found := after["params"].get(key, "not set")):
-            yield f"its parameter {key} is {recorded} in the record, and was {found} here"
-    for role in sorted(before["inputs"].keys() | after["inputs"].keys()):
-        if before["inputs"].get(role) != after["inputs"].get(role):
+def _other_source(record: Record, rebuilt: Record) -> str | None:
+    for role in sorted(record.sources.keys() - {"text"}):
+        found = rebuilt.files_of(role).values()
+        if lacking := [name for name, digest in record.files_of(role).items() if digest not in found]:
+            return f"The first step that diverged is {FETCH_STEP}: the {role} has another {listing(lacking)}."
+    return None
+
+
+def _content(record: Record) -> set[str] | dict[str, str]:
+    """Some formats name their files for the model, which a rebuild may have had to rename."""
+    target = TARGETS.get(record.target)
+    return set(record.files.values()) if isinstance(target, Target) and target.format.name_files else record.files
+
+
+def _may_drift(before: Step, after: Step) -> bool:
+    changed = _changed_params(before, after).keys() - set(DEVICE_PARAMS)
+    return not STEPS[after.step].bit_stable and not changed and before.inputs.keys() == after.inputs.keys()
+
+
+def _changed_params(before: Step, after: Step) -> dict[str, tuple[object, object]]:
+    """One that the record lacks is newer than it, and the rebuild has given it the value that keeps old behaviour."""
+    pairs = {key: (value, after.params.get(key, "not set")) for key, value in sorted(before.params.items())}
+    return {key: (recorded, found) for key, (recorded, found) in pairs.items() if recorded != found}
+
+
+def _changes(before: Step, after: Step) -> Iterator[str]:
+    for key, (recorded, found) in _changed_params(before, after).items():
+        yield f"its parameter {key} is {recorded} in the record, and was {found} here"
+    for role in sorted(before.inputs.keys() | after.inputs.keys()):
+        if before.inputs.get(role) != after.inputs.get(role):
             yield f"its input {role} differs"
-    for field, name in (("code", "code"), ("recipe", "image")):
-        if before[field] != after[field]:
-            yield f"its {name} differs"
+    yield from _changed_tools(before, after)
 
 
-def _measure(record: Record, rebuilt: Record, step: str) -> Outcome:
-    before, after = record.gate.get("quality", {}), rebuilt.gate["quality"]
-    if "mean_kl" in before and rebuilt.gate["level"] == "skipped":
-        return Outcome(DIFFERS, f"{step} gave other bytes, and they were not measured.", needs_gate=True)
+def _changed_tools(before: Step, after: Step) -> Iterator[str]:
+    if before.code != after.code:
+        yield "its code has changed"
+    if before.recipe != after.recipe:
+        yield "its image has changed"
+
+
+def _measure(record: Record, rebuilt: Record, step: Step, rerun: Step) -> Outcome:
+    before, after = record.gate.quality, rebuilt.gate.quality
+    if "mean_kl" in before and rebuilt.gate.level == SKIPPED:
+        return Outcome(DIFFERS, f"{step.step} gave other bytes, and they were not measured.", needs_gate=True)
     growth = after["size_bytes"] / max(before.get("size_bytes", 0), 1) - 1
     is_close, measured = abs(growth) <= MOST_SIZE_CHANGE, f"The size differs by {growth:+.2%}"
     if "mean_kl" in before and "mean_kl" in after:
@@ -99,6 +116,14 @@ def _measure(record: Record, rebuilt: Record, step: str) -> Outcome:
     else:
         lacking = "this machine" if "mean_kl" in before else "the record"
         measured += f". Quality was not compared, since {lacking} has no figure for it."
-    if is_close:
-        return Outcome(EQUIVALENT, f"{step} is not bit-stable across machines. {measured}")
-    return Outcome(DIFFERS, f"The first step that diverged is {step}, by more than machines differ. {measured}")
+    changed = " and ".join(_changed_tools(step, rerun))
+    if not is_close:
+        cause = f" Since the record was made, {changed}." if changed else ""
+        return Outcome(
+            DIFFERS, f"The first step that diverged is {step.step}, by more than machines differ.{cause} {measured}"
+        )
+    if changed:
+        return Outcome(EQUIVALENT, f"{step.step} gave other bytes, and since the record was made {changed}. {measured}")
+    return Outcome(
+        EQUIVALENT, f"{step.step} is not bit-stable across machines: its code and image are the same. {measured}"
+    )

@@ -1,37 +1,46 @@
 """A result's figures, as the summary, the card and the report show them."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 from weightsmith.errors import readable_size
-from weightsmith.evaluate.verdict import NO_REFERENCE
-from weightsmith.jsonfiles import Json
+from weightsmith.records.evaluation import SKIPPED, Evaluation
+from weightsmith.records.verdict import NO_REFERENCE
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    show: Callable[[Any], str]
+
 
 COLUMNS = {
-    "size_bytes": "size",
-    "mean_kl": "mean KL",
-    "top1_agreement": "top-1",
-    "perplexity": "perplexity",
-    "tokens_per_second": "tokens/s",
+    "size_bytes": Column("size", readable_size),
+    "mean_kl": Column("mean KL", "{:.2g}".format),
+    "top1_agreement": Column("top-1", "{:.1%}".format),
+    "perplexity": Column("perplexity", "{:.2f}".format),
+    "tokens_per_second": Column("tokens/s", "{:.0f}".format),
 }
 LEVELS = {
     "ran": "It passed the gate in its real runtime.",
     "decoded": "It passed the gate: it was read back and run in transformers, but not in its own runtime.",
     "built": "What it was built from passed the gate. The engine itself was not run.",
-    "skipped": "The gate was skipped, so nothing about it has been checked.",
+    SKIPPED: "The gate was skipped, so nothing about it has been checked.",
     NO_REFERENCE: "It has not passed the gate: transformers has no such model, so its logits have no reference.",
 }
 
 
-def standing(gate: Json) -> str:
-    """Takes eval.json. Its level, but a result that lacks only a reference is told from one with no checks at all."""
-    return NO_REFERENCE if gate["level"] == "skipped" and gate["checks"] else str(gate["level"])
+def standing(gate: Evaluation) -> str:
+    """Its level, but a result that lacks only a reference is told from one with no checks at all."""
+    return NO_REFERENCE if gate.level == SKIPPED and gate.checks else gate.level
 
 
-def figures(gate: Json) -> Json:
-    """Takes eval.json. None for what was not measured."""
-    measured = gate["quality"] | (gate["speed"] or {})
+def figures(gate: Evaluation) -> dict[str, object]:
+    """None for what was not measured."""
+    measured = {**gate.quality, **(gate.speed or {})}
     return {key: measured.get(key) for key in COLUMNS}
 
 
-def shown_figures(gate: Json) -> dict[str, str]:
-    layouts = (readable_size, "{:.2g}".format, "{:.1%}".format, "{:.2f}".format, "{:.0f}".format)
-    pairs = zip(figures(gate).items(), layouts, strict=True)
-    return {key: "" if value is None else layout(value) for (key, value), layout in pairs}
+def shown_figures(gate: Evaluation) -> dict[str, str]:
+    return {key: "" if value is None else COLUMNS[key].show(value) for key, value in figures(gate).items()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from weightsmith.errors import readable_size
 from weightsmith.jsonfiles import Json
+from weightsmith.records.evaluation import Evaluation
 
 LEFT, RIGHT, TOP, BOTTOM, WIDTH = 64, 500, 16, 252, 530
 # A loss below this is float32's own noise, and would squeeze the rest of the plot.
@@ -36,12 +37,12 @@ def _frame(x_ticks: list[tuple[float, str]], y_ticks: list[tuple[float, str]]) -
     return {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM, "x_ticks": x_ticks, "y_ticks": y_ticks}
 
 
-def size_against_loss(gates: Mapping[str, Json]) -> Json | None:
+def size_against_loss(gates: Mapping[str, Evaluation]) -> Json | None:
     """Takes eval.json by target, as both plots do. A target's colour is its place among them."""
     measured = {
-        target: (number % COLOURS, gate["quality"]["size_bytes"], math.log10(max(gate["quality"]["mean_kl"], LEAST_KL)))
+        target: (number % COLOURS, gate.quality["size_bytes"], math.log10(max(gate.quality["mean_kl"], LEAST_KL)))
         for number, (target, gate) in enumerate(gates.items())
-        if "mean_kl" in gate["quality"]
+        if "mean_kl" in gate.quality
     }
     if not measured:
         return None
@@ -57,9 +58,13 @@ def size_against_loss(gates: Mapping[str, Json]) -> Json | None:
         while any(_collide(label, point) for point in (*dots, *points)):
             label["line"] -= LINE_HEIGHT
         points.append({"target": target, "colour": colour, "x": x(size), "y": y(loss), **label})
-    y_ticks = [(y(power), f"{'≤ ' * (10.0**power <= LEAST_KL)}{10.0**power:g}") for power in decades]
+    y_ticks = [(y(power), _loss_label(10.0**power)) for power in decades]
     x_ticks = [(x(size), readable_size(size).replace(".0", "") if size else "0") for size in size_ticks]
     return _frame(x_ticks, y_ticks) | {"points": points}
+
+
+def _loss_label(loss: float) -> str:
+    return f"≤ {loss:g}" if loss <= LEAST_KL else f"{loss:g}"
 
 
 def _collide(first: Json, second: Json) -> bool:
@@ -67,11 +72,11 @@ def _collide(first: Json, second: Json) -> bool:
     return bool(overlap and abs(first["line"] - second["line"]) < LINE_HEIGHT - 1)
 
 
-def error_by_layer(gates: Mapping[str, Json]) -> Json | None:
+def error_by_layer(gates: Mapping[str, Evaluation]) -> Json | None:
     errors = {
-        target: (number % COLOURS, gate["layer_errors"])
+        target: (number % COLOURS, gate.layer_errors)
         for number, (target, gate) in enumerate(gates.items())
-        if max(gate.get("layer_errors", {}).values(), default=0) >= LEAST_ERROR
+        if max(gate.layer_errors.values(), default=0) >= LEAST_ERROR
     }
     if not errors:
         return None

@@ -1,23 +1,16 @@
 """A provenance.json from anywhere. It is data: it names no local file, no image and no command that we would use."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from weightsmith.build.config import first_fault
-from weightsmith.build.manifest import is_plain_name
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, read_json
-from weightsmith.release.evaluation import EVALUATION
-from weightsmith.release.provenance import PROVENANCE
-
-
-def printable(text: object) -> str:
-    """A stranger's text, unable to start a line of its own or to steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
-
-
-def _digests(files: list[Json]) -> dict[str, str]:
-    return {file["name"]: file["digest"]["sha256"] for file in files}
+from weightsmith.records.codec import from_json
+from weightsmith.records.evaluation import EVALUATION
+from weightsmith.records.provenance import PROVENANCE, GateClaim, Resource, ResultFile, Statement, Uri
+from weightsmith.records.releases import COMMITS
+from weightsmith.records.steps import Step
 
 
 @dataclass(frozen=True)
@@ -25,40 +18,46 @@ class Record:
     origin: str
     name: str
     target: str
-    options: Json
-    sources: dict[str, str | list[str] | None]
+    options: dict[str, Json]
+    sources: dict[str, Uri]
     source_files: dict[str, str]
     """By `role/name`."""
-    steps: list[Json]
+    steps: list[Step]
     files: dict[str, str]
     beside: dict[str, str]
-    gate: Json
-    """`passed`, `level` and `quality`, from eval.json."""
+    gate: GateClaim
     version: str
+    commit: str | None
 
     def files_of(self, role: str) -> dict[str, str]:
-        parts = ((*name.partition("/")[::2], digest) for name, digest in self.source_files.items())
-        return {name: digest for own_role, name, digest in parts if own_role == role}
+        prefix = f"{role}/"
+        return {name.removeprefix(prefix): each for name, each in self.source_files.items() if name.startswith(prefix)}
 
 
-def parse_record(statement: Json, origin: str) -> Record:
-    if fault := first_fault(statement, "provenance"):
-        raise UserError(f"{origin}: not a record of Weightsmith's, or from a later release. See {printable(fault)}.")
-    definition, details = (statement["predicate"][key] for key in ("buildDefinition", "runDetails"))
-    files, beside = _digests(statement["subject"]), _digests(details["byproducts"])
-    for name in (name for name in (*files, *beside) if not is_plain_name(name)):
-        raise UserError(f"{origin}: {name!r} is no name of a file in a result. Do not trust this record.")
-    asked = definition["externalParameters"]
+def parse_record(value: Json, origin: str) -> Record:
+    fault = f"{origin}: not a record of Weightsmith's, or from a later release"
+    statement = from_json(value, Statement, fault, "Do not trust it, or upgrade Weightsmith.")
+    definition, details = statement.predicate.build_definition, statement.predicate.run_details
+    asked, version = definition.external_parameters, details.builder.version
+    claim = next((file.annotations for file in details.byproducts if file.name == EVALUATION), None)
     return Record(
         origin=origin,
-        **{key: asked[key] for key in ("name", "target", "options", "sources")},
-        source_files=_digests(definition["resolvedDependencies"]),
-        steps=definition["internalParameters"]["steps"],
-        files=files,
-        beside=beside,
-        gate=next((file.get("annotations", {}) for file in details["byproducts"] if file["name"] == EVALUATION), {}),
-        version=details["builder"]["version"]["weightsmith"],
+        name=asked.name,
+        target=asked.target,
+        options=asked.options,
+        sources=asked.sources,
+        source_files=_digests(definition.resolved_dependencies),
+        steps=definition.internal_parameters.steps,
+        files=_digests(statement.subject),
+        beside=_digests(details.byproducts),
+        gate=claim or GateClaim(),
+        version=version.weightsmith,
+        commit=version.commit or COMMITS.get(version.weightsmith),
     )
+
+
+def _digests(files: Iterable[Resource | ResultFile]) -> dict[str, str]:
+    return {file.name: file.digest.sha256 for file in files}
 
 
 def read_record(path: Path) -> Record:

@@ -2,22 +2,20 @@
 
 import csv
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import jinja2
-
-from weightsmith.build.files import drafts_for, load_record, save_text
-from weightsmith.build.locations import REPORTS, RESULTS, work
-from weightsmith.build.manifest import find_manifest
-from weightsmith.build.version import VERSION
 from weightsmith.errors import readable_size
+from weightsmith.host.files import drafts_for, load_record, save_text
+from weightsmith.host.locations import REPORTS, RESULTS, work
+from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.jsonfiles import Json, json_text
+from weightsmith.records.evaluation import EVALUATION, Evaluation
+from weightsmith.records.provenance import PROVENANCE, Statement
+from weightsmith.records.version import VERSION
 from weightsmith.release import plots
 from weightsmith.release.card import source_label
-from weightsmith.release.evaluation import EVALUATION, EVALUATION_VERSION
 from weightsmith.release.figures import COLUMNS, LEVELS, figures, shown_figures, standing
-from weightsmith.release.provenance import PROVENANCE
 
 REPORT_VERSION = 1
 # A spreadsheet takes a cell that starts so for a formula.
@@ -28,14 +26,25 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 class Result:
     model: str
     target: str
-    gate: Json
+    gate: Evaluation
     source: str
-    steps: list[Json]
+    manifest: Manifest
+    """Empty for a result that was not made in this folder."""
 
     def row(self) -> Json:
-        named = {"model": self.model, "target": self.target, **{key: self.gate[key] for key in ("passed", "level")}}
-        hardware = (self.gate["speed"] or {}).get("hardware")
-        return named | figures(self.gate) | {"hardware": hardware, "warnings": " ".join(self.gate["warnings"])}
+        gate = self.gate
+        named = {"model": self.model, "target": self.target, "passed": gate.passed, "level": gate.level}
+        hardware = gate.speed.get("hardware") if gate.speed else None
+        return named | figures(gate) | {"hardware": hardware, "warnings": " ".join(gate.warnings)}
+
+
+@dataclass
+class StepRow:
+    step: str
+    seconds: float
+    peak_memory_bytes: int
+    cached: bool = True
+    targets: list[str] = field(default_factory=list)
 
 
 def write_report() -> None:
@@ -48,13 +57,13 @@ def write_report() -> None:
 
 
 def _read_result(path: Path) -> Result | None:
-    model, target, gate = path.parents[1].name, path.parent.name, load_record(path) or {}
-    if gate.get("format_version") != EVALUATION_VERSION:
+    model, target, gate = path.parents[1].name, path.parent.name, load_record(path, Evaluation)
+    if gate is None:
         return None
-    definition = (load_record(path.with_name(PROVENANCE)) or {}).get("predicate", {}).get("buildDefinition", {})
-    uri = definition.get("externalParameters", {}).get("sources", {}).get("source")
-    manifest = find_manifest(Path(work(f"{target}/result", model)))
-    return Result(model, target, gate, source_label(uri), manifest.steps if manifest else [])
+    statement = load_record(path.with_name(PROVENANCE), Statement)
+    uri = statement.predicate.build_definition.external_parameters.sources["source"] if statement else None
+    manifest = find_manifest(Path(work(f"{target}/result", model))) or Manifest({})
+    return Result(model, target, gate, source_label(uri), manifest)
 
 
 def _table(rows: list[Json]) -> str:
@@ -70,8 +79,11 @@ def _table(rows: list[Json]) -> str:
 
 def _page(results: list[Result]) -> str:
     models: dict[str, list[Result]] = {}
-    for result in sorted(results, key=lambda result: (result.model, -result.gate["quality"]["size_bytes"])):
+    for result in sorted(results, key=lambda result: (result.model, -result.gate.quality["size_bytes"])):
         models.setdefault(result.model, []).append(result)
+    # Imported here because every release job would wait for it.
+    import jinja2
+
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -85,15 +97,9 @@ def _section(results: list[Result]) -> Json:
     gates = {result.target: result.gate for result in results}
     answers: dict[tuple[str, str], dict[str, list[str]]] = {}
     for target, gate in gates.items():
-        for each in gate.get("answers", ()):
-            answers.setdefault((each["prompt"], each["source"]), {}).setdefault(each["artifact"], []).append(target)
-    steps: dict[str, Json] = {}
-    for result in results:
-        for step in result.steps:
-            entry = steps.setdefault(step["key"], {"peak_memory_bytes": None, **step, "targets": []})
-            entry["targets"].append(result.target)
-            entry["cached"] &= step["cached"]
-    speeds = {gate["speed"]["hardware"] for gate in gates.values() if gate["speed"]}
+        for each in gate.answers:
+            answers.setdefault((each.prompt, each.source), {}).setdefault(each.artifact, []).append(target)
+    speeds = {gate.speed["hardware"] for gate in gates.values() if gate.speed}
     return {
         "results": results,
         "sources": sorted({result.source for result in results}),
@@ -104,10 +110,22 @@ def _section(results: list[Result]) -> Json:
             {"prompt": prompt, "source": source, "others": [(t, *_parted(source, text)) for text, t in others.items()]}
             for (prompt, source), others in answers.items()
         ],
-        "repairs": list({note["text"]: note for gate in gates.values() for note in gate["source"]["notes"]}.values()),
-        "remarks": [(target, text) for target, gate in gates.items() for text in (*gate["warnings"], *gate["notes"])],
-        "steps": sorted(steps.values(), key=lambda step: -len(step["targets"])),
+        "repairs": list({note.text: note for gate in gates.values() for note in gate.source.notes}.values()),
+        "remarks": [(target, text) for target, gate in gates.items() for text in (*gate.warnings, *gate.notes)],
+        "steps": _step_rows(results),
     }
+
+
+def _step_rows(results: list[Result]) -> list[StepRow]:
+    """Those that most targets share come first."""
+    rows: dict[str, StepRow] = {}
+    for result in results:
+        for step in result.manifest.steps:
+            row = rows.setdefault(step.key, StepRow(step.step, step.seconds, step.peak_memory_bytes))
+            row.targets.append(result.target)
+            if step.run and step.run == result.manifest.run:
+                row.cached = False
+    return sorted(rows.values(), key=lambda row: -len(row.targets))
 
 
 def _parted(source: str, text: str) -> tuple[str, str]:

@@ -2,50 +2,47 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
-from weightsmith.build import store
-from weightsmith.build.digests import fingerprint, hash_file, remember
-from weightsmith.build.files import can_rename, drafts_for, scratch_folder, swap_in
-from weightsmith.build.locations import RESULTS
-from weightsmith.build.manifest import Manifest, joint_history
-from weightsmith.build.space import require_space
+from msgspec import structs
+
+from weightsmith.disk import require_space
 from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, json_text
-from weightsmith.model.gguf.names import MODEL_FILE
-from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
+from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.files import can_rename, drafts_for, scratch_folder, swap_in
+from weightsmith.host.locations import RESULTS
+from weightsmith.host.store import store
+from weightsmith.host.store.digests import fingerprint, hash_file, remember
+from weightsmith.host.store.manifest import Manifest, joint_history
+from weightsmith.jsonfiles import json_text
+from weightsmith.records.codec import to_json
+from weightsmith.records.evaluation import EVALUATION
+from weightsmith.records.orders import ReleaseOrder
+from weightsmith.records.provenance import PROVENANCE
 from weightsmith.release.card import CARD, licence_files, model_card
-from weightsmith.release.evaluation import EVALUATION, evaluation
-from weightsmith.release.provenance import PROVENANCE, provenance
+from weightsmith.release.evaluation import evaluation
+from weightsmith.release.provenance import provenance
+from weightsmith.targets.format import Target
 
 
 def result_folder(name: str, target: str) -> Path:
     return RESULTS / name / target
 
 
-def release(order: Json, inputs: Mapping[str, Manifest]) -> Manifest:
-    name, target = order["name"], order["target"]
-    artifact = next(inputs[role] for role in ("engine", "artifact", "checkpoint") if role in inputs)
-    files = _named(artifact.files, name, target)
+def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
+    target = TARGETS[order.target]
+    files = next(inputs[role] for role in ("engine", "artifact", "checkpoint") if role in inputs).files
+    if isinstance(target, Target) and target.format.name_files:
+        files = target.format.name_files(files, order.name, target.kind)
     _require_whole(files)
     sources, steps = joint_history(inputs.values())
-    gate = evaluation(inputs, sum(store.blob_path(digest).stat().st_size for digest in files.values()), order["notes"])
-    texts = {EVALUATION: json_text(gate), CARD: model_card(order, files, sources, gate)}
-    texts |= licence_files(order["licences"])
+    size = sum(store.blob_path(digest).stat().st_size for digest in files.values())
+    gate = evaluation(inputs, size, order.engine_notes)
+    texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate)}
+    texts |= licence_files(order.licences)
     beside = {file: hashlib.sha256(_encoded(text)).hexdigest() for file, text in texts.items()}
-    texts[PROVENANCE] = json_text(provenance(order, files, beside, sources, steps, gate))
-    return replace(fill_folder(result_folder(name, target), files, texts), steps=steps)
-
-
-def _named(files: Mapping[str, str], name: str, target: str) -> dict[str, str]:
-    """A GGUF file travels alone, so its name says what it is. The model comes before its projector."""
-    if MODEL_FILE not in files:
-        return dict(files)
-    projectors = {
-        f"{PROJECTOR_PREFIX}{name}-{f.removeprefix(PROJECTOR_PREFIX)}": files[f] for f in files if f != MODEL_FILE
-    }
-    return {f"{name}-{target.removeprefix('gguf-')}.gguf": files[MODEL_FILE], **projectors}
+    texts[PROVENANCE] = json_text(to_json(provenance(order, files, beside, sources, steps, gate)))
+    return structs.replace(fill_folder(result_folder(order.name, order.target), files, texts), steps=steps)
 
 
 def _encoded(text: str) -> bytes:
@@ -75,5 +72,5 @@ def fill_folder(folder: Path, files: Mapping[str, str], texts: Mapping[str, str]
 
 
 def _require_whole(files: Mapping[str, str]) -> None:
-    for digest in (digest for digest in files.values() if not store.has_blob(digest)):
-        raise UserError(f"{store.blob_path(digest)} was damaged during the run. Run again to rebuild it.")
+    if damaged := [digest for digest in files.values() if not store.has_blob(digest)]:
+        raise UserError(f"{store.blob_path(damaged[0])} was damaged during the run. Run again to rebuild it.")

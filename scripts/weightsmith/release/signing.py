@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from weightsmith.build.files import scratch_folder
-from weightsmith.build.locations import cache_folder
 from weightsmith.errors import UserError
+from weightsmith.host.files import scratch_folder
+from weightsmith.host.locations import cache_folder
 
 SIGNATURE = "model.sig"
 PASSWORD_VARIABLE = "WEIGHTSMITH_KEY_PASSWORD"

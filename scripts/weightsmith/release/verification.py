@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from weightsmith.build.digests import hash_file
-from weightsmith.build.files import files_below
-from weightsmith.release.provenance import PROVENANCE
-from weightsmith.release.record import Record, printable
+from weightsmith.errors import printable
+from weightsmith.host.files import files_below
+from weightsmith.host.store.digests import hash_file
+from weightsmith.records.provenance import PROVENANCE
+from weightsmith.release.record import Record
 from weightsmith.release.signing import SIGNATURE
 
 # What git and the Hub's client add to a download.

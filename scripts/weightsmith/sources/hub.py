@@ -85,8 +85,8 @@ def _list_online(repository: str, revision: str) -> tuple[str, Json, str | None]
 
 def _list_cached(repository: str, revision: str) -> tuple[str, Json, str | None]:
     entry = Path(constants.HF_HUB_CACHE) / repo_folder_name(repo_id=repository, repo_type="model")
-    reference = entry / "refs" / revision
-    commit = reference.read_text().strip() if reference.is_file() else revision
+    branch_file = entry / "refs" / revision
+    commit = branch_file.read_text().strip() if branch_file.is_file() else revision
     snapshot = entry / "snapshots" / commit
     if not snapshot.is_dir():
         raise UserError(f"{repository}@{revision} is not in your Hub cache. Unset HF_HUB_OFFLINE for one run.")

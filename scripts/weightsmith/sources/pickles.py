@@ -52,6 +52,8 @@ def load_state(path: Path, device: str, *, mapped: bool = False) -> dict[str, An
         state = torch.load(path, map_location=device, weights_only=True, mmap=mapped)
     # Unpickling damaged data can raise anything.
     except Exception as error:
+        if isinstance(error, MemoryError) or "allocate memory" in str(error):
+            raise
         if called := re.search(r"GLOBAL (\S+)", str(error)):
             raise UserError(
                 f"{path.name}: loading it would run {called[1]}, and no code from a model is run. "

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.model.notes import Notes
 from weightsmith.sources.gguf.reader import read_gguf_source
 from weightsmith.sources.huggingface import read_huggingface
 from weightsmith.sources.lora.reader import read_adapter
 from weightsmith.sources.meta.reader import read_meta
+from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.source import Source, open_source
 from weightsmith.sources.tokenizer.fitting import fit_tokenizer
 from weightsmith.sources.weights import fit_foreign_weights, fit_weights
@@ -17,7 +17,7 @@ from weightsmith.sources.weights import fit_foreign_weights, fit_weights
 READERS = {"hf": read_huggingface, "meta": read_meta, "gguf": read_gguf_source}
 
 
-def read_model(inputs: Path, options: Json, notes: Notes, *, headers_only: bool = False) -> AnyModel:
+def read_model(inputs: Path, options: NormalizeOptions, notes: Notes, *, headers_only: bool = False) -> AnyModel:
     source = open_source(inputs / "source", options, notes, headers_only=headers_only)
     if source.layout.kind == "adapter":
         base = read_base(open_source(inputs / "base", options, notes, headers_only=headers_only))

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json
 from weightsmith.model.notes import Notes
 from weightsmith.sources.folder import list_folder
 from weightsmith.sources.layout import Layout, find_layout
+from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.placeholders import refuse_placeholders
 
 
@@ -14,7 +14,7 @@ from weightsmith.sources.placeholders import refuse_placeholders
 class Source:
     folder: Path
     layout: Layout
-    options: Json
+    options: NormalizeOptions
     notes: Notes
     headers_only: bool = False
     """The weights are not to be read, and may not be there."""
@@ -24,7 +24,7 @@ class Source:
         return [self.folder / name for name in self.layout.weights]
 
 
-def open_source(folder: Path, options: Json, notes: Notes, *, headers_only: bool = False) -> Source:
+def open_source(folder: Path, options: NormalizeOptions, notes: Notes, *, headers_only: bool = False) -> Source:
     layout = find_layout(list_folder(folder), notes)
     refuse_placeholders(folder / name for name in layout.files)
     return Source(folder, layout, options, notes, headers_only)

@@ -1,53 +1,61 @@
-"""Who writes a target: Weightsmith, an upstream converter, or nobody. Needs no numpy, so the host can plan with it."""
+"""Who writes a target for a model: Weightsmith, an upstream converter, or nobody. Runs on the host too."""
+
+from typing import Any
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.spec import Spec
-
-CONVERTERS = {
-    "gguf": "convert_hf_to_gguf.py of llama.cpp build 8646",
-    "onnx": "the builder of ONNX Runtime GenAI 0.18",
-}
-TEXT_ONLY = "text_only"
+from weightsmith.records.options import Route
+from weightsmith.targets.format import Format, Target
+from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_losing_vision, refuse_unclaimed
 
 
-def has_upstream(target: str) -> bool:
-    return target.partition("-")[0] in CONVERTERS and not target.startswith("onnx-portable-")
+def has_native_writer(format_: Format, spec: Spec | Foreign) -> bool:
+    return format_.families is None or (isinstance(spec, Spec) and spec.model_type in format_.families)
 
 
-def goes_upstream(target: str, spec: Spec | Foreign | None, options: Json) -> bool:
-    if not has_upstream(target):
-        return False
-    usual = "upstream" if isinstance(spec, Foreign) else "native"
-    return bool(options[target.partition("-")[0]].get("converter", usual) == "upstream")
+def choose_route(target: Target, spec: Spec | Foreign | None, options: Any) -> Route:
+    """Takes the format's options. `spec` is None for a source whose config is not known before it is read."""
+    if target.upstream is None:
+        return "native"
+    chosen: Route | None = options.converter
+    return chosen or ("native" if spec is None or has_native_writer(target.format, spec) else "upstream")
 
 
-def no_native_writer(spec: Foreign) -> UserError:
-    possible = [name for name in CONVERTERS if spec.is_claimed_for(name)]
-    remedy = " or ".join(f"{name}-* with `options.{name}.converter: upstream`" for name in possible)
-    return UserError(
-        f"config.json: `{spec.model_type}` is none of Weightsmith's own families, which this needs. "
-        f"Ask for {remedy or '`hf`, since no upstream converter knows it either'}."
-    )
+def conversion_params(target: Target, route: Route, options: Any, *, text_only: bool) -> Json:
+    settings = target.format.step_params(target.kind, target.format.with_defaults(target.kind, options, route))
+    return {"kind": target.kind, **settings, TEXT_ONLY: text_only}
 
 
-def refuse_unclaimed(format_name: str, spec: Spec | Foreign) -> None:
-    if isinstance(spec, Foreign) and not spec.is_claimed_for(format_name):
+def holds_vision(format_: Format, spec: Spec | Foreign) -> bool:
+    return format_.holds_vision and has_native_writer(format_, spec)
+
+
+def refuse_impossible(target: Target, spec: Spec | Foreign, options: Any, *, needs_vision: bool = False) -> None:
+    """`needs_vision` says that the model has a vision part, and that the user has not given it up."""
+    format_ = target.format
+    if target.upstream and choose_route(target, spec, options) == "upstream":
+        refuse_unclaimed(format_.name, target.upstream.title, spec)
+        if target.upstream.refuse_options:
+            target.upstream.refuse_options(target.kind, options)
+    else:
+        _refuse_for_native_writer(target, spec, options)
+    if needs_vision and not holds_vision(format_, spec):
+        refuse_losing_vision()
+
+
+def _refuse_for_native_writer(target: Target, spec: Spec | Foreign, options: Any) -> None:
+    format_ = target.format
+    if isinstance(spec, Foreign):
+        if not has_native_writer(format_, spec):
+            raise no_native_writer(spec)
+        return
+    # First, since it can say why a family is missing.
+    if format_.refuse_inexpressible:
+        format_.refuse_inexpressible(spec, target.kind, options)
+    if not has_native_writer(format_, spec):
         raise UserError(
-            f"config.json: {spec.architecture} is unknown to Weightsmith and to {CONVERTERS[format_name]}. "
-            "`weightsmith inspect` lists the targets that this model can have."
-        )
-
-
-def keeps_vision(format_name: str, spec: Spec | Foreign) -> bool:
-    return format_name == "gguf" and isinstance(spec, Spec)
-
-
-def refuse_losing_vision(format_name: str, spec: Spec | Foreign, params: Json) -> None:
-    """For a model that has a vision part."""
-    if not keeps_vision(format_name, spec) and not params.get(TEXT_ONLY):
-        raise UserError(
-            "This target can't hold the model's vision part. To convert the language model alone, "
-            f"set options.normalize.{TEXT_ONLY}, or pass --text-only to `weightsmith build`."
+            f"config.json: Weightsmith does not write a {spec.model_type} model as {target.name}. "
+            "Ask for another target."
         )

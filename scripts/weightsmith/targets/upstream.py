@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel
+from weightsmith.records.notes import StepNotes
 from weightsmith.step import leave_notes
-from weightsmith.targets.routes import CONVERTERS, refuse_losing_vision, refuse_unclaimed
+from weightsmith.targets.refusals import TEXT_ONLY, refuse_losing_vision, refuse_unclaimed
 
 
 def older_spellings(config: Json) -> Json:
@@ -25,11 +26,13 @@ def older_spellings(config: Json) -> Json:
 
 
 @contextmanager
-def converting(format_name: str, model: AnyModel, params: Json) -> Iterator[None]:
+def converting(
+    format_name: str, converter: str, model: AnyModel, params: Json, *, holds_vision: bool = False
+) -> Iterator[None]:
     """Turns whatever the converter raises into a message, and names the converter in the result."""
-    refuse_unclaimed(format_name, model.spec)
-    if model.has_vision:
-        refuse_losing_vision(format_name, model.spec, params)
+    refuse_unclaimed(format_name, converter, model.spec)
+    if model.has_vision and not holds_vision and not params[TEXT_ONLY]:
+        refuse_losing_vision()
     try:
         yield
     except UserError:
@@ -38,8 +41,8 @@ def converting(format_name: str, model: AnyModel, params: Json) -> Iterator[None
         traceback.print_exc()
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise UserError(
-            f"The upstream converter, {CONVERTERS[format_name]}, can't convert this model: {cause:.400}\n"
+            f"The upstream converter, {converter}, can't convert this model: {cause:.400}\n"
             "The job's log has its output. Check that the config and the weights belong together, "
             "or ask for another target."
         ) from None
-    leave_notes({"converter": CONVERTERS[format_name]})
+    leave_notes(StepNotes(converter=converter))

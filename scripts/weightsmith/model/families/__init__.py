@@ -1,12 +1,8 @@
-"""The native families. Each module here lists its own in `FAMILIES`."""
+"""The table of native families."""
 
-import importlib
-import pkgutil
+from weightsmith.model.families.llama import LLAMA, MISTRAL
+from weightsmith.model.families.phi3 import PHI3
+from weightsmith.model.families.qwen2 import QWEN2
+from weightsmith.model.families.qwen3 import QWEN3
 
-from weightsmith.model.family import Family
-
-BY_MODEL_TYPE: dict[str, Family] = {
-    family.model_type: family
-    for module in pkgutil.iter_modules(__path__)
-    for family in importlib.import_module(f"{__name__}.{module.name}").FAMILIES
-}
+BY_MODEL_TYPE = {family.model_type: family for family in (LLAMA, MISTRAL, PHI3, QWEN2, QWEN3)}

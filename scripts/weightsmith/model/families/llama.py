@@ -27,5 +27,3 @@ MISTRAL = replace(
         "sliding_window": 4096,
     },
 )
-
-FAMILIES = (LLAMA, MISTRAL)

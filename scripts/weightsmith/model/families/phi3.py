@@ -13,5 +13,3 @@ PHI3 = Family(
     sliding_window=True,
     defaults={"rms_norm_eps": 1e-5, "max_position_embeddings": 4096},
 )
-
-FAMILIES = (PHI3,)

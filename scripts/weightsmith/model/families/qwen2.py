@@ -10,5 +10,3 @@ QWEN2 = Family(
     fixed_biases=("q_proj", "k_proj", "v_proj"),
     defaults={"rms_norm_eps": 1e-6, "max_position_embeddings": 32768, "num_key_value_heads": 32},
 )
-
-FAMILIES = (QWEN2,)

@@ -10,5 +10,3 @@ QWEN3 = Family(
     head_norms=True,
     defaults={"rms_norm_eps": 1e-6, "max_position_embeddings": 32768, "num_key_value_heads": 32, "head_dim": 128},
 )
-
-FAMILIES = (QWEN3,)

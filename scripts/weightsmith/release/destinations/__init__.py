@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from weightsmith.build.addresses import public
 from weightsmith.errors import UserError
+from weightsmith.host.config.addresses import public
 
 if TYPE_CHECKING:
     from weightsmith.release.destinations.hub import HubDestination

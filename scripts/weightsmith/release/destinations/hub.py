@@ -6,12 +6,12 @@ from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors
 
-from weightsmith.build.addresses import HubAddress, parse_source
-from weightsmith.build.network import trust_on_host
-from weightsmith.errors import UserError
+from weightsmith.errors import UserError, printable
+from weightsmith.host.config.addresses import HubAddress, parse_source
+from weightsmith.host.network import trust_on_host
 from weightsmith.jsonfiles import parse_json
-from weightsmith.release.provenance import PROVENANCE
-from weightsmith.release.record import parse_record, printable, read_record
+from weightsmith.records.provenance import PROVENANCE
+from weightsmith.release.record import parse_record, read_record
 from weightsmith.release.signing import SIGNATURE
 from weightsmith.sources import hub
 

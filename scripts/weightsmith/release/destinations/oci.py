@@ -9,13 +9,13 @@ from pathlib import Path
 import oras.defaults
 import oras.oci
 
-from weightsmith.build.files import scratch_folder
-from weightsmith.build.locations import cache_folder
-from weightsmith.build.oci import Repository
-from weightsmith.build.references import parse_reference
 from weightsmith.errors import UserError
+from weightsmith.host.files import scratch_folder
+from weightsmith.host.images.oci import Repository
+from weightsmith.host.images.registry_names import parse_registry_name
+from weightsmith.host.locations import cache_folder
 from weightsmith.jsonfiles import MAX_BYTES, parse_json
-from weightsmith.release.provenance import PROVENANCE
+from weightsmith.records.provenance import PROVENANCE
 
 ADVICE = "Write an address like oci://REGISTRY/NAME:TAG, with the name in lower case."
 CREDENTIALS = ("ORAS_USER", "ORAS_PASS")
@@ -32,16 +32,16 @@ def _digest(content: bytes) -> str:
 
 class OciDestination:
     def __init__(self, address: str) -> None:
-        self._address, self._reference = address, parse_reference(address.removeprefix("oci://"), ADVICE)
-        if not self._reference.host:
+        self._address, self._registry_name = address, parse_registry_name(address.removeprefix("oci://"), ADVICE)
+        if not self._registry_name.host:
             raise UserError(f"{address} names no registry. {ADVICE}")
 
     def upload(self, files: Mapping[str, Path], *, public: bool) -> str:
         """Returns the address that will always mean these files. The tag moves last."""
-        if self._reference.digest or public:
+        if self._registry_name.digest or public:
             raise UserError("A registry takes a tag and no digest, and decides by itself what is public.")
         with (
-            Repository(self._reference, CREDENTIALS).explained(self._address, RETRY) as repository,
+            Repository(self._registry_name, CREDENTIALS).explained(self._address, RETRY) as repository,
             scratch_folder(cache_folder() / "tmp") as scratch,
         ):
             (scratch / "config").write_text("{}")
@@ -54,10 +54,10 @@ class OciDestination:
                 repository.put_blob(path, layers[-1]["digest"])
             fields = {"artifactType": ARTIFACT_TYPE, "config": config, "layers": layers}
             repository.put_manifest(manifest := json.dumps(oras.oci.NewManifest() | fields).encode())
-        return f"oci://{self._reference.name}@{_digest(manifest)}"
+        return f"oci://{self._registry_name.untagged}@{_digest(manifest)}"
 
     def read_provenance(self) -> bytes:
-        with Repository(self._reference, CREDENTIALS).explained(self._address, RETRY) as repository:
+        with Repository(self._registry_name, CREDENTIALS).explained(self._address, RETRY) as repository:
             manifest = repository.manifest()
             try:
                 layers = parse_json(manifest, self._address)["layers"]
@@ -67,6 +67,6 @@ class OciDestination:
             if not re.fullmatch(r"sha256:[0-9a-f]{64}", str(digest)):
                 raise UserError(f"{self._address} has no {PROVENANCE}. Name what `weightsmith publish` has put there.")
             content = repository.small_blob(digest, MAX_BYTES)
-        if _digest(content) != digest or self._reference.digest not in (None, _digest(manifest)):
+        if _digest(content) != digest or self._registry_name.digest not in (None, _digest(manifest)):
             raise UserError(f"{self._address}: the registry's answer does not have its digest. Do not trust it.")
         return content

@@ -19,7 +19,9 @@ def read_gguf_source(source: Source) -> Model:
     if missing := [name for name in names if name not in file.tensors]:
         raise UserError(f"{origin}: {listing(missing)} is missing. Download the model again.")
     tensors = {}
-    for stored in (stored for name, stored in file.tensors.items() if name not in ROPE_TENSORS):
+    for stored in file.tensors.values():
+        if stored.name in ROPE_TENSORS:
+            continue
         name, tensor = names.get(stored.name, stored.name), stored.decoded()
         interleaved = stored.name in names and is_interleaved(spec, name)
         tensors[name] = pairs_to_halves(tensor, spec.head_dim) if interleaved else tensor

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from weightsmith.jsonfiles import Json
 from weightsmith.model.notes import Notes
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, Tokenizer
+from weightsmith.sources.options import USUAL_VARIANT, NormalizeOptions
 
 LLAMA3_TEMPLATE = (
     "{{ bos_token }}{% for turn in messages %}"
@@ -23,15 +23,15 @@ LLAMA2_TEMPLATE = (
 TURN_END = "<|eot_id|>"
 
 
-def with_chat(tokenizer: Tokenizer, options: Json, notes: Notes) -> tuple[Tokenizer, tuple[int, ...]]:
+def with_chat(tokenizer: Tokenizer, options: NormalizeOptions, notes: Notes) -> tuple[Tokenizer, tuple[int, ...]]:
     """Returns the stop ids too."""
-    if "variant" not in options:
+    if options.variant is None:
         notes.inferred(
             "The files do not say whether the model chats. It is taken for `instruct`, and gets Meta's chat "
             "template and stop ids; for a base model, set options.normalize.variant to `base`."
         )
     stops = [tokenizer.role_id("eos")]
-    if options.get("variant", "instruct") == "instruct":
+    if (options.variant or USUAL_VARIANT) == "instruct":
         template, special = LLAMA2_TEMPLATE, dict(tokenizer.special)
         if tokenizer.id_of(TURN_END) is not None:
             template, special["eos"] = LLAMA3_TEMPLATE, TURN_END

@@ -36,9 +36,10 @@ def verify_checklist(source: Source) -> None:
     sums = parse_checklist(read_text(path, CHECKLIST))
     if missing := [name for name in sums if META_SHARD.fullmatch(name) and name not in source.layout.weights]:
         raise UserError(f"{missing[0]} is missing, though {CHECKLIST} lists it. Download it too.")
-    names = [*source.layout.others, *([] if source.headers_only else source.layout.weights)]
+    there = source.layout.others if source.headers_only else [*source.layout.others, *source.layout.weights]
+    names = [name for name in there if name in sums]
     progress = Progress(f"checking {CHECKLIST}", len(names))
-    for name in (name for name in names if name in sums):
+    for name in names:
         with (source.folder / name).open("rb") as handle:
             digest = hashlib.file_digest(handle, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
         if digest != sums[name]:

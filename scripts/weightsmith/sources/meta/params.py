@@ -4,12 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, read_json
+from weightsmith.jsonfiles import read_json
 from weightsmith.model.config import MAX_HEAD_DIM, MAX_LAYERS, read_spec
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes
 from weightsmith.model.rope import DEFAULT_THETA, llama3_scaling
 from weightsmith.model.spec import Spec
+from weightsmith.sources.options import NormalizeOptions
 
 UNSUPPORTED = {
     "vision_model": "a vision model",
@@ -67,7 +68,9 @@ def _mlp_size(params: Fields) -> int:
     return size + -size % params.size("multiple_of", 256)
 
 
-def with_release(spec: Spec, params: Fields, options: Json, notes: Notes, *, ranks: bool, tied: bool) -> Spec:
+def with_release(
+    spec: Spec, params: Fields, options: NormalizeOptions, notes: Notes, *, ranks: bool, tied: bool
+) -> Spec:
     """`ranks` says that the tokenizer is Llama 3's."""
     scaled = params.flag("use_scaled_rope", False)
     small = tied or (spec.hidden_size, spec.layers) in SHAPES_OF_3_2
@@ -85,15 +88,15 @@ def with_release(spec: Spec, params: Fields, options: Json, notes: Notes, *, ran
         release, context = "Llama 1, since it has SentencePiece and a norm_eps of 1e-6", 2048
     else:
         release, context = "Llama 2, since it has SentencePiece", 4096
-    if "context" not in options:
+    if options.context is None:
         notes.inferred(f"This is {release}. So its context is {context}; options.normalize.context overrides that.")
     rope = spec.rope
-    if scaled or "rope_factor" in options:
-        factor = float(options.get("rope_factor") or params.real("rope_scaling_factor", 32 if small else 8))
-        if "rope_factor" not in options and not params.has("rope_scaling_factor"):
+    if scaled or options.rope_factor:
+        factor = float(options.rope_factor or params.real("rope_scaling_factor", 32 if small else 8))
+        if options.rope_factor is None and not params.has("rope_scaling_factor"):
             notes.inferred(
                 f"params.json states no rope factor. It is {factor:g}, as published for {release.partition(',')[0]}; "
                 "options.normalize.rope_factor overrides that."
             )
         rope = replace(rope, kind="llama3", scaling=llama3_scaling(factor))
-    return replace(spec, context=options.get("context", context), rope=rope)
+    return replace(spec, context=options.context or context, rope=rope)

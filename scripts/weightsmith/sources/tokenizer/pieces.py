@@ -36,7 +36,7 @@ def pieces_definition(pieces: Sequence[Piece], *, adds_space: bool) -> Json:
         *([{"type": "Strip", "content": " ", "start": 1, "stop": 0}] if adds_space else []),
     ]
     definition = {
-        "normalizer": {"type": "Sequence", "normalizers": [PREPEND_MARK, MARK_SPACES][not adds_space :]},
+        "normalizer": {"type": "Sequence", "normalizers": [PREPEND_MARK, MARK_SPACES] if adds_space else [MARK_SPACES]},
         "decoder": {"type": "Sequence", "decoders": decoders},
         "model": {
             "type": "BPE",

@@ -40,7 +40,8 @@ class Writer(gguf.GGUFWriter):
             items = b"".join([len(text).to_bytes(8, "little") + text for text in map(str.encode, val)])
         else:
             items = struct.pack(f"<{len(val)}{SCALAR_CODES[kind]}", *val)
-        return struct.pack("<I", vtype) * add_vtype + struct.pack("<IQ", kind, len(val)) + items
+        opening = struct.pack("<I", vtype) if add_vtype else b""
+        return opening + struct.pack("<IQ", kind, len(val)) + items
 
 
 def write_file(writer: Writer, tensors: Mapping[str, tuple[Tensor, TensorType]], label: str, threads: int) -> None:

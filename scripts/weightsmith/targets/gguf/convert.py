@@ -15,11 +15,11 @@ from weightsmith.targets.gguf.kinds import LOSSLESS
 from weightsmith.targets.gguf.projector import write_projector
 from weightsmith.targets.gguf.settings import add_settings, rope_tensors
 from weightsmith.targets.gguf.vocabulary import add_vocabulary, model_name
-from weightsmith.targets.language_model import read_for
+from weightsmith.targets.language_model import read_language_model
 
 
 def run(job: Job) -> None:
-    model = read_for("gguf", job.inputs / "checkpoint", job.params)
+    model = read_language_model(job.inputs / "checkpoint", job.params, holds_vision=True)
     kind = job.params["kind"]
     write_gguf(model, job.output / MODEL_FILE, _lossless_kind(model) if kind == LOSSLESS else kind, job.threads)
     if model.vision:

@@ -1,26 +1,16 @@
 """Which models llama.cpp can run as they are. Needs no numpy, so the host can plan with it."""
 
-from weightsmith.jsonfiles import Json
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec
-from weightsmith.targets.gguf.kinds import NATIVE, QUANTIZED
 from weightsmith.targets.refusals import inexpressible
 
-KINDS = (*NATIVE, *QUANTIZED)
+UPSTREAM_CONVERTER = "convert_hf_to_gguf.py of llama.cpp build 8646"
 YARN_DEFAULTS = {"beta_fast": 32.0, "beta_slow": 1.0}
 
 
-def step_params(kind: str, options: Json) -> Json:
-    return {"kind": kind}
-
-
-def refuse_inexpressible(spec: Spec, params: Json | None = None) -> None:
+def refuse_inexpressible(spec: Spec) -> None:
     if fault := _fault(spec):
         raise inexpressible("llama.cpp", fault, spec)
-
-
-def refuse_for_upstream(params: Json) -> None:
-    """Its converter serves every type, with llama-quantize after it."""
 
 
 def _fault(spec: Spec) -> str | None:

@@ -14,6 +14,7 @@ from weightsmith.step import Job
 from weightsmith.targets.gguf.kinds import LOSSLESS
 from weightsmith.targets.gguf.pipeline import recognise
 from weightsmith.targets.gguf.projector import write_projector
+from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER
 from weightsmith.targets.gguf.vocabulary import add_vocabulary, model_name
 from weightsmith.targets.upstream import converting, older_spellings
 
@@ -23,7 +24,7 @@ SCRIPT = Path(sys.prefix) / "bin/convert_hf_to_gguf.py"
 def run(job: Job) -> None:
     checkpoint, kind = job.inputs / "checkpoint", job.params["kind"]
     model = read_any_checkpoint(checkpoint)
-    with converting("gguf", model, job.params):
+    with converting("gguf", UPSTREAM_CONVERTER, model, job.params, holds_vision=model.vision is not None):
         # The converter may compute with the weights, so only float32 is sure to lose nothing.
         _convert(checkpoint, model, "f32" if kind == LOSSLESS else kind, job.output / MODEL_FILE)
     if model.vision:

@@ -7,22 +7,22 @@ from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec
 from weightsmith.model.tokenizer import PREPEND_MARK, Tokenizer
 from weightsmith.targets.mlc.names import stays_tied
+from weightsmith.targets.mlc.support import MlcOptions
 from weightsmith.targets.side_files import TOKENIZER_FILES
 
-PREFILL_CHUNK = 8192
 BATCH_SIZE = 128
 SAMPLING_DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "repetition_penalty": 1.0}
 UNLIMITED = -1
 
 
-def chat_config(model: Model, params: Json, conversation: Json) -> Json:
-    spec, tokenizer, windows = model.spec, model.tokenizer, _windows(model.spec, params)
+def chat_config(model: Model, kind: str, options: MlcOptions, conversation: Json) -> Json:
+    spec, tokenizer, windows = model.spec, model.tokenizer, _windows(model.spec, options)
     fallback = next(iter(model.stop_ids), 0)
     roles = {role: tokenizer.role_id(role) for role in ("bos", "pad")}
     return {
         "version": "0.1.0",
         "model_type": spec.family.model_type,
-        "quantization": params["kind"],
+        "quantization": kind,
         "model_config": _model_config(spec) | windows | {"max_batch_size": BATCH_SIZE, "tensor_parallel_shards": 1},
         "vocab_size": spec.vocab_size,
         "active_vocab_size": max(tokenizer.tokens()) + 1,
@@ -43,15 +43,15 @@ def chat_config(model: Model, params: Json, conversation: Json) -> Json:
     }
 
 
-def _windows(spec: Spec, params: Json) -> Json:
-    context = params.get("context", spec.context)
+def _windows(spec: Spec, options: MlcOptions) -> Json:
+    context = options.context or spec.context
     windows = {"context_window_size": context}
     if spec.family.model_type == "mistral":
         windows["sliding_window_size"] = UNLIMITED
         if spec.sliding_window and spec.sliding_window < context:
             context = spec.sliding_window
             windows = {"context_window_size": UNLIMITED, "sliding_window_size": context, "attention_sink_size": 0}
-    return windows | {"prefill_chunk_size": min(params.get("prefill_chunk", PREFILL_CHUNK), context)}
+    return windows | {"prefill_chunk_size": min(options.prefill_chunk, context)}
 
 
 def _model_config(spec: Spec) -> Json:

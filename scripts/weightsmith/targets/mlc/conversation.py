@@ -76,7 +76,8 @@ def conversation(model: Model, chosen: str | None) -> tuple[Json, list[str]]:
     bos, bos_id = tokenizer.special.get("bos", ""), tokenizer.role_id("bos")
     prefix = tokenizer.frame()[0] if not rendered else [bos_id] if bos and rendered.startswith(bos) else []
     notes = []
-    system: Json = {"system_template": turns.system, "system_message": USUAL_SYSTEM * (turns.system != PLACEHOLDER)}
+    message = "" if turns.system == PLACEHOLDER else USUAL_SYSTEM
+    system: Json = {"system_template": turns.system, "system_message": message}
     if fitting:
         system = _system_turn(tokenizer, turns, opening)
     else:

@@ -7,28 +7,31 @@ import numpy as np
 
 from weightsmith.jsonfiles import Json, write_json
 from weightsmith.model.tensors import F16, F32, Array, Tensor, mapped_blocks
+from weightsmith.records.notes import StepNotes
+from weightsmith.records.options import read_options
 from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.floats import narrowed
-from weightsmith.targets.language_model import read_for
+from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.mlc.chat_config import chat_config
 from weightsmith.targets.mlc.conversation import conversation
 from weightsmith.targets.mlc.names import mlc_tensors
 from weightsmith.targets.mlc.rounding import CODES_A_WORD, GROUP, round_groups
 from weightsmith.targets.mlc.shards import Shards
-from weightsmith.targets.mlc.support import refuse_inexpressible
+from weightsmith.targets.mlc.support import MlcOptions, refuse_inexpressible
 from weightsmith.targets.side_files import copy_side_files
 
 
 def run(job: Job) -> None:
-    leave_notes({"artifact": write_mlc(job.inputs / "checkpoint", job.output, job.params, job.threads)})
+    leave_notes(StepNotes(artifact=write_mlc(job.inputs / "checkpoint", job.output, job.params, job.threads)))
 
 
 def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int) -> list[str]:
     """Returns what the user should know about the result."""
-    model, kind = read_for("mlc", checkpoint, params), params["kind"]
-    refuse_inexpressible(model.spec, params)
-    template, notes = conversation(model, params.get("conv_template"))
-    write_json(folder / "mlc-chat-config.json", chat_config(model, params, template))
+    model, kind = read_language_model(checkpoint, params), params["kind"]
+    options = read_options(MlcOptions, params)
+    refuse_inexpressible(model.spec, options)
+    template, notes = conversation(model, options.conv_template)
+    write_json(folder / "mlc-chat-config.json", chat_config(model, kind, options, template))
     copy_side_files(checkpoint, folder, generation=False)
     shards, tensors = Shards(folder), mlc_tensors(model)
     progress = Progress(f"writing mlc-{kind}", len(tensors))

@@ -1,11 +1,13 @@
-"""The MLC targets, and which models they hold. Needs no numpy, so the host can plan with it."""
+"""MLC's options, and which models it holds. Needs no numpy, so the host can plan with it."""
+
+from dataclasses import dataclass
+from typing import Literal
 
 from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
 from weightsmith.model.spec import Spec
+from weightsmith.records.options import option
 from weightsmith.targets.refusals import has_own_attention_factor, refuse_any
 
-KINDS = ("q0f16", "q4f16_1", "q4f32_1")
 ROPE_KINDS = {
     "llama": ("default", "llama3"),
     "mistral": ("default",),
@@ -13,13 +15,22 @@ ROPE_KINDS = {
     "qwen2": ("default",),
     "qwen3": ("default",),
 }
+LONGEST_PREFILL_CHUNK = 8192
+ConversationName = Literal[
+    "llama-3_1", "chatml", "phi-3", "phi-4", "tinyllama_v1_0", "llama-2", "mistral_default", "LM"
+]
 
 
-def step_params(kind: str, options: Json) -> Json:
-    return {"kind": kind, **options}
+@dataclass(frozen=True)
+class MlcOptions:
+    context: int | None = option("The most tokens in a chat.", minimum=1)
+    prefill_chunk: int = option(
+        "The most tokens of a prompt that are computed at once.", LONGEST_PREFILL_CHUNK, minimum=1
+    )
+    conv_template: ConversationName | None = option("The conversation template to use where none fits the model's own.")
 
 
-def refuse_inexpressible(spec: Spec, params: Json) -> None:
+def refuse_inexpressible(spec: Spec, options: MlcOptions) -> None:
     family = spec.family.model_type
     if family not in ROPE_KINDS:
         raise UserError(f"config.json: a {family} model is not written for MLC. Ask for another target.")
@@ -31,7 +42,11 @@ def refuse_inexpressible(spec: Spec, params: Json) -> None:
         and spec.heads * spec.head_dim != spec.hidden_size,
     }
     refuse_any("MLC", faults, spec)
-    context: int = params.get("context", spec.context)
-    for option, most in (("context", spec.context), ("prefill_chunk", context)):
-        if params.get(option, most) > most:
-            raise UserError(f"options.mlc.{option} is {params[option]}, and the context has {most} tokens. Lower it.")
+    context = options.context or spec.context
+    if context > spec.context:
+        raise UserError(f"options.mlc.context is {context}, and the model's has {spec.context} tokens. Lower it.")
+    # The default is cut to a shorter context, also where a record states it.
+    if options.prefill_chunk > context and options.prefill_chunk != LONGEST_PREFILL_CHUNK:
+        raise UserError(
+            f"options.mlc.prefill_chunk is {options.prefill_chunk}, and the context has {context} tokens. Lower it."
+        )

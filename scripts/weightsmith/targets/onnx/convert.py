@@ -4,13 +4,15 @@ from pathlib import Path
 
 from weightsmith.jsonfiles import Json, write_json
 from weightsmith.outputs import HashedFile
+from weightsmith.records.options import read_options
 from weightsmith.step import Job, Progress
-from weightsmith.targets.language_model import read_for
+from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.onnx.fused import FusedDecoder
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, genai_config
 from weightsmith.targets.onnx.graph import DATA_FILE, Graph
+from weightsmith.targets.onnx.options import OnnxOptions
 from weightsmith.targets.onnx.portable import PortableDecoder
-from weightsmith.targets.onnx.recipe import read_recipe
+from weightsmith.targets.onnx.precisions import choose_precisions
 from weightsmith.targets.onnx.support import refuse_inexpressible
 from weightsmith.targets.side_files import copy_side_files
 
@@ -25,14 +27,15 @@ def run(job: Job) -> None:
 
 
 def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int) -> None:
-    model = read_for("onnx", checkpoint, params)
-    refuse_inexpressible(model.spec, params)
-    recipe = read_recipe(params, model.spec)
-    if not recipe.portable:
-        write_json(folder / GENAI_CONFIG, genai_config(model, GRAPH_FILE, recipe.provider))
-    copy_side_files(checkpoint, folder, generation=recipe.portable)
-    progress = Progress(f"writing onnx-{params['kind']}", model.spec.parameters)
+    model = read_language_model(checkpoint, params)
+    kind, options = params["kind"], read_options(OnnxOptions, params)
+    refuse_inexpressible(model.spec, kind, options)
+    precisions = choose_precisions(kind, options, model.spec)
+    if not precisions.portable:
+        write_json(folder / GENAI_CONFIG, genai_config(model, GRAPH_FILE, options.provider))
+    copy_side_files(checkpoint, folder, generation=precisions.portable)
+    progress = Progress(f"writing onnx-{kind}", model.spec.parameters)
     with HashedFile(folder / DATA_FILE) as data:
-        graph = Graph(data, QUANTIZED_OPSET if recipe.bits else FLOAT_OPSET, threads, progress)
-        (PortableDecoder if recipe.portable else FusedDecoder)(graph, model, recipe).build()
+        graph = Graph(data, QUANTIZED_OPSET if precisions.bits else FLOAT_OPSET, threads, progress)
+        (PortableDecoder if precisions.portable else FusedDecoder)(graph, model, precisions).build()
     graph.save(folder / GRAPH_FILE, {"context_length": str(model.spec.context)} | model.marks)

@@ -12,7 +12,7 @@ from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.slices import unfused
 from weightsmith.model.tensors import F32
 from weightsmith.targets.onnx.graph import Graph
-from weightsmith.targets.onnx.recipe import Recipe
+from weightsmith.targets.onnx.precisions import Precisions
 
 INT64 = np.dtype(np.int64)
 TOKENS = ("batch_size", "sequence_length")
@@ -21,8 +21,8 @@ Pair = tuple[ir.Value, ir.Value]
 
 
 class Decoder(ABC):
-    def __init__(self, graph: Graph, model: Model, recipe: Recipe) -> None:
-        self.graph, self.spec, self.recipe, self.dtype = graph, model.spec, recipe, recipe.activations
+    def __init__(self, graph: Graph, model: Model, precisions: Precisions) -> None:
+        self.graph, self.spec, self.precisions, self.dtype = graph, model.spec, precisions, precisions.activations
         self.tensors = unfused(model.spec, model.tensors)
 
     @abstractmethod

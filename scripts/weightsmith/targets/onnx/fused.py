@@ -13,7 +13,7 @@ from weightsmith.model.slices import stacked
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.targets.onnx.decoder import EMBEDDING_MODULE, INT64, TOKENS, Decoder, Pair
 from weightsmith.targets.onnx.graph import MICROSOFT, Graph
-from weightsmith.targets.onnx.recipe import Recipe
+from weightsmith.targets.onnx.precisions import Precisions
 from weightsmith.targets.onnx.rounding import packed
 
 SMALLEST_BLOCK = 16
@@ -24,8 +24,8 @@ INT8_ACTIVATIONS = 4
 
 
 class FusedDecoder(Decoder):
-    def __init__(self, graph: Graph, model: Model, recipe: Recipe) -> None:
-        super().__init__(graph, model, recipe)
+    def __init__(self, graph: Graph, model: Model, precisions: Precisions) -> None:
+        super().__init__(graph, model, precisions)
         self._quantized: dict[str, list[ir.Value]] = {}
 
     def prepare(self, ids: ir.Value) -> None:
@@ -97,8 +97,8 @@ class FusedDecoder(Decoder):
 
     def _blocks(self, module: str) -> dict[str, int]:
         """The operators' `bits` and `block_size`, or nothing for a matrix that stays float."""
-        bits, width = self.recipe.bits_of(module), self.tensors[f"{module}.weight"].shape[1]
-        size = math.gcd(width, self.recipe.block_size if bits == 4 else BLOCK_FOR_8_BITS)
+        bits, width = self.precisions.bits_of(module), self.tensors[f"{module}.weight"].shape[1]
+        size = math.gcd(width, self.precisions.block_size if bits == 4 else BLOCK_FOR_8_BITS)
         return {"bits": bits, "block_size": size} if bits and size >= SMALLEST_BLOCK else {}
 
     def _multiply(self, state: ir.Value, name: str, weight: Tensor, blocks: dict[str, int]) -> ir.Value:

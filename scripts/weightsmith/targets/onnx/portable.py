@@ -87,8 +87,8 @@ class PortableDecoder(Decoder):
     def _matrix(self, module: str) -> ir.Value:
         """As [inputs, outputs]. The embedding stays float, since TensorRT gathers from nothing else."""
         graph, weight = self.graph, self.tensors[f"{module}.weight"]
-        bits = None if module == EMBEDDING_MODULE else self.recipe.bits_of(module)
-        if bits == 4 and weight.shape[1] % self.recipe.block_size == 0:
+        bits = None if module == EMBEDDING_MODULE else self.precisions.bits_of(module)
+        if bits == 4 and weight.shape[1] % self.precisions.block_size == 0:
             return self._in_4_bits(module, weight)
         stored = self._in_8_bits(module, weight) if bits else graph.weight(f"{module}.weight", weight, self.dtype)
         return graph.op("Transpose", stored, perm=[1, 0])
@@ -109,7 +109,7 @@ class PortableDecoder(Decoder):
 
     def _in_4_bits(self, module: str, weight: Tensor) -> ir.Value:
         """TensorRT wants these transposed in the file, so one matrix's codes are held at a time."""
-        graph, size = self.graph, self.recipe.block_size
+        graph, size = self.graph, self.precisions.block_size
         blocks = list(graph.rounded(weight, size, 4, self.dtype, zero_points=False))
         lines = (np.concatenate([b.codes[:, k : k + size] for b in blocks]).T for k in range(0, weight.shape[1], size))
         signed = (packed(codes.ravel() ^ 8) for codes in lines)

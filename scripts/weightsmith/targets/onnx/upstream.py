@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from weightsmith.jsonfiles import Json, read_json, write_json
+from weightsmith.jsonfiles import read_json, write_json
 from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.records.options import read_options
 from weightsmith.step import Job
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, token_ids
-from weightsmith.targets.onnx.support import refuse_for_upstream
+from weightsmith.targets.onnx.options import OnnxOptions
+from weightsmith.targets.onnx.support import UPSTREAM_CONVERTER, refuse_for_upstream
 from weightsmith.targets.side_files import copy_side_files
 from weightsmith.targets.upstream import converting, older_spellings
 
@@ -28,34 +30,32 @@ SWITCHES = (
 def run(job: Job) -> None:
     checkpoint, built = job.inputs / "checkpoint", job.scratch / "built"
     model = read_any_checkpoint(checkpoint)
-    refuse_for_upstream(job.params)
+    kind, options = job.params["kind"], read_options(OnnxOptions, job.params)
+    refuse_for_upstream(kind, options)
     ids = token_ids(model)
-    with converting("onnx", model, job.params):
-        _build(checkpoint, built, job.params)
+    with converting("onnx", UPSTREAM_CONVERTER, model, job.params):
+        _build(checkpoint, built, kind, options)
     for path in built.glob("model.onnx*"):
         shutil.move(path, job.output)
     # The builder saves the tokenizer as AutoTokenizer has rebuilt it, which can change token ids.
     copy_side_files(checkpoint, job.output, generation=False)
     config = read_json(built / GENAI_CONFIG)
-    if job.params.get("provider", "cpu") == "cpu":
+    if options.provider == "cpu":
         config["model"]["decoder"]["session_options"]["provider_options"] = []
     write_json(job.output / GENAI_CONFIG, config | {"model": config["model"] | ids})
 
 
-def _provider(params: Json) -> str:
-    """In float16 the builder makes a whole graph only for CUDA. The CPU runs that one too."""
-    return "cuda" if params["kind"] == "fp16" else str(params.get("provider", "cpu"))
-
-
-def _build(checkpoint: Path, folder: Path, params: Json) -> None:
+def _build(checkpoint: Path, folder: Path, kind: str, options: OnnxOptions) -> None:
     package = find_spec("onnxruntime_genai")
     assert package is not None and package.origin is not None
     script = Path(package.origin).with_name("models") / "builder.py"
-    options = [*SWITCHES, *(f"{key}={params[key]}" for key in ("block_size",) if key in params)]
+    extras = [*SWITCHES, f"block_size={options.block_size}"] if options.block_size else SWITCHES
+    # In float16 the builder makes a whole graph only for CUDA. The CPU runs that one too.
+    provider = "cuda" if kind == "fp16" else options.provider
     flags = [
         *("--input", str(checkpoint), "--output", str(folder), "--cache_dir", str(folder.with_name("cache"))),
-        *("--precision", params["kind"], "--execution_provider", _provider(params)),
-        *("--extra_options", *options),
+        *("--precision", kind, "--execution_provider", provider),
+        *("--extra_options", *extras),
     ]
     with patch.object(sys, "argv", [script.name, *flags]), patch.object(sys, "path", [str(script.parent), *sys.path]):
         builder = runpy.run_path(str(script))

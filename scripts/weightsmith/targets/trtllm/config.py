@@ -14,8 +14,7 @@ FAMILY_KEYS: dict[str, Json] = {
 FAMILY_KEYS["mistral"] = FAMILY_KEYS["llama"]
 
 
-def checkpoint_config(spec: Spec, dtype: str, params: Json) -> Json:
-    ranks = params["tensor_parallel"]
+def checkpoint_config(spec: Spec, dtype: str, kind: str, ranks: int) -> Json:
     return {
         **FAMILY_KEYS[spec.family.model_type],
         "dtype": dtype,
@@ -28,7 +27,7 @@ def checkpoint_config(spec: Spec, dtype: str, params: Json) -> Json:
         "use_parallel_embedding": False,
         "embedding_sharding_dim": 0,
         "mapping": {"world_size": ranks, "tp_size": ranks, "pp_size": 1},
-        "quantization": {"quant_algo": QUANT_ALGORITHMS.get(params["kind"])},
+        "quantization": {"quant_algo": QUANT_ALGORITHMS.get(kind)},
     }
 
 

@@ -1,11 +1,12 @@
-"""The TensorRT-LLM targets, and which models both 0.12 and 1.2 load. Needs no numpy."""
+"""TensorRT-LLM's options, and which models both 0.12 and 1.2 load. Needs no numpy."""
+
+from dataclasses import dataclass
 
 from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
 from weightsmith.model.spec import Spec
+from weightsmith.records.options import option
 from weightsmith.targets.refusals import has_own_attention_factor, refuse_any
 
-KINDS = ("fp16", "bf16", "int8", "int4")
 ROPE_KINDS = {
     "llama": ("default", "linear", "llama3"),
     "mistral": ("default", "linear", "llama3"),
@@ -14,11 +15,12 @@ ROPE_KINDS = {
 }
 
 
-def step_params(kind: str, options: Json) -> Json:
-    return {"kind": kind, "tensor_parallel": options.get("tensor_parallel", 1)}
+@dataclass(frozen=True)
+class TrtllmOptions:
+    tensor_parallel: int = option("The number of GPUs to split the model over.", 1, minimum=1)
 
 
-def refuse_inexpressible(spec: Spec, params: Json) -> None:
+def refuse_inexpressible(spec: Spec, options: TrtllmOptions) -> None:
     family = spec.family.model_type
     if family not in ROPE_KINDS:
         raise UserError(f"config.json: TensorRT-LLM 0.12, which Jetsons run, has no {family}. Ask for another target.")
@@ -33,12 +35,12 @@ def refuse_inexpressible(spec: Spec, params: Json) -> None:
     if spec.biased:
         raise UserError("config.json: a Llama with biases is not written for TensorRT-LLM. Ask for another target.")
     possible = [ranks for ranks in range(1, spec.heads + 1) if _divides(spec, ranks)]
-    if params["tensor_parallel"] not in possible:
+    if options.tensor_parallel not in possible:
         reason = (
             "TensorRT-LLM does not split Phi-3's fused MLP" if spec.family.fused else "It must divide heads and MLP"
         )
         raise UserError(
-            f"options.trtllm.tensor_parallel is {params['tensor_parallel']}. {reason}, so use one of {possible}."
+            f"options.trtllm.tensor_parallel is {options.tensor_parallel}. {reason}, so use one of {possible}."
         )
 
 

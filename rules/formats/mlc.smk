@@ -1,0 +1,37 @@
+# Needs the canonical checkpoint, and for the gate its reference. Makes MLC folders and their verdicts.
+
+
+rule convert_mlc:
+    input:
+        image=image("convert"),
+        checkpoint=work("checkpoint"),
+    output:
+        work("mlc-{kind}/artifact"),
+    log:
+        "logs/{model}/mlc-{kind}/convert.log",
+    threads: 4
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("targets.mlc.convert", wiring.conversion("mlc")),
+    shell:
+        JOB
+
+
+rule judge_mlc:
+    input:
+        image=image("reference"),
+        checkpoint=work("checkpoint"),
+        reference=work("reference"),
+        artifact=work("mlc-{kind}/artifact"),
+    output:
+        work("mlc-{kind}/verdict"),
+    log:
+        "logs/{model}/mlc-{kind}/judge.log",
+    threads: 16
+    resources:
+        **needs(plan, 4000, times_size=0.2),
+    params:
+        order=orders.judge("evaluate.mlc.judge", wiring.options("mlc", "conv_template")),
+    shell:
+        JOB

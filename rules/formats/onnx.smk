@@ -1,0 +1,95 @@
+# Needs the canonical checkpoint, and for the gate its reference. Makes ONNX folders and their verdicts.
+
+
+def exact_onnx_params(wildcards):
+    """For the CPU, whatever the provider, since that is where the gate runs."""
+    return {"kind": "fp32", "provider": "cpu"} | wiring.options("normalize", "text_only")(wildcards)
+
+
+rule convert_onnx:
+    input:
+        image=wiring.by_route("onnx", native=image("onnx"), upstream=image("upstream")),
+        checkpoint=work("checkpoint"),
+    output:
+        work("onnx-{kind}/artifact"),
+    log:
+        "logs/{model}/onnx-{kind}/convert.log",
+    threads: 4
+    resources:
+        **needs(plan, 1000, upstream=5),
+    params:
+        order=orders.step(
+            wiring.by_route("onnx", native="targets.onnx.convert", upstream="targets.onnx.upstream"),
+            wiring.conversion("onnx"),
+        ),
+    shell:
+        JOB
+
+
+rule run_onnx:
+    input:
+        image=image("onnx"),
+        artifact=work("onnx-{kind}/artifact"),
+        reference=work("reference"),
+    output:
+        work("onnx-{kind}/observed"),
+    log:
+        "logs/{model}/onnx-{kind}/run.log",
+    threads: 16
+    resources:
+        **needs(plan, 4000, times_size=4),
+    params:
+        order=orders.step(
+            wiring.by_route("onnx", native="evaluate.onnx.observe", upstream="evaluate.onnx.observe_upstream")
+        ),
+    shell:
+        JOB
+
+
+rule judge_onnx:
+    input:
+        image=image("reference"),
+        checkpoint=work("checkpoint"),
+        reference=work("reference"),
+        artifact=work("onnx-{kind}/artifact"),
+        observed=work("onnx-{kind}/observed"),
+        exact=wiring.by_route("onnx", native=[], upstream=[work("onnx/exact"), work("onnx/exact_observed")]),
+    output:
+        work("onnx-{kind}/verdict"),
+    log:
+        "logs/{model}/onnx-{kind}/judge.log",
+    threads: 16
+    resources:
+        **needs(plan, 4000, times_size=0.2),
+    params:
+        order=orders.judge(
+            wiring.by_route("onnx", native="evaluate.onnx.judge", upstream="evaluate.onnx.judge_upstream")
+        ),
+    shell:
+        JOB
+
+
+# An upstream converter's float32, and its run.
+use rule convert_onnx as convert_exact_onnx with:
+    input:
+        image=image("upstream"),
+        checkpoint=work("checkpoint"),
+    output:
+        work("onnx/exact"),
+    log:
+        "logs/{model}/onnx/convert.log",
+    params:
+        order=orders.step("targets.onnx.upstream", exact_onnx_params),
+
+
+use rule run_onnx as run_exact_onnx with:
+    input:
+        image=image("onnx"),
+        exact=work("onnx/exact"),
+        reference=work("reference"),
+    output:
+        work("onnx/exact_observed"),
+    log:
+        "logs/{model}/onnx/run.log",
+    params:
+        order=orders.step("evaluate.onnx.observe_upstream"),

@@ -1,0 +1,37 @@
+# Needs the canonical checkpoint, and for the gate its reference. Makes TensorRT-LLM checkpoints and their verdicts.
+
+
+rule convert_trtllm:
+    input:
+        image=image("convert"),
+        checkpoint=work("checkpoint"),
+    output:
+        work("trtllm-{kind}/artifact"),
+    log:
+        "logs/{model}/trtllm-{kind}/convert.log",
+    threads: 4
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("targets.trtllm.convert", wiring.conversion("trtllm")),
+    shell:
+        JOB
+
+
+rule judge_trtllm:
+    input:
+        image=image("reference"),
+        checkpoint=work("checkpoint"),
+        reference=work("reference"),
+        artifact=work("trtllm-{kind}/artifact"),
+    output:
+        work("trtllm-{kind}/verdict"),
+    log:
+        "logs/{model}/trtllm-{kind}/judge.log",
+    threads: 16
+    resources:
+        **needs(plan, 4000, times_size=0.2),
+    params:
+        order=orders.judge("evaluate.trtllm.judge"),
+    shell:
+        JOB

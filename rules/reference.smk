@@ -1,0 +1,19 @@
+# Needs the canonical checkpoint. Makes the reference that every judge holds its artifact against.
+
+
+rule compute_reference:
+    input:
+        image=image("reference"),
+        checkpoint=work("checkpoint"),
+        text=wiring.if_given("text"),
+    output:
+        work("reference"),
+    log:
+        "logs/{model}/reference.log",
+    threads: 16
+    resources:
+        **needs(plan, 4000, times_size=0.2, upstream=3),
+    params:
+        order=orders.step("evaluate.reference", wiring.options("eval", "tokens")),
+    shell:
+        JOB

@@ -1,0 +1,1 @@
+"""The checks that several formats share."""

@@ -1,0 +1,68 @@
+"""The checks on an artifact whose runtime needs a GPU: it is read back, and run in the reference."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import transformers
+
+from weightsmith.evaluate.checks.settings import check_settings, warn_of_sliding_window
+from weightsmith.evaluate.checks.tensors import Stored, check_tensors
+from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison
+from weightsmith.evaluate.reference.expected import Expected
+from weightsmith.evaluate.reference.spelling import spelled
+from weightsmith.evaluate.reference.streamed import on_tensors
+from weightsmith.jsonfiles import Json
+from weightsmith.model.checkpoint import Model
+from weightsmith.model.slices import fused, unfused
+from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.tensors import Tensor
+from weightsmith.records.verdict import CheckFailed, Verdict
+from weightsmith.step import Progress
+
+
+@dataclass(frozen=True)
+class Decoded:
+    runtime: str
+    config: Json
+    """What the runtime takes from the artifact, defaults included, under transformers' keys."""
+    tensors: dict[str, Stored]
+    """Under Llama's names, with q, k, v, gate and up apart."""
+
+
+def check_decoded(decoded: Decoded, model: Model, expected: Expected, verdict: Verdict, *, reach: int) -> bool:
+    """`reach` is the longest text that the artifact takes. Returns whether its weights are exact."""
+    found = on_tensors(transformers.AutoConfig.for_model(**decoded.config), {}).settings()
+    if found["sliding_window"] is None:
+        del found["sliding_window"]
+        if reach > (expected.settings["sliding_window"] or reach):
+            warn_of_sliding_window(expected.settings, decoded.runtime, verdict)
+    check_settings(expected.settings, found, verdict)
+    canonical = unfused(model.spec, model.tensors)
+    if not decoded.config["tie_word_embeddings"]:
+        canonical.setdefault(HEAD, canonical[EMBEDDING])
+    return check_tensors(canonical, decoded.tensors, verdict)
+
+
+def run_decoded(
+    config: Json, weights: Mapping[str, Tensor], model: Model, expected: Expected, inputs: Path, verdict: Verdict
+) -> Comparison:
+    runnable = on_tensors(transformers.AutoConfig.for_model(**config), {**weights, **fused(model.spec, weights)})
+    comparison, progress = Comparison(), Progress("running in the reference", len(expected.windows))
+    for window in expected.windows:
+        logits = runnable.logits(window)
+        if not np.isfinite(logits).all():
+            raise CheckFailed("finite logits", "The artifact's weights give NaN or infinity in the reference.")
+        comparison.add(window.logits(inputs / "reference"), logits, window.ids[1:])
+        progress.advance()
+    verdict.passed("finite logits", f"In the reference, on {comparison.positions} tokens.")
+    verdict.quality = comparison.figures()
+    verdict.answers = spelled(expected.questions, runnable.answers(expected.questions), inputs / "checkpoint")
+    return comparison
+
+
+def check_same_logits(comparison: Comparison, verdict: Verdict) -> None:
+    """For exact weights, where only a setting that no other check knows could move the logits."""
+    detail = f"The mean KL from the source is {comparison.mean_kl:.2g}; the limit is {SAME_MODEL_KL:g}."
+    verdict.require("logits", comparison.mean_kl <= SAME_MODEL_KL, detail)

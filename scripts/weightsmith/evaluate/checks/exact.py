@@ -1,0 +1,27 @@
+"""The gate for an upstream converter's artifact, whose layout we do not know.
+
+The same converter's float32 is held against the reference by its logits, and the artifact against that by its tensors.
+"""
+
+from pathlib import Path
+
+from weightsmith.evaluate.checks.runtime_logits import check_sample
+from weightsmith.evaluate.reference.expected import Expected
+from weightsmith.evaluate.runtimes.observed import read_observed
+from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Verdict
+
+EXACT_OBSERVED = "exact_observed"
+
+
+def check_exact_logits(inputs: Path, expected: Expected, runtime: str, verdict: Verdict) -> None:
+    folder = inputs / EXACT_OBSERVED
+    observed = read_observed(folder)
+    if observed.quality is None:
+        raise CheckFailed("finite logits", f"{runtime} gives NaN or infinity on the converter's float32 too.")
+    if not expected.has_reference:
+        verdict.level = NO_REFERENCE
+        return
+    for sample in observed.samples:
+        wanted = expected.windows[sample.window].logits(inputs / "reference")[sample.rows]
+        subject = f"On the converter's float32, {runtime}"
+        check_sample(sample, wanted, sample.logits(folder), subject, verdict, weights="the source")

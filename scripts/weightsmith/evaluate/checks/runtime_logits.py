@@ -1,0 +1,67 @@
+"""Holds a runtime's logits against those of transformers on the same weights."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+
+from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logits
+from weightsmith.evaluate.reference.expected import Expected, read_expected
+from weightsmith.evaluate.runtimes.observed import Sample, read_observed
+from weightsmith.model.tensors import Tensor
+from weightsmith.records.verdict import CheckFailed, Figures, Verdict
+
+# By the type that a runtime rounds activations to. A wrongly wired model gives 1 or more.
+KL_LIMITS = {"float32": SAME_MODEL_KL, "tabulated GELU": 1e-4, "float16": 2e-3, "bfloat16": 2e-2, "int8": 5e-2}
+FLOAT16_MAX = 65504
+
+
+def check_finite(quality: Figures | None, runtime: str, wider: str, verdict: Verdict) -> None:
+    """`wider` names the targets to ask for instead."""
+    if quality is None:
+        detail = f"{runtime} gives NaN or infinity, as it does when activations pass float16's range."
+        raise CheckFailed("finite logits", f"{detail} Ask for {wider}.")
+    verdict.passed("finite logits", f"In {runtime}, on {quality['tokens']} tokens.")
+    verdict.quality = quality
+
+
+def check_float16_range(expected: Expected, wider: str, verdict: Verdict) -> None:
+    """For artifacts that a GPU will run in float16. A CPU widens them, and so hides an overflow."""
+    detail = f"The source's activations reach {expected.peak_activation:.6g}, and float16 ends at {FLOAT16_MAX}."
+    if expected.peak_activation > FLOAT16_MAX:
+        raise CheckFailed("float16 range", f"{detail} Ask for {wider}.")
+    verdict.passed("float16 range", detail)
+
+
+def check_logits(inputs: Path, decoded: Mapping[str, Tensor] | None, runtime: str, verdict: Verdict) -> None:
+    """Without `decoded` the artifact's weights are the canonical ones, whose logits are known already."""
+    wanted = cache(_expected_logits(inputs, decoded))
+    for sample in read_observed(inputs / "observed").samples:
+        check_sample(sample, wanted(sample.window)[sample.rows], sample.logits(inputs / "observed"), runtime, verdict)
+
+
+def check_sample(
+    sample: Sample,
+    wanted: Logits,
+    found: Logits,
+    runtime: str,
+    verdict: Verdict,
+    weights: str = "the artifact's own weights",
+) -> None:
+    comparison, limit = Comparison(), KL_LIMITS[sample.activations]
+    comparison.add(wanted, found)
+    detail = (
+        f"{runtime} has a mean KL of {comparison.mean_kl:.2g} from transformers on {weights}; "
+        f"the limit for {sample.activations} activations is {limit:g}."
+    )
+    verdict.require(sample.check, comparison.mean_kl <= limit, detail)
+
+
+def _expected_logits(inputs: Path, decoded: Mapping[str, Tensor] | None) -> Callable[[int], Logits]:
+    windows = read_expected(inputs / "reference").windows
+    if decoded is None:
+        return lambda number: windows[number].logits(inputs / "reference")
+    # Imported here because PyTorch takes seconds to load, and an exact artifact needs none.
+    from weightsmith.evaluate.reference.streamed import on_tensors, read_config
+
+    model = on_tensors(read_config(inputs / "checkpoint"), decoded)
+    return lambda number: model.logits(windows[number])

@@ -1,0 +1,53 @@
+"""Holds the tokenizer files and stop ids in an artifact's folder against the canonical ones."""
+
+from pathlib import Path
+
+import tokenizers
+import transformers
+
+from weightsmith.evaluate.checks.token_ids import describe, differing
+from weightsmith.evaluate.reference import chat
+from weightsmith.evaluate.reference.expected import Expected
+from weightsmith.model.checkpoint import TOKENIZER, AnyModel
+from weightsmith.records.verdict import CheckFailed, Verdict
+
+
+def check_tokenizer_file(folder: Path, expected: Expected, verdict: Verdict) -> None:
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
+    wanted = expected.token_ids
+    found = {text: tokenizer.encode(text).ids for text in wanted}
+    if found[""] != wanted[""]:
+        raise CheckFailed("BOS count", f"{TOKENIZER} puts {found['']} around a text, and the source {wanted['']}.")
+    if texts := differing(wanted, found):
+        raise CheckFailed("token ids", describe(texts[0], wanted, found, f"the artifact's {TOKENIZER}"))
+    verdict.passed("token ids", f"Equal on {len(wanted)} strings.")
+
+
+def check_chat_template(inputs: Path, model: AnyModel, expected: Expected, verdict: Verdict) -> None:
+    source, stored = (
+        transformers.PreTrainedTokenizerFast.from_pretrained(inputs / role) for role in ("checkpoint", "artifact")
+    )
+    for messages in expected.chats:
+        wanted, found = (chat.render(tokenizer, messages) or "" for tokenizer in (source, stored))
+        check_bos_count(model, wanted, found)
+        if wanted != found:
+            raise CheckFailed("chat prompt", f"The artifact renders {found[:300]!r}, and the source {wanted[:300]!r}.")
+    if expected.chats:
+        verdict.passed("chat prompt", f"The text and BOS count are equal for {len(expected.chats)} chats.")
+
+
+def check_bos_count(model: AnyModel, wanted: str, found: str) -> None:
+    """Of the BOS tokens that a prompt opens with, since some models start every turn with theirs."""
+    if bos := model.tokenizer.special.get("bos"):
+        counts = [
+            next(n for n in range(len(text) + 1) if not text.startswith(bos * (n + 1))) for text in (found, wanted)
+        ]
+        if counts[0] != counts[1]:
+            raise CheckFailed("BOS count", "A chat opens with {} BOS tokens, and the source's with {}.".format(*counts))
+
+
+def check_stop_ids(model: AnyModel, stated: int | list[int] | None, place: str, verdict: Verdict) -> None:
+    stops, tokens = stated if isinstance(stated, list) else [stated], model.tokenizer.tokens()
+    if lost := [id_ for id_ in model.stop_ids if id_ not in stops]:
+        raise CheckFailed("stop ids", f"{place} lacks the stop id {lost[0]} ({tokens[lost[0]]}).")
+    verdict.passed("stop ids", f"{place} has {list(model.stop_ids)}.")

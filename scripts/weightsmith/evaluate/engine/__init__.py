@@ -1,1 +1,0 @@
-"""The gate for engines. All but `expect` and `judge` runs in a vendor image, on Python 3.10."""

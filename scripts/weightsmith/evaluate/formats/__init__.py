@@ -1,0 +1,1 @@
+"""One judge for each format, with the checks that only it needs."""

@@ -1,0 +1,45 @@
+"""The step that decides whether an engine still is its model."""
+
+import numpy as np
+
+from weightsmith.engines.folder import DESCRIPTION
+from weightsmith.evaluate.checks.runtime_logits import check_finite, check_sample
+from weightsmith.evaluate.metrics.logits import completed
+from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.evaluate.reference.spelling import spelled
+from weightsmith.evaluate.runtimes.engines.records import read_expectation, read_run
+from weightsmith.jsonfiles import read_json
+from weightsmith.records.verdict import Verdict
+from weightsmith.step import Job
+
+# Rounding can swap two tokens that are this close. A wrong cache picks at random, several units lower.
+MOST_REGRET = 0.5
+
+
+def run(job: Job) -> None:
+    verdict, folder = Verdict("ran"), job.inputs / "engine_run"
+    engine_run, wanted = read_run(folder), read_expectation(job.inputs / "expectation").logits
+    check_finite(engine_run.quality, engine_run.runtime, "engine-tensorrt-fp32 or engine-trtllm-bf16", verdict)
+    for sample in engine_run.samples:
+        found = sample.logits(folder)
+        if "perplexity" not in verdict.quality:
+            found = completed(found, wanted[sample.rows])
+        check_sample(sample, wanted[sample.rows], found, engine_run.runtime, verdict)
+    if engine_run.regrets:
+        worst = float(np.max(engine_run.regrets))
+        detail = (
+            f"Of {len(engine_run.regrets)} tokens chosen with the cache, the worst is {worst:.2g} below the best "
+            f"logit without it; the limit is {MOST_REGRET}."
+        )
+        verdict.require("generation", worst <= MOST_REGRET, detail)
+    for gap in engine_run.gaps:
+        verdict.warn("not checked", gap)
+    expected = read_expected(job.inputs / "reference")
+    short = expected.settings["short_context"]
+    if short and read_json(job.inputs / "engine" / DESCRIPTION)["limits"]["context"] > short:
+        verdict.warn(
+            "not checked", f"The engine was not run past {short} tokens, where long rope's second list starts."
+        )
+    if engine_run.answers:
+        verdict.answers = spelled(expected.questions, engine_run.answers, job.inputs / "engine")
+    verdict.save(job.output)

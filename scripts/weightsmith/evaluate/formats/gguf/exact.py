@@ -1,0 +1,17 @@
+"""Holds a GGUF file of a foreign decoder against the same converter's float32."""
+
+from weightsmith.evaluate.checks.tensors import check_tensors
+from weightsmith.evaluate.formats.gguf.tensors import as_stored
+from weightsmith.model.gguf.file import GgufFile
+from weightsmith.records.verdict import CheckFailed, Verdict
+
+
+def check_against_exact(file: GgufFile, exact: GgufFile, verdict: Verdict) -> None:
+    prefix = f"{exact.metadata['general.architecture']}."
+    keys = sorted(key for key in file.metadata.keys() | exact.metadata.keys() if key.startswith(prefix))
+    for key in keys:
+        if (found := file.metadata.get(key)) != (wanted := exact.metadata.get(key)):
+            raise CheckFailed("hyperparameters", f"{key} is {found}, and the converter's float32 has {wanted}.")
+    verdict.passed("hyperparameters", f"{len(keys)} settings equal those of the converter's float32.")
+    wide = {name: tensor.decoded() for name, tensor in exact.tensors.items()}
+    check_tensors(wide, {name: as_stored(file, name) for name in file.tensors}, verdict)

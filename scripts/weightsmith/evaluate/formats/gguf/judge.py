@@ -1,0 +1,53 @@
+"""The step that decides whether a GGUF file still is its model."""
+
+from functools import partial
+
+import transformers
+
+from weightsmith.evaluate.checks.exact import check_exact_logits
+from weightsmith.evaluate.checks.runtime_logits import check_finite, check_logits
+from weightsmith.evaluate.checks.tensors import check_tensors
+from weightsmith.evaluate.formats.gguf.exact import check_against_exact
+from weightsmith.evaluate.formats.gguf.projector import check_vision
+from weightsmith.evaluate.formats.gguf.settings import check_file_settings
+from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
+from weightsmith.evaluate.formats.gguf.tokens import check_chat, check_stop_ids, check_token_ids
+from weightsmith.evaluate.reference import chat
+from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.evaluate.reference.spelling import spelled
+from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
+from weightsmith.model.checkpoint import Model, read_any_checkpoint
+from weightsmith.model.gguf.file import read_gguf
+from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.records.verdict import Verdict
+from weightsmith.step import Job
+
+
+def run(job: Job) -> None:
+    model = read_any_checkpoint(job.inputs / "checkpoint")
+    file = read_gguf(job.inputs / "artifact" / MODEL_FILE)
+    expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
+    verdict, decoded = Verdict("ran"), None
+    if isinstance(model, Model):
+        check_file_settings(file, expected.settings, verdict)
+        stored = stored_tensors(file, model.spec)
+        if not check_tensors(model.tensors, stored, verdict):
+            decoded = {name: entry.tensor for name, entry in stored.items()}
+    else:
+        check_against_exact(file, read_gguf(job.inputs / EXACT / MODEL_FILE), verdict)
+    check_token_ids(file.metadata, model, expected, observed, verdict)
+    templates = transformers.PreTrainedTokenizerFast.from_pretrained(job.inputs / "checkpoint")
+    render = partial(chat.render, templates)
+    check_chat(file.metadata, model, expected, observed, render, verdict)
+    check_stop_ids(file.metadata, model, observed, verdict)
+    check_finite(observed.quality, "llama.cpp", "gguf-bf16 or gguf-f32", verdict)
+    if isinstance(model, Model):
+        check_logits(job.inputs, decoded, "llama.cpp", verdict)
+    else:
+        check_exact_logits(job.inputs, expected, "llama.cpp", verdict)
+    if all(expected.windows[sample.window].start for sample in observed.samples):
+        verdict.warn("logits", "llama.cpp allocates no context short enough for long rope's first list.")
+    if model.vision:
+        check_vision(model.vision, model.tokenizer, job.inputs, verdict)
+    verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
+    verdict.save(job.output)

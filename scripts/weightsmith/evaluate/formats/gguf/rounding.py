@@ -1,0 +1,78 @@
+"""How far each of GGUF's types may move a weight."""
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES
+from gguf import GGMLQuantizationType as TensorType
+
+from weightsmith.evaluate.checks.tensors import SMALLEST_SCALE, Rounding, nearest, within_steps
+from weightsmith.model.gguf.file import FLOAT_TYPES
+from weightsmith.model.tensors import Array
+
+Q8_VALUES = 32
+# What 127 steps gain from a scale that was rounded to float16.
+Q8_SLACK = 127 * 2**-11 + 1e-4
+
+# The types that search for their scales have no closed bound. These are a row's RMS error over its RMS:
+# about twice the worst of SmolLM2's rows. Swapped or permuted rows give 1.4.
+ROW_ERRORS = {
+    "Q6_K": 0.08,
+    **dict.fromkeys(("Q5_1", "Q5_K"), 0.12),
+    "Q5_0": 0.2,
+    **dict.fromkeys(("Q4_1", "Q4_K"), 0.25),
+    **dict.fromkeys(("Q4_0", "IQ4_NL", "IQ4_XS"), 0.36),
+    "MXFP4": 0.45,
+    **dict.fromkeys(("Q3_K", "IQ3_S"), 0.6),
+    "IQ3_XXS": 0.8,
+    **dict.fromkeys(("Q2_K", "IQ2_S", "IQ2_XS"), 0.95),
+    **dict.fromkeys(("IQ2_XXS", "IQ1_S", "IQ1_M", "TQ1_0", "TQ2_0"), 1.1),
+}
+# The steps from zero to a block's largest weight, and by how many one weight may move. A symmetric type clips one
+# end by a step, and a search for scales can clip a second.
+MOST_STEPS = {
+    "Q4_0": (8, 1.1),
+    "Q5_0": (16, 1.1),
+    "Q4_1": (7, 0.6),
+    "Q5_1": (15, 0.6),
+    "Q4_K": (7, 2.0),
+    "Q5_K": (15, 2.0),
+    "Q6_K": (32, 2.5),
+}
+# An importance matrix gives up the weights that matter little, whatever the number of bits.
+WEIGHTED_ROW_ERROR = 0.6
+# The largest weights whose scale of scales can round to zero in float16.
+UNDERFLOW = 32 * 128 * SMALLEST_SCALE / 2
+
+
+def rounding_of(kind: TensorType, *, weighted: bool) -> Rounding:
+    if kind in FLOAT_TYPES:
+        return nearest(FLOAT_TYPES[kind])
+    if kind == TensorType.Q8_0:
+        return within_steps(kind.name, Q8_VALUES, 127, Q8_SLACK)
+    # Only a source has other types, and it must be equal.
+    share = max(ROW_ERRORS.get(kind.name, 0), WEIGHTED_ROW_ERROR if weighted else 0)
+
+    def allows(wanted: Array, given: Array) -> Array:
+        errors, sizes = (np.sqrt(np.mean(x * x, axis=1, keepdims=True)) for x in (given - wanted, wanted))
+        within: Array = errors <= sizes * share + UNDERFLOW
+        return within
+
+    return Rounding(kind.name, allows)
+
+
+def rounding_for_audit(kind: TensorType, *, weighted: bool) -> Rounding:
+    """Also bounds each single weight, since a stranger may have changed only a few."""
+    rows = rounding_of(kind, weighted=weighted)
+    if kind == TensorType.Q8_0:
+        # Other converters come through float16.
+        return within_steps(kind.name, Q8_VALUES, 127, 2 * Q8_SLACK)
+    if weighted or kind.name not in MOST_STEPS:
+        return rows
+    steps, most = MOST_STEPS[kind.name]
+    single = within_steps(kind.name, GGML_QUANT_SIZES[kind][0], steps, most - 0.5)
+
+    def allows(wanted: Array, given: Array) -> Array:
+        tiny = np.abs(given - wanted).max(axis=1, keepdims=True) <= UNDERFLOW
+        within: Array = rows.allows(wanted, given) & (single.allows(wanted, given) | tiny)
+        return within
+
+    return Rounding(kind.name, allows)

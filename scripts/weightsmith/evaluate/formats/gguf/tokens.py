@@ -1,0 +1,91 @@
+"""Holds llama.cpp's tokenizer, chat prompts and stop ids against the canonical ones."""
+
+import json
+from collections.abc import Callable
+
+import tokenizers
+
+from weightsmith.evaluate.checks.token_ids import describe, differing
+from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
+from weightsmith.evaluate.reference.expected import Expected
+from weightsmith.evaluate.runtimes.observed import Observed
+from weightsmith.jsonfiles import Json
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.gguf.vocabulary import STOP_KEYS
+from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, SPACE_MARK
+from weightsmith.records.verdict import CheckFailed, Verdict
+
+Renderer = Callable[[list[Json]], str | None]
+
+
+def check_token_ids(metadata: Json, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
+    stored = metadata["tokenizer.ggml.tokens"]
+    for id_, token in sorted(model.tokenizer.tokens().items()):
+        if (found := stored[id_] if id_ < len(stored) else None) not in (token, token.replace(SPACE_MARK, " ")):
+            raise CheckFailed("token ids", f"Token {id_} is {found!r}, and the source has {token!r}.")
+    wanted, given = expected.token_ids, observed.token_ids
+    if wanted[""] != given[""]:
+        detail = f"llama.cpp puts the ids {given['']} around a text, and the source puts {wanted['']}."
+        raise CheckFailed("BOS count", detail)
+    if not (texts := differing(wanted, given)):
+        verdict.passed("token ids", f"Equal on {len(wanted)} strings.")
+        return
+    limited, limits = within_limits(model.tokenizer, metadata.get("general.name", ""))
+    if unexplained := [text for text in texts if limited.encode(text).ids != given[text]]:
+        detail = describe(unexplained[0], wanted, given, "llama.cpp")
+        raise CheckFailed("token ids", f"{detail} The file's pre-tokenizer is {metadata.get('tokenizer.ggml.pre')}.")
+    verdict.warn(
+        "token ids",
+        f"llama.cpp {' and '.join(limits)}, so {len(texts)} of {len(wanted)} hard strings get other ids. "
+        + describe(texts[0], wanted, given, "llama.cpp"),
+    )
+
+
+def check_chat(
+    metadata: Json, model: AnyModel, expected: Expected, observed: Observed, render: Renderer, verdict: Verdict
+) -> None:
+    template = model.tokenizer.chat_templates.get(DEFAULT_TEMPLATE)
+    faults = [] if metadata.get("tokenizer.chat_template") == template else ["chat template"]
+    for role in ("bos", "eos"):
+        if model.tokenizer.role_id(role) not in (None, metadata.get(f"tokenizer.ggml.{role}_token_id")):
+            faults.append(f"{role} token")
+    encoder = tokenizers.Tokenizer.from_str(json.dumps(model.tokenizer.definition))
+    differences: dict[str, str] = {}
+    for messages, prompt in zip(expected.chats, observed.chats, strict=True):
+        text = render(messages) or ""
+        if difference := _difference(text, encoder.encode(text, add_special_tokens=False).ids, prompt, model):
+            differences.setdefault(*difference)
+    if faults and (differences or faults[0] == "chat template"):
+        check, detail = next(iter(differences.items()), ("chat prompt", ""))
+        raise CheckFailed(check, f"The file's {faults[0]} is not the source's. {detail}".strip())
+    for check, detail in differences.items():
+        verdict.warn(check, f"The file has the source's template, but llama.cpp departs from it. {detail}")
+    if template and not expected.chats:
+        verdict.warn("chat prompt", "transformers can't render the source's template, so no prompt was compared.")
+    elif expected.chats and not differences:
+        verdict.passed("chat prompt", f"The ids and BOS count are equal for {len(expected.chats)} chats.")
+
+
+def _difference(text: str, ids: list[int], prompt: Json, model: AnyModel) -> tuple[str, str] | None:
+    if "error" in prompt:
+        return "chat prompt", f"It can't render a chat: {prompt['error'][:200]}."
+    if prompt["ids"] == ids:
+        return None
+    bos = model.tokenizer.role_id("bos")
+    if bos is not None and (counts := (prompt["ids"].count(bos), ids.count(bos)))[0] != counts[1]:
+        return "BOS count", "A chat has {} BOS tokens in llama.cpp and {} in transformers.".format(*counts)
+    if not text.endswith(prompt["text"]):
+        return "chat prompt", f"It renders {prompt['text'][:300]!r}, and transformers {text[:300]!r}."
+    return "chat prompt", describe(text, {text: ids}, {text: prompt["ids"]}, "llama.cpp")
+
+
+def check_stop_ids(metadata: Json, model: AnyModel, observed: Observed, verdict: Verdict) -> None:
+    tokens = model.tokenizer.tokens()
+    lost = ", ".join(f"{id_} ({tokens[id_]})" for id_ in model.stop_ids if id_ not in observed.stop_ids)
+    keys_in_use = {metadata.get(key) for key in STOP_KEYS} & set(model.stop_ids)
+    if not lost:
+        verdict.passed("stop ids", f"llama.cpp stops at {list(model.stop_ids)}.")
+    elif len(keys_in_use) == len(STOP_KEYS):
+        verdict.warn("stop ids", f"GGUF has three keys for stop ids, so llama.cpp will not stop at {lost}.")
+    else:
+        raise CheckFailed("stop ids", f"llama.cpp does not stop at the stop id {lost}.")

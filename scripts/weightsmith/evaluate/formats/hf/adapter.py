@@ -1,0 +1,66 @@
+"""A LoRA adapter as PEFT merges it."""
+
+from typing import Any
+
+import peft
+import torch
+import transformers
+
+from weightsmith.evaluate.formats.hf.comparison import Case
+from weightsmith.evaluate.formats.hf.libraries import file_loaders
+from weightsmith.evaluate.formats.hf.tokens import check_token_ids
+from weightsmith.evaluate.reference.streamed import read_config
+from weightsmith.jsonfiles import read_json
+from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.tensors import F32, Tensor
+from weightsmith.records.verdict import CheckFailed
+from weightsmith.sources.layout import ADAPTER_CONFIG
+from weightsmith.sources.lora.merge import plain_name
+from weightsmith.sources.lora.reader import has_own_tokenizer
+from weightsmith.sources.lora.settings import read_lora_settings
+from weightsmith.sources.reading import read_base
+from weightsmith.sources.source import Source, open_source
+
+CHECK = "merged weights"
+
+
+def check_adapter(case: Case, source: Source) -> None:
+    base = open_source(case.inputs / "base", source.options, source.notes)
+    merged = _merged_by_peft(case, source, dict(read_base(base).tensors))
+    ours = {HEAD: case.model.tensors[EMBEDDING], **case.model.tensors}
+    for name, tensor in ours.items():
+        found, wanted = _torch(tensor).float(), merged[name].float()
+        # One step of the type, and what summing the product in float32 adds to that.
+        slack = torch.finfo(merged[name].dtype).eps * wanted.abs() + 1e-5 * wanted.abs().max()
+        if not (excess := ((found - wanted).abs() - slack).max()) <= 0:
+            raise CheckFailed(CHECK, f"{name} differs from PEFT's merge by {excess:.3g} more than its rounding.")
+    case.verdict.passed(CHECK, f"{len(ours)} tensors are within one rounding of PEFT's merge.")
+    if has_own_tokenizer(source) or base.layout.kind != "gguf":
+        check_token_ids(case, (source if has_own_tokenizer(source) else base).folder)
+
+
+def _torch(tensor: Tensor) -> Any:
+    return torch.from_numpy(tensor.whole().astype(F32)).to(getattr(torch, tensor.dtype.name))
+
+
+def _merged_by_peft(case: Case, source: Source, base: dict[str, Tensor]) -> dict[str, Any]:
+    settings = read_lora_settings(read_json(source.folder / ADAPTER_CONFIG))
+    saved = {name: load() for path in source.weight_files for name, load in file_loaders(path).items()}
+    config = read_config(case.inputs / "checkpoint")
+    config.tie_word_embeddings = False
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    state = {name: _torch(tensor) for name, tensor in {HEAD: base[EMBEDDING], **base}.items()}
+    # PEFT wants the base resized beforehand, and its merge would change a tied head with the embedding.
+    whole = {plain_name(name): values for name, values in saved.items() if ".original_module." not in name}
+    follows = HEAD not in base and HEAD not in whole and not settings.unties_head()
+    for name in (EMBEDDING, HEAD):
+        if (values := whole.get(EMBEDDING if follows else name)) is not None:
+            state[name] = values.to(state[name].dtype, copy=True)
+    model.load_state_dict(state, assign=True)
+    model.model.rotary_emb = type(model.model.rotary_emb)(config)
+    stated = dict(settings.config.values) | {"init_lora_weights": False, "ensure_weight_tying": False}
+    adapted = peft.get_peft_model(model, peft.LoraConfig.from_peft_type(**{"peft_type": "LORA", **stated}))
+    peft.set_peft_model_state_dict(adapted, {name.replace(".default", ""): values for name, values in saved.items()})
+    merged: dict[str, Any] = adapted.merge_and_unload().state_dict()
+    return merged | ({HEAD: merged[EMBEDDING]} if HEAD not in base and settings.ensures_tying else {})

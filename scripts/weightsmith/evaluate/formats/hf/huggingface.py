@@ -1,0 +1,62 @@
+"""A Hugging Face source as transformers reads and runs it."""
+
+from typing import Any
+
+import transformers
+
+from weightsmith.evaluate.checks.settings import check_settings
+from weightsmith.evaluate.formats.hf.comparison import Case
+from weightsmith.evaluate.formats.hf.foreign import check_foreign
+from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors, file_loaders, weight
+from weightsmith.evaluate.formats.hf.meta import check_meta_logits
+from weightsmith.evaluate.formats.hf.tokens import check_chat_prompts, check_token_ids
+from weightsmith.evaluate.reference.streamed import StreamedModel, read_config
+from weightsmith.jsonfiles import read_json
+from weightsmith.model.checkpoint import VISION_FOLDER, Model
+from weightsmith.model.config import CONFIG
+from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.sources.architecture import language_config
+from weightsmith.sources.meta.tensors import META_EMBEDDING
+from weightsmith.sources.minicpmv import LANGUAGE_PREFIX
+from weightsmith.sources.names import canonical_name, without_wrappers
+from weightsmith.sources.source import Source
+
+
+def check_huggingface(case: Case, source: Source) -> None:
+    loaders = {name: load for path in source.weight_files for name, load in file_loaders(path).items()}
+    if case.model.vision:
+        loaders = {without_wrappers(name).removeprefix(LANGUAGE_PREFIX): load for name, load in loaders.items()}
+        check_equal_tensors(case.inputs / "checkpoint" / VISION_FOLDER, loaders, source)
+        case.verdict.passed("vision tensors", f"All {len(case.model.vision.tensors)} equal the source's.")
+    (_check_family if isinstance(case.model, Model) else check_foreign)(case, source, loaders)
+    check_token_ids(case, source.folder)
+    check_chat_prompts(case, source.folder)
+
+
+def _check_family(case: Case, source: Source, loaders: Loaders) -> None:
+    has_meta_names = META_EMBEDDING in loaders
+    loaders = {canonical_name(name): load for name, load in loaders.items()}
+    loaders.setdefault(EMBEDDING, lambda: loaders[HEAD]())
+    config = _config(case, source)
+    # The tensors decide these two, and the notes say where the config disagreed.
+    config.tie_word_embeddings, config.vocab_size = HEAD not in loaders, case.model.spec.vocab_size
+    config.pad_token_id = None
+    model = StreamedModel(config, lambda name: weight(name, loaders, source))
+    check_settings(model.settings(), case.expected.settings, case.verdict)
+    if has_meta_names:
+        check_meta_logits(case, source)
+    else:
+        case.compare_logits(model.logits, "transformers")
+
+
+def _config(case: Case, source: Source) -> Any:
+    stated = language_config(read_json(source.folder / CONFIG), source.notes)
+    try:
+        config = transformers.AutoConfig.for_model(**{k: v for k, v in stated.items() if k != "quantization_config"})
+        StreamedModel(config, str).settings()
+    # Its validation raises many kinds.
+    except Exception as error:
+        fault = " ".join(str(error).split())[:200]
+        case.verdict.warn("config", f"transformers can't read the source's config, so ours stands in for it: {fault}")
+        return read_config(case.inputs / "checkpoint")
+    return config

@@ -1,0 +1,36 @@
+"""The step that decides whether the canonical checkpoint still is its source."""
+
+from weightsmith.evaluate.formats.hf.comparison import Case
+from weightsmith.evaluate.formats.hf.gguf import check_gguf
+from weightsmith.evaluate.formats.hf.huggingface import check_huggingface
+from weightsmith.evaluate.formats.hf.meta import check_meta
+from weightsmith.evaluate.formats.hf.tokens import check_auto_tokenizer
+from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.notes import Notes
+from weightsmith.records.options import read_options
+from weightsmith.records.verdict import Verdict
+from weightsmith.sources.options import NormalizeOptions
+from weightsmith.sources.source import Source, open_source
+from weightsmith.step import Job
+
+
+def _check_adapter(case: Case, source: Source) -> None:
+    # Imported here because PEFT takes seconds to load.
+    from weightsmith.evaluate.formats.hf.adapter import check_adapter
+
+    check_adapter(case, source)
+
+
+CHECKS = {"hf": check_huggingface, "meta": check_meta, "gguf": check_gguf, "adapter": _check_adapter}
+
+
+def run(job: Job) -> None:
+    source = open_source(job.inputs / "source", read_options(NormalizeOptions, job.params), Notes())
+    model, expected = read_any_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
+    case = Case(job.inputs, model, expected, Verdict("ran"))
+    CHECKS[source.layout.kind](case, source)
+    # It starts by reading the model's config, and may fail on one that it does not know.
+    if expected.has_reference:
+        check_auto_tokenizer(case)
+    case.verdict.save(job.output)

@@ -1,0 +1,42 @@
+"""Holds the prompts that MLC makes from its conversation template against those of transformers."""
+
+from pathlib import Path
+
+import transformers
+
+from weightsmith.evaluate.checks.side_files import check_bos_count
+from weightsmith.evaluate.formats.mlc.prompt import mlc_prompt
+from weightsmith.evaluate.reference import chat
+from weightsmith.evaluate.reference.expected import Expected
+from weightsmith.jsonfiles import Json
+from weightsmith.model.checkpoint import Model
+from weightsmith.records.verdict import CheckFailed, Verdict
+
+CHECK = "chat prompt"
+
+
+def check_conversation(
+    template: Json, checkpoint: Path, model: Model, expected: Expected, verdict: Verdict, *, chosen: bool
+) -> None:
+    """With `chosen` the user has named the template, and so a difference is only a warning."""
+    source, tokens = transformers.PreTrainedTokenizerFast.from_pretrained(checkpoint), model.tokenizer.tokens()
+    warning = None
+    for messages in expected.chats:
+        wanted, found = chat.render(source, messages) or "", mlc_prompt(template, messages, tokens)
+        if wanted == found:
+            continue
+        detail = f"MLC renders {found[:300]!r}, and the source {wanted[:300]!r}."
+        first = next(message["content"] for message in messages if message["role"] == "user")
+        # MLC has one opening for all chats, and can neither leave a system message out nor move it.
+        opening_differs = wanted.partition(first)[2] == found.partition(first)[2]
+        has_system = messages[0]["role"] == "system" and messages[0]["content"] in wanted.partition(first)[0]
+        if not chosen:
+            check_bos_count(model, wanted, found)
+            if has_system or not opening_differs:
+                raise CheckFailed(CHECK, detail)
+        reason = "options.mlc.conv_template names another format" if chosen else "MLC opens every chat in one way"
+        warning = warning or f"{reason}. {detail}"
+    if warning:
+        verdict.warn(CHECK, warning)
+    elif expected.chats:
+        verdict.passed(CHECK, f"The text and BOS count are equal for {len(expected.chats)} chats.")

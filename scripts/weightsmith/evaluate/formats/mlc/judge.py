@@ -1,0 +1,39 @@
+"""The step that decides whether an MLC folder still is its model."""
+
+from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, check_same_logits, run_decoded
+from weightsmith.evaluate.checks.runtime_logits import check_float16_range
+from weightsmith.evaluate.checks.side_files import check_stop_ids, check_tokenizer_file
+from weightsmith.evaluate.formats.mlc.chat import check_conversation
+from weightsmith.evaluate.formats.mlc.settings import transformers_config
+from weightsmith.evaluate.formats.mlc.tensors import check_shard_sums, read_tensors
+from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.jsonfiles import read_json
+from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.records.verdict import Verdict
+from weightsmith.step import Job
+
+
+def run(job: Job) -> None:
+    folder, verdict = job.inputs / "artifact", Verdict("decoded")
+    model, expected = read_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
+    stated = read_json(folder / "mlc-chat-config.json")
+    config, template = transformers_config(stated, model.spec.context), stated["conv_template"]
+    decoded = Decoded("MLC", config, read_tensors(folder, config))
+    exact = check_decoded(decoded, model, expected, verdict, reach=stated["context_window_size"])
+    check_shard_sums(folder)
+    check_tokenizer_file(folder, expected, verdict)
+    chosen = "conv_template" in job.params
+    check_conversation(template, job.inputs / "checkpoint", model, expected, verdict, chosen=chosen)
+    check_stop_ids(model, template["stop_token_ids"], "conv_template.stop_token_ids", verdict)
+    if "f16" in stated["quantization"]:
+        check_float16_range(expected, "mlc-q4f32_1", verdict)
+    if (short := expected.settings["short_context"]) and stated["context_window_size"] > short:
+        verdict.warn(
+            "long rope",
+            f"MLC picks long rope's list by the tokens in a step, so it departs from the source after {short} tokens.",
+        )
+    weights = {name: stored.tensor for name, stored in decoded.tensors.items()}
+    comparison = run_decoded(config, weights, model, expected, job.inputs, verdict)
+    if exact:
+        check_same_logits(comparison, verdict)
+    verdict.save(job.output)

@@ -1,0 +1,73 @@
+"""The step that decides whether an ONNX folder still is its model."""
+
+from pathlib import Path
+
+import transformers
+
+from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_logits
+from weightsmith.evaluate.checks.settings import check_settings
+from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
+from weightsmith.evaluate.checks.tensors import check_tensors
+from weightsmith.evaluate.checks.token_ids import describe, differing
+from weightsmith.evaluate.formats.onnx.reader import GraphFile
+from weightsmith.evaluate.reference import chat
+from weightsmith.evaluate.reference.expected import Expected, read_expected
+from weightsmith.evaluate.reference.spelling import spelled
+from weightsmith.evaluate.runtimes.observed import Observed, read_observed
+from weightsmith.jsonfiles import read_json
+from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, read_checkpoint
+from weightsmith.model.slices import fused, unfused
+from weightsmith.records.verdict import Verdict
+from weightsmith.step import Job
+from weightsmith.targets.onnx.genai_config import GENAI_CONFIG
+
+WIDER = "onnx-fp32 or onnx-portable-fp32"
+
+
+def run(job: Job) -> None:
+    folder, verdict = job.inputs / "artifact", Verdict("ran")
+    model, graph = read_checkpoint(job.inputs / "checkpoint"), GraphFile(folder / "model.onnx")
+    expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
+    check_settings(expected.settings, graph.settings(expected.settings), verdict)
+    stored = graph.tensors(model.spec.unfused().shapes())
+    exact = check_tensors(unfused(model.spec, model.tensors), stored, verdict)
+    check_texts(job.inputs, model, expected, observed, verdict)
+    if graph.is_float16:
+        check_float16_range(expected, WIDER, verdict)
+    check_finite(observed.quality, "ONNX Runtime", WIDER, verdict)
+    decoded = None if exact else fused(model.spec, {name: entry.tensor for name, entry in stored.items()})
+    check_logits(job.inputs, decoded, "ONNX Runtime", verdict)
+    verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
+    verdict.save(job.output)
+
+
+def check_texts(inputs: Path, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
+    """Token ids, chat prompts and stop ids."""
+    folder = inputs / "artifact"
+    check_tokenizer_file(folder, expected, verdict)
+    check_chat_template(inputs, model, expected, verdict)
+    if (folder / GENAI_CONFIG).exists():
+        check_stop_ids(model, observed.stop_ids, "ONNX Runtime GenAI", verdict)
+        _warn_of_genai(folder, expected, observed, verdict)
+    else:
+        check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
+
+
+def _warn_of_genai(folder: Path, expected: Expected, observed: Observed, verdict: Verdict) -> None:
+    """The tokenizer's files have been found right, so what differs is GenAI's own reading of them."""
+    wanted = {text: ids for text, ids in expected.token_ids.items() if text in observed.token_ids}
+    if texts := differing(wanted, observed.token_ids):
+        verdict.warn(
+            "token ids in GenAI",
+            f"GenAI's own tokenizer departs from tokenizer.json on {len(texts)} of {len(wanted)} hard strings. "
+            + describe(texts[0], wanted, observed.token_ids, "GenAI"),
+        )
+    templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    for messages, prompt in zip(expected.chats, observed.chats, strict=True):
+        text = chat.render(templates, messages)
+        if prompt.get("text") != text:
+            found = prompt.get("text") or prompt.get("error")
+            verdict.warn("chat prompt in GenAI", f"GenAI's template engine gives {found!r:.300} for {text!r:.300}.")
+            break
+    if read_json(folder / GENAI_CONFIG)["model"]["decoder"]["session_options"]["provider_options"]:
+        verdict.warn("provider", "The folder is for CUDA, and the gate has run it on the CPU.")

@@ -1,0 +1,74 @@
+"""The step that decides whether a folder of the ONNX builder's still is its model."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from weightsmith.errors import listing
+from weightsmith.evaluate.checks.exact import check_exact_logits
+from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_sample
+from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest, within_steps
+from weightsmith.evaluate.formats.onnx.judge import check_texts
+from weightsmith.evaluate.formats.onnx.reader import SLACK, decoded_blocks, external_tensor
+from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.evaluate.reference.spelling import spelled
+from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.slices import columns, transposed
+from weightsmith.model.spec import EMBEDDING
+from weightsmith.model.tensors import F16, F32, Tensor
+from weightsmith.records.verdict import Verdict
+from weightsmith.step import Job
+
+WIDER = "onnx-fp32"
+QUANTIZED = re.compile(r"(.+\.MatMul\.weight)_Q([48])")
+HEAD = "lm_head.MatMul.weight"
+
+
+def run(job: Job) -> None:
+    model, verdict = read_any_checkpoint(job.inputs / "checkpoint"), Verdict("ran")
+    expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
+    given = _initializers(job.inputs / "artifact")
+    _check_tensors(_initializers(job.inputs / EXACT), given, verdict)
+    check_texts(job.inputs, model, expected, observed, verdict)
+    check_finite(observed.quality, "ONNX Runtime GenAI", WIDER, verdict)
+    check_exact_logits(job.inputs, expected, "ONNX Runtime GenAI", verdict)
+    if expected.has_reference and any(tensor.dtype == F16 for tensor in given.values()):
+        check_float16_range(expected, WIDER, verdict)
+        if not any(map(QUANTIZED.fullmatch, given)):
+            # The builder wires float16 otherwise than float32.
+            sample, folder = observed.samples[0], job.inputs / "observed"
+            wanted = expected.windows[0].logits(job.inputs / "reference")[sample.rows]
+            narrow = replace(sample, check="logits in float16", activations="float16")
+            check_sample(narrow, wanted, sample.logits(folder), "ONNX Runtime GenAI", verdict, "the source")
+    verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
+    verdict.save(job.output)
+
+
+def _initializers(folder: Path) -> dict[str, Tensor]:
+    graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
+    return {proto.name: external_tensor(folder, proto) for proto in graph.initializer if proto.external_data}
+
+
+def _check_tensors(exact: dict[str, Tensor], given: dict[str, Tensor], verdict: Verdict) -> None:
+    # A tied embedding is stored once in some precisions, and twice in others.
+    known = ({EMBEDDING: transposed(exact[HEAD])} if HEAD in exact else {}) | exact
+    wanted, stored, unknown = {}, {}, []
+    for label, tensor in given.items():
+        match = QUANTIZED.fullmatch(label)
+        if match and match[1] in known and f"{match[1]}_zero_points" not in given:
+            name, bits = match[1], int(match[2])
+            wanted[name], group = transposed(known[name]), tensor.shape[2] * 8 // bits
+            padded = decoded_blocks(tensor, given[f"{name}_scales"], None, bits, tensor.shape[1] * group)
+            # With no zero point, one end of a block's range is clipped by a step.
+            rounding = within_steps(f"{bits} bits", group, 2 ** (bits - 1), 0.5 + 2 * SLACK[bits])
+            stored[name] = Stored(label, columns(padded, 0, wanted[name].shape[1]), rounding)
+        elif label in known and tensor.dtype in (F32, F16):
+            wanted[label], stored[label] = known[label], Stored(label, tensor, nearest(tensor.dtype))
+        elif not label.endswith(("_scales", "_zero_points")):
+            unknown.append(label)
+    check_tensors(wanted, stored, verdict)
+    if unknown:
+        verdict.warn("tensors", f"The gate can't decode {listing(unknown, 3)}, so only the figures speak for those.")

@@ -1,0 +1,77 @@
+"""How far two models' predictions are apart."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from weightsmith.records.verdict import Figures
+
+Logits = npt.NDArray[Any]
+
+# Two float32 programs on the same weights differ by about 1e-10; a wrong rope factor can give 3e-5.
+SAME_MODEL_KL = 1e-6
+LARGEST_LOG = 700
+TINY = 1e-300
+# What float32 can't tell from nothing, in a sum of probabilities.
+SMALLEST_REMAINDER = 1e-7
+
+
+def _distribution(row: Logits) -> tuple[Logits, Logits]:
+    """The log probabilities, and the probabilities."""
+    logs = np.subtract(row, row.max(), dtype=np.float64)
+    probabilities = np.exp(logs)
+    total = probabilities.sum()
+    logs -= np.log(total)
+    probabilities *= 1 / total
+    return logs, probabilities
+
+
+def completed(partial: Logits, expected: Logits) -> Logits:
+    """Log probabilities whose NaNs share what is left as `expected` does, which makes their KL a lower bound."""
+    wanted, hidden = np.array([_distribution(row)[1] for row in expected]), np.isnan(partial)
+    left = 1 - np.nansum(np.exp(partial.astype(np.float64)), axis=1, keepdims=True)
+    share = np.maximum(left, SMALLEST_REMAINDER) / np.maximum((wanted * hidden).sum(axis=1, keepdims=True), TINY)
+    return np.where(hidden, np.log(np.maximum(wanted * share, TINY)), partial)
+
+
+@dataclass
+class Comparison:
+    positions: int = 0
+    divergence: float = 0.0
+    agreements: int = 0
+    predictions: int = 0
+    expected_loss: float = 0.0
+    found_loss: float = 0.0
+
+    def add(self, expected: Logits, found: Logits, next_ids: Sequence[int] = ()) -> None:
+        # A converter may cut off the last rows of an embedding, where they have no token.
+        for position, rows in enumerate(zip(expected[:, : found.shape[1]], found, strict=True)):
+            (first, weights), (second, _) = map(_distribution, rows)
+            self.positions += 1
+            self.divergence += float(np.einsum("i,i", weights, first - second))
+            self.agreements += int(rows[0].argmax() == rows[1].argmax())
+            if position < len(next_ids):
+                self.predictions += 1
+                self.expected_loss -= float(first[next_ids[position]])
+                self.found_loss -= float(second[next_ids[position]])
+
+    @property
+    def mean_kl(self) -> float:
+        return abs(self.divergence) / self.positions
+
+    def figures(self) -> Figures:
+        source, found = (
+            math.exp(min(loss / self.predictions, LARGEST_LOG)) for loss in (self.expected_loss, self.found_loss)
+        )
+        return {
+            "tokens": self.positions,
+            "mean_kl": self.mean_kl,
+            "top1_agreement": self.agreements / self.positions,
+            "perplexity": found,
+            "source_perplexity": source,
+            "perplexity_ratio": found / source,
+        }

@@ -1,1 +1,0 @@
-"""The gate for ONNX folders, with ONNX Runtime."""

@@ -1,0 +1,1 @@
+"""What every artifact is compared with: the source in transformers, on the evaluation text."""

@@ -1,0 +1,51 @@
+"""What the reference step leaves for the runtimes and judges."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.answers import Question
+from weightsmith.jsonfiles import Json, read_json, write_json
+
+RECORD = "expected.json"
+
+
+@dataclass(frozen=True)
+class Window:
+    number: int
+    ids: list[int]
+    start: int = 0
+    """The first token's position. Above 0 it selects long rope's second list, at the cost of few tokens."""
+
+    def logits_file(self, folder: Path) -> Path:
+        return folder / f"logits-{self.number}.npy"
+
+    def logits(self, folder: Path) -> Logits:
+        loaded: Logits = np.load(self.logits_file(folder), mmap_mode="r")
+        return loaded
+
+
+@dataclass(frozen=True)
+class Expected:
+    windows: list[Window]
+    token_ids: dict[str, list[int]]
+    """For each probe string, with whatever the tokenizer puts around a text."""
+    chats: list[list[Json]]
+    settings: Json
+    """The hyperparameters and rotary frequencies, as transformers reads them."""
+    peak_activation: float
+    questions: list[Question]
+    has_reference: bool = True
+    """Without one the windows have no logits."""
+    has_gelu: bool = False
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / RECORD, asdict(self))
+
+
+def read_expected(folder: Path) -> Expected:
+    record = read_json(folder / RECORD)
+    record["questions"] = [Question(**question) for question in record["questions"]]
+    return Expected([Window(**window) for window in record.pop("windows")], **record)

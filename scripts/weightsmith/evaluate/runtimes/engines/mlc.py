@@ -1,0 +1,50 @@
+"""The step that runs a compiled MLC model. Only MLC's `DebugChat` gives logits."""
+
+import time
+from functools import partial
+
+import numpy as np
+
+from weightsmith.engines.vendor import import_from_image
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.runtimes.engines.observe import CACHED, PREFILL, Runtime, Trial, observe
+from weightsmith.evaluate.runtimes.engines.records import Expectation
+from weightsmith.jsonfiles import Json
+from weightsmith.step import Job
+
+PREFILLS = 8
+
+
+def run(job: Job) -> None:
+    observe(job, partial(Mlc, job))
+
+
+class Mlc(Runtime):
+    def __init__(self, job: Job, description: Json) -> None:
+        self.title, folder = description["toolchain"], job.inputs / "engine"
+        self._chat = import_from_image("mlc_llm.testing.debug_chat").DebugChat(
+            model=str(folder),
+            model_lib=str(folder / description["file"]),
+            debug_dir=job.scratch,
+            device="cuda",
+            disable_instrument=True,
+        )
+
+    def logits(self, ids: list[int]) -> Logits:
+        return np.stack(self._follow(ids, 1)[0])
+
+    def trial(self, ids: list[int], expectation: Expectation) -> Trial:
+        lengths = range(len(ids), 0, -max(len(ids) // PREFILLS, 1))
+        prefill = {length - 1: self._follow(ids[:length], length)[0][0] for length in lengths}
+        rows, seconds = self._follow(ids, start := len(ids) // 2)
+        return Trial({PREFILL: prefill, CACHED: dict(enumerate(rows[1:], start))}, seconds)
+
+    def _follow(self, ids: list[int], prompt: int) -> tuple[list[Logits], list[float]]:
+        """A prefill gives only its last position's logits. The rest are decoded one by one."""
+        logits, cache = self._chat._prefill(*self._chat._embed([ids[:prompt]]))
+        rows, seconds = [logits.numpy().ravel()], []
+        for token in ids[prompt:]:
+            started = time.perf_counter()
+            rows.append(self._chat._decode(token, cache).numpy().ravel())
+            seconds.append(time.perf_counter() - started)
+        return rows, seconds

@@ -1,0 +1,12 @@
+"""The step that runs an engine in TensorRT for RTX, whose API is TensorRT's."""
+
+from functools import partial
+
+from weightsmith.engines.rtx import import_rtx
+from weightsmith.evaluate.runtimes.engines.observe import observe
+from weightsmith.evaluate.runtimes.engines.tensorrt import TensorRt
+from weightsmith.step import Job
+
+
+def run(job: Job) -> None:
+    observe(job, partial(TensorRt, import_rtx(), job))

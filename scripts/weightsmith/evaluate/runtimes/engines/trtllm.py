@@ -1,0 +1,52 @@
+"""The step that runs an engine in TensorRT-LLM, with the calls that 0.12 and 1.2 share."""
+
+import time
+from functools import partial
+from typing import Any
+
+from weightsmith.engines.vendor import import_from_image
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.runtimes.engines.observe import PREFILL, Runtime, Trial, observe
+from weightsmith.evaluate.runtimes.engines.records import Expectation
+from weightsmith.jsonfiles import Json, read_json
+from weightsmith.step import Job
+
+# No token has it, so the engine never stops early.
+NO_END = -1
+
+
+def run(job: Job) -> None:
+    observe(job, partial(TensorRtLlm, job))
+
+
+class TensorRtLlm(Runtime):
+    def __init__(self, job: Job, description: Json) -> None:
+        self.title, folder = description["toolchain"], job.inputs / "engine"
+        self._vocabulary = read_json(folder / "config.json")["pretrained_config"]["vocab_size"]
+        self._torch = import_from_image("torch")
+        self._runner = import_from_image("tensorrt_llm.runtime").ModelRunnerCpp.from_dir(
+            engine_dir=str(folder),
+            rank=0,
+            # By default the cache takes nine tenths of the free memory.
+            max_tokens_in_paged_kv_cache=description["cache_tokens"],
+        )
+
+    def logits(self, ids: list[int]) -> Logits:
+        logits: Logits = self._generate(ids, 1)["context_logits"][0].float().cpu().numpy()
+        return logits[: len(ids), : self._vocabulary]
+
+    def trial(self, ids: list[int], expectation: Expectation) -> Trial:
+        """The runtime takes no tokens while it decodes, so its cache is checked on those that it chooses."""
+        prefill, start = dict(enumerate(self.logits(ids))), len(ids) // 2
+        times = [time.perf_counter()]
+        for count in (1, len(ids) - start):
+            text = self._generate(ids[:start], count)["output_ids"][0][0].tolist()[: start + count]
+            times.append(time.perf_counter())
+        each = max((times[2] - times[1]) - (times[1] - times[0]), 1e-6) / (count - 1)
+        rows = self.logits(text)
+        regrets = [float(rows[at - 1].max() - rows[at - 1][text[at]]) for at in range(start, len(text))]
+        return Trial({PREFILL: prefill}, [each], regrets)
+
+    def _generate(self, ids: list[int], count: int) -> Any:
+        prompt = self._torch.tensor(ids, dtype=self._torch.int32)
+        return self._runner.generate([prompt], max_new_tokens=count, end_id=NO_END, pad_id=0, top_k=1, return_dict=True)

@@ -1,0 +1,102 @@
+"""What a runtime did with an artifact. The judge decides what that means."""
+
+import platform
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from weightsmith.evaluate.metrics.logits import Comparison, Logits
+from weightsmith.evaluate.reference.expected import Expected, Window
+from weightsmith.jsonfiles import Json, read_json, write_json
+from weightsmith.records.notes import Speed, StepNotes
+from weightsmith.records.verdict import Figures
+from weightsmith.step import Job, Progress, leave_notes
+
+RECORD = "observed.json"
+# The role of an upstream converter's float32, against which its other precisions are held.
+EXACT = "exact"
+SAMPLED_ROWS = 128
+GENERATED_TOKENS = 48
+WARM_UP_TOKENS = 4
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of a window's logits, kept to be compared with transformers on the artifact's own weights."""
+
+    check: str
+    window: int
+    rows: list[int]
+    activations: str
+    """The narrowest type that the runtime rounded them to."""
+
+    def save(self, logits: Logits, folder: Path) -> "Sample":
+        np.save(folder / f"{self.check}.npy", logits)
+        return self
+
+    def logits(self, folder: Path) -> Logits:
+        loaded: Logits = np.load(folder / f"{self.check}.npy")
+        return loaded
+
+
+def sample_of(window: Window, activations: str) -> Sample:
+    rows = list(range(len(window.ids) - 1, -1, -max(1, len(window.ids) // SAMPLED_ROWS)))
+    return Sample("logits past the original context" if window.start else "logits", window.number, rows, activations)
+
+
+def sample_window(window: Window, logits: Logits, activations: str, folder: Path) -> Sample:
+    sample = sample_of(window, activations)
+    return sample.save(logits[sample.rows], folder)
+
+
+def measure(
+    expected: Expected, windows: list[Window], logits_of: Callable[[Window], Iterable[Logits]], job: Job, runtime: str
+) -> Figures | None:
+    """The figures against the source, or None where a logit is not finite. A window's logits may come in parts."""
+    comparison, progress = Comparison(), Progress(f"running in {runtime}", len(windows))
+    for window in windows:
+        done = 0
+        for logits in logits_of(window):
+            if not np.isfinite(logits).all():
+                return None
+            start, done = done, done + len(logits)
+            if expected.has_reference:
+                comparison.add(window.logits(job.inputs / "reference")[start:done], logits, window.ids[start + 1 :])
+        progress.advance()
+    return comparison.figures() if expected.has_reference else {"tokens": sum(len(window.ids) for window in windows)}
+
+
+@dataclass(frozen=True)
+class Observed:
+    token_ids: dict[str, list[int]]
+    stop_ids: list[int]
+    chats: list[Json]
+    quality: Figures | None
+    """Against the source, or None where a logit was not finite."""
+    samples: list[Sample]
+    answers: list[list[int]]
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / RECORD, asdict(self))
+
+
+def read_observed(folder: Path) -> Observed:
+    record = read_json(folder / RECORD)
+    return Observed(samples=[Sample(**sample) for sample in record.pop("samples")], **record)
+
+
+def tokens_per_second(seconds: list[float]) -> float:
+    """Takes the time of each token."""
+    timed = seconds[WARM_UP_TOKENS:] or seconds
+    return round(len(timed) / sum(timed), 1)
+
+
+def note_speed(seconds: list[float], threads: int) -> None:
+    name = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    hardware = name[1] if name else platform.machine()
+    leave_notes(
+        StepNotes(speed=Speed(tokens_per_second=tokens_per_second(seconds), threads=threads, hardware=hardware))
+    )

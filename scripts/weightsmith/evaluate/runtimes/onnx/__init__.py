@@ -1,0 +1,1 @@
+"""ONNX Runtime and ONNX Runtime GenAI, on the CPU."""

@@ -1,0 +1,89 @@
+"""A folder in ONNX Runtime GenAI, as a user loads it, but always on the CPU."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime_genai as genai
+
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.expected import Expected
+from weightsmith.evaluate.runtimes.clock import on_fixed_day
+from weightsmith.evaluate.runtimes.observed import GENERATED_TOKENS, Observed, Sample
+from weightsmith.jsonfiles import Json
+from weightsmith.records.verdict import CheckFailed
+from weightsmith.step import Job
+
+
+class GenAi:
+    def __init__(self, folder: Path, threads: int) -> None:
+        try:
+            config = genai.Config(str(folder))
+            config.clear_providers()
+            config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))
+            self._model = genai.Model(config)
+            self._tokenizer = genai.Tokenizer(self._model)
+        except RuntimeError as error:
+            raise CheckFailed("runs in ONNX Runtime GenAI", f"It can't load the folder: {error}") from None
+
+    def stop_ids(self) -> list[int]:
+        return list(map(int, self._tokenizer.eos_token_ids))
+
+    def tokenize(self, text: str, *, framed: bool) -> list[int]:
+        self._tokenizer.update_options(add_special_tokens=json.dumps(framed))
+        try:
+            return list(map(int, self._tokenizer.encode(text)))
+        # It refuses the empty string, for one.
+        except RuntimeError:
+            return []
+
+    def chat_prompt(self, messages: list[Json]) -> Json:
+        try:
+            text = self._tokenizer.apply_chat_template(json.dumps(messages, ensure_ascii=False))
+        except RuntimeError as error:
+            return {"error": str(error)}
+        return {"text": text, "ids": self.tokenize(text, framed=False)}
+
+    def prefill(self, ids: list[int]) -> Logits:
+        generator = self._generator(len(ids))
+        try:
+            generator.append_tokens(ids)
+        except RuntimeError as error:
+            raise CheckFailed("runs in ONNX Runtime GenAI", f"It can't run the graph on the CPU: {error}") from None
+        return np.array(generator.get_output("logits")[0], np.float32)
+
+    def _generator(self, length: int) -> Any:
+        params = genai.GeneratorParams(self._model)
+        params.set_search_options(max_length=length, do_sample=False)
+        return genai.Generator(self._model, params)
+
+    def follow(self, ids: list[int]) -> tuple[Logits, list[float]]:
+        """Feeds one token at a time. Returns the logits after each, and the seconds that each took."""
+        generator, rows, seconds = self._generator(len(ids) + 1), [], []
+        for id_ in ids:
+            started = time.perf_counter()
+            generator.append_tokens([id_])
+            rows.append(np.array(generator.get_logits()).reshape(-1))
+            seconds.append(time.perf_counter() - started)
+        return np.stack(rows), seconds
+
+
+def with_genai(
+    observed: Observed, runtime: GenAi, expected: Expected, activations: str, job: Job
+) -> tuple[Observed, list[float]]:
+    """Adds what GenAI does token by token, and with its own tokenizer. Also returns the seconds for each token."""
+    # One less, since it stops at the context's end.
+    logits, seconds = runtime.follow(expected.windows[0].ids[:-1][:GENERATED_TOKENS])
+    sample = Sample("logits in GenAI", 0, list(range(len(logits))), activations).save(logits, job.output)
+    with on_fixed_day(job.scratch):
+        chats = [runtime.chat_prompt(messages) for messages in expected.chats]
+    return replace(
+        observed,
+        token_ids={text: runtime.tokenize(text, framed=True) for text in expected.token_ids if text},
+        stop_ids=runtime.stop_ids(),
+        chats=chats,
+        samples=[*observed.samples, sample],
+    ), seconds

@@ -1,0 +1,58 @@
+"""A graph of either dialect in ONNX Runtime, on the CPU."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.expected import Window
+from weightsmith.records.verdict import CheckFailed
+
+GRAPH_FILE = "model.onnx"
+Cache = list[Any]
+
+
+class Session:
+    """With `exact`, activations are not rounded to 8 bits, whatever the graph allows."""
+
+    def __init__(self, folder: Path, head_dim: int, threads: int, *, exact: bool) -> None:
+        self._head_dim = head_dim
+        model = onnx.load(folder / GRAPH_FILE, load_external_data=False)
+        levels = [a for node in model.graph.node for a in node.attribute if a.name == "accuracy_level" and a.i > 1]
+        for level in levels if exact else ():
+            level.i = 1
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        # Its exceptions share no base class of their own.
+        except Exception as error:
+            raise CheckFailed("runs in ONNX Runtime", f"It can't load the graph: {error}") from None
+        self._past = [given for given in self._session.get_inputs() if given.name.startswith("past_key_values.")]
+        self._dtype = np.dtype("float16" if "float16" in self._past[0].type else "float32")
+        self.is_portable = any(given.name == "position_ids" for given in self._session.get_inputs())
+        self.activations = "int8" if levels and not exact else self._dtype.name
+
+    def prefill(self, window: Window) -> tuple[Logits, Cache]:
+        # The fused attention takes no positions, but picks long rope's list by its cache's size.
+        room = 0 if self.is_portable or not window.start else window.start + len(window.ids)
+        cache = [np.zeros((1, given.shape[1], room, self._head_dim), self._dtype) for given in self._past]
+        return self.step(window.ids, cache, window.start if self.is_portable else 0)
+
+    def step(self, ids: list[int], cache: Cache, position: int) -> tuple[Logits, Cache]:
+        end = position + len(ids)
+        feed = {"input_ids": np.array([ids])} | {
+            given.name: part for given, part in zip(self._past, cache, strict=True)
+        }
+        if self.is_portable:
+            feed["position_ids"] = np.arange(position, end)[None]
+        else:
+            feed["attention_mask"] = (np.arange(max(end, cache[0].shape[2])) < end).astype(np.int64)[None]
+        names = ["logits", *(given.name.replace("past_key_values", "present") for given in self._past)]
+        logits, *cache = self._session.run(names, feed)
+        return logits[0], cache

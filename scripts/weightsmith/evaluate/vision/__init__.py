@@ -1,1 +1,0 @@
-"""The gate for MiniCPM-V's vision part."""

@@ -1,0 +1,1 @@
+"""What the user asks for: the config, its sources and targets, and the pins of a working folder."""

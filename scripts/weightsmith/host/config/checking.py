@@ -1,0 +1,122 @@
+"""Checks a config against its schema, and turns it into typed records."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import yaml
+from jsonschema import Draft202012Validator, ValidationError
+
+from weightsmith.engines.devices import OPTION, parse_device
+from weightsmith.errors import UserError, suggestion
+from weightsmith.host.config.addresses import public
+from weightsmith.host.config.options import ModelOptions, options_schema, read_model_options
+from weightsmith.host.config.targets import TARGETS, AnyTarget
+from weightsmith.host.locations import WORKFLOW
+from weightsmith.jsonfiles import Json
+from weightsmith.targets.format import Target
+
+# Snakemake hands these over as strings: 1e-3 from a YAML file, and anything nested in --config.
+NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
+BOOLEANS = {"true": True, "false": False}
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    source: str | list[str]
+    targets: list[AnyTarget]
+    options: ModelOptions
+
+
+@dataclass(frozen=True)
+class Config:
+    isolation_required: bool
+    models: dict[str, ModelConfig]
+
+
+@cache
+def _schema() -> Json:
+    schema: Json = yaml.safe_load((WORKFLOW / "config/config.schema.yaml").read_text())
+    schema["properties"]["models"]["additionalProperties"]["properties"]["options"] = options_schema()
+    return schema
+
+
+def checked_config(given: Mapping[str, Any]) -> Config:
+    """The default models stand in only where the user names none."""
+    defaults = {} if "models" in given else yaml.safe_load((WORKFLOW / "config/config.yaml").read_text())
+    config: Json = _with_types({**defaults, **given}, _schema())
+    errors = Draft202012Validator(_schema()).iter_errors(config)
+    faults = [fault for error in errors for fault in _explain(error)] or list(_target_faults(config))
+    if faults:
+        raise UserError("\n  ".join(["The config is not valid (config/README.md lists its keys):", *faults]))
+    models = {
+        name: ModelConfig(model["source"], [TARGETS[target] for target in model["targets"]], _options_of(model))
+        for name, model in config["models"].items()
+    }
+    return Config(config.get("isolation") == "required", models)
+
+
+def _options_of(model: Json) -> ModelOptions:
+    return read_model_options(model.get("options", {}))
+
+
+def _with_types(value: Any, rules: Json) -> Any:
+    if rules.get("type") == "boolean" and isinstance(value, str):
+        return BOOLEANS.get(value.lower(), value)
+    if rules.get("type") in ("number", "integer") and isinstance(value, str) and NUMBER.fullmatch(value):
+        value = float(value)
+    # As text, so that the schema refuses it.
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if rules.get("type") == "integer" and isinstance(value, float) and value.is_integer():
+        return int(value)
+    # A block whose lines are all commented out reads as null.
+    if rules.get("type") != "object" or not isinstance(value, Mapping | None):
+        return value
+    known, other = rules.get("properties", {}), rules.get("additionalProperties") or {}
+    return {str(key): _with_types(member, known.get(key, other)) for key, member in (value or {}).items()}
+
+
+def _explain(error: ValidationError) -> Iterator[str]:
+    place = ".".join(map(str, error.absolute_path)) or "top level"
+    rules: Any = error.schema
+    instance: Any = error.instance
+    if error.validator == "additionalProperties":
+        for key in sorted(instance.keys() - rules["properties"].keys()):
+            yield f"{place}: unknown key `{key}`. {suggestion(key, rules['properties'])}"
+    elif error.validator == "enum":
+        yield f"{place}: `{instance}` is not valid. {suggestion(str(instance), map(str, rules['enum']))}"
+    elif error.validator == "required":
+        yield f"{place}: {error.message.replace(' is a required property', ' is missing.')}"
+    elif error.validator == "pattern":
+        yield f"{place}: `{public(str(instance))}` is not valid. {rules['description']}"
+    elif "://" in str(instance):
+        # The usual message would quote a signed URL.
+        yield f"{place}: not valid. {rules.get('description', '')}".rstrip()
+    else:
+        yield f"{place}: {error.message}. {rules.get('description', '')}".rstrip()
+
+
+def _target_faults(config: Json) -> Iterator[str]:
+    for name, model in config["models"].items():
+        options = _options_of(model)
+        if options.engine.device is not None:
+            try:
+                parse_device(options.engine.device)
+            except UserError as error:
+                yield f"models.{name}.{OPTION}: {error}"
+        for target in model["targets"]:
+            if fault := _target_fault(target, options):
+                yield f"models.{name}.targets: {fault}"
+
+
+def _target_fault(name: str, options: ModelOptions) -> str | None:
+    if name not in TARGETS:
+        return f"unknown target `{name}`. {suggestion(name, TARGETS)}"
+    target = TARGETS[name]
+    if isinstance(target, Target) and target.format.option_fault:
+        return target.format.option_fault(target.kind, options.of(target.format))
+    return None

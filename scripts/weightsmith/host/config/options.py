@@ -1,0 +1,78 @@
+"""A model's options: one typed block for each stage and format, and the JSON Schema that follows from them."""
+
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, fields
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from weightsmith.engines.options import EngineOptions
+from weightsmith.evaluate.options import EvalOptions
+from weightsmith.jsonfiles import Json
+from weightsmith.records.options import read_options
+from weightsmith.sources.options import NormalizeOptions
+from weightsmith.targets.format import Format
+from weightsmith.targets.formats import FORMATS
+
+BLOCKS: dict[str, type] = {
+    "normalize": NormalizeOptions,
+    **{name: each.options for name, each in FORMATS.items() if fields(each.options)},
+    "engine": EngineOptions,
+    "eval": EvalOptions,
+}
+ADDRESS_OPTIONS: dict[str, tuple[str, str]] = {
+    each.metadata["role"]: (block, each.name)
+    for block, options in BLOCKS.items()
+    for each in fields(options)
+    if each.metadata["role"]
+}
+"""The block and the key of each option that holds an address, by its role."""
+TEXT_OPTIONS = {role: place for role, place in ADDRESS_OPTIONS.items() if role not in ("base", "image")}
+JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array"}
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    normalize: NormalizeOptions
+    engine: EngineOptions
+    eval: EvalOptions
+    formats: Mapping[str, Any]
+
+    def of(self, format_: Format) -> Any:
+        return self.formats[format_.name]
+
+    def block(self, name: str) -> Any:
+        return self.formats[name] if name in self.formats else getattr(self, name)
+
+    def address(self, role: str) -> Any:
+        block, key = ADDRESS_OPTIONS[role]
+        return getattr(self.block(block), key)
+
+
+def read_model_options(blocks: Mapping[str, Json]) -> ModelOptions:
+    """Takes blocks that have passed the schema."""
+    return ModelOptions(
+        normalize=read_options(NormalizeOptions, blocks.get("normalize", {})),
+        engine=read_options(EngineOptions, blocks.get("engine", {})),
+        eval=read_options(EvalOptions, blocks.get("eval", {})),
+        formats={name: read_options(each.options, blocks.get(name, {})) for name, each in FORMATS.items()},
+    )
+
+
+def options_schema() -> Json:
+    return _closed({name: _closed({f.name: _field_schema(f) for f in fields(block)}) for name, block in BLOCKS.items()})
+
+
+def _closed(properties: Json) -> Json:
+    return {"type": "object", "additionalProperties": False, "properties": properties}
+
+
+def _field_schema(option: Field[Any]) -> Json:
+    is_union = get_origin(option.type) in (Union, UnionType)
+    members: list[Any] = [each for each in get_args(option.type) if each is not NoneType] if is_union else [option.type]
+    if get_origin(members[0]) is Literal:
+        return {"enum": list(get_args(members[0])), **option.metadata["schema"]}
+    types = [JSON_TYPES[get_origin(each) or each] for each in members]
+    schema: Json = {"type": types if len(types) > 1 else types[0]}
+    if lists := [each for each in members if get_origin(each) is list]:
+        schema["items"] = {"type": JSON_TYPES[get_args(lists[0])[0]]}
+    return {**schema, **option.metadata["schema"]}

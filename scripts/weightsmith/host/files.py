@@ -1,0 +1,122 @@
+"""File operations that leave either the old state or the new one, whenever they are cut short."""
+
+import ctypes
+import errno
+import fcntl
+import json
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+from weightsmith.host.locations import DRAFTS
+from weightsmith.jsonfiles import json_text
+from weightsmith.records.codec import from_json_or_none, to_json
+
+T = TypeVar("T")
+
+AT_FDCWD = -100
+RENAME_EXCHANGE = 2
+
+
+def save_record(path: Path, value: Any) -> None:
+    save_text(path, json_text(to_json(value)))
+
+
+def save_text(path: Path, text: str, drafts: Path | None = None) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = (drafts or path.parent) / f".{uuid.uuid4().hex}.tmp"
+    try:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def can_rename(source: Path, target: Path) -> bool:
+    """Between these two folders, and so also link. Linux tells of another mount before it looks for the file."""
+    try:
+        (source / f".{uuid.uuid4().hex}").rename(target / f".{uuid.uuid4().hex}")
+    except OSError as error:
+        return error.errno != errno.EXDEV and source.stat().st_dev == target.stat().st_dev
+    return True
+
+
+def drafts_for(folder: Path) -> Path:
+    """Where to write what will be renamed into this folder: out of the user's sight, unless that is another disk."""
+    for each in (folder, DRAFTS):
+        each.mkdir(parents=True, exist_ok=True)
+    return DRAFTS if can_rename(DRAFTS, folder) else folder
+
+
+def load_record(path: Path, shape: type[T]) -> T | None:
+    """One of our own records, or None where it is missing or damaged and has to be made again."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    return from_json_or_none(value, shape)
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    # Not mkdtemp, whose mode 700 would stay with a folder that is renamed into place.
+    folder = parent / f".tmp-{uuid.uuid4().hex}"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def swap_in(draft: Path, target: Path) -> None:
+    """Puts the folder `draft` at `target` and removes what was there."""
+    if not target.exists():
+        draft.rename(target)
+        return
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if rename and rename(AT_FDCWD, os.fsencode(draft), AT_FDCWD, os.fsencode(target), RENAME_EXCHANGE) == 0:
+        shutil.rmtree(draft, ignore_errors=True)
+        return
+    # NFS can't exchange two names.
+    with scratch_folder(draft.parent) as old:
+        target.rename(old / "old")
+        draft.rename(target)
+
+
+def _open_for_flock(path: Path, shared: bool) -> TextIO:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open("a+")
+    except OSError:
+        # A reader may use a cache that it can't write.
+        if shared and path.exists():
+            return path.open()
+        raise
+
+
+@contextmanager
+def mutex(path: Path, *, shared: bool = False, waiting: str | None = None) -> Iterator[None]:
+    """Holds an flock that ends with the process, and prints `waiting` if it has to wait for it."""
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with _open_for_flock(path, shared) as handle:
+        try:
+            fcntl.flock(handle, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if waiting:
+                print(waiting, file=sys.stderr)
+            fcntl.flock(handle, mode)
+        yield
+
+
+def files_below(folder: Path) -> dict[str, Path]:
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def size_of(path: Path) -> int:
+    members = path.rglob("*") if path.is_dir() else [path]
+    return sum(member.lstat().st_size for member in members if member.is_file() and not member.is_symlink())

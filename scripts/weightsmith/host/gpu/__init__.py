@@ -1,0 +1,1 @@
+"""This machine's GPU, and how a container reaches it."""

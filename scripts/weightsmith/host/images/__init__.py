@@ -1,0 +1,1 @@
+"""Container images: ours, built from the locks in envs/, and the vendors'."""

@@ -1,0 +1,145 @@
+"""The images in the cache: built or pulled once from a recipe, and checked against their digest before use."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from weightsmith.errors import UserError
+from weightsmith.host.files import load_record, mutex, save_record, scratch_folder, swap_in
+from weightsmith.host.images import rootfs, sif, vendor
+from weightsmith.host.images.packages import install_wheels
+from weightsmith.host.images.recipes import IMAGE_GLIBC, Recipe, recipe
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.store.digests import has_digest, hash_file, remember
+from weightsmith.records.images import ImageName, VendorImage
+from weightsmith.records.steps import ImageUsed
+
+
+class ImageRecord(Struct):
+    format_version: Literal[1]
+    name: str
+    recipe: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Image:
+    recipe: Recipe | VendorImage
+    sha256: str
+
+    @property
+    def is_ours(self) -> bool:
+        return isinstance(self.recipe, Recipe)
+
+    @property
+    def file(self) -> Path:
+        own = self.recipe.file if isinstance(self.recipe, VendorImage) else None
+        return Path(own) if own else image_folder(self.recipe) / "image.sif"
+
+    @property
+    def wheels(self) -> Path:
+        """What a vendor's image lacks, where it lacks something."""
+        return image_folder(self.recipe) / "wheels"
+
+    def description(self) -> ImageUsed:
+        # No two pulls give the same SIF file, so the registry's digest stands for a vendor's image.
+        if isinstance(self.recipe, VendorImage):
+            return ImageUsed(*self.recipe.pinned_name.rsplit("@sha256:", 1))
+        return ImageUsed(self.recipe.name, self.sha256)
+
+    def unpacked(self) -> Path:
+        """The root file system as a folder, for machines that can't mount a SIF."""
+        folder = image_folder(self.recipe) / "root"
+        if not folder.is_dir():
+            with mutex(folder.with_name("lock")), scratch_folder(images_folder()) as draft:
+                if not folder.is_dir():
+                    sif.unpack(self.file, draft / "root")
+                    (draft / "root").rename(folder)
+        return folder
+
+
+def _recipe_of(name: ImageName) -> Recipe | VendorImage:
+    return recipe(name) if isinstance(name, str) else name
+
+
+def _label(wanted: Recipe | VendorImage) -> str:
+    return wanted.name if isinstance(wanted, Recipe) else vendor.VENDOR
+
+
+def _digest(wanted: Recipe | VendorImage) -> str:
+    return wanted.digest if isinstance(wanted, Recipe) else vendor.vendor_digest(wanted)
+
+
+def recipe_digest(name: ImageName) -> str:
+    return _digest(_recipe_of(name))
+
+
+def recorded_digest(folder: Path) -> str:
+    record = load_record(folder / "image.json", ImageRecord)
+    return record.sha256 if record else ""
+
+
+def images_folder() -> Path:
+    return (cache_folder() / "images").resolve()
+
+
+def image_folder(wanted: Recipe | VendorImage) -> Path:
+    return images_folder() / f"{_label(wanted)}-{_digest(wanted)[:16]}"
+
+
+def find_image(name: ImageName) -> Image | None:
+    wanted = _recipe_of(name)
+    if isinstance(wanted, VendorImage) and wanted.file:
+        image = Image(wanted, wanted.pinned_name.rpartition(":")[2])
+    else:
+        image = Image(wanted, recorded_digest(image_folder(wanted)))
+    # The time of last use, by which `cache gc` goes.
+    with suppress(OSError):
+        os.utime(image_folder(wanted))
+    return image if has_digest(image.file, image.sha256) else None
+
+
+def ensure_image(name: ImageName, threads: int, *, rebuild: bool = False) -> Image:
+    wanted = _recipe_of(name)
+    own_file = wanted.file if isinstance(wanted, VendorImage) else None
+    if (own_file or not rebuild) and (image := find_image(name)):
+        return image
+    if own_file:
+        raise UserError(f"{own_file} changed during the run. Run again.")
+    with mutex(image_folder(wanted) / "lock", waiting=f"image {_label(wanted)}: waiting for another run to build it"):
+        return (None if rebuild else find_image(name)) or _make(wanted, threads)
+
+
+def _make(wanted: Recipe | VendorImage, threads: int) -> Image:
+    with scratch_folder(images_folder()) as draft:
+        if isinstance(wanted, Recipe):
+            _build(wanted, draft, threads)
+        else:
+            _pull(wanted, draft)
+        image = Image(wanted, hash_file(draft / "image.sif"))
+        (draft / "image.sif").replace(image.file)
+    remember(image.file, image.sha256)
+    record = ImageRecord(1, _label(wanted), _digest(wanted), image.sha256)
+    save_record(image.file.with_name("image.json"), record)
+    return image
+
+
+def _build(wanted: Recipe, draft: Path, threads: int) -> None:
+    count = len(wanted.lock["conda"]) + len(wanted.lock["wheels"])
+    print(f"image {wanted.name}: installing {count} locked packages", file=sys.stderr)
+    rootfs.lay_out(wanted, draft / "root", threads)
+    print(f"image {wanted.name}: packing", file=sys.stderr)
+    sif.pack(draft / "root", draft / "image.sif", threads)
+
+
+def _pull(wanted: VendorImage, draft: Path) -> None:
+    if wanted.python:
+        install_wheels(wanted.wheels, draft / "wheels", wanted.python, IMAGE_GLIBC)
+        swap_in(draft / "wheels", Image(wanted, "").wheels)
+    print(f"image {wanted.pinned_name}: pulling, which takes long for NVIDIA's", file=sys.stderr)
+    vendor.pull(wanted.pinned_name, draft / "image.sif")

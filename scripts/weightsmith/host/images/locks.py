@@ -1,0 +1,55 @@
+"""Reads the locks in envs/: names, versions, builds and digests, and no address."""
+
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+from weightsmith.errors import UserError
+from weightsmith.host.locations import WORKFLOW
+from weightsmith.jsonfiles import Json, read_json
+
+ENVS = WORKFLOW / "envs"
+LOCK_VERSION = 1
+# The tools run on the host's C library, and so does an environment where no container works.
+OLDEST_HOST_GLIBC = "2.28"
+
+
+@dataclass(frozen=True)
+class Platform:
+    conda: str
+    machine: str
+    sif_code: bytes
+
+    def wheel_tag(self, glibc: str) -> str:
+        return f"{self.machine}-manylinux_{glibc.replace('.', '_')}"
+
+
+PLATFORMS = {
+    "x86_64": Platform("linux-64", "x86_64", b"02"),
+    "aarch64": Platform("linux-aarch64", "aarch64", b"04"),
+}
+
+
+def this_platform() -> Platform:
+    if platform.system() != "Linux" or platform.machine() not in PLATFORMS:
+        raise UserError(
+            f"This is {platform.system()} on {platform.machine()}, and the images need Linux on "
+            f"{' or '.join(PLATFORMS)}. Use a Linux virtual machine."
+        )
+    return PLATFORMS[platform.machine()]
+
+
+def conda_channel() -> str:
+    return os.environ.get("WEIGHTSMITH_CONDA_CHANNEL") or "conda-forge"
+
+
+def lock_path(environment: str, target: Platform | None = None) -> Path:
+    return ENVS / f"{environment}.{(target or this_platform()).conda}.lock.json"
+
+
+def read_lock(environment: str, target: Platform | None = None) -> Json:
+    path = lock_path(environment, target)
+    if not path.is_file():
+        raise UserError(f"{path}: no lock for this platform. Make it with `weightsmith lock {environment}`.")
+    return read_json(path)

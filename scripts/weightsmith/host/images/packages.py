@@ -1,0 +1,86 @@
+"""Installs exactly what a lock names, checked against its digests."""
+
+import os
+import sys
+from pathlib import Path
+
+from weightsmith.errors import UserError
+from weightsmith.host.files import scratch_folder
+from weightsmith.host.images.locks import conda_channel, this_platform
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.programs import run_program
+from weightsmith.jsonfiles import Json
+
+
+def packages_folder() -> Path:
+    return cache_folder() / "packages"
+
+
+def install_conda(entries: list[Json], prefix: Path, final_prefix: Path) -> None:
+    """Lays the packages out in `prefix`, to be run from `final_prefix`."""
+    # Imported here because most runs install nothing.
+    import asyncio
+
+    import rattler
+    from rattler.exceptions import InstallerError
+
+    channel = rattler.Channel(conda_channel()).base_url.rstrip("/")
+    records = [
+        rattler.RepoDataRecord(
+            rattler.PackageRecord(
+                name=entry["name"],
+                version=entry["version"],
+                build=rattler.BuildString(entry["build"]),
+                build_number=entry["build_number"],
+                subdir=entry["subdir"],
+                noarch=entry.get("noarch"),
+                python_site_packages_path=entry.get("python_site_packages_path"),
+                size=entry["size"],
+                sha256=bytes.fromhex(entry["sha256"]),
+            ),
+            file_name=entry["fn"],
+            url=f"{channel}/{entry['subdir']}/{entry['fn']}",
+            channel=channel,
+        )
+        for entry in entries
+    ]
+    installation = rattler.install(
+        records,
+        prefix,
+        cache_dir=packages_folder() / "conda",
+        platform=rattler.Subdir(this_platform().conda),
+        alternative_target_prefix=final_prefix,
+        execute_link_scripts=False,
+        show_progress=False,
+        client=rattler.Client.default_client(),
+    )
+    try:
+        asyncio.run(installation)
+    except InstallerError as error:
+        raise UserError(
+            f"The locked conda packages can't be installed: {error}\n"
+            "Check the network, or name a mirror of conda-forge in WEIGHTSMITH_CONDA_CHANNEL."
+        ) from None
+
+
+def install_wheels(entries: list[Json], site_packages: Path, python_version: str, glibc: str) -> None:
+    from uv import find_uv_bin
+
+    lines = [
+        f"{entry['name']}=={entry['version']}" + "".join(f" --hash=sha256:{item}" for item in entry["sha256"])
+        for entry in entries
+    ]
+    with scratch_folder(cache_folder() / "tmp") as folder:
+        (folder / "locked.txt").write_text("\n".join(lines))
+        run_program(
+            [
+                *(find_uv_bin(), "pip", "install", "--requirements", folder / "locked.txt"),
+                *("--python", sys.executable, "--target", site_packages, "--cache-dir", packages_folder() / "wheels"),
+                *("--require-hashes", "--no-deps", "--only-binary=:all:", "--link-mode=copy"),
+                *("--no-compile-bytecode", "--no-installer-metadata"),
+                *(f"--python-version={python_version}", f"--python-platform={this_platform().wheel_tag(glibc)}"),
+            ],
+            "The locked wheels can't be installed. Check the network, or name a mirror in UV_DEFAULT_INDEX.",
+            # Behind a proxy that signs its own certificates, only the system's store knows them.
+            env={"UV_SYSTEM_CERTS": "1", **os.environ},
+        )

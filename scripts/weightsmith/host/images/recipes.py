@@ -1,0 +1,58 @@
+"""What each image is made from. A recipe's digest stands for the image in every step's key."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import yaml
+
+from weightsmith.host.images.locks import PLATFORMS, Platform, lock_path, read_lock, this_platform
+from weightsmith.host.locations import WORKFLOW
+from weightsmith.host.store.code import read_module
+from weightsmith.host.store.digests import value_digest
+from weightsmith.jsonfiles import Json
+from weightsmith.records.releases import SAME_LAYOUTS
+
+IMAGE_GLIBC = "2.39"
+LAYOUT_MODULE = "weightsmith.host.images.rootfs"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    lock: Json
+    drop: list[str]
+    digest: str
+
+
+@cache
+def _definitions() -> Json:
+    definitions: Json = yaml.safe_load((WORKFLOW / "containers/images.yaml").read_text())
+    return definitions
+
+
+def image_names() -> list[str]:
+    return list(_definitions()["images"])
+
+
+def locked_images() -> list[str]:
+    """Those that have a lock for this platform."""
+    return [name for name in image_names() if lock_path(name).exists()]
+
+
+def recipe(name: str, platform: Platform | None = None) -> Recipe:
+    return _recipe(name, platform or this_platform())
+
+
+def recipes_of_all_platforms() -> list[Recipe]:
+    """A cache on a shared disk may serve several."""
+    return [
+        recipe(name, each) for each in PLATFORMS.values() for name in image_names() if lock_path(name, each).exists()
+    ]
+
+
+@cache
+def _recipe(name: str, platform: Platform) -> Recipe:
+    lock = read_lock(name, platform)
+    drop = _definitions()["common"]["drop"] + _definitions()["images"][name].get("drop", [])
+    layout = read_module(LAYOUT_MODULE).digest
+    return Recipe(name, lock, drop, value_digest([lock, drop, SAME_LAYOUTS.get(layout, layout)]))

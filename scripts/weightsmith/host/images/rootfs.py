@@ -1,0 +1,95 @@
+"""Lays out an image's root file system, with nothing in it that tells where or when that was done.
+
+What this module does is part of every recipe, so a change of it rebuilds the images and reruns all steps. Where the
+change leaves their bytes alone, list it in `records.releases.SAME_LAYOUTS`.
+"""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from weightsmith.host.images.locks import OLDEST_HOST_GLIBC, this_platform
+from weightsmith.host.images.packages import install_conda, install_wheels
+from weightsmith.host.images.recipes import Recipe
+from weightsmith.host.programs import run_program
+
+PREFIX = "opt/env"
+MOUNT_POINTS = ("dev", "etc", "job", "mnt", "proc", "sys", "tmp", "var/tmp")
+MOUNTED_FILES = ("etc/group", "etc/hosts", "etc/passwd", "etc/resolv.conf")
+# Fixed, because a module's bytecode can depend on what its process compiled before.
+COMPILER_PROCESSES = 4
+COMPILER = """
+import compileall, py_compile, sys
+sys.pycache_prefix = None
+root, listing = sys.argv[1:]
+for path in open(listing).read().splitlines():
+    compileall.compile_file(path, quiet=2, force=True, stripdir=root, prependdir="/",
+                            invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+"""
+
+
+def lay_out(recipe: Recipe, root: Path, threads: int) -> None:
+    prefix = root / PREFIX
+    install_conda(recipe.lock["conda"], prefix, Path("/") / PREFIX)
+    python = prefix / "bin/python"
+    site_packages = next(prefix.glob("lib/python3*/site-packages")).resolve()
+    version = site_packages.parent.name.removeprefix("python")
+    install_wheels(recipe.lock["wheels"], site_packages, version, recipe.lock.get("wheel_glibc", OLDEST_HOST_GLIBC))
+    _move_glibc(prefix, root)
+    for pattern in recipe.drop:
+        _remove(list(prefix.glob(pattern)))
+    # uv writes the builder's path into scripts, and their digests into RECORD.
+    _remove([site_packages / "bin", site_packages / ".lock", *site_packages.glob("*.dist-info/RECORD")])
+    _remove(list(prefix.rglob("__pycache__")))
+    _compile_bytecode(python, root, threads)
+    _add_mount_points(root)
+    for path in (root, *root.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(0o755 if path.is_dir() or path.stat().st_mode & 0o100 else 0o644)
+
+
+def _remove(paths: list[Path]) -> None:
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _move_glibc(prefix: Path, root: Path) -> None:
+    toolchain = prefix / f"{this_platform().machine}-conda-linux-gnu"
+    (root / "lib64").mkdir()
+    for library in (toolchain / "sysroot/lib64").glob("*.so.*"):
+        shutil.copyfile(library, root / "lib64" / library.name)
+        (root / "lib64" / library.name).chmod(0o755)
+    (root / "lib").symlink_to("lib64")
+    shutil.rmtree(toolchain)
+
+
+def _compile_bytecode(python: Path, root: Path, threads: int) -> None:
+    """A read-only image can't cache bytecode, and PyTorch would be compiled anew in every step."""
+    modules = sorted(
+        str(path) for path in (root / PREFIX / "lib").rglob("*.py") if path.is_file() and not path.is_symlink()
+    )
+    commands = []
+    for share in range(COMPILER_PROCESSES):
+        listing = root.parent / f"modules-{share}.txt"
+        listing.write_text("\n".join(modules[share::COMPILER_PROCESSES]))
+        # With a cache prefix at start-up, no process loads bytecode that another has just written.
+        commands.append([python, "-BsS", "-X", "pycache_prefix=/nonexistent", "-c", COMPILER, root, listing])
+    compile_share = partial(
+        run_program, failure="The image's Python does not run on this machine.", env={"PYTHONHASHSEED": "0"}
+    )
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(compile_share, commands))
+
+
+def _add_mount_points(root: Path) -> None:
+    for folder in (*MOUNT_POINTS, ".singularity.d/env", ".singularity.d/libs"):
+        (root / folder).mkdir(parents=True)
+    for name in MOUNTED_FILES:
+        (root / name).touch()
+    (root / ".singularity.d/env/90-environment.sh").write_text(f"export PATH=/{PREFIX}/bin\n")
+    # Apptainer passes variables in only after it has read a file of this name.
+    (root / ".singularity.d/env/99-base.sh").touch()

@@ -1,0 +1,72 @@
+"""Images that are not ours: which one a builder runs in, and pulling it."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+from weightsmith.engines.devices import Device
+from weightsmith.engines.options import EngineOptions
+from weightsmith.errors import UserError
+from weightsmith.host.images.locks import this_platform
+from weightsmith.host.images.registry_names import parse_registry_name
+from weightsmith.host.images.tags import ADVICE, pinned
+from weightsmith.host.images.tools import apptainer_program
+from weightsmith.host.locations import WORKFLOW
+from weightsmith.host.programs import run_program
+from weightsmith.host.store.digests import file_digest, value_digest
+from weightsmith.jsonfiles import Json
+from weightsmith.records.images import VendorImage
+
+VENDOR = "vendor"
+
+
+def vendor_digest(image: VendorImage) -> str:
+    """Its recipe's. Without the name, so that a mirror's copy is the same image."""
+    return value_digest([image.pinned_name.rpartition("@")[2], image.wheels, this_platform().conda])
+
+
+@cache
+def _definitions() -> Json:
+    definitions: Json = yaml.safe_load((WORKFLOW / "containers/vendor.yaml").read_text())
+    return definitions
+
+
+def vendor_definition(builder: str, title: str, device: Device, options: EngineOptions) -> Json:
+    if options.image:
+        return {"image": options.image}
+    if builder not in _definitions()[device.platform]:
+        raise UserError(
+            f"No image with {title} is known for {device}. Name one in options.engine.image, or ask for "
+            "another builder."
+        )
+    definition: Json = _definitions()[device.platform][builder]
+    return definition
+
+
+def vendor_image(definition: Json, *, online: bool) -> VendorImage:
+    if not definition["image"].endswith(".sif"):
+        pinned_name = pinned(definition["image"], online=online)
+        return VendorImage(pinned_name, None, definition.get("python"), definition.get("wheels", []))
+    path = Path(definition["image"]).expanduser().absolute()
+    if not path.is_file():
+        raise UserError(f"{path}: no such file. Correct options.engine.image.")
+    return VendorImage(f"{path.name}@sha256:{file_digest(path)}", str(path))
+
+
+def pull(pinned_name: str, target: Path) -> None:
+    program, insecure = (
+        apptainer_program(),
+        ["--no-https"] if parse_registry_name(pinned_name, ADVICE).is_on_loopback else [],
+    )
+    # /tmp is too small for these images, and on some machines it is memory.
+    settings = {
+        "APPTAINER_TMPDIR": str(target.parent),
+        "PATH": f"{program.parent}:{os.environ.get('PATH', os.defpath)}",
+    }
+    run_program(
+        [program, "--quiet", "--nocolor", "pull", "--disable-cache", *insecure, target, f"docker://{pinned_name}"],
+        f"{pinned_name} can't be pulled. Check the network, and that the cache has room for three times its size.",
+        env=os.environ | settings,
+    )

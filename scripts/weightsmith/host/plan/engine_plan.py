@@ -1,0 +1,140 @@
+"""Plans an engine: for which device, where it is built, by which builder and in which image."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from weightsmith.engines import builders
+from weightsmith.engines.builders import RTX_CAPABILITIES, Builder, EngineTarget
+from weightsmith.engines.devices import OPTION, SMALLEST_COMMON_JETSON, Device, parse_device
+from weightsmith.engines.options import EngineOptions
+from weightsmith.engines.sizing import Room, nominal_room, refuse_too_large, size_engine
+from weightsmith.errors import UserError
+from weightsmith.host.config.options import ModelOptions
+from weightsmith.host.gpu import machine
+from weightsmith.host.images.vendor import vendor_definition, vendor_image
+from weightsmith.host.plan.site import CLUSTER, JETSON, Site
+from weightsmith.host.plan.survey import Survey
+from weightsmith.model.foreign import Foreign
+from weightsmith.records.images import ImageName
+from weightsmith.targets.format import Target
+from weightsmith.targets.refusals import no_native_writer, refuse_losing_vision
+
+
+class Place(Enum):
+    """Where the engine meets its GPU."""
+
+    HERE = "here"
+    NODE = "node"
+    DEFERRED = "deferred"
+    NOWHERE = "nowhere"
+
+
+@dataclass(frozen=True)
+class PlannedEngine:
+    builder: Builder
+    precision: str
+    device: Device | None
+    place: Place
+    image: ImageName | None
+    """None where it is deferred."""
+    notes: list[str]
+
+    @property
+    def portable(self) -> Target:
+        return self.builder.portables[self.precision]
+
+    @property
+    def is_run(self) -> bool:
+        return self.place in (Place.HERE, Place.NODE)
+
+    def parts(self, evaluated: bool) -> dict[str, str]:
+        """The manifests of the portable stage that the engine's steps need, by their roles."""
+        parts = ["checkpoint", f"{self.portable.name}/artifact"]
+        if evaluated:
+            parts += [
+                "source_verdict",
+                "reference",
+                f"{self.portable.name}/verdict",
+                f"{self.portable.name}/expectation",
+            ]
+        return {part.rpartition("/")[2]: part for part in parts}
+
+
+def locate(target: EngineTarget, options: EngineOptions, site: Site, *, handed: bool) -> tuple[Device | None, Place]:
+    """Needs no source, so a missing GPU shows before any download."""
+    builder, declared = target.builder, parse_device(options.device) if options.device else None
+    needs_gpu = builder is None or builder.needs_gpu
+    if site.profile == CLUSTER:
+        if declared is None and needs_gpu:
+            raise UserError(
+                f"{target.name} needs to know the cluster's GPU. Name it in {OPTION}, such as h100 or sm86-24gb."
+            )
+        if declared is None:
+            return None, Place.NOWHERE
+        return declared, Place.DEFERRED if declared.jetpack else Place.NODE
+    found = site.gpu
+    serving = found if found and (declared is None or found.can_stand_for(declared)) else None
+    if not needs_gpu:
+        serving = serving if serving and serving.sm in RTX_CAPABILITIES else None
+        return declared or serving, Place.HERE if serving else Place.NOWHERE
+    if site.profile == JETSON and not handed:
+        if declared and not declared.jetpack:
+            raise UserError(f"{OPTION} is {declared.name}, which is no Jetson. Name one, or use another profile.")
+        if not (serving and serving.jetpack):
+            return declared or parse_device(SMALLEST_COMMON_JETSON), Place.DEFERRED
+    if serving is None:
+        remedy = (
+            "Finish the hand-off on its device."
+            if handed
+            else "Use `--profile jetson` to prepare it for a Jetson, `--profile slurm` on a cluster, or engine-rtx-*, "
+            "which builds without a GPU."
+        )
+        raise UserError(
+            f"{target.name} needs {declared or 'an NVIDIA GPU'}, and this machine has {found or 'none'}. {remedy}"
+        )
+    return declared or serving, Place.HERE
+
+
+def plan_engine(
+    target: EngineTarget, survey: Survey, options: ModelOptions, site: Site, handed: Builder | None
+) -> PlannedEngine:
+    """`handed` is the builder that a hand-off was made for."""
+    own, builder, precision = options.engine, target.builder, target.precision
+    device, place = locate(target, own, site, handed=bool(handed))
+    notes, spec = [], survey.spec
+    if isinstance(spec, Foreign):
+        raise no_native_writer(spec)
+    if survey.has_vision and not options.normalize.text_only:
+        refuse_losing_vision()
+
+    def refuse(candidate: Builder) -> None:
+        if device:
+            builders.refuse_device(candidate, device)
+        builders.refuse_model(candidate, precision, spec, options.of(candidate.portables[precision].format))
+
+    if handed and not builder:
+        builder, notes = handed, [f"The hand-off was made for {handed.title}."]
+    elif not builder:
+        assert device is not None
+        # Meta's format holds nothing but Llama.
+        known = bool(spec) or survey.layouts["source"].kind == "meta"
+        builder, reason = builders.pick(precision, device, known, refuse)
+        notes = [reason]
+    refuse(builder)
+    if spec:
+        room = nominal_room(device, own)
+        if place is Place.HERE and device and device.jetpack and not own.memory_gb:
+            room = Room(room.run, room.run + machine.free_disk_swap())
+        refuse_too_large(size_engine(spec, builder, precision, device, own), room, device)
+    if place is Place.DEFERRED and not own.device:
+        notes.append(f"{OPTION} names no board, so {SMALLEST_COMMON_JETSON} is assumed.")
+    return PlannedEngine(builder, precision, device, place, _image(builder, device, place, own, site), notes)
+
+
+def _image(
+    builder: Builder, device: Device | None, place: Place, options: EngineOptions, site: Site
+) -> ImageName | None:
+    if device is None or not builder.needs_gpu:
+        return builder.name
+    definition = vendor_definition(builder.name, builder.title, device, options)
+    return None if place is Place.DEFERRED else vendor_image(definition, online=site.online)

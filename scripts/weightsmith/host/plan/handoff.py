@@ -1,0 +1,97 @@
+"""Reads the hand-off that carries a model's portable stage to the device that builds its engines.
+
+Step keys differ between platforms, so its files enter that run as inputs, by digest, and not through the store.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from weightsmith.engines.builders import BUILDERS, Builder, EngineTarget
+from weightsmith.errors import UserError, suggestion
+from weightsmith.host.locations import HANDOFF
+from weightsmith.host.store.digests import fingerprint
+from weightsmith.host.store.manifest import Manifest
+from weightsmith.jsonfiles import Json, read_json
+from weightsmith.model.config import CONFIG, read_spec
+from weightsmith.model.notes import Notes
+from weightsmith.model.spec import Spec
+from weightsmith.records.codec import from_json
+from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
+from weightsmith.records.orders import HandedOrder
+from weightsmith.records.releases import with_released_defaults
+
+COPY_AGAIN = "Copy the hand-off again."
+
+
+def checked_part(order: HandedOrder) -> Manifest:
+    manifest = Manifest(**structs.asdict(order.part), outside=order.paths)
+    if changed := manifest.changed_files():
+        raise UserError(f"{manifest.path(changed[0])} is not the file that was checked. {COPY_AGAIN}")
+    return manifest
+
+
+@dataclass(frozen=True)
+class Handoff:
+    folder: Path
+    record: HandoffRecord
+
+    def builder(self, target: EngineTarget) -> Builder:
+        builder = BUILDERS.get(self.record.engines[target.name])
+        if builder is None or target.precision not in builder.portables:
+            raise UserError(f"{self.folder / HANDOFF_FILE}: {target.name} has no builder here. Upgrade Weightsmith.")
+        return builder
+
+    def order(self, part: str) -> HandedOrder:
+        if part not in self.record.parts:
+            raise UserError(f"{self.folder} has no {part}. Make it again, with the gate if that is to run here.")
+        paths = {name: self.folder / part / name for name in self.record.parts[part].files}
+        if missing := [path for path in paths.values() if not path.is_file()]:
+            raise UserError(f"{missing[0]} is missing. {COPY_AGAIN}")
+        fingerprints = [fingerprint(path) for path in paths.values()]
+        return HandedOrder(self.record.parts[part], {name: str(path) for name, path in paths.items()}, fingerprints)
+
+    def spec(self) -> Spec:
+        return read_spec(read_json(checked_part(self.order("checkpoint")).path(CONFIG)), Notes())
+
+    def options(self) -> Json:
+        parts = self.record.parts.values()
+        source_files = [name for part in parts for origin in part.sources.values() for name in origin.files]
+        return with_released_defaults(self.record.options, [s for part in parts for s in part.steps], source_files)
+
+
+def read_handoffs(setting: Any) -> dict[str, Handoff]:
+    """Takes the folder of all models, or that of one."""
+    folder = Path(os.path.normpath(Path(str(setting)).expanduser().absolute()))
+    own = folder / HANDOFF_FILE
+    paths = [own] if own.exists() else sorted(folder.glob(f"[!.]*/{HANDOFF_FILE}"))
+    if not paths:
+        raise UserError(f"{folder} holds no {HANDOFF_FILE}. Set `handoff` to a copy of the folder `{HANDOFF}`.")
+    return {path.parent.name: Handoff(path.parent, _read_record(path)) for path in paths}
+
+
+def _read_record(path: Path) -> HandoffRecord:
+    return from_json(read_json(path), HandoffRecord, f"{path}: damaged, or from a later release", COPY_AGAIN)
+
+
+def handed_models(handoffs: Mapping[str, Handoff], given: Any) -> Json:
+    """The config's models. Of those that the user gives, only the options count."""
+    given = given if isinstance(given, Mapping) else {}
+    if unknown := [name for name in given if str(name) not in handoffs]:
+        raise UserError(f"models.{unknown[0]} is not in the hand-off. {suggestion(str(unknown[0]), handoffs)}")
+    models = {}
+    for name, handoff in handoffs.items():
+        own = given[name] if isinstance(given.get(name), Mapping) else {}
+        fixed = {"source": str(handoff.folder), "targets": list(handoff.record.engines)}
+        models[name] = _merged({"options": handoff.options()}, own) | fixed
+    return models
+
+
+def _merged(first: Any, second: Any) -> Any:
+    if not (isinstance(first, Mapping) and isinstance(second, Mapping)):
+        return second
+    return {**first, **{key: _merged(first.get(key), value) for key, value in second.items() if value is not None}}

@@ -1,0 +1,77 @@
+"""What a remote source holds, learned before any job starts. A Hub source is asked once, and then pinned."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from weightsmith.errors import UserError
+from weightsmith.host.config.addresses import HubAddress, Links
+from weightsmith.host.config.pins import pin_source, read_pins
+from weightsmith.host.network import trust_on_host
+from weightsmith.jsonfiles import Json, parse_json
+from weightsmith.records.codec import from_json
+from weightsmith.records.pins import PinnedSource
+from weightsmith.sources.weight_sets import INDEX_SUFFIX
+
+
+@dataclass(frozen=True)
+class LinkListing:
+    address: Links
+    chosen: None = None
+
+    @property
+    def names(self) -> list[str]:
+        """An index is left out, since it can't be read yet, and the shards' names say as much."""
+        return sorted(name for name in self.address.files if not name.endswith(INDEX_SUFFIX))
+
+    def extract(self, name: str, select: Callable[[Json], Any]) -> Any:
+        raise UserError(f"{name} can't be read before it is fetched.")
+
+
+@dataclass(frozen=True)
+class HubListing:
+    address: HubAddress
+    pinned: PinnedSource
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.pinned.files)
+
+    @property
+    def chosen(self) -> str | None:
+        return PurePosixPath(self.address.path).name if self.address.path != self.pinned.folder else None
+
+    def download_params(self, names: list[str]) -> Json:
+        return {
+            "repository": self.address.repository,
+            "commit": self.pinned.commit,
+            "folder": self.pinned.folder,
+            "files": {n: self.pinned.files[n] for n in names},
+        }
+
+    def extract(self, name: str, select: Callable[[Json], Any]) -> Any:
+        if name not in self.pinned.facts:
+            from weightsmith.sources.hub import read_small_file
+
+            trust_on_host()
+            content = read_small_file(self.download_params([name]), name)
+            self.pinned.facts[name] = select(parse_json(content, name))
+        return self.pinned.facts[name]
+
+
+def list_hub(address: HubAddress) -> HubListing:
+    pinned = read_pins().sources.get(str(address))
+    if pinned is None:
+        # Imported here because a pinned source needs no Hub client, and importing one takes time.
+        from weightsmith.sources.hub import resolve
+
+        trust_on_host()
+        listed = resolve(address.repository, address.revision, address.path)
+        pinned = from_json(listed, PinnedSource, f"{address}: the Hub's listing is malformed", "Try again later.")
+    return HubListing(address, pinned)
+
+
+def remember(listing: HubListing) -> None:
+    """Keeps a source that has turned out usable, so that a branch stays at its commit."""
+    pin_source(str(listing.address), listing.pinned)

@@ -1,0 +1,176 @@
+"""Plans one model: its inputs, the route of each target, its engines, and which targets can't be built."""
+
+from dataclasses import dataclass, field, replace
+
+from weightsmith.engines.builders import EngineTarget
+from weightsmith.errors import UserError
+from weightsmith.evaluate.checks.budgets import BUDGETS
+from weightsmith.host.config.checking import ModelConfig
+from weightsmith.host.config.options import BLOCKS, TEXT_OPTIONS, ModelOptions
+from weightsmith.host.config.targets import AnyTarget
+from weightsmith.host.locations import work
+from weightsmith.host.plan.engine_plan import Place, PlannedEngine, plan_engine
+from weightsmith.host.plan.handoff import Handoff
+from weightsmith.host.plan.inputs import text_input
+from weightsmith.host.plan.site import Site
+from weightsmith.host.plan.survey import Survey, survey_source
+from weightsmith.jsonfiles import Json
+from weightsmith.model.foreign import Foreign
+from weightsmith.model.spec import Spec
+from weightsmith.records.options import Route, stated
+from weightsmith.records.orders import FetchOrder, HandedOrder
+from weightsmith.sources.options import READING_OPTIONS, USUAL_VARIANT
+from weightsmith.targets.format import Target
+from weightsmith.targets.hf import HF
+from weightsmith.targets.routes import choose_route, conversion_params, refuse_impossible
+
+HANDED = "handed/"
+
+
+def artifact_role(target: Target) -> str:
+    """The name of the manifest that holds a target's files."""
+    return "checkpoint" if target.format is HF else f"{target.name}/artifact"
+
+
+@dataclass(frozen=True)
+class PlannedModel:
+    name: str
+    targets: dict[str, AnyTarget]
+    """By name, as are the refusals and the engines."""
+    options: ModelOptions
+    survey: Survey
+    refusals: dict[str, str] = field(default_factory=dict)
+    """Why a target can't be built. It becomes a failing job, so that the others go on."""
+    engines: dict[str, PlannedEngine] = field(default_factory=dict)
+    handoff: Handoff | None = None
+    handed: dict[str, HandedOrder] = field(default_factory=dict)
+    """The parts of the hand-off that are needed, by their manifests' names."""
+
+    @property
+    def evaluated(self) -> bool:
+        return self.options.eval.enabled
+
+    @property
+    def reading_params(self) -> Json:
+        return stated(self.options.normalize, *READING_OPTIONS)
+
+    @property
+    def budgets(self) -> dict[str, float]:
+        return stated(self.options.eval, *BUDGETS)
+
+    def route(self, target: Target) -> Route:
+        return choose_route(target, self.survey.spec, self.options.of(target.format))
+
+    def conversion_params(self, target: Target) -> Json:
+        options, text_only = self.options.of(target.format), self.options.normalize.text_only
+        return conversion_params(target, self.route(target), options, text_only=text_only)
+
+    @property
+    def is_held_whole(self) -> bool:
+        """By other people's code: transformers for a foreign decoder, or an upstream converter."""
+        routes = [self.route(target) for target in self.targets.values() if isinstance(target, Target)]
+        return isinstance(self.survey.spec, Foreign) or "upstream" in routes
+
+    @property
+    def is_known_as_family(self) -> bool:
+        """Before it is read. Only a Hugging Face source can hold any other architecture."""
+        return isinstance(self.survey.spec, Spec) or self.source_kind != "hf"
+
+    @property
+    def source_kind(self) -> str:
+        return self.survey.layouts["source"].kind
+
+    @property
+    def size(self) -> int:
+        """In bytes, of the source or of its weights in 16 bits."""
+        return max(self.survey.size, 2 * self.survey.spec.parameters if isinstance(self.survey.spec, Spec) else 0)
+
+    @property
+    def least_parameters(self) -> int:
+        """Where no config tells, the source is taken for float32."""
+        if isinstance(self.survey.spec, Spec):
+            return self.survey.spec.parameters
+        source = self.survey.inputs.get("source")
+        return source.size // 4 if source else 0
+
+    @property
+    def download_bytes(self) -> int:
+        source = self.survey.inputs.get("source")
+        return source.size if source and isinstance(source.order, FetchOrder) else 0
+
+    @property
+    def deferred(self) -> dict[str, PlannedEngine]:
+        return {target: engine for target, engine in self.engines.items() if engine.place is Place.DEFERRED}
+
+    @property
+    def handoff_parts(self) -> list[str]:
+        return sorted({part for engine in self.deferred.values() for part in engine.parts(self.evaluated).values()})
+
+    def portable_parts(self, target: str, *roles: str) -> list[str]:
+        """Those that an engine has of these roles, as made here or as handed over."""
+        parts, prefix = self.engines[target].parts(self.evaluated), HANDED if self.handoff else ""
+        return [work(prefix + parts[role], self.name) for role in roles if role in parts]
+
+    def release_inputs(self, name: str) -> list[str]:
+        """A target's artifact, and the verdicts that must have passed."""
+        target = self.targets[name]
+        if isinstance(target, EngineTarget):
+            own = ["engine", "engine_verdict"] if self.evaluated and self.engines[name].is_run else ["engine"]
+            portable = self.portable_parts(name, "source_verdict", "verdict")
+            return [*(work(f"{name}/{role}", self.name) for role in own), *portable]
+        roles = [artifact_role(target)]
+        if self.evaluated:
+            roles += ["source_verdict"] if target.format is HF else ["source_verdict", f"{name}/verdict"]
+        return [work(role, self.name) for role in roles]
+
+    def recorded_options(self, *names: str) -> dict[str, Json]:
+        """All that bear on these targets, with their defaults and their route, less any that names a file or image."""
+        normalize = self.options.normalize
+        if any(layout.kind == "meta" for layout in self.survey.layouts.values()):
+            normalize = replace(normalize, variant=normalize.variant or USUAL_VARIANT)
+        blocks = {"normalize": stated(normalize), "eval": stated(self.options.eval)}
+        for name in names:
+            target = self.targets[name]
+            if isinstance(target, EngineTarget):
+                blocks["engine"], target = stated(self.options.engine), self.engines[name].portable
+            if (format_ := target.format).name in BLOCKS:
+                options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
+                blocks[format_.name] = stated(options)
+        return dict(sorted(blocks.items()))
+
+
+def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | None) -> PlannedModel:
+    targets, options = {target.name: target for target in config.targets}, config.options
+    try:
+        survey = Survey({}, {}, handoff.spec(), handoff.record.licences) if handoff else _survey(config)
+    except (UserError, OSError) as error:
+        return PlannedModel(name, targets, options, Survey({}), dict.fromkeys(targets, str(error)))
+    model = PlannedModel(name, targets, options, survey, handoff=handoff)
+    for target in targets.values():
+        try:
+            _plan_target(model, target, site)
+        except (UserError, OSError) as error:
+            model.refusals[target.name] = str(error)
+    return model
+
+
+def _survey(config: ModelConfig) -> Survey:
+    survey = survey_source(config.source, config.options.normalize)
+    texts = {
+        role: text_input(path, f"options.{block}.{key}")
+        for role, (block, key) in TEXT_OPTIONS.items()
+        if (path := config.options.address(role)) is not None
+    }
+    return replace(survey, inputs=survey.inputs | texts)
+
+
+def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
+    survey, handoff = model.survey, model.handoff
+    if isinstance(target, EngineTarget):
+        engine = plan_engine(target, survey, model.options, site, handoff.builder(target) if handoff else None)
+        if handoff:
+            model.handed.update({HANDED + part: handoff.order(part) for part in engine.parts(model.evaluated).values()})
+        model.engines[target.name] = engine
+    elif survey.spec:
+        needs_vision = survey.has_vision and not model.options.normalize.text_only
+        refuse_impossible(target, survey.spec, model.options.of(target.format), needs_vision=needs_vision)

@@ -1,0 +1,161 @@
+"""Writes the order of each job. Each method is a rule's `params.order`, or returns it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from weightsmith.engines.devices import Device
+from weightsmith.host.files import load_record, save_record
+from weightsmith.host.locations import WORK
+from weightsmith.host.plan.engine_plan import Place, PlannedEngine
+from weightsmith.host.plan.model_plan import PlannedModel
+from weightsmith.host.plan.plan import Plan
+from weightsmith.host.steps.table import INSPECTION_STEP, program_of
+from weightsmith.host.store import shared
+from weightsmith.host.store.code import package_digest
+from weightsmith.host.store.digests import value_digest
+from weightsmith.jsonfiles import Json
+from weightsmith.records import orders
+from weightsmith.records.codec import to_json
+from weightsmith.records.options import stated
+
+# A larger source has its headers read first, so that a fault in them shows within seconds. A smaller one is hashed
+# in the time that this would take.
+SLOW_TO_HASH = 4 << 30
+
+ForJob = Callable[[Any], Any]
+"""Takes a job's wildcards."""
+
+
+class Orders:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def step(self, name: str | ForJob, params: Json | ForJob | None = None) -> ForJob:
+        """Takes the step's stable name, and its parameters."""
+        return lambda wildcards: _filed(self._step(_value(name, wildcards), _value(params or {}, wildcards)))
+
+    def judge(self, name: str | ForJob, params: Json | ForJob | None = None) -> ForJob:
+        """A step whose verdict must also meet the model's budgets."""
+
+        def order(wildcards: Any) -> str:
+            step = self._step(_value(name, wildcards), _value(params or {}, wildcards))
+            return _filed(structs.replace(step, budgets=self._plan.models[wildcards.model].budgets))
+
+        return order
+
+    def image(self, wildcards: Any) -> str:
+        return _filed(orders.ImageOrder(self._plan.images[wildcards.name], self._plan.recipes.get(wildcards.name)))
+
+    def input(self, wildcards: Any) -> str:
+        name, role = wildcards.item.split("/", 1)
+        model = self._plan.models[name]
+        if role in model.handed:
+            return _filed(model.handed[role])
+        given, layout = model.survey.inputs[role], model.survey.layouts.get(role)
+        if isinstance(given.order, orders.FetchOrder):
+            return _filed(structs.replace(given.order, isolation_required=self._plan.isolation_required))
+        if given.size > SLOW_TO_HASH and layout and layout.kind != "adapter":
+            look = orders.FirstLook(self._step(INSPECTION_STEP, model.reading_params), model.survey.reader_image)
+            return _filed(structs.replace(given.order, first_look=look))
+        return _filed(given.order)
+
+    def engine_build(self, wildcards: Any) -> str:
+        return self._engine(wildcards, builds=True)
+
+    def engine_run(self, wildcards: Any) -> str:
+        return self._engine(wildcards, builds=False)
+
+    def handoff(self, wildcards: Any) -> str:
+        model = self._plan.models[wildcards.model]
+        # The device detects what it is, and needs to know of a user's own image.
+        engine = stated(replace(model.options.engine, device=None))
+        if model.options.engine.image:
+            engine["image"] = model.options.engine.image
+        return _filed(
+            orders.HandoffOrder(
+                name=model.name,
+                parts=model.handoff_parts,
+                engines={target: each.builder.name for target, each in model.deferred.items()},
+                options=model.recorded_options(*model.deferred) | {"engine": engine},
+                licences=model.survey.licences,
+                plan_digest=self._digest(model, None),
+            )
+        )
+
+    def refusal(self, wildcards: Any) -> str:
+        name, target = wildcards.pair.split("/")
+        return _filed(orders.RefusalOrder(self._plan.models[name].refusals[target]))
+
+    def release(self, wildcards: Any) -> str:
+        name, target = wildcards.pair.split("/")
+        model = self._plan.models[name]
+        engine = model.engines.get(target)
+        return _filed(
+            orders.ReleaseOrder(
+                name=name,
+                target=target,
+                builder=engine.builder.name if engine else None,
+                engine_notes=engine.notes if engine else [],
+                options=model.recorded_options(target),
+                licences=model.survey.licences,
+                handed_images=model.handoff.record.images if model.handoff else {},
+                plan_digest=self._digest(model, engine),
+            )
+        )
+
+    def report(self, wildcards: Any) -> str:
+        return _filed(orders.ReportOrder(package_digest()))
+
+    def _step(self, name: str, params: Json) -> orders.StepOrder:
+        return orders.StepOrder(
+            program=program_of(name), params=params, isolation_required=self._plan.isolation_required
+        )
+
+    def _engine(self, wildcards: Any, *, builds: bool) -> str:
+        model = self._plan.models[wildcards.model]
+        engine = model.engines[wildcards.engine]
+        return _filed(
+            orders.EngineOrder(
+                program=program_of(engine.builder.build_step if builds else engine.builder.run_step),
+                isolation_required=self._plan.isolation_required,
+                builder=engine.builder.name,
+                precision=engine.precision,
+                builds=builds,
+                needs_gpu=engine.builder.needs_gpu or not builds,
+                on_node=engine.place is Place.NODE,
+                wanted=engine.device,
+                found=self._found(engine),
+                options=model.options.engine,
+            )
+        )
+
+    def _found(self, engine: PlannedEngine) -> Device | None:
+        return self._plan.site.gpu if engine.place is Place.HERE else None
+
+    def _digest(self, model: PlannedModel, engine: PlannedEngine | None) -> str:
+        """Of all that leads to a result. Snakemake ignores the order of a job whose manifest has been collected."""
+        plan = self._plan
+        inputs = {role: given.order for role, given in model.survey.inputs.items()} | model.handed
+        # The base is among the inputs, and its address may be a secret.
+        options = replace(model.options, normalize=replace(model.options.normalize, base=None))
+        recipes = {key: digest for key, digest in plan.recipes.items() if isinstance(plan.images[key], str)}
+        device = [engine.builder.name, engine.image, self._found(engine)] if engine else None
+        facts = [inputs, options, plan.isolation_required, recipes, device, package_digest(), shared.address_to_write()]
+        return value_digest(to_json(facts))
+
+
+def _value(given: Any, wildcards: Any) -> Any:
+    return given(wildcards) if callable(given) else given
+
+
+def _filed(order: orders.Order) -> str:
+    """Keeps an order in a file named for its content and its step, which so shows in the job's command."""
+    content = to_json(order)
+    label = order.program.step if isinstance(order, orders.StepOrder) else content["job"]
+    path = WORK / "orders" / f"{label}-{value_digest(content)[:16]}.json"
+    if load_record(path, Json) != content:
+        save_record(path, content)
+    return str(path)

@@ -1,0 +1,68 @@
+"""The plan: every model's, and the images. It is made whole before the first job."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from weightsmith.engines.builders import ENGINE_TARGETS, EngineTarget
+from weightsmith.errors import UserError
+from weightsmith.host.config.checking import ModelConfig, checked_config
+from weightsmith.host.images.images import recipe_digest
+from weightsmith.host.images.locks import lock_path
+from weightsmith.host.images.recipes import image_names
+from weightsmith.host.locations import work
+from weightsmith.host.plan.engine_plan import locate
+from weightsmith.host.plan.handoff import handed_models, read_handoffs
+from weightsmith.host.plan.model_plan import plan_model
+from weightsmith.host.plan.site import JETSON, Site
+from weightsmith.records.images import ImageName
+
+JETSON_ENGINE = ENGINE_TARGETS["engine-fp16"]
+HANDOFF_RESULT = "handoff/result"
+
+
+def image_key(name: ImageName) -> str:
+    """The stem of its marker file."""
+    return name if isinstance(name, str) else f"vendor-{recipe_digest(name)[:12]}"
+
+
+class Plan:
+    def __init__(self, config: Mapping[str, Any], site: Site) -> None:
+        handoffs = read_handoffs(config["handoff"]) if config.get("handoff") else {}
+        if handoffs:
+            config = {**config, "models": handed_models(handoffs, config.get("models"))}
+        checked = checked_config(config)
+        self.site, self.isolation_required = site, checked.isolation_required
+        models = {name: _with_engines(name, each, site, handed=bool(handoffs)) for name, each in checked.models.items()}
+        self.models = {name: plan_model(name, each, site, handoffs.get(name)) for name, each in models.items()}
+        in_engines = [engine.image for model in self.models.values() for engine in model.engines.values()]
+        self.images = {image_key(name): name for name in (*image_names(), *filter(None, in_engines))}
+        self.recipes = {
+            key: recipe_digest(name)
+            for key, name in self.images.items()
+            if not isinstance(name, str) or lock_path(name).exists()
+        }
+
+    def deferred(self) -> list[tuple[str, str]]:
+        return [(model.name, target) for model in self.models.values() for target in model.deferred]
+
+    def results(self) -> dict[tuple[str, str], str]:
+        """The manifest that ends each model's each target."""
+        return {
+            (name, target): work(HANDOFF_RESULT if target in model.deferred else f"{target}/result", name)
+            for name, model in self.models.items()
+            for target in model.targets
+        }
+
+
+def _with_engines(name: str, model: ModelConfig, site: Site, *, handed: bool) -> ModelConfig:
+    """Adds the profile's engine, and stops the whole run where a GPU is missing."""
+    engines = [target for target in model.targets if isinstance(target, EngineTarget)]
+    if site.profile == JETSON and not engines:
+        engines, model = [JETSON_ENGINE], replace(model, targets=[*model.targets, JETSON_ENGINE])
+    for target in engines:
+        try:
+            locate(target, model.options.engine, site, handed=handed)
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
+    return model

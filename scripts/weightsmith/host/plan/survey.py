@@ -1,0 +1,135 @@
+"""Plans a model's inputs: which files it needs, where they are, and what they say it is."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from weightsmith.errors import UserError
+from weightsmith.host.config.addresses import Address, HubAddress, Links, parse_source
+from weightsmith.host.plan.inputs import Input, hub_input, link_input, local_input
+from weightsmith.host.plan.listings import HubListing, LinkListing, list_hub, remember
+from weightsmith.jsonfiles import Json
+from weightsmith.model.config import CONFIG
+from weightsmith.model.fields import Fields
+from weightsmith.model.foreign import Foreign, with_plain_floats
+from weightsmith.model.notes import Notes
+from weightsmith.model.spec import Spec
+from weightsmith.records.pins import Licence
+from weightsmith.sources.architecture import is_minicpmv, read_architecture
+from weightsmith.sources.folder import FolderListing, list_folder
+from weightsmith.sources.layout import ADAPTER_CONFIG, Layout, find_layout
+from weightsmith.sources.licence import licence_in_folder
+from weightsmith.sources.lora.settings import read_lora_settings
+from weightsmith.sources.options import NormalizeOptions
+from weightsmith.sources.placeholders import refuse_placeholders
+from weightsmith.sources.quantized import quantization
+
+BASE_OPTION = "options.normalize.base"
+KIND_OF_OPTION = {"variant": "meta", "rope_factor": "meta", "context": "meta", "base": "adapter"}
+KIND_NAMES = {"meta": "a source in Meta's format", "adapter": "a LoRA adapter"}
+
+
+@dataclass(frozen=True)
+class Survey:
+    inputs: dict[str, Input]
+    layouts: dict[str, Layout] = field(default_factory=dict)
+    spec: Spec | Foreign | None = None
+    """Where a config gives it before any weights are fetched."""
+    licences: dict[str, Licence] = field(default_factory=dict)
+    """By role."""
+    has_vision: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(given.size for given in self.inputs.values())
+
+    @property
+    def reader_image(self) -> str:
+        return "reference" if any(layout.has_pickles for layout in self.layouts.values()) else "convert"
+
+
+@dataclass(frozen=True)
+class _Found:
+    given: Input
+    layout: Layout
+    settings: Json
+    """The config of a Hugging Face folder or an adapter, where it can be read now."""
+    spec: Spec | Foreign | None
+    licence: Licence | None
+
+
+def survey_source(source: str | list[str], options: NormalizeOptions, *, pin: bool = True) -> Survey:
+    address = parse_source(source)
+    found = {"source": _find(address, pin)}
+    if found["source"].layout.kind == "adapter":
+        try:
+            base = parse_source(options.base) if options.base else _base_of(address, found["source"].settings)
+            found["base"] = _find(base, pin)
+            if found["base"].layout.kind == "adapter":
+                raise UserError(f"{base} is an adapter itself.")
+        except UserError as error:
+            raise UserError(f"The adapter's base: {error} Name another copy of it in {BASE_OPTION}.") from None
+    kinds = [each.layout.kind for each in found.values()]
+    for option, kind in KIND_OF_OPTION.items():
+        if getattr(options, option) is not None and kind not in kinds:
+            raise UserError(f"options.normalize.{option} is only for {KIND_NAMES[kind]}. Remove it.")
+    inputs, layouts = {role: f.given for role, f in found.items()}, {role: f.layout for role, f in found.items()}
+    licences = {role: each.licence for role, each in found.items() if each.licence}
+    whole = found.get("base", found["source"])
+    has_vision = whole.spec.has_vision if isinstance(whole.spec, Foreign) else is_minicpmv(whole.settings)
+    return Survey(inputs, layouts, whole.spec, licences, has_vision)
+
+
+def _find(address: Address, pin: bool) -> _Found:
+    notes = Notes()
+    listing: FolderListing | HubListing | LinkListing | None = None
+    if isinstance(address, HubAddress):
+        listing = list_hub(address)
+    try:
+        listing = listing or (LinkListing(address) if isinstance(address, Links) else list_folder(Path(str(address))))
+        layout = find_layout(listing, notes)
+        if isinstance(listing, FolderListing):
+            refuse_placeholders(listing.paths[name] for name in layout.files)
+        settings, spec = _read_settings(listing, layout)
+    except UserError as error:
+        raise UserError(f"{address}: {error}") from None
+    if isinstance(listing, FolderListing):
+        given = local_input({name: listing.paths[name] for name in layout.files}, notes)
+    elif isinstance(listing, LinkListing):
+        given = link_input(listing.address, layout.files, notes)
+    else:
+        if pin:
+            remember(listing)
+        given = hub_input(listing, layout.files, notes)
+    licence = listing.pinned.licence if isinstance(listing, HubListing) else None
+    # A file that is named alone may lie among those of other models.
+    if isinstance(address, Path) and address.is_dir():
+        licence = Licence(**licence_in_folder(address))
+    return _Found(given, layout, settings, spec, licence)
+
+
+def _read_settings(
+    listing: FolderListing | HubListing | LinkListing, layout: Layout
+) -> tuple[Json, Spec | Foreign | None]:
+    if isinstance(listing, LinkListing) or layout.kind not in ("hf", "adapter"):
+        return {}, None
+    if layout.kind == "adapter":
+        return dict(read_lora_settings(listing.extract(ADAPTER_CONFIG, dict)).config.values), None
+    config = listing.extract(CONFIG, with_plain_floats)
+    quantization(config)
+    return config, read_architecture(config, Notes())
+
+
+def _base_of(adapter: Address, settings: Json) -> Address:
+    config = Fields(settings, ADAPTER_CONFIG)
+    name = config.text("base_model_name_or_path", "")
+    if not name:
+        raise UserError("it is not known which model that is.")
+    # An adapter from elsewhere may not choose files on this machine.
+    if isinstance(adapter, Path):
+        folder = adapter if adapter.is_dir() else adapter.parent
+        if path := next(filter(os.path.exists, (Path(name), folder / name, folder.parent / name)), None):
+            return path.absolute()
+    if name.count("/") != 1 or name.startswith((".", "/", "~")):
+        raise UserError(f"{ADAPTER_CONFIG} names `{name}`, which is not here.")
+    return HubAddress(name, config.text("revision", "main"))

@@ -1,0 +1,92 @@
+"""What the rule files ask of the plan: wildcard constraints, and inputs and parameters that differ between jobs."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from weightsmith.host.locations import image, work
+from weightsmith.host.plan.model_plan import PlannedModel
+from weightsmith.host.plan.orders import ForJob
+from weightsmith.host.plan.plan import Plan, image_key
+from weightsmith.host.steps.execution import PROBING_IMAGE
+from weightsmith.jsonfiles import Json
+from weightsmith.records.options import stated
+from weightsmith.records.orders import Order
+from weightsmith.targets.format import Target
+from weightsmith.targets.formats import FORMATS
+
+
+def one_of(names: Iterable[str]) -> str:
+    """A wildcard constraint, which matches nothing where there are no names."""
+    return "|".join(map(re.escape, names)) or "(?!)"
+
+
+class Wiring:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def model(self, wildcards: Any) -> PlannedModel:
+        return self._plan.models[wildcards.model]
+
+    def items(self, kind: type[Order]) -> str:
+        """Matches `model/role` for the inputs that this kind of order brings."""
+        items = []
+        for name, model in self._plan.models.items():
+            orders = {role: given.order for role, given in model.survey.inputs.items()} | model.handed
+            items += [f"{name}/{role}" for role, order in orders.items() if isinstance(order, kind)]
+        return one_of(items)
+
+    def pairs(self, *, refused: bool) -> str:
+        """Matches `model/target`."""
+        return one_of(
+            f"{name}/{target}"
+            for name, model in self._plan.models.items()
+            for target in model.targets
+            if (target in model.refusals) == refused and target not in model.deferred
+        )
+
+    def if_given(self, role: str, manifest: str | None = None) -> ForJob:
+        """The manifest of an input that a model may lack, such as `base`, or another one that follows from it."""
+
+        def paths(wildcards: Any) -> list[str]:
+            return [work(manifest or role, wildcards.model)] if role in self.model(wildcards).survey.inputs else []
+
+        return paths
+
+    def by_route(self, format_name: str, *, native: Any, upstream: Any) -> ForJob:
+        """One of two values, by whose converter writes the job's target."""
+
+        def value(wildcards: Any) -> Any:
+            route = self.model(wildcards).route(Target(FORMATS[format_name], wildcards.kind))
+            return native if route == "native" else upstream
+
+        return value
+
+    def conversion(self, format_name: str, kind: str | None = None) -> ForJob:
+        """A converter's parameters: the kind, which is the job's own by default, and the options that bear on it."""
+        format_ = FORMATS[format_name]
+        return lambda wildcards: self.model(wildcards).conversion_params(Target(format_, kind or wildcards.kind))
+
+    def kind(self, wildcards: Any) -> Json:
+        """The parameters of a step that needs to know its target's kind, and no more."""
+        return {"kind": wildcards.kind}
+
+    def options(self, block: str, *names: str) -> ForJob:
+        """Some of a model's options, as a step's parameters."""
+        return lambda wildcards: stated(self.model(wildcards).options.block(block), *names)
+
+    def portable_parts(self, *roles: str) -> ForJob:
+        return lambda wildcards: self.model(wildcards).portable_parts(wildcards.engine, *roles)
+
+    def engine_images(self, wildcards: Any) -> list[str]:
+        """The builder's, and then ours, in which the runner tries how containers start."""
+        name = self.model(wildcards).engines[wildcards.engine].image
+        assert name is not None
+        return [image(image_key(name)), image(PROBING_IMAGE)]
+
+    def handoff_parts(self, wildcards: Any) -> list[str]:
+        return [work(part, wildcards.model) for part in self.model(wildcards).handoff_parts]
+
+    def release_inputs(self, wildcards: Any) -> list[str]:
+        name, target = wildcards.pair.split("/")
+        return self._plan.models[name].release_inputs(target)

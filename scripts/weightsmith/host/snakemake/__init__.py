@@ -1,0 +1,1 @@
+"""All that touches Snakemake: starting it, a run's beginning and end, and its internals."""

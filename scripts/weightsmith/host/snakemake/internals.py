@@ -1,0 +1,108 @@
+"""Every use of what Snakemake does not promise to keep. Check this module when Snakemake is upgraded."""
+
+import logging
+import os
+import threading
+from base64 import urlsafe_b64decode
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from snakemake.jobs import Job
+
+from weightsmith.host.files import files_below
+
+OWN_FOLDER = Path(".snakemake")
+# `--quiet progress` leaves these, some of them for every job.
+CHATTER = ("Building DAG", "Using shell", "Select jobs", "Execute ")
+
+NeedsNoWork = Callable[[Path, list[Path], Path], bool]
+"""Takes a job's order, its inputs and its output."""
+
+
+class Snakemake:
+    """A view of the `workflow` that a Snakefile sees."""
+
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+
+    @property
+    def is_main_process(self) -> bool:
+        """A cluster's node reads the Snakefile again."""
+        return bool(self._workflow.is_main_process)
+
+    @property
+    def resource_scopes(self) -> Collection[str]:
+        return list(self._workflow.resource_settings.overwrite_resource_scopes)
+
+    @property
+    def uses_queue(self) -> bool:
+        return bool(self._workflow.non_local_exec)
+
+    def silence_chatter_if_quiet(self) -> None:
+        if "progress" in map(str, self._workflow.output_settings.quiet or ()):
+            logging.getLogger("snakemake.logging").addFilter(lambda record: not str(record.msg).startswith(CHATTER))
+
+    def planned_outputs(self) -> dict[str, bool]:
+        """The first output of each job that will run, and whether the user has forced that job."""
+        return {str(job.output[0]): bool(self._workflow.dag.reason(job).forced) for job in self._planned_jobs()}
+
+    def files_behind(self, outputs: Iterable[str]) -> set[str]:
+        """Every file that the rules need in order to make these, whether or not it is there."""
+        needed: set[str] = set()
+        waiting = list(outputs)
+        while waiting:
+            path = waiting.pop()
+            rule = next(each for each in self._workflow.rules if each.is_producer(path))
+            fresh = set(map(str, rule.expand_input(rule.get_wildcards(path))[0])) - needed
+            needed |= fresh
+            waiting += fresh
+        return needed
+
+    def keep_out_of_queue(self, needs_no_work: NeedsNoWork) -> None:
+        """Snakemake knows local rules, but whether a step is stored shows only for each job, once it has its inputs."""
+        decisions: dict[tuple[str, int], bool] = {}
+
+        class StoreAwareJob(Job):  # type: ignore[misc]
+            __slots__ = ()
+
+            @property
+            def is_local(self) -> bool:
+                if super().is_local:
+                    return True
+                output = str(self.output[0])
+                if (output, self.attempt) not in decisions and self.dag.is_running(self):
+                    inputs = [Path(path) for path in self.input]
+                    decisions[output, self.attempt] = needs_no_work(Path(self.params.order), inputs, Path(output))
+                return decisions.get((output, self.attempt), False)
+
+        for job in self._planned_jobs():
+            job.__class__ = StoreAwareJob
+
+    def _planned_jobs(self) -> list[Any]:
+        return [job for job in self._workflow.dag.needrun_jobs() if job.output]
+
+
+def remove_incomplete_outputs(is_ours: Callable[[Path], bool]) -> None:
+    """Snakemake would stop at them. It names its marks for their paths, in Base64 and cut into folders where long."""
+    for name, mark in files_below(OWN_FOLDER / "incomplete").items():
+        with suppress(ValueError):
+            output = Path(os.fsdecode(urlsafe_b64decode(name.replace("@", "").replace("/", ""))))
+            if is_ours(output):
+                output.unlink(missing_ok=True)
+                mark.unlink()
+
+
+def unlock_files_below(folder: Path) -> None:
+    """As `snakemake --unlock` does, but not for another workflow that may be running here."""
+    for listing in OWN_FOLDER.glob("locks/*.lock"):
+        if os.fsencode(folder) in listing.read_bytes():
+            listing.unlink()
+
+
+def cancel_timers() -> None:
+    """The scheduler leaves timers for jobs that will never come, and Python would wait a second for them."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.cancel()

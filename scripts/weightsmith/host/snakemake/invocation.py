@@ -1,0 +1,52 @@
+"""Runs the workflow for a command that has made its config."""
+
+import ctypes
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from weightsmith.host.files import scratch_folder
+from weightsmith.host.locations import WORK, WORKFLOW
+from weightsmith.jsonfiles import Json, write_json
+
+PR_SET_PDEATHSIG = 1
+QUIET = ("--quiet", "rules", "progress", "host")
+
+
+def run_workflow(config: Json, profile: str | None, flags: Sequence[str], folder: Path = Path()) -> int:
+    with scratch_folder(folder.absolute() / WORK) as scratch:
+        # A source's URL can be a secret.
+        scratch.chmod(0o700)
+        write_json(scratch / "config.json", config)
+        return _wait_for(
+            [
+                *(sys.executable, "-m", "snakemake", "--configfile", str(scratch / "config.json")),
+                *("--snakefile", str(WORKFLOW / "Snakefile")),
+                *(["--directory", str(folder.absolute())] if folder != Path() else []),
+                *(["--profile", _profile(profile)] if profile else ["--cores", "all"]),
+                "--keep-going",
+                *(flags or QUIET),
+            ]
+        )
+
+
+def _profile(name: str) -> str:
+    """Ours serve in any folder, unless that has one of the same name."""
+    bundled = WORKFLOW / "config/profiles" / name
+    return str(bundled) if name.isalpha() and bundled.is_dir() and not Path(name).exists() else name
+
+
+def _tie_to_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    # A shell has its background jobs ignore this, and it is how we pass SIGTERM on.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _wait_for(command: list[str]) -> int:
+    with subprocess.Popen(command, preexec_fn=_tie_to_parent) as process:
+        # The terminal sends Ctrl-C to Snakemake too, which then needs time to end its jobs.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT))
+    return process.returncode if process.returncode >= 0 else 128 - process.returncode

@@ -1,0 +1,57 @@
+"""Clears what an earlier run has left in the working folder, and what has gone missing since."""
+
+import atexit
+import fcntl
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from weightsmith.host.files import load_record
+from weightsmith.host.images.images import find_image
+from weightsmith.host.locations import DRAFTS, REPORTS, RUNS, WORK, image
+from weightsmith.host.plan.plan import Plan
+from weightsmith.host.snakemake import internals
+from weightsmith.host.store.manifest import find_manifest
+from weightsmith.records.images import ImageMarker
+
+
+def enter_folder() -> None:
+    """Marks the working folder as in use until this process ends, however it does. Alone in it, clears it first."""
+    WORK.mkdir(parents=True, exist_ok=True)
+    handle = (WORK / "in-use.lock").open("a+")
+    atexit.register(handle.close)
+    with suppress(BlockingIOError):
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        internals.remove_incomplete_outputs(lambda output: output.is_relative_to(WORK) or output in REPORTS.values())
+        for folder in (DRAFTS, RUNS):
+            shutil.rmtree(folder, ignore_errors=True)
+        internals.unlock_files_below(WORK)
+    fcntl.flock(handle, fcntl.LOCK_SH)
+
+
+def forget_what_is_gone(plan: Plan) -> None:
+    """Snakemake sees only markers and manifests, so those whose files are missing or damaged have to go."""
+    for key, wanted in plan.images.items():
+        marker = Path(image(key))
+        is_readable = load_record(marker, ImageMarker) is not None
+        if marker.exists() and not (is_readable and key in plan.recipes and find_image(wanted)):
+            marker.unlink()
+    for name in plan.models:
+        _forget_manifests(WORK / "models" / name)
+
+
+def _forget_manifests(folder: Path) -> None:
+    damaged = False
+    for path in list(folder.rglob("*.json")):
+        manifest = find_manifest(path)
+        # A user's own files are hashed by their job, when their fingerprints have changed.
+        if manifest and manifest.outside and path.stem != "result":
+            continue
+        changed = manifest.changed_files() if manifest else []
+        if manifest is None or changed:
+            path.unlink()
+            damaged |= manifest is None or any(manifest.path(file).exists() for file in changed)
+    # What `cache gc` took is rebuilt when it is needed, but damage is mended at once.
+    if damaged:
+        for path in folder.glob("*/result.json"):
+            path.unlink()

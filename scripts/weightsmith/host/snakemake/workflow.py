@@ -1,0 +1,85 @@
+"""The beginning of a Snakemake run."""
+
+import atexit
+import gc
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from weightsmith.disk import require_space
+from weightsmith.errors import UserError
+from weightsmith.host.disk_faults import LEAST_FREE_BYTES, explained
+from weightsmith.host.locations import IMAGE_SUFFIX
+from weightsmith.host.plan.estimates import least_space
+from weightsmith.host.plan.plan import Plan
+from weightsmith.host.plan.site import current_site
+from weightsmith.host.snakemake import ledger
+from weightsmith.host.snakemake.internals import Snakemake
+from weightsmith.host.snakemake.orphans import RUNNER_VARIABLE
+from weightsmith.host.snakemake.recovery import enter_folder, forget_what_is_gone
+from weightsmith.host.store.access import run_in_cache
+
+
+def prepare(config: Mapping[str, Any], snakemake: Snakemake) -> Plan:
+    # Spares the interpreter a last walk over everything that was imported, which takes half a second.
+    atexit.register(gc.freeze)
+    snakemake.silence_chatter_if_quiet()
+    try:
+        site = current_site(snakemake.resource_scopes, main_process=snakemake.is_main_process)
+        if not snakemake.is_main_process:
+            return Plan(config, site)
+        require_space(Path(), LEAST_FREE_BYTES)
+        enter_folder()
+        held = ExitStack()
+        held.enter_context(run_in_cache())
+        atexit.register(held.close)
+        plan = Plan(config, site)
+        forget_what_is_gone(plan)
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {explained(error)}")
+    _explain_engines(plan)
+    return plan
+
+
+def _explain_engines(plan: Plan) -> None:
+    """Here too, since a dry run and a run with nothing to do end without a summary."""
+    for model in plan.models.values():
+        for target, engine in model.engines.items():
+            notes = list(engine.notes)
+            if target in model.deferred:
+                notes.append(f"It is deferred to {engine.device}; docs/jetson.md says how to finish it there.")
+            if notes:
+                print(f"{model.name} {target}:", *notes, file=sys.stderr)
+
+
+def needed_images(plan: Plan, snakemake: Snakemake) -> list[str]:
+    """Those that the rules name on the way to the results. A refused target comes too, so that its job says why."""
+    results = plan.results()
+    images = [path for path in snakemake.files_behind(results.values()) if path.endswith(IMAGE_SUFFIX)]
+    refused = [path for (name, target), path in results.items() if target in plan.models[name].refusals]
+    return [*sorted(images), *refused]
+
+
+def announce(plan: Plan, snakemake: Snakemake) -> None:
+    planned = snakemake.planned_outputs()
+    forced = [output for output, is_forced in planned.items() if is_forced]
+    ledger.open_run(ledger.Schedule(list(planned), forced, least_space(plan.models.values(), planned)))
+    # A queue's jobs are no descendants of ours.
+    os.environ[RUNNER_VARIABLE] = str(0 if snakemake.uses_queue else os.getpid())
+    if snakemake.uses_queue:
+        snakemake.keep_out_of_queue(_needs_no_work)
+
+
+def _needs_no_work(order: Path, inputs: list[Path], output: Path) -> bool:
+    # Imported here because it brings all the jobs' code with it.
+    from weightsmith.host.steps.jobs import needs_no_work
+    from weightsmith.host.steps.request import read_order
+
+    try:
+        return needs_no_work(read_order(order), inputs, output)
+    # Whatever is wrong, the job itself will say so.
+    except (UserError, OSError):
+        return False

@@ -1,0 +1,120 @@
+"""The steps that build and run an engine. Their keys name the GPU, which only the machine that has it knows."""
+
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from weightsmith.engines.builders import BUILDERS
+from weightsmith.engines.devices import GIB, OPTION, Device
+from weightsmith.engines.folder import TIMING_CACHE
+from weightsmith.engines.sizing import Room, Sizing, nominal_room, refuse_too_large, size_engine
+from weightsmith.errors import UserError
+from weightsmith.host.files import load_record, save_record, scratch_folder
+from weightsmith.host.gpu import machine
+from weightsmith.host.images.images import recipe_digest
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.steps.execution import Console, Task
+from weightsmith.host.steps.failures import OutOfMemory
+from weightsmith.host.steps.runner import Inputs, StepResult, find_result, run_step
+from weightsmith.host.store.digests import value_digest
+from weightsmith.jsonfiles import Json, read_json
+from weightsmith.model.config import CONFIG, read_spec
+from weightsmith.model.notes import Notes
+from weightsmith.records.codec import to_json
+from weightsmith.records.orders import EngineOrder
+
+MEMORY_REMEDY = (
+    "Close other programs, add a swap file on a disk, lower options.engine.context or options.engine.prompt, or "
+    "ask for a smaller precision."
+)
+
+
+class Sighting(Struct):
+    """The GPU that a cluster's node last found for a wanted device."""
+
+    format_version: Literal[1]
+    device: Device
+
+
+class EngineStep:
+    def __init__(self, order: EngineOrder, task: Task, inputs: Inputs) -> None:
+        self._order, self._task, self._all_inputs = order, task, inputs
+        # The verdicts only hold a build back until they have passed, and the checkpoint only gives its sizes.
+        self._inputs = {"artifact": inputs["artifact"]} if order.builds else inputs
+
+    def find_without_gpu(self, *, download: bool) -> StepResult | None:
+        """A cluster's submitting host has no GPU to ask, so it goes by the one that a node last found."""
+        if not self._order.needs_gpu:
+            return find_result(self._task_on(None), self._inputs, download=download)
+        seen = load_record(self._sighting(), Sighting) if self._order.on_node else None
+        return find_result(self._task_on(seen.device), self._inputs, download=download) if seen else None
+
+    def run(self, console: Console, *, force: bool) -> StepResult:
+        if self._order.on_node and not force and (found := self.find_without_gpu(download=True)):
+            return found
+        gpu = self._claim_gpu() if self._order.needs_gpu else None
+        task = replace(self._task_on(gpu.device if gpu else None), gpu=gpu)
+        try:
+            prepare = self._prepare_build if self._order.builds else None
+            result = run_step(task, self._inputs, console, force=force, prepare=prepare)
+        except OutOfMemory as error:
+            raise OutOfMemory(f"{error} {MEMORY_REMEDY}") from None
+        if result.ran and TIMING_CACHE in result.manifest.files:
+            with scratch_folder(_timings(task).parent) as draft:
+                shutil.copyfile(result.manifest.path(TIMING_CACHE), draft / TIMING_CACHE).replace(_timings(task))
+        return result
+
+    def _prepare_build(self, task: Task) -> Task:
+        refuse_too_large(self._sizing(), self._room(), self._order.wanted)
+        timings = _timings(task)
+        return replace(task, unkeyed_files={f"kept/{TIMING_CACHE}": timings} if timings.exists() else {})
+
+    def _sighting(self) -> Path:
+        return cache_folder() / "devices" / f"{value_digest(to_json(self._order.wanted))[:16]}.json"
+
+    def _claim_gpu(self) -> machine.Gpu:
+        gpu, wanted = machine.find_gpu(), self._order.wanted
+        if gpu is None or not (wanted and gpu.device.can_stand_for(wanted)):
+            raise UserError(
+                f"The engine is for {wanted}, and the machine that got the job has "
+                f"{gpu.device if gpu else 'no NVIDIA GPU'}. Correct {OPTION}, or the job's partition or GPU model."
+            )
+        if self._order.on_node:
+            save_record(self._sighting(), Sighting(1, gpu.device))
+        return gpu
+
+    def _task_on(self, found: Device | None) -> Task:
+        order, wanted = self._order, self._order.wanted
+        params: Json = {"device": None}
+        if found:
+            params["device"] = asdict(found)
+        elif wanted:
+            # Without a GPU, the compute capability is all that a builder is told.
+            params["device"] = {"sm": wanted.sm}
+        if order.builds:
+            limits, memory_gb = self._sizing().limits, wanted.memory_gb if wanted else 8
+            share = memory_gb * GIB // (4 if found and found.jetpack else 2)
+            params |= {"builder": order.builder, "precision": order.precision}
+            params |= {"limits": asdict(limits), "cache_tokens": limits.batch * limits.context}
+            # TensorRT takes only powers of two for one of its pools.
+            params["workspace_bytes"] = 1 << (share.bit_length() - 1)
+        return replace(self._task, params=params)
+
+    def _sizing(self) -> Sizing:
+        spec, order = read_spec(read_json(self._all_inputs["checkpoint"].path(CONFIG)), Notes()), self._order
+        return size_engine(spec, BUILDERS[order.builder], order.precision, order.wanted, order.options)
+
+    def _room(self) -> Room:
+        wanted, options = self._order.wanted, self._order.options
+        room = nominal_room(wanted, options)
+        if not (wanted and wanted.jetpack) or options.memory_gb:
+            return room
+        free = machine.available_memory()
+        return Room(min(room.run, free), free + machine.free_disk_swap())
+
+
+def _timings(task: Task) -> Path:
+    return cache_folder() / "timings" / value_digest([task.params["device"], recipe_digest(task.image)])

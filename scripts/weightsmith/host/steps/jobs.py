@@ -1,0 +1,166 @@
+"""The program of the rules that build images, take in files and run steps: `python -m weightsmith.host.steps.jobs`."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import structs
+
+from weightsmith.errors import UserError
+from weightsmith.evaluate.checks.budgets import check_budgets
+from weightsmith.host.files import load_record, save_record
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.images.locks import lock_path
+from weightsmith.host.images.tools import apptainer_program
+from weightsmith.host.locations import IMAGE_SUFFIX
+from weightsmith.host.snakemake import ledger
+from weightsmith.host.snakemake.ledger import Status
+from weightsmith.host.steps.execution import Task, ordered_task
+from weightsmith.host.steps.inspection import inspect_source
+from weightsmith.host.steps.request import Jobs, Request, serve
+from weightsmith.host.steps.runner import Inputs, StepResult, find_result, run_step
+from weightsmith.host.store import store
+from weightsmith.host.store.digests import file_digest, remembered_digest
+from weightsmith.host.store.manifest import Manifest, load_manifest
+from weightsmith.records.images import ImageMarker
+from weightsmith.records.orders import (
+    EngineOrder,
+    FetchOrder,
+    HandedOrder,
+    ImageOrder,
+    LocalOrder,
+    Order,
+    RefusalOrder,
+    StepOrder,
+)
+
+
+def build_image(order: ImageOrder, request: Request) -> Status:
+    # Not every environment can be locked for every platform beforehand.
+    if isinstance(order.image, str) and not lock_path(order.image).exists():
+        # Imported here because it is slow, and rarely needed.
+        from weightsmith.host.images.solver import renew_lock
+
+        request.console.say(f"made {renew_lock(order.image)}, since there was none. Keep it to stay at its packages.")
+    # Here, since a compute node may have no network to install it through.
+    apptainer_program()
+    image = ensure_image(order.image, request.console.threads, rebuild=ledger.is_forced(request.output))
+    save_record(request.output, ImageMarker(order.image, image.sha256))
+    return "done"
+
+
+def take_local_files(order: LocalOrder, request: Request) -> Status:
+    files: dict[str, str] = {}
+    # As a daemon, so that a fault in the headers ends the job at once. After an OSError the loop below meets it too.
+    hashing = threading.Thread(target=_hash_into, args=(files, order.paths), daemon=True)
+    hashing.start()
+    if order.first_look and not all(remembered_digest(Path(path)) for path in order.paths.values()):
+        inspect_source({"source": order}, ordered_task(order.first_look.step, order.first_look.image), request.console)
+    hashing.join()
+    files = {name: files.get(name) or file_digest(Path(path)) for name, path in order.paths.items()}
+    origin = structs.replace(order.origin, files=files)
+    Manifest(files, outside=order.paths, sources={request.output.stem: origin}).save(request.output)
+    return "done"
+
+
+def _hash_into(files: dict[str, str], paths: dict[str, str]) -> None:
+    with suppress(OSError):
+        for name, path in paths.items():
+            files[name] = file_digest(Path(path))
+
+
+def take_handed_part(order: HandedOrder, request: Request) -> Status:
+    # Imported here because it brings the tables of formats and builders with it.
+    from weightsmith.host.plan.handoff import checked_part
+
+    checked_part(order).save(request.output)
+    return "done"
+
+
+def fetch(order: FetchOrder, request: Request) -> Status:
+    task = replace(_task(order, request.inputs), network=True, least_space=ledger.least_space(request.output))
+    result = run_step(task, {}, request.console, force=ledger.is_forced(request.output), prepare=_with_known_files)
+    origin = structs.replace(order.origin, files=result.manifest.files)
+    structs.replace(result.manifest, sources={request.output.stem: origin}).save(request.output)
+    return _tell(request, result)
+
+
+def _with_known_files(task: Task) -> Task:
+    """Offers a download those of its files that are in the store or in the user's Hub cache."""
+    # Imported here because the Hub's client takes time to load.
+    from weightsmith.sources.remote import cached_copies
+
+    copies = cached_copies(task.params)
+    for name, expected in task.params["files"].items():
+        if "sha256" in expected and store.has_blob(expected["sha256"]):
+            copies[name] = store.blob_path(expected["sha256"])
+    return replace(task, unkeyed_files={f"cached/{name}": path for name, path in copies.items()})
+
+
+def run_ordered_step(order: StepOrder, request: Request) -> Status:
+    task = replace(_task(order, request.inputs), least_space=ledger.least_space(request.output))
+    result = run_step(task, _manifests(request.inputs), request.console, force=ledger.is_forced(request.output))
+    checks = check_budgets(order.budgets, result.manifest.verdict()) if order.budgets else []
+    structs.replace(result.manifest, budget_checks=checks).save(request.output)
+    return _tell(request, result)
+
+
+def run_engine_step(order: EngineOrder, request: Request) -> Status:
+    # Imported here because it brings the tables of formats and builders with it.
+    from weightsmith.host.steps.engine_steps import EngineStep
+
+    step = EngineStep(order, _task(order, request.inputs), _manifests(request.inputs))
+    result = step.run(request.console, force=ledger.is_forced(request.output))
+    result.manifest.save(request.output)
+    return _tell(request, result)
+
+
+def refuse(order: RefusalOrder, request: Request) -> Status:
+    raise UserError(order.message)
+
+
+def needs_no_work(order: Order, inputs: Sequence[Path], output: Path) -> bool:
+    """Whether a job will only read the store, or repeat why it failed."""
+    from weightsmith.host.steps.engine_steps import EngineStep
+
+    if ledger.lasting_fault(output):
+        return True
+    if ledger.is_forced(output) or not isinstance(order, StepOrder):
+        return False
+    task, manifests = _task(order, inputs), _manifests(inputs)
+    if isinstance(order, EngineOrder):
+        return EngineStep(order, task, manifests).find_without_gpu(download=False) is not None
+    return find_result(task, manifests, download=False) is not None
+
+
+def _task(order: StepOrder, inputs: Sequence[Path]) -> Task:
+    marker = load_record(inputs[0], ImageMarker)
+    if marker is None:
+        raise UserError(f"{inputs[0]}: missing or damaged. Run again, and it will be made anew.")
+    return ordered_task(order, marker.image)
+
+
+def _manifests(inputs: Sequence[Path]) -> Inputs:
+    """An input's role is its file's stem."""
+    return {path.stem: load_manifest(path) for path in inputs if path.suffix != IMAGE_SUFFIX}
+
+
+def _tell(request: Request, result: StepResult) -> Status:
+    request.console.say(f"ran in {result.manifest.steps[-1].seconds:.1f} s" if result.ran else "cached")
+    return "ran" if result.ran else "cached"
+
+
+JOBS: Jobs = {
+    ImageOrder: build_image,
+    LocalOrder: take_local_files,
+    HandedOrder: take_handed_part,
+    FetchOrder: fetch,
+    StepOrder: run_ordered_step,
+    EngineOrder: run_engine_step,
+    RefusalOrder: refuse,
+}
+
+if __name__ == "__main__":
+    serve(JOBS)

@@ -1,0 +1,92 @@
+"""What every job has in common: its command line, its log, and telling the ledger how it went."""
+
+import argparse
+import gc
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from weightsmith.disk import LackOfSpace
+from weightsmith.errors import UserError
+from weightsmith.host.disk_faults import explained
+from weightsmith.host.files import load_record
+from weightsmith.host.snakemake import ledger
+from weightsmith.host.snakemake.orphans import end_with_snakemake
+from weightsmith.host.steps.execution import Console
+from weightsmith.host.steps.failures import OutOfMemory
+from weightsmith.host.store.access import job_in_cache
+from weightsmith.records.orders import AnyOrder, FetchOrder, Order, StepOrder
+
+
+@dataclass(frozen=True)
+class Request:
+    inputs: list[Path]
+    output: Path
+    console: Console
+
+
+Jobs = Mapping[type[Order], Callable[[Any, Request], ledger.Status]]
+"""What to do for each kind of order."""
+
+
+def read_order(path: Path) -> Order:
+    order: Order | None = load_record(path, AnyOrder)  # type: ignore[arg-type]
+    if order is None:
+        raise UserError(f"{path}: missing or damaged. Run again, and it will be made anew.")
+    return order
+
+
+def serve(jobs: Jobs) -> NoReturn:
+    """Does the job that the command line asks for, and exits."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("order", type=Path)
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--log", type=Path, required=True)
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--inputs", type=Path, nargs="*", default=[])
+    arguments = parser.parse_args()
+    # Unwinds, so that the container is ended and its scratch folder removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    end_with_snakemake()
+    label = " ".join(arguments.log.with_suffix("").parts[1:])
+    try:
+        status = _do(jobs, arguments, label)
+    # Where even the order can't be read, or the log or the ledger can't be written.
+    except (UserError, OSError) as error:
+        print(f"{label}: error: {explained(error)}", file=sys.stderr)
+        status = 1
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    # Spares the interpreter a last walk over everything that was imported.
+    gc.freeze()
+    sys.exit(status)
+
+
+def _do(jobs: Jobs, arguments: argparse.Namespace, label: str) -> int:
+    order = read_order(arguments.order)
+    with arguments.log.open("w", encoding="utf-8", errors="backslashreplace") as log:
+        console = Console(label, log, arguments.threads)
+        if fault := ledger.lasting_fault(arguments.output):
+            console.say(f"error: {fault}")
+            return 1
+        try:
+            with job_in_cache():
+                status = jobs[type(order)](order, Request(arguments.inputs, arguments.output, console))
+        except (UserError, OSError) as error:
+            message = explained(error)
+            console.say(f"error: {message}")
+            ledger.record(arguments.output, label, "failed", message)
+            if _would_fail_again(order, error):
+                ledger.record_lasting_fault(arguments.output, message)
+            return 1
+    ledger.record(arguments.output, label, status)
+    return 0
+
+
+def _would_fail_again(order: Order, error: Exception) -> bool:
+    """Even with the memory, disk and time that a cluster's retry adds."""
+    is_pure = isinstance(order, StepOrder) and not isinstance(order, FetchOrder)
+    return is_pure and not isinstance(error, OSError | OutOfMemory | LackOfSpace)

@@ -1,0 +1,137 @@
+"""The step runner: a step's output comes from the store if its key is there, and else from its image."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import structs
+
+from weightsmith.disk import require_space
+from weightsmith.errors import UserError
+from weightsmith.host.files import files_below, mutex, size_of
+from weightsmith.host.images.images import ensure_image, recipe_digest
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.snakemake import ledger
+from weightsmith.host.steps.execution import Console, Task, execute
+from weightsmith.host.store import shared, store
+from weightsmith.host.store.keys import earlier_keys, key_of
+from weightsmith.host.store.manifest import Manifest, joint_history
+from weightsmith.records.steps import NO_ISOLATION, Identity, StoredStep
+
+Inputs = Mapping[str, Manifest]
+"""By the role under which the step sees each."""
+
+
+@dataclass(frozen=True)
+class StepResult:
+    manifest: Manifest
+    ran: bool
+
+
+def run_step(
+    task: Task, inputs: Inputs, console: Console, *, force: bool = False, prepare: Callable[[Task], Task] | None = None
+) -> StepResult:
+    """`prepare` is called only if the step has to run, and may add what is no part of its key."""
+    identity = _identity(task, inputs)
+    with _alone_with(key_of(identity), console):
+        if not force and (found := find_result(task, inputs)):
+            return found
+        record = _run(prepare(task) if prepare else task, inputs, identity, console)
+        store.save_step(record)
+    return StepResult(_manifest(record, inputs), ran=True)
+
+
+def find_result(task: Task, inputs: Inputs, *, download: bool = True) -> StepResult | None:
+    """From the store, or else from the shared cache. Only a download shows whether that has what its record names."""
+    identity = _identity(task, inputs)
+    keys = [key_of(identity), *earlier_keys(identity)]
+
+    def first_usable(find: Callable[[str], StoredStep | None]) -> StoredStep | None:
+        records = filter(None, map(find, keys))
+        return next((each for each in records if not task.isolation_required or each.isolation != NO_ISOLATION), None)
+
+    record = first_usable(store.find_step)
+    if record is None:
+        record = first_usable(shared.find_step)
+        if record is None or (download and not shared.download(record)):
+            return None
+    # The same files may have been downloaded from another address, which is nothing to this model.
+    return StepResult(_manifest(structs.replace(record, params=task.params), inputs), ran=False)
+
+
+def _identity(task: Task, inputs: Inputs) -> Identity:
+    return Identity(
+        step=task.program.step,
+        params=task.params,
+        code=task.program.digest,
+        recipe=recipe_digest(task.image),
+        inputs={role: manifest.digest for role, manifest in sorted(inputs.items())},
+    )
+
+
+def _manifest(record: StoredStep, inputs: Inputs) -> Manifest:
+    sources, steps = joint_history(inputs.values())
+    return Manifest(record.outputs, sources=sources, steps=[*steps, record])
+
+
+@contextmanager
+def _alone_with(key: str, console: Console) -> Iterator[None]:
+    waiting = f"{console.label}: waiting for another run of the same step"
+    with ExitStack() as held:
+        # A cache that can't be written still serves what it has, and nobody can run a step into it.
+        with suppress(OSError):
+            held.enter_context(mutex(cache_folder() / "locks" / key, waiting=waiting))
+        yield
+
+
+def _run(task: Task, inputs: Inputs, identity: Identity, console: Console) -> StoredStep:
+    image, key = ensure_image(task.image, console.threads), key_of(identity)
+    started, seen = time.monotonic(), _outside_states(inputs)
+    _require_unchanged(inputs, seen)
+    files = {f"{role}/{name}": given.path(name) for role, given in inputs.items() for name in given.files}
+    # A download finds what an earlier try left there, and goes on from it.
+    output = cache_folder() / ("downloads" if task.network else "tmp") / key
+    if not task.network:
+        shutil.rmtree(output, ignore_errors=True)
+    require_space(cache_folder(), task.least_space - size_of(output))
+    output.mkdir(parents=True, exist_ok=True)
+    outputs = None
+    try:
+        try:
+            outcome = execute(task, image, files, output, console)
+        finally:
+            # Also after a failure, which it would explain.
+            _require_unchanged(inputs, seen)
+        outputs = {name: store.add_blob(path, outcome.digests.get(name)) for name, path in files_below(output).items()}
+    finally:
+        if outputs is not None or not task.network:
+            shutil.rmtree(output, ignore_errors=True)
+    return StoredStep(
+        **structs.asdict(identity),
+        format_version=1,
+        key=key,
+        image=image.description(),
+        isolation=outcome.isolation,
+        outputs=outputs,
+        seconds=round(time.monotonic() - started, 2),
+        peak_memory_bytes=outcome.peak_memory_bytes,
+        notes=outcome.notes,
+        run=ledger.run_name(),
+    )
+
+
+def _outside_states(inputs: Inputs) -> dict[Path, tuple[int, int]]:
+    """These show even an edit that was undone. A linked file's ctime is left out, since each link changes it."""
+    paths = filter(Path.exists, (Path(path) for manifest in inputs.values() for path in manifest.outside.values()))
+    statuses = {path: path.stat() for path in paths}
+    return {path: (each.st_mtime_ns, each.st_ctime_ns if each.st_nlink == 1 else 0) for path, each in statuses.items()}
+
+
+def _require_unchanged(inputs: Inputs, seen: Mapping[Path, tuple[int, int]]) -> None:
+    touched = [path for path, state in _outside_states(inputs).items() if state != seen.get(path)]
+    changed = touched or [manifest.path(name) for manifest in inputs.values() for name in manifest.changed_files()]
+    if changed:
+        raise UserError(f"{changed[0]} changed during the run, so nothing was kept. Run again.")

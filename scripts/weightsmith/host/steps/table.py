@@ -1,0 +1,27 @@
+"""Every step by its stable name. Records hold these names, so a name stays when its module moves."""
+
+from functools import cache
+
+from weightsmith.engines.builders import BUILDERS
+from weightsmith.host.steps.program import program_code
+from weightsmith.records.orders import Program
+from weightsmith.records.steps import FETCH_STEP
+from weightsmith.targets.format import StepCode
+from weightsmith.targets.formats import FORMATS
+
+INSPECTION_STEP = "evaluate.inspection"
+STEPS: dict[str, StepCode] = {
+    FETCH_STEP: StepCode("sources.fetch"),
+    INSPECTION_STEP: StepCode("evaluate.inspection"),
+    "evaluate.reference": StepCode("evaluate.reference.compute"),
+    "evaluate.engine.expect": StepCode("evaluate.formats.engine.expect"),
+    "evaluate.engine.judge": StepCode("evaluate.formats.engine.judge"),
+    **{name: code for each in FORMATS.values() for name, code in each.steps.items()},
+    **{name: code for builder in BUILDERS.values() for name, code in builder.steps.items()},
+}
+
+
+@cache
+def program_of(step: str) -> Program:
+    module, uses_launcher = f"weightsmith.{STEPS[step].module}", STEPS[step].uses_launcher
+    return Program(step, module, uses_launcher, program_code(module, uses_launcher).digest)

@@ -1,0 +1,1 @@
+"""The cache: files by digest, steps by key, and what goes into a key."""

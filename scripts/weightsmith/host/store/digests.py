@@ -1,0 +1,87 @@
+"""SHA-256 digests. A file is hashed once, and again only when its size, times or inode change."""
+
+import hashlib
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import cycle
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from weightsmith.host.files import load_record, save_record
+from weightsmith.host.locations import cache_folder
+
+# An edit within one tick of the file system's clock would leave the times as they were.
+COARSEST_CLOCK_TICK_NS = 2_000_000_000
+BLOCK_BYTES = 4 << 20
+
+
+class Stamp(Struct):
+    format_version: Literal[1]
+    fingerprint: list[int]
+    sha256: str
+
+
+def value_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def hash_file(path: Path) -> str:
+    """Reads the next block meanwhile, which takes half as long as hashing it even from the page cache."""
+    with path.open("rb", buffering=0) as handle:
+        if os.fstat(handle.fileno()).st_size <= BLOCK_BYTES:
+            return hashlib.file_digest(handle, "sha256").hexdigest()
+        digest, buffers = hashlib.sha256(), cycle([memoryview(bytearray(BLOCK_BYTES)) for _ in range(2)])
+        with ThreadPoolExecutor(1) as reader:
+            reading = reader.submit(handle.readinto, buffer := next(buffers))
+            while block := buffer[: reading.result()]:
+                reading = reader.submit(handle.readinto, buffer := next(buffers))
+                digest.update(block)
+        return digest.hexdigest()
+
+
+def fingerprint(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def stamps_folder() -> Path:
+    return cache_folder() / "stamps"
+
+
+def _stamp_path(path: Path) -> Path:
+    return stamps_folder() / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+
+
+def remember(path: Path, digest: str, seen: list[int] | None = None) -> None:
+    """Records the digest of a file that the caller has just hashed, or has just moved or linked."""
+    # A stamp only saves time, so a cache that can't take it is no fault.
+    with suppress(OSError):
+        save_record(_stamp_path(path), Stamp(1, seen or fingerprint(path), digest))
+
+
+def remembered_digest(path: Path) -> str | None:
+    stamp = load_record(_stamp_path(path), Stamp)
+    return stamp.sha256 if stamp and stamp.fingerprint == fingerprint(path) else None
+
+
+def file_digest(path: Path) -> str:
+    if digest := remembered_digest(path):
+        return digest
+    seen = fingerprint(path)
+    settled = time.time_ns() - seen[2] > COARSEST_CLOCK_TICK_NS
+    digest = hash_file(path)
+    if settled:
+        remember(path, digest, seen)
+    return digest
+
+
+def has_digest(path: Path, digest: str) -> bool:
+    try:
+        return file_digest(path) == digest
+    except OSError:
+        return False

@@ -1,0 +1,75 @@
+"""What a rule outputs: a small file that names content by digest and says how it came about."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from weightsmith.errors import UserError
+from weightsmith.host.files import load_record, save_record
+from weightsmith.host.store.digests import has_digest, value_digest
+from weightsmith.host.store.store import blob_path
+from weightsmith.jsonfiles import read_json
+from weightsmith.records.codec import from_json
+from weightsmith.records.steps import Origin, StoredStep
+from weightsmith.records.verdict import VERDICT_FILE, Check, Verdict
+
+
+class Manifest(Struct, frozen=True):
+    files: dict[str, str]
+    """The digest of each file."""
+    outside: dict[str, str] = {}
+    """Where the files are that are not in the store."""
+    sources: dict[str, Origin] = {}
+    steps: list[StoredStep] = []
+    """All steps that led here, in an order in which they can run."""
+    budget_checks: list[Check] = []
+    """For a judge: the user's budgets, which its verdict has met."""
+    run: str = ""
+    """For a result: the run that released it."""
+    format_version: Literal[1] = 1
+
+    @property
+    def digest(self) -> str:
+        return value_digest(self.files)
+
+    def path(self, name: str) -> Path:
+        return Path(self.outside[name]) if name in self.outside else blob_path(self.files[name])
+
+    def changed_files(self) -> list[str]:
+        return [name for name in self.files if not self._is_whole(name)]
+
+    def _is_whole(self, name: str) -> bool:
+        path, blob = self.path(name), blob_path(self.files[name])
+        linked = path.exists() and blob.exists() and path.samefile(blob)
+        return has_digest(blob if linked else path, self.files[name])
+
+    def verdict(self) -> Verdict:
+        """Of a judge's output."""
+        path = self.path(VERDICT_FILE)
+        verdict = from_json(read_json(path), Verdict, f"{path}: not a verdict", "Upgrade Weightsmith.")
+        verdict.checks += self.budget_checks
+        return verdict
+
+    def save(self, path: Path) -> None:
+        save_record(path, self)
+
+
+def find_manifest(path: Path) -> Manifest | None:
+    return load_record(path, Manifest)
+
+
+def load_manifest(path: Path) -> Manifest:
+    if manifest := find_manifest(path):
+        return manifest
+    raise UserError(f"{path}: missing or damaged. Run again, and it will be made anew.")
+
+
+def joint_history(manifests: Iterable[Manifest]) -> tuple[dict[str, Origin], list[StoredStep]]:
+    sources: dict[str, Origin] = {}
+    steps: dict[str, StoredStep] = {}
+    for manifest in manifests:
+        sources |= manifest.sources
+        steps |= {step.key: step for step in manifest.steps}
+    return sources, list(steps.values())

@@ -1,0 +1,84 @@
+"""The content-addressed store: read-only blobs, and one record for each step's key."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from weightsmith.host.files import load_record, save_record
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.store.digests import fingerprint, has_digest, hash_file, remember
+from weightsmith.records.steps import StoredStep
+
+# Set by `reproduce`, to an empty folder on the cache's file system.
+PRIVATE_STORE_VARIABLE = "WEIGHTSMITH_PRIVATE_STORE"
+# The onnx package refuses external data that has a second link.
+NEVER_LINKED = ".onnx.data"
+
+
+def store_folder() -> Path:
+    return Path(os.environ.get(PRIVATE_STORE_VARIABLE) or cache_folder() / "store")
+
+
+def blob_path(digest: str) -> Path:
+    return store_folder() / "blobs" / digest[:2] / digest
+
+
+def record_path(key: str) -> Path:
+    return store_folder() / "steps" / f"{key}.json"
+
+
+def all_blobs() -> Iterator[Path]:
+    return store_folder().glob("blobs/*/*")
+
+
+def all_records() -> Iterator[Path]:
+    return store_folder().glob("steps/*.json")
+
+
+def has_blob(digest: str) -> bool:
+    return has_digest(blob_path(digest), digest)
+
+
+def add_blob(path: Path, known_digest: str | None = None) -> str:
+    """Moves a file of the cache's own file system into the store."""
+    digest = known_digest or hash_file(path)
+    if not has_blob(digest):
+        target = blob_path(digest)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.chmod(0o444)
+        path.replace(target)
+        remember(target, digest)
+    return digest
+
+
+def place_blob(digest: str, target: Path) -> None:
+    blob = blob_path(digest)
+    if not target.name.endswith(NEVER_LINKED):
+        with suppress(OSError):
+            os.link(blob, target)
+            return
+    shutil.copyfile(blob, target)
+
+
+def note_relinking(digest: str, before: list[int]) -> None:
+    """Spares a checked blob its next hashing, where only a link has changed its ctime since `before`."""
+    now = fingerprint(blob_path(digest))
+    if now[:2] == before[:2]:
+        remember(blob_path(digest), digest, now)
+
+
+def find_step(key: str) -> StoredStep | None:
+    """The step's record, if all its outputs are there and whole."""
+    record = load_record(record_path(key), StoredStep)
+    if record is None or record.key != key or not all(map(has_blob, record.outputs.values())):
+        return None
+    # The time of last use, by which `cache gc` goes.
+    with suppress(OSError):
+        record_path(key).touch()
+    return record
+
+
+def save_step(record: StoredStep) -> None:
+    save_record(record_path(record.key), record)

@@ -1,0 +1,63 @@
+"""What a Python module does, as a digest: its syntax tree without comments, docstrings, layout or our module paths."""
+
+import ast
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+PACKAGE_NAME = "weightsmith"
+# The first follows from a name's place, and the second is only the `u` of a string.
+IDLE_FIELDS = ("ctx", "kind")
+
+
+@dataclass(frozen=True)
+class OwnImport:
+    bound_as: str
+    member: str
+    origin: str
+
+
+@dataclass(frozen=True)
+class Syntax:
+    digest: str
+    is_empty: bool
+    imports: list[OwnImport]
+    """From this package, in an order that does not depend on where the modules are."""
+
+
+def read_syntax(source: bytes) -> Syntax:
+    imports: list[OwnImport] = []
+    tree = _canonical(ast.parse(source).body, imports, is_top=True)
+    digest = hashlib.sha256(json.dumps(tree).encode()).hexdigest()
+    return Syntax(digest, not tree and not imports, sorted(imports, key=lambda each: (each.bound_as, each.member)))
+
+
+def _canonical(node: Any, imports: list[OwnImport], *, is_top: bool = False) -> Any:
+    """Not `ast.dump`, whose text differs between versions of Python. Those add fields, but leave them empty here."""
+    if isinstance(node, list):
+        members = [each for each in node if not _is_docstring(each)]
+        trees = [_canonical(each, imports) for each in members]
+        # A formatter sorts the imports at the top by their paths.
+        return [tree for each, tree in zip(members, trees, strict=True) if not (is_top and _is_own_import(each))]
+    if not isinstance(node, ast.AST):
+        return ascii(node)
+    if isinstance(node, ast.ImportFrom) and _is_own_import(node):
+        imports += [OwnImport(alias.asname or alias.name, alias.name, str(node.module)) for alias in node.names]
+        return "own import"
+    if isinstance(node, ast.JoinedStr):
+        # Some versions of Python 3.12 leave empty strings in these.
+        node = ast.JoinedStr([each for each in node.values if not (isinstance(each, ast.Constant) and not each.value)])
+    stated = [(name, value) for name, value in ast.iter_fields(node) if name not in IDLE_FIELDS]
+    return [
+        type(node).__name__,
+        {name: _canonical(value, imports) for name, value in stated if value not in (None, [])},
+    ]
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
+
+
+def _is_own_import(node: Any) -> bool:
+    return isinstance(node, ast.ImportFrom) and str(node.module).split(".")[0] == PACKAGE_NAME

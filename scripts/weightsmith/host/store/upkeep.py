@@ -1,0 +1,100 @@
+"""Checks and trims the cache. Callers hold `alone_in_cache()`."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from weightsmith.host.files import load_record
+from weightsmith.host.images.images import image_folder, images_folder, recorded_digest
+from weightsmith.host.images.packages import packages_folder
+from weightsmith.host.images.recipes import recipes_of_all_platforms
+from weightsmith.host.images.tools import current_tool_prefixes, tools_folder
+from weightsmith.host.images.vendor import VENDOR
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.store import store
+from weightsmith.host.store.digests import hash_file, stamps_folder
+
+
+class _AnyStep(Struct):
+    """Not `StoredStep`: the record of a later release still protects its blobs."""
+
+    outputs: dict[str, str]
+
+
+@dataclass
+class Removed:
+    freed_bytes: int = 0
+    linked_bytes: int = 0
+    """Those of files that still take their space, since a result is a link to them."""
+
+    def remove(self, path: Path) -> None:
+        is_folder = path.is_dir() and not path.is_symlink()
+        for file in list(path.rglob("*")) if is_folder else [path]:
+            if file.is_file() and not file.is_symlink():
+                # One at a time, so that of several links the last one counts.
+                status = file.stat()
+                file.unlink()
+                if status.st_nlink == 1:
+                    self.freed_bytes += status.st_size
+                elif file.parent.parent.name == "blobs":
+                    self.linked_bytes += status.st_size
+        if is_folder:
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def damaged_files() -> Iterator[Path]:
+    """Hashes everything anew, since a disk can change a file without changing its times."""
+    yield from (blob for blob in store.all_blobs() if hash_file(blob) != blob.name)
+    yield from (path for path in store.all_records() if load_record(path, _AnyStep) is None)
+    for image in images_folder().glob("[!.]*/image.sif"):
+        if hash_file(image) != recorded_digest(image.parent):
+            yield image
+
+
+def collect(max_bytes: float, max_seconds: float) -> Removed:
+    """Keeps the most recently used steps that fit both limits. One that does not fit leaves room for older ones."""
+    sizes = {blob.name: blob.stat().st_size for blob in store.all_blobs()}
+    kept: set[str] = set()
+    used, removed, oldest = 0, Removed(), time.time() - max_seconds
+    for path in sorted(store.all_records(), key=lambda path: -path.stat().st_mtime_ns):
+        step = load_record(path, _AnyStep)
+        digests = set(step.outputs.values()) if step else set()
+        is_whole = bool(digests) and digests <= sizes.keys()
+        added = sum(sizes.get(digest, 0) for digest in digests - kept)
+        if is_whole and used + added <= max_bytes and path.stat().st_mtime >= oldest:
+            kept |= digests
+            used += added
+        else:
+            removed.remove(path)
+    unused = [blob for blob in store.all_blobs() if blob.name not in kept]
+    for path in [*unused, *_leftovers(), *_obsolete(oldest)]:
+        removed.remove(path)
+    return removed
+
+
+def _leftovers() -> Iterator[Path]:
+    for name in ("tmp", "locks", "downloads"):
+        yield from (cache_folder() / name).glob("*")
+    for folder in (images_folder(), tools_folder()):
+        yield from folder.glob(".tmp-*")
+    for folder in (store.store_folder() / "steps", stamps_folder(), *images_folder().glob("[!.]*")):
+        yield from folder.glob(".*.tmp")
+    yield packages_folder()
+
+
+def _obsolete(oldest: float) -> Iterator[Path]:
+    """Images and tools that this release does not use. Vendors' images go by age, since any folder may pin one."""
+    current = {*map(image_folder, recipes_of_all_platforms()), *current_tool_prefixes()}
+    for folder in (*images_folder().glob("[!.]*"), *tools_folder().glob("[!.]*-*")):
+        if folder.name.startswith(f"{VENDOR}-"):
+            if folder.stat().st_mtime < oldest:
+                yield folder
+        elif folder not in current:
+            yield folder
+    yield from (stamp for stamp in stamps_folder().glob("[!.]*") if stamp.stat().st_mtime < oldest)

@@ -1,0 +1,39 @@
+"""eval.json. docs/gate.md describes its keys."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from weightsmith.records.notes import Note, Speed
+from weightsmith.records.verdict import Answer, Figures
+
+EVALUATION = "eval.json"
+OWN_CONVERTER = "Weightsmith"
+SKIPPED = "skipped"
+
+
+class StagedCheck(Struct, frozen=True):
+    stage: str
+    name: str
+    status: str
+    detail: str
+
+
+class SourceNotes(Struct, frozen=True):
+    lossy: bool
+    notes: list[Note]
+
+
+class Evaluation(Struct, frozen=True):
+    format_version: Literal[1]
+    passed: bool | None
+    level: str
+    converter: str
+    checks: list[StagedCheck]
+    warnings: list[str]
+    notes: list[str]
+    quality: Figures
+    layer_errors: dict[str, float]
+    answers: list[Answer]
+    speed: Speed | None
+    source: SourceNotes

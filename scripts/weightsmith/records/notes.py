@@ -1,0 +1,31 @@
+"""What a step has to say beside its output. It stays out of the output, so that it changes no later step's key."""
+
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+
+@dataclass(frozen=True)
+class Note:
+    kind: str
+    """`repair`, `inference` or `lossy`."""
+    text: str
+
+
+class Speed(TypedDict, total=False):
+    """A CPU runtime states `threads`, and an engine `peak_memory_bytes`."""
+
+    tokens_per_second: float
+    threads: int
+    peak_memory_bytes: int
+    hardware: str
+
+
+@dataclass(frozen=True)
+class StepNotes:
+    source: list[Note] = field(default_factory=list)
+    """What was repaired or inferred on reading the source."""
+    artifact: list[str] = field(default_factory=list)
+    """What a user of the artifact should know."""
+    converter: str | None = None
+    """The upstream converter that the step ran."""
+    speed: Speed | None = None

@@ -1,0 +1,120 @@
+"""An order is the file that tells a job what to do. It is private to one installation.
+
+Snakemake reruns a job when its order changes, so some fields are there only to change with what the job depends on.
+"""
+
+from msgspec import Struct
+
+from weightsmith.engines.devices import Device
+from weightsmith.engines.options import EngineOptions
+from weightsmith.jsonfiles import Json
+from weightsmith.records.handoff import Part
+from weightsmith.records.images import ImageName
+from weightsmith.records.pins import Licence
+from weightsmith.records.steps import Origin
+
+
+class Program(Struct, frozen=True):
+    """The code that a step runs."""
+
+    step: str
+    module: str
+    uses_launcher: bool
+    digest: str
+
+
+class Order(Struct, frozen=True, kw_only=True, tag=True, tag_field="job"):
+    pass
+
+
+class ImageOrder(Order, frozen=True):
+    image: ImageName
+    recipe: str | None
+    """None while the image has no lock."""
+
+
+class StepOrder(Order, frozen=True, kw_only=True):
+    program: Program
+    params: Json = {}
+    isolation_required: bool = False
+    budgets: dict[str, float] = {}
+    """For a judge. They are compared with its verdict afterwards, and so are no part of its key."""
+
+
+class FetchOrder(StepOrder, frozen=True, kw_only=True):
+    origin: Origin
+
+
+class EngineOrder(StepOrder, frozen=True, kw_only=True):
+    builder: str
+    precision: str
+    builds: bool
+    """Otherwise it runs the engine."""
+    needs_gpu: bool
+    on_node: bool
+    wanted: Device | None
+    found: Device | None
+    """The GPU that planning saw, so that a new driver reruns the job."""
+    options: EngineOptions
+
+
+class FirstLook(Struct, frozen=True):
+    """Reads a large source's headers while it is hashed, so that a fault in them shows within seconds."""
+
+    step: StepOrder
+    image: str
+
+
+class LocalOrder(Order, frozen=True):
+    paths: dict[str, str]
+    fingerprints: list[list[int]]
+    origin: Origin
+    first_look: FirstLook | None = None
+
+
+class HandedOrder(Order, frozen=True):
+    part: Part
+    paths: dict[str, str]
+    fingerprints: list[list[int]]
+
+
+class RefusalOrder(Order, frozen=True):
+    message: str
+
+
+class ReleaseOrder(Order, frozen=True):
+    name: str
+    target: str
+    builder: str | None
+    engine_notes: list[str]
+    options: dict[str, Json]
+    licences: dict[str, Licence]
+    handed_images: dict[str, Json]
+    plan_digest: str
+
+
+class HandoffOrder(Order, frozen=True):
+    name: str
+    parts: list[str]
+    engines: dict[str, str]
+    options: dict[str, Json]
+    licences: dict[str, Licence]
+    plan_digest: str
+
+
+class ReportOrder(Order, frozen=True):
+    code: str
+
+
+AnyOrder = (
+    ImageOrder
+    | StepOrder
+    | FetchOrder
+    | EngineOrder
+    | LocalOrder
+    | HandedOrder
+    | RefusalOrder
+    | ReleaseOrder
+    | HandoffOrder
+    | ReportOrder
+)

@@ -1,0 +1,58 @@
+"""A step as the store and the provenance record it, and where a source's files came from."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from weightsmith.jsonfiles import Json
+from weightsmith.records.codec import Digest, require_plain_names
+from weightsmith.records.notes import Note, StepNotes
+
+NO_ISOLATION = "none"
+FETCH_STEP = "sources.fetch"
+GATE_STEP_PREFIX = "evaluate."
+
+
+class Identity(Struct, frozen=True, kw_only=True):
+    """All that a step's key is computed from."""
+
+    step: str
+    """Its stable name, which says nothing of where its code is."""
+    params: Json
+    code: str
+    """The digest of its code and of its environment variables."""
+    recipe: str
+    inputs: dict[str, Digest]
+
+
+class ImageUsed(Struct, frozen=True):
+    name: str
+    sha256: Digest
+
+
+class Step(Identity, frozen=True, kw_only=True):
+    """As a provenance lists it: with nothing that differs between two runs that give the same bytes."""
+
+    key: Digest
+    image: ImageUsed
+    isolation: str
+    outputs: dict[str, Digest]
+
+    def __post_init__(self) -> None:
+        require_plain_names(*self.outputs)
+
+
+class StoredStep(Step, frozen=True, kw_only=True):
+    format_version: Literal[1]
+    seconds: float
+    peak_memory_bytes: int
+    notes: StepNotes
+    run: str = ""
+    """The run in which it was computed."""
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    notes: list[Note]
+    uri: str | list[str] | None = None
+    """None for local files, whose path would tell of the user's machine."""
+    files: dict[str, Digest] = {}

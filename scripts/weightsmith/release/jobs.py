@@ -1,0 +1,41 @@
+"""The program of the rules that write results, hand-offs and the report: `python -m weightsmith.release.jobs`.
+
+These jobs are local, so they also fill the shared cache, which a compute node may not reach.
+"""
+
+from msgspec import structs
+
+from weightsmith.host.snakemake import ledger
+from weightsmith.host.snakemake.ledger import Status
+from weightsmith.host.steps.request import Jobs, Request, serve
+from weightsmith.host.store import shared
+from weightsmith.host.store.manifest import joint_history, load_manifest
+from weightsmith.records.orders import HandoffOrder, ReleaseOrder, ReportOrder
+from weightsmith.release.handoff import write_handoff
+from weightsmith.release.report import write_report
+from weightsmith.release.result import release
+
+
+def release_result(order: ReleaseOrder, request: Request) -> Status:
+    result = release(order, {path.stem: load_manifest(path) for path in request.inputs})
+    shared.upload(step.key for step in result.steps)
+    structs.replace(result, run=ledger.run_name()).save(request.output)
+    return "done"
+
+
+def hand_off(order: HandoffOrder, request: Request) -> Status:
+    manifests = dict(zip(order.parts, map(load_manifest, request.inputs), strict=True))
+    write_handoff(order, manifests).save(request.output)
+    shared.upload(step.key for step in joint_history(manifests.values())[1])
+    return "done"
+
+
+def report(order: ReportOrder, request: Request) -> Status:
+    write_report()
+    return "done"
+
+
+JOBS: Jobs = {ReleaseOrder: release_result, HandoffOrder: hand_off, ReportOrder: report}
+
+if __name__ == "__main__":
+    serve(JOBS)

@@ -1,0 +1,1 @@
+"""TensorRT Edge-LLM's export, which its engines are built from."""

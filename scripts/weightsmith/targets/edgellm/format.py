@@ -1,0 +1,16 @@
+"""Edge-LLM's line in the table of formats. Its export is only ever a step on the way to an engine."""
+
+from weightsmith.targets.edgellm import support
+from weightsmith.targets.format import Format, Kind, StepCode, Usage
+
+EDGELLM = Format(
+    name="edgellm",
+    kinds={"fp16": Kind(bits=16, offered=False)},
+    families=support.FAMILIES,
+    steps={
+        "engines.edgellm_export": StepCode("targets.edgellm.export"),
+        "evaluate.edgellm.judge": StepCode("evaluate.formats.edgellm.judge"),
+    },
+    usage=lambda kind, files: Usage("sh", "llm_build --onnxDir . --engineDir engine"),
+    refuse_inexpressible=lambda spec, kind, options: support.refuse_inexpressible(spec),
+)

@@ -1,0 +1,109 @@
+"""What a format declares about itself. Planning, disk estimates, `inspect`, cards and `reproduce` all read this.
+
+No cached step imports a format's record, so a change to one reruns nothing.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from weightsmith.jsonfiles import Json
+from weightsmith.model.spec import Spec
+from weightsmith.records.options import NoOptions, Route, stated
+
+if TYPE_CHECKING:
+    from weightsmith.model.checkpoint import Model
+
+
+@dataclass(frozen=True)
+class StepCode:
+    module: str
+    """Below `weightsmith`. It has a function `run(job)`."""
+    bit_stable: bool = True
+    """Whether every machine gives the same bytes. Timing kernels, or summing in the processor's order, does not."""
+    uses_launcher: bool = False
+    """It may run on a GPU or in a vendor's image, where `launch.py` starts it."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    bits: float
+    """The fewest bits that a weight takes on disk."""
+    dialect: str = ""
+    """The start of its name, where the format has several groups of kinds, such as `portable-`."""
+    native_only: bool = False
+    offered: bool = True
+    """False for one that is only a step on the way to others."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a model card says to run an artifact from its folder."""
+
+    language: str
+    code: str
+    takes_images: bool = False
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """The converter of the runtime's own project. model/foreign.jsonl lists the architectures that it claims."""
+
+    title: str
+    refuse_options: Callable[[str, Any], None] | None = None
+    """Takes the kind and the options, and raises for one that only the native writer has."""
+
+
+def _unchanged(kind: str, options: Any, route: Route) -> Any:
+    return options
+
+
+def _all_options(kind: str, options: Any) -> Json:
+    return stated(options)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    kinds: Mapping[str, Kind]
+    families: Collection[str] | None
+    """The model types that its native writer takes. None for any architecture at all."""
+    steps: Mapping[str, StepCode]
+    """By their stable names, which records hold and which therefore never change."""
+    usage: Callable[[str, Sequence[str]], Usage]
+    """Takes the kind and the names of the artifact's files."""
+    options: type = NoOptions
+    with_defaults: Callable[[str, Any, Route], Any] = _unchanged
+    """Fills in the defaults that depend on the kind or the route."""
+    step_params: Callable[[str, Any], Json] = _all_options
+    """The options that bear on a kind's bytes. The others then change no key."""
+    option_fault: Callable[[str, Any], str | None] | None = None
+    """Why the config is not valid for this kind, whatever the model."""
+    refuse_inexpressible: Callable[[Spec, str, Any], None] | None = None
+    """Raises where the runtime would compute this model wrongly."""
+    rehearse: Callable[["Model"], None] | None = None
+    """For `inspect`: raises the refusals that need more than the config."""
+    upstream: Upstream | None = None
+    holds_vision: bool = False
+    name_files: Callable[[Mapping[str, str], str, str], dict[str, str]] | None = None
+    """Renames the artifact's files for results/. Takes them, the model's name and the kind."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A format in one of its kinds, such as `gguf-q8_0`."""
+
+    format: Format
+    kind: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.format.name}-{self.kind}" if self.kind else self.format.name
+
+    @property
+    def traits(self) -> Kind:
+        return self.format.kinds[self.kind]
+
+    @property
+    def upstream(self) -> Upstream | None:
+        return None if self.traits.native_only else self.format.upstream

@@ -1,0 +1,85 @@
+"""GGUF's line in the table of formats."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from weightsmith.model.families import BY_MODEL_TYPE
+from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
+from weightsmith.records.options import Route, option
+from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
+from weightsmith.targets.gguf.kinds import BITS, LOSSLESS, NEED_IMATRIX
+from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, refuse_inexpressible
+
+if TYPE_CHECKING:
+    from weightsmith.model.checkpoint import Model
+
+
+@dataclass(frozen=True)
+class GgufOptions:
+    converter: Route | None = option("Whose converter writes this format.")
+    imatrix: str | None = option("The path of a text to measure an importance matrix on.", role="calibration")
+
+
+def _option_fault(kind: str, options: GgufOptions) -> str | None:
+    if kind in NEED_IMATRIX and options.imatrix is None:
+        return f"`gguf-{kind}` needs an importance matrix. Name a text in options.gguf.imatrix."
+    return None
+
+
+def _usage(kind: str, files: Sequence[str]) -> Usage:
+    model, *projector = files
+    if not projector:
+        return Usage("sh", f"llama-cli --model {model}")
+    command = f'llama-mtmd-cli --model {model} --mmproj {projector[0]} --image photo.jpg --prompt "What is this?"'
+    return Usage("sh", command, takes_images=True)
+
+
+def _name_files(files: Mapping[str, str], model_name: str, kind: str) -> dict[str, str]:
+    """A GGUF file travels alone, so its name says what it is. The model comes before its projector."""
+    projectors = {
+        f"{PROJECTOR_PREFIX}{model_name}-{name.removeprefix(PROJECTOR_PREFIX)}": digest
+        for name, digest in files.items()
+        if name != MODEL_FILE
+    }
+    return {f"{model_name}-{kind}.gguf": files[MODEL_FILE], **projectors}
+
+
+def _rehearse(model: "Model") -> None:
+    # Imported here because the host has no gguf package.
+    import gguf
+
+    from weightsmith.targets.gguf.projector import add_projector_settings
+    from weightsmith.targets.gguf.vocabulary import add_vocabulary
+
+    add_vocabulary(gguf.GGUFWriter(None, model.spec.family.gguf_architecture), model, model.spec.vocab_size)
+    if model.vision:
+        add_projector_settings(gguf.GGUFWriter(None, "clip"), model.vision.spec)
+
+
+GGUF = Format(
+    name="gguf",
+    kinds={kind: Kind(bits) for kind, bits in BITS.items()} | {LOSSLESS: Kind(16, offered=False)},
+    # Each family states its own GGUF architecture.
+    families=tuple(BY_MODEL_TYPE),
+    steps={
+        "targets.gguf.convert": StepCode("targets.gguf.convert"),
+        "targets.gguf.upstream": StepCode("targets.gguf.upstream", bit_stable=False),
+        "targets.gguf.imatrix": StepCode("targets.gguf.imatrix", bit_stable=False),
+        "targets.gguf.quantize": StepCode("targets.gguf.quantize", bit_stable=False),
+        "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),
+        "evaluate.gguf.judge": StepCode("evaluate.formats.gguf.judge"),
+        "evaluate.gguf.audit": StepCode("evaluate.formats.gguf.audit"),
+    },
+    usage=_usage,
+    options=GgufOptions,
+    with_defaults=lambda kind, options, route: replace(options, converter=route),
+    step_params=lambda kind, options: {},
+    option_fault=_option_fault,
+    refuse_inexpressible=lambda spec, kind, options: refuse_inexpressible(spec),
+    rehearse=_rehearse,
+    upstream=Upstream(UPSTREAM_CONVERTER),
+    holds_vision=True,
+    name_files=_name_files,
+)

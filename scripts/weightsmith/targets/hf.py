@@ -1,0 +1,17 @@
+"""The canonical checkpoint as a target. Normalize writes it, so it needs no converter."""
+
+from weightsmith.targets.format import Format, Kind, StepCode, Usage
+
+RUN_IT = 'from transformers import pipeline\n\nprint(pipeline("text-generation", ".")("Once upon a time"))'
+
+HF = Format(
+    name="hf",
+    kinds={"": Kind(bits=16)},
+    families=None,
+    steps={
+        "sources.normalize": StepCode("sources.normalize"),
+        "evaluate.source.judge": StepCode("evaluate.formats.hf.judge"),
+    },
+    usage=lambda kind, files: Usage("python", RUN_IT),
+    holds_vision=True,
+)

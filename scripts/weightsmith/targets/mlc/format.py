@@ -1,0 +1,31 @@
+"""MLC's line in the table of formats."""
+
+from typing import TYPE_CHECKING
+
+from weightsmith.targets.format import Format, Kind, StepCode, Usage
+from weightsmith.targets.mlc import support
+
+if TYPE_CHECKING:
+    from weightsmith.model.checkpoint import Model
+
+
+def _rehearse(model: "Model") -> None:
+    # Imported here because the host has no numpy.
+    from weightsmith.targets.mlc.conversation import conversation
+
+    conversation(model, None)
+
+
+MLC = Format(
+    name="mlc",
+    kinds={"q0f16": Kind(bits=16), "q4f16_1": Kind(bits=4.5), "q4f32_1": Kind(bits=4.5)},
+    families=tuple(support.ROPE_KINDS),
+    steps={
+        "targets.mlc.convert": StepCode("targets.mlc.convert"),
+        "evaluate.mlc.judge": StepCode("evaluate.formats.mlc.judge"),
+    },
+    usage=lambda kind, files: Usage("sh", "mlc_llm chat ."),
+    options=support.MlcOptions,
+    refuse_inexpressible=lambda spec, kind, options: support.refuse_inexpressible(spec, options),
+    rehearse=_rehearse,
+)

@@ -1,0 +1,39 @@
+"""options.onnx. Needs no numpy, so the host can plan with it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from weightsmith.jsonfiles import Json
+from weightsmith.records.options import Route, option, stated
+
+PORTABLE = "portable-"
+# By measurement; docs/performance.md has the alternatives.
+KEPT_IN_8_BITS = ("embed_tokens", "lm_head", "k_proj", "v_proj")
+BLOCK_SIZE = 32
+# TensorRT's kernels take blocks of 64 or 128.
+PORTABLE_BLOCK_SIZE = 64
+
+
+@dataclass(frozen=True)
+class OnnxOptions:
+    converter: Route | None = option("Whose converter writes this format.")
+    provider: Literal["cpu", "cuda"] = option("Where ONNX Runtime GenAI will run the folder.", "cpu")
+    block_size: int | None = option("How many 4-bit weights share a scale.", enum=[16, 32, 64, 128, 256])
+    keep_8bit: list[str] | None = option(
+        "Write a list of the matrices that int4 keeps in 8 bits, such as [lm_head, layers.0.*]."
+    )
+
+
+def with_defaults(kind: str, options: OnnxOptions, route: Route) -> OnnxOptions:
+    usual_block_size = PORTABLE_BLOCK_SIZE if kind.startswith(PORTABLE) else BLOCK_SIZE
+    options = replace(options, converter=route, block_size=options.block_size or usual_block_size)
+    if route == "native" and options.keep_8bit is None:
+        return replace(options, keep_8bit=list(KEPT_IN_8_BITS))
+    return options
+
+
+def step_params(kind: str, options: OnnxOptions) -> Json:
+    params = {} if kind.startswith(PORTABLE) else stated(options, "provider")
+    if kind.endswith("int4"):
+        params |= stated(options, "block_size", "keep_8bit")
+    return params

@@ -1,0 +1,41 @@
+"""Which type each tensor of an ONNX target gets."""
+
+from dataclasses import dataclass
+
+from weightsmith.model.spec import Spec
+from weightsmith.model.tensors import F16, F32, DType
+from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, with_defaults
+from weightsmith.targets.onnx.support import matches
+
+TIED_MODULES = ("model.embed_tokens", "lm_head")
+
+
+@dataclass(frozen=True)
+class Precisions:
+    portable: bool
+    activations: DType
+    bits: int | None
+    block_size: int
+    kept_in_8_bits: tuple[str, ...]
+    tied: bool
+
+    def bits_of(self, module: str) -> int | None:
+        names = TIED_MODULES if self.tied and module in TIED_MODULES else (module,)
+        kept = any(matches(name, pattern) for name in names for pattern in self.kept_in_8_bits)
+        return 8 if self.bits and kept else self.bits
+
+
+def choose_precisions(kind: str, options: OnnxOptions, spec: Spec) -> Precisions:
+    options = with_defaults(kind, options, "native")
+    assert options.block_size is not None and options.keep_8bit is not None
+    portable, precision = kind.startswith(PORTABLE), kind.removeprefix(PORTABLE)
+    bits = {"int8": 8, "int4": 4}.get(precision)
+    on_cpu = not portable and options.provider == "cpu"
+    return Precisions(
+        portable=portable,
+        activations=F32 if precision == "fp32" or (bits and on_cpu) else F16,
+        bits=bits,
+        block_size=options.block_size,
+        kept_in_8_bits=tuple(options.keep_8bit),
+        tied=spec.tied,
+    )

@@ -1,0 +1,42 @@
+import pytest
+
+from weightsmith.errors import UserError
+from weightsmith.evaluate.options import EvalOptions
+from weightsmith.host.config.checking import checked_config
+
+
+def config(**changes):
+    return {"models": {"m": {"source": "a/b", "targets": ["hf"]} | changes}}
+
+
+def test_the_users_models_replace_the_default_ones():
+    assert list(checked_config({}).models) == list(checked_config({"isolation": "required"}).models)
+    assert list(checked_config(config()).models) == ["m"]
+
+
+def test_values_that_snakemake_hands_over_as_strings_are_read():
+    given = {"eval": {"enabled": "false", "tokens": "128", "max_kl": "1e-3"}, "gguf": None}
+    options = checked_config(config(options=given)).models["m"].options
+    assert options.eval == EvalOptions(enabled=False, tokens=128, max_kl=0.001)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"modles": {}}, "top level: unknown key `modles`. Did you mean `models`?"),
+        ({"models": {}}, "at least one model"),
+        ({"models": {"a/b": {"source": "x", "targets": ["hf"]}}}, "`a/b` is not valid"),
+        ({"models": {"m": {"targets": ["hf"]}}}, "models.m: 'source' is missing"),
+        (config() | {"isolation": "require"}, "Did you mean `required`?"),
+        (config(target=["hf"]), "models.m: unknown key `target`. Did you mean `targets`?"),
+        (config(targets="hf"), "Write a list"),
+        (config(targets=["gguf-Q4_K_M"]), "Did you mean `gguf-q4_k_m`?"),
+        (config(targets=["gguf-iq1_s"]), "needs an importance matrix"),
+        (config(options={"eval": {"max_kl": float("nan")}}), "'nan' is not of type 'number'"),
+        (config(options={"eval": {"min_top1": 95}}), "models.m.options.eval.min_top1"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(given, message):
+    with pytest.raises(UserError) as refusal:
+        checked_config(given)
+    assert message in str(refusal.value)

@@ -1,0 +1,155 @@
+"""Plans alone. Every tag is in the lock file, so no registry is asked."""
+
+import json
+import re
+from contextlib import chdir
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from support import miniatures
+from support.jetsons import H100, JETSONS, stand_in_nvidia_smi
+from weightsmith.errors import UserError
+from weightsmith.host.config.checking import checked_config
+from weightsmith.host.locations import WORKFLOW
+from weightsmith.host.plan import model_plan
+from weightsmith.host.plan.engine_plan import Place
+from weightsmith.host.plan.plan import Plan
+from weightsmith.host.plan.resources import needs
+from weightsmith.host.plan.site import CLUSTER, JETSON, Site
+
+LOCKED = "sha256:" + "0" * 64
+VENDORS = yaml.safe_load((WORKFLOW / "containers/vendor.yaml").read_text())
+
+
+@pytest.fixture
+def plan(tmp_path, monkeypatch, own_cache, llama):
+    names = {image["image"] for images in VENDORS.values() for image in images.values()}
+    lock = {"format_version": 1, "sources": {}, "images": dict.fromkeys(names, LOCKED)}
+    (tmp_path / "weightsmith.lock.json").write_text(json.dumps(lock))
+    monkeypatch.setenv("WEIGHTSMITH_SYSTEM_ROOT", str(tmp_path / "root"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def call(target, *, on=None, profile="", source=llama, options=None, **engine):
+        if on == "h100":
+            stand_in_nvidia_smi(tmp_path / "bin", H100)
+        elif on:
+            JETSONS[on].save(tmp_path / "root")
+        model = {"source": str(source), "targets": [target], "options": {"engine": engine, **(options or {})}}
+        with chdir(tmp_path):
+            return Plan({"models": {"m": model}}, Site(profile, online=False))
+
+    return call
+
+
+def only_engine(made):
+    assert not made.models["m"].refusals
+    (engine,) = made.models["m"].engines.values()
+    return engine
+
+
+@pytest.mark.parametrize(
+    ("on", "target", "builder", "image", "wheels"),
+    [
+        ("6.1", "engine-fp16", "trtllm", f"dustynv/tensorrt_llm@{LOCKED}", []),
+        ("6.2", "engine-int4", "trtllm", f"dustynv/tensorrt_llm@{LOCKED}", []),
+        ("6.2", "engine-fp32", "tensorrt", "nvidia/l4t-jetpack@sha256:34ccf0f3", ["numpy"]),
+        ("6.2", "engine-mlc-int4", "mlc", f"dustynv/mlc@{LOCKED}", []),
+        ("7.0", "engine-fp16", "edgellm", f"nvidia/tensorrt@{LOCKED}", ["tensorrt-edgellm"]),
+        ("7.2", "engine-fp16", "edgellm", f"nvidia/tensorrt@{LOCKED}", ["tensorrt-edgellm"]),
+        ("7.2", "engine-int8", "tensorrt", f"nvidia/tensorrt@{LOCKED}", []),
+        ("h100", "engine-bf16", "trtllm", "nvidia/tensorrt-llm/release@sha256:33cd085b", []),
+    ],
+)
+def test_the_device_picks_builder_and_image(plan, on, target, builder, image, wheels):
+    engine = only_engine(plan(target, on=on))
+    assert (engine.builder.name, engine.place) == (builder, Place.HERE)
+    assert image in engine.image.pinned_name
+    assert [wheel["name"] for wheel in engine.image.wheels] == wheels
+
+
+@pytest.mark.parametrize(
+    ("on", "model", "reason"),
+    [("6.2", lambda: miniatures.qwen(3), "has no qwen3"), ("7.0", miniatures.phi3, "Edge-LLM has no phi3")],
+)
+def test_a_family_that_the_first_builder_lacks_goes_to_tensorrt_with_the_reason(plan, tmp_path, on, model, reason):
+    engine = only_engine(plan("engine-fp16", on=on, source=model().save(tmp_path / "other")))
+    assert engine.builder.name == "tensorrt"
+    assert reason in engine.notes[0]
+
+
+def test_edgellms_exporter_and_builder_are_of_one_version():
+    lock = json.loads((WORKFLOW / "envs/edgellm.linux-64.lock.json").read_text())
+    builders = [images["edgellm"]["wheels"][0] for images in VENDORS.values() if "edgellm" in images]
+    assert len({w["version"] for w in (*lock["wheels"], *builders) if w["name"] == "tensorrt-edgellm"}) == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "arguments", "message"),
+    [
+        ("engine-edgellm-fp16", {"on": "6.2"}, "No image with TensorRT Edge-LLM is known"),
+        ("engine-rtx-fp16", {"device": "h100"}, "TensorRT for RTX builds for the SM versions"),
+        ("engine-bf16", {"on": "7.0"}, "Only TensorRT-LLM builds bf16"),
+        ("engine-trtllm-fp16", {"on": "h100", "options": {"trtllm": {"tensor_parallel": 2}}}, "for one GPU"),
+        ("engine-fp16", {"on": "6.2", "memory_gb": 0.5}, "This engine needs about"),
+        ("engine-fp16", {"on": "6.2", "image": "absent.sif"}, "absent.sif: no such file"),
+        ("engine-fp16", {"on": "6.2", "image": "https://Not An Image"}, "write [REGISTRY/]NAME"),
+    ],
+)
+def test_an_engine_that_cannot_be_is_refused_before_any_work(plan, target, arguments, message):
+    assert message in plan(target, **arguments).models["m"].refusals[target]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "m: engine-fp16 needs an NVIDIA GPU, and this machine has none"),
+        ({"on": "h100", "device": "l4"}, "needs l4 (SM 89, 22 GB), and this machine has NVIDIA H100"),
+        ({"profile": CLUSTER}, "needs to know the cluster's GPU"),
+        ({"profile": JETSON, "device": "h100"}, "which is no Jetson"),
+        ({"device": "orin"}, "models.m.options.engine.device: `orin` is no known device"),
+    ],
+)
+def test_a_missing_gpu_stops_the_run_before_its_source_is_looked_at(plan, monkeypatch, arguments, message):
+    monkeypatch.delattr(model_plan, "survey_source")
+    with pytest.raises(UserError, match=re.escape(message)):
+        plan("engine-fp16", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "place"),
+    [
+        ({}, Place.DEFERRED),
+        ({"on": "h100"}, Place.DEFERRED),
+        ({"on": "6.1", "device": "orin-nano-8gb-jp6.2"}, Place.DEFERRED),
+        ({"on": "6.1", "device": "orin-nano-8gb-jp6.1"}, Place.HERE),
+        ({"on": "6.2", "device": "agx-orin-64gb-jp6.2"}, Place.DEFERRED),
+    ],
+)
+def test_the_jetson_profile_defers_what_this_machine_cannot_stand_for(plan, arguments, place):
+    assert only_engine(plan("hf", profile=JETSON, **arguments)).place is place
+
+
+def test_resources_grow_with_the_model_and_on_each_retry(plan, tmp_path):
+    large = miniatures.llama32()
+    large.config |= {"num_hidden_layers": 64, "intermediate_size": 65536}
+    wildcards = SimpleNamespace(model="m")
+    small, large = (needs(plan("hf", **more), 1000, 1) for more in ({}, {"source": large.save(tmp_path / "large")}))
+    for name in ("mem_mb", "disk_mb", "runtime"):
+        assert small[name](wildcards, 1) < large[name](wildcards, 1)
+        assert large[name](wildcards, 3) == 4 * large[name](wildcards, 1)
+
+
+def test_an_image_without_a_lock_is_left_to_its_own_job(plan, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    made = plan("gguf-q4_k_m")
+    assert not made.models["m"].refusals
+    assert ("convert" in made.recipes, "llamacpp" in made.recipes) == (True, False)
+
+
+def test_the_examples_are_valid():
+    examples = list(WORKFLOW.glob("config/examples/*.yaml"))
+    assert len(examples) == 6
+    assert all(checked_config(yaml.safe_load(path.read_text())).models for path in examples)
