@@ -1,5 +1,6 @@
 """Packs what a release stores: `PYTHONPATH=tests uv run tests/releases/freeze.py ARCHIVE`, in a clone of that release.
 
+That is a source, results in each format, their report, a lock file, a hand-off and the store's records.
 The model is a miniature on a stand-in for the Hub. No weights are packed, since the tests make them again.
 """
 
