@@ -1,3 +1,4 @@
+import compileall
 import itertools
 import os
 
@@ -6,8 +7,9 @@ from hypothesis import settings
 
 from support import miniatures, oracles
 from support.steps import Normalized
-from support.workspace import Workspace
+from support.workspace import COMMON_STORE_VARIABLE, Workspace
 from weightsmith.errors import UserError
+from weightsmith.host.locations import PACKAGE
 from weightsmith.host.steps.apptainer import SANDBOX_VARIABLE
 
 os.environ.update({"ORT_DISABLE_TELEMETRY": "1", "KMP_BLOCKTIME": "0", SANDBOX_VARIABLE: "1"})
@@ -18,12 +20,27 @@ SLOWEST_FILES = (
     "test_on_a_jetson.py",
     "test_upstream_route.py",
     "test_kills.py",
-    "test_aarch64.py",
-    "test_determinism.py",
     "test_meta.py",
+    "test_0_1_0.py",
+    "test_families_in_folders.py",
+    "test_reproduce.py",
+    "test_determinism.py",
+    "test_gguf_against_upstream.py",
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """The tests start thousands of jobs, and where Python may not write bytecode each would compile the package."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        compileall.compile_dir(PACKAGE, quiet=1)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """One more than the cores, since many tests wait for an image, a server or a lock."""
+    return len(os.sched_getaffinity(0)) + 1
 
 
 def pytest_collection_modifyitems(items):
@@ -45,6 +62,19 @@ def pytest_runtest_makereport(item, call):
 def workspace(tmp_path):
     """A working folder with an empty store. The images are the user's own, since they take minutes."""
     return Workspace.create(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def common_store(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    of_session = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ[COMMON_STORE_VARIABLE] = str(of_session / "store")
+
+
+@pytest.fixture
+def warm(workspace):
+    """A working folder whose store has what other tests have computed, such as a miniature's reference."""
+    return workspace.with_common_store()
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import json
-import os
 from dataclasses import replace
 
 import pytest
@@ -7,40 +6,6 @@ import pytest
 from weightsmith.cli.build import default_name
 from weightsmith.cli.main import main
 from weightsmith.host.config.addresses import HubAddress
-from weightsmith.host.files import save_record
-from weightsmith.host.store import store
-
-
-def stored_step(name, size, days_unused=0):
-    path = store.store_folder().parent / "new"
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(name.encode() * size)
-    digest = store.add_blob(path)
-    save_record(store.record_path(name), {"format_version": 1, "key": name, "outputs": {"file": digest}})
-    used = store.record_path(name).stat().st_mtime - days_unused * 86400
-    os.utime(store.record_path(name), (used, used))
-    return store.blob_path(digest)
-
-
-@pytest.mark.parametrize(("flags", "kept"), [([], "abc"), (["--max-size=2.5kB"], "ab"), (["--max-age=2d"], "a")])
-def test_gc_keeps_the_steps_last_used_and_removes_leftovers(own_cache, flags, kept):
-    blobs = {name: stored_step(name, 1000, days) for name, days in (("a", 0), ("b", 3), ("c", 9))}
-    (own_cache / "tmp/half-done").mkdir(parents=True)
-    assert main(["cache", "gc", *flags]) == 0
-    assert "".join(name for name, blob in blobs.items() if blob.exists()) == kept
-    assert "".join(sorted(path.stem for path in store.all_records())) == kept
-    assert not (own_cache / "tmp/half-done").exists()
-
-
-def test_verify_removes_only_what_is_damaged(own_cache, capsys):
-    good, bad = stored_step("a", 10), stored_step("b", 10)
-    bad.chmod(0o644)
-    bad.write_bytes(b"x" * 10)
-    assert main(["cache", "verify"]) == 1
-    assert str(bad) in capsys.readouterr().out
-    assert (good.exists(), bad.exists()) == (True, False)
-    assert main(["cache", "verify"]) == main(["cache", "info"]) == 0
-    assert "2 steps in 1 blobs" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

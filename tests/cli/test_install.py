@@ -2,18 +2,21 @@ import pytest
 from uv import find_uv_bin
 
 from support.workspace import commit_all, copy_of_project
+from weightsmith.records.version import VERSION
 
 pytestmark = pytest.mark.containers
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_weightsmith_builds_in_an_unrelated_folder(route, workspace, llama, tmp_path):
+    workspace.with_common_store()
     project, uv = copy_of_project(tmp_path / "project"), find_uv_bin()
+    commit = commit_all(project)
     if route == "wheel":
-        workspace.run(uv, "build", "--wheel", project).ok()
+        # By way of a source archive, which has no history.
+        workspace.run(uv, "build", project).ok()
         (package,) = project.glob("dist/*.whl")
     else:
-        commit_all(project)
         package = f"git+file://{project}"
     workspace.run(uv, "venv", tmp_path / "env").ok()
     workspace.run(uv, "pip", "install", "--python", tmp_path / "env", package).ok()
@@ -24,3 +27,6 @@ def test_an_installed_weightsmith_builds_in_an_unrelated_folder(route, workspace
     assert "jobs..." not in run.output
     record = workspace.record("gguf-f16", name="llama")
     assert (record["passed"], record["level"]) == ((None, "skipped") if flags else (True, "ran"))
+    assert flags or record["quality"]["tokens"] > 4000
+    details = workspace.record("gguf-f16", "provenance.json", "llama")["predicate"]["runDetails"]
+    assert details["builder"]["version"] == {"weightsmith": VERSION, "commit": commit}

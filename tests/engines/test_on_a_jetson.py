@@ -12,6 +12,7 @@ import pytest
 from support import miniatures
 from support.jetsons import JETSONS, TEGRA
 from support.registry import running_registry
+from support.releases import unpack
 from support.stand_in_image import install_model, push_stand_in_image
 from support.steps import Normalized
 from support.workspace import PROGRAMS, SHORT_EVAL, Workspace, cache_with_images, edit, sha256
@@ -61,7 +62,7 @@ def bench(tmp_path_factory):
     source = miniatures.llama32().save(folder / "llama")
     graph = Normalized(source, folder / "normalized").convert("onnx-portable-fp32")
     with running_registry(folder / "registry") as registry:
-        yield Bench(Workspace.create(folder), source, graph, push_stand_in_image(registry))
+        yield Bench(Workspace.create(folder).with_common_store(), source, graph, push_stand_in_image(registry))
 
 
 def logging_apptainer(workspace):
@@ -169,6 +170,7 @@ def test_a_stand_in_build_is_refused_while_other_programs_hold_the_memory(bench,
     bench.build(workspace, "engine-fp16", context=308).refused("This engine needs about 0.8 GB to run", "has 0.5 GB")
 
 
+@pytest.mark.extended
 def test_a_handoff_is_finished_offline_in_another_cache_by_a_stand_in(bench, tmp_path):
     laptop = bench.workspace.elsewhere("laptop").with_environment(WEIGHTSMITH_SYSTEM_ROOT=tmp_path / "nothing")
     run = bench.build(laptop, "hf", device="orin-nano-8gb-jp6.2").ok()
@@ -209,3 +211,15 @@ def test_a_handoff_is_finished_offline_in_another_cache_by_a_stand_in(bench, tmp
     assert steps["engines.trtllm"]["params"]["device"]["l4t"] == "36.4.3"
     locked = json.loads((jetson.folder / "weightsmith.lock.json").read_text())["images"]
     assert locked == {bench.image: f"sha256:{steps['engines.trtllm']['image']['sha256']}"}
+
+
+def test_a_handoff_of_release_0_1_0_is_finished_by_a_stand_in(bench, tmp_path, normalize):
+    release = unpack("0.1.0", tmp_path / "release")
+    weights = normalize(release / "source").convert("trtllm-fp16") / "rank0.safetensors"
+    weights.rename(release / "handoff/m/trtllm-fp16/artifact" / weights.name)
+    jetson = bench.jetson(tmp_path, "6.2")
+    config = {"handoff": release / "handoff", "models": {"m": {"options": {"engine": {"image": bench.image}}}}}
+    jetson.snakemake(config, "--profile", jetson.project / "jetson").ok()
+    record = jetson.record("engine-fp16")
+    assert (record["passed"], record["level"]) == (True, "ran")
+    assert [check["stage"] for check in record["checks"] if check["name"] == "max_kl"] == ["convert", "engine"]

@@ -5,24 +5,13 @@ import pytest
 
 from support.jetsons import RTX_4090, stand_in_nvidia_smi
 from support.operators import outside_tensorrt_10_3
-from support.workspace import NO_EVAL, SHORT_EVAL, Workspace, cache_with_images, sha256
+from support.workspace import NO_EVAL, SHORT_EVAL, sha256
 
 pytestmark = pytest.mark.containers
 
 
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return cache_with_images(tmp_path_factory.mktemp("rtx") / "cache")
-
-
-@pytest.fixture
-def workspace(tmp_path, cache):
-    """One store for all, so that the graph is checked once."""
-    return Workspace(tmp_path, cache)
-
-
-def test_engines_are_built_from_our_graph_without_a_gpu(workspace, llama):
-    workspace = workspace.with_environment(CUDA_VISIBLE_DEVICES="")
+def test_engines_are_built_from_our_graph_without_a_gpu(warm, llama):
+    workspace = warm.with_environment(CUDA_VISIBLE_DEVICES="")
     engines, graphs = ["engine-rtx-fp16", "engine-rtx-int4"], ["onnx-portable-fp16", "onnx-portable-int4"]
     run = workspace.build(llama, *engines, *graphs, options=SHORT_EVAL).ok()
     assert "The engine was not run" in run.output
@@ -45,8 +34,8 @@ def test_engines_are_built_from_our_graph_without_a_gpu(workspace, llama):
     assert sha256(workspace.result(engines[0]) / "model.engine") != for_any_gpu
 
 
-def test_with_a_stand_in_nvidia_smi_the_gate_asks_for_the_real_driver(workspace, llama, tmp_path):
+def test_with_a_stand_in_nvidia_smi_the_gate_asks_for_the_real_driver(warm, llama, tmp_path):
     programs = stand_in_nvidia_smi(tmp_path / "bin", RTX_4090)
-    workspace = workspace.with_programs(programs).with_environment(CUDA_VISIBLE_DEVICES=1)
+    workspace = warm.with_programs(programs).with_environment(CUDA_VISIBLE_DEVICES=1)
     workspace.build(llama, "engine-rtx-fp16", options=SHORT_EVAL).refused("engine-rtx-fp16 run: error:", "CUDA")
     assert not workspace.result("engine-rtx-fp16").exists()

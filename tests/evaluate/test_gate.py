@@ -13,7 +13,9 @@ def test_a_budget_fails_the_job_and_the_users_text_is_used(workspace, llama, tmp
     chat = [{"role": "user", "content": "Is it raining? " * 9}]
     (tmp_path / "mine.jsonl").write_text(f"{json.dumps({'text': 'It is dry. ' * 9})}\n{json.dumps({'messages': chat})}")
     text = {"text": tmp_path / "mine.jsonl"}
-    workspace.build(llama, "gguf-q4_0", options={"eval": text | {"max_kl": 1e-5}}).refused("`max_kl` failed")
+    workspace.build(llama, "gguf-q4_0", options={"eval": text | {"max_kl": 1e-5}}, flags=["-k"]).refused(
+        "`max_kl` failed"
+    )
     assert not workspace.result("gguf-q4_0").exists()
     run = workspace.build(llama, "gguf-q4_0", options={"eval": text | {"max_kl": 1.0}}).ok()
     assert run.ran == [], "a budget is in no key"
@@ -23,14 +25,14 @@ def test_a_budget_fails_the_job_and_the_users_text_is_used(workspace, llama, tmp
     assert record["speed"]["hardware"]
 
 
-def test_an_importance_matrix_is_one_cached_step_for_all_types(workspace, llama, tmp_path):
-    (tmp_path / "calibration.txt").write_text("\n".join(tokenizers.corpus()))
+def test_an_importance_matrix_is_one_cached_step_for_all_types(warm, llama, tmp_path):
+    (tmp_path / "calibration.txt").write_text(" ".join(tokenizers.corpus()))
     options = SHORT_EVAL | {"gguf": {"imatrix": tmp_path / "calibration.txt"}}
-    assert "imatrix" in workspace.build(llama, "gguf-iq2_xs", options=options).ok().ran
-    assert "imatrix" not in workspace.build(llama, "gguf-q4_k_m", options=options | NO_EVAL).ok().ran
-    weighted = ggufs.tensor_digests(workspace.gguf("q4_k_m"))
-    workspace.build(llama, "gguf-q4_k_m").ok()
-    assert ggufs.tensor_digests(workspace.gguf("q4_k_m")) != weighted
+    assert "imatrix" in warm.build(llama, "gguf-iq2_xs", options=options).ok().ran
+    assert "imatrix" not in warm.build(llama, "gguf-q4_k_m", options=options | NO_EVAL).ok().ran
+    weighted = ggufs.tensor_digests(warm.gguf("q4_k_m"))
+    warm.build(llama, "gguf-q4_k_m").ok()
+    assert ggufs.tensor_digests(warm.gguf("q4_k_m")) != weighted
 
 
 def test_what_llama_cpp_cannot_do_is_a_listed_warning(workspace, tmp_path):

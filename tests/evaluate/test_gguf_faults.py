@@ -1,54 +1,18 @@
-"""Each fault is planted in a GGUF file that has just passed, which then goes through the gate's real steps."""
+"""Each fault is planted in a GGUF file that passes without it, which then goes through the gate's real steps."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support import miniatures
+from support import gate, miniatures, oracles
 from support.ggufs import Editable
-from support.workspace import SHORT_EVAL, Workspace, edit, sha256
-from weightsmith.errors import UserError
-from weightsmith.host.steps.execution import Console, Task
-from weightsmith.host.steps.runner import run_step
-from weightsmith.host.steps.table import program_of
-from weightsmith.host.store.manifest import Manifest, load_manifest
+from support.steps import Normalized
+from support.workspace import SHORT_EVAL, edit
 
 pytestmark = pytest.mark.containers
 
 PYTHON_TAG = 778
-
-
-@pytest.fixture(scope="module")
-def passed(tmp_path_factory):
-    root = tmp_path_factory.mktemp("faults")
-    model = miniatures.llama32()
-    # llama.cpp knows Llama 3's own stop tokens by their spelling, and so can't lose them.
-    model.files["generation_config.json"]["eos_token_id"].append(PYTHON_TAG)
-    workspace = Workspace.create(root)
-    workspace.build(model.save(root / "llama"), "gguf-f16", "gguf-q8_0", "gguf-q4_k_m", options=SHORT_EVAL).ok()
-    assert workspace.record("gguf-f16")["warnings"] == []
-    return workspace
-
-
-@pytest.fixture
-def gate(passed, tmp_path, monkeypatch):
-    monkeypatch.setenv("WEIGHTSMITH_CACHE", str(passed.cache))
-    manifests = passed.folder / ".snakemake/weightsmith/models/m"
-
-    def judge(kind, plant):
-        file = Editable(passed.gguf(kind))
-        plant(file)
-        path = file.save(tmp_path / "planted.gguf")
-        inputs = {
-            "artifact": Manifest({"model.gguf": sha256(path)}, outside={"model.gguf": str(path)}),
-            "reference": load_manifest(manifests / "reference.json"),
-        }
-        with (tmp_path / "log").open("w") as log:
-            console = Console("test", log, 2)
-            observed = run_step(Task(program_of("evaluate.llamacpp.observe"), "llamacpp"), inputs, console).manifest
-            inputs |= {"observed": observed, "checkpoint": load_manifest(manifests / "checkpoint.json")}
-            return run_step(Task(program_of("evaluate.gguf.judge"), "reference"), inputs, console).manifest
-
-    return judge
 
 
 def unpermuted(file):
@@ -67,8 +31,8 @@ def rope_factor_8(file):
 
 
 def gate_and_up_swapped(file):
-    gate, up = "blk.1.ffn_gate.weight", "blk.1.ffn_up.weight"
-    file.tensors[gate], file.tensors[up] = file.tensors[up], file.tensors[gate]
+    first, second = "blk.1.ffn_gate.weight", "blk.1.ffn_up.weight"
+    file.tensors[first], file.tensors[second] = file.tensors[second], file.tensors[first]
 
 
 def wrong_epsilon(file):
@@ -121,16 +85,53 @@ FAULTS = [
 ]
 
 
+def only_renamed(file):
+    file.keys["general.name"] = "renamed"
+
+
+@pytest.fixture(scope="module")
+def verdicts(tmp_path_factory):
+    """Stage by stage, so that PyTorch is imported only twice."""
+    root, model = tmp_path_factory.mktemp("faults"), miniatures.llama32()
+    # llama.cpp knows Llama 3's own stop tokens by their spelling, and so can't lose them.
+    model.files["generation_config.json"]["eos_token_id"].append(PYTHON_TAG)
+    checkpoint = Normalized(model.save(root / "llama"), root)
+    files = {kind: checkpoint.gguf(kind) for kind in ("f16", "q8_0")} | {"q4_k_m": root / "q4_k_m.gguf"}
+    oracles.llama_cpp("llama-quantize", checkpoint.gguf("bf16"), files["q4_k_m"], "Q4_K_M")
+    (reference,) = gate.references([checkpoint])
+    runs = {}
+    for plant, kind, *_ in (*FAULTS, *((only_renamed, kind) for kind in files)):
+        (artifact := root / f"{plant.__name__}-{kind}").mkdir()
+        plant(file := Editable(files[kind]))
+        file.save(artifact / "model.gguf")
+        inputs = {"artifact": artifact, "reference": reference}
+        runs[plant, kind] = gate.lay_out(Path(f"{artifact}.run"), "evaluate.llamacpp.observe", **inputs), inputs
+    gate.run_in("llamacpp", [run for run, _ in runs.values()])
+    judges = {
+        case: gate.lay_out(
+            run.with_suffix(".judge"),
+            "evaluate.gguf.judge",
+            observed=run / "out",
+            checkpoint=checkpoint.folder,
+            **inputs,
+        )
+        for case, (run, inputs) in runs.items()
+        if not (run / "error.txt").exists()
+    }
+    gate.run_in("reference", list(judges.values()))
+    return {case: gate.verdict(judges.get(case, run)) for case, (run, _) in runs.items()}
+
+
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault[0].__name__}-{fault[1]}")
-def test_the_gate_names_the_fault(gate, fault):
+def test_the_gate_names_the_fault(verdicts, fault):
     plant, kind, *phrases = fault
-    with pytest.raises(UserError) as refusal:
-        gate(kind, plant)
-    assert all(phrase in str(refusal.value) for phrase in phrases), refusal.value
+    assert isinstance(verdicts[plant, kind], str)
+    assert all(phrase in verdicts[plant, kind] for phrase in phrases), verdicts[plant, kind]
 
 
-def test_a_file_that_is_only_rewritten_passes(gate):
-    assert "verdict.json" in gate("q8_0", lambda file: file.keys.update({"general.name": "renamed"})).files
+@pytest.mark.parametrize("kind", ["f16", "q8_0", "q4_k_m"])
+def test_a_file_that_is_only_rewritten_passes(verdicts, kind):
+    assert {check["status"] for check in verdicts[only_renamed, kind]["checks"]} == {"passed"}
 
 
 def test_a_fault_that_the_writer_and_the_checker_share_is_caught_by_the_runtime(workspace, llama):

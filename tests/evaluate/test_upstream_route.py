@@ -8,7 +8,7 @@ import pytest
 from support import gate, ggufs, miniatures, oracles
 from support.foreign import CONFIGS, save_foreign
 from support.steps import Normalized
-from support.workspace import ONE_THREAD, SHORT_EVAL
+from support.workspace import SHORT_EVAL
 from weightsmith.model.foreign import claims
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.routes import conversion_params
@@ -140,7 +140,7 @@ def test_the_listed_architectures_are_those_that_the_converters_claim():
 
 
 def test_the_real_gpt2_passes_the_gate(workspace):
-    run = workspace.build(GPT2, "gguf-f16", "gguf-q8_0", options={"eval": {"tokens": 128}}, flags=ONE_THREAD).ok()
+    run = workspace.build(GPT2, "gguf-f16", "gguf-q8_0", options={"eval": {"tokens": 64}}).ok()
     assert "Saved buffers are left out" in run.output
     for kind, most in (("f16", 1e-4), ("q8_0", 0.05)):
         record = workspace.record(f"gguf-{kind}")

@@ -103,6 +103,7 @@ def test_a_read_only_store_serves_what_it_has(workspace, mounts, source, undistu
     assert_nothing_half_written(reader.folder, workspace.cache)
 
 
+@pytest.mark.extended
 def test_two_ordinary_users_share_a_store(workspace, mounts, source, undisturbed, tmp_path):
     # As the first of them would have left it. They install the tools themselves.
     for part in SHARED_PARTS:

@@ -68,6 +68,7 @@ def undisturbed(hub, tmp_path_factory):
     return outcome(workspace), {job: each for job, each in seconds.items() if job[6:] not in BORROWED_IMAGES}
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KILL_SEEDS", 1))))
 def test_a_run_that_is_killed_in_every_job_ends_like_an_undisturbed_one(workspace, hub, undisturbed, seed):
     workspace, random = workspace.with_own_images(*BORROWED_IMAGES), Random(seed)

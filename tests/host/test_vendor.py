@@ -11,7 +11,7 @@ import yaml
 from support.registry import USERS, digest_of, layer, running_registry
 from support.workspace import cache_with_images
 from weightsmith.errors import UserError
-from weightsmith.host.images.images import ensure_image
+from weightsmith.host.images.images import ensure_image, recipe_digest
 from weightsmith.host.images.locks import PLATFORMS
 from weightsmith.host.images.vendor import vendor_image
 from weightsmith.host.locations import WORKFLOW
@@ -108,7 +108,7 @@ def test_a_users_sif_file_is_used_where_it_lies_and_known_by_its_content(tmp_pat
         shutil.copy(pull(f"{registry.host}/vendor/stack:1.0").file, "own.sif")
     shutil.copy("own.sif", "same.sif")
     assert pull("own.sif").file == tmp_path / "own.sif"
-    assert pull("own.sif").recipe.digest == pull("same.sif").recipe.digest
+    assert recipe_digest(pull("own.sif").recipe) == recipe_digest(pull("same.sif").recipe)
     assert version_in(pull("own.sif")) == "first"
 
 

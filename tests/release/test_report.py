@@ -20,6 +20,8 @@ from weightsmith.release.report import write_report
 pytestmark = pytest.mark.containers
 
 TARGETS = ("gguf-q8_0", "mlc-q4f16_1")
+# With a setting that no other test has, so that this conversion is not in the store.
+OPTIONS = SHORT_EVAL | {"mlc": {"prefill_chunk": 777}}
 MARKUP = '=HYPERLINK("x") <img src=x onerror="document.title=1"><script>document.title=1</script> [a](b)\n# c {{ 7*7 }}'
 OFFLINE = ("--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking", "--disable-quic")
 
@@ -29,9 +31,9 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     model = miniatures.llama32()
     model.weights = {f"_orig_mod.{name}": values for name, values in model.weights.items()}
-    workspace, source = Workspace.create(folder), model.save(folder / "llama")
+    workspace, source = Workspace.create(folder).with_common_store(), model.save(folder / "llama")
     workspace.elsewhere("before").build(source, "hf").ok()
-    workspace.build(source, *TARGETS, options=SHORT_EVAL).ok()
+    workspace.build(source, *TARGETS, options=OPTIONS).ok()
     return workspace, source
 
 
@@ -102,7 +104,7 @@ def test_the_table_is_also_json_and_csv_and_in_snakemakes_report(built):
     assert [row["mean_kl"] for row in table] == [workspace.record(target)["quality"]["mean_kl"] for target in TARGETS]
     with (workspace.folder / "results/report.csv").open(newline="") as file:
         assert list(csv.DictReader(file)) == [{k: "" if v is None else str(v) for k, v in row.items()} for row in table]
-    workspace.build(source, *TARGETS, options=SHORT_EVAL, flags=["--report", "all.html"]).ok()
+    workspace.build(source, *TARGETS, options=OPTIONS, flags=["--report", "all.html"]).ok()
     assert "report.csv" in (workspace.folder / "all.html").read_text()
 
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.containers
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reproduce")
-    workspace, llama = Workspace.create(folder), miniatures.llama32().save(folder / "llama")
+    workspace, llama = Workspace.create(folder).with_common_store(), miniatures.llama32().save(folder / "llama")
     workspace.build(llama, "onnx-int4", "mlc-q0f16", options=NO_EVAL | {"onnx": {"block_size": 64}}).ok()
     return workspace, llama
 

@@ -2,7 +2,7 @@ import pytest
 
 from support import miniatures
 from support.hub import Hub
-from support.workspace import digests
+from support.workspace import digests, edit
 from weightsmith.errors import UserError
 from weightsmith.host.config.addresses import parse_source
 from weightsmith.host.config.checking import checked_config
@@ -54,6 +54,9 @@ def test_signed_links_are_fetched_checked_and_kept_nowhere(workspace, normalize,
         assert all(SIGNATURE in path and "Authorization" not in headers for path, headers in server.requests)
         server.requests.clear()
         assert user.elsewhere().build(signed(server, folder, "Signature=fresh"), "hf").ok().ran == []
+        upgraded = user.elsewhere("upgraded").with_own_code()
+        edit(upgraded.code("sources/fetch.py"), "\n\ndef run", "\nUNUSED = 1\n\n\ndef run")
+        assert upgraded.build(signed(server, folder, "Signature=expired"), "hf").ok().ran == []
         assert server.requests == []
     assert digests(user.result("hf")).items() >= digests(normalize(folder).folder).items()
     written = user.texts() + "".join(run.output for run in (shown, *runs))

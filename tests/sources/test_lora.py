@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from support import miniatures, oracles
+from support import gate, miniatures, oracles
 from support.steps import mean_kl
 from support.workspace import SHORT_EVAL
 
@@ -59,7 +59,7 @@ def test_another_base_can_be_named_and_must_fit(normalize, refused, adapter, tmp
 
 
 @pytest.mark.containers
-def test_merged_adapters_match_peft(workspace, tmp_path):
+def test_merged_adapters_match_peft(workspace, normalize, tmp_path):
     bases = {"tied": miniatures.llama32(), "phi3": miniatures.phi3(), "bf16": miniatures.llama32()}
     for name in ("tied", "phi3"):
         bases[name].weights = {key: values.astype(np.float32) for key, values in bases[name].weights.items()}
@@ -78,18 +78,33 @@ def test_merged_adapters_match_peft(workspace, tmp_path):
     folders = {name: tmp_path / f"adapter-{name}" for name in adapters}
     requests = [{"base": b, "config": c, "folder": folders[name], **more} for name, (b, c, more) in adapters.items()]
     oracles.ask("peft_adapters", adapters=requests, ids=IDS)
-    workspace.build_all(folders, "hf").ok()
-    results = [workspace.result("hf", name) for name in adapters]
+    # A pickle needs the image's PyTorch.
+    workspace.build(folders["fused"], "hf").ok()
+    merged = {name: normalize(folder) for name, folder in folders.items() if name != "fused"}
+    results = [merged[name].folder if name in merged else workspace.result("hf") for name in adapters]
     oracles.ask("load_folders", folders=[*results, tied], ids=IDS, output=tmp_path)
     for number, name in enumerate(adapters):
         divergence = mean_kl(np.load(f"{folders[name]}.npy"), np.load(tmp_path / f"logits-{number}.npy"))
         # A sum rounded to bfloat16 is off by up to 2^-9.
         assert divergence < (1e-3 if name == "rounded" else 1e-9), name
     assert mean_kl(np.load(f"{folders['rounded']}.npy"), np.load(tmp_path / f"logits-{len(adapters)}.npy")) > 1e-2
-    ties = {name for name in adapters if workspace.record("hf", "config.json", name)["tie_word_embeddings"]}
+    ties = {name for name in merged if merged[name].json()["tie_word_embeddings"]}
     assert ties == {"patterns", "kept-tied", "rounded"}
-    assert workspace.record("hf", "tokenizer.json", "grown")["added_tokens"][-1]["content"] == "<new>"
+    assert merged["grown"].json("tokenizer.json")["added_tokens"][-1]["content"] == "<new>"
 
-    gated = {name: folders[name] for name in ("embedding", "grown", "rounded")}
-    workspace.build_all(gated, "hf", options=SHORT_EVAL).ok()
-    assert all(workspace.record("hf", name=name)["checks"][0]["name"] == "merged weights" for name in gated)
+    gated = {name: merged[name] for name in ("embedding", "grown", "rounded")}
+    jobs = [
+        gate.lay_out(
+            tmp_path / f"judge-{name}",
+            "evaluate.source.judge",
+            source=folders[name],
+            base=adapters[name][0],
+            checkpoint=gated[name].folder,
+            reference=reference,
+        )
+        for name, reference in zip(gated, gate.references(gated.values()), strict=True)
+    ]
+    assert [gate.verdict(job)["checks"][0]["name"] for job in gate.run_in("reference", jobs)] == ["merged weights"] * 3
+    # The rule hands the base to the judge, which a dry run shows.
+    planned = workspace.build(folders["grown"], "hf", options=SHORT_EVAL, flags=["-n"]).ok().output
+    assert "m/base.json" in planned.partition("rule judge_checkpoint:")[2].partition("output:")[0]

@@ -29,9 +29,9 @@ def test_every_style_of_pickle_gives_the_checkpoint_of_the_safetensors(workspace
         assert ("read into memory whole" in workspace.notes("hf", style)) == (style not in ("plain", "views"))
 
 
-def test_a_pickle_passes_the_gate(workspace, pickles):
-    workspace.build(pickles["views"], "hf", options=SHORT_EVAL).ok()
-    assert workspace.record("hf")["passed"]
+def test_a_pickle_passes_the_gate(warm, pickles):
+    warm.build(pickles["views"], "hf", options=SHORT_EVAL).ok()
+    assert warm.record("hf")["passed"]
 
 
 def test_a_pickle_with_code_or_without_its_end_is_refused(workspace, pickles):

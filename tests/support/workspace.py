@@ -1,5 +1,6 @@
 """Runs Weightsmith as a user does: as a program, in a folder of its own."""
 
+import compileall
 import hashlib
 import json
 import os
@@ -24,8 +25,7 @@ PROFILES = ("jetson", "cuda", "slurm")
 SMOLLM2 = "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 NO_EVAL = {"eval": {"enabled": False}}
 SHORT_EVAL = {"eval": {"tokens": 256}}
-# For real models in llama.cpp, whose threads spin while other tests hold the cores.
-ONE_THREAD = ("--cores=1",)
+COMMON_STORE_VARIABLE = "WEIGHTSMITH_TEST_STORE"
 
 
 def sha256(path):
@@ -60,6 +60,13 @@ def commit_all(folder):
     identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for arguments in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "Copy"]):
         subprocess.run(["git", *arguments], cwd=folder, check=True)
+    return subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=folder, text=True).strip()
+
+
+def comment_every_file(project):
+    for pattern in ("scripts/**/*.py", "rules/**/*.smk", "Snakefile", "containers/*.yaml"):
+        for path in project.glob(pattern):
+            path.write_text(f"# A remark.\n{path.read_text()}")
 
 
 def edit(path, old, new):
@@ -131,6 +138,13 @@ class Workspace:
         """As users run it. Most tests take the sandbox folders, which start faster."""
         return self.with_environment(**{SANDBOX_VARIABLE: ""})
 
+    def with_common_store(self):
+        """That of the whole session, for a test that neither counts steps nor harms the store."""
+        common = Path(os.environ[COMMON_STORE_VARIABLE])
+        common.mkdir(exist_ok=True)
+        (self.cache / "store").symlink_to(common)
+        return self
+
     def with_own_images(self, *built):
         """In a cache that the test may damage or clear. It borrows only the tools, and the images named."""
         for part in ("images", "stamps"):
@@ -145,6 +159,7 @@ class Workspace:
     def with_own_code(self):
         """On a copy of the project, which the test may edit."""
         project = copy_of_project(self.folder.parent / "project")
+        compileall.compile_dir(project / "scripts", quiet=1)
         return replace(self, project=project).with_environment(PYTHONPATH=project / "scripts")
 
     def code(self, name):
@@ -175,7 +190,8 @@ class Workspace:
     def start_snakemake(self, config, *flags):
         (self.folder / "config.json").write_text(json.dumps(config, default=str))
         snakefile = self.project / "Snakefile"
-        return self.start(PROGRAMS / "snakemake", "--configfile", "config.json", "-s", snakefile, "-c2", *flags)
+        # One core, since other tests hold the rest, and llama.cpp's threads spin while they wait for one.
+        return self.start(PROGRAMS / "snakemake", "--configfile", "config.json", "-s", snakefile, "-c1", *flags)
 
     def build(self, *arguments, **options):
         return finish(self.start_build(*arguments, **options))

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from support import miniatures
-from support.workspace import digests, edit, sha256
+from support.workspace import comment_every_file, digests, edit, sha256
 
 pytestmark = pytest.mark.containers
 
@@ -73,12 +73,17 @@ def test_forced_jobs_bypass_the_store(workspace, llama):
     assert workspace.build(llama, "gguf-f16", flags=["-R", "normalize"]).ok().ran == ["normalize"]
 
 
-def test_an_edit_to_one_formats_code_leaves_the_other_steps_cached(workspace, llama):
+def test_comments_rerun_no_step_and_a_change_of_behaviour_reruns_its_own(workspace, llama):
+    def build():
+        return workspace.build(llama, "hf", "gguf-q4_0", "mlc-q0f16").ok()
+
     workspace = workspace.with_own_code()
-    workspace.build(llama, "hf", "gguf-f16", "gguf-q4_0", "mlc-q0f16").ok()
-    edit(workspace.code("targets/gguf/encoding.py"), "\n\ndef encode(", "\nUNUSED = 1\n\n\ndef encode(")
-    run = workspace.build(llama, "hf", "gguf-f16", "gguf-q4_0", "mlc-q0f16").ok()
-    assert run.ran == ["gguf-f16 convert", "gguf-lossless convert"]
+    build()
+    comment_every_file(workspace.project)
+    assert build().ran == []
+    edit(workspace.code("targets/mlc/shards.py"), "params_shard_", "params_part_")
+    assert build().ran == ["mlc-q0f16 convert"]
+    assert (workspace.result("mlc-q0f16") / "params_part_0.bin").exists()
 
 
 def test_a_result_outlives_gc_and_the_next_target_is_built(workspace, llama):

@@ -11,8 +11,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from support import ggufs, oracles
-from support.workspace import ONE_THREAD, PROGRAMS, SMOLLM2, Workspace, commit_all
+from support.workspace import PROGRAMS, SHORT_EVAL, SMOLLM2, Workspace, commit_all, digests
 from weightsmith.host.locations import WORKFLOW
+from weightsmith.release.record import read_record
 
 pytestmark = pytest.mark.containers
 
@@ -20,9 +21,12 @@ pytestmark = pytest.mark.containers
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
     workspace = Workspace.create(tmp_path_factory.mktemp("default")).with_sif_files().with_own_code()
+    # The gate's whole text would take minutes. A miniature goes through all of it in test_install.py.
+    with (workspace.project / "config/config.yaml").open("a") as config:
+        config.write(f"    options: {json.dumps(SHORT_EVAL)}\n")
     commit_all(workspace.project)
     clone = replace(workspace, folder=workspace.project)
-    return clone, clone.run(PROGRAMS / "snakemake", "--cores", "all").ok()
+    return clone, clone.run(PROGRAMS / "snakemake", "--cores", "1").ok()
 
 
 def test_the_default_run_passes_the_gate_and_leaves_the_clone_clean(clone):
@@ -33,14 +37,23 @@ def test_the_default_run_passes_the_gate_and_leaves_the_clone_clean(clone):
         record = workspace.record(f"gguf-{kind}", name="smollm2")
         assert (record["passed"], record["level"], record["warnings"]) == (True, "ran", [])
         assert record["quality"]["size_bytes"] == workspace.gguf(kind, "smollm2").stat().st_size
-        assert record["quality"]["tokens"] >= 2000
         figures[kind] = record["quality"]["mean_kl"]
     assert 1e-4 < figures["q8_0"] < 5e-3 < figures["q4_k_m"] < 0.1
     for target, level in (("onnx-int4", "ran"), ("trtllm-fp16", "decoded"), ("mlc-q4f16_1", "decoded")):
         record = workspace.record(target, name="smollm2")
         assert (record["passed"], record["level"]) == (True, level)
     assert workspace.run("git", "status", "--porcelain").ok().output == ""
+    commit = workspace.run("git", "rev-parse", "HEAD").ok().output.strip()
+    assert read_record(workspace.result("onnx-int4", "smollm2")).commit == commit
     assert "Nothing to be done" in workspace.run(PROGRAMS / "snakemake", "--cores", "all").ok().output
+
+
+def test_its_artifacts_have_the_bytes_that_release_0_1_0_gave(clone):
+    """But for the k-quant, which is not bit-stable across processors."""
+    released = json.loads((Path(__file__).parents[1] / "releases/smollm2-0.1.0.json").read_text())
+    assert len(released) == 4
+    for target, files in released.items():
+        assert digests(clone[0].result(target, "smollm2")).items() >= files.items()
 
 
 def test_the_jetson_profile_defers_the_engine_on_another_machine_and_leaves_the_clone_clean(clone):
@@ -65,7 +78,7 @@ def test_each_result_and_the_example_are_reproduced_from_their_records_alone(clo
 
 def test_f16_in_llama_cpp_is_the_model(clone):
     workspace = clone[0].elsewhere("f16")
-    workspace.build(SMOLLM2, "gguf-f16", options={}, flags=ONE_THREAD).ok()
+    workspace.build(SMOLLM2, "gguf-f16", options=SHORT_EVAL).ok()
     assert workspace.record("gguf-f16")["quality"]["mean_kl"] < 1e-6
 
 

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.containers
 
 
 # Those with PyTorch are laid out by the same code, and would add a minute each.
+@pytest.mark.extended
 @pytest.mark.parametrize("name", [name for name in image_names() if name not in ("edgellm", "reference", "upstream")])
 def test_two_builds_of_an_image_have_one_digest(name, tmp_path, monkeypatch):
     first = sha256(ensure_image(name, threads=2).file)

@@ -87,7 +87,7 @@ def test_a_gated_repository_says_what_to_do_and_the_token_is_kept_nowhere(user, 
     ],
 )
 def test_what_is_missing_is_named(user, source, phrase):
-    user.build(source, "hf").refused(phrase)
+    user.weightsmith("inspect", source).refused(phrase)
 
 
 def test_offline_mode_uses_the_hub_cache_and_so_does_a_snapshot_path(user, hub, tmp_path):

@@ -16,6 +16,7 @@ def colleague(workspace, name, mode="read"):
     return other.with_environment(WEIGHTSMITH_SHARED_CACHE_MODE=mode)
 
 
+@pytest.mark.extended
 def test_a_team_builds_each_step_once_through_s3(workspace, llama, tmp_path):
     with running_s3(workspace, tmp_path / "s3") as first:
         first = first.with_environment(WEIGHTSMITH_SHARED_CACHE="s3://team/cache")

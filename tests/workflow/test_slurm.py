@@ -11,9 +11,9 @@ from support.jetsons import H100, RTX_4090, stand_in_nvidia_smi
 from support.registry import running_registry
 from support.slurm import running_slurm
 from support.stand_in_image import push_stand_in_image
-from support.workspace import NO_EVAL, SHORT_EVAL, Workspace, digests
+from support.workspace import NO_EVAL, SHORT_EVAL, Workspace, digests, edit
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 # sacct needs a database, which a cluster of one node does without.
 IMPATIENT = (
@@ -120,3 +120,13 @@ def test_the_causes_of_failed_jobs_reach_the_terminal_with_a_stand_in_of_the_wro
     assert "The engine is for h100 (SM 90, 80 GB), and the machine that got the job has NVIDIA GeForce" in ending
     # Neither is queued again, since more memory would not mend it.
     assert [job["JobState"] for job in jobs] == ["FAILED"] * 2
+
+
+def test_a_step_that_runs_out_of_memory_is_queued_again_with_more(cluster):
+    workspace, slurm, models, *_ = cluster
+    workspace = again_elsewhere(workspace, "memory").with_own_code()
+    edit(workspace.code("sources/normalize.py"), "(job: Job) -> None:\n", "(job: Job) -> None:\n    bytes(1 << 60)\n")
+    run, jobs = submit(workspace, slurm, {"phi": models["phi"] | {"targets": ["hf"]}})
+    run.refused("The step ran out of memory (MemoryError)")
+    first, second, third = (int(job["MinMemoryNode"].removesuffix("M")) for job in jobs)
+    assert (second, third) == (2 * first, 4 * first)

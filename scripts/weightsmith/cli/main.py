@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_release_commands(commands)
     commands.add_parser("doctor", help="say what this machine can do, and how to mend what it can't")
 
-    cache = commands.add_parser("cache", help="keep the store")
+    cache = commands.add_parser("cache", help="show, verify or shrink the build cache")
     actions = cache.add_subparsers(dest="action", required=True, metavar="ACTION")
     actions.add_parser("info", help="show where the cache is and what it holds")
     actions.add_parser("verify", help="hash all blobs and images, and remove the damaged ones")

@@ -1,0 +1,85 @@
+"""Which code may import which."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from weightsmith.host.locations import PACKAGE, WORKFLOW
+from weightsmith.host.steps.program import program_code
+from weightsmith.host.steps.table import STEPS
+
+IMPORTS = {
+    path.relative_to(PACKAGE).as_posix(): [
+        node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Import | ast.ImportFrom)
+    ]
+    for path in PACKAGE.rglob("*.py")
+}
+
+
+def imported_by(file):
+    for node in IMPORTS[file]:
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        yield from (prefix + alias.name for alias in node.names)
+
+
+def importers_of(prefix):
+    return {file for file in IMPORTS if any(name.startswith(prefix) for name in imported_by(file))}
+
+
+def files_of(step):
+    return program_code(f"weightsmith.{STEPS[step].module}", STEPS[step].uses_launcher).files
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"), [("cli", {"cli"}), ("release", {"cli", "release"}), ("host", {"cli", "release", "host"})]
+)
+def test_imports_point_one_way(folder, allowed):
+    assert {file.partition("/")[0] for file in importers_of(f"weightsmith.{folder}.")} == allowed
+
+
+def test_one_module_knows_snakemakes_internals():
+    assert importers_of("snakemake") == {"host/snakemake/internals.py"}
+    assert not [path for path in WORKFLOW.glob("rules/**/*.smk") if "workflow.dag" in path.read_text()]
+
+
+def test_own_imports_have_the_one_form_that_the_keys_follow():
+    for file, nodes in IMPORTS.items():
+        assert not [node for node in nodes if isinstance(node, ast.ImportFrom) and node.level], file
+        plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        assert not [name for name in plain if name.startswith("weightsmith")], file
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_step_gets_every_module_that_python_would_import_and_none_of_the_host(step):
+    given = {name.removeprefix("weightsmith/") for name in files_of(step)}
+    for file in given & IMPORTS.keys():
+        names = [name.removeprefix("weightsmith.") for name in imported_by(file) if name.startswith("weightsmith.")]
+        modules = {f"{module.replace('.', '/')}.py" for name in names for module in (name, name.rpartition(".")[0])}
+        assert modules & IMPORTS.keys() <= given, file
+        assert "msgspec" not in {name.partition(".")[0] for name in imported_by(file)}, file
+    assert not [file for file in given if file.startswith("host/")]
+
+
+def test_a_step_gets_its_data_and_no_other_stages_code():
+    def stages(step):
+        return {name.split("/")[1] for name in files_of(step) if name.count("/") > 1}
+
+    assert stages("sources.normalize") == {"sources", "model", "records"}
+    assert stages("targets.gguf.convert") == {"targets", "model", "records"}
+    assert "weightsmith/evaluate/reference/text.jsonl" in files_of("evaluate.reference")
+
+
+def test_the_host_imports_no_ml_stack():
+    modules = [file.removesuffix(".py").replace("/", ".") for file in IMPORTS if file.startswith(("host/", "cli/"))]
+    modules = [name for name in modules if not name.endswith("__init__")] + ["release.jobs", "release.conclusion"]
+    script = f"import sys, {', '.join(f'weightsmith.{name}' for name in modules)}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numpy", "gguf", "tokenizers", "torch"} & set(loaded)
+
+
+def test_locks_hold_no_address():
+    locks = list(WORKFLOW.glob("envs/*.lock.json"))
+    assert len([lock for lock in locks if ".linux-64." in lock.name]) == len(list(WORKFLOW.glob("envs/*.yaml")))
+    assert not any("://" in lock.read_text() for lock in locks)

@@ -1,0 +1,15 @@
+"""The step that decides whether a toy file still is its model."""
+
+from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest
+from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.safetensors_file import read_safetensors
+from weightsmith.model.tensors import F32
+from weightsmith.records.verdict import Verdict
+from weightsmith.step import Job
+
+
+def run(job: Job) -> None:
+    verdict, found = Verdict("decoded"), read_safetensors(job.inputs / "artifact/model.toy")
+    stored = {name: Stored(name, tensor, nearest(F32)) for name, tensor in found.items()}
+    check_tensors(read_checkpoint(job.inputs / "checkpoint").tensors, stored, verdict)
+    verdict.save(job.output)

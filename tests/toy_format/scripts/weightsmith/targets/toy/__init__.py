@@ -1,0 +1,1 @@
+"""A format that exists only in the tests: one safetensors file."""
