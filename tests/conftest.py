@@ -1,6 +1,7 @@
 import compileall
 import itertools
 import os
+import re
 
 import pytest
 from hypothesis import settings
@@ -11,21 +12,25 @@ from support.workspace import COMMON_STORE_VARIABLE, Workspace
 from weightsmith.errors import UserError
 from weightsmith.host.locations import PACKAGE
 from weightsmith.host.steps.apptainer import SANDBOX_VARIABLE
+from weightsmith.host.steps.program import step_variables
 
 os.environ.update({"ORT_DISABLE_TELEMETRY": "1", "KMP_BLOCKTIME": "0", SANDBOX_VARIABLE: "1"})
+# The workers hold all cores, so a library's second thread would only spin. Memory is reused as in a step.
+os.environ.update({name: value for name, value in step_variables(1).items() if re.search("THREADS|MALLOC", name)})
 # They start first, so that no core is left idle at the end.
 SLOWEST_FILES = (
     "test_default_run.py",
-    "test_slurm.py",
+    "test_meta.py",
+    "test_fetch.py",
+    "test_caching.py",
+    "test_reproduce.py",
+    "test_gguf_against_upstream.py",
+    "test_gate.py",
+    "test_families_in_folders.py",
     "test_on_a_jetson.py",
+    "test_slurm.py",
     "test_upstream_route.py",
     "test_kills.py",
-    "test_meta.py",
-    "test_0_1_0.py",
-    "test_families_in_folders.py",
-    "test_reproduce.py",
-    "test_determinism.py",
-    "test_gguf_against_upstream.py",
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
 settings.load_profile("seeded")
@@ -44,10 +49,11 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.name not in SLOWEST_FILES)
     for item in items:
         if not item.get_closest_marker("containers") and not item.get_closest_marker("hardware"):
             item.add_marker("quick")
+    slow = {item.path for item in items if not item.get_closest_marker("quick")}
+    items.sort(key=lambda item: (item.path.name not in SLOWEST_FILES, item.path not in slow))
 
 
 @pytest.hookimpl(wrapper=True)

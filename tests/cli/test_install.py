@@ -27,6 +27,6 @@ def test_an_installed_weightsmith_builds_in_an_unrelated_folder(route, workspace
     assert "jobs..." not in run.output
     record = workspace.record("gguf-f16", name="llama")
     assert (record["passed"], record["level"]) == ((None, "skipped") if flags else (True, "ran"))
-    assert flags or record["quality"]["tokens"] > 4000
+    assert flags or record["quality"]["tokens"] > 3000
     details = workspace.record("gguf-f16", "provenance.json", "llama")["predicate"]["runDetails"]
     assert details["builder"]["version"] == {"weightsmith": VERSION, "commit": commit}

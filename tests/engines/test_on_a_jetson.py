@@ -18,7 +18,7 @@ from support.steps import Normalized
 from support.workspace import PROGRAMS, SHORT_EVAL, Workspace, cache_with_images, edit, sha256
 from weightsmith.host.images.tools import apptainer_program
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 ENGINE_STEPS = ["engine-fp16 build", "engine-fp16 judge", "engine-fp16 run"]
 IN_AND_OUT = "--checkpoint_dir in/artifact --output_dir out --gemm_plugin auto"
@@ -170,7 +170,6 @@ def test_a_stand_in_build_is_refused_while_other_programs_hold_the_memory(bench,
     bench.build(workspace, "engine-fp16", context=308).refused("This engine needs about 0.8 GB to run", "has 0.5 GB")
 
 
-@pytest.mark.extended
 def test_a_handoff_is_finished_offline_in_another_cache_by_a_stand_in(bench, tmp_path):
     laptop = bench.workspace.elsewhere("laptop").with_environment(WEIGHTSMITH_SYSTEM_ROOT=tmp_path / "nothing")
     run = bench.build(laptop, "hf", device="orin-nano-8gb-jp6.2").ok()

@@ -7,7 +7,7 @@ from support.jetsons import RTX_4090, stand_in_nvidia_smi
 from support.operators import outside_tensorrt_10_3
 from support.workspace import NO_EVAL, SHORT_EVAL, sha256
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 
 def test_engines_are_built_from_our_graph_without_a_gpu(warm, llama):

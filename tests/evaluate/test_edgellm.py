@@ -10,7 +10,7 @@ from support import gate, miniatures
 from support.workspace import NO_EVAL
 from weightsmith.host.locations import WORKFLOW
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 
 def edit_config(folder, **changes):

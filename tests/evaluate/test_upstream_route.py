@@ -13,7 +13,7 @@ from weightsmith.model.foreign import claims
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.routes import conversion_params
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 GPT2 = "hf://openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e"
 CASES = [

@@ -81,12 +81,13 @@ def test_its_results_give_its_report(release):
 
 def test_a_rebuild_states_every_option_that_has_a_default_so_that_a_new_default_changes_nothing(release):
     for record in map(read_record, results_of(release)):
-        options = model_settings(record, [], evaluated=False)["options"]
+        options = model_settings(record, [], evaluated=True)["options"]
         for block in options.keys() - {"engine"}:
             assert stated(BLOCKS[block]()).keys() <= options[block].keys(), (record.target, block)
 
 
 @pytest.mark.containers
+@pytest.mark.extended
 def test_each_record_reproduces_and_its_folder_then_verifies(release, workspace):
     folders = results_of(release)
     with hub_of(release) as hub:

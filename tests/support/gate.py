@@ -3,6 +3,7 @@
 Run as a script, this module does the jobs that a file lists.
 """
 
+import gc
 import importlib
 import json
 import sys
@@ -10,7 +11,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from weightsmith.errors import UserError
-from weightsmith.step import Job
+from weightsmith.step import OBJECTS_BETWEEN_COLLECTIONS, Job
 
 
 def lay_out(folder, step, params=None, **inputs):
@@ -28,7 +29,7 @@ def run_here(folder):
     module, params = json.loads((folder / "job.json").read_text())
     with chdir(folder):
         try:
-            importlib.import_module(f"weightsmith.{module}").run(Job(params, threads=2))
+            importlib.import_module(f"weightsmith.{module}").run(Job(params, threads=1))
         except UserError as error:
             Path("error.txt").write_text(str(error))
     return folder
@@ -75,5 +76,6 @@ def judge_all(cases):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     for argument in sys.argv[1:]:
         run_here(Path(argument))

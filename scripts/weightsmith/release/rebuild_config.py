@@ -45,7 +45,8 @@ def known_options(record: Record) -> tuple[Json, list[str]]:
 def model_settings(record: Record, local: Sequence[Path], *, evaluated: bool) -> Json:
     """`local` are the files and folders that the user offers."""
     options, target = known_options(record)[0], record.target
-    options["eval"] = options.get("eval", {}) | {"enabled": evaluated}
+    # Without the gate its options mean nothing, and would keep two records of one model from sharing their steps.
+    options["eval"] = options["eval"] | {"enabled": True} if evaluated else {"enabled": False}
     for role, (block, key) in ROLE_OPTIONS.items():
         if role in record.sources and (evaluated or role != "text"):
             options.setdefault(block, {})[key] = _input(record, role, local)
