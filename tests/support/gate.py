@@ -39,7 +39,7 @@ def run_in(image, folders):
     from support import oracles
 
     if folders:
-        oracles.python("-P", __file__, *folders, path=Path(sys.modules["weightsmith"].__file__).parents[1], image=image)
+        oracles.run_script(__file__, *folders, image=image)
     return folders
 
 

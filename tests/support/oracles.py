@@ -8,11 +8,13 @@ import os
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
+from support.forks import Forks
 from support.workspace import USER_CACHE
 from weightsmith.host.files import mutex, scratch_folder
 from weightsmith.host.images.images import ensure_image
@@ -21,8 +23,19 @@ from weightsmith.host.store.digests import value_digest
 
 SCRIPTS = Path(__file__).parents[1] / "oracles"
 DOWNLOADS = USER_CACHE / "tests"
+REFERENCE_IMPORTS = ("transformers.models.auto.tokenization_auto", "transformers.models.llama.modeling_llama", "gguf")
 TRANSFORMERS_4 = ("transformers==4.57.6", "tokenizers==0.22.2", "huggingface-hub==0.36.2")
 TVM = ("apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.16")
+QUANTIZERS = (
+    *("autoawq==0.2.9", "compressed-tensors==0.21.0", "loguru==0.7.3"),
+    *("mlx==0.32.5", "mlx-cpu==0.32.5", "mlx-lm==0.32.2"),
+)
+# It has no wheel for a later Python, and its layers are plain PyTorch.
+AUTO_GPTQ = ("auto-gptq==0.7.1", "--python-version=3.11")
+MISTRAL = (
+    *("mistral-common==1.13.1", "pillow==12.0.0", "pydantic-extra-types==2.10.6", "pycountry==24.6.1"),
+    *("jsonschema==4.17.3", "attrs==25.4.0", "pyrsistent==0.20.0"),
+)
 META = ("llama-models==0.3.0", "fairscale==0.4.13")
 
 
@@ -47,7 +60,8 @@ def packages(requirements):
     name = value_digest(requirements)[:16]
     with made_once(name) as draft:
         if draft:
-            install = [find_uv_bin(), "pip", "install", "--no-deps", "--python-version=3.12", "--target", draft]
+            version = [] if "--python-version" in requirements[-1] else ["--python-version=3.12"]
+            install = [find_uv_bin(), "pip", "install", "--no-deps", *version, "--target", draft]
             _run([*install, *requirements], UV_SYSTEM_CERTS="1")
     return DOWNLOADS / name
 
@@ -60,23 +74,45 @@ def _run(command, **variables):
     return done.stdout
 
 
+def _variables(interpreter, path):
+    return {
+        "LD_LIBRARY_PATH": str(interpreter.parent.with_name("lib")),
+        "PYTHONPATH": str(path),
+        "PYTHONNOUSERSITE": "1",
+        "PATH": f"{interpreter.parent}:{os.environ['PATH']}",
+        "HF_HUB_OFFLINE": "1",
+    }
+
+
 def python(*arguments, path="", image="reference"):
     interpreter = program(image, "python")
-    libraries = str(interpreter.parent.with_name("lib"))
-    paths = {
-        "LD_LIBRARY_PATH": libraries,
-        "PYTHONPATH": str(path),
-        "PATH": f"{interpreter.parent}:{os.environ['PATH']}",
-    }
-    return _run([interpreter, "-s", *arguments], **paths, HF_HUB_OFFLINE="1")
+    return _run([interpreter, *arguments], **_variables(interpreter, path))
 
 
-def ask(script, using=None, image="reference", **request):
+@cache
+def _reference_forks():
+    interpreter = program("reference", "python")
+    variables = os.environ | _variables(interpreter, PACKAGE.parent)
+    return Forks(interpreter, REFERENCE_IMPORTS, variables), variables
+
+
+def run_script(script, *arguments, using=(), image="reference"):
+    """It sees the packages of `using`, or else ours."""
+    path = os.pathsep.join(str(packages(each)) for each in using if each)
+    if path or image != "reference":
+        python("-P", script, *arguments, path=path or PACKAGE.parent, image=image)
+    else:
+        forks, variables = _reference_forks()
+        status, output = forks.run([script, *arguments], Path.cwd(), variables)
+        assert status == 0, output[-8000:]
+
+
+def ask(script, *using, image="reference", **request):
     """Calls the script's `answer` with the request."""
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder) / "exchange.json"
         exchange.write_text(json.dumps(request, default=str))
-        python(SCRIPTS / "main.py", script, exchange, path=packages(using) if using else PACKAGE.parent, image=image)
+        run_script(SCRIPTS / "main.py", script, exchange, using=using, image=image)
         return json.loads(exchange.read_text())
 
 

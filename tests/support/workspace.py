@@ -9,10 +9,12 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from support.forks import Forks
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.tools import apptainer_program
 from weightsmith.host.locations import WORKFLOW, cache_folder
@@ -25,6 +27,10 @@ PROFILES = ("jetson", "cuda", "slurm")
 SMOLLM2 = "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 NO_EVAL = {"eval": {"enabled": False}}
 SHORT_EVAL = {"eval": {"tokens": 256}}
+SNAKEMAKES_IMPORTS = (
+    *("snakemake.cli", "snakemake.report.html_reporter", "smart_open"),
+    *("weightsmith.host.plan.wiring", "weightsmith.host.snakemake.workflow", "weightsmith.release.conclusion"),
+)
 COMMON_STORE_VARIABLE = "WEIGHTSMITH_TEST_STORE"
 
 
@@ -99,6 +105,15 @@ class Run:
         return sorted(labels)
 
 
+def one_model(source, targets, options=NO_EVAL, **settings):
+    return {"models": {"m": {"source": source, "targets": targets, "options": options}}, **settings}
+
+
+@cache
+def snakemake_forks():
+    return Forks(sys.executable, SNAKEMAKES_IMPORTS, os.environ)
+
+
 def finish(process):
     try:
         output = process.communicate()[0]
@@ -170,7 +185,7 @@ class Workspace:
         return subprocess.Popen(
             [str(word) for word in (*self.prefix, *command)],
             cwd=self.folder,
-            env=os.environ | {"WEIGHTSMITH_CACHE": str(self.cache)} | self.environment,
+            env=self._variables(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -185,20 +200,26 @@ class Workspace:
         return self.run(PROGRAMS / "weightsmith", *arguments)
 
     def snakemake(self, config, *flags):
-        return finish(self.start_snakemake(config, *flags))
+        if self.prefix or any(name.startswith(("PYTHON", "LD_", "LC_")) for name in self.environment):
+            return finish(self.start_snakemake(config, *flags))
+        return Run(*snakemake_forks().run(self._snakemake_command(config, flags), self.folder, self._variables()))
 
     def start_snakemake(self, config, *flags):
+        return self.start(*self._snakemake_command(config, flags))
+
+    def _snakemake_command(self, config, flags):
         (self.folder / "config.json").write_text(json.dumps(config, default=str))
-        snakefile = self.project / "Snakefile"
         # One core, since other tests hold the rest, and llama.cpp's threads spin while they wait for one.
-        return self.start(PROGRAMS / "snakemake", "--configfile", "config.json", "-s", snakefile, "-c1", *flags)
+        return [PROGRAMS / "snakemake", "--configfile", "config.json", "-s", self.project / "Snakefile", "-c1", *flags]
 
-    def build(self, *arguments, **options):
-        return finish(self.start_build(*arguments, **options))
+    def _variables(self):
+        return os.environ | {"WEIGHTSMITH_CACHE": str(self.cache)} | self.environment
 
-    def start_build(self, source, *targets, options=NO_EVAL, flags=(), **settings):
-        model = {"source": source, "targets": targets, "options": options}
-        return self.start_snakemake({"models": {"m": model}, **settings}, *flags)
+    def build(self, source, *targets, flags=(), **settings):
+        return self.snakemake(one_model(source, targets, **settings), *flags)
+
+    def start_build(self, source, *targets, flags=(), **settings):
+        return self.start_snakemake(one_model(source, targets, **settings), *flags)
 
     def build_all(self, sources, *targets, options=NO_EVAL):
         """Takes the sources by the names of their models."""
