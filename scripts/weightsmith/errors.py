@@ -1,7 +1,7 @@
 """The one exception that reaches users as a message instead of a traceback, and wording for messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class UserError(Exception):
@@ -29,3 +29,7 @@ def printable(text: object) -> str:
 def readable_size(count: float) -> str:
     unit, scale = next(((u, s) for u, s in (("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3))
     return f"{count / scale:.1f} {unit}"
+
+
+def readable_shares(shares: Mapping[str, float]) -> str:
+    return ", ".join(f"{share:.0%} {name}" for name, share in shares.items() if share >= 0.005)

@@ -3,6 +3,7 @@ import pytest
 from weightsmith.errors import UserError
 from weightsmith.evaluate.options import EvalOptions
 from weightsmith.host.config.checking import checked_config
+from weightsmith.host.config.duplicates import refuse_duplicate_keys
 
 
 def config(**changes):
@@ -40,3 +41,23 @@ def test_a_fault_is_named_with_its_place(given, message):
     with pytest.raises(UserError) as refusal:
         checked_config(given)
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "models:\n  m:\n    options:\n      eval: {max_kl: 0.001}\n      eval: {tokens: 128}\n",
+            "line 5: the key `eval`",
+        ),
+        ('{\n\t"models": {\n\t\t"m": {},\n\t\t"m": {}\n\t}\n}', "line 4: the key `m` is given again, after line 3"),
+    ],
+)
+def test_a_key_that_is_given_twice_stops_the_run(workspace, text, message):
+    (workspace.folder / "twice.yaml").write_text(text)
+    workspace.snakemake({}, "-n", "--configfile", "twice.yaml").refused("twice.yaml", message)
+
+
+def test_anchors_and_merges_are_no_duplicates():
+    text = "a: &shared {tokens: 64, again: *shared}\nb: {<<: *shared, tokens: 128}"
+    assert refuse_duplicate_keys(text, "config") is None

@@ -82,7 +82,7 @@ def test_an_old_file_without_a_pre_tokenizer_gets_the_one_of_its_tokens(normaliz
         ({"llama.expert_count": 8}, "dense model"),
         ({"llama.block_count": 3}, "blk.2.attn_norm.weight"),
         ({"llama.block_count": 1}, "blk.1.attn_norm.weight"),
-        ({"tokenizer.ggml.pre": "viking"}, "`viking` can't be rebuilt"),
+        ({"tokenizer.ggml.pre": "vandal"}, "`vandal` can't be rebuilt"),
         ({"split.count": 2}, "Put all parts of one model in one folder"),
         ({"split.tensors.count": 99}, "counts 99 tensors"),
     ],

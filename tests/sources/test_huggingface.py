@@ -72,8 +72,8 @@ def test_a_missing_a_strange_and_a_misshapen_tensor_are_named(refused, model):
     refused(model, f"model.safetensors: {UP} is missing", "Download")
     model.weights[UP] = up[:-1]
     refused(model, f"model.safetensors: {UP} has the shape [511, 256]", "[512, 256]")
-    model.weights |= {UP: up, "score.weight": up}
-    refused(model, "model.safetensors: score.weight", "no part of a llama model")
+    model.weights |= {UP: up, "steering.weight": up}
+    refused(model, "model.safetensors: steering.weight", "no part of a llama model")
 
 
 def test_one_complete_set_of_weights_is_chosen(same_as_plain, model, tmp_path):
@@ -240,10 +240,7 @@ def test_widened_norms_are_narrowed_only_where_that_is_exact(same_as_plain, norm
 @pytest.mark.parametrize(
     ("settings", "tensors", "method"),
     [
-        ({"quant_method": "gptq", "bits": 4}, [], "GPTQ"),
-        ({"quant_method": "awq"}, [], "AWQ"),
         ({"load_in_8bit": True}, [], "bitsandbytes"),
-        (None, ["qweight", "g_idx", "scales"], "GPTQ"),
         (None, ["qweight", "qzeros", "scales"], "AWQ"),
         (None, ["SCB"], "bitsandbytes"),
         (None, ["weight.absmax"], "bitsandbytes"),
@@ -253,7 +250,7 @@ def test_packed_weights_are_refused_by_name(refused, model, settings, tensors, m
     """llama.cpp#7505, #4199, mlc-llm#2647."""
     model.config["quantization_config"] = settings
     model.weights |= {UP.replace("weight", name): np.ones(4, np.int32) for name in tensors}
-    refused(model, f"quantised with {method}", "float or FP8")
+    refused(model, f"quantised with {method}", "the float model that it was made from")
 
 
 def to_fp8(model, block, suffix):

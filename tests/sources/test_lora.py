@@ -37,6 +37,7 @@ def adapter(tmp_path, llama):
         ({"init_lora_weights": "pissa"}, "pissa"),
         ({"alora_invocation_tokens": [1]}, "Activated LoRA"),
         ({"use_something_new": True}, "`use_something_new`"),
+        ({"trainable_token_indices": [3]}, "holds no rows for them"),
         ({"r": 8}, "the rank 8"),
         ({"rank_pattern": {"(": 2}}, "not valid"),
         ({"base_model_name_or_path": "/scratch/gone"}, "options.normalize.base"),
@@ -73,6 +74,13 @@ def test_merged_adapters_match_peft(workspace, normalize, tmp_path):
         "copy": (tied, attention | {"modules_to_save": ["embed_tokens", "norm"]}, {}),
         "kept-tied": (tied, attention | {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}, {}),
         "grown": (tied, attention | {"modules_to_save": ["embed_tokens", "lm_head"]}, {"new_tokens": ["<new>"]}),
+        "tokens": (tied, attention | {"trainable_token_indices": [700, 7, 14]}, {}),
+        "two-tables": (
+            phi3,
+            {"target_modules": ["qkv_proj"], "trainable_token_indices": {"embed_tokens": [7], "lm_head": [9, 3]}},
+            {},
+        ),
+        "new-tokens": (tied, attention | {"trainable_token_indices": [1024, 21]}, {"new_tokens": ["<new>"]}),
         "rounded": (bf16, attention, {}),
     }
     folders = {name: tmp_path / f"adapter-{name}" for name in adapters}
@@ -89,10 +97,10 @@ def test_merged_adapters_match_peft(workspace, normalize, tmp_path):
         assert divergence < (1e-3 if name == "rounded" else 1e-9), name
     assert mean_kl(np.load(f"{folders['rounded']}.npy"), np.load(tmp_path / f"logits-{len(adapters)}.npy")) > 1e-2
     ties = {name for name in merged if merged[name].json()["tie_word_embeddings"]}
-    assert ties == {"patterns", "kept-tied", "rounded"}
+    assert ties == {"patterns", "kept-tied", "tokens", "new-tokens", "rounded"}
     assert merged["grown"].json("tokenizer.json")["added_tokens"][-1]["content"] == "<new>"
 
-    gated = {name: merged[name] for name in ("embedding", "grown", "rounded")}
+    gated = {name: merged[name] for name in ("embedding", "grown", "tokens", "two-tables", "new-tokens", "rounded")}
     jobs = [
         gate.lay_out(
             tmp_path / f"judge-{name}",
@@ -104,7 +112,7 @@ def test_merged_adapters_match_peft(workspace, normalize, tmp_path):
         )
         for name, reference in zip(gated, gate.references(gated.values()), strict=True)
     ]
-    assert [gate.verdict(job)["checks"][0]["name"] for job in gate.run_in("reference", jobs)] == ["merged weights"] * 3
+    assert [gate.verdict(job)["checks"][0]["name"] for job in gate.run_in("reference", jobs)] == ["merged weights"] * 6
     # The rule hands the base to the judge, which a dry run shows.
     planned = workspace.build(folders["grown"], "hf", options=SHORT_EVAL, flags=["-n"]).ok().output
     assert "m/base.json" in planned.partition("rule judge_checkpoint:")[2].partition("output:")[0]

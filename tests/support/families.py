@@ -1,7 +1,7 @@
 """One miniature for each way in which the families differ."""
 
 from support import miniatures
-from weightsmith.model.gguf.vocabulary import PRE_TOKENIZERS
+from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8192}
 

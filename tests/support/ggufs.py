@@ -5,7 +5,8 @@ import hashlib
 import gguf
 import numpy as np
 
-from weightsmith.model.gguf.file import read_gguf, stored_bytes
+from weightsmith.model.gguf.file import read_gguf
+from weightsmith.model.gguf.tensor_types import stored_bytes
 
 
 def tensor_digests(path):

@@ -23,6 +23,10 @@ class Hub:
         self.token = None
         """If set, the repository is gated to this token."""
         self.writer, self.created, self.large = "hf_writer", None, {}
+        self.hides_digests = False
+        self.quota_seconds = []
+        """For each of the next requests, how long it is told to wait."""
+        self.before_download = lambda name: None
         self.faults = {}
         """For a file's name, what goes wrong in each of its next downloads."""
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"hub": self}))
@@ -59,6 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.hub.requests.append((self.path, self.headers))
+        if self.hub.quota_seconds:
+            return self._reply(429, {"RateLimit": f'"api";r=0;t={self.hub.quota_seconds.pop(0)}'})
         route = urlsplit(self.path).path.removeprefix("/api/models").removeprefix(f"/{REPOSITORY}/")
         if route.startswith("/"):
             return self._reply(404, {"X-Error-Code": "RepoNotFound"})
@@ -71,10 +77,22 @@ class _Handler(BaseHTTPRequestHandler):
                 200, body=json.dumps({"id": REPOSITORY, "sha": commit, "tags": ["license:mit"]}).encode()
             )
         if action == "tree":
-            return self._reply(200, body=json.dumps([_entry(*item) for item in files.items()]).encode())
+            entries = [_entry(*item) for item in files.items()]
+            for entry in entries:
+                if self.hub.hides_digests and "lfs" in entry:
+                    entry["lfs"]["oid"] = "*" * 64
+            return self._json(entries)
         if self.hub.token and self.headers.get("Authorization") != f"Bearer {self.hub.token}":
             return self._reply(401, {"X-Error-Code": "GatedRepo"})
-        return self._send(name[0], files[name[0]]) if name[0] in files else self._reply(404)
+        if name[0] not in files:
+            return self._reply(404)
+        if self.command == "HEAD":
+            listed = _entry(name[0], files[name[0]])
+            return self._reply(200, {"ETag": f'"{listed.get("lfs", listed)["oid"]}"', "X-Repo-Commit": commit})
+        self.hub.before_download(name[0])
+        return self._send(name[0], files[name[0]])
+
+    do_HEAD = do_GET
 
     def do_POST(self):
         """The calls of an upload, by LFS."""

@@ -39,6 +39,7 @@ class Normalized:
             (inputs / role).mkdir(parents=True)
             notes.entries += given.order.origin.notes
             for name, path in given.order.paths.items():
+                (inputs / role / name).parent.mkdir(exist_ok=True)
                 (inputs / role / name).symlink_to(path)
         self.folder = folder / "checkpoint"
         self.folder.mkdir()

@@ -9,7 +9,8 @@ from random import Random
 import sentencepiece
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from weightsmith.evaluate.reference.text import DEFAULT_TEXT, documents
+from weightsmith.evaluate.reference.text import DEFAULT_TEXT
+from weightsmith.rows import documents
 
 WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -36,7 +37,7 @@ CHATML_TEMPLATE = (
 
 
 def corpus():
-    texts = list(documents(DEFAULT_TEXT, lambda messages: " ".join(m["content"] for m in messages)))
+    texts = list(documents(DEFAULT_TEXT, "the text", lambda messages: " ".join(m["content"] for m in messages)))
     return [*texts, "1234567890 123 456 12 34 " * 20]
 
 

@@ -2,24 +2,57 @@
 
 import json
 import re
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, FIXED_DAY, Tokenizer
 
 # Marks what a trainer learns from, and prints nothing.
 GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
+# The longest real templates take a tenth of this to compile and render.
+MOST_SECONDS = 3
+
+
+class _Overtime(BaseException):
+    """No `Exception`, which Jinja and the callers take for a fault of the template."""
+
+
+def _give_up(*_: object) -> NoReturn:
+    raise _Overtime
+
+
+@contextmanager
+def in_bounded_time() -> Iterator[None]:
+    """By the processor's time, so that a busy machine refuses nothing."""
+    before = signal.signal(signal.SIGPROF, _give_up)
+    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+    try:
+        yield
+    except _Overtime:
+        raise UserError(
+            f"The chat template is still running after {MOST_SECONDS} seconds on a short chat, so it would hang any "
+            "runtime. Correct or remove it, in chat_template.jinja or tokenizer_config.json."
+        ) from None
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
 
 
 def _raise_exception(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
-def render_chat(tokenizer: Tokenizer, messages: list[Json]) -> str | None:
-    """With the assistant's turn opened. None where there is no template, or it refuses this chat."""
+def render_chat(
+    tokenizer: Tokenizer, messages: list[Json], *, open_turn: bool = True, name: str = DEFAULT_TEMPLATE
+) -> str | None:
+    """`open_turn` starts the assistant's next turn. None where there is no template, or it refuses this chat."""
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
@@ -31,10 +64,14 @@ def render_chat(tokenizer: Tokenizer, messages: list[Json]) -> str | None:
         "tools": None,
         "documents": None,
     }
-    try:
-        text = tokenizer.chat_templates[DEFAULT_TEMPLATE]
-        text = GENERATION_TAG.sub(lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", text)
-        return environment.from_string(text).render(messages=messages, add_generation_prompt=True, **given, **helpers)
-    # A template is a program, and can raise anything.
-    except Exception:
-        return None
+    with in_bounded_time():
+        try:
+            text = GENERATION_TAG.sub(
+                lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", tokenizer.chat_templates[name]
+            )
+            return environment.from_string(text).render(
+                messages=messages, add_generation_prompt=open_turn, **given, **helpers
+            )
+        # A template is a program, and can raise anything.
+        except Exception:
+            return None

@@ -13,6 +13,8 @@ CONFIG = "config.json"
 MAX_LAYERS = 1024
 MAX_HEAD_DIM = 4096
 MAX_VOCABULARY = 1 << 22
+# What transformers gives a Qwen that states none.
+USUAL_WINDOW = 4096
 
 
 def read_family(config: Fields) -> Family:
@@ -63,11 +65,14 @@ def _sliding_window(config: Fields, family: Family, context: int) -> int | None:
     if not family.sliding_window:
         first = config.values.get("max_window_layers")
         none_slide = isinstance(first, int) and first >= config.size("num_hidden_layers")
-        if config.flag("use_sliding_window", False) and not none_slide:
+        # A null turns the window off, and one as long as the context never hides a token.
+        window = config.values.get("sliding_window", USUAL_WINDOW)
+        hides = window is not None and not (isinstance(window, int | float) and window >= context)
+        if config.flag("use_sliding_window", False) and hides and not none_slide:
             raise config.refusal("use_sliding_window", "false, since windows in only some layers are not supported")
         return None
-    window = config.size("sliding_window", context)
-    return window if window < context else None
+    size = config.size("sliding_window", context)
+    return size if size < context else None
 
 
 def size_config(spec: Spec) -> Json:

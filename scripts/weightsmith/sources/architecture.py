@@ -8,6 +8,7 @@ from weightsmith.model.fields import Fields
 from weightsmith.model.foreign import Foreign, read_foreign
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
+from weightsmith.sources.purpose import refuse_other_classes
 
 MINICPMV_LANGUAGES = {"2.5": "llama", "2.6": "qwen2"}
 # The first revisions of 2.5 state no version, and no other release has this many queries.
@@ -39,6 +40,7 @@ def language_config(config: Json, notes: Notes) -> Json:
 
 
 def read_architecture(config: Json, notes: Notes) -> Spec | Foreign:
+    refuse_other_classes(config)
     language = language_config(config, notes)
     is_native = Fields(language, CONFIG).text("model_type") in BY_MODEL_TYPE
     return read_spec(language, notes) if is_native else read_foreign(language, notes)

@@ -4,8 +4,6 @@ huggingface_hub's own download starts again in each new process and checks only 
 session and headers are used here with a loop of our own.
 """
 
-import hashlib
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,23 +14,10 @@ from huggingface_hub import constants, errors, get_session
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
+from weightsmith.retries import PASSING_STATUSES, PAUSES, asked_pause, wait
+from weightsmith.sources.digests import matches
 
 T = TypeVar("T")
-
-PAUSES = (1, 2, 4, 8, 16)
-LONGEST_PAUSE = 120
-PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
-
-
-def matches(path: Path, expected: Json) -> bool:
-    """The Hub knows large files by their SHA-256, and small ones by their git object id."""
-    if not path.is_file() or path.stat().st_size != expected.get("size", path.stat().st_size):
-        return False
-    git_header = f"blob {path.stat().st_size}\0".encode()
-    digest = hashlib.sha256() if "sha256" in expected else hashlib.sha1(git_header)
-    with path.open("rb") as handle:
-        hashlib.file_digest(handle, lambda: digest)
-    return bool(digest.hexdigest() == (expected.get("sha256") or expected["git_sha1"]))
 
 
 def download(
@@ -44,7 +29,7 @@ def download(
     came_wrong = False
     while True:
         had = _size(partial)
-        asked_pause = 0
+        asked = 0
         try:
             if had < expected.get("size", had + 1) or not partial.exists():
                 _append(url, headers, partial, report)
@@ -52,8 +37,7 @@ def download(
             if error.response.status_code not in PASSING_STATUSES:
                 raise
             fault = f"the server answered {error.response.status_code}"
-            retry_after = error.response.headers.get("Retry-After", "")
-            asked_pause = min(int(retry_after), LONGEST_PAUSE) if retry_after.isdecimal() else 0
+            asked = asked_pause(error.response.status_code, error.response.headers)
         except httpx2.RequestError as error:
             fault = connection_fault(error)
         else:
@@ -72,7 +56,7 @@ def download(
             pauses = iter(PAUSES)
         if (pause := next(pauses, None)) is None:
             raise UserError(f"{target.name}: {fault}. Run again, and the download goes on where it stopped.")
-        time.sleep(max(pause, asked_pause))
+        wait(pause, asked)
 
 
 def _size(path: Path) -> int:
@@ -82,7 +66,7 @@ def _size(path: Path) -> int:
 def _append(url: str, headers: Mapping[str, str], partial: Path, report: Callable[[int, int], None]) -> None:
     had = _size(partial)
     with _get(url, headers, f"{had}-" if had else None) as response:
-        if response.status_code == httpx2.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
+        if response.status_code == httpx2.codes.RANGE_NOT_SATISFIABLE:
             return
         response.raise_for_status()
         with partial.open("ab" if response.status_code == httpx2.codes.PARTIAL_CONTENT else "wb") as handle:
@@ -128,14 +112,15 @@ def connection_fault(error: Exception) -> str:
 
 
 def retried(ask: Callable[[], T]) -> T:
-    """Asks again, twice, after a fault that may pass. A plan should not wait longer than that."""
+    """Asks again, twice, after a fault that may pass. A plan waits longer only where the server asks it to."""
     for pause in PAUSES[:2]:
         try:
             return ask()
         except (errors.HfHubHTTPError, httpx2.HTTPStatusError) as error:
             if error.response.status_code not in PASSING_STATUSES:
                 raise
+            asked = asked_pause(error.response.status_code, error.response.headers)
         except httpx2.RequestError:
-            pass
-        time.sleep(pause)
+            asked = 0
+        wait(pause, asked)
     return ask()

@@ -1,30 +1,37 @@
 """The step that brings a source's files, and the only one with a network."""
 
 import shutil
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 
 from weightsmith.sources import remote
-from weightsmith.sources.download import matches
+from weightsmith.sources.digests import matches
 from weightsmith.step import Job, Progress
+
+FILES_AT_ONCE = 4
 
 
 def run(job: Job) -> None:
     files = job.params["files"]
-    for name, expected in files.items():
-        target, cached = job.output / name, job.inputs / "cached" / name
-        if matches(target, expected):
-            continue
-        if matches(cached, expected):
-            shutil.copyfile(cached, target)
-        else:
-            remote.download_file(job.params, name, target, partial(_report, Progress(f"downloading {name}", 1000)))
+    pool = ThreadPoolExecutor(FILES_AT_ONCE)
+    try:
+        list(pool.map(lambda name: _bring(job, name), files))
+    finally:
+        pool.shutdown(cancel_futures=True)
     # The folder outlives a failed try, whose leftovers must not become output.
-    for path in job.output.iterdir():
-        if path.is_dir():
-            shutil.rmtree(path)
-        elif path.name not in files:
+    for path in list(job.output.rglob("*")):
+        if path.is_file() and path.relative_to(job.output).as_posix() not in files:
             path.unlink()
 
 
-def _report(progress: Progress, done: int, size: int) -> None:
-    progress.reach(1000 * done // size if size else 0)
+def _bring(job: Job, name: str) -> None:
+    expected, target, cached = job.params["files"][name], job.output / name, job.inputs / "cached" / name
+    if matches(target, expected):
+        return
+    if matches(cached, expected):
+        target.parent.mkdir(exist_ok=True)
+        shutil.copyfile(cached, target)
+        return
+    progress = Progress(f"downloading {name}", 1000)
+    remote.download_file(
+        job.params, name, target, lambda done, size: progress.reach(1000 * done // size if size else 0)
+    )

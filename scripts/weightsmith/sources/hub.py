@@ -7,14 +7,24 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
-from huggingface_hub import HfApi, constants, errors, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import (
+    HfApi,
+    constants,
+    errors,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
-from weightsmith.sources.download import connection_fault, download, matches, retried
+from weightsmith.sources.digests import KIND_OF_LENGTH, has_digest, matches
+from weightsmith.sources.download import connection_fault, download, retried
+from weightsmith.sources.layout import is_named_template
 from weightsmith.sources.licence import licence_of
 
 SIGN_IN = "set HF_TOKEN to a token that may read it, or run `hf auth login`"
@@ -29,8 +39,7 @@ def explained(repository: str) -> Iterator[None]:
             hf_raise_for_status(error.response)
             raise
     except errors.GatedRepoError:
-        page = f"https://huggingface.co/{repository}"
-        raise UserError(f"{repository} is gated. Accept its terms at {page}, then {SIGN_IN}.") from None
+        raise _gated(repository) from None
     except errors.RevisionNotFoundError:
         raise UserError(f"{repository} has no such branch, tag or commit. Correct what follows the @.") from None
     except (errors.HfHubHTTPError, httpx2.HTTPStatusError) as error:
@@ -49,15 +58,26 @@ def explained(repository: str) -> Iterator[None]:
         ) from None
 
 
+def _gated(repository: str) -> UserError:
+    return UserError(f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, then {SIGN_IN}.")
+
+
 def resolve(repository: str, revision: str, path: str) -> Json:
-    """The commit, and the files of the folder that `path` is or lies in."""
+    """The commit, and the files of the folder that `path` is or lies in. `nested` has those of its subfolders."""
     with explained(repository):
         lister = _list_cached if constants.HF_HUB_OFFLINE else _list_online
         commit, files, licence_name = retried(lambda: lister(repository, revision))
     folder = posixpath.dirname(path) if path in files else path
-    inside = {posixpath.basename(name): files[name] for name in sorted(files) if posixpath.dirname(name) == folder}
-    if not inside:
+    prefix = posixpath.join(folder, "")
+    below = {name.removeprefix(prefix): files[name] for name in sorted(files) if name.startswith(prefix)}
+    if not below:
         raise UserError(f"{repository} has no `{path}` at {revision}. Correct the path.")
+    inside = {
+        name: listed if has_digest(listed) else listed | _hidden_digest(repository, commit, prefix + name)
+        for name, listed in below.items()
+        if "/" not in name or is_named_template(name)
+    }
+    files |= {prefix + name: listed for name, listed in inside.items()}
     near = sorted((name for name in files if posixpath.dirname(name) in ("", folder)), key=len)
 
     def read(name: str) -> bytes:
@@ -67,7 +87,17 @@ def resolve(repository: str, revision: str, path: str) -> Json:
         )
 
     licence = licence_of(licence_name, {name: files[name]["size"] for name in near}, read)
-    return {"commit": commit, "folder": folder, "files": inside, "licence": licence}
+    nested = {name: listed for name, listed in below.items() if name not in inside}
+    return {"commit": commit, "folder": folder, "files": inside, "licence": licence, "nested": nested}
+
+
+def _hidden_digest(repository: str, commit: str, name: str) -> Json:
+    """A gated repository's listing has asterisks for digests. The file's own headers have it, if we may read that."""
+    with explained(repository):
+        tag = retried(lambda: get_hf_file_metadata(hf_hub_url(repository, name, revision=commit))).etag or ""
+    if not has_digest(found := {KIND_OF_LENGTH.get(len(tag), ""): tag}):
+        raise _gated(repository)
+    return found
 
 
 def _list_online(repository: str, revision: str) -> tuple[str, Json, str | None]:
@@ -97,7 +127,7 @@ def _list_cached(repository: str, revision: str) -> tuple[str, Json, str | None]
 def _cached_identity(path: Path) -> Json:
     """A cached file is a link to a blob that is named for the Hub's digest."""
     blob = path.readlink().name if path.is_symlink() else ""
-    kind = {40: "git_sha1", 64: "sha256"}.get(len(blob))
+    kind = KIND_OF_LENGTH.get(len(blob))
     if kind is None:
         raise UserError(f"{path} is not a link, so its digest is unknown. Name its folder as a local source.")
     return {"size": path.stat().st_size, kind: blob}
@@ -123,6 +153,9 @@ def download_file(params: Json, name: str, target: Path, report: Callable[[int, 
     repository, expected = params["repository"], params["files"][name]
     if constants.HF_HUB_OFFLINE:
         raise UserError(f"{name} of {repository} is not whole in your Hub cache. Unset HF_HUB_OFFLINE for one run.")
+    if ".." in name.split("/") or name.startswith("/"):
+        raise UserError(f"{repository} lists a file outside its own folder. Do not trust it.")
+    target.parent.mkdir(parents=True, exist_ok=True)
     with explained(repository):
         if expected["size"] <= constants.MAX_HTTP_DOWNLOAD_SIZE:
             download(file_url(params, name), build_hf_headers(), target, expected, report)

@@ -1,11 +1,14 @@
 """Decides from a source's file names what it is and which of its files are needed. Runs on the host too."""
 
+import re
 from dataclasses import dataclass
 
 from weightsmith.errors import UserError
 from weightsmith.model.config import CONFIG
 from weightsmith.model.notes import Notes
-from weightsmith.sources.weight_sets import PICKLE_SUFFIXES, Listing, choose_weights
+from weightsmith.sources.leftovers import refuse_leftovers
+from weightsmith.sources.purpose import refuse_other_side_files
+from weightsmith.sources.weight_sets import PICKLE_SUFFIXES, WEIGHT_SUFFIXES, Listing, choose_weights
 
 ADAPTER_CONFIG = "adapter_config.json"
 META_PARAMS = "params.json"
@@ -13,7 +16,10 @@ CHECKLIST = "checklist.chk"
 TOKENIZER_MODEL = "tokenizer.model"
 # Mistral numbers its own.
 TOKENIZER_MODELS = (TOKENIZER_MODEL, *(f"{TOKENIZER_MODEL}.v{version}" for version in (7, 3, 2, 1)))
-VOCABULARIES = (("tokenizer.json",), *((name,) for name in TOKENIZER_MODELS), ("vocab.json", "merges.txt"))
+TEKKEN = "tekken.json"
+VOCABULARIES = (("tokenizer.json",), *((name,) for name in TOKENIZER_MODELS), ("vocab.json", "merges.txt"), (TEKKEN,))
+TEMPLATES_FOLDER = "additional_chat_templates"
+UNUSED_ADAPTER = "holds both a whole model and a LoRA adapter"
 SIDE_FILES = (
     "generation_config.json",
     "tokenizer_config.json",
@@ -40,11 +46,28 @@ class Layout:
         return any(name.endswith(PICKLE_SUFFIXES) for name in self.weights)
 
 
+def is_named_template(name: str) -> bool:
+    """These are the only files of a source that lie in a subfolder."""
+    return bool(re.fullmatch(rf"{TEMPLATES_FOLDER}/[^./][^/]*\.jinja", name))
+
+
 def find_layout(source: Listing, notes: Notes) -> Layout:
+    try:
+        layout = _find_layout(source, notes)
+    except UserError:
+        refuse_leftovers(source, None)
+        raise
+    refuse_leftovers(source, layout.weights)
+    return layout
+
+
+def _find_layout(source: Listing, notes: Notes) -> Layout:
     weights, names = choose_weights(source, notes), source.names
     first = weights.files[0]
     if first.endswith(".gguf"):
         return Layout("gguf", weights.files, [])
+    refuse_other_side_files(names)
+    _refuse_two_models(source, first)
     if first.startswith("adapter_model") or (ADAPTER_CONFIG in names and CONFIG not in names):
         kind, settings = "adapter", ADAPTER_CONFIG
     elif first.startswith("consolidated") and (
@@ -58,7 +81,22 @@ def find_layout(source: Listing, notes: Notes) -> Layout:
     vocabulary = next((files for files in VOCABULARIES if all(name in names for name in files)), ())
     if not vocabulary and kind != "adapter":
         raise UserError(
-            "there is no tokenizer.json or tokenizer.model. Copy it from the model that this one was made from."
+            f"there is no tokenizer.json, tokenizer.model or {TEKKEN}. "
+            "Copy it from the model that this one was made from."
         )
     optional = (*SIDE_FILES, weights.index, CHECKLIST if kind == "meta" else None)
-    return Layout(kind, weights.files, [settings, *vocabulary, *(name for name in names if name in optional)])
+    side_files = [name for name in names if name in optional or is_named_template(name)]
+    return Layout(kind, weights.files, [settings, *vocabulary, *side_files])
+
+
+def _refuse_two_models(source: Listing, weights: str) -> None:
+    """transformers would apply the adapter, but trainers also leave one beside weights that already have it merged."""
+    adapters = [name for name in source.names if name.startswith("adapter_model") and name.endswith(WEIGHT_SUFFIXES)]
+    is_chosen = source.chosen and source.chosen.removesuffix(".index.json").endswith(WEIGHT_SUFFIXES)
+    if adapters and ADAPTER_CONFIG in source.names and weights not in adapters and not is_chosen:
+        model, adapter = source.address_of(weights), source.address_of(adapters[-1])
+        raise UserError(
+            f"this folder {UNUSED_ADAPTER}, and nothing says whether that is merged into the weights already. "
+            f"To merge it, name `{adapter}` with `--base {model}` (options.normalize.base). "
+            f"To take the weights as they are, name `{model}`."
+        )

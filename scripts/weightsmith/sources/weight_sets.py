@@ -32,6 +32,13 @@ class Listing(Protocol):
     def chosen(self) -> str | None:
         """The file that the user named, if not the whole folder."""
 
+    @property
+    def nested(self) -> list[str]:
+        """The paths of files in its subfolders, where they are known. They only help to explain a refusal."""
+
+    def address_of(self, name: str) -> str:
+        """How a user names this file or subfolder as a source."""
+
     def extract(self, name: str, select: Callable[[Json], Any]) -> Any:
         """What `select` takes from a JSON file."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,14 @@ from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.reference.probes import CHATS, probe_strings
 from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.evaluate.reference.streamed import StreamedModel, load_checkpoint
-from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION, documents
+from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.evaluate.reference.whole import WholeModel, has_reference
 from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.checkpoint import GENERATION_CONFIG, has_family, read_vision
 from weightsmith.model.config import CONFIG
 from weightsmith.model.foreign import read_foreign
 from weightsmith.model.notes import Notes
+from weightsmith.rows import documents
 from weightsmith.step import Job, Progress
 
 WINDOW_TOKENS = 1024
@@ -45,13 +47,10 @@ def run(job: Job) -> None:
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
 
-    def render(messages: list[Json]) -> str:
-        plain = "\n\n".join(f"{message['role']}: {message['content']}" for message in messages)
-        return chat.render(templates, messages, open_turn=False) or plain
-
+    render = partial(chat.render, templates, open_turn=False)
     text = next(Path(job.inputs / "text").glob("*"), DEFAULT_TEXT)
-    windows = _windows(tokenizer, documents(text, render), job.params["tokens"], settings)
-    strings = [*probe_strings(tokenizer), *documents(DEFAULT_TEXT, render)]
+    windows = _windows(tokenizer, documents(text, OPTION, render), job.params["tokens"], settings)
+    strings = [*probe_strings(tokenizer), *documents(DEFAULT_TEXT, OPTION, render)]
     token_ids = {string: tokenizer.encode(string).ids for string in strings}
     chats = [messages for messages in CHATS if chat.render(templates, messages) is not None]
     if model is None:

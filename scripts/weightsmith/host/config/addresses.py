@@ -9,6 +9,13 @@ from weightsmith.errors import UserError
 
 REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"
 HUB_ADDRESS = re.compile(rf"hf://({REPOSITORY})(?:@(refs/pr/\d+|[^/@]+))?(?:/(.*))?", re.ASCII)
+# As a browser shows it, or as people shorten that.
+HUB_PAGE = re.compile(
+    rf"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/({REPOSITORY})"
+    r"(?:/(?:tree|blob|resolve|raw|commit)/(refs/pr/\d+|[^/?#]+)(?:/([^?#]*))?)?/?(?:[?#].*)?",
+    re.ASCII,
+)
+OTHER_HUB_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?:datasets|spaces|collections)/")
 WEB_SCHEMES = ("https://", "http://")
 
 
@@ -48,19 +55,37 @@ def public(url: str) -> str:
 def parse_source(source: str | list[str]) -> Address:
     """What exists on disk is local, even if it looks like `org/name`."""
     texts = [source] if isinstance(source, str) else source
-    if len(texts) > 1 or texts[0].startswith(WEB_SCHEMES):
+    text = texts[0].strip()
+    if len(texts) > 1 or (text.startswith(WEB_SCHEMES) and "sha256=" in text.partition("#")[2]):
         return _parse_links(texts)
-    (text,) = texts
-    if match := HUB_ADDRESS.fullmatch(text):
-        return HubAddress(match[1], unquote(match[2] or "main"), (match[3] or "").strip("/"))
+    if "://" not in text and (path := Path(texts[0]).expanduser()).exists():
+        return path.absolute()
+    if address := parse_hub_address(text):
+        return address
+    if text.startswith(WEB_SCHEMES):
+        return _parse_links(texts)
     if "://" in text:
         raise UserError(f"{public(text)} is not a source. For the Hub, write hf://org/name[@revision][/file].")
-    path = Path(text).expanduser()
-    if path.exists():
-        return path.absolute()
-    if re.fullmatch(REPOSITORY, text, re.ASCII):
-        return HubAddress(text)
+    # Without a revision, a third part is more likely a mistyped path than a file on the Hub.
+    if re.fullmatch(rf"{REPOSITORY}(/?|@.+)", text, re.ASCII) and (address := parse_hub_address(f"hf://{text}")):
+        return address
     raise UserError(f"{text}: no such file or folder in {Path.cwd()}. Correct the path, or write hf://org/name.")
+
+
+def local_folder(address: Address) -> Path | None:
+    return address if isinstance(address, Path) and address.is_dir() else None
+
+
+def parse_hub_address(text: str) -> HubAddress | None:
+    if OTHER_HUB_PAGE.match(text):
+        raise UserError(f"{public(text)} is no model's page. Name a model, as in https://huggingface.co/org/name.")
+    if match := HUB_ADDRESS.fullmatch(text):
+        return HubAddress(match[1], unquote(match[2] or "main"), (match[3] or "").strip("/"))
+    if match := HUB_PAGE.fullmatch(text):
+        return HubAddress(
+            match[1].removesuffix(".git"), unquote(match[2] or "main"), unquote(match[3] or "").strip("/")
+        )
+    return None
 
 
 def _parse_links(texts: list[str]) -> Links:

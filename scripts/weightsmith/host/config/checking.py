@@ -15,7 +15,7 @@ from weightsmith.errors import UserError, suggestion
 from weightsmith.host.config.addresses import public
 from weightsmith.host.config.options import ModelOptions, options_schema, read_model_options
 from weightsmith.host.config.targets import TARGETS, AnyTarget
-from weightsmith.host.locations import WORKFLOW
+from weightsmith.host.locations import REPORT_NAMES, WORKFLOW
 from weightsmith.jsonfiles import Json
 from weightsmith.targets.format import Target
 
@@ -103,6 +103,8 @@ def _explain(error: ValidationError) -> Iterator[str]:
 def _target_faults(config: Json) -> Iterator[str]:
     for name, model in config["models"].items():
         options = _options_of(model)
+        if name.lower() in (*REPORT_NAMES, "report.log"):
+            yield f"models.{name}: the report has this name. Give the model another one."
         if options.engine.device is not None:
             try:
                 parse_device(options.engine.device)

@@ -9,13 +9,8 @@ from gguf import TokenType
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.fields import Fields
-from weightsmith.model.gguf.vocabulary import (
-    PRE_TOKENIZER_ALIASES,
-    PRE_TOKENIZERS,
-    STOP_KEYS,
-    STOP_SPELLINGS,
-    strips_spaces,
-)
+from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZER_ALIASES, PRE_TOKENIZERS
+from weightsmith.model.gguf.vocabulary import STOP_KEYS, stops_by_spelling, strips_spaces
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, Tokenizer, merge_pairs
 from weightsmith.sources.source import Source
 from weightsmith.sources.tokenizer.definition import added_token, byte_level, with_added
@@ -64,7 +59,7 @@ def read_gguf_tokenizer(metadata: Json, source: Source) -> tuple[Tokenizer, tupl
     adds_bos, adds_eos = keys.flag(f"{KEY}add_bos_token", adds_bos), keys.flag(f"{KEY}add_eos_token", False)
     tokenizer = replace(with_frame(tokenizer, adds_bos=adds_bos, adds_eos=adds_eos), chat_templates=_templates(keys))
     stated = [id_ for key in STOP_KEYS for id_ in keys.ids(key) if id_ < len(tokens)]
-    spelled = [id_ for id_, token in enumerate(tokens) if token in STOP_SPELLINGS and id_ not in stated]
+    spelled = [id_ for id_ in stops_by_spelling(tokens) if id_ not in stated]
     if spelled:
         source.notes.inferred(f"llama.cpp also stops at {spelled}, by their spelling, so they are stop ids too.")
     return tokenizer, (*stated, *spelled)
@@ -106,10 +101,10 @@ def _pre_tokenizer(keys: Fields, tokens: list[str], source: Source) -> str:
     name = PRE_TOKENIZER_ALIASES.get(name, name)
     if name not in PRE_TOKENIZERS:
         raise UserError(
-            f"{keys.origin}: its pre-tokenizer `{name}` can't be rebuilt; {', '.join(PRE_TOKENIZERS)} can. "
+            f"{keys.origin}: its pre-tokenizer `{name}` can't be rebuilt, since our llama.cpp has none of that name. "
             "Use the model that this file was made from."
         )
-    if name == "qwen2":
+    if name in ("qwen2", "qwen35"):
         source.notes.inferred("The tokenizer normalises to NFC, as Qwen's do. GGUF has no key for that.")
     return name
 

@@ -10,12 +10,14 @@ import numpy as np
 from weightsmith.errors import UserError
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Array, Tensor
-from weightsmith.sources.lora.settings import REMEDY, LoraSettings
+from weightsmith.sources.lora.settings import REMEDY, TRAINED_TOKENS, LoraSettings
 from weightsmith.sources.names import canonical_name
 from weightsmith.sources.weight_files import by_name
 
+EMBEDDING_MODULE, HEAD_MODULE = (name.removesuffix(".weight") for name in (EMBEDDING, HEAD))
 FACTOR = re.compile(r"(.+)\.lora_(?:embedding_)?([AB])(?:\.weight)?")
-OTHER_BASE = "Name the base that it was trained on in options.normalize.base."
+NEW_ROWS = ".trainable_tokens_delta"
+OTHER_BASE = "Name the base that it was trained on with `--base`, or in options.normalize.base."
 
 
 def merged(base: Mapping[str, Tensor], adapter: Mapping[str, Tensor], settings: LoraSettings) -> dict[str, Tensor]:
@@ -24,11 +26,14 @@ def merged(base: Mapping[str, Tensor], adapter: Mapping[str, Tensor], settings: 
     copies = {plain_name(name): tensor for name, tensor in adapter.items() if ".modules_to_save." in name}
     others = (name for name in adapter if plain_name(name) not in copies and ".original_module." not in name)
     named = by_name((plain_name(name), adapter[name]) for name in others) | copies
-    whole = {name: tensor for name, tensor in named.items() if not FACTOR.fullmatch(name)}
+    whole = {
+        name: tensor for name, tensor in named.items() if not FACTOR.fullmatch(name) and not name.endswith(NEW_ROWS)
+    }
     if unknown := [tensor.origin for name, tensor in whole.items() if name not in (*base, HEAD)]:
         raise UserError(f"{unknown[0]} is neither a LoRA factor nor a weight of the base. {REMEDY}")
     tensors = dict(base) | whole
     tensors.setdefault(HEAD, (base if settings.unties_head() else tensors)[EMBEDDING])
+    tensors |= _with_trained_tokens(tensors, named, settings, tied=HEAD not in base)
     factors: dict[str, dict[str, Tensor]] = {}
     for name, tensor in named.items():
         if match := FACTOR.fullmatch(name):
@@ -45,8 +50,37 @@ def merged(base: Mapping[str, Tensor], adapter: Mapping[str, Tensor], settings: 
 
 def plain_name(name: str) -> str:
     """Trainers that save the state dict themselves keep the adapter's name in it."""
-    name = canonical_name(re.sub(r"\.(modules_to_save|default)(?=\.|$)", "", name))
+    name = canonical_name(re.sub(r"\.(modules_to_save|default|token_adapter)(?=\.|$)", "", name))
     return re.sub(r"^(model\.)+(?=lm_head\.)", "", name)
+
+
+def _with_trained_tokens(
+    tensors: Mapping[str, Tensor], adapter: Mapping[str, Tensor], settings: LoraSettings, *, tied: bool
+) -> dict[str, Tensor]:
+    """Despite their name, the saved rows replace the base's."""
+    saved = {name.removesuffix(NEW_ROWS): rows for name, rows in adapter.items() if name.endswith(NEW_ROWS)}
+    tokens = {module: settings.trained_tokens(module) for module in (*saved, EMBEDDING_MODULE, HEAD_MODULE)}
+    if tied and EMBEDDING_MODULE in saved and tokens[HEAD_MODULE] in ([], tokens[EMBEDDING_MODULE]):
+        saved[HEAD_MODULE], tokens[HEAD_MODULE] = saved[EMBEDDING_MODULE], tokens[EMBEDDING_MODULE]
+    if lacking := [module for module, ids in tokens.items() if ids and module not in saved]:
+        raise UserError(f"The adapter trains tokens of {lacking[0]}, and holds no rows for them. Save it again.")
+    replaced = {}
+    for module, rows in saved.items():
+        weight, ids = tensors.get(f"{module}.weight"), tokens[module]
+        if not weight or not ids or rows.shape != (len(ids), weight.shape[-1]) or max(ids) >= weight.shape[0]:
+            raise UserError(f"{rows.origin} does not fit `{TRAINED_TOKENS}` and the base's {module}. {OTHER_BASE}")
+        replaced[f"{module}.weight"] = _with_rows(weight, np.array(ids), rows)
+    return replaced
+
+
+def _with_rows(weight: Tensor, ids: Array, rows: Tensor) -> Tensor:
+    def read(start: int, stop: int) -> Array:
+        block, inside = np.array(weight.read(start, stop)), (start <= ids) & (ids < stop)
+        with np.errstate(over="ignore"):
+            block[ids[inside] - start] = _loaded(rows)[inside].astype(F32).astype(weight.dtype)
+        return block
+
+    return replace(weight, read=read, origin=f"{weight.origin} with its adapter")
 
 
 def _with_product(weight: Tensor, down: Tensor, up: Tensor, module: str, settings: LoraSettings) -> Tensor:

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.fields import Fields
+from weightsmith.model.spec import EMBEDDING
 from weightsmith.sources.layout import ADAPTER_CONFIG
+from weightsmith.sources.purpose import refuse_other_classes
 
+TRAINED_TOKENS = "trainable_token_indices"
 VARIANTS = {
     "use_dora": "DoRA",
     "use_qalora": "QA-LoRA",
     "alora_invocation_tokens": "Activated LoRA",
     "layer_replication": "layer replication",
-    "trainable_token_indices": "trainable tokens",
     "target_parameters": "LoRA on parameters",
     "lora_bias": "a LoRA bias",
     "fan_in_fan_out": "transposed factors",
@@ -45,6 +47,12 @@ class LoraSettings:
     def ensures_tying(self) -> bool:
         return self.config.flag("ensure_weight_tying", False)
 
+    def trained_tokens(self, module: str) -> list[int]:
+        """The rows of a module that the adapter replaces. A plain list means the embedding's."""
+        if not isinstance(stated := self.config.values.get(TRAINED_TOKENS), dict):
+            return self.config.ids(TRAINED_TOKENS) if module == EMBEDDING.removesuffix(".weight") else []
+        return next((self.config.section(TRAINED_TOKENS).ids(key) for key in stated if module.endswith(key)), [])
+
     def unties_head(self) -> bool:
         """PEFT trains a copy of a module that it saves whole, so a tied head keeps the original embedding."""
         saved = self.config.values.get("modules_to_save")
@@ -54,6 +62,7 @@ class LoraSettings:
 
 def read_lora_settings(values: Json) -> LoraSettings:
     config = Fields(values, ADAPTER_CONFIG)
+    refuse_other_classes(values)
     if (kind := config.text("peft_type", "LORA")).upper() != "LORA":
         raise UserError(f"{ADAPTER_CONFIG}: this adapter is {kind}, and only LoRA is merged. {REMEDY}")
     for key, value in values.items():

@@ -7,7 +7,7 @@ import tokenizers
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
-from weightsmith.model.gguf.vocabulary import PRE_TOKENIZERS
+from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS, PreTokenizer
 from weightsmith.model.tokenizer import merge_pairs
 
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -73,11 +73,14 @@ def splits(token: str, known: Mapping[str, int]) -> list[list[str]]:
 
 def byte_level(vocabulary: dict[str, int], merges: Sequence[list[str]], pre_tokenizer: str) -> Json:
     """Takes the pre-tokenizer by llama.cpp's name for it."""
-    known = PRE_TOKENIZERS[pre_tokenizer]
-    parts = [part | {"trim_offsets": True} if part["type"] == "ByteLevel" else part for part in known.parts]
+    definition = byte_level_with(vocabulary, merges, PRE_TOKENIZERS[pre_tokenizer])
+    return definition | {"normalizer": {"type": "NFC"} if pre_tokenizer in ("qwen2", "qwen35") else None}
+
+
+def byte_level_with(vocabulary: dict[str, int], merges: Sequence[list[str]], splitting: PreTokenizer) -> Json:
     return {
-        "normalizer": {"type": "NFC"} if pre_tokenizer == "qwen2" else None,
-        "pre_tokenizer": parts[0] if len(parts) == 1 else {"type": "Sequence", "pretokenizers": parts},
+        "normalizer": None,
+        "pre_tokenizer": splitting.definition(),
         "decoder": {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True},
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": list(merges), "ignore_merges": known.ignore_merges},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": list(merges), "ignore_merges": splitting.ignore_merges},
     }

@@ -9,11 +9,12 @@ from weightsmith.model.checkpoint import TOKENIZER, TOKENIZER_CONFIG, named_temp
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, Tokenizer, merge_pairs
-from weightsmith.sources.layout import TOKENIZER_MODELS
+from weightsmith.sources.layout import TEKKEN, TEMPLATES_FOLDER, TOKENIZER_MODELS
 from weightsmith.sources.tokenizer.added import with_declared_tokens
 from weightsmith.sources.tokenizer.definition import byte_level, checked, framed
 from weightsmith.sources.tokenizer.pieces import read_sentencepiece
 from weightsmith.sources.tokenizer.ranks import holds_ranks, read_ranks
+from weightsmith.sources.tokenizer.tekken import read_tekken
 from weightsmith.textfiles import read_text
 
 PRE_TOKENIZER_OF_CLASS = {"Qwen2Tokenizer": "qwen2", "GPT2Tokenizer": "gpt-2"}
@@ -27,6 +28,10 @@ def tokenizer_model(folder: Path) -> Path | None:
     return next((folder / name for name in TOKENIZER_MODELS if (folder / name).exists()), None)
 
 
+def tekken_file(folder: Path) -> Path | None:
+    return folder / TEKKEN if (folder / TEKKEN).exists() else None
+
+
 def read_tokenizer(folder: Path, notes: Notes) -> Tokenizer:
     values = optional_json(folder / "special_tokens_map.json") | optional_json(folder / TOKENIZER_CONFIG)
     config = Fields(values, TOKENIZER_CONFIG)
@@ -37,7 +42,7 @@ def read_tokenizer(folder: Path, notes: Notes) -> Tokenizer:
     listed = Fields(optional_json(folder / "added_tokens.json"), "added_tokens.json")
     tokenizer = with_declared_tokens(tokenizer, config, listed, notes, overriding=not whole)
     if not whole:
-        adds_bos = config.flag("add_bos_token", tokenizer_model(folder) is not None)
+        adds_bos = config.flag("add_bos_token", not (folder / "vocab.json").exists())
         tokenizer = with_frame(tokenizer, adds_bos=adds_bos, adds_eos=config.flag("add_eos_token", False))
     for role, ids in zip(("bos", "eos"), tokenizer.frame(), strict=True):
         if config.flag(f"add_{role}_token", bool(ids)) != bool(ids):
@@ -62,8 +67,10 @@ def _from_json(path: Path, notes: Notes) -> Tokenizer:
 
 
 def _from_parts(folder: Path, config: Fields, notes: Notes) -> Tokenizer:
-    path = tokenizer_model(folder)
+    path = tokenizer_model(folder) or tekken_file(folder)
     notes.repaired(f"{TOKENIZER} is built from {path.name if path else 'vocab.json and merges.txt'}.")
+    if path and path.name == TEKKEN:
+        return read_tekken(path)
     if path and holds_ranks(path):
         return read_ranks(path)
     if path:
@@ -78,6 +85,11 @@ def _from_parts(folder: Path, config: Fields, notes: Notes) -> Tokenizer:
 
 
 def chat_templates(folder: Path) -> dict[str, str]:
+    paths = sorted((folder / TEMPLATES_FOLDER).glob("*.jinja"))
+    return _main_templates(folder) | {path.stem: read_text(path, path.name) for path in paths}
+
+
+def _main_templates(folder: Path) -> dict[str, str]:
     if (path := folder / "chat_template.jinja").exists() and (text := read_text(path, path.name)):
         return {DEFAULT_TEMPLATE: text}
     settings = (optional_json(folder / name).get("chat_template") for name in (TOKENIZER_CONFIG, "chat_template.json"))

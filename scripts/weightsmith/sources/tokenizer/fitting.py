@@ -7,8 +7,7 @@ from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.notes import Notes
 from weightsmith.model.tokenizer import Tokenizer
 from weightsmith.sources.tokenizer.definition import added_token, with_added
-
-TURN_ENDS = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>")
+from weightsmith.sources.tokenizer.turns import turn_ends
 
 
 def fit_tokenizer(model: AnyModel, notes: Notes) -> AnyModel:
@@ -22,9 +21,8 @@ def fit_tokenizer(model: AnyModel, notes: Notes) -> AnyModel:
 def _stop_ids(model: AnyModel, notes: Notes) -> tuple[int, ...]:
     tokenizer = model.tokenizer
     stops = {*model.stop_ids, tokenizer.role_id("eos")}
-    for token in TURN_ENDS:
-        ends_turns = any(token in template for template in tokenizer.chat_templates.values())
-        if ends_turns and tokenizer.id_of(token) not in (None, *stops):
+    for token in turn_ends(tokenizer):
+        if tokenizer.id_of(token) not in stops:
             notes.inferred(f"The chat template ends turns with `{token}`, so it is added to the stop ids.")
             stops.add(tokenizer.id_of(token))
     return tuple(sorted(id_ for id_ in stops if id_ is not None))

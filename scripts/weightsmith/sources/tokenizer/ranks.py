@@ -39,13 +39,18 @@ def parse_ranks(content: bytes, origin: str) -> dict[str, int]:
     return vocabulary
 
 
+def merges_of(vocabulary: Mapping[str, int]) -> list[list[str]]:
+    """tiktoken joins any two neighbours that make a token, the lowest rank first."""
+    return [
+        pair for token in vocabulary for pair in sorted(splits(token, vocabulary), key=lambda pair: vocabulary[pair[0]])
+    ]
+
+
 def read_ranks(path: Path, named: Mapping[int, str] = NAMED_IN_3_1) -> Tokenizer:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path.name}: larger than {MAX_BYTES >> 20} MiB, so it is not what its name says.")
     vocabulary = parse_ranks(path.read_bytes(), path.name)
-    merges = [
-        pair for token in vocabulary for pair in sorted(splits(token, vocabulary), key=lambda pair: vocabulary[pair[0]])
-    ]
+    merges = merges_of(vocabulary)
     reserved = (f"reserved_special_token_{number}" for number in range(SPECIAL_TOKENS))
     names = [f"<|{named.get(place) or next(reserved)}|>" for place in range(SPECIAL_TOKENS)]
     added = [added_token(len(vocabulary) + place, name, special=True) for place, name in enumerate(names)]

@@ -6,6 +6,7 @@ import peft
 import torch
 import transformers
 
+from weightsmith.evaluate.formats.hf.chat import check_stop_ids, check_templates
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.libraries import file_loaders
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
@@ -15,11 +16,12 @@ from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Tensor
 from weightsmith.records.verdict import CheckFailed
 from weightsmith.sources.layout import ADAPTER_CONFIG
-from weightsmith.sources.lora.merge import plain_name
+from weightsmith.sources.lora.merge import EMBEDDING_MODULE, HEAD_MODULE, NEW_ROWS, plain_name
 from weightsmith.sources.lora.reader import has_own_tokenizer
-from weightsmith.sources.lora.settings import read_lora_settings
+from weightsmith.sources.lora.settings import TRAINED_TOKENS, read_lora_settings
 from weightsmith.sources.reading import read_base
 from weightsmith.sources.source import Source, open_source
+from weightsmith.sources.tokenizer.files import chat_templates
 
 CHECK = "merged weights"
 
@@ -36,7 +38,13 @@ def check_adapter(case: Case, source: Source) -> None:
             raise CheckFailed(CHECK, f"{name} differs from PEFT's merge by {excess:.3g} more than its rounding.")
     case.verdict.passed(CHECK, f"{len(ours)} tensors are within one rounding of PEFT's merge.")
     if has_own_tokenizer(source) or base.layout.kind != "gguf":
-        check_token_ids(case, (source if has_own_tokenizer(source) else base).folder)
+        folders = [source.folder] if has_own_tokenizer(source) else []
+        folders += [] if base.layout.kind == "gguf" else [base.folder]
+        check_token_ids(case, folders[0])
+        # transformers reads no template from a folder without a tokenizer.
+        if has_own_tokenizer(source) or not chat_templates(source.folder):
+            check_templates(case, *folders)
+    check_stop_ids(case, [source.folder, base.folder])
 
 
 def _torch(tensor: Tensor) -> Any:
@@ -60,6 +68,11 @@ def _merged_by_peft(case: Case, source: Source, base: dict[str, Tensor]) -> dict
     model.load_state_dict(state, assign=True)
     model.model.rotary_emb = type(model.model.rotary_emb)(config)
     stated = dict(settings.config.values) | {"init_lora_weights": False, "ensure_weight_tying": False}
+    if HEAD not in base and (tokens := settings.trained_tokens(EMBEDDING_MODULE)):
+        # The head is untied here, so it has to be told what tying would give it.
+        stated[TRAINED_TOKENS] = {"embed_tokens": tokens, HEAD_MODULE: settings.trained_tokens(HEAD_MODULE) or tokens}
+        rows = next(name for name in saved if plain_name(name) == EMBEDDING_MODULE + NEW_ROWS)
+        saved.setdefault(rows.replace(EMBEDDING_MODULE, HEAD_MODULE), saved[rows])
     adapted = peft.get_peft_model(model, peft.LoraConfig.from_peft_type(**{"peft_type": "LORA", **stated}))
     peft.set_peft_model_state_dict(adapted, {name.replace(".default", ""): values for name, values in saved.items()})
     merged: dict[str, Any] = adapted.merge_and_unload().state_dict()

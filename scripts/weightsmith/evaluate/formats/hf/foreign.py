@@ -11,7 +11,7 @@ from weightsmith.sources.source import Source
 
 def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
     mended = foreign_naming(loaders)
-    check_equal_tensors(case.inputs / "checkpoint", {mended(name): load for name, load in loaders.items()}, source)
+    check_equal_tensors(case.inputs / "checkpoint", {mended(name): load for name, load in loaders.items()})
     case.verdict.passed("tensors", f"All {len(case.model.tensors)} equal the source's.")
     if not case.expected.has_reference:
         case.verdict.level = NO_REFERENCE

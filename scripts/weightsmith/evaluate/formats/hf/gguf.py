@@ -5,6 +5,7 @@ from weightsmith.evaluate.checks.tensors import check_tensors
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
 from weightsmith.evaluate.formats.gguf.tokens import check_token_ids
+from weightsmith.evaluate.formats.hf.chat import check_stop_ids
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.runtimes.observed import read_observed
 from weightsmith.records.verdict import CheckFailed
@@ -24,4 +25,5 @@ def check_gguf(case: Case, source: Source) -> None:
         case.verdict.warn("token ids", detail)
     else:
         check_token_ids(file.metadata, case.model, case.expected, observed, case.verdict)
+    check_stop_ids(case, [])
     check_logits(case.inputs, None, "llama.cpp", case.verdict)

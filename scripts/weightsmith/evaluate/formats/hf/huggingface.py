@@ -5,11 +5,13 @@ from typing import Any
 import transformers
 
 from weightsmith.evaluate.checks.settings import check_settings
+from weightsmith.evaluate.formats.hf.chat import check_stop_ids, check_templates
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.foreign import check_foreign
-from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors, file_loaders, weight
+from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors, file_loaders
 from weightsmith.evaluate.formats.hf.meta import check_meta_logits
-from weightsmith.evaluate.formats.hf.tokens import check_chat_prompts, check_token_ids
+from weightsmith.evaluate.formats.hf.quantized import with_float_weights
+from weightsmith.evaluate.formats.hf.tokens import check_token_ids
 from weightsmith.evaluate.reference.streamed import StreamedModel, read_config
 from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import VISION_FOLDER, Model
@@ -19,18 +21,21 @@ from weightsmith.sources.architecture import language_config
 from weightsmith.sources.meta.tensors import META_EMBEDDING
 from weightsmith.sources.minicpmv import LANGUAGE_PREFIX
 from weightsmith.sources.names import canonical_name, without_wrappers
+from weightsmith.sources.quantized.methods import read_quantization
 from weightsmith.sources.source import Source
 
 
 def check_huggingface(case: Case, source: Source) -> None:
     loaders = {name: load for path in source.weight_files for name, load in file_loaders(path).items()}
+    loaders = with_float_weights(loaders, read_quantization(read_json(source.folder / CONFIG)))
     if case.model.vision:
         loaders = {without_wrappers(name).removeprefix(LANGUAGE_PREFIX): load for name, load in loaders.items()}
-        check_equal_tensors(case.inputs / "checkpoint" / VISION_FOLDER, loaders, source)
+        check_equal_tensors(case.inputs / "checkpoint" / VISION_FOLDER, loaders)
         case.verdict.passed("vision tensors", f"All {len(case.model.vision.tensors)} equal the source's.")
     (_check_family if isinstance(case.model, Model) else check_foreign)(case, source, loaders)
     check_token_ids(case, source.folder)
-    check_chat_prompts(case, source.folder)
+    check_templates(case, source.folder)
+    check_stop_ids(case, [source.folder], only_these=True)
 
 
 def _check_family(case: Case, source: Source, loaders: Loaders) -> None:
@@ -41,7 +46,7 @@ def _check_family(case: Case, source: Source, loaders: Loaders) -> None:
     # The tensors decide these two, and the notes say where the config disagreed.
     config.tie_word_embeddings, config.vocab_size = HEAD not in loaders, case.model.spec.vocab_size
     config.pad_token_id = None
-    model = StreamedModel(config, lambda name: weight(name, loaders, source))
+    model = StreamedModel(config, lambda name: loaders[name]())
     check_settings(model.settings(), case.expected.settings, case.verdict)
     if has_meta_names:
         check_meta_logits(case, source)

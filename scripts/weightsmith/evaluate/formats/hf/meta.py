@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from weightsmith.evaluate.formats.hf.chat import check_stop_ids
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.libraries import Loaders, file_loaders
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
@@ -22,6 +23,7 @@ from weightsmith.sources.source import Source
 def check_meta(case: Case, source: Source) -> None:
     check_meta_logits(case, source)
     check_token_ids(case, source.folder)
+    check_stop_ids(case, [])
 
 
 def check_meta_logits(case: Case, source: Source) -> None:

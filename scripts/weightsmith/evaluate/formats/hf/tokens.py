@@ -12,14 +12,13 @@ import transformers
 
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.hf.comparison import Case
-from weightsmith.evaluate.reference import chat
-from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import TOKENIZER
-from weightsmith.model.gguf.vocabulary import LLAMA3_PATTERN
+from weightsmith.model.gguf.pre_tokenizers import LLAMA3_PATTERN
 from weightsmith.model.tokenizer import SPACE_MARK
 from weightsmith.records.verdict import CheckFailed
-from weightsmith.sources.tokenizer.files import tokenizer_model
+from weightsmith.sources.layout import TEKKEN
+from weightsmith.sources.tokenizer.files import tekken_file, tokenizer_model
 from weightsmith.sources.tokenizer.ranks import holds_ranks
 
 Encoder = Callable[[str], list[int]]
@@ -30,8 +29,8 @@ def check_token_ids(case: Case, folder: Path) -> None:
     texts = list(case.expected.token_ids)
     if (folder / TOKENIZER).exists():
         runtime, (encode, theirs) = TOKENIZER, _from_json(folder)
-    elif path := tokenizer_model(folder):
-        runtime, plain = _from_model(path)
+    elif path := tokenizer_model(folder) or tekken_file(folder):
+        runtime, plain = _from_tekken(path) if path.name == TEKKEN else _from_model(path)
         before, after = case.model.tokenizer.frame()
         encode, theirs = (lambda text: [*before, *plain(text), *after]), set()
         # Without `legacy`, transformers too departs from SentencePiece on a leading space.
@@ -65,27 +64,19 @@ def _from_model(path: Path) -> tuple[str, Encoder]:
     ).encode
 
 
+def _from_tekken(path: Path) -> tuple[str, Encoder]:
+    """As mistral-common runs it."""
+    stated = read_json(path)
+    config, first = stated["config"], stated["config"]["default_num_special_tokens"]
+    entries = stated["vocab"][: config["default_vocab_size"] - first]
+    ranks = {base64.b64decode(entry["token_bytes"]): entry["rank"] for entry in entries}
+    encoding = tiktoken.Encoding("source", pat_str=config["pattern"], mergeable_ranks=ranks, special_tokens={})
+    return "tiktoken", lambda text: [first + rank for rank in encoding.encode(text)]
+
+
 def _from_class(folder: Path) -> tuple[Encoder, set[str]]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     return tokenizer.encode, set(tokenizer.get_added_vocab())
-
-
-def check_chat_prompts(case: Case, folder: Path) -> None:
-    try:
-        source = transformers.PreTrainedTokenizerFast.from_pretrained(folder, trust_remote_code=False)
-    # It can't read some of what we repair, such as a byte order mark, and says so in many ways.
-    except Exception as error:
-        print(f"transformers can't load the source's tokenizer, so its prompts are not compared: {error}")
-        return
-    ours = transformers.PreTrainedTokenizerFast.from_pretrained(case.inputs / "checkpoint")
-    # A role that only the model's config names is unknown to the source's tokenizer.
-    source.bos_token, source.eos_token = source.bos_token or ours.bos_token, source.eos_token or ours.eos_token
-    prompts = [(prompt, messages) for messages in CHATS if (prompt := chat.render(source, messages)) is not None]
-    for prompt, messages in prompts:
-        if (found := chat.render(ours, messages)) != prompt:
-            raise CheckFailed("chat prompt", f"The checkpoint renders {found!r:.300}, and the source {prompt!r:.300}.")
-    if prompts:
-        case.verdict.passed("chat prompt", f"Equal to the source's for {len(prompts)} chats.")
 
 
 def check_auto_tokenizer(case: Case) -> None:

@@ -8,12 +8,10 @@ import numpy as np
 
 from weightsmith.errors import UserError
 from weightsmith.model.fields import Fields
-from weightsmith.model.notes import Notes
 from weightsmith.model.tensors import F32, Array, Tensor, cast
 
 # Both multiply, whatever their names say.
 WEIGHT_SCALES = ("_scale_inv", "_scale")
-RUNTIME_SCALES = (".input_scale", ".input_scale_ub", ".activation_scale", ".k_scale", ".v_scale", ".kv_scale")
 USUAL_BLOCK = 128
 
 
@@ -21,10 +19,8 @@ def fp8_names(tensors: Mapping[str, Tensor]) -> list[str]:
     return [name for name, t in tensors.items() if name.endswith(".weight") and t.dtype.name.startswith("float8")]
 
 
-def dequantized(given: Mapping[str, Tensor], settings: Fields, notes: Notes) -> dict[str, Tensor]:
-    tensors = {name: tensor for name, tensor in given.items() if not name.endswith(RUNTIME_SCALES)}
-    if len(tensors) < len(given):
-        notes.repaired("The scales for FP8 activations and caches are left out, since no target uses them.")
+def dequantized(given: Mapping[str, Tensor], settings: Fields) -> dict[str, Tensor]:
+    tensors = dict(given)
     scaled = bool(settings.values) or any(name.endswith(WEIGHT_SCALES) for name in tensors)
     for name in fp8_names(given):
         scale = next((tensors.pop(name + suffix) for suffix in WEIGHT_SCALES if name + suffix in tensors), None)

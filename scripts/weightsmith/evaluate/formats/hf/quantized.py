@@ -1,0 +1,107 @@
+"""A quantised source's matrices, decoded whole in PyTorch and with none of the code that normalize has used."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from weightsmith.evaluate.formats.hf.libraries import Loaders
+from weightsmith.model.fields import Fields
+from weightsmith.sources.quantized.fp8 import WEIGHT_SCALES, block_shape
+from weightsmith.sources.quantized.methods import AWQ, MLX, Quantization, gptq_layout
+
+Part = Callable[[str], Any]
+"""Loads a part of one module by its name, or gives None."""
+
+AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
+FP4_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+
+
+def with_float_weights(loaders: Loaders, stated: Quantization) -> Loaders:
+    """Gives each quantised module a `.weight` in float32."""
+    decoded: Loaders = {}
+    for name in loaders:
+        module, _, part = name.rpartition(".")
+        load = partial(_part, loaders, module)
+        if part == "qweight":
+            decode = partial(_awq, load) if stated.method == AWQ else partial(_gptq, load, stated.settings)
+        elif part == "biases" and stated.method == MLX:
+            own = stated.settings.values.get(module)
+            decode = partial(_mlx, load, (own if isinstance(own, dict) else stated.settings.values)["bits"])
+        elif part == "weight_packed":
+            decode = partial(_compressed, load)
+        elif part == "weight" and any(name + suffix in loaders for suffix in WEIGHT_SCALES):
+            decode = partial(_with_scale, load, stated.settings)
+        else:
+            continue
+        decoded[f"{module}.weight"] = decode
+    return loaders | decoded
+
+
+def _part(loaders: Loaders, module: str, part: str) -> Any:
+    return loaders[f"{module}.{part}"]() if f"{module}.{part}" in loaders else None
+
+
+def _codes(words: Any, bits: int) -> Any:
+    """Each from the two bytes that hold it, along the rows."""
+    data = torch.nn.functional.pad(words.contiguous().view(torch.uint8), (0, 1)).int()
+    first = torch.arange((data.shape[1] - 1) * 8 // bits, dtype=torch.int32) * bits
+    return ((data[:, first // 8] | data[:, first // 8 + 1] << 8) >> first % 8 & (1 << bits) - 1).float()
+
+
+def _spread(values: Any, columns: int, groups: Any = None) -> Any:
+    if groups is not None:
+        return values.float()[:, groups.long()]
+    return values.float().repeat_interleave(columns // values.shape[1], dim=1)
+
+
+def _gptq(load: Part, settings: Fields) -> Any:
+    scales, zeros, groups = load("scales").T, load("qzeros"), load("g_idx")
+    bits = 32 * zeros.shape[1] // len(scales)
+    codes, zeros = _codes(load("qweight").T, bits), _codes(zeros, bits).T
+    if gptq_layout(settings) == "gptq":
+        zeros = (zeros + 1) % 2**bits
+    return (codes - _spread(zeros, codes.shape[1], groups)) * _spread(scales, codes.shape[1], groups)
+
+
+def _awq(load: Part) -> Any:
+    def ordered(words: Any) -> Any:
+        codes = _codes(words, 4).unflatten(1, (-1, 8))
+        return codes[..., torch.tensor(AWQ_ORDER).argsort()].flatten(1).T
+
+    codes = ordered(load("qweight"))
+    return (codes - _spread(ordered(load("qzeros")), codes.shape[1])) * _spread(load("scales").T, codes.shape[1])
+
+
+def _mlx(load: Part, bits: int) -> Any:
+    codes = _codes(load("weight"), bits)
+    return codes * _spread(load("scales"), codes.shape[1]) + _spread(load("biases"), codes.shape[1])
+
+
+def _compressed(load: Part) -> Any:
+    packed, scales, groups = load("weight_packed"), load("weight_scale"), load("weight_g_idx")
+    if packed.dtype == torch.uint8:
+        values = torch.tensor([*FP4_VALUES, *(-value for value in FP4_VALUES)])[_codes(packed, 4).long()]
+        is_exponent = scales.dtype == torch.uint8
+        scales = 2 ** (scales.float() - 127) if is_exponent else scales.float() / load("weight_global_scale").float()
+        return values * _spread(scales, values.shape[1])
+    rows, columns = load("weight_shape").tolist()
+    bits, zeros = 32 * packed.shape[1] // columns, load("weight_zero_point")
+    zeros = 2 ** (bits - 1) if zeros is None else _spread(_codes(zeros.T, bits).T[:rows], columns, groups)
+    return (_codes(packed, bits)[:, :columns] - zeros) * _spread(scales, columns, groups)
+
+
+def _with_scale(load: Part, settings: Fields) -> Any:
+    """FP8 or int8."""
+    values = load("weight")
+    scale = next(found for suffix in WEIGHT_SCALES if (found := load(f"weight{suffix}")) is not None).float()
+    if values.dtype == torch.int8:
+        zeros, groups, columns = load("weight_zero_point"), load("weight_g_idx"), values.shape[1]
+        centred = values.float() if zeros is None else values - _spread(zeros, columns, groups)
+        return centred * _spread(scale, columns, groups)
+    grid = scale.reshape(len(scale) if scale.ndim else 1, -1)
+    rows, columns = block_shape(tuple(values.shape), tuple(grid.shape), settings) or (1, 1)
+    return (
+        values.float() * grid.repeat_interleave(rows, 0).repeat_interleave(columns, 1)[: len(values), : values.shape[1]]
+    )

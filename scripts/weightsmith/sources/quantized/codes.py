@@ -1,0 +1,99 @@
+"""What the integer methods share: codes packed into words, and a scale for each group of a row's weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from weightsmith.errors import UserError
+from weightsmith.model.spec import Shape
+from weightsmith.model.tensors import F32, Array, Tensor
+
+WORD_BITS = 32
+Rows = Callable[[int, int], Array]
+
+
+@dataclass(frozen=True)
+class Module:
+    """One quantised matrix. Its parts are taken out of `tensors` as they are used."""
+
+    name: str
+    tensors: dict[str, Tensor]
+
+    def has(self, part: str) -> bool:
+        return f"{self.name}.{part}" in self.tensors
+
+    def take(self, part: str, dimensions: int = 2) -> Tensor:
+        if not self.has(part):
+            raise UserError(f"{self.name}.{part} is missing from the quantised weights. Download the model again.")
+        tensor = self.tensors.pop(f"{self.name}.{part}")
+        require_fit(tensor, len(tensor.shape) == dimensions and tensor.size > 0)
+        return tensor
+
+    def take_words(self, part: str) -> Tensor:
+        tensor = self.take(part)
+        require_fit(tensor, tensor.dtype in (np.int32, np.uint32))
+        return tensor
+
+
+def modules_with(part: str, tensors: dict[str, Tensor]) -> list[Module]:
+    return [Module(name.removesuffix(f".{part}"), tensors) for name in tensors if name.endswith(f".{part}")]
+
+
+def require_fit(tensor: Tensor, fits: bool) -> None:
+    if not fits:
+        raise UserError(
+            f"{tensor.origin} ({tensor.dtype}, {list(tensor.shape)}) does not fit the rest of its quantised matrix "
+            "or the settings in config.json. Download the model again, or use the float model that it was made from."
+        )
+
+
+def unpacked(words: Array, bits: int) -> Array:
+    """Each row is one stream of codes, lowest bits first. A code may span two words."""
+    data = np.ascontiguousarray(words).view(np.uint8)
+    if bits == 8:
+        return data
+    if bits == 4:
+        return np.stack([data & 0xF, data >> 4], axis=2).reshape(len(data), -1)
+    stream = np.unpackbits(data, axis=1, bitorder="little")
+    count = stream.shape[1] // bits
+    return np.packbits(stream[:, : count * bits].reshape(len(data), count, bits), axis=2, bitorder="little")[..., 0]
+
+
+@lru_cache(maxsize=8)
+def held(tensor: Tensor) -> Array:
+    """For a part that is stored by columns. Packed, it is a fraction of its matrix."""
+    return tensor.whole()
+
+
+def even_groups(columns: int, size: int) -> Callable[[], Array]:
+    return lambda: np.arange(columns) // size
+
+
+def scaled(
+    stored: Tensor, shape: Shape, codes: Rows, zeros: Rows | None, scales: Rows, groups: Callable[[], Array]
+) -> Tensor:
+    """(code - zero) * scale. `groups` gives the group of each column."""
+
+    def read(start: int, stop: int) -> Array:
+        of_columns = groups()
+        values = codes(start, stop)[:, : shape[1]].astype(F32)
+        if zeros:
+            values -= zeros(start, stop).astype(F32)[:, of_columns]
+        values *= scales(start, stop).astype(F32)[:, of_columns]
+        return values
+
+    return replace(stored, shape=shape, dtype=F32, read=read)
+
+
+def listed_groups(indices: Tensor, count: int) -> Callable[[], Array]:
+    """Where the columns were quantised in another order than they are stored in."""
+    require_fit(indices, indices.dtype.kind in "iu")
+
+    def groups() -> Array:
+        values = held(indices)
+        require_fit(indices, 0 <= values.min() <= values.max() < count)
+        return values
+
+    return groups

@@ -1,0 +1,110 @@
+"""The Hub's listings and limits, against a stand-in and with no container."""
+
+import json
+import threading
+from contextlib import chdir
+
+import pytest
+from huggingface_hub import constants
+
+from support.hub import REPOSITORY, Hub
+from support.workspace import digests, sha256
+from weightsmith import retries
+from weightsmith.errors import UserError
+from weightsmith.host.config.addresses import HubAddress, Links, parse_source
+from weightsmith.host.plan.survey import survey_source
+from weightsmith.sources import fetch
+from weightsmith.sources.options import NormalizeOptions
+from weightsmith.step import Job
+
+
+@pytest.fixture
+def hub(llama, tmp_path, monkeypatch):
+    with Hub(llama) as running, chdir(tmp_path):
+        monkeypatch.setattr(constants, "ENDPOINT", running.address)
+        template = running.address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setenv("no_proxy", "*")
+        yield running
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    waited = []
+    monkeypatch.setattr(retries.time, "sleep", waited.append)
+    return waited
+
+
+def planned_download(source=REPOSITORY):
+    return survey_source(source, NormalizeOptions()).inputs["source"].order.params
+
+
+def download(params, folder):
+    folder.mkdir()
+    fetch.run(Job(params, 1, output=folder))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("text", "revision", "path"),
+    [
+        ("https://huggingface.co/acme/tiny", "main", ""),
+        (" https://huggingface.co/acme/tiny/?library=gguf#usage\n", "main", ""),
+        ("huggingface.co/acme/tiny/tree/main", "main", ""),
+        ("https://hf.co/acme/tiny/tree/refs%2Fpr%2F3/merged/", "refs/pr/3", "merged"),
+        ("https://huggingface.co/acme/tiny/blob/v2/q4/my%20model.gguf", "v2", "q4/my model.gguf"),
+        ("https://huggingface.co/acme/tiny/resolve/v2/m.gguf?download=true", "v2", "m.gguf"),
+        ("acme/tiny@v2", "v2", ""),
+        ("acme/tiny/", "main", ""),
+        ("hf://acme/tiny@v2/", "v2", ""),
+    ],
+)
+def test_a_source_is_taken_as_people_paste_it(text, revision, path):
+    assert parse_source(text) == HubAddress(REPOSITORY, revision, path)
+
+
+def test_a_link_with_its_digest_stays_a_link_and_other_pages_are_refused():
+    assert isinstance(parse_source(f"https://huggingface.co/acme/tiny/resolve/main/m.gguf#sha256={'0' * 64}"), Links)
+    for text, phrase in (("https://huggingface.co/datasets/acme/tiny", "no model's page"), ("a/b/c", "no such file")):
+        with pytest.raises(UserError, match=phrase):
+            parse_source(text)
+
+
+def test_asterisks_are_never_pinned_as_a_digest(hub, llama, tmp_path, monkeypatch):
+    hub.hides_digests, hub.token, lock = True, "hf_reader", tmp_path / "weightsmith.lock.json"
+    with pytest.raises(UserError, match="is gated"):
+        planned_download()
+    assert not lock.exists()
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    digest = sha256(llama / "model.safetensors")
+    assert planned_download()["files"]["model.safetensors"]["sha256"] == digest
+    lock.write_text(lock.read_text().replace(digest, "*" * 64))
+    assert planned_download()["files"]["model.safetensors"]["sha256"] == digest
+    assert "*" not in json.dumps(json.loads(lock.read_text())["sources"])
+
+
+def test_it_waits_as_long_as_the_rate_limit_says(hub, llama, pauses, tmp_path):
+    hub.quota_seconds = [200]
+    params = planned_download()
+    hub.quota_seconds = [280]
+    assert digests(download(params, tmp_path / "out")) == digests(llama)
+    assert pauses == [201, 281]
+
+
+def test_several_files_come_at_once_and_named_templates_among_them(hub, llama, tmp_path):
+    (llama / "additional_chat_templates").mkdir()
+    (llama / "additional_chat_templates/rag.jinja").write_text("{{ documents }}")
+    hub.publish(llama)
+    params, together = planned_download(), threading.Barrier(3, timeout=20)
+    hub.before_download = lambda name: together.wait()
+    assert len(params["files"]) == 6
+    assert (download(params, tmp_path / "out") / "additional_chat_templates/rag.jinja").read_text() == "{{ documents }}"
+
+
+def test_the_checkpoints_of_a_repository_are_listed(hub):
+    hub.commit({f"checkpoint-{n}/{name}": data for n in (9, 10) for name, data in hub.commits[hub.main].items()})
+    latest = f"hf://{REPOSITORY}@main/checkpoint-10"
+    with pytest.raises(UserError, match=f"`{latest}`"):
+        planned_download()
+    assert planned_download(latest)["folder"] == "checkpoint-10"
