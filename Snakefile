@@ -1,7 +1,7 @@
 from snakemake.utils import min_version
 
 from weightsmith.host.snakemake.workflow import announce
-from weightsmith.release.conclusion import conclude
+from weightsmith.release.conclusion import conclude, outdate_planned_results
 from weightsmith.targets.formats import FORMATS
 
 min_version("9.0")
@@ -33,6 +33,7 @@ rule all:
 
 onstart:
     announce(plan, this_run)
+    outdate_planned_results(plan, this_run)
 
 
 onsuccess:

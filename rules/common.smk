@@ -17,10 +17,10 @@ this_run = Snakemake(workflow)
 plan = prepare(config, this_run)
 orders, wiring = Orders(plan), Wiring(plan)
 
-PYTHON = shlex.quote(sys.executable)
+START = f"{shlex.quote(sys.executable)} -m weightsmith.host.start"
 ARGUMENTS = "{params.order:q} --threads {threads} --log {log:q} --output {output[0]:q}"
-JOB = f"{PYTHON} -m weightsmith.host.steps.jobs {ARGUMENTS} --inputs {{input:q}}"
-REPORT_JOB = f"{PYTHON} -m weightsmith.release.jobs {ARGUMENTS}"
+JOB = f"{START} weightsmith.host.steps.jobs {ARGUMENTS} --inputs {{input:q}}"
+REPORT_JOB = f"{START} weightsmith.release.jobs {ARGUMENTS}"
 RELEASE_JOB = REPORT_JOB + " --inputs {input:q}"
 
 

@@ -1,13 +1,13 @@
 # Needs the results. Makes results/report.html, and its table as JSON and CSV.
 
-from weightsmith.host.locations import REPORTS
+from weightsmith.host.ownership import report_paths
 
 
 rule write_report:
     input:
         plan.results().values(),
     output:
-        [report(str(path), category="Results") for path in REPORTS.values()],
+        [report(str(path), category="Results") for path in report_paths().values()],
     log:
         "logs/report.log",
     localrule: True

@@ -1,5 +1,6 @@
 # Needs the canonical checkpoint, and for the gate its reference. Makes GGUF files and their verdicts.
 
+from weightsmith.host.plan.inputs import ROWS_FILE
 from weightsmith.targets.gguf.kinds import LOSSLESS, NATIVE, QUANTIZED
 
 
@@ -8,6 +9,11 @@ def exact_gguf(wildcards):
     if wiring.model(wildcards).is_known_as_family:
         return []
     return wiring.by_route("gguf", native=[], upstream=[work("gguf/exact"), work("gguf/exact_observed")])(wildcards)
+
+
+def calibration_text(wildcards):
+    is_rows = ROWS_FILE in wiring.model(wildcards).survey.inputs["calibration"].order.paths
+    return work("plain/calibration" if is_rows else "calibration", wildcards.model)
 
 
 rule convert_gguf:
@@ -32,11 +38,29 @@ rule convert_gguf:
         JOB
 
 
+rule write_calibration_text:
+    input:
+        image=image("convert"),
+        checkpoint=work("checkpoint"),
+        rows=work("calibration"),
+    output:
+        work("plain/calibration"),
+    log:
+        "logs/{model}/calibration-text.log",
+    threads: 1
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("targets.gguf.calibration"),
+    shell:
+        JOB
+
+
 rule measure_imatrix:
     input:
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
-        calibration=work("calibration"),
+        calibration=calibration_text,
     output:
         work("imatrix"),
     log:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import ggufs, miniatures, tokenizers
-from support.workspace import NO_EVAL, SHORT_EVAL
+from support.workspace import NO_EVAL, SHORT_EVAL, sha256
 
 pytestmark = pytest.mark.containers
 
@@ -26,13 +26,22 @@ def test_a_budget_fails_the_job_and_the_users_text_is_used(workspace, llama, tmp
 
 
 def test_an_importance_matrix_is_one_cached_step_for_all_types(warm, llama, tmp_path):
-    (tmp_path / "calibration.txt").write_text(" ".join(tokenizers.corpus()))
+    (tmp_path / "calibration.txt").write_text(" ".join(tokenizers.corpus()) + "\n\n")
     options = SHORT_EVAL | {"gguf": {"imatrix": tmp_path / "calibration.txt"}}
     assert "imatrix" in warm.build(llama, "gguf-iq2_xs", options=options).ok().ran
     assert "imatrix" not in warm.build(llama, "gguf-q4_k_m", options=options | NO_EVAL).ok().ran
     weighted = ggufs.tensor_digests(warm.gguf("q4_k_m"))
     warm.build(llama, "gguf-q4_k_m").ok()
     assert ggufs.tensor_digests(warm.gguf("q4_k_m")) != weighted
+
+    text = (tmp_path / "calibration.txt").read_text().removesuffix("\n\n")
+    (tmp_path / "rows.JSON").write_text(json.dumps([{"text": text}]))
+    models = {
+        name: {"source": llama, "targets": ["gguf-q4_k_m"], "options": NO_EVAL | {"gguf": {"imatrix": tmp_path / name}}}
+        for name in ("calibration.txt", "rows.JSON")
+    }
+    warm.snakemake({"models": models}).ok()
+    assert len({sha256(warm.gguf("q4_k_m", name)) for name in models}) == 1
 
 
 def test_what_llama_cpp_cannot_do_is_a_listed_warning(workspace, tmp_path):

@@ -2,6 +2,8 @@
 
 import json
 
+import gguf
+import numpy as np
 import pytest
 
 from support import gate, miniatures, oracles
@@ -34,6 +36,11 @@ def test_the_command_accepts_their_file_and_names_an_altered_row(theirs, tmp_pat
     file.tensors[ROW[0]][ROW[1]] = file.tensors[ROW[0]][0]
     run = workspace.weightsmith("audit", file.save(tmp_path / "altered.gguf"), "--source", theirs / "llama")
     run.refused("tensors: differs", "blk.1.ffn_up.weight differs", "row 300", "tokenizer: matches")
+    file = Editable(theirs / "q4_k_m.gguf")
+    with_noise(slice(3))(file)
+    file.keys["acme.note"] = "new"
+    run = workspace.weightsmith("audit", file.save(tmp_path / "weighted.gguf"), "--source", theirs / "llama")
+    run.refused("verdict: inconclusive", "and so could an edit", "were not compared: acme.note")
     workspace.weightsmith("audit", theirs / "llama/config.json", "--source", theirs / "llama").refused("no GGUF file")
     assert not list(workspace.folder.iterdir())
 
@@ -46,7 +53,32 @@ def set_key(key, change):
     return lambda file: file.keys.update({key: change(file.keys.get(key))})
 
 
+def as_control(id_):
+    return set_key("tokenizer.ggml.token_type", lambda types: [*types[:id_], 3, *types[id_ + 1 :]])
+
+
+def with_noise(rows):
+    """40% of it, and the claim of an importance matrix."""
+
+    def plant(file):
+        values = gguf.dequantize(file.tensors[ROW[0]], file.tensor_types[ROW[0]])
+        values[rows] += 0.4 * values.std() * np.random.default_rng(0).standard_normal(values[rows].shape)
+        file.tensor_types[ROW[0]] = gguf.GGMLQuantizationType.Q5_1
+        file.tensors[ROW[0]] = gguf.quantize(values, file.tensor_types[ROW[0]])
+        file.keys["quantize.imatrix.file"] = "imatrix.gguf"
+
+    return plant
+
+
 FAULTS = [
+    ("q8_0", as_control(400), "tokenizer", "is CONTROL"),
+    ("q8_0", set_key("tokenizer.ggml.eom_token_id", lambda _: 400), "tokenizer", "stops where the source does not"),
+    ("q8_0", set_key("tokenizer.ggml.fim_sep_token_id", lambda _: 400), "tokenizer", "no such role"),
+    ("q8_0", set_key("tokenizer.ggml.some_day", lambda _: 1), "tokenizer", "can change what llama.cpp does"),
+    ("q8_0", set_key("llama.attention.scale", lambda _: 0.5), "settings and rope", "llama.attention.scale is 0.5"),
+    ("q8_0", set_key("general.sampling.temp", lambda _: 9.0), "settings and rope", "general.sampling.temp"),
+    ("q8_0", set_key("general.author", lambda _: "anyone"), None, ""),
+    ("q4_k_m", with_noise(slice(None)), "tensors", "blk.1.ffn_up.weight differs"),
     ("q8_0", None, None, ""),
     ("f16", None, None, ""),
     ("q8_0", flip_one_weight, "tensors", "blk.1.ffn_up.weight differs"),

@@ -8,9 +8,11 @@ from weightsmith.errors import UserError
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.store.keys import key_of
 from weightsmith.records.provenance import GateClaim
-from weightsmith.release.comparison import compare
+from weightsmith.release.comparison import Drift, compare, weigh
+from weightsmith.release.corrections import correction
 from weightsmith.release.rebuild_config import model_settings
 from weightsmith.release.record import parse_record, read_record
+from weightsmith.sources.purpose import refuse_other_side_files
 
 EXAMPLE = WORKFLOW / "config/examples/smollm2-q8_0.provenance.json"
 
@@ -29,7 +31,7 @@ def with_engine(digest, kl=None, size=1000, level="ran", driver="580", context=5
 @pytest.mark.parametrize(
     ("rebuilt", "verdict", "reason"),
     [
-        ({"kl": 0.021, "driver": "590"}, "equivalent", "the mean KL is 0.021 where the record has 0.02"),
+        ({"kl": 0.021, "driver": "590"}, "equivalent", "the rebuild's mean KL is 0.021 where the record has 0.02"),
         ({"kl": 0.02}, "equivalent", "is not bit-stable across machines: its code and image are the same"),
         ({"kl": 0.02, "code": "b"}, "equivalent", "since the record was made its code has changed"),
         ({"kl": 0.04, "code": "b"}, "differs", "Since the record was made, its code has changed"),
@@ -38,13 +40,37 @@ def with_engine(digest, kl=None, size=1000, level="ran", driver="580", context=5
         ({"kl": 0.02, "size": 2000}, "differs", "The size differs by +100.00%"),
         ({"kl": 0.02, "context": 64}, "differs", "its parameter limits"),
         ({"level": "built"}, "equivalent", "Quality was not compared, since this machine has no figure"),
-        ({"level": "skipped"}, "differs", "they were not measured"),
     ],
 )
 def test_an_engine_is_equivalent_only_by_measurement(rebuilt, verdict, reason):
-    outcome = compare(with_engine("a", 0.02), with_engine("b", **rebuilt))
+    recorded, rebuilt = with_engine("a", 0.02), with_engine("b", **rebuilt)
+    if isinstance(outcome := compare(recorded, rebuilt), Drift):
+        outcome = weigh(outcome, recorded.gate.quality, rebuilt.gate.quality, of_files=False)
     assert outcome.verdict == verdict
     assert reason in outcome.reason
+
+
+def test_files_that_cannot_be_run_here_are_never_equivalent():
+    recorded, rebuilt = with_engine("a", level="built"), with_engine("b", level="built")
+    assert (
+        weigh(compare(recorded, rebuilt), recorded.gate.quality, rebuilt.gate.quality, of_files=True).verdict
+        == "inconclusive"
+    )
+
+
+def test_the_verdict_says_where_0_1_0_gave_a_wrong_result():
+    record = read_record(EXAMPLE)
+    fetch, normalize, *rest = record.steps
+    other_stops = structs.replace(normalize, outputs=normalize.outputs | {"generation_config.json": "0" * 64})
+    other_weights = structs.replace(normalize, outputs=normalize.outputs | {"model.safetensors": "0" * 64})
+    template = {"source/additional_chat_templates/rag.jinja": "0" * 64}
+    assert "wrong stop ids" in correction(record, replace(record, steps=[fetch, other_stops, *rest]))
+    assert "named chat templates" in correction(record, replace(record, source_files=record.source_files | template))
+    with pytest.raises(UserError) as refusal:
+        refuse_other_side_files(["modules.json"])
+    assert "took this model for a text generator" in correction(record, str(refusal.value))
+    assert correction(record, replace(record, steps=[fetch, other_weights, *rest])) is None
+    assert correction(replace(record, version="0.2.0"), str(refusal.value)) is None
 
 
 def test_an_engine_is_rebuilt_by_its_recorded_builder_and_limits():

@@ -148,4 +148,6 @@ def test_a_stand_in_for_the_hub_gets_the_whole_result_in_one_commit(built, tmp_p
     there = {name[3:]: content for name, content in hub.commits[hub.main].items() if name.startswith("q8/")}
     assert there == {path.name: path.read_bytes() for path in folder.iterdir()}
     workspace.weightsmith("publish", workspace.result("hf"), address).refused("holds a gguf-q8_0")
+    hub.commit(hub.commits[hub.main] | {"q8/m-q8_0.gguf": b"One line of text."})
+    workspace.weightsmith("reproduce", address).refused("verdict: differs", "does not have the recorded digest")
     assert "\nverdict: identical\n" in workspace.weightsmith("reproduce", pinned).ok().output

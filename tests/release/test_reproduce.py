@@ -1,11 +1,12 @@
 import json
 import re
+import shutil
 
 import pytest
 
 from support import miniatures, tokenizers
 from support.hub import Hub
-from support.workspace import NO_EVAL, SHORT_EVAL, Workspace, digests, edit
+from support.workspace import NO_EVAL, SHORT_EVAL, Workspace, digests, edit, sha256
 
 pytestmark = pytest.mark.containers
 
@@ -27,6 +28,54 @@ def edited(workspace, target, path, change):
     change(record["predicate"]["buildDefinition"], record)
     path.write_text(json.dumps(record))
     return path
+
+
+def copy_of(result, folder):
+    return shutil.copytree(result, folder, copy_function=shutil.copyfile)
+
+
+def forge(folder, name, text):
+    """With its digest put into the record."""
+    before = sha256(folder / name)
+    (folder / name).write_text(text)
+    edit(folder / "provenance.json", before, sha256(folder / name))
+
+
+def with_forged_pass(folder, steps, kl):
+    gate = json.loads((folder / "eval.json").read_text()) | {"passed": True, "level": "ran"}
+    gate["quality"]["mean_kl"] = kl
+    forge(folder, "eval.json", json.dumps(gate))
+    record = json.loads((folder / "provenance.json").read_text())
+    record["predicate"]["runDetails"]["byproducts"][0]["annotations"] = {
+        key: gate[key] for key in ("passed", "level", "quality")
+    }
+    listed = record["predicate"]["buildDefinition"]["internalParameters"]["steps"]
+    listed += [listed[0] | {"step": name} for name in steps]
+    (folder / "provenance.json").write_text(json.dumps(record))
+    return folder
+
+
+def test_a_forged_pass_is_never_repeated_as_checked_and_is_refuted_by_measuring(built, tmp_path):
+    workspace, llama = built[0].elsewhere("forged"), built[1]
+    workspace.build(llama, "gguf-q4_0", options={"eval": {"enabled": False, "tokens": 64}}).ok()
+    crude = with_forged_pass(copy_of(workspace.result("gguf-q4_0"), tmp_path / "crude"), [], 1e-5)
+    careful = with_forged_pass(
+        copy_of(workspace.result("gguf-q4_0"), tmp_path / "careful"), ["evaluate.gguf.judge"], 1e-5
+    )
+    workspace.weightsmith("verify", crude).refused("it lists no step of the gate")
+    workspace.weightsmith("publish", crude, "hf://a/b", "--dry-run").refused("it lists no step of the gate")
+    assert (
+        "claimed, not checked: the record says that the artifact passed"
+        in workspace.weightsmith("verify", careful).ok().output
+    )
+
+    run = workspace.weightsmith("reproduce", crude, careful / "provenance.json", "--source", llama).refused()
+    assert re.findall(r"^(?:verdict|files|claims): .+", run.output, re.MULTILINE) == [
+        *("verdict: identical", "claims: refuted"),
+        *("verdict: identical", "files: not checked", "claims: not checked"),
+    ]
+    run = workspace.weightsmith("reproduce", careful, "--measure", "--source", llama)
+    run.refused("verdict: identical\nclaims: refuted", "and 1e-05 in the record")
 
 
 def test_a_local_source_is_asked_for_and_checked_and_no_step_comes_from_the_store(built, tmp_path):
@@ -81,12 +130,19 @@ def test_changed_code_is_named_and_an_unstable_step_is_measured(built, tmp_path)
     other = workspace.with_own_code()
     edit(other.code("targets/gguf/imatrix.py"), "CHUNK_TOKENS = 512", "CHUNK_TOKENS = 504")
     edit(other.code("targets/mlc/shards.py"), "params_shard_", "params_part_")
-    run = other.weightsmith("reproduce", *records, "--source", llama, "--source", text).refused()
-    (first, measured), (second, cause) = verdicts(run)
+    replaced, rehashed = (copy_of(records[0], tmp_path / name) for name in ("replaced", "rehashed"))
+    (replaced / "m-q4_k_m.gguf").write_text("One line of text.")
+    forge(rehashed, "m-q4_k_m.gguf", "One line of text.")
+    run = other.weightsmith("reproduce", *records, replaced, rehashed, "--source", llama, "--source", text).refused()
+    (first, measured), (second, cause), *forgeries = verdicts(run)
     assert (first, second) == ("equivalent", "differs")
+    assert "claims: confirmed" in run.output
+    assert [verdict for verdict, _ in forgeries] == ["differs"] * 2
+    assert "m-q4_k_m.gguf does not have the recorded digest" in forgeries[0][1]
+    assert "A rebuild passes the gate, and these files do not" in forgeries[1][1]
     kl = workspace.record("gguf-q4_k_m")["quality"]["mean_kl"]
     assert "targets.gguf.imatrix gave other bytes, and since the record was made its code has changed" in measured
-    assert f"where the record has {kl:.4g}" in measured
+    assert f"where the given files have {kl:.4g}" in measured
     assert "diverged is targets.mlc.convert: its code has changed" in cause
 
 

@@ -76,7 +76,8 @@ def test_its_results_give_its_report(release):
     with chdir(release):
         write_report()
     assert is_within(json.loads(before["json"]), json.loads((release / "results/report.json").read_text()))
-    assert (release / "results/report.csv").read_text() == before["csv"]
+    rows = zip(before["csv"].splitlines(), (release / "results/report.csv").read_text().splitlines(), strict=True)
+    assert all(new.startswith(f"{old},") for old, new in rows)
 
 
 def test_a_rebuild_states_every_option_that_has_a_default_so_that_a_new_default_changes_nothing(release):
@@ -92,7 +93,7 @@ def test_each_record_reproduces_and_its_folder_then_verifies(release, workspace)
     folders = results_of(release)
     with hub_of(release) as hub:
         user = workspace.with_environment(HF_ENDPOINT=hub.address, no_proxy="*", CUDA_VISIBLE_DEVICES="")
-        run = user.weightsmith("reproduce", *folders).ok()
+        run = user.weightsmith("reproduce", *(folder / "provenance.json" for folder in folders)).ok()
     verdicts = dict(re.findall(r"^(\S+ \S+), from .*\nverdict: (.+)", run.output, re.MULTILINE))
     # TensorRT promises no two builds the same bytes.
     assert verdicts.pop("engine engine-rtx-int4") in ("identical", "equivalent")

@@ -35,7 +35,8 @@ def test_the_default_run_passes_the_gate_and_leaves_the_clone_clean(clone):
     figures = {}
     for kind in ("q8_0", "q4_k_m"):
         record = workspace.record(f"gguf-{kind}", name="smollm2")
-        assert (record["passed"], record["level"], record["warnings"]) == (True, "ran", [])
+        assert (record["passed"], record["level"]) == (True, "ran")
+        assert ["fell back" in warning for warning in record["warnings"]] == ([True] if kind == "q4_k_m" else [])
         assert record["quality"]["size_bytes"] == workspace.gguf(kind, "smollm2").stat().st_size
         figures[kind] = record["quality"]["mean_kl"]
     assert 1e-4 < figures["q8_0"] < 5e-3 < figures["q4_k_m"] < 0.1
@@ -60,6 +61,7 @@ def test_the_jetson_profile_defers_the_engine_on_another_machine_and_leaves_the_
     workspace = clone[0].with_environment(WEIGHTSMITH_SYSTEM_ROOT="/nonexistent")
     run = workspace.run(PROGRAMS / "snakemake", "--profile", "jetson").ok()
     assert "results/smollm2/engine-fp16  deferred" in run.output
+    assert "negligible" in run.output.partition("engine-fp16  deferred")[2].splitlines()[0]
     assert (workspace.folder / "handoff/smollm2/trtllm-fp16/artifact/rank0.safetensors").exists()
     assert not workspace.result("engine-fp16", "smollm2").exists()
     assert workspace.run("git", "status", "--porcelain").ok().output == ""

@@ -8,7 +8,7 @@ from weightsmith.errors import UserError, printable
 from weightsmith.host.config.addresses import parse_source
 from weightsmith.host.files import files_below, scratch_folder
 from weightsmith.host.images.images import ensure_image
-from weightsmith.host.locations import cache_folder
+from weightsmith.host.locations import cache_folder, result_folder
 from weightsmith.host.plan.survey import survey_source
 from weightsmith.host.snakemake.invocation import run_workflow
 from weightsmith.host.steps.execution import Console, Task, execute
@@ -19,7 +19,6 @@ from weightsmith.jsonfiles import read_json
 from weightsmith.records.codec import from_json
 from weightsmith.records.inspection import AUDIT_FILE, Audit
 from weightsmith.records.orders import LocalOrder
-from weightsmith.release.result import result_folder
 from weightsmith.sources.options import NormalizeOptions
 
 MOST_SHOWN = 10
@@ -29,15 +28,24 @@ def run(arguments: Namespace) -> int:
     report = _audit(_parts_of(arguments.file), arguments)
     print()
     for subject, differences in report.differences.items():
-        print(f"{subject}: {'differs' if differences else 'matches'}")
-        for line in differences[:MOST_SHOWN]:
+        doubts = report.doubts.get(subject, [])
+        print(f"{subject}: {_word(differences, doubts, 'differs', 'matches')}")
+        for line in (*differences[:MOST_SHOWN], *doubts):
             print(f"  {printable(line)}")
         if len(differences) > MOST_SHOWN:
             print(f"  And {len(differences) - MOST_SHOWN} more.")
-    print(*(f"note: {remark}" for remark in report.remarks), sep="\n")
-    differs = any(report.differences.values())
-    print(f"verdict: {'differs from' if differs else 'comes from'} the source")
-    return int(differs)
+    print(*(f"note: {printable(remark)}" for remark in report.remarks), sep="\n")
+    differs, is_doubtful = any(report.differences.values()), any(report.doubts.values())
+    print(f"verdict: {_word(differs, is_doubtful, 'differs from the source', 'comes from the source')}")
+    if is_doubtful and not differs:
+        print("  To be sure, build this type from the source yourself, or `reproduce` the file's record if it has one.")
+    return int(differs or is_doubtful)
+
+
+def _word(differences: object, doubts: object, if_different: str, if_same: str) -> str:
+    if differences:
+        return if_different
+    return "inconclusive" if doubts else if_same
 
 
 def _parts_of(file: Path) -> dict[str, str]:

@@ -4,8 +4,9 @@ import re
 from argparse import Namespace
 from pathlib import PurePosixPath
 
-from weightsmith.host.config.addresses import Address, HubAddress, Links, parse_source, public
+from weightsmith.host.config.addresses import Address, HubAddress, Links, local_folder, parse_source, public
 from weightsmith.host.config.checking import checked_config
+from weightsmith.host.ownership import refuse_working_inside
 from weightsmith.host.snakemake.invocation import run_workflow
 from weightsmith.sources.weight_sets import SHARD
 
@@ -13,7 +14,10 @@ LONGEST_NAME = 100
 
 
 def run(arguments: Namespace) -> int:
-    name = arguments.name or default_name(parse_source(arguments.source))
+    source = parse_source(arguments.source)
+    # Here too, since Snakemake makes its own folder before it reads the workflow.
+    refuse_working_inside(filter(None, [local_folder(source)]))
+    name = arguments.name or default_name(source)
     targets = [target.strip() for target in arguments.to.split(",")]
     options = {
         "normalize": {key: value for key in ("base", "text_only") if (value := getattr(arguments, key))},

@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from weightsmith.errors import UserError
+from weightsmith.host.start import end_quietly_on_interrupt
 from weightsmith.records.version import VERSION
 
-SOURCE_HELP = "hf://org/name[@revision][/file], org/name, a local file or folder, or URLs that end in #sha256=DIGEST"
+SOURCE_HELP = (
+    "org/name[@revision], a huggingface.co address, a local file or folder, or URLs that end in #sha256=DIGEST"
+)
 BASE_HELP = "a LoRA adapter's base (default: the one that it names)"
 PROFILE_HELP = "jetson, cuda, slurm, or a Snakemake profile of your own"
 PUBLISHED = "hf://org/name[@branch][/folder] or oci://REGISTRY/NAME:TAG"
@@ -32,6 +35,9 @@ def _add_release_commands(commands: "argparse._SubParsersAction[argparse.Argumen
     reproduce.add_argument("records", nargs="+", metavar="RECORD", help=f"a provenance.json, its folder, {PUBLISHED}")
     reproduce.add_argument(
         "--source", type=Path, action="append", default=[], metavar="PATH", help="a local source or text; repeatable"
+    )
+    reproduce.add_argument(
+        "--measure", action="store_true", help="also run the gate again, and hold the record's figures against it"
     )
     reproduce.add_argument("--profile", help=PROFILE_HELP)
 
@@ -86,6 +92,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    end_quietly_on_interrupt()
     words = list(sys.argv[1:] if argv is None else argv)
     cut = words.index("--") if "--" in words and words[0] in ("build", "reproduce") else len(words)
     arguments = _parser().parse_args(words[:cut])

@@ -113,6 +113,15 @@ def mutex(path: Path, *, shared: bool = False, waiting: str | None = None) -> It
         yield
 
 
+def is_held(path: Path) -> bool:
+    with _open_for_flock(path, shared=True) as handle:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def files_below(folder: Path) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 

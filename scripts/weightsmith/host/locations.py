@@ -12,9 +12,14 @@ WORKFLOW = PACKAGE / "workflow" if (PACKAGE / "workflow").is_dir() else PACKAGE.
 # Inside Snakemake's own folder, so that the manifests never outlive its record of their parameters.
 WORK = Path(".snakemake/weightsmith")
 RUNS = WORK / "runs"
+# Why each result of the last run was not made.
+FAILURES = WORK / "failures.json"
 DRAFTS = WORK / "drafts"
 RESULTS = Path("results")
-REPORTS = {kind: RESULTS / f"report.{kind}" for kind in ("html", "json", "csv")}
+# The second is for where the first is a file of the user's.
+REPORT_STEMS = ("report", "weightsmith-report")
+REPORT_NAMES = [f"{stem}.{kind}" for stem in REPORT_STEMS for kind in ("html", "json", "csv")]
+REPRODUCED = Path("reproduced")
 HANDOFF = Path("handoff")
 IMAGE_SUFFIX = ".image"
 
@@ -27,6 +32,10 @@ def cache_folder() -> Path:
 def work(name: str, model: str = "{model}") -> str:
     """The manifest of one of a model's steps. Its stem is the name under which later steps see it."""
     return str(WORK / "models" / model / f"{name}.json")
+
+
+def result_folder(name: str, target: str) -> Path:
+    return RESULTS / name / target
 
 
 def image(name: str) -> str:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from weightsmith.records.loss import grade_loss
 from weightsmith.records.notes import Note, Speed
 from weightsmith.records.verdict import Answer, Figures
 
@@ -24,7 +25,7 @@ class SourceNotes(Struct, frozen=True):
     notes: list[Note]
 
 
-class Evaluation(Struct, frozen=True):
+class Evaluation(Struct):
     format_version: Literal[1]
     passed: bool | None
     level: str
@@ -37,3 +38,9 @@ class Evaluation(Struct, frozen=True):
     answers: list[Answer]
     speed: Speed | None
     source: SourceNotes
+    loss: str | None = None
+    tensor_types: dict[str, float] = {}
+
+    def __post_init__(self) -> None:
+        # Always from the figures, so that 0.1.0's records have one too, and no record has another.
+        self.loss = grade_loss(self.quality)

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from weightsmith.jsonfiles import Json
 from weightsmith.records.codec import Digest, require_plain_names
+from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.pins import Licence
 from weightsmith.records.steps import Origin, StoredStep
 from weightsmith.records.verdict import Check
@@ -34,6 +35,8 @@ class HandoffRecord(Struct, frozen=True):
     images: dict[str, Json]
     """The packages of each image, by its recipe."""
     parts: dict[str, Part]
+    evaluations: dict[str, Evaluation] = {}
+    """For each target, that of the artifact which its engine will be built from."""
 
     def __post_init__(self) -> None:
         require_plain_names(*self.parts)

@@ -21,3 +21,5 @@ class Audit:
     differences: dict[str, list[str]]
     """By subject, such as `tensors`."""
     remarks: list[str]
+    doubts: dict[str, list[str]]
+    """What could be neither confirmed nor refuted, by subject."""

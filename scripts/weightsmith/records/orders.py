@@ -97,6 +97,8 @@ class HandoffOrder(Order, frozen=True):
     name: str
     parts: list[str]
     engines: dict[str, str]
+    portables: dict[str, str]
+    """The target that each engine is built from."""
     options: dict[str, Json]
     licences: dict[str, Licence]
     plan_digest: str

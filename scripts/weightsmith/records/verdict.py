@@ -9,6 +9,7 @@ from weightsmith.jsonfiles import write_json
 VERDICT_FILE = "verdict.json"
 # The level of a verdict whose logits could be compared with nothing.
 NO_REFERENCE = "no reference"
+GATE_FAILURE = "The gate's check"
 PASSED, WARNING = "passed", "warning"
 
 Figures = dict[str, int | float]
@@ -17,7 +18,7 @@ Figures = dict[str, int | float]
 
 class CheckFailed(UserError):
     def __init__(self, check: str, detail: str) -> None:
-        super().__init__(f"The gate's check `{check}` failed, so nothing was released. {detail}")
+        super().__init__(f"{GATE_FAILURE} `{check}` failed, so nothing was released. {detail}")
         self.detail = detail
 
 

@@ -9,11 +9,12 @@ from weightsmith.engines.builders import BUILDERS, EngineTarget
 from weightsmith.host.config.addresses import HUB_ADDRESS
 from weightsmith.host.config.targets import TARGETS, AnyTarget
 from weightsmith.records.evaluation import OWN_CONVERTER, Evaluation
+from weightsmith.records.loss import SEVERE
 from weightsmith.records.orders import ReleaseOrder
 from weightsmith.records.pins import Licence
 from weightsmith.records.provenance import Uri
 from weightsmith.records.steps import Origin
-from weightsmith.release.figures import COLUMNS, LEVELS, shown_figures, standing
+from weightsmith.release.figures import COLUMNS, LEVELS, loss_in_words, remarks_on, shown_figures, standing
 from weightsmith.targets.format import Target, Usage
 from weightsmith.targets.hf import HF
 
@@ -56,8 +57,8 @@ def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, 
         f"Converted by Weightsmith from {origin}{converter}.",
         f"## Run it\n\n```{usage.language}\n{usage.code}\n```",
         *_quality(gate),
-        "## Check it\n\n`eval.json` has every check, and `provenance.json` the recipe.",
-        "```sh\nweightsmith verify .\nweightsmith reproduce provenance.json\n```",
+        "## Check it\n\n`eval.json` has every check, and `provenance.json` the recipe. With these files in `FOLDER`:",
+        "```sh\nweightsmith verify FOLDER\nweightsmith reproduce FOLDER --measure\n```",
         _terms(licence, list(licence_files(order.licences))),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
@@ -83,10 +84,11 @@ def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, usa
 
 def _quality(gate: Evaluation) -> list[str]:
     figures = {COLUMNS[key].title: text for key, text in shown_figures(gate).items() if text}
-    remarks = [*gate.warnings, *gate.notes, *(note.text for note in gate.source.notes)]
+    remarks = [*remarks_on(gate), *(note.text for note in gate.source.notes)]
     hardware = f" The speed is that of {as_text(gate.speed['hardware'])}." if gate.speed else ""
+    loss = f"**{loss_in_words(gate)} Do not use it without trying it.**" if gate.loss == SEVERE else loss_in_words(gate)
     return [
-        f"## Quality\n\n{LEVELS[standing(gate)]} Figures are against the source in float32.{hardware}",
+        f"## Quality\n\n{LEVELS[standing(gate)]} {loss} Figures are against the source in float32.{hardware}",
         "\n".join(f"| {' | '.join(row)} |" for row in (figures, ["---"] * len(figures), figures.values())),
         "\n".join(f"- {as_text(remark)}" for remark in dict.fromkeys(remarks)),
     ]

@@ -7,27 +7,33 @@ from weightsmith.errors import listing
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.steps.table import STEPS
 from weightsmith.host.store.keys import gives_key
-from weightsmith.records.evaluation import SKIPPED
 from weightsmith.records.steps import FETCH_STEP, GATE_STEP_PREFIX, Step
+from weightsmith.records.verdict import Figures
+from weightsmith.release.claims import is_close
 from weightsmith.release.record import Record
 from weightsmith.targets.format import Target
 
 IDENTICAL, EQUIVALENT, DIFFERS = "identical", "equivalent", "differs"
+INCONCLUSIVE, NOT_REBUILT = "inconclusive", "not rebuilt"
 # They follow from the GPU that is there.
 DEVICE_PARAMS = ("device", "workspace_bytes")
-MOST_SIZE_CHANGE = 0.05
-MOST_KL_CHANGE, KL_NOISE = 0.1, 1e-4
 
 
 @dataclass(frozen=True)
 class Outcome:
     verdict: str
     reason: str = ""
-    needs_gate: bool = False
-    """The figures of the gate would decide, and the rebuild has none yet."""
 
 
-def compare(record: Record, rebuilt: Record) -> Outcome:
+@dataclass(frozen=True)
+class Drift:
+    """Only steps that are not bit-stable gave other bytes, so figures have to decide. This is the first of them."""
+
+    recorded: Step
+    rerun: Step
+
+
+def compare(record: Record, rebuilt: Record) -> Outcome | Drift:
     before, after = _making_steps(record), _making_steps(rebuilt)
     if fault := _altered_step(before, after) or _other_source(record, rebuilt):
         return Outcome(DIFFERS, fault)
@@ -39,7 +45,7 @@ def compare(record: Record, rebuilt: Record) -> Outcome:
         return Outcome(DIFFERS, "The record's subject is not what its own last step gave, so it was altered.")
     unexcused = [name for name in diverged if name not in before or not _may_drift(before[name], after[name])]
     if not unexcused and before.keys() == after.keys():
-        return _measure(record, rebuilt, before[diverged[0]], after[diverged[0]])
+        return Drift(before[diverged[0]], after[diverged[0]])
     first = (unexcused or diverged)[0]
     changes = "; ".join(_changes(before[first], after[first])) if first in before else "the record has no such step"
     return Outcome(DIFFERS, f"The first step that diverged is {first}: {changes or 'nothing in its key has changed'}.")
@@ -104,26 +110,25 @@ def _changed_tools(before: Step, after: Step) -> Iterator[str]:
         yield "its image has changed"
 
 
-def _measure(record: Record, rebuilt: Record, step: Step, rerun: Step) -> Outcome:
-    before, after = record.gate.quality, rebuilt.gate.quality
-    if "mean_kl" in before and rebuilt.gate.level == SKIPPED:
-        return Outcome(DIFFERS, f"{step.step} gave other bytes, and they were not measured.", needs_gate=True)
-    growth = after["size_bytes"] / max(before.get("size_bytes", 0), 1) - 1
-    is_close, measured = abs(growth) <= MOST_SIZE_CHANGE, f"The size differs by {growth:+.2%}"
-    if "mean_kl" in before and "mean_kl" in after:
-        is_close &= abs(after["mean_kl"] - before["mean_kl"]) <= MOST_KL_CHANGE * before["mean_kl"] + KL_NOISE
-        measured += f", and the mean KL is {after['mean_kl']:.4g} where the record has {before['mean_kl']:.4g}."
+def weigh(drift: Drift, theirs: Figures, rebuilt: Figures, *, of_files: bool) -> Outcome:
+    """With `of_files`, `theirs` were measured on the artifact's files. Otherwise they are the record's claims."""
+    step, owner = drift.recorded.step, "the given files have" if of_files else "the record has"
+    growth = rebuilt["size_bytes"] / max(theirs.get("size_bytes", 0), 1) - 1
+    is_same = is_close("size_bytes", theirs.get("size_bytes", 0), rebuilt["size_bytes"])
+    measured, has_quality = f"The size differs by {growth:+.2%}", "mean_kl" in theirs and "mean_kl" in rebuilt
+    if has_quality:
+        is_same &= is_close("mean_kl", theirs["mean_kl"], rebuilt["mean_kl"])
+        measured += f", and the rebuild's mean KL is {rebuilt['mean_kl']:.4g} where {owner} {theirs['mean_kl']:.4g}."
     else:
-        lacking = "this machine" if "mean_kl" in before else "the record"
+        lacking = "this machine" if of_files or "mean_kl" in theirs else "the record"
         measured += f". Quality was not compared, since {lacking} has no figure for it."
-    changed = " and ".join(_changed_tools(step, rerun))
-    if not is_close:
+    changed = " and ".join(_changed_tools(drift.recorded, drift.rerun))
+    if not is_same:
         cause = f" Since the record was made, {changed}." if changed else ""
         return Outcome(
-            DIFFERS, f"The first step that diverged is {step.step}, by more than machines differ.{cause} {measured}"
+            DIFFERS, f"The first step that diverged is {step}, by more than machines differ.{cause} {measured}"
         )
+    verdict = INCONCLUSIVE if of_files and not has_quality else EQUIVALENT
     if changed:
-        return Outcome(EQUIVALENT, f"{step.step} gave other bytes, and since the record was made {changed}. {measured}")
-    return Outcome(
-        EQUIVALENT, f"{step.step} is not bit-stable across machines: its code and image are the same. {measured}"
-    )
+        return Outcome(verdict, f"{step} gave other bytes, and since the record was made {changed}. {measured}")
+    return Outcome(verdict, f"{step} is not bit-stable across machines: its code and image are the same. {measured}")

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 
+from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, SourceNotes, StagedCheck
+from weightsmith.records.loss import SEVERE, grade_loss, severe_loss_warning
 from weightsmith.records.notes import Speed
 from weightsmith.records.verdict import NO_REFERENCE, WARNING, Check, Verdict
+from weightsmith.targets.format import Target
 
 # In order: the last one that is there speaks for the artifact.
 STAGES = {"source_verdict": "normalize", "verdict": "convert", "engine_verdict": "engine"}
 NOT_RUN = "The engine was not run, for want of its GPU. Only the graph that it is built from was checked."
 
 
-def evaluation(inputs: Mapping[str, Manifest], size: int, engine_notes: list[str]) -> Evaluation:
+def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: list[str]) -> Evaluation:
     """A verdict exists only where all its checks passed, since a failed check fails its job."""
     verdicts = {stage: inputs[role].verdict() for role, stage in STAGES.items() if role in inputs}
     is_engine = "engine" in inputs
@@ -28,20 +31,36 @@ def evaluation(inputs: Mapping[str, Manifest], size: int, engine_notes: list[str
         for stage, verdict in verdicts.items()
         for check in verdict.checks
     ]
+    artifact = artifact_of(inputs)
+    paths = {name: artifact.path(name) for name in artifact.files}
+    quality = {"size_bytes": sum(path.stat().st_size for path in paths.values()), **last.quality}
+    warnings, tensor_types = [check.detail for check in checks if check.status == WARNING], {}
+    if isinstance(target, Target) and target.format.contents:
+        contents = target.format.contents(paths, target.kind)
+        quality["bits_per_weight"], tensor_types = contents.bits_per_weight, contents.tensor_types
+        warnings += contents.warnings
+    # An engine that was not run has no figures, but it is no better than what it was built from.
+    if severe := [each.quality for each in verdicts.values() if grade_loss(each.quality) == SEVERE]:
+        warnings.append(severe_loss_warning(target.name, severe[-1]))
     return Evaluation(
         format_version=1,
         passed=True if compared else None,
         level=last.level if compared else SKIPPED,
         converter=next((step.notes.converter for step in steps if step.notes.converter), OWN_CONVERTER),
         checks=checks,
-        warnings=[check.detail for check in checks if check.status == WARNING],
+        warnings=warnings,
         notes=engine_notes if is_engine else [note for step in steps for note in step.notes.artifact],
-        quality={"size_bytes": size, **last.quality},
+        quality=quality,
         layer_errors=verdicts["convert"].layer_errors if "convert" in verdicts else {},
         answers=last.answers,
         speed=_speed(inputs.get("engine_verdict" if is_engine else "verdict")),
         source=SourceNotes(lossy=any(note.kind == "lossy" for note in notes), notes=notes),
+        tensor_types=tensor_types,
     )
+
+
+def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:
+    return next(inputs[role] for role in ("engine", "artifact", "checkpoint") if role in inputs)
 
 
 def _speed(verdict: Manifest | None) -> Speed | None:

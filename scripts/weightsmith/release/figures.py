@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from weightsmith.errors import readable_size
+from weightsmith.errors import readable_shares, readable_size
 from weightsmith.records.evaluation import SKIPPED, Evaluation
+from weightsmith.records.loss import SEVERE
 from weightsmith.records.verdict import NO_REFERENCE
 
 
@@ -17,6 +18,8 @@ class Column:
 
 COLUMNS = {
     "size_bytes": Column("size", readable_size),
+    "bits_per_weight": Column("bits", "{:.1f}".format),
+    "loss": Column("loss", lambda grade: grade.upper() if grade == SEVERE else grade),
     "mean_kl": Column("mean KL", "{:.2g}".format),
     "top1_agreement": Column("top-1", "{:.1%}".format),
     "perplexity": Column("perplexity", "{:.2f}".format),
@@ -36,9 +39,20 @@ def standing(gate: Evaluation) -> str:
     return NO_REFERENCE if gate.level == SKIPPED and gate.checks else gate.level
 
 
+def loss_in_words(gate: Evaluation) -> str:
+    if gate.loss is None:
+        return "Its loss of quality was not measured."
+    return f"Its loss of quality is {gate.loss}, with a mean KL of {gate.quality['mean_kl']:.2g} from its source."
+
+
+def remarks_on(gate: Evaluation) -> list[str]:
+    types = [f"Its weights are {readable_shares(gate.tensor_types)}."] if gate.tensor_types else []
+    return [*gate.warnings, *gate.notes, *types]
+
+
 def figures(gate: Evaluation) -> dict[str, object]:
     """None for what was not measured."""
-    measured = {**gate.quality, **(gate.speed or {})}
+    measured = {**gate.quality, **(gate.speed or {}), "loss": gate.loss}
     return {key: measured.get(key) for key in COLUMNS}
 
 

@@ -9,10 +9,13 @@ from weightsmith.host.store.manifest import Manifest
 from weightsmith.jsonfiles import json_text
 from weightsmith.model.config import CONFIG
 from weightsmith.records.codec import to_json
+from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord, Part
 from weightsmith.records.orders import HandoffOrder
+from weightsmith.release.evaluation import evaluation
+from weightsmith.release.folders import fill_folder
 from weightsmith.release.provenance import image_contents
-from weightsmith.release.result import fill_folder
+from weightsmith.targets.formats import ARTIFACTS
 
 
 def write_handoff(order: HandoffOrder, manifests: Mapping[str, Manifest]) -> Manifest:
@@ -27,6 +30,14 @@ def write_handoff(order: HandoffOrder, manifests: Mapping[str, Manifest]) -> Man
         licences=order.licences,
         images=image_contents(step for part in parts.values() for step in part.steps),
         parts=parts,
+        evaluations={target: _evaluation(portable, manifests) for target, portable in order.portables.items()},
     )
     files = {f"{name}/{file}": digest for name, part in parts.items() for file, digest in part.files.items()}
     return fill_folder(HANDOFF / order.name, files, {HANDOFF_FILE: json_text(to_json(record))})
+
+
+def _evaluation(portable: str, manifests: Mapping[str, Manifest]) -> Evaluation:
+    roles = {"artifact": f"{portable}/artifact", "source_verdict": "source_verdict", "verdict": f"{portable}/verdict"}
+    return evaluation(
+        ARTIFACTS[portable], {role: manifests[part] for role, part in roles.items() if part in manifests}, []
+    )

@@ -67,7 +67,8 @@ def _input(record: Record, role: str, local: Sequence[Path]) -> str | list[str]:
     wanted, uri = record.files_of(role), record.sources[role]
     offered = {path: _digests(path, role) for path in local}
     for path, digests in offered.items():
-        if digests == set(wanted.values()):
+        # A later release may read more of a folder's files, which the comparison then shows.
+        if digests >= set(wanted.values()) and wanted:
             return str(path.absolute())
     is_remote = (
         HUB_ADDRESS.fullmatch(uri) if isinstance(uri, str) else uri and all(u.startswith(WEB_SCHEMES) for u in uri)
@@ -100,4 +101,4 @@ def _digests(path: Path, role: str) -> set[str]:
 def _misses(wanted: dict[str, str], offered: dict[Path, set[str]]) -> Iterator[str]:
     for path, digests in offered.items():
         lacking = [name for name, digest in wanted.items() if digest not in digests]
-        yield f"{path} has another {listing(lacking)}, or none." if lacking else f"{path} has more files than those."
+        yield f"{path} has another {listing(lacking)}, or none."

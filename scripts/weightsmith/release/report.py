@@ -2,22 +2,32 @@
 
 import csv
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from weightsmith.errors import readable_size
 from weightsmith.host.files import drafts_for, load_record, save_text
-from weightsmith.host.locations import REPORTS, RESULTS, work
+from weightsmith.host.locations import RESULTS, work
+from weightsmith.host.ownership import report_paths
 from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.jsonfiles import Json, json_text
 from weightsmith.records.evaluation import EVALUATION, Evaluation
+from weightsmith.records.loss import SEVERE
 from weightsmith.records.provenance import PROVENANCE, Statement
 from weightsmith.records.version import VERSION
 from weightsmith.release import plots
 from weightsmith.release.card import source_label
-from weightsmith.release.figures import COLUMNS, LEVELS, figures, shown_figures, standing
+from weightsmith.release.figures import COLUMNS, LEVELS, figures, loss_in_words, remarks_on, shown_figures, standing
+from weightsmith.release.origins import mixed_sources
+from weightsmith.release.outdated import why_outdated
 
 REPORT_VERSION = 1
+# New ones go last, for those who read the columns by their place.
+ROW_KEYS = (
+    *("model", "target", "passed", "level", "size_bytes", "mean_kl", "top1_agreement", "perplexity"),
+    *("tokens_per_second", "hardware", "warnings", "loss", "bits_per_weight", "outdated"),
+)
 # A spreadsheet takes a cell that starts so for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -30,12 +40,23 @@ class Result:
     source: str
     manifest: Manifest
     """Empty for a result that was not made in this folder."""
+    outdated: str | None
 
     def row(self) -> Json:
         gate = self.gate
-        named = {"model": self.model, "target": self.target, "passed": gate.passed, "level": gate.level}
+        named = {
+            "model": self.model,
+            "target": self.target,
+            "passed": None if self.outdated else gate.passed,
+            "level": gate.level,
+        }
         hardware = gate.speed.get("hardware") if gate.speed else None
-        return named | figures(gate) | {"hardware": hardware, "warnings": " ".join(gate.warnings)}
+        row = (
+            named
+            | figures(gate)
+            | {"hardware": hardware, "warnings": " ".join(gate.warnings), "outdated": self.outdated}
+        )
+        return {key: row[key] for key in ROW_KEYS}
 
 
 @dataclass
@@ -53,7 +74,7 @@ def write_report() -> None:
     record = json_text({"format_version": REPORT_VERSION, "results": rows})
     drafts = drafts_for(RESULTS)
     for kind, text in (("html", _page(results)), ("json", record), ("csv", _table(rows))):
-        save_text(REPORTS[kind], text, drafts)
+        save_text(report_paths()[kind], text, drafts)
 
 
 def _read_result(path: Path) -> Result | None:
@@ -63,12 +84,12 @@ def _read_result(path: Path) -> Result | None:
     statement = load_record(path.with_name(PROVENANCE), Statement)
     uri = statement.predicate.build_definition.external_parameters.sources["source"] if statement else None
     manifest = find_manifest(Path(work(f"{target}/result", model))) or Manifest({})
-    return Result(model, target, gate, source_label(uri), manifest)
+    return Result(model, target, gate, source_label(uri), manifest, why_outdated(path.parent))
 
 
 def _table(rows: list[Json]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, ["model", "target", "passed", "level", *COLUMNS, "hardware", "warnings"])
+    writer = csv.DictWriter(text, ROW_KEYS)
     writer.writeheader()
     for row in rows:
         writer.writerow(
@@ -103,6 +124,7 @@ def _section(results: list[Result]) -> Json:
     return {
         "results": results,
         "sources": sorted({result.source for result in results}),
+        "alarms": list(_alarms(results)),
         "hardware": sorted(speeds),
         "trade_off": plots.size_against_loss(gates),
         "layers": plots.error_by_layer(gates),
@@ -111,9 +133,19 @@ def _section(results: list[Result]) -> Json:
             for (prompt, source), others in answers.items()
         ],
         "repairs": list({note.text: note for gate in gates.values() for note in gate.source.notes}.values()),
-        "remarks": [(target, text) for target, gate in gates.items() for text in (*gate.warnings, *gate.notes)],
+        "remarks": [(target, text) for target, gate in gates.items() for text in remarks_on(gate)],
         "steps": _step_rows(results),
     }
+
+
+def _alarms(results: list[Result]) -> Iterator[str]:
+    """What nobody should miss, and so stands above the figures."""
+    yield from filter(None, [mixed_sources(results[0].model)])
+    for result in results:
+        if result.outdated:
+            yield f"{result.target} is outdated. {result.outdated}"
+        if result.gate.loss == SEVERE:
+            yield f"{result.target}: {loss_in_words(result.gate)}"
 
 
 def _step_rows(results: list[Result]) -> list[StepRow]:

@@ -6,11 +6,14 @@ from collections.abc import Collection, Mapping
 from tabulate import tabulate
 
 from weightsmith.host.files import load_record
-from weightsmith.host.locations import HANDOFF
+from weightsmith.host.locations import HANDOFF, REPORT_STEMS, result_folder
+from weightsmith.host.ownership import report_paths
 from weightsmith.host.snakemake.ledger import Event
 from weightsmith.records.evaluation import EVALUATION, Evaluation
+from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
+from weightsmith.records.loss import SEVERE_WARNING
 from weightsmith.release.figures import COLUMNS, shown_figures, standing
-from weightsmith.release.result import result_folder
+from weightsmith.release.origins import mixed_sources
 
 HEADERS = ("result", "gate", *(column.title for column in COLUMNS.values()))
 HOW_TO_FINISH = f"""\
@@ -26,15 +29,28 @@ def summary(made: Mapping[tuple[str, str], bool], deferred: Collection[tuple[str
         folder = result_folder(name, target)
         record = load_record(folder / EVALUATION, Evaluation)
         if is_current and (name, target) in deferred:
-            rows.append([str(folder), "deferred"])
+            handoff = load_record(HANDOFF / name / HANDOFF_FILE, HandoffRecord)
+            handed = handoff.evaluations.get(target) if handoff else None
+            rows.append([str(folder), "deferred", *(shown_figures(handed).values() if handed else ())])
+            remarks += [f"warning: {name}: {warning}" for warning in (handed.warnings if handed else ())]
         elif is_current and record:
             rows.append([str(folder), *_figures(record)])
             remarks += [f"warning: {name}: {warning}" for warning in record.warnings]
             remarks += [f"note: {name} {target}: {note}" for note in record.notes]
             remarks += [f"{note.kind}: {name}: {note.text}" for note in record.source.notes]
         else:
-            rows.append([str(folder), "not built; the earlier result is kept" if record else "not built"])
+            rows.append(
+                [str(folder), "not built; the earlier result is kept, marked as outdated" if record else "not built"]
+            )
+    remarks += [f"warning: {mixed}" for mixed in map(mixed_sources, dict.fromkeys(name for name, _ in made)) if mixed]
+    remarks += [
+        f"note: {path.with_stem(REPORT_STEMS[0])} is not Weightsmith's, so the report is {path}."
+        for path in report_paths().values()
+        if path.stem != REPORT_STEMS[0]
+    ]
     remarks += [f"warning: {event.message}" for event in events if event.status == "warning"]
+    # Last, where they are not overlooked.
+    remarks.sort(key=lambda remark: SEVERE_WARNING in remark)
     failures = {event.message: event.label for event in events if event.status == "failed"}
     remarks += [f"error: {label}: {message}" for message, label in failures.items()]
     if any(made[pair] for pair in deferred):

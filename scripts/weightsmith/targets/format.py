@@ -4,7 +4,8 @@ No cached step imports a format's record, so a change to one reruns nothing.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from weightsmith.jsonfiles import Json
@@ -43,6 +44,16 @@ class Usage:
     language: str
     code: str
     takes_images: bool = False
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a finished artifact holds, where that may differ from what was asked for."""
+
+    tensor_types: dict[str, float]
+    """Each type's share of the weights, the largest first."""
+    bits_per_weight: float
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,8 @@ class Format:
     holds_vision: bool = False
     name_files: Callable[[Mapping[str, str], str, str], dict[str, str]] | None = None
     """Renames the artifact's files for results/. Takes them, the model's name and the kind."""
+    contents: Callable[[Mapping[str, Path], str], Contents] | None = None
+    """Reads the artifact's headers on the host. Takes its files and the kind."""
 
 
 @dataclass(frozen=True)

@@ -48,3 +48,11 @@ def layer_errors(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> d
         for _, *rows in row_blocks(tensor, given[name]):
             errors.add(name, *rows)
     return errors.figures()
+
+
+def relative_error(wanted: Tensor, given: Tensor) -> float:
+    """The RMS error over the RMS."""
+    error = size = 0.0
+    for _, first, second in row_blocks(wanted, given):
+        error, size = error + float(np.square(second - first).sum()), size + float(np.square(first).sum())
+    return math.sqrt(error / size) if size else math.inf

@@ -5,11 +5,11 @@ file in memory. So its sessions, credentials and manifests are used with request
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urljoin
 
 import oras.auth
@@ -21,8 +21,21 @@ import requests
 from weightsmith.errors import UserError
 from weightsmith.host.images.registry_names import RegistryName
 from weightsmith.host.network import trust_on_host
+from weightsmith.retries import PASSING_STATUSES, PAUSES, asked_pause, wait
 
 CONNECT_SECONDS, ANSWER_SECONDS = 30, 600
+T = TypeVar("T")
+
+
+def _retried(ask: Callable[[], T]) -> T:
+    for pause in PAUSES:
+        try:
+            return ask()
+        except requests.HTTPError as error:
+            if error.response.status_code not in PASSING_STATUSES:
+                raise
+            wait(pause, asked_pause(error.response.status_code, error.response.headers))
+    return ask()
 
 
 class Repository:
@@ -51,6 +64,8 @@ class Repository:
         try:
             yield self
         except requests.HTTPError as error:
+            if (status := error.response.status_code) in PASSING_STATUSES:
+                raise UserError(f"The registry keeps answering {status} for {name}. Try again later.") from None
             raise UserError(
                 f"The registry answers {error.response.status_code} for {name}. Check the name, and if it takes a "
                 f"login, set {' and '.join(self._credentials)}."
@@ -61,13 +76,17 @@ class Repository:
 
     def manifest(self) -> bytes:
         accepted = ", ".join(oras.defaults.default_manifest_accepted_media_types)
-        return self._ask("GET", f"manifests/{self._version}", headers={"Accept": accepted}).content
+        return _retried(lambda: self._ask("GET", f"manifests/{self._version}", headers={"Accept": accepted})).content
 
-    def small_blob(self, digest: str, most_bytes: int) -> bytes:
-        with self._ask("GET", f"blobs/{digest}", stream=True) as response:
-            return response.raw.read(most_bytes, decode_content=True)
+    def save_blob(self, digest: str, path: Path) -> None:
+        with _retried(lambda: self._ask("GET", f"blobs/{digest}", stream=True)) as response, path.open("wb") as file:
+            file.writelines(response.iter_content(1 << 20))
 
     def put_blob(self, path: Path, digest: str) -> None:
+        # From the start, since a registry may have dropped an upload that has failed.
+        _retried(lambda: self._upload(path, digest))
+
+    def _upload(self, path: Path, digest: str) -> None:
         if not self._ask("HEAD", f"blobs/{digest}", may_fail=True).ok:
             place = self._ask("POST", "blobs/uploads/").headers["Location"]
             headers = {"Content-Type": "application/octet-stream"}
@@ -78,7 +97,7 @@ class Repository:
 
     def put_manifest(self, content: bytes) -> None:
         headers = {"Content-Type": oras.defaults.default_manifest_media_type}
-        self._ask("PUT", f"manifests/{self._version}", headers=headers, data=content)
+        _retried(lambda: self._ask("PUT", f"manifests/{self._version}", headers=headers, data=content))
 
     def _ask(self, method: str, route: str, *, may_fail: bool = False, **options: Any) -> requests.Response:
         address, headers = urljoin(self._base, route), options.pop("headers", {})

@@ -12,7 +12,10 @@ from weightsmith.host.store.digests import fingerprint
 from weightsmith.model.notes import Notes
 from weightsmith.records.orders import FetchOrder, LocalOrder
 from weightsmith.records.steps import FETCH_STEP, Origin
+from weightsmith.rows import ROW_SUFFIXES
 from weightsmith.sources.links import link_variable
+
+ROWS_FILE = "text.jsonl"
 
 
 @dataclass(frozen=True)
@@ -57,4 +60,4 @@ def text_input(setting: str, option: str) -> Input:
     path = Path(setting).expanduser().absolute()
     if not path.is_file():
         raise UserError(f"{path}: no such file. Correct {option}.")
-    return local_input({"text.jsonl" if path.suffix.lower() in (".jsonl", ".ndjson") else "text.txt": path}, Notes())
+    return local_input({ROWS_FILE if path.suffix.lower() in ROW_SUFFIXES else "text.txt": path}, Notes())

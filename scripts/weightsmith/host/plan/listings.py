@@ -1,7 +1,8 @@
 """What a remote source holds, learned before any job starts. A Hub source is asked once, and then pinned."""
 
+import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,6 +13,7 @@ from weightsmith.host.network import trust_on_host
 from weightsmith.jsonfiles import Json, parse_json
 from weightsmith.records.codec import from_json
 from weightsmith.records.pins import PinnedSource
+from weightsmith.sources.digests import has_digest
 from weightsmith.sources.weight_sets import INDEX_SUFFIX
 
 
@@ -19,6 +21,10 @@ from weightsmith.sources.weight_sets import INDEX_SUFFIX
 class LinkListing:
     address: Links
     chosen: None = None
+    nested: list[str] = field(default_factory=list)
+
+    def address_of(self, name: str) -> str:
+        return f"the link to {name}"
 
     @property
     def names(self) -> list[str]:
@@ -33,6 +39,10 @@ class LinkListing:
 class HubListing:
     address: HubAddress
     pinned: PinnedSource
+    nested: list[str] = field(default_factory=list)
+
+    def address_of(self, name: str) -> str:
+        return str(replace(self.address, path=posixpath.join(self.pinned.folder, name)))
 
     @property
     def names(self) -> list[str]:
@@ -62,14 +72,16 @@ class HubListing:
 
 def list_hub(address: HubAddress) -> HubListing:
     pinned = read_pins().sources.get(str(address))
-    if pinned is None:
-        # Imported here because a pinned source needs no Hub client, and importing one takes time.
-        from weightsmith.sources.hub import resolve
+    # 0.1.0 pinned the asterisks that the Hub shows for a gated file's digest.
+    if pinned and all(map(has_digest, pinned.files.values())):
+        return HubListing(address, pinned)
+    # Imported here because a pinned source needs no Hub client, and importing one takes time.
+    from weightsmith.sources.hub import resolve
 
-        trust_on_host()
-        listed = resolve(address.repository, address.revision, address.path)
-        pinned = from_json(listed, PinnedSource, f"{address}: the Hub's listing is malformed", "Try again later.")
-    return HubListing(address, pinned)
+    trust_on_host()
+    listed = resolve(address.repository, pinned.commit if pinned else address.revision, address.path)
+    pinned = from_json(listed, PinnedSource, f"{address}: the Hub's listing is malformed", "Try again later.")
+    return HubListing(address, pinned, list(listed["nested"]))
 
 
 def remember(listing: HubListing) -> None:

@@ -58,6 +58,10 @@ class PlannedModel:
     def budgets(self) -> dict[str, float]:
         return stated(self.options.eval, *BUDGETS)
 
+    def refuse(self, target: str, reason: str) -> None:
+        self.refusals[target] = reason
+        self.engines.pop(target, None)
+
     def route(self, target: Target) -> Route:
         return choose_route(target, self.survey.spec, self.options.of(target.format))
 
@@ -150,7 +154,7 @@ def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | No
         try:
             _plan_target(model, target, site)
         except (UserError, OSError) as error:
-            model.refusals[target.name] = str(error)
+            model.refuse(target.name, str(error))
     return model
 
 

@@ -79,6 +79,7 @@ class Orders:
                 name=model.name,
                 parts=model.handoff_parts,
                 engines={target: each.builder.name for target, each in model.deferred.items()},
+                portables={target: each.portable.name for target, each in model.deferred.items()},
                 options=model.recorded_options(*model.deferred) | {"engine": engine},
                 licences=model.survey.licences,
                 plan_digest=self._digest(model, None),

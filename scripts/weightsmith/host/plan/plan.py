@@ -14,6 +14,7 @@ from weightsmith.host.locations import work
 from weightsmith.host.plan.engine_plan import locate
 from weightsmith.host.plan.handoff import handed_models, read_handoffs
 from weightsmith.host.plan.model_plan import plan_model
+from weightsmith.host.plan.places import refuse_taken_places, refuse_working_in_a_source
 from weightsmith.host.plan.site import JETSON, Site
 from weightsmith.records.images import ImageName
 
@@ -32,9 +33,12 @@ class Plan:
         if handoffs:
             config = {**config, "models": handed_models(handoffs, config.get("models"))}
         checked = checked_config(config)
+        if not handoffs:
+            refuse_working_in_a_source(checked.models.values())
         self.site, self.isolation_required = site, checked.isolation_required
         models = {name: _with_engines(name, each, site, handed=bool(handoffs)) for name, each in checked.models.items()}
         self.models = {name: plan_model(name, each, site, handoffs.get(name)) for name, each in models.items()}
+        refuse_taken_places(self.models.values())
         in_engines = [engine.image for model in self.models.values() for engine in model.engines.values()]
         self.images = {image_key(name): name for name in (*image_names(), *filter(None, in_engines))}
         self.recipes = {

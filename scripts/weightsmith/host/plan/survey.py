@@ -1,11 +1,12 @@
 """Plans a model's inputs: which files it needs, where they are, and what they say it is."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from weightsmith.errors import UserError
-from weightsmith.host.config.addresses import Address, HubAddress, Links, parse_source
+from weightsmith.host.config.addresses import Address, HubAddress, Links, local_folder, parse_source
 from weightsmith.host.plan.inputs import Input, hub_input, link_input, local_input
 from weightsmith.host.plan.listings import HubListing, LinkListing, list_hub, remember
 from weightsmith.jsonfiles import Json
@@ -22,9 +23,10 @@ from weightsmith.sources.licence import licence_in_folder
 from weightsmith.sources.lora.settings import read_lora_settings
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.placeholders import refuse_placeholders
-from weightsmith.sources.quantized import quantization
+from weightsmith.sources.quantized.methods import read_quantization
 
 BASE_OPTION = "options.normalize.base"
+BITSANDBYTES_SUFFIX = re.compile(r"(-unsloth)?-bnb-[48]bit$")
 KIND_OF_OPTION = {"variant": "meta", "rope_factor": "meta", "context": "meta", "base": "adapter"}
 KIND_NAMES = {"meta": "a source in Meta's format", "adapter": "a LoRA adapter"}
 
@@ -38,6 +40,8 @@ class Survey:
     licences: dict[str, Licence] = field(default_factory=dict)
     """By role."""
     has_vision: bool = False
+    folders: list[Path] = field(default_factory=list)
+    """Those on this machine that were named as a source."""
 
     @property
     def size(self) -> int:
@@ -56,6 +60,7 @@ class _Found:
     """The config of a Hugging Face folder or an adapter, where it can be read now."""
     spec: Spec | Foreign | None
     licence: Licence | None
+    folder: Path | None
 
 
 def survey_source(source: str | list[str], options: NormalizeOptions, *, pin: bool = True) -> Survey:
@@ -68,7 +73,7 @@ def survey_source(source: str | list[str], options: NormalizeOptions, *, pin: bo
             if found["base"].layout.kind == "adapter":
                 raise UserError(f"{base} is an adapter itself.")
         except UserError as error:
-            raise UserError(f"The adapter's base: {error} Name another copy of it in {BASE_OPTION}.") from None
+            raise UserError(f"The adapter's base: {error} {_base_remedy(found['source'].settings)}") from None
     kinds = [each.layout.kind for each in found.values()]
     for option, kind in KIND_OF_OPTION.items():
         if getattr(options, option) is not None and kind not in kinds:
@@ -77,7 +82,14 @@ def survey_source(source: str | list[str], options: NormalizeOptions, *, pin: bo
     licences = {role: each.licence for role, each in found.items() if each.licence}
     whole = found.get("base", found["source"])
     has_vision = whole.spec.has_vision if isinstance(whole.spec, Foreign) else is_minicpmv(whole.settings)
-    return Survey(inputs, layouts, whole.spec, licences, has_vision)
+    return Survey(inputs, layouts, whole.spec, licences, has_vision, [f.folder for f in found.values() if f.folder])
+
+
+def _base_remedy(settings: Json) -> str:
+    named = str(settings.get("base_model_name_or_path"))
+    likely = BITSANDBYTES_SUFFIX.sub("", named)
+    example = f"`--base {likely}`, if that is its float model," if likely != named else "`--base`"
+    return f"Name the base to merge into with {example} or in {BASE_OPTION}."
 
 
 def _find(address: Address, pin: bool) -> _Found:
@@ -103,9 +115,9 @@ def _find(address: Address, pin: bool) -> _Found:
         given = hub_input(listing, layout.files, notes)
     licence = listing.pinned.licence if isinstance(listing, HubListing) else None
     # A file that is named alone may lie among those of other models.
-    if isinstance(address, Path) and address.is_dir():
-        licence = Licence(**licence_in_folder(address))
-    return _Found(given, layout, settings, spec, licence)
+    if folder := local_folder(address):
+        licence = Licence(**licence_in_folder(folder))
+    return _Found(given, layout, settings, spec, licence, folder)
 
 
 def _read_settings(
@@ -116,7 +128,7 @@ def _read_settings(
     if layout.kind == "adapter":
         return dict(read_lora_settings(listing.extract(ADAPTER_CONFIG, dict)).config.values), None
     config = listing.extract(CONFIG, with_plain_floats)
-    quantization(config)
+    read_quantization(config)
     return config, read_architecture(config, Notes())
 
 

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+import sys
 import threading
 from base64 import urlsafe_b64decode
 from collections.abc import Callable, Collection, Iterable
@@ -12,6 +14,7 @@ from typing import Any
 from snakemake.jobs import Job
 
 from weightsmith.host.files import files_below
+from weightsmith.textfiles import read_text
 
 OWN_FOLDER = Path(".snakemake")
 # `--quiet progress` leaves these, some of them for every job.
@@ -39,6 +42,16 @@ class Snakemake:
     @property
     def uses_queue(self) -> bool:
         return bool(self._workflow.non_local_exec)
+
+    @property
+    def is_dry_run(self) -> bool:
+        return bool(self._workflow.output_settings.dryrun)
+
+    def config_texts(self) -> dict[str, str]:
+        """What the user has written, by where: each config file, and each value that follows `--config`."""
+        files = {str(path): read_text(Path(path), str(path)) for path in self._workflow.config_settings.configfiles}
+        settings = (word.partition("=") for word in sys.argv if re.match(r"\w+=", word))
+        return files | {f"--config {key}": value for key, _, value in settings}
 
     def silence_chatter_if_quiet(self) -> None:
         if "progress" in map(str, self._workflow.output_settings.quiet or ()):

@@ -22,7 +22,8 @@ def run_workflow(config: Json, profile: str | None, flags: Sequence[str], folder
         write_json(scratch / "config.json", config)
         return _wait_for(
             [
-                *(sys.executable, "-m", "snakemake", "--configfile", str(scratch / "config.json")),
+                *(sys.executable, "-m", "weightsmith.host.start", "snakemake"),
+                *("--configfile", str(scratch / "config.json")),
                 *("--snakefile", str(WORKFLOW / "Snakefile")),
                 *(["--directory", str(folder.absolute())] if folder != Path() else []),
                 *(["--profile", _profile(profile)] if profile else ["--cores", "all"]),
@@ -45,8 +46,13 @@ def _tie_to_parent() -> None:
 
 
 def _wait_for(command: list[str]) -> int:
+    interrupts: list[int] = []
     with subprocess.Popen(command, preexec_fn=_tie_to_parent) as process:
         # The terminal sends Ctrl-C to Snakemake too, which then needs time to end its jobs.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        before = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
         signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, before)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if interrupts or process.returncode == -signal.SIGINT:
+        raise KeyboardInterrupt
     return process.returncode if process.returncode >= 0 else 128 - process.returncode

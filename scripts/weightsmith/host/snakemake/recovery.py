@@ -1,32 +1,40 @@
 """Clears what an earlier run has left in the working folder, and what has gone missing since."""
 
 import atexit
-import fcntl
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
-from weightsmith.host.files import load_record
+from weightsmith.host.files import is_held, load_record, mutex
 from weightsmith.host.images.images import find_image
-from weightsmith.host.locations import DRAFTS, REPORTS, RUNS, WORK, image
+from weightsmith.host.locations import DRAFTS, RUNS, WORK, image
+from weightsmith.host.ownership import report_paths
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.snakemake import internals
 from weightsmith.host.store.manifest import find_manifest
 from weightsmith.records.images import ImageMarker
 
+BUSY = "Waiting for another run in this folder to end. To run both at once, start this one in another folder."
 
-def enter_folder() -> None:
-    """Marks the working folder as in use until this process ends, however it does. Alone in it, clears it first."""
-    WORK.mkdir(parents=True, exist_ok=True)
-    handle = (WORK / "in-use.lock").open("a+")
-    atexit.register(handle.close)
-    with suppress(BlockingIOError):
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        internals.remove_incomplete_outputs(lambda output: output.is_relative_to(WORK) or output in REPORTS.values())
-        for folder in (DRAFTS, RUNS):
-            shutil.rmtree(folder, ignore_errors=True)
-        internals.unlock_files_below(WORK)
-    fcntl.flock(handle, fcntl.LOCK_SH)
+
+@cache
+def enter_folder(*, dry_run: bool) -> bool:
+    """Holds the working folder until this process ends, however it does, and clears what a killed run has left.
+
+    A dry run does not wait for its turn. Returns whether this process has the folder.
+    """
+    if dry_run and is_held(WORK / "in-use.lock"):
+        return False
+    held = ExitStack()
+    held.enter_context(mutex(WORK / "in-use.lock", waiting=BUSY))
+    atexit.register(held.close)
+    reports = report_paths().values()
+    internals.remove_incomplete_outputs(lambda output: output.is_relative_to(WORK) or output in reports)
+    for folder in (DRAFTS, RUNS):
+        shutil.rmtree(folder, ignore_errors=True)
+    internals.unlock_files_below(WORK)
+    return True
 
 
 def forget_what_is_gone(plan: Plan) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from weightsmith.disk import require_space
 from weightsmith.errors import UserError
+from weightsmith.host.config.duplicates import refuse_duplicate_keys
 from weightsmith.host.disk_faults import LEAST_FREE_BYTES, explained
 from weightsmith.host.locations import IMAGE_SUFFIX
 from weightsmith.host.plan.estimates import least_space
@@ -20,24 +21,29 @@ from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.internals import Snakemake
 from weightsmith.host.snakemake.orphans import RUNNER_VARIABLE
 from weightsmith.host.snakemake.recovery import enter_folder, forget_what_is_gone
+from weightsmith.host.start import end_quietly_on_interrupt
 from weightsmith.host.store.access import run_in_cache
 
 
 def prepare(config: Mapping[str, Any], snakemake: Snakemake) -> Plan:
     # Spares the interpreter a last walk over everything that was imported, which takes half a second.
     atexit.register(gc.freeze)
+    end_quietly_on_interrupt()
     snakemake.silence_chatter_if_quiet()
     try:
         site = current_site(snakemake.resource_scopes, main_process=snakemake.is_main_process)
         if not snakemake.is_main_process:
             return Plan(config, site)
         require_space(Path(), LEAST_FREE_BYTES)
-        enter_folder()
+        for origin, text in snakemake.config_texts().items():
+            refuse_duplicate_keys(text, origin)
+        has_folder = enter_folder(dry_run=snakemake.is_dry_run)
         held = ExitStack()
         held.enter_context(run_in_cache())
         atexit.register(held.close)
         plan = Plan(config, site)
-        forget_what_is_gone(plan)
+        if has_folder:
+            forget_what_is_gone(plan)
     except (UserError, OSError) as error:
         sys.exit(f"error: {explained(error)}")
     _explain_engines(plan)

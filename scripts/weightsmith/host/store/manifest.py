@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from weightsmith.errors import UserError
 from weightsmith.host.files import load_record, save_record
-from weightsmith.host.store.digests import has_digest, value_digest
-from weightsmith.host.store.store import blob_path
+from weightsmith.host.store.digests import value_digest
+from weightsmith.host.store.store import blob_path, is_copy_of_blob
 from weightsmith.jsonfiles import read_json
 from weightsmith.records.codec import from_json
 from weightsmith.records.steps import Origin, StoredStep
@@ -38,12 +38,7 @@ class Manifest(Struct, frozen=True):
         return Path(self.outside[name]) if name in self.outside else blob_path(self.files[name])
 
     def changed_files(self) -> list[str]:
-        return [name for name in self.files if not self._is_whole(name)]
-
-    def _is_whole(self, name: str) -> bool:
-        path, blob = self.path(name), blob_path(self.files[name])
-        linked = path.exists() and blob.exists() and path.samefile(blob)
-        return has_digest(blob if linked else path, self.files[name])
+        return [name for name, digest in self.files.items() if not is_copy_of_blob(self.path(name), digest)]
 
     def verdict(self) -> Verdict:
         """Of a judge's output."""

@@ -41,6 +41,12 @@ def has_blob(digest: str) -> bool:
     return has_digest(blob_path(digest), digest)
 
 
+def is_copy_of_blob(path: Path, digest: str) -> bool:
+    """A link to the blob is not hashed again, since the blob's own digest is remembered."""
+    blob = blob_path(digest)
+    return has_digest(blob if path.exists() and blob.exists() and path.samefile(blob) else path, digest)
+
+
 def add_blob(path: Path, known_digest: str | None = None) -> str:
     """Moves a file of the cache's own file system into the store."""
     digest = known_digest or hash_file(path)

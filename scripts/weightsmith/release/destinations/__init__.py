@@ -1,9 +1,9 @@
-"""Where results are published. Each kind has `upload(files, public=...)` and `read_provenance()`."""
+"""Where results are published. Each kind has `upload(files, public=...)` and `download(folder)`."""
 
 from typing import TYPE_CHECKING
 
 from weightsmith.errors import UserError
-from weightsmith.host.config.addresses import public
+from weightsmith.host.config.addresses import parse_hub_address, public
 
 if TYPE_CHECKING:
     from weightsmith.release.destinations.hub import HubDestination
@@ -14,7 +14,7 @@ ADVICE = "Write hf://org/name[@branch][/folder] or oci://REGISTRY/NAME:TAG."
 
 def destination(address: str) -> "HubDestination | OciDestination":
     # Imported here because each client takes time to load.
-    if address.startswith("hf://"):
+    if parse_hub_address(address):
         from weightsmith.release.destinations.hub import HubDestination
 
         return HubDestination(address)

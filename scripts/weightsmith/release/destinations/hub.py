@@ -25,7 +25,18 @@ class HubDestination:
         self._address = parsed
         trust_on_host()
 
-    def read_provenance(self) -> bytes:
+    def download(self, folder: Path) -> None:
+        """Brings the files of its folder, and of the subfolders those that its record names."""
+        address = self._address
+        listed = hub.resolve(address.repository, address.revision, address.path)
+        if PROVENANCE not in listed["files"]:
+            raise UserError(f"{address} has no {PROVENANCE}. Name what `weightsmith publish` has put there.")
+        params = listed | {"repository": address.repository, "files": listed["files"] | listed["nested"]}
+        record = parse_record(parse_json(hub.read_small_file(params, PROVENANCE), PROVENANCE), str(address))
+        for name in (*listed["files"], *(record.files.keys() & listed["nested"].keys())):
+            hub.download_file(params, name, folder / name, lambda done, size: None)
+
+    def _read_provenance(self) -> bytes:
         address = self._address
         entry = hub.resolve(address.repository, address.revision, posixpath.join(address.path, PROVENANCE))
         return hub.read_small_file(entry | {"repository": address.repository}, PROVENANCE)
@@ -68,7 +79,7 @@ class HubDestination:
         """Those of an earlier result in the same place, which this one replaces."""
         if self._placed(PROVENANCE) not in there:
             return set()
-        earlier = parse_record(parse_json(self.read_provenance(), PROVENANCE), str(self._address))
+        earlier = parse_record(parse_json(self._read_provenance(), PROVENANCE), str(self._address))
         if earlier.target != target:
             raise UserError(
                 f"{self._address} holds a {printable(earlier.target)}, whose record would be lost. Publish to a folder "

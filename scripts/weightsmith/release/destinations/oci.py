@@ -14,7 +14,9 @@ from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.oci import Repository
 from weightsmith.host.images.registry_names import parse_registry_name
 from weightsmith.host.locations import cache_folder
-from weightsmith.jsonfiles import MAX_BYTES, parse_json
+from weightsmith.host.store.digests import hash_file
+from weightsmith.jsonfiles import parse_json
+from weightsmith.records.codec import require_plain_names
 from weightsmith.records.provenance import PROVENANCE
 
 ADVICE = "Write an address like oci://REGISTRY/NAME:TAG, with the name in lower case."
@@ -56,17 +58,28 @@ class OciDestination:
             repository.put_manifest(manifest := json.dumps(oras.oci.NewManifest() | fields).encode())
         return f"oci://{self._registry_name.untagged}@{_digest(manifest)}"
 
-    def read_provenance(self) -> bytes:
+    def download(self, folder: Path) -> None:
         with Repository(self._registry_name, CREDENTIALS).explained(self._address, RETRY) as repository:
             manifest = repository.manifest()
-            try:
-                layers = parse_json(manifest, self._address)["layers"]
-                (digest,) = (each["digest"] for each in layers if each.get("annotations", {}).get(TITLE) == PROVENANCE)
-            except (KeyError, TypeError, ValueError, AttributeError):
-                digest = ""
-            if not re.fullmatch(r"sha256:[0-9a-f]{64}", str(digest)):
-                raise UserError(f"{self._address} has no {PROVENANCE}. Name what `weightsmith publish` has put there.")
-            content = repository.small_blob(digest, MAX_BYTES)
-        if _digest(content) != digest or self._registry_name.digest not in (None, _digest(manifest)):
+            is_whole = self._registry_name.digest in (None, _digest(manifest))
+            for name, digest in self._layers(manifest).items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                repository.save_blob(digest, folder / name)
+                is_whole &= f"sha256:{hash_file(folder / name)}" == digest
+        if not is_whole:
             raise UserError(f"{self._address}: the registry's answer does not have its digest. Do not trust it.")
-        return content
+
+    def _layers(self, manifest: bytes) -> dict[str, str]:
+        """The digest of each file."""
+        try:
+            layers = parse_json(manifest, self._address)["layers"]
+            files = {each["annotations"][TITLE]: each["digest"] for each in layers}
+            require_plain_names(*files)
+            is_result = len(files) == len(layers) and all(
+                re.fullmatch(r"sha256:[0-9a-f]{64}", d) for d in files.values()
+            )
+        except (KeyError, TypeError, ValueError, AttributeError):
+            is_result = False
+        if not is_result or PROVENANCE not in files:
+            raise UserError(f"{self._address} has no {PROVENANCE}. Name what `weightsmith publish` has put there.")
+        return files

@@ -12,7 +12,8 @@ from gguf import GGUFValueType as ValueType
 from gguf import LlamaFileType as FileType
 from gguf import WriterState
 
-from weightsmith.model.gguf.file import SCALAR_CODES, stored_bytes
+from weightsmith.model.gguf.header import SCALAR_CODES
+from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.model.tensors import F32, Tensor, encoded_blocks
 from weightsmith.outputs import HashedFile
 from weightsmith.step import Progress

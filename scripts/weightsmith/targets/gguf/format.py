@@ -9,6 +9,7 @@ from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.records.options import Route, option
 from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
+from weightsmith.targets.gguf.contents import contents
 from weightsmith.targets.gguf.kinds import BITS, LOSSLESS, NEED_IMATRIX
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, refuse_inexpressible
 
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class GgufOptions:
     converter: Route | None = option("Whose converter writes this format.")
-    imatrix: str | None = option("The path of a text to measure an importance matrix on.", role="calibration")
+    imatrix: str | None = option(
+        "The path of a text, or of JSON rows, to measure an importance matrix on.", role="calibration"
+    )
 
 
 def _option_fault(kind: str, options: GgufOptions) -> str | None:
@@ -66,6 +69,7 @@ GGUF = Format(
     steps={
         "targets.gguf.convert": StepCode("targets.gguf.convert"),
         "targets.gguf.upstream": StepCode("targets.gguf.upstream", bit_stable=False),
+        "targets.gguf.calibration": StepCode("targets.gguf.calibration"),
         "targets.gguf.imatrix": StepCode("targets.gguf.imatrix", bit_stable=False),
         "targets.gguf.quantize": StepCode("targets.gguf.quantize", bit_stable=False),
         "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),
@@ -82,4 +86,5 @@ GGUF = Format(
     upstream=Upstream(UPSTREAM_CONVERTER),
     holds_vision=True,
     name_files=_name_files,
+    contents=contents,
 )

@@ -1,5 +1,7 @@
 """The types of GGUF file. Needs no numpy, so the host can plan with it."""
 
+import re
+
 # The fewest bits a weight. llama-quantize gives some tensors a wider type.
 BITS = {
     "f32": 32,
@@ -19,3 +21,9 @@ QUANTIZED = tuple(kind for kind in BITS if kind not in NATIVE)
 NEED_IMATRIX = ("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "iq3_xxs", "iq3_xs", "q2_k_s")
 # What llama-quantize starts from: the model's own float type, so that nothing is rounded twice.
 LOSSLESS = "lossless"
+# These mixes are named for their size, and not for the type that most of their tensors have.
+OTHER_MAIN_TYPES = {"iq2_s": "IQ2_XS", "iq2_m": "IQ2_S", "iq3_xs": "IQ3_S", "iq3_m": "IQ3_S", "mxfp4_moe": "MXFP4"}
+
+
+def main_type(kind: str) -> str:
+    return OTHER_MAIN_TYPES.get(kind) or re.sub(r"_K_[SML]$", "_K", kind.upper())

@@ -1,12 +1,15 @@
-"""Recognises which of llama.cpp's tokenizers a tokenizer.json describes, by its structure."""
+"""Recognises which of llama.cpp's tokenizers a tokenizer.json describes."""
 
 import json
 from dataclasses import dataclass
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
-from weightsmith.model.gguf.vocabulary import PRE_TOKENIZERS
+from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS
+from weightsmith.model.gguf.splitting import matching_splitting
 from weightsmith.model.tokenizer import MARK_SPACES, PREPEND_MARK, SPACE_MARK, Tokenizer
+
+COMMON = ("llama-bpe", "smaug-bpe", "qwen2", "tekken", "gpt-4o", "smollm", "gpt-2")
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,8 @@ class Pipeline:
     adds_space: bool = False
 
 
-def recognise(tokenizer: Tokenizer) -> Pipeline:
+def recognise(tokenizer: Tokenizer, *, only_common: bool = False) -> Pipeline:
+    """With `only_common`, a pre-tokenizer must be one of the commonest, and spelled as usual."""
     bpe = tokenizer.definition["model"]
     for key in ("continuing_subword_prefix", "end_of_word_suffix", "dropout"):
         if bpe.get(key):
@@ -29,9 +33,11 @@ def recognise(tokenizer: Tokenizer) -> Pipeline:
         return pipeline
     if normalizers:
         raise inexpressible(f"the normalizer {json.dumps(normalizers, ensure_ascii=False)}")
-    for name, known in PRE_TOKENIZERS.items():
-        if known.parts == parts and known.ignore_merges == ignore_merges:
+    for name in COMMON:
+        if (PRE_TOKENIZERS[name].parts, PRE_TOKENIZERS[name].ignore_merges) == (parts, ignore_merges):
             return Pipeline("gpt2", name)
+    if not only_common and (splitting := matching_splitting(tokenizer)):
+        return Pipeline("gpt2", splitting.name)
     described = json.dumps(parts, ensure_ascii=False)
     raise inexpressible(f"the pre-tokenizer {described} with ignore_merges {json.dumps(ignore_merges)}")
 

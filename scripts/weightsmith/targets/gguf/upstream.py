@@ -46,8 +46,10 @@ def _convert(checkpoint: Path, model: AnyModel, kind: str, path: Path) -> None:
         def set_vocab(converter: Any) -> None:
             if model.dequantized_from:
                 converter.gguf_writer.add_string(DEQUANTIZED_KEY, model.dequantized_from)
-            if not _put_back_tokenizer(converter.gguf_writer, model):
-                parent.set_vocab(converter)
+            if not _is_common(model) and _converter_knows_tokenizer(parent, converter):
+                return
+            # Some converters cut off the rows that have no token.
+            add_vocabulary(converter.gguf_writer, model, converter.gguf_writer.tensors[0]["token_embd.weight"].shape[0])
 
         return type(parent.__name__, (parent,), {"model_arch": parent.model_arch, "set_vocab": set_vocab})
 
@@ -62,15 +64,18 @@ def _convert(checkpoint: Path, model: AnyModel, kind: str, path: Path) -> None:
         script["main"]()
 
 
-def _put_back_tokenizer(writer: Any, model: AnyModel) -> bool:
-    """The converter goes by a fingerprint, which an added token or a missing BOS changes, and we go by structure.
-
-    It knows more kinds than we do, though, and the gate checks the ids either way.
-    """
+def _is_common(model: AnyModel) -> bool:
+    """The converter goes by a fingerprint, which an added token or a missing BOS changes, so we write these."""
     try:
-        recognise(model.tokenizer)
+        recognise(model.tokenizer, only_common=True)
     except UserError:
         return False
-    # Some converters cut off the rows that have no token.
-    add_vocabulary(writer, model, writer.tensors[0]["token_embd.weight"].shape[0])
+    return True
+
+
+def _converter_knows_tokenizer(parent: Any, converter: Any) -> bool:
+    try:
+        parent.set_vocab(converter)
+    except NotImplementedError:
+        return False
     return True

@@ -5,22 +5,29 @@ from dataclasses import asdict, replace
 from itertools import zip_longest
 from pathlib import Path
 
+from gguf import GGMLQuantizationType as TensorType
+
 from weightsmith.errors import UserError, listing
-from weightsmith.evaluate.checks.tensors import check_tensor
+from weightsmith.evaluate.checks.tensors import Stored, check_tensor
 from weightsmith.evaluate.checks.token_ids import describe, differing
-from weightsmith.evaluate.formats.gguf.rounding import rounding_for_audit
+from weightsmith.evaluate.formats.gguf.keys import KeyAccount
+from weightsmith.evaluate.formats.gguf.rounding import ROW_ERRORS, WEIGHTED, is_coarse, rounding_for_audit
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
 from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
+from weightsmith.evaluate.metrics.layers import relative_error
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.streamed import load_checkpoint
 from weightsmith.jsonfiles import write_json
 from weightsmith.model.checkpoint import Model, read_checkpoint
 from weightsmith.model.gguf.file import GgufFile
 from weightsmith.model.gguf.names import gguf_name
+from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS
+from weightsmith.model.gguf.splitting import matching_splitting
 from weightsmith.model.gguf.vocabulary import STOP_KEYS
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.tensors import Tensor
 from weightsmith.model.tokenizer import SPACE_MARK, Tokenizer
 from weightsmith.records.inspection import AUDIT_FILE, Audit
 from weightsmith.records.verdict import CheckFailed, Verdict
@@ -30,20 +37,32 @@ from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.source import Source, open_source
 from weightsmith.step import Job, Progress
 
-WEIGHTED = "quantize.imatrix.file"
+SETTINGS = "settings and rope"
 
 
 def run(job: Job) -> None:
     source = open_source(job.inputs / "file", NormalizeOptions(), Notes())
     file, model = read_parts(source.weight_files), read_checkpoint(job.inputs / "checkpoint")
     remarks: list[str] = []
+    doubts: list[str] = []
     findings = {
-        "settings and rope": _settings(file, model, job.inputs / "checkpoint"),
-        "tensors": _tensors(file, model, remarks),
+        SETTINGS: _settings(file, model, job.inputs / "checkpoint"),
+        "tensors": _tensors(file, model, remarks, doubts),
         **_tokenizer(file, model, source),
     }
     differences = {subject: list(found) for subject, found in findings.items()}
-    write_json(job.output / AUDIT_FILE, asdict(Audit(differences, remarks)))
+    try:
+        keys = KeyAccount(file.metadata, model)
+    except (TypeError, KeyError):
+        differences["tokenizer"].append("A key is missing, or its value is of the wrong kind.")
+    else:
+        differences[SETTINGS] += keys.settings
+        differences["tokenizer"] += keys.tokenizer
+        if keys.unknown:
+            remarks.append(
+                f"llama.cpp does not read these keys, and they were not compared: {listing(keys.unknown, 40)}."
+            )
+    write_json(job.output / AUDIT_FILE, asdict(Audit(differences, remarks, {"tensors": doubts})))
 
 
 def _settings(file: GgufFile, model: Model, checkpoint: Path) -> Iterator[str]:
@@ -59,7 +78,7 @@ def _settings(file: GgufFile, model: Model, checkpoint: Path) -> Iterator[str]:
         yield "A size or a rope setting is missing from the file, or is no number."
 
 
-def _tensors(file: GgufFile, model: Model, remarks: list[str]) -> Iterator[str]:
+def _tensors(file: GgufFile, model: Model, remarks: list[str], doubts: list[str]) -> Iterator[str]:
     canonical, stored = dict(model.tensors), stored_tensors(file, model.spec)
     # Some converters write a tied head out.
     if model.spec.tied and (head := stored.pop(gguf_name(HEAD), None)):
@@ -67,20 +86,40 @@ def _tensors(file: GgufFile, model: Model, remarks: list[str]) -> Iterator[str]:
     yield from (
         f"{entry.label} is in the file, and not in the source." for n, entry in stored.items() if n not in canonical
     )
+    excused, coarse = [], set()
     exact, progress = 0, Progress("comparing the tensors", len(canonical))
     for name, tensor in canonical.items():
         if name not in stored:
             yield f"{gguf_name(name)} is missing."
             continue
-        rounding = rounding_for_audit(file.tensors[stored[name].label].type, weighted=WEIGHTED in file.metadata)
+        kind = file.tensors[stored[name].label].type
         try:
-            exact += check_tensor(name, tensor, replace(stored[name], rounding=rounding))
+            exact += check_tensor(name, tensor, replace(stored[name], rounding=rounding_for_audit(kind)))
         except CheckFailed as failure:
-            yield failure.detail
+            if WEIGHTED in file.metadata and _importance_may_explain(name, tensor, stored[name], kind):
+                excused.append(stored[name].label)
+            else:
+                yield failure.detail
+        if is_coarse(kind):
+            coarse.add(kind.name)
         progress.advance()
     remarks.append(f"{exact} of {len(canonical)} tensors are exact. A change within a type's rounding can't be seen.")
-    if WEIGHTED in file.metadata:
-        remarks.append("The file says that an importance matrix was used, so its rows were allowed far more error.")
+    if excused:
+        doubts.append(
+            f"Some weights of {listing(excused, 3)} are further from the source than plain rounding puts them. The "
+            "importance matrix that the file claims could explain that, and so could an edit."
+        )
+    if coarse:
+        doubts.append(f"{listing(sorted(coarse))} round so coarsely that a changed model would look the same.")
+
+
+def _importance_may_explain(name: str, tensor: Tensor, stored: Stored, kind: TensorType) -> bool:
+    """It moves error to the weights that matter little, which shows in single rows and not in a whole matrix."""
+    try:
+        check_tensor(name, tensor, stored)
+    except CheckFailed:
+        return False
+    return relative_error(tensor, stored.tensor) <= ROW_ERRORS.get(kind.name, 0)
 
 
 def _tokenizer(file: GgufFile, model: Model, source: Source) -> dict[str, Iterator[str]]:
@@ -109,14 +148,21 @@ def _vocabulary(file: GgufFile, model: Model, theirs: Tokenizer, stop_ids: tuple
         pairs = zip_longest(*(each.definition["model"]["merges"] for each in (ours, theirs)))
         if found := next(((n, *pair) for n, pair in enumerate(pairs) if pair[0] != pair[1]), None):
             yield "Merge {0} is {2}, and the source's is {1}.".format(*found)
+        if not _splits_alike(ours, theirs):
+            yield f"Its pre-tokenizer, {file.metadata.get('tokenizer.ggml.pre')}, splits texts otherwise."
     if ours.frame() != theirs.frame():
         yield f"The ids before and after a text are {theirs.frame()}, and the source's are {ours.frame()}."
     else:
         yield from _token_ids(ours, theirs, file.metadata.get("general.name", ""))
-    if (eos := theirs.role_id("eos")) not in (*model.stop_ids, ours.role_id("eos")):
-        yield f"The end of a text is token {eos}, and the source stops at {list(model.stop_ids)}."
+    if theirs.role_id("eos") not in model.stop_ids and STOP_KEYS[0] not in file.metadata:
+        yield f"The file names no end of a text, and the source stops at {list(model.stop_ids)}."
     if lost := [id_ for id_ in model.stop_ids[: len(STOP_KEYS)] if id_ not in stop_ids]:
         yield f"llama.cpp will not stop at the source's stop ids {lost}."
+
+
+def _splits_alike(ours: Tokenizer, theirs: Tokenizer) -> bool:
+    wanted, found = map(matching_splitting, (ours, theirs))
+    return bool(wanted and found and PRE_TOKENIZERS[wanted.name].parts == PRE_TOKENIZERS[found.name].parts)
 
 
 def _token_ids(ours: Tokenizer, theirs: Tokenizer, name: str) -> Iterator[str]:

@@ -7,11 +7,13 @@ from weightsmith.records.verdict import CheckFailed, Verdict
 
 
 def check_against_exact(file: GgufFile, exact: GgufFile, verdict: Verdict) -> None:
-    prefix = f"{exact.metadata['general.architecture']}."
-    keys = sorted(key for key in file.metadata.keys() | exact.metadata.keys() if key.startswith(prefix))
+    read = (f"{exact.metadata['general.architecture']}.", "tokenizer.", "general.sampling.", "general.name")
+    keys = sorted(key for key in file.metadata.keys() | exact.metadata.keys() if key.startswith(read))
     for key in keys:
         if (found := file.metadata.get(key)) != (wanted := exact.metadata.get(key)):
-            raise CheckFailed("hyperparameters", f"{key} is {found}, and the converter's float32 has {wanted}.")
+            raise CheckFailed(
+                "hyperparameters", f"{key} is {found!s:.200}, and the converter's float32 has {wanted!s:.200}."
+            )
     verdict.passed("hyperparameters", f"{len(keys)} settings equal those of the converter's float32.")
     wide = {name: tensor.decoded() for name, tensor in exact.tensors.items()}
     check_tensors(wide, {name: as_stored(file, name) for name in file.tensors}, verdict)

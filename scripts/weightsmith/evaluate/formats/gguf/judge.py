@@ -8,6 +8,7 @@ from weightsmith.evaluate.checks.exact import check_exact_logits
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_logits
 from weightsmith.evaluate.checks.tensors import check_tensors
 from weightsmith.evaluate.formats.gguf.exact import check_against_exact
+from weightsmith.evaluate.formats.gguf.keys import KeyAccount
 from weightsmith.evaluate.formats.gguf.projector import check_vision
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
@@ -19,7 +20,7 @@ from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
 from weightsmith.model.checkpoint import Model, read_any_checkpoint
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.names import MODEL_FILE
-from weightsmith.records.verdict import Verdict
+from weightsmith.records.verdict import CheckFailed, Verdict
 from weightsmith.step import Job
 
 
@@ -40,6 +41,8 @@ def run(job: Job) -> None:
     render = partial(chat.render, templates)
     check_chat(file.metadata, model, expected, observed, render, verdict)
     check_stop_ids(file.metadata, model, observed, verdict)
+    if isinstance(model, Model):
+        _check_other_keys(KeyAccount(file.metadata, model), verdict)
     check_finite(observed.quality, "llama.cpp", "gguf-bf16 or gguf-f32", verdict)
     if isinstance(model, Model):
         check_logits(job.inputs, decoded, "llama.cpp", verdict)
@@ -51,3 +54,9 @@ def run(job: Job) -> None:
         check_vision(model.vision, model.tokenizer, job.inputs, verdict)
     verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
     verdict.save(job.output)
+
+
+def _check_other_keys(keys: KeyAccount, verdict: Verdict) -> None:
+    if differences := keys.settings + keys.tokenizer:
+        raise CheckFailed("other keys", differences[0])
+    verdict.passed("other keys", "Token types, special ids and all else that llama.cpp reads agree with the source.")

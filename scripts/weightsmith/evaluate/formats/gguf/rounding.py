@@ -39,6 +39,8 @@ MOST_STEPS = {
 }
 # An importance matrix gives up the weights that matter little, whatever the number of bits.
 WEIGHTED_ROW_ERROR = 0.6
+WEIGHTED = "quantize.imatrix.file"
+COARSE_ROW_ERROR = 0.4
 # The largest weights whose scale of scales can round to zero in float16.
 UNDERFLOW = 32 * 128 * SMALLEST_SCALE / 2
 
@@ -59,13 +61,18 @@ def rounding_of(kind: TensorType, *, weighted: bool) -> Rounding:
     return Rounding(kind.name, allows)
 
 
-def rounding_for_audit(kind: TensorType, *, weighted: bool) -> Rounding:
+def is_coarse(kind: TensorType) -> bool:
+    """Its bound leaves room for noise that would ruin a model."""
+    return ROW_ERRORS.get(kind.name, 0) >= COARSE_ROW_ERROR
+
+
+def rounding_for_audit(kind: TensorType) -> Rounding:
     """Also bounds each single weight, since a stranger may have changed only a few."""
-    rows = rounding_of(kind, weighted=weighted)
+    rows = rounding_of(kind, weighted=False)
     if kind == TensorType.Q8_0:
         # Other converters come through float16.
         return within_steps(kind.name, Q8_VALUES, 127, 2 * Q8_SLACK)
-    if weighted or kind.name not in MOST_STEPS:
+    if kind.name not in MOST_STEPS:
         return rows
     steps, most = MOST_STEPS[kind.name]
     single = within_steps(kind.name, GGML_QUANT_SIZES[kind][0], steps, most - 0.5)

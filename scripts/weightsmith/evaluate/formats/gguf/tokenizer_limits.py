@@ -5,7 +5,9 @@ import json
 import tokenizers
 
 from weightsmith.jsonfiles import Json
-from weightsmith.model.gguf.vocabulary import APPROXIMATIONS, strips_spaces
+from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS
+from weightsmith.model.gguf.splitting import matching_splitting
+from weightsmith.model.gguf.vocabulary import strips_spaces
 from weightsmith.model.tokenizer import MARK_SPACES, PREPEND_MARK, Tokenizer
 
 
@@ -16,13 +18,18 @@ def within_limits(tokenizer: Tokenizer, model_name: str) -> tuple[tokenizers.Tok
     if normalizers != tokenizer.stage("normalizer"):
         limits.append("does not normalise to NFC")
     parts: list[Json] = []
-    for part in tokenizer.stage("pre_tokenizer"):
+    own = tokenizer.stage("pre_tokenizer")
+    if not tokenizer.definition["model"]["byte_fallback"] and (splitting := matching_splitting(tokenizer)):
+        known = PRE_TOKENIZERS[splitting.name]
+        own = Tokenizer({"pre_tokenizer": known.definition(as_in_llama_cpp=True)}).stage("pre_tokenizer")
+        if known.simplified:
+            limits.append("splits some text by a simpler pattern")
+        if not splitting.is_exact:
+            limits.append("splits text outside ASCII otherwise")
+    for part in own:
         if part["type"] == "Metaspace" and part["prepend_scheme"] != "never":
             limits.append("puts a space before every stretch of text")
             normalizers = [PREPEND_MARK, MARK_SPACES]
-        elif approximation := APPROXIMATIONS.get(part.get("pattern", {}).get("Regex")):
-            limits.append("splits words outside ASCII by a simpler pattern")
-            parts.append(part | {"pattern": {"Regex": approximation}})
         else:
             parts.append(part)
     literal = dict.fromkeys(("lstrip", "single_word", "normalized"), False)

@@ -83,6 +83,14 @@ def check_stop_ids(metadata: Json, model: AnyModel, observed: Observed, verdict:
     tokens = model.tokenizer.tokens()
     lost = ", ".join(f"{id_} ({tokens[id_]})" for id_ in model.stop_ids if id_ not in observed.stop_ids)
     keys_in_use = {metadata.get(key) for key in STOP_KEYS} & set(model.stop_ids)
+    if early := [
+        id_
+        for id_ in observed.stop_ids
+        if id_ not in model.stop_ids and any(id_ in chat.get("ids", ()) for chat in observed.chats)
+    ]:
+        verdict.warn(
+            "stop ids", f"llama.cpp also stops at {tokens[early[0]]}, by its spelling, and the source does not."
+        )
     if not lost:
         verdict.passed("stop ids", f"llama.cpp stops at {list(model.stop_ids)}.")
     elif len(keys_in_use) == len(STOP_KEYS):

@@ -1,0 +1,58 @@
+"""What a record claims of the gate. Anyone can write a claim, so only a new measurement confirms one."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from weightsmith.host.files import load_record
+from weightsmith.records.evaluation import EVALUATION, SKIPPED, Evaluation
+from weightsmith.records.loss import grade_loss
+from weightsmith.records.provenance import GateClaim
+from weightsmith.records.steps import GATE_STEP_PREFIX
+from weightsmith.release.record import Record
+
+# By how much two machines' figures may differ: as a share, and absolutely.
+TOLERANCES = {
+    "mean_kl": (0.1, 1e-4),
+    "top1_agreement": (0.0, 0.05),
+    "perplexity": (0.05, 0.0),
+    "source_perplexity": (0.01, 0.0),
+    "perplexity_ratio": (0.05, 0.0),
+    "size_bytes": (0.05, 0.0),
+    "bits_per_weight": (0.05, 0.0),
+}
+
+
+def claims_anything(claim: GateClaim) -> bool:
+    return claim.passed is not None or claim.level not in (None, SKIPPED) or "mean_kl" in claim.quality
+
+
+def in_words(claim: GateClaim) -> str:
+    words = f"{'passed' if claim.passed else 'did not pass'} the gate ({claim.level})"
+    if loss := grade_loss(claim.quality):
+        words += f" with a {loss} loss, a mean KL of {claim.quality['mean_kl']:.4g}"
+    return words
+
+
+def contradiction(record: Record, folder: Path | None) -> str | None:
+    """Where the claims can't be true, whatever a measurement would give."""
+    if claims_anything(record.gate) and not any(step.step.startswith(GATE_STEP_PREFIX) for step in record.steps):
+        return f"the record says that the artifact {in_words(record.gate)}, and it lists no step of the gate"
+    if folder:
+        stated = load_record(folder / EVALUATION, Evaluation)
+        if stated is None or GateClaim(stated.passed, stated.level, stated.quality) != record.gate:
+            return f"{EVALUATION} does not say what the record says of it"
+    return None
+
+
+def is_close(name: str, first: float, second: float) -> bool:
+    share, amount = TOLERANCES.get(name, (0.0, 0.0))
+    return math.isfinite(first - second) and abs(first - second) <= share * abs(first) + amount
+
+
+def refutations(claimed: GateClaim, measured: GateClaim) -> Iterator[str]:
+    if claimed.passed and not measured.passed:
+        yield "it does not pass the gate here"
+    for name, value in claimed.quality.items():
+        if name in measured.quality and not is_close(name, measured.quality[name], value):
+            yield f"{name} is {measured.quality[name]:.4g} here, and {value:.4g} in the record"

@@ -1,0 +1,34 @@
+"""Says where a record does not reproduce because its release gave a wrong result. Entries are added, never changed."""
+
+from weightsmith.model.config import CONFIG
+from weightsmith.release.origins import NORMALIZE_STEP
+from weightsmith.release.rebuilding import Rebuilt
+from weightsmith.release.record import Record
+from weightsmith.sources.layout import UNUSED_ADAPTER, is_named_template
+from weightsmith.sources.purpose import NO_GENERATOR
+
+STOP_ID_FILES = {CONFIG, "generation_config.json"}
+
+
+def correction(record: Record, rebuilt: Rebuilt) -> str | None:
+    fault = _fault_of_0_1_0(record, rebuilt) if record.version == "0.1.0" else None
+    return f"The recorded result was wrong: Weightsmith {record.version} {fault}." if fault else None
+
+
+def _fault_of_0_1_0(record: Record, rebuilt: Rebuilt) -> str | None:
+    if isinstance(rebuilt, str):
+        if UNUSED_ADAPTER in rebuilt:
+            return "ignored the adapter. If the weights had it merged already, give their file with --source"
+        return "took this model for a text generator" if NO_GENERATOR in rebuilt else None
+    if any(
+        is_named_template(name.partition("/")[2]) for name in rebuilt.source_files.keys() - record.source_files.keys()
+    ):
+        return "dropped the source's named chat templates"
+    if any(step.step == "targets.gguf.calibration" for step in rebuilt.steps):
+        return "measured the importance matrix on the JSON of the calibration file, and not on its rows"
+    before, after = ([step for step in each.steps if step.step == NORMALIZE_STEP] for each in (record, rebuilt))
+    if before and after and (before[0].inputs, before[0].params) == (after[0].inputs, after[0].params):
+        changed = {name for name, _ in before[0].outputs.items() ^ after[0].outputs.items()}
+        if changed and changed <= STOP_ID_FILES:
+            return "took the end of a turn from a list of spellings, and so gave this model wrong stop ids"
+    return None
