@@ -55,7 +55,8 @@ _KIMI = r"\p{Han}+|" + _cased(_ENDING, _THREE_DIGITS, f"[{_UPPER}{_BUT_HAN}", f"
 # Where llama.cpp looks at case, it knows that of ASCII letters alone, and takes no mark for a letter.
 _ASCII_CASES = (r"(?:(?=\p{L})[^a-z])", r"(?:(?=\p{L})[^A-Z])")
 _NO_CASES = (r"[\p{L}\p{M}]",) * 2
-_CASELESS_KIMI = r"\p{Han}+|" + _cased(_ENDING, _THREE_DIGITS, *[rf"[\p{{L}}{_BUT_HAN}"] * 2, r"[\r\n]*")
+_LETTER_BUT_HAN = rf"[\p{{L}}{_BUT_HAN}"
+_CASELESS_KIMI = r"\p{Han}+|" + _cased(_ENDING, _THREE_DIGITS, _LETTER_BUT_HAN, _LETTER_BUT_HAN, r"[\r\n]*")
 _THOUSANDS_WITH_TEXT_BEFORE = r"\P{N}*\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))"
 _ASCII_THOUSANDS = (_DIGITS, r"[0-9]{3}(?=(?:[0-9]{3})*(?![0-9]))[^0-9]*")
 
