@@ -65,6 +65,7 @@ def lost_stop_id(file):
 
 def added_stop_id(file):
     file.keys["tokenizer.ggml.eot_token_id"] = 11
+    file.key_types["tokenizer.ggml.eot_token_id"] = file.key_types["tokenizer.ggml.eos_token_id"]
 
 
 def lost_tensor(file):

@@ -61,7 +61,9 @@ def test_the_page_shows_what_was_measured(built, browser):
     workspace = built[0]
     page, gates = opened(browser, workspace.folder), {target: workspace.record(target) for target in TARGETS}
     for (target, gate), row in zip(gates.items(), rows(page, "artifacts"), strict=True):
-        assert [row[0].split()[-1], row[1], row[3]] == [target, gate["level"], f"{gate['quality']['mean_kl']:.2g}"]
+        cells = dict(zip(page.locator("table.artifacts th").all_text_contents(), row, strict=True))
+        assert [cells["target"].split()[-1], cells["level"], cells["loss"]] == [target, gate["level"], gate["loss"]]
+        assert cells["mean KL"] == f"{gate['quality']['mean_kl']:.2g}"
         assert gate["answers"][0]["artifact"] in page.locator("table.answers").first.text_content()
         assert list(gate["layer_errors"]) == ["embedding", "0", "1"]
     assert (
@@ -130,4 +132,4 @@ def test_a_models_text_stays_text(built, browser, tmp_path):
     card = model_card(order, ["m.gguf"], {"source": origin}, msgspec.convert(gate, Evaluation))
     page.set_content(MarkdownIt().render(card.split("---\n", 2)[2]))
     assert (page.locator("img, script, a").count(), page.locator("h1").count()) == (0, 1)
-    assert page.locator("li").inner_text() == MARKUP.replace("\n", " ")
+    assert page.locator("li").all_inner_texts() == [MARKUP.replace("\n", " "), "Its weights are 100% Q8_0."]

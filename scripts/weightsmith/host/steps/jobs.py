@@ -66,7 +66,8 @@ def take_local_files(order: LocalOrder, request: Request) -> Status:
 
 
 def _hash_into(files: dict[str, str], paths: dict[str, str]) -> None:
-    with suppress(OSError):
+    # A RuntimeError means that the job is ending, and Python starts no more reads.
+    with suppress(OSError, RuntimeError):
         for name, path in paths.items():
             files[name] = file_digest(Path(path))
 
