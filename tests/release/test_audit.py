@@ -16,6 +16,10 @@ pytestmark = pytest.mark.containers
 ROW = ("blk.1.ffn_up.weight", 300)
 
 
+def noise_like(values):
+    return 0.4 * values.std() * np.random.default_rng(0).standard_normal(values.shape)
+
+
 @pytest.fixture(scope="module")
 def theirs(tmp_path_factory):
     """llama.cpp's converter knows a tokenizer by its hash, and this kind needs none."""
@@ -25,6 +29,9 @@ def theirs(tmp_path_factory):
     )
     oracles.upstream_ggufs((source, "q8_0", folder / "q8_0.gguf"), (source, "f16", folder / "f16.gguf"))
     oracles.llama_cpp("llama-quantize", folder / "f16.gguf", folder / "q4_k_m.gguf", "Q4_K_M")
+    noisy = Editable(folder / "f16.gguf")
+    noisy.tensors[ROW[0]] += noise_like(noisy.tensors[ROW[0]])
+    oracles.llama_cpp("llama-quantize", noisy.save(folder / "noisy.gguf"), folder / "noisy-q6_k.gguf", "Q6_K")
     return folder
 
 
@@ -62,7 +69,7 @@ def with_noise(rows):
 
     def plant(file):
         values = gguf.dequantize(file.tensors[ROW[0]], file.tensor_types[ROW[0]])
-        values[rows] += 0.4 * values.std() * np.random.default_rng(0).standard_normal(values[rows].shape)
+        values[rows] += noise_like(values[rows])
         file.tensor_types[ROW[0]] = gguf.GGMLQuantizationType.Q5_1
         file.tensors[ROW[0]] = gguf.quantize(values, file.tensor_types[ROW[0]])
         file.keys["quantize.imatrix.file"] = "imatrix.gguf"
@@ -79,6 +86,12 @@ FAULTS = [
     ("q8_0", set_key("general.sampling.temp", lambda _: 9.0), "settings and rope", "general.sampling.temp"),
     ("q8_0", set_key("general.author", lambda _: "anyone"), None, ""),
     ("q4_k_m", with_noise(slice(None)), "tensors", "blk.1.ffn_up.weight differs"),
+    (
+        "noisy-q6_k",
+        set_key("quantize.imatrix.file", lambda _: "imatrix.gguf"),
+        "tensors",
+        "blk.1.ffn_up.weight differs",
+    ),
     ("q8_0", None, None, ""),
     ("f16", None, None, ""),
     ("q8_0", flip_one_weight, "tensors", "blk.1.ffn_up.weight differs"),
