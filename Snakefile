@@ -11,6 +11,7 @@ include: "rules/common.smk"
 include: "rules/images.smk"
 include: "rules/sources.smk"
 include: "rules/reference.smk"
+include: "rules/quantize.smk"
 
 
 for format_name in FORMATS:

@@ -26,6 +26,7 @@ SLOWEST_FILES = (
     "test_reproduce.py",
     "test_gguf_against_upstream.py",
     "test_gate.py",
+    "test_calibrated.py",
     "test_families_in_folders.py",
     "test_on_a_jetson.py",
     "test_slurm.py",

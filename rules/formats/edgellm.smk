@@ -5,15 +5,16 @@ rule export_edgellm:
     input:
         image=image("edgellm"),
         checkpoint=work("checkpoint"),
+        quantized=wiring.quantized("edgellm"),
     output:
-        work("edgellm-fp16/artifact"),
+        work("edgellm-{kind}/artifact"),
     log:
-        "logs/{model}/edgellm-fp16/export.log",
+        "logs/{model}/edgellm-{kind}/export.log",
     threads: 16
     resources:
         **needs(plan, 3000, times_size=3),
     params:
-        order=orders.step("engines.edgellm_export", wiring.options("normalize", "text_only")),
+        order=orders.step("engines.edgellm_export", wiring.conversion("edgellm")),
     shell:
         JOB
 
@@ -23,14 +24,15 @@ rule judge_edgellm:
         image=image("reference"),
         checkpoint=work("checkpoint"),
         reference=work("reference"),
-        artifact=work("edgellm-fp16/artifact"),
+        artifact=work("edgellm-{kind}/artifact"),
+        quantized=wiring.quantized("edgellm"),
     output:
-        work("edgellm-fp16/verdict"),
+        work("edgellm-{kind}/verdict"),
     log:
-        "logs/{model}/edgellm-fp16/judge.log",
-    threads: 1
+        "logs/{model}/edgellm-{kind}/judge.log",
+    threads: 16
     resources:
-        **needs(plan, 2000),
+        **needs(plan, 4000, times_size=0.2),
     params:
         order=orders.step("evaluate.edgellm.judge"),
     shell:

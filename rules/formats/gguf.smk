@@ -1,7 +1,9 @@
 # Needs the canonical checkpoint, and for the gate its reference. Makes GGUF files and their verdicts.
 
-from weightsmith.host.plan.inputs import ROWS_FILE
-from weightsmith.targets.gguf.kinds import LOSSLESS, NATIVE, QUANTIZED
+from weightsmith.targets.gguf.kinds import LOSSLESS, NATIVE
+
+
+include: "gguf_quantize.smk"
 
 
 def exact_gguf(wildcards):
@@ -9,11 +11,6 @@ def exact_gguf(wildcards):
     if wiring.model(wildcards).is_known_as_family:
         return []
     return wiring.by_route("gguf", native=[], upstream=[work("gguf/exact"), work("gguf/exact_observed")])(wildcards)
-
-
-def calibration_text(wildcards):
-    is_rows = ROWS_FILE in wiring.model(wildcards).survey.inputs["calibration"].order.paths
-    return work("plain/calibration" if is_rows else "calibration", wildcards.model)
 
 
 rule convert_gguf:
@@ -34,62 +31,6 @@ rule convert_gguf:
             wiring.by_route("gguf", native="targets.gguf.convert", upstream="targets.gguf.upstream"),
             wiring.conversion("gguf"),
         ),
-    shell:
-        JOB
-
-
-rule write_calibration_text:
-    input:
-        image=image("convert"),
-        checkpoint=work("checkpoint"),
-        rows=work("calibration"),
-    output:
-        work("plain/calibration"),
-    log:
-        "logs/{model}/calibration-text.log",
-    threads: 1
-    resources:
-        **needs(plan, 1000),
-    params:
-        order=orders.step("targets.gguf.calibration"),
-    shell:
-        JOB
-
-
-rule measure_imatrix:
-    input:
-        image=image("llamacpp"),
-        artifact=work(f"gguf-{LOSSLESS}/artifact"),
-        calibration=calibration_text,
-    output:
-        work("imatrix"),
-    log:
-        "logs/{model}/imatrix.log",
-    threads: 16
-    resources:
-        **needs(plan, 3000, times_size=1, minutes_a_gb=15),
-    params:
-        order=orders.step("targets.gguf.imatrix"),
-    shell:
-        JOB
-
-
-rule quantize_gguf:
-    input:
-        image=image("llamacpp"),
-        artifact=work(f"gguf-{LOSSLESS}/artifact"),
-        imatrix=wiring.if_given("calibration", "imatrix"),
-    output:
-        work("gguf-{kind}/artifact"),
-    log:
-        "logs/{model}/gguf-{kind}/quantize.log",
-    wildcard_constraints:
-        kind=one_of(QUANTIZED),
-    threads: 16
-    resources:
-        **needs(plan, 3000, times_size=1, minutes_a_gb=15),
-    params:
-        order=orders.step("targets.gguf.quantize", wiring.kind),
     shell:
         JOB
 
@@ -131,6 +72,7 @@ rule judge_gguf:
         artifact=work("gguf-{kind}/artifact"),
         observed=work("gguf-{kind}/observed"),
         exact=exact_gguf,
+        quantized=wiring.quantized("gguf"),
     output:
         work("gguf-{kind}/verdict"),
     log:

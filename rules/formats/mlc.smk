@@ -5,6 +5,7 @@ rule convert_mlc:
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),
+        quantized=wiring.quantized("mlc"),
     output:
         work("mlc-{kind}/artifact"),
     log:
@@ -24,6 +25,7 @@ rule judge_mlc:
         checkpoint=work("checkpoint"),
         reference=work("reference"),
         artifact=work("mlc-{kind}/artifact"),
+        quantized=wiring.quantized("mlc"),
     output:
         work("mlc-{kind}/verdict"),
     log:

@@ -10,6 +10,7 @@ rule convert_onnx:
     input:
         image=wiring.by_route("onnx", native=image("onnx"), upstream=image("upstream")),
         checkpoint=work("checkpoint"),
+        quantized=wiring.quantized("onnx"),
     output:
         work("onnx-{kind}/artifact"),
     log:
@@ -54,6 +55,7 @@ rule judge_onnx:
         artifact=work("onnx-{kind}/artifact"),
         observed=work("onnx-{kind}/observed"),
         exact=wiring.by_route("onnx", native=[], upstream=[work("onnx/exact"), work("onnx/exact_observed")]),
+        quantized=wiring.quantized("onnx"),
     output:
         work("onnx-{kind}/verdict"),
     log:

@@ -5,6 +5,7 @@ rule convert_trtllm:
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),
+        quantized=wiring.quantized("trtllm"),
     output:
         work("trtllm-{kind}/artifact"),
     log:
@@ -24,6 +25,7 @@ rule judge_trtllm:
         checkpoint=work("checkpoint"),
         reference=work("reference"),
         artifact=work("trtllm-{kind}/artifact"),
+        quantized=wiring.quantized("trtllm"),
     output:
         work("trtllm-{kind}/verdict"),
     log:

@@ -3,10 +3,11 @@
 import json
 import shutil
 
+import numpy as np
 import onnx
 import pytest
 
-from support import gate, miniatures
+from support import gate, miniatures, tokenizers
 from support.workspace import NO_EVAL
 from weightsmith.host.locations import WORKFLOW
 
@@ -31,6 +32,53 @@ FAULTS = {
     "stop ids": lambda folder: edit_config(folder, eos_token_id=769),
     "tensors": swap_gate_and_up,
 }
+
+
+def in_data(part, change):
+    def plant(folder):
+        graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
+        (proto,) = (each for each in graph.initializer if each.name.endswith(f"1.mlp.down_proj.{part}"))
+        offset = next(int(entry.value) for entry in proto.external_data if entry.key == "offset")
+        dtype = np.uint8 if part == "qweight" else np.float16
+        values = np.memmap(folder / "model.onnx.data", dtype, "r+", offset, tuple(proto.dims))
+        values[:] = change(np.array(values)).reshape(values.shape)
+        values.flush()
+
+    return plant
+
+
+INT4_FAULTS = (
+    in_data("qweight", lambda data: (data << 4) | (data >> 4)),
+    in_data("qweight", lambda data: ((data + 1) & 15) | ((data + 16) & 240)),
+    in_data("scales", np.transpose),
+)
+
+
+def test_a_4_bit_export_holds_our_codes_and_planted_faults_are_named(workspace, normalize, tmp_path):
+    """The sides are odd multiples of 64, which the kernel's tiles pad."""
+    checkpoint = normalize(miniatures.qwen(2, intermediate_size=320))
+    (text := tmp_path / "text.txt").write_text("\n".join(tokenizers.corpus()))
+    quantize = {"method": "gptq", "text": text, "tokens": 1280}
+    options = NO_EVAL | {"engine": {"device": "thor-128gb-jp7.1"}, "quantize": quantize}
+    workspace.build(checkpoint.folder, "engine-int4", options=options, flags=["--profile", WORKFLOW / "jetson"]).ok()
+    (codes := tmp_path / "codes").mkdir()
+    manifest = json.loads(
+        (workspace.folder / ".snakemake/weightsmith/models/m/edgellm-int4/quantized.json").read_text()
+    )
+    for name, digest in manifest["files"].items():
+        (codes / name).symlink_to(workspace.cache / "store/blobs" / digest[:2] / digest)
+    (reference,), cases = gate.references([checkpoint]), []
+    for number, plant in enumerate((None, *INT4_FAULTS)):
+        export = workspace.folder / "handoff/m/edgellm-int4/artifact"
+        copy = shutil.copytree(export, tmp_path / f"export-{number}", copy_function=shutil.copyfile)
+        if plant:
+            plant(copy)
+        cases.append(("edgellm-int4", copy, checkpoint, reference, codes))
+    right, *faulty = gate.judge_all(cases)
+    assert isinstance(right, dict), right
+    assert "14 matrices hold exactly" in next(check["detail"] for check in right["checks"] if check["name"] == "codes")
+    assert right["quality"]["mean_kl"] > 1e-3
+    assert all("`codes` failed" in verdict and "1.mlp.down_proj" in verdict for verdict in faulty), faulty
 
 
 def test_exports_of_each_family_pass_and_planted_faults_are_named(workspace, normalize, tmp_path):

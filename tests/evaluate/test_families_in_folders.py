@@ -27,8 +27,16 @@ MODELS = VARIANTS | {
     "mistral-plain": lambda: miniatures.llama2("mistral", sliding_window=128),
     "qwen2-plain": lambda: miniatures.qwen(2),
 }
-FOLDERS = [target for target in TARGETS if target.startswith(("onnx", "trtllm", "mlc"))]
-A_FEW = ["onnx-fp32", "onnx-int4", "onnx-portable-fp32", "onnx-portable-int4", "trtllm-bf16", "mlc-q4f32_1"]
+FOLDERS = [target for target in TARGETS if target.startswith(("onnx", "trtllm", "mlc", "vllm"))]
+A_FEW = [
+    "onnx-fp32",
+    "onnx-int4",
+    "onnx-portable-fp32",
+    "onnx-portable-int4",
+    "trtllm-bf16",
+    "mlc-q4f32_1",
+    "vllm-int4",
+]
 CASES = [(name, target, 1) for name in MODELS for target in (FOLDERS if name in ("llama", "phi3") else A_FEW)]
 CASES += [
     (name, target, ranks)
@@ -89,7 +97,7 @@ def test_activations_past_float16_fail_every_target_that_runs_in_it(outcomes):
 
 
 def test_phi3_with_long_rope_becomes_mlc_and_the_result_says_what_to_know(warm, tmp_path):
-    options = SHORT_EVAL | {"mlc": {"context": 2048, "prefill_chunk": 512}}
+    options = SHORT_EVAL | {"mlc": {"context": 2048, "prefill_chunk": 512}, "trtllm": {"group_size": 0}}
     run = warm.build(miniatures.phi3().save(tmp_path / "phi3"), "mlc-q0f16", "trtllm-int4", options=options).ok()
     config = warm.record("mlc-q0f16", "mlc-chat-config.json")
     assert config["eos_token_id"] == config["conv_template"]["stop_token_ids"] == [1000, 1001, 1007]

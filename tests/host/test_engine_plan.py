@@ -59,6 +59,7 @@ def only_engine(made):
         ("6.2", "engine-mlc-int4", "mlc", f"dustynv/mlc@{LOCKED}", []),
         ("7.0", "engine-fp16", "edgellm", f"nvidia/tensorrt@{LOCKED}", ["tensorrt-edgellm"]),
         ("7.2", "engine-fp16", "edgellm", f"nvidia/tensorrt@{LOCKED}", ["tensorrt-edgellm"]),
+        ("7.2", "engine-int4", "edgellm", f"nvidia/tensorrt@{LOCKED}", ["tensorrt-edgellm"]),
         ("7.2", "engine-int8", "tensorrt", f"nvidia/tensorrt@{LOCKED}", []),
         ("h100", "engine-bf16", "trtllm", "nvidia/tensorrt-llm/release@sha256:33cd085b", []),
     ],

@@ -90,3 +90,15 @@ def test_a_record_cannot_name_a_file_outside_its_folder(name):
 def test_another_kind_of_json_is_refused(statement):
     with pytest.raises(UserError, match="not a record of Weightsmith's"):
         parse_record(statement, "record")
+
+
+def test_a_bit_stable_writer_may_follow_a_quantiser_that_has_drifted_but_not_drift_alone():
+    def calibrated(codes, packed):
+        record = read_record(EXAMPLE)
+        made = [("quantize.round", {}, codes), ("targets.vllm.convert", {"quantized": codes}, packed)]
+        steps = [structs.replace(record.steps[1], step=s, inputs=i, outputs={"f": o}) for s, i, o in made]
+        steps = [structs.replace(step, key=key_of(step)) for step in steps]
+        return replace(record, target="vllm-int4", steps=steps, files={"f": packed})
+
+    assert compare(calibrated("a", "b"), calibrated("c", "d")).recorded.step == "quantize.round"
+    assert compare(calibrated("a", "b"), calibrated("a", "d")).verdict == "differs"

@@ -13,7 +13,8 @@ from support.hub import REPOSITORY
 from support.releases import hub_of, unpack
 from support.workspace import digests, edit, sha256
 from weightsmith.host.config.options import BLOCKS
-from weightsmith.host.images.recipes import recipe
+from weightsmith.host.images import recipes
+from weightsmith.host.images.locks import read_lock
 from weightsmith.host.store.keys import gives_key
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HandoffRecord
@@ -63,12 +64,21 @@ def test_each_record_opens_whole(release, pattern, shape, count):
         assert is_within(stored, msgspec.to_builtins(msgspec.convert(stored, shape))), path
 
 
-def test_each_step_gives_its_key_and_its_image_is_still_made_from_the_same_recipe(release):
+def test_each_step_gives_its_key_and_its_image_is_still_made_from_the_same_recipe(release, monkeypatch):
+    """But for the two packages that the reference has gained, with which the gate reads vLLM's folders."""
+
+    def released_lock(*arguments):
+        lock = read_lock(*arguments)
+        added = ("compressed-tensors", "loguru") if arguments[0] == "reference" else ()
+        return lock | {"wheels": [wheel for wheel in lock["wheels"] if wheel["name"] not in added]}
+
+    monkeypatch.setattr(recipes, "read_lock", released_lock)
+    monkeypatch.setattr(recipes, "_recipe", recipes._recipe.__wrapped__)
     for record in map(read_record, results_of(release)):
         assert (record.version, record.commit[:7]) == ("0.1.0", "cd97cf2")
         for step in record.steps:
             assert gives_key(step, step.key)
-            assert recipe(step.image.name).digest == step.recipe
+            assert recipes.recipe(step.image.name).digest == step.recipe
 
 
 def test_its_results_give_its_report(release):

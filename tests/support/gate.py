@@ -63,12 +63,19 @@ def references(checkpoints):
 
 
 def judge_all(cases):
-    """Takes a target, its artifact, a checkpoint and its reference. Gives a verdict, or the failure's text."""
-    jobs = []
-    for target, artifact, checkpoint, reference in cases:
+    """Takes a target, its artifact, a checkpoint, its reference and any codes. Gives a verdict, or its failure."""
+    jobs, cases = [], list(cases)
+    files = [(artifact, reference) for target, artifact, _, reference, *_ in cases if target.startswith("gguf")]
+    runs = [lay_out(Path(f"{a}.run"), "evaluate.llamacpp.observe", artifact=a, reference=r) for a, r in files]
+    run_in("llamacpp", runs)
+    for target, artifact, checkpoint, reference, *codes in cases:
         name, inputs = target.partition("-")[0], {"artifact": artifact, "reference": reference}
         if name == "onnx":
             inputs["observed"] = output(run_here(lay_out(Path(f"{artifact}.run"), "evaluate.onnx.observe", **inputs)))
+        if name == "gguf":
+            inputs["observed"] = Path(f"{artifact}.run/out")
+        if codes:
+            inputs["quantized"] = codes[0]
         jobs.append(
             lay_out(Path(f"{artifact}.judge"), f"evaluate.{name}.judge", checkpoint=checkpoint.folder, **inputs)
         )

@@ -26,10 +26,7 @@ DOWNLOADS = USER_CACHE / "tests"
 REFERENCE_IMPORTS = ("transformers.models.auto.tokenization_auto", "transformers.models.llama.modeling_llama", "gguf")
 TRANSFORMERS_4 = ("transformers==4.57.6", "tokenizers==0.22.2", "huggingface-hub==0.36.2")
 TVM = ("apache-tvm==0.27.0.post1", "apache-tvm-ffi==0.1.16")
-QUANTIZERS = (
-    *("autoawq==0.2.9", "compressed-tensors==0.21.0", "loguru==0.7.3"),
-    *("mlx==0.32.5", "mlx-cpu==0.32.5", "mlx-lm==0.32.2"),
-)
+QUANTIZERS = (*("autoawq==0.2.9", "mlx==0.32.5", "mlx-cpu==0.32.5", "mlx-lm==0.32.2"),)
 # It has no wheel for a later Python, and its layers are plain PyTorch.
 AUTO_GPTQ = ("auto-gptq==0.7.1", "--python-version=3.11")
 MISTRAL = (

@@ -22,8 +22,9 @@ from weightsmith.targets.mlc.convert import write_mlc
 from weightsmith.targets.onnx.convert import write_onnx
 from weightsmith.targets.routes import conversion_params
 from weightsmith.targets.trtllm.convert import write_trtllm
+from weightsmith.targets.vllm.convert import write_vllm
 
-WRITERS = {"onnx": write_onnx, "trtllm": write_trtllm, "mlc": write_mlc}
+WRITERS = {"onnx": write_onnx, "trtllm": write_trtllm, "mlc": write_mlc, "vllm": write_vllm}
 
 
 def native_params(target, text_only=False, **options):
@@ -60,11 +61,11 @@ class Normalized:
     def _tokenizer(self):
         return Tokenizer.from_file(str(self.folder / "tokenizer.json"))
 
-    def convert(self, target, threads=2, **options):
+    def convert(self, target, threads=2, quantized=None, **options):
         """For the formats that are folders."""
         name = ARTIFACTS[target].format.name
         folder = Path(tempfile.mkdtemp(prefix=f"{target}-", dir=self.folder.parent))
-        WRITERS[name](self.folder, folder, native_params(target, **options), threads)
+        WRITERS[name](self.folder, folder, native_params(target, **options), threads, quantized)
         return folder
 
     def gguf(self, kind, threads=2):

@@ -16,8 +16,8 @@ from weightsmith.errors import UserError
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.runtimes.onnx.session import Session
 from weightsmith.model.tensors import F32
+from weightsmith.quantize.plain import round_groups
 from weightsmith.targets.onnx.format import BITS
-from weightsmith.targets.onnx.rounding import round_groups
 
 
 def graph_of(folder):
@@ -97,7 +97,7 @@ def test_cuda_gets_float16_activations(normalize):
 @given(arrays(np.float32, (2, 64), elements=strategies.floats(-8, 8, width=32)), strategies.booleans())
 def test_4_bits_stay_within_the_gates_bound_on_any_weights(block, zero_points):
     rounded = round_groups(block, 32, 4, F32, zero_points=zero_points)
-    steps = rounded.codes.reshape(2, 2, 32).astype(np.float32) - rounded.zeros[..., None]
+    steps = rounded.codes.reshape(2, 2, 32).astype(np.float32) - rounded.offsets[..., None]
     errors = steps * rounded.scales[..., None] - block.reshape(2, 2, 32)
     assert rounded.codes.max() < 16
     assert (rounded.scales > 0).all()

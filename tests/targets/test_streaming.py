@@ -9,7 +9,7 @@ from weightsmith.model import tensors
 
 FOLDERS = (
     *("onnx-fp16", "onnx-int8", "onnx-int4", "onnx-portable-fp32", "onnx-portable-int8", "onnx-portable-int4"),
-    *("trtllm-fp16", "mlc-q0f16", "mlc-q4f16_1"),
+    *("trtllm-fp16", "mlc-q0f16", "mlc-q4f16_1", "trtllm-int4", "vllm-int4", "vllm-fp8", "vllm-nvfp4"),
 )
 MODELS = {"llama": llama32, "phi3": VARIANTS["phi3"], "qwen2": lambda: qwen(2)}
 # 37 rows of 256 weights, and 18 of 512.

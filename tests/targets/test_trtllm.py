@@ -68,3 +68,26 @@ def test_an_impossible_split_names_the_possible_ones(normalize, make, ranks, phr
     with pytest.raises(UserError) as refusal:
         normalize(make()).convert("trtllm-fp16", tensor_parallel=ranks)
     assert phrase in str(refusal.value)
+
+
+def test_int4_is_in_groups_where_the_sizes_allow_and_in_rows_on_request(normalize):
+    def written(checkpoint, **options):
+        folder = checkpoint.convert("trtllm-int4", **options)
+        tensors = load_file(folder / "rank0.safetensors")
+        own = {name.split("proj.")[1]: (t.dtype.name, t.shape) for name, t in tensors.items() if "0.mlp.proj" in name}
+        return json.loads((folder / "config.json").read_text())["quantization"], own
+
+    checkpoint, odd = normalize(miniatures.llama32()), normalize(miniatures.llama32(intermediate_size=200))
+    assert written(checkpoint, group_size=128) == (
+        {"quant_algo": "W4A16_AWQ", "group_size": 128, "has_zero_point": False, "pre_quant_scale": True},
+        {
+            "weight": ("int8", (128, 512)),
+            "weights_scaling_factor": ("float16", (256, 4)),
+            "prequant_scaling_factor": ("float16", (512,)),
+        },
+    )
+    assert written(checkpoint)[0]["group_size"] == 64
+    assert written(checkpoint, group_size=0) == ({"quant_algo": "W4A16"}, {"weight": ("float16", (256, 512))})
+    assert written(odd)[0] == {"quant_algo": "W4A16"}
+    with pytest.raises(UserError, match="a side of 200, which is no multiple of it"):
+        written(odd, group_size=128)

@@ -21,6 +21,7 @@ QEMU = "qemu-aarch64-static"
 TARGETS = (
     *("gguf-f16", "gguf-q8_0", "onnx-fp16", "onnx-int4", "onnx-portable-int4", "onnx-portable-int8"),
     *("trtllm-fp16", "mlc-q0f16", "mlc-q4f16_1", "mlc-q4f32_1"),
+    *("trtllm-int4", "vllm-int4", "vllm-fp8", "vllm-nvfp4"),
 )
 
 

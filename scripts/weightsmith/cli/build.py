@@ -8,6 +8,7 @@ from weightsmith.host.config.addresses import Address, HubAddress, Links, local_
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.ownership import refuse_working_inside
 from weightsmith.host.snakemake.invocation import run_workflow
+from weightsmith.jsonfiles import Json
 from weightsmith.sources.weight_sets import SHARD
 
 LONGEST_NAME = 100
@@ -19,10 +20,14 @@ def run(arguments: Namespace) -> int:
     refuse_working_inside(filter(None, [local_folder(source)]))
     name = arguments.name or default_name(source)
     targets = [target.strip() for target in arguments.to.split(",")]
-    options = {
+    options: Json = {
         "normalize": {key: value for key in ("base", "text_only") if (value := getattr(arguments, key))},
         "eval": {"enabled": not arguments.no_eval},
     }
+    if arguments.calibrate is not None:
+        options["quantize"] = {"method": "gptq"} | (
+            {} if arguments.calibrate is True else {"text": arguments.calibrate}
+        )
     config = {"models": {name: {"source": arguments.source, "targets": targets, "options": options}}}
     # Other flags may bring the options that a target needs.
     if not arguments.snakemake_flags:

@@ -67,6 +67,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_source(build)
     build.add_argument("--to", required=True, metavar="T[,T...]", help="targets, such as gguf-q8_0,hf")
     build.add_argument("--name", help="the folder in results/ (default: the source's name)")
+    build.add_argument(
+        "--calibrate",
+        nargs="?",
+        const=True,
+        metavar="TEXT",
+        help="lose less at the same size, by rounding with a text or JSON rows (default: the model writes its own)",
+    )
     build.add_argument("--no-eval", action="store_true", help="skip the gate")
     build.add_argument("--text-only", action="store_true", help="leave out a vision part where a target can't hold it")
     build.add_argument("--profile", help=PROFILE_HELP)

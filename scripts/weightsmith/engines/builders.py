@@ -61,7 +61,7 @@ BUILDERS = {
         Builder(
             "edgellm",
             "TensorRT Edge-LLM",
-            {"fp16": ARTIFACTS["edgellm-fp16"]},
+            {kind: ARTIFACTS[f"edgellm-{kind}"] for kind in ("fp16", "int4")},
             Usage("sh", "llm_inference --engineDir . --inputFile requests.json --outputFile answers.json"),
         ),
         Builder(

@@ -1,13 +1,13 @@
 """Lazy cuts and joins of tensors, and of a family's fused projections."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import numpy as np
 
-from weightsmith.model.spec import Spec
+from weightsmith.model.spec import Shape, Spec
 from weightsmith.model.tensors import F32, Array, Tensor, cast
 
 
@@ -29,6 +29,16 @@ def transposed(tensor: Tensor) -> Tensor:
 @lru_cache(maxsize=1)
 def _whole(tensor: Tensor) -> Array:
     return tensor.whole()
+
+
+def made_whole(shape: Shape, make: Callable[[], Array], origin: str) -> Tensor:
+    """A float32 tensor that can't be had by rows. Only the one that was last read is held."""
+    return Tensor(shape, F32, lambda start, stop: _last_made(make)[start:stop], origin)
+
+
+@lru_cache(maxsize=1)
+def _last_made(make: Callable[[], Array]) -> Array:
+    return make()
 
 
 def cut(tensor: Tensor, sizes: Sequence[int]) -> list[Tensor]:
@@ -69,7 +79,9 @@ def unfused(spec: Spec, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def fused(spec: Spec, apart: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: stacked([apart[part] for part in _parts(spec, name)]) for name in spec.shapes()}
+    """Those of the family's tensors whose parts are all there."""
+    parts = {name: _parts(spec, name) for name in spec.shapes()}
+    return {name: stacked([apart[part] for part in each]) for name, each in parts.items() if apart.keys() >= set(each)}
 
 
 def _parts(spec: Spec, name: str) -> list[str]:

@@ -40,6 +40,7 @@ class Evaluation(Struct):
     source: SourceNotes
     loss: str | None = None
     tensor_types: dict[str, float] = {}
+    calibrated: bool = False
 
     def __post_init__(self) -> None:
         # Always from the figures, so that 0.1.0's records have one too, and no record has another.

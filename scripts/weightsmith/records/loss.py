@@ -2,10 +2,10 @@
 
 from weightsmith.records.verdict import Figures
 
-SEVERE = "severe"
+NOTICEABLE, SEVERE = "noticeable", "severe"
 SEVERE_WARNING = "SEVERE LOSS"
 # The mean KL divergence below which each grade holds.
-LIMITS = {"negligible": 0.01, "small": 0.1, "noticeable": 0.5}
+LIMITS = {"negligible": 0.01, "small": 0.1, NOTICEABLE: 0.5}
 
 
 def grade_loss(quality: Figures) -> str | None:
@@ -20,6 +20,6 @@ def severe_loss_warning(target: str, quality: Figures) -> str:
     return (
         f"{SEVERE_WARNING}: {target} has a mean KL of {quality['mean_kl']:.2g} from its source{choices}. "
         "The conversion is right, but expect wrong answers or gibberish. Ask for a target with more bits, such as "
-        "gguf-q4_k_m or an 8-bit one, or for a GGUF give options.gguf.imatrix a text. "
+        "gguf-q4_k_m or an 8-bit one, or pass --calibrate, or for a GGUF give options.gguf.imatrix a text. "
         "options.eval.max_kl makes such a build fail."
     )

@@ -29,3 +29,4 @@ class StepNotes:
     converter: str | None = None
     """The upstream converter that the step ran."""
     speed: Speed | None = None
+    warnings: list[str] = field(default_factory=list)

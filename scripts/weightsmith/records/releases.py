@@ -33,6 +33,7 @@ def with_released_defaults(
     """
     params = {step.step: step.params for step in reversed(steps)}
     defaults: dict[str, Json] = {"normalize": {"text_only": False}, "eval": {"tokens": 4096}}
+    defaults["quantize"] = {"method": "rtn", "tokens": 16384}
     if any(name.endswith("params.json") for name in source_files):
         defaults["normalize"]["variant"] = "instruct"
     if "targets.gguf.convert" in params:
@@ -50,7 +51,7 @@ def with_released_defaults(
     if "targets.onnx.upstream" in params:
         defaults["onnx"] = {"converter": "upstream", "provider": "cpu", "block_size": 32}
     if "targets.trtllm.convert" in params:
-        defaults["trtllm"] = {"tensor_parallel": 1}
+        defaults["trtllm"] = {"tensor_parallel": 1, "group_size": 0}
     if "targets.mlc.convert" in params:
         defaults["mlc"] = {"prefill_chunk": 8192}
     return {block: defaults.get(block, {}) | options.get(block, {}) for block in (*defaults, *options)}

@@ -43,7 +43,11 @@ def compare(record: Record, rebuilt: Record) -> Outcome | Drift:
     last_outputs = list(before.values())[-1].outputs if before else {}
     if not diverged or sorted(last_outputs.values()) != sorted(record.files.values()):
         return Outcome(DIFFERS, "The record's subject is not what its own last step gave, so it was altered.")
-    unexcused = [name for name in diverged if name not in before or not _may_drift(before[name], after[name])]
+    unexcused = [
+        name
+        for name in diverged
+        if name not in before or not _may_drift(before[name], after[name], is_first=name == diverged[0])
+    ]
     if not unexcused and before.keys() == after.keys():
         return Drift(before[diverged[0]], after[diverged[0]])
     first = (unexcused or diverged)[0]
@@ -83,9 +87,12 @@ def _content(record: Record) -> set[str] | dict[str, str]:
     return set(record.files.values()) if isinstance(target, Target) and target.format.name_files else record.files
 
 
-def _may_drift(before: Step, after: Step) -> bool:
+def _may_drift(before: Step, after: Step, *, is_first: bool) -> bool:
+    """A bit-stable step may too, where an earlier one has given it other bytes."""
     changed = _changed_params(before, after).keys() - set(DEVICE_PARAMS)
-    return not STEPS[after.step].bit_stable and not changed and before.inputs.keys() == after.inputs.keys()
+    is_free = not STEPS[after.step].bit_stable or (not is_first and before.inputs != after.inputs)
+    # The gate's text is only searched for in a calibration text, and a rebuild without the gate lacks it.
+    return is_free and not changed and before.inputs.keys() - {"text"} == after.inputs.keys() - {"text"}
 
 
 def _changed_params(before: Step, after: Step) -> dict[str, tuple[object, object]]:

@@ -1,18 +1,21 @@
 """Joins the verdicts on the checkpoint and on the artifact into eval.json."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, SourceNotes, StagedCheck
-from weightsmith.records.loss import SEVERE, grade_loss, severe_loss_warning
+from weightsmith.records.loss import NOTICEABLE, SEVERE, grade_loss, severe_loss_warning
 from weightsmith.records.notes import Speed
+from weightsmith.records.steps import StoredStep
 from weightsmith.records.verdict import NO_REFERENCE, WARNING, Check, Verdict
 from weightsmith.targets.format import Target
 
 # In order: the last one that is there speaks for the artifact.
 STAGES = {"source_verdict": "normalize", "verdict": "convert", "engine_verdict": "engine"}
 NOT_RUN = "The engine was not run, for want of its GPU. Only the graph that it is built from was checked."
+CALIBRATING_STEPS = ("quantize.text", "targets.gguf.imatrix")
+SUGGESTION = "Calibration would lose less at the same size. Pass --calibrate, or set `options.quantize.method: gptq`."
 
 
 def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: list[str]) -> Evaluation:
@@ -35,6 +38,7 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
     paths = {name: artifact.path(name) for name in artifact.files}
     quality = {"size_bytes": sum(path.stat().st_size for path in paths.values()), **last.quality}
     warnings, tensor_types = [check.detail for check in checks if check.status == WARNING], {}
+    warnings += [warning for step in steps for warning in step.notes.warnings]
     if isinstance(target, Target) and target.format.contents:
         contents = target.format.contents(paths, target.kind)
         quality["bits_per_weight"], tensor_types = contents.bits_per_weight, contents.tensor_types
@@ -42,6 +46,10 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
     # An engine that was not run has no figures, but it is no better than what it was built from.
     if severe := [each.quality for each in verdicts.values() if grade_loss(each.quality) == SEVERE]:
         warnings.append(severe_loss_warning(target.name, severe[-1]))
+    is_calibrated = any(step.step in CALIBRATING_STEPS for step in steps)
+    artifact_notes = [*engine_notes] if is_engine else [note for step in steps for note in step.notes.artifact]
+    if _can_be_calibrated(target, steps) and not is_calibrated and grade_loss(quality) == NOTICEABLE:
+        artifact_notes.append(SUGGESTION)
     return Evaluation(
         format_version=1,
         passed=True if compared else None,
@@ -49,14 +57,20 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
         converter=next((step.notes.converter for step in steps if step.notes.converter), OWN_CONVERTER),
         checks=checks,
         warnings=warnings,
-        notes=engine_notes if is_engine else [note for step in steps for note in step.notes.artifact],
+        notes=artifact_notes,
         quality=quality,
         layer_errors=verdicts["convert"].layer_errors if "convert" in verdicts else {},
         answers=last.answers,
         speed=_speed(inputs.get("engine_verdict" if is_engine else "verdict")),
         source=SourceNotes(lossy=any(note.kind == "lossy" for note in notes), notes=notes),
         tensor_types=tensor_types,
+        calibrated=is_calibrated,
     )
+
+
+def _can_be_calibrated(target: AnyTarget, steps: Sequence[StoredStep]) -> bool:
+    is_native = not any(step.notes.converter for step in steps)
+    return is_native and (target.traits.calibrated if isinstance(target, Target) else target.precision == "int4")
 
 
 def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:

@@ -13,6 +13,7 @@ from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.store.digests import file_digest
 from weightsmith.jsonfiles import Json
 from weightsmith.model.notes import Notes
+from weightsmith.quantize.options import TEXT_ROLE
 from weightsmith.records.releases import with_released_defaults
 from weightsmith.release.record import Record
 from weightsmith.sources.folder import list_folder
@@ -24,6 +25,7 @@ ROLE_NAMES = {
     "base": "adapter's base",
     "text": "text of the gate",
     "calibration": "calibration text",
+    TEXT_ROLE: "calibration text",
 }
 
 

@@ -26,7 +26,7 @@ REPORT_VERSION = 1
 # New ones go last, for those who read the columns by their place.
 ROW_KEYS = (
     *("model", "target", "passed", "level", "size_bytes", "mean_kl", "top1_agreement", "perplexity"),
-    *("tokens_per_second", "hardware", "warnings", "loss", "bits_per_weight", "outdated"),
+    *("tokens_per_second", "hardware", "warnings", "loss", "bits_per_weight", "outdated", "calibrated"),
 )
 # A spreadsheet takes a cell that starts so for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -49,6 +49,7 @@ class Result:
             "target": self.target,
             "passed": None if self.outdated else gate.passed,
             "level": gate.level,
+            "calibrated": gate.calibrated,
         }
         hardware = gate.speed.get("hardware") if gate.speed else None
         row = (
@@ -110,11 +111,11 @@ def _page(results: list[Result]) -> str:
     )
     environment.filters |= {"size": readable_size, "figures": shown_figures, "standing": standing}
     template = environment.from_string(Path(__file__).with_suffix(".jinja").read_text(encoding="utf-8"))
-    sections = {name: _section(own) for name, own in models.items()}
+    sections = {name: _section(own, results) for name, own in models.items()}
     return template.render(models=sections, count=len(results), columns=COLUMNS, levels=LEVELS, version=VERSION)
 
 
-def _section(results: list[Result]) -> Json:
+def _section(results: list[Result], of_all_models: list[Result]) -> Json:
     gates = {result.target: result.gate for result in results}
     answers: dict[tuple[str, str], dict[str, list[str]]] = {}
     for target, gate in gates.items():
@@ -125,6 +126,7 @@ def _section(results: list[Result]) -> Json:
         "results": results,
         "sources": sorted({result.source for result in results}),
         "alarms": list(_alarms(results)),
+        "calibrated": [(result, _plain_twin(result, of_all_models)) for result in results if result.gate.calibrated],
         "hardware": sorted(speeds),
         "trade_off": plots.size_against_loss(gates),
         "layers": plots.error_by_layer(gates),
@@ -136,6 +138,15 @@ def _section(results: list[Result]) -> Json:
         "remarks": [(target, text) for target, gate in gates.items() for text in remarks_on(gate)],
         "steps": _step_rows(results),
     }
+
+
+def _plain_twin(result: Result, others: list[Result]) -> Result | None:
+    """The same target without calibration. An equal perplexity of the source shows the same source and text."""
+    perplexity = result.gate.quality.get("source_perplexity")
+    plain = (other for other in others if other.target == result.target and not other.gate.calibrated)
+    return next(
+        (other for other in plain if perplexity and other.gate.quality.get("source_perplexity") == perplexity), None
+    )
 
 
 def _alarms(results: list[Result]) -> Iterator[str]:

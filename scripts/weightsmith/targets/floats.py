@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from weightsmith.errors import UserError
+from weightsmith.model.quantized import CODED
 from weightsmith.model.tensors import BF16, F16, F32, Array, DType, Tensor, all_finite
 
 SIGN, FRACTION_BITS = 0x8000, 7
@@ -29,7 +30,7 @@ def _bfloat16_to_float16(block: Array) -> Array | None:
 
 
 def narrowed_block(block: Array, dtype: DType, origin: str, remedy: str) -> Array:
-    if block.dtype == dtype:
+    if block.dtype in (dtype, CODED):
         return block
     if (block.dtype, dtype) == (BF16, F16) and (rounded := _bfloat16_to_float16(block)) is not None:
         return rounded
@@ -42,6 +43,10 @@ def narrowed_block(block: Array, dtype: DType, origin: str, remedy: str) -> Arra
 
 
 def narrowed(tensor: Tensor, dtype: DType, remedy: str) -> Tensor:
+    """A quantised tensor stays as it is. The quantiser has checked its range."""
+    if tensor.dtype == CODED:
+        return tensor
+
     def read(start: int, stop: int) -> Array:
         return narrowed_block(tensor.read(start, stop), dtype, tensor.origin, remedy)
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from weightsmith.jsonfiles import Json
+from weightsmith.model.grid import Scheme
 from weightsmith.model.spec import Spec
+from weightsmith.quantize.options import QuantizeOptions
 from weightsmith.records.options import NoOptions, Route, stated
 
 if TYPE_CHECKING:
@@ -35,6 +37,8 @@ class Kind:
     native_only: bool = False
     offered: bool = True
     """False for one that is only a step on the way to others."""
+    calibrated: bool = False
+    """Whether `options.quantize` bears on it."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,9 @@ class Format:
     """Fills in the defaults that depend on the kind or the route."""
     step_params: Callable[[str, Any], Json] = _all_options
     """The options that bear on a kind's bytes. The others then change no key."""
-    option_fault: Callable[[str, Any], str | None] | None = None
+    scheme: Callable[[str, Any], Scheme | None] | None = None
+    """What the quantiser rounds a calibrated kind onto. None where the format's own tool does the rounding."""
+    option_fault: Callable[[str, Any, QuantizeOptions], str | None] | None = None
     """Why the config is not valid for this kind, whatever the model."""
     refuse_inexpressible: Callable[[Spec, str, Any], None] | None = None
     """Raises where the runtime would compute this model wrongly."""

@@ -7,8 +7,9 @@ from weightsmith.targets.hf import HF
 from weightsmith.targets.mlc.format import MLC
 from weightsmith.targets.onnx.format import ONNX
 from weightsmith.targets.trtllm.format import TRTLLM
+from weightsmith.targets.vllm.format import VLLM
 
-FORMATS: dict[str, Format] = {each.name: each for each in (HF, GGUF, ONNX, TRTLLM, MLC, EDGELLM)}
+FORMATS: dict[str, Format] = {each.name: each for each in (HF, GGUF, ONNX, TRTLLM, MLC, VLLM, EDGELLM)}
 
 ARTIFACTS: dict[str, Target] = {
     (target := Target(each, kind)).name: target for each in FORMATS.values() for kind in each.kinds

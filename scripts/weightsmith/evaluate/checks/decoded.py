@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import transformers
 
+from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.settings import check_settings, warn_of_sliding_window
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison
@@ -31,7 +32,9 @@ class Decoded:
     """Under Llama's names, with q, k, v, gate and up apart."""
 
 
-def check_decoded(decoded: Decoded, model: Model, expected: Expected, verdict: Verdict, *, reach: int) -> bool:
+def check_decoded(
+    decoded: Decoded, model: Model, expected: Expected, inputs: Path, verdict: Verdict, *, reach: int
+) -> bool:
     """`reach` is the longest text that the artifact takes. Returns whether its weights are exact."""
     found = on_tensors(transformers.AutoConfig.for_model(**decoded.config), {}).settings()
     if found["sliding_window"] is None:
@@ -42,7 +45,7 @@ def check_decoded(decoded: Decoded, model: Model, expected: Expected, verdict: V
     canonical = unfused(model.spec, model.tensors)
     if not decoded.config["tie_word_embeddings"]:
         canonical.setdefault(HEAD, canonical[EMBEDDING])
-    return check_tensors(canonical, decoded.tensors, verdict)
+    return check_tensors(canonical, held_to_codes(decoded.tensors, model.spec.unfused(), inputs, verdict), verdict)
 
 
 def run_decoded(

@@ -13,6 +13,8 @@ from weightsmith.step import Progress
 CHECK = "tensors"
 # The finest scale that float16 has.
 SMALLEST_SCALE = 2**-24
+# What the largest code gains from a scale that was rounded to bfloat16.
+SCALE_SLACK = 8 * 2**-9
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ def within_steps(name: str, group: int, steps: int, slack: float, *, on_average:
         return within
 
     return Rounding(name, allows)
+
+
+def searched_4_bits(group: int) -> Rounding:
+    return within_steps("4 bits", group, 7, SCALE_SLACK, on_average=True)
 
 
 def check_tensors(canonical: Mapping[str, Tensor], stored: Mapping[str, Stored], verdict: Verdict) -> bool:

@@ -17,6 +17,7 @@ from weightsmith.host.config.options import ModelOptions, options_schema, read_m
 from weightsmith.host.config.targets import TARGETS, AnyTarget
 from weightsmith.host.locations import REPORT_NAMES, WORKFLOW
 from weightsmith.jsonfiles import Json
+from weightsmith.quantize.options import TEXT_OPTION
 from weightsmith.targets.format import Target
 
 # Snakemake hands these over as strings: 1e-3 from a YAML file, and anything nested in --config.
@@ -105,6 +106,8 @@ def _target_faults(config: Json) -> Iterator[str]:
         options = _options_of(model)
         if name.lower() in (*REPORT_NAMES, "report.log"):
             yield f"models.{name}: the report has this name. Give the model another one."
+        if options.quantize.text is not None and not options.quantize.calibrates:
+            yield f"models.{name}.{TEXT_OPTION}: only calibrated rounding reads a text. Add `method: gptq`."
         if options.engine.device is not None:
             try:
                 parse_device(options.engine.device)
@@ -120,5 +123,5 @@ def _target_fault(name: str, options: ModelOptions) -> str | None:
         return f"unknown target `{name}`. {suggestion(name, TARGETS)}"
     target = TARGETS[name]
     if isinstance(target, Target) and target.format.option_fault:
-        return target.format.option_fault(target.kind, options.of(target.format))
+        return target.format.option_fault(target.kind, options.of(target.format), options.quantize)
     return None

@@ -8,6 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from weightsmith.engines.options import EngineOptions
 from weightsmith.evaluate.options import EvalOptions
 from weightsmith.jsonfiles import Json
+from weightsmith.quantize.options import QuantizeOptions
 from weightsmith.records.options import read_options
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.targets.format import Format
@@ -15,6 +16,7 @@ from weightsmith.targets.formats import FORMATS
 
 BLOCKS: dict[str, type] = {
     "normalize": NormalizeOptions,
+    "quantize": QuantizeOptions,
     **{name: each.options for name, each in FORMATS.items() if fields(each.options)},
     "engine": EngineOptions,
     "eval": EvalOptions,
@@ -33,6 +35,7 @@ JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", l
 @dataclass(frozen=True)
 class ModelOptions:
     normalize: NormalizeOptions
+    quantize: QuantizeOptions
     engine: EngineOptions
     eval: EvalOptions
     formats: Mapping[str, Any]
@@ -52,6 +55,7 @@ def read_model_options(blocks: Mapping[str, Json]) -> ModelOptions:
     """Takes blocks that have passed the schema."""
     return ModelOptions(
         normalize=read_options(NormalizeOptions, blocks.get("normalize", {})),
+        quantize=read_options(QuantizeOptions, blocks.get("quantize", {})),
         engine=read_options(EngineOptions, blocks.get("engine", {})),
         eval=read_options(EvalOptions, blocks.get("eval", {})),
         formats={name: read_options(each.options, blocks.get(name, {})) for name, each in FORMATS.items()},

@@ -16,6 +16,7 @@ from weightsmith.host.plan.site import Site
 from weightsmith.host.plan.survey import Survey, survey_source
 from weightsmith.jsonfiles import Json
 from weightsmith.model.foreign import Foreign
+from weightsmith.model.grid import Scheme
 from weightsmith.model.spec import Spec
 from weightsmith.records.options import Route, stated
 from weightsmith.records.orders import FetchOrder, HandedOrder
@@ -68,6 +69,16 @@ class PlannedModel:
     def conversion_params(self, target: Target) -> Json:
         options, text_only = self.options.of(target.format), self.options.normalize.text_only
         return conversion_params(target, self.route(target), options, text_only=text_only)
+
+    def is_calibrated(self, target: Target) -> bool:
+        return self.options.quantize.calibrates and target.traits.calibrated
+
+    def scheme(self, target: Target) -> Scheme | None:
+        """None unless the quantiser rounds this target."""
+        format_ = target.format
+        if not self.is_calibrated(target) or format_.scheme is None:
+            return None
+        return format_.scheme(target.kind, format_.with_defaults(target.kind, self.options.of(format_), "native"))
 
     @property
     def is_held_whole(self) -> bool:
@@ -137,6 +148,9 @@ class PlannedModel:
             target = self.targets[name]
             if isinstance(target, EngineTarget):
                 blocks["engine"], target = stated(self.options.engine), self.engines[name].portable
+            if target.traits.calibrated:
+                quantize = self.options.quantize
+                blocks["quantize"] = stated(quantize) if quantize.calibrates else stated(quantize, "method")
             if (format_ := target.format).name in BLOCKS:
                 options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
                 blocks[format_.name] = stated(options)
@@ -175,6 +189,27 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
         if handoff:
             model.handed.update({HANDED + part: handoff.order(part) for part in engine.parts(model.evaluated).values()})
         model.engines[target.name] = engine
+        if not handoff:
+            _refuse_uncalibratable(model, engine.portable)
     elif survey.spec:
+        _refuse_uncalibratable(model, target)
         needs_vision = survey.has_vision and not model.options.normalize.text_only
         refuse_impossible(target, survey.spec, model.options.of(target.format), needs_vision=needs_vision)
+
+
+def _refuse_uncalibratable(model: PlannedModel, target: Target) -> None:
+    format_ = target.format
+    if not model.is_calibrated(target):
+        return
+    if isinstance(model.survey.spec, Foreign):
+        remedy = ", and name a text in options.gguf.imatrix instead" if format_.name == "gguf" else ""
+        raise UserError(
+            f"`{model.survey.spec.model_type}` is none of the architectures that Weightsmith can calibrate. "
+            f"Leave out --calibrate or options.quantize{remedy}."
+        )
+    if model.route(target) == "upstream" and model.scheme(target):
+        raise UserError(f"Only the native converter packs calibrated weights. Remove options.{format_.name}.converter.")
+    if format_.option_fault and (
+        fault := format_.option_fault(target.kind, model.options.of(format_), model.options.quantize)
+    ):
+        raise UserError(fault)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 from weightsmith.host.locations import image, work
@@ -13,7 +14,7 @@ from weightsmith.jsonfiles import Json
 from weightsmith.records.options import stated
 from weightsmith.records.orders import Order
 from weightsmith.targets.format import Target
-from weightsmith.targets.formats import FORMATS
+from weightsmith.targets.formats import ARTIFACTS, FORMATS
 
 
 def one_of(names: Iterable[str]) -> str:
@@ -66,6 +67,21 @@ class Wiring:
         """A converter's parameters: the kind, which is the job's own by default, and the options that bear on it."""
         format_ = FORMATS[format_name]
         return lambda wildcards: self.model(wildcards).conversion_params(Target(format_, kind or wildcards.kind))
+
+    def quantized(self, format_name: str) -> ForJob:
+        """The quantiser's codes for the job's target, if it has any."""
+
+        def paths(wildcards: Any) -> list[str]:
+            target = Target(FORMATS[format_name], wildcards.kind)
+            return [work(f"{target.name}/quantized", wildcards.model)] if self.model(wildcards).scheme(target) else []
+
+        return paths
+
+    def scheme(self, wildcards: Any) -> Json:
+        """The quantiser's parameters. They name no format, so targets with one grid share its work."""
+        scheme = self.model(wildcards).scheme(ARTIFACTS[wildcards.target])
+        assert scheme is not None
+        return asdict(scheme)
 
     def kind(self, wildcards: Any) -> Json:
         """The parameters of a step that needs to know its target's kind, and no more."""

@@ -13,6 +13,9 @@ INSPECTION_STEP = "evaluate.inspection"
 STEPS: dict[str, StepCode] = {
     FETCH_STEP: StepCode("sources.fetch"),
     INSPECTION_STEP: StepCode("evaluate.inspection"),
+    "quantize.text": StepCode("quantize.text", bit_stable=False),
+    "quantize.measure": StepCode("quantize.measure", bit_stable=False),
+    "quantize.round": StepCode("quantize.round", bit_stable=False),
     "evaluate.reference": StepCode("evaluate.reference.compute"),
     "evaluate.engine.expect": StepCode("evaluate.formats.engine.expect"),
     "evaluate.engine.judge": StepCode("evaluate.formats.engine.judge"),

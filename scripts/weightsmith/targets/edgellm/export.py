@@ -1,17 +1,23 @@
-"""The step that runs Edge-LLM's own exporter on the canonical checkpoint. It needs no GPU."""
+"""The step that runs Edge-LLM's own exporter on the canonical checkpoint, or on its 4 bits. It needs no GPU."""
 
 import shutil
 import sys
 
 from weightsmith.engines.folder import run_tool
+from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.step import Job
+from weightsmith.targets.edgellm.gptq import write_gptq
 from weightsmith.targets.edgellm.support import refuse_inexpressible
 from weightsmith.targets.language_model import read_language_model
 
 
 def run(job: Job) -> None:
     checkpoint = job.inputs / "checkpoint"
-    refuse_inexpressible(read_language_model(checkpoint, job.params).spec)
+    model, kind = read_language_model(checkpoint, job.params), job.params["kind"]
+    refuse_inexpressible(model.spec, kind)
+    if kind == "int4":
+        write_gptq(checkpoint, model, read_quantized(job.inputs / QUANTIZED), job.scratch / "gptq", job.threads)
+        checkpoint = job.scratch / "gptq"
     export = job.scratch / "export"
     run_tool("Edge-LLM's exporter", [sys.executable, "-m", "tensorrt_edgellm.scripts.export", checkpoint, export])
     for path in (export / "llm").iterdir():

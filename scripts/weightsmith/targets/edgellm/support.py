@@ -5,9 +5,10 @@ from weightsmith.model.spec import Spec
 from weightsmith.targets.refusals import refuse_any
 
 FAMILIES = ("llama", "qwen2", "qwen3")
+GROUP = 64
 
 
-def refuse_inexpressible(spec: Spec) -> None:
+def refuse_inexpressible(spec: Spec, kind: str) -> None:
     if spec.model_type not in FAMILIES:
         raise UserError(f"config.json: TensorRT Edge-LLM has no {spec.model_type}. Ask for another builder.")
     faults = {
@@ -15,5 +16,7 @@ def refuse_inexpressible(spec: Spec) -> None:
         f"a head_dim of {spec.head_dim}": spec.head_dim not in (64, 128),
         "a sliding window": spec.sliding_window,
         "biases": spec.biased,
+        f"4-bit matrices whose sides are no multiple of {GROUP}": kind == "int4"
+        and (spec.hidden_size % GROUP or spec.intermediate_size % GROUP),
     }
     refuse_any("TensorRT Edge-LLM", faults, spec)

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from weightsmith.model.families import BY_MODEL_TYPE
+from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
+from weightsmith.model.grid import EMBEDDING_AND_HEAD, Scheme
+from weightsmith.quantize.options import QuantizeOptions
 from weightsmith.records.options import Route, option
 from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
 from weightsmith.targets.gguf.contents import contents
-from weightsmith.targets.gguf.kinds import BITS, LOSSLESS, NEED_IMATRIX
+from weightsmith.targets.gguf.kinds import BITS, LOSSLESS, NEED_IMATRIX, QUANTIZED
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, refuse_inexpressible
 
 if TYPE_CHECKING:
@@ -25,10 +28,18 @@ class GgufOptions:
     )
 
 
-def _option_fault(kind: str, options: GgufOptions) -> str | None:
-    if kind in NEED_IMATRIX and options.imatrix is None:
-        return f"`gguf-{kind}` needs an importance matrix. Name a text in options.gguf.imatrix."
+def _option_fault(kind: str, options: GgufOptions, quantize: QuantizeOptions) -> str | None:
+    if kind in NEED_IMATRIX and options.imatrix is None and not quantize.calibrates:
+        return (
+            f"`gguf-{kind}` needs an importance matrix. Pass --calibrate, set `options.quantize.method: gptq`, or "
+            "name a text in options.gguf.imatrix."
+        )
     return None
+
+
+def _scheme(kind: str, options: GgufOptions) -> Scheme | None:
+    """The other types get an importance matrix."""
+    return Scheme(GRIDS[kind.upper()], EMBEDDING_AND_HEAD) if kind.upper() in GRIDS else None
 
 
 def _usage(kind: str, files: Sequence[str]) -> Usage:
@@ -63,7 +74,8 @@ def _rehearse(model: "Model") -> None:
 
 GGUF = Format(
     name="gguf",
-    kinds={kind: Kind(bits) for kind, bits in BITS.items()} | {LOSSLESS: Kind(16, offered=False)},
+    kinds={kind: Kind(bits, calibrated=kind in QUANTIZED) for kind, bits in BITS.items()}
+    | {LOSSLESS: Kind(16, offered=False)},
     # Each family states its own GGUF architecture.
     families=tuple(BY_MODEL_TYPE),
     steps={
@@ -72,6 +84,7 @@ GGUF = Format(
         "targets.gguf.calibration": StepCode("targets.gguf.calibration"),
         "targets.gguf.imatrix": StepCode("targets.gguf.imatrix", bit_stable=False),
         "targets.gguf.quantize": StepCode("targets.gguf.quantize", bit_stable=False),
+        "targets.gguf.pack": StepCode("targets.gguf.pack"),
         "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),
         "evaluate.gguf.judge": StepCode("evaluate.formats.gguf.judge"),
         "evaluate.gguf.audit": StepCode("evaluate.formats.gguf.audit"),
@@ -80,6 +93,7 @@ GGUF = Format(
     options=GgufOptions,
     with_defaults=lambda kind, options, route: replace(options, converter=route),
     step_params=lambda kind, options: {},
+    scheme=_scheme,
     option_fault=_option_fault,
     refuse_inexpressible=lambda spec, kind, options: refuse_inexpressible(spec),
     rehearse=_rehearse,

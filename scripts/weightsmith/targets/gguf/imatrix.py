@@ -1,4 +1,4 @@
-"""The step that measures an importance matrix on the user's text."""
+"""The step that measures an importance matrix on the calibration text."""
 
 import re
 
@@ -32,6 +32,6 @@ def run(job: Job) -> None:
             *("--output", job.output / "imatrix.gguf", "--ctx-size", str(CHUNK_TOKENS), "--no-ppl"),
             *("--parse-special", "--no-escape", "--threads", str(job.threads), "--verbose"),
         ],
-        f"Give options.gguf.imatrix a text of at least {2 * CHUNK_TOKENS} tokens.",
+        f"Give options.gguf.imatrix or options.quantize.text a text of at least {2 * CHUNK_TOKENS} tokens.",
         watch,
     )

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+from weightsmith.model.gguf.grids import CALIBRATED_KEY
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import find_projector
 from weightsmith.step import Job, Progress
@@ -24,6 +25,7 @@ def run(job: Job) -> None:
         [
             "llama-quantize",
             *(["--imatrix", str(imatrix)] if imatrix.exists() else []),
+            *(["--override-kv", f"{CALIBRATED_KEY}=bool:true"] if job.params.get("to_be_packed") else []),
             job.inputs / "artifact" / MODEL_FILE,
             job.output / MODEL_FILE,
             kind.upper(),

@@ -1,12 +1,15 @@
 """The step that writes the canonical checkpoint as MLC's weights and chat config."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from weightsmith.jsonfiles import Json, write_json
-from weightsmith.model.tensors import F16, F32, Array, Tensor, mapped_blocks
+from weightsmith.model.quantized import QUANTIZED, packed, read_quantized
+from weightsmith.model.tensors import F16, F32, Array, DType, Tensor, mapped_blocks
+from weightsmith.quantize.plain import round_as_mlc
 from weightsmith.records.notes import StepNotes
 from weightsmith.records.options import read_options
 from weightsmith.step import Job, Progress, leave_notes
@@ -15,17 +18,19 @@ from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.mlc.chat_config import chat_config
 from weightsmith.targets.mlc.conversation import conversation
 from weightsmith.targets.mlc.names import mlc_tensors
-from weightsmith.targets.mlc.rounding import CODES_A_WORD, GROUP, round_groups
 from weightsmith.targets.mlc.shards import Shards
-from weightsmith.targets.mlc.support import MlcOptions, refuse_inexpressible
+from weightsmith.targets.mlc.support import GROUP, MlcOptions, refuse_inexpressible
 from weightsmith.targets.side_files import copy_side_files
+
+CODES_A_WORD = 8
 
 
 def run(job: Job) -> None:
-    leave_notes(StepNotes(artifact=write_mlc(job.inputs / "checkpoint", job.output, job.params, job.threads)))
+    notes = write_mlc(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
+    leave_notes(StepNotes(artifact=notes))
 
 
-def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int) -> list[str]:
+def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> list[str]:
     """Returns what the user should know about the result."""
     model, kind = read_language_model(checkpoint, params), params["kind"]
     options = read_options(MlcOptions, params)
@@ -33,12 +38,13 @@ def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int) -> lis
     template, notes = conversation(model, options.conv_template)
     write_json(folder / "mlc-chat-config.json", chat_config(model, kind, options, template))
     copy_side_files(checkpoint, folder, generation=False)
-    shards, tensors = Shards(folder), mlc_tensors(model)
+    shards, tensors = Shards(folder), mlc_tensors(model, read_quantized(quantized))
+    dtype = F32 if "f32" in kind else F16
     progress = Progress(f"writing mlc-{kind}", len(tensors))
     for name, tensor in tensors.items():
-        tensor = narrowed(tensor, F32 if "f32" in kind else F16, "Ask for mlc-q4f32_1 instead.")
+        tensor = narrowed(tensor, dtype, "Ask for mlc-q4f32_1 instead.")
         if kind.startswith("q4") and len(tensor.shape) == 2:
-            _add_quantized(shards, name.removesuffix(".weight"), tensor, threads)
+            _add_quantized(shards, name.removesuffix(".weight"), tensor, dtype, threads)
         else:
             shards.add(name, tensor.shape, tensor.dtype, mapped_blocks(tensor, np.asarray, threads))
         progress.advance()
@@ -46,14 +52,14 @@ def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int) -> lis
     return notes
 
 
-def _add_quantized(shards: Shards, module: str, tensor: Tensor, threads: int) -> None:
+def _add_quantized(shards: Shards, module: str, tensor: Tensor, dtype: DType, threads: int) -> None:
     count, groups = tensor.shape[0], -(-tensor.shape[1] // GROUP)
     scales: list[Array] = []
 
     def words() -> Iterator[Array]:
-        for codes, block_scales in mapped_blocks(tensor, round_groups, threads):
-            scales.append(block_scales)
-            yield codes
+        for rounded in mapped_blocks(tensor, partial(round_as_mlc, size=GROUP, dtype=dtype), threads):
+            scales.append(rounded.scales)
+            yield packed(rounded.codes).view("<u4")
 
     shards.add(f"{module}.q_weight", (count, groups * GROUP // CODES_A_WORD), np.dtype(np.uint32), words())
-    shards.add(f"{module}.q_scale", (count, groups), tensor.dtype, scales)
+    shards.add(f"{module}.q_scale", (count, groups), dtype, scales)

@@ -1,5 +1,7 @@
 """The model's tensors under MLC's names, with q, k and v stacked, and gate on up."""
 
+from collections.abc import Mapping
+
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.slices import stacked, unfused
 from weightsmith.model.spec import EMBEDDING, HEAD, Spec
@@ -29,8 +31,8 @@ def stays_tied(spec: Spec) -> bool:
     return spec.tied and spec.family.model_type != "mistral"
 
 
-def mlc_tensors(model: Model) -> dict[str, Tensor]:
-    spec, source = model.spec, unfused(model.spec, model.tensors)
+def mlc_tensors(model: Model, quantized: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    spec, source = model.spec, {**unfused(model.spec, model.tensors), **quantized}
     if not stays_tied(spec):
         source.setdefault(HEAD, source[EMBEDDING])
     tensors = {}

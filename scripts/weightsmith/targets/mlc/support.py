@@ -8,6 +8,7 @@ from weightsmith.model.spec import Spec
 from weightsmith.records.options import option
 from weightsmith.targets.refusals import has_own_attention_factor, refuse_any
 
+GROUP = 32
 ROPE_KINDS = {
     "llama": ("default", "llama3"),
     "mistral": ("default",),

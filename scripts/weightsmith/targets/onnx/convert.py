@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from weightsmith.jsonfiles import Json, write_json
+from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.outputs import HashedFile
 from weightsmith.records.options import read_options
 from weightsmith.step import Job, Progress
@@ -23,10 +24,10 @@ QUANTIZED_OPSET = 21
 
 
 def run(job: Job) -> None:
-    write_onnx(job.inputs / "checkpoint", job.output, job.params, job.threads)
+    write_onnx(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
 
 
-def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int) -> None:
+def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> None:
     model = read_language_model(checkpoint, params)
     kind, options = params["kind"], read_options(OnnxOptions, params)
     refuse_inexpressible(model.spec, kind, options)
@@ -37,5 +38,6 @@ def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int) -> No
     progress = Progress(f"writing onnx-{kind}", model.spec.parameters)
     with HashedFile(folder / DATA_FILE) as data:
         graph = Graph(data, QUANTIZED_OPSET if precisions.bits else FLOAT_OPSET, threads, progress)
-        (PortableDecoder if precisions.portable else FusedDecoder)(graph, model, precisions).build()
+        dialect = PortableDecoder if precisions.portable else FusedDecoder
+        dialect(graph, model, precisions, read_quantized(quantized)).build()
     graph.save(folder / GRAPH_FILE, {"context_length": str(model.spec.context)} | model.marks)

@@ -1,7 +1,7 @@
 """The decoder, described once. A dialect spells its parts in the operators that it may use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -10,7 +10,7 @@ from weightsmith.model.checkpoint import Model
 from weightsmith.model.frequencies import attention_factor, frequencies
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.slices import unfused
-from weightsmith.model.tensors import F32
+from weightsmith.model.tensors import F32, Tensor
 from weightsmith.targets.onnx.graph import Graph
 from weightsmith.targets.onnx.precisions import Precisions
 
@@ -21,9 +21,9 @@ Pair = tuple[ir.Value, ir.Value]
 
 
 class Decoder(ABC):
-    def __init__(self, graph: Graph, model: Model, precisions: Precisions) -> None:
+    def __init__(self, graph: Graph, model: Model, precisions: Precisions, quantized: Mapping[str, Tensor]) -> None:
         self.graph, self.spec, self.precisions, self.dtype = graph, model.spec, precisions, precisions.activations
-        self.tensors = unfused(model.spec, model.tensors)
+        self.tensors = {**unfused(model.spec, model.tensors), **quantized}
 
     @abstractmethod
     def prepare(self, ids: ir.Value) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from weightsmith.model.grid import Grid, Scheme
 from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
 from weightsmith.targets.onnx import support
 from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, step_params, with_defaults
@@ -30,10 +31,21 @@ def _usage(kind: str, files: Sequence[str]) -> Usage:
     return Usage("python", RUN_PORTABLE if kind.startswith(PORTABLE) else RUN_IN_GENAI)
 
 
+def _scheme(kind: str, options: OnnxOptions) -> Scheme:
+    assert options.block_size is not None and options.keep_8bit is not None
+    if kind.startswith(PORTABLE):
+        return Scheme(Grid(options.block_size, "float16"), sorted({"embed_tokens", *options.keep_8bit}))
+    scale_type = "float32" if options.provider == "cpu" else "float16"
+    return Scheme(Grid(options.block_size, scale_type, offset="zero_point"), sorted(options.keep_8bit))
+
+
 ONNX = Format(
     name="onnx",
-    kinds={precision: Kind(bits) for precision, bits in BITS.items()}
-    | {PORTABLE + precision: Kind(bits, dialect=PORTABLE, native_only=True) for precision, bits in BITS.items()},
+    kinds={precision: Kind(bits, calibrated=bits == 4) for precision, bits in BITS.items()}
+    | {
+        PORTABLE + precision: Kind(bits, dialect=PORTABLE, native_only=True, calibrated=bits == 4)
+        for precision, bits in BITS.items()
+    },
     families=support.FAMILIES,
     steps={
         "targets.onnx.convert": StepCode("targets.onnx.convert"),
@@ -47,6 +59,7 @@ ONNX = Format(
     options=OnnxOptions,
     with_defaults=with_defaults,
     step_params=step_params,
+    scheme=_scheme,
     refuse_inexpressible=support.refuse_inexpressible,
     upstream=Upstream(support.UPSTREAM_CONVERTER, support.refuse_for_upstream),
 )

@@ -1,7 +1,7 @@
 """The dialect of ONNX Runtime GenAI, with its fused operators."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -9,12 +9,12 @@ import numpy as np
 import onnx_ir as ir
 
 from weightsmith.model.checkpoint import Model
+from weightsmith.model.quantized import packed
 from weightsmith.model.slices import stacked
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.targets.onnx.decoder import EMBEDDING_MODULE, INT64, TOKENS, Decoder, Pair
 from weightsmith.targets.onnx.graph import MICROSOFT, Graph
 from weightsmith.targets.onnx.precisions import Precisions
-from weightsmith.targets.onnx.rounding import packed
 
 SMALLEST_BLOCK = 16
 # 8 bits lose nothing by it, and fewer scales are less to read for each token.
@@ -24,8 +24,8 @@ INT8_ACTIVATIONS = 4
 
 
 class FusedDecoder(Decoder):
-    def __init__(self, graph: Graph, model: Model, precisions: Precisions) -> None:
-        super().__init__(graph, model, precisions)
+    def __init__(self, graph: Graph, model: Model, precisions: Precisions, quantized: Mapping[str, Tensor]) -> None:
+        super().__init__(graph, model, precisions, quantized)
         self._quantized: dict[str, list[ir.Value]] = {}
 
     def prepare(self, ids: ir.Value) -> None:
@@ -118,7 +118,7 @@ class FusedDecoder(Decoder):
         def codes() -> Iterator[Array]:
             for rounded in graph.rounded(weight, block_size, bits, self.dtype, zero_points=bits == 4):
                 scales.append(rounded.scales)
-                zeros.append(packed(rounded.zeros))
+                zeros.append(packed(rounded.offsets.astype(np.uint8)))
                 yield packed(rounded.codes) if bits == 4 else rounded.codes
 
         shape = (weight.shape[0], weight.shape[1] // block_size, block_size * bits // 8)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from weightsmith.model.quantized import packed
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.targets.onnx.decoder import EMBEDDING_MODULE, INT64, TOKENS, Decoder, Pair
-from weightsmith.targets.onnx.rounding import packed
 
 
 class PortableDecoder(Decoder):

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
+from weightsmith.model.grid import matches_any
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import F16, F32, DType
 from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, with_defaults
-from weightsmith.targets.onnx.support import matches
-
-TIED_MODULES = ("model.embed_tokens", "lm_head")
 
 
 @dataclass(frozen=True)
@@ -20,9 +18,7 @@ class Precisions:
     tied: bool
 
     def bits_of(self, module: str) -> int | None:
-        names = TIED_MODULES if self.tied and module in TIED_MODULES else (module,)
-        kept = any(matches(name, pattern) for name in names for pattern in self.kept_in_8_bits)
-        return 8 if self.bits and kept else self.bits
+        return 8 if self.bits and matches_any(module, self.kept_in_8_bits, tied=self.tied) else self.bits
 
 
 def choose_precisions(kind: str, options: OnnxOptions, spec: Spec) -> Precisions:

@@ -1,8 +1,7 @@
 """Which models the ONNX graphs hold. Needs no numpy, so the host can plan with it."""
 
-from fnmatch import fnmatchcase
-
 from weightsmith.errors import UserError, suggestion
+from weightsmith.model.grid import matches
 from weightsmith.model.spec import Spec
 from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, step_params
 from weightsmith.targets.refusals import inexpressible
@@ -12,10 +11,6 @@ UPSTREAM_CONVERTER = "the builder of ONNX Runtime GenAI 0.18"
 FAMILIES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
 # GroupQueryAttention rotates in steps of this many dimensions.
 ROTARY_STEP = 16
-
-
-def matches(module: str, pattern: str) -> bool:
-    return fnmatchcase(f".{module}", f"*.{pattern}")
 
 
 def refuse_for_upstream(kind: str, options: OnnxOptions) -> None:

@@ -14,7 +14,8 @@ FAMILY_KEYS: dict[str, Json] = {
 FAMILY_KEYS["mistral"] = FAMILY_KEYS["llama"]
 
 
-def checkpoint_config(spec: Spec, dtype: str, kind: str, ranks: int) -> Json:
+def checkpoint_config(spec: Spec, dtype: str, kind: str, ranks: int, group: int | None) -> Json:
+    grouped = {"quant_algo": "W4A16_AWQ", "group_size": group, "has_zero_point": False, "pre_quant_scale": True}
     return {
         **FAMILY_KEYS[spec.family.model_type],
         "dtype": dtype,
@@ -27,7 +28,7 @@ def checkpoint_config(spec: Spec, dtype: str, kind: str, ranks: int) -> Json:
         "use_parallel_embedding": False,
         "embedding_sharding_dim": 0,
         "mapping": {"world_size": ranks, "tp_size": ranks, "pp_size": 1},
-        "quantization": {"quant_algo": QUANT_ALGORITHMS.get(kind)},
+        "quantization": grouped if group else {"quant_algo": QUANT_ALGORITHMS.get(kind)},
     }
 
 

@@ -1,5 +1,7 @@
 """One rank's tensors, under TensorRT-LLM's names."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from weightsmith.model.checkpoint import Model
@@ -8,8 +10,8 @@ from weightsmith.model.spec import EMBEDDING, FINAL_NORM, HEAD
 from weightsmith.model.tensors import Tensor, array_tensor
 
 
-def rank_tensors(model: Model, rank: int, ranks: int) -> dict[str, Tensor]:
-    spec, source = model.spec, unfused(model.spec, model.tensors)
+def rank_tensors(model: Model, quantized: Mapping[str, Tensor], rank: int, ranks: int) -> dict[str, Tensor]:
+    spec, source = model.spec, {**unfused(model.spec, model.tensors), **quantized}
 
     def own_rows(tensor: Tensor, shares: int = ranks) -> Tensor:
         # With fewer shares than ranks, neighbouring ranks hold the same one.

@@ -1,12 +1,13 @@
 """TensorRT-LLM's options, and which models both 0.12 and 1.2 load. Needs no numpy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from weightsmith.errors import UserError
 from weightsmith.model.spec import Spec
-from weightsmith.records.options import option
+from weightsmith.records.options import Route, option
 from weightsmith.targets.refusals import has_own_attention_factor, refuse_any
 
+SMALLEST_GROUP = 64
 ROPE_KINDS = {
     "llama": ("default", "linear", "llama3"),
     "mistral": ("default", "linear", "llama3"),
@@ -18,6 +19,21 @@ ROPE_KINDS = {
 @dataclass(frozen=True)
 class TrtllmOptions:
     tensor_parallel: int = option("The number of GPUs to split the model over.", 1, minimum=1)
+    group_size: int | None = option("How many 4-bit weights share a scale; 0 for a whole row.", enum=[0, 64, 128])
+
+
+def with_defaults(kind: str, options: TrtllmOptions, route: Route) -> TrtllmOptions:
+    if kind != "int4":
+        return replace(options, group_size=None)
+    return replace(options, group_size=SMALLEST_GROUP) if options.group_size is None else options
+
+
+def ungrouped_size(spec: Spec, options: TrtllmOptions) -> int | None:
+    """A side of one rank's matrices that is no multiple of the group size, as the kernels need it."""
+    ranks, group = options.tensor_parallel, options.group_size or 1
+    queries, keys = spec.heads // ranks * spec.head_dim, max(1, spec.kv_heads // ranks) * spec.head_dim
+    sizes = (spec.hidden_size, spec.intermediate_size // ranks, queries, queries + 2 * keys)
+    return next((size for size in sizes if size % group), None)
 
 
 def refuse_inexpressible(spec: Spec, options: TrtllmOptions) -> None:
@@ -41,6 +57,11 @@ def refuse_inexpressible(spec: Spec, options: TrtllmOptions) -> None:
         )
         raise UserError(
             f"options.trtllm.tensor_parallel is {options.tensor_parallel}. {reason}, so use one of {possible}."
+        )
+    if (options.group_size or 0) > SMALLEST_GROUP and (size := ungrouped_size(spec, options)):
+        raise UserError(
+            f"options.trtllm.group_size is {options.group_size}, and a matrix has a side of {size}, which is no "
+            f"multiple of it. Use {SMALLEST_GROUP}."
         )
 
 

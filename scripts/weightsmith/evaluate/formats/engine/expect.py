@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tokenizers
 
+from weightsmith.evaluate.formats.edgellm.reader import read_export
 from weightsmith.evaluate.formats.mlc.settings import transformers_config
 from weightsmith.evaluate.formats.mlc.tensors import read_tensors
 from weightsmith.evaluate.formats.onnx.reader import GraphFile
@@ -33,7 +34,8 @@ def run(job: Job) -> None:
 
 def _weights(format_name: str, folder: Path, model: Model) -> Mapping[str, Tensor]:
     if format_name == "edgellm":
-        return model.tensors
+        # Some vectors have no name in the export.
+        return {**model.tensors, **{name: stored.tensor for name, stored in read_export(folder, model.spec).items()}}
     if format_name == "trtllm":
         stated = read_json(folder / "config.json")
         weights = as_built(read_trtllm(folder, stated).tensors, stated)

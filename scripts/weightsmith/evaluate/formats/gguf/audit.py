@@ -11,7 +11,7 @@ from weightsmith.errors import UserError, listing
 from weightsmith.evaluate.checks.tensors import Stored, check_tensor
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.keys import KeyAccount
-from weightsmith.evaluate.formats.gguf.rounding import ROW_ERRORS, WEIGHTED, is_coarse, rounding_for_audit
+from weightsmith.evaluate.formats.gguf.rounding import ROW_ERRORS, is_coarse, is_weighted, rounding_for_audit
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
 from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
@@ -96,7 +96,7 @@ def _tensors(file: GgufFile, model: Model, remarks: list[str], doubts: list[str]
         try:
             exact += check_tensor(name, tensor, replace(stored[name], rounding=rounding_for_audit(kind)))
         except CheckFailed as failure:
-            if WEIGHTED in file.metadata and _importance_may_explain(name, tensor, stored[name], kind):
+            if is_weighted(file) and _importance_may_explain(name, tensor, stored[name], kind):
                 excused.append(stored[name].label)
             else:
                 yield failure.detail
@@ -107,7 +107,7 @@ def _tensors(file: GgufFile, model: Model, remarks: list[str], doubts: list[str]
     if excused:
         doubts.append(
             f"Some weights of {listing(excused, 3)} are further from the source than plain rounding puts them. The "
-            "importance matrix that the file claims could explain that, and so could an edit."
+            "importance matrix or calibration that the file claims could explain that, and so could an edit."
         )
     if coarse:
         doubts.append(f"{listing(sorted(coarse))} round so coarsely that a changed model would look the same.")

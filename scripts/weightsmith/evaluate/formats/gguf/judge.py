@@ -4,9 +4,10 @@ from functools import partial
 
 import transformers
 
+from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.exact import check_exact_logits
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_logits
-from weightsmith.evaluate.checks.tensors import check_tensors
+from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.gguf.exact import check_against_exact
 from weightsmith.evaluate.formats.gguf.keys import KeyAccount
 from weightsmith.evaluate.formats.gguf.projector import check_vision
@@ -18,8 +19,10 @@ from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
 from weightsmith.model.checkpoint import Model, read_any_checkpoint
-from weightsmith.model.gguf.file import read_gguf
+from weightsmith.model.gguf.file import GgufFile, read_gguf
+from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.model.grid import Grid
 from weightsmith.records.verdict import CheckFailed, Verdict
 from weightsmith.step import Job
 
@@ -32,6 +35,7 @@ def run(job: Job) -> None:
     if isinstance(model, Model):
         check_file_settings(file, expected.settings, verdict)
         stored = stored_tensors(file, model.spec)
+        stored = held_to_codes(stored, model.spec, job.inputs, verdict, partial(_is_on_grid, file))
         if not check_tensors(model.tensors, stored, verdict):
             decoded = {name: entry.tensor for name, entry in stored.items()}
     else:
@@ -54,6 +58,11 @@ def run(job: Job) -> None:
         check_vision(model.vision, model.tokenizer, job.inputs, verdict)
     verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
     verdict.save(job.output)
+
+
+def _is_on_grid(file: GgufFile, entry: Stored, grid: Grid) -> bool:
+    """llama-quantize gives some matrices a wider type, and those stay as it made them."""
+    return GRIDS.get(file.tensors[entry.label].type.name) == grid
 
 
 def _check_other_keys(keys: KeyAccount, verdict: Verdict) -> None:

@@ -5,7 +5,8 @@ from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as TensorType
 
 from weightsmith.evaluate.checks.tensors import SMALLEST_SCALE, Rounding, nearest, within_steps
-from weightsmith.model.gguf.file import FLOAT_TYPES
+from weightsmith.model.gguf.file import FLOAT_TYPES, GgufFile
+from weightsmith.model.gguf.grids import CALIBRATED_KEY
 from weightsmith.model.tensors import Array
 
 Q8_VALUES = 32
@@ -39,10 +40,15 @@ MOST_STEPS = {
 }
 # An importance matrix gives up the weights that matter little, whatever the number of bits.
 WEIGHTED_ROW_ERROR = 0.6
-WEIGHTED = "quantize.imatrix.file"
+WEIGHTING_KEYS = {"quantize.imatrix.file", CALIBRATED_KEY}
 COARSE_ROW_ERROR = 0.4
 # The largest weights whose scale of scales can round to zero in float16.
 UNDERFLOW = 32 * 128 * SMALLEST_SCALE / 2
+
+
+def is_weighted(file: GgufFile) -> bool:
+    """It claims an importance matrix, or our calibration."""
+    return not WEIGHTING_KEYS.isdisjoint(file.metadata)
 
 
 def rounding_of(kind: TensorType, *, weighted: bool) -> Rounding:

@@ -19,7 +19,7 @@ def run(job: Job) -> None:
     stated = read_json(folder / "mlc-chat-config.json")
     config, template = transformers_config(stated, model.spec.context), stated["conv_template"]
     decoded = Decoded("MLC", config, read_tensors(folder, config))
-    exact = check_decoded(decoded, model, expected, verdict, reach=stated["context_window_size"])
+    exact = check_decoded(decoded, model, expected, job.inputs, verdict, reach=stated["context_window_size"])
     check_shard_sums(folder)
     check_tokenizer_file(folder, expected, verdict)
     chosen = "conv_template" in job.params

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import transformers
 
+from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_logits
 from weightsmith.evaluate.checks.settings import check_settings
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
@@ -30,6 +31,7 @@ def run(job: Job) -> None:
     expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
     check_settings(expected.settings, graph.settings(expected.settings), verdict)
     stored = graph.tensors(model.spec.unfused().shapes())
+    stored = held_to_codes(stored, model.spec.unfused(), job.inputs, verdict)
     exact = check_tensors(unfused(model.spec, model.tensors), stored, verdict)
     check_texts(job.inputs, model, expected, observed, verdict)
     if graph.is_float16:

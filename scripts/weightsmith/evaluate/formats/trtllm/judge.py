@@ -3,7 +3,7 @@
 from weightsmith.evaluate.checks.decoded import check_decoded, check_same_logits, run_decoded
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
-from weightsmith.evaluate.formats.trtllm.reader import as_built, read_trtllm
+from weightsmith.evaluate.formats.trtllm.reader import WEIGHT_ONLY_BITS, as_built, read_trtllm
 from weightsmith.evaluate.metrics.layers import layer_errors
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.jsonfiles import read_json
@@ -17,7 +17,7 @@ def run(job: Job) -> None:
     model, expected = read_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     stated = read_json(folder / "config.json")
     decoded = read_trtllm(folder, stated)
-    exact = check_decoded(decoded, model, expected, verdict, reach=model.spec.context)
+    exact = check_decoded(decoded, model, expected, job.inputs, verdict, reach=model.spec.context)
     check_tokenizer_file(folder, expected, verdict)
     check_chat_template(job.inputs, model, expected, verdict)
     check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
@@ -25,7 +25,7 @@ def run(job: Job) -> None:
         check_float16_range(expected, "trtllm-bf16", verdict)
     weights = as_built(decoded.tensors, stated)
     comparison = run_decoded(decoded.config, weights, model, expected, job.inputs, verdict)
-    if stated["quantization"]["quant_algo"]:
+    if stated["quantization"]["quant_algo"] in WEIGHT_ONLY_BITS:
         verdict.layer_errors = layer_errors({name: each.tensor for name, each in decoded.tensors.items()}, weights)
     elif exact:
         check_same_logits(comparison, verdict)

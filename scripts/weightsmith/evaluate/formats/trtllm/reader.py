@@ -1,5 +1,6 @@
 """Reads a checkpoint by TensorRT-LLM's rules, with none of the writer's tables."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -7,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from weightsmith.evaluate.checks.decoded import Decoded
-from weightsmith.evaluate.checks.tensors import CHECK, Stored, check_tensor, nearest
+from weightsmith.evaluate.checks.tensors import CHECK, Stored, check_tensor, nearest, searched_4_bits
+from weightsmith.evaluate.formats.trtllm.groups import dequantized, group_size
 from weightsmith.jsonfiles import Json
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.slices import cut, rows, side_by_side, stacked
 from weightsmith.model.spec import EMBEDDING, FINAL_NORM, HEAD
-from weightsmith.model.tensors import F32, Array, Tensor
+from weightsmith.model.tensors import F32, Array, DType, Tensor
 from weightsmith.records.verdict import CheckFailed
 
 MODEL_TYPES = {"LlamaForCausalLM": "llama", "Phi3ForCausalLM": "phi3", "Qwen2ForCausalLM": "qwen2"}
@@ -75,25 +77,36 @@ class _Ranks:
     def __init__(self, folder: Path, stated: Json) -> None:
         self.count: int = stated.get("mapping", {}).get("tp_size", 1)
         self._files = [read_safetensors(folder / f"rank{rank}.safetensors") for rank in range(self.count)]
-        self._dtype = np.dtype(stated["dtype"])
+        self._dtype, self._group = np.dtype(stated["dtype"]), group_size(stated.get("quantization", {}))
 
     def take(self, name: str) -> list[Tensor]:
         """One for each rank."""
-        if any(name not in file or file[name].dtype != self._dtype for file in self._files):
-            raise CheckFailed(CHECK, f"{name} is missing from a rank, or is not {self._dtype}.")
+        if not self._is_grouped(name):
+            return self._take(name, self._dtype)
+        module = name.removesuffix(".weight")
+        scales = [self._take(f"{module}.{part}_scaling_factor", self._dtype) for part in ("weights", "prequant")]
+        parts = zip(self._take(name, np.dtype(np.int8)), *scales, strict=True)
+        return [dequantized(name, pairs, own, of_input, self._group) for pairs, own, of_input in parts]
+
+    def _take(self, name: str, dtype: DType) -> list[Tensor]:
+        if any(name not in file or file[name].dtype != dtype for file in self._files):
+            raise CheckFailed(CHECK, f"{name} is missing from a rank, or is not {dtype}.")
         return [file.pop(name) for file in self._files]
 
+    def _is_grouped(self, label: str) -> bool:
+        return bool(self._group and re.search(r"\.(attention|mlp)\.\w+\.weight", label))
+
     def joined(self, label: str, parts: list[Tensor], *, by_columns: bool = False) -> Stored:
-        return Stored(label, side_by_side(parts, label) if by_columns else stacked(parts), nearest(self._dtype))
+        rounding = searched_4_bits(self._group) if self._is_grouped(label) else nearest(self._dtype)
+        return Stored(label, side_by_side(parts, label) if by_columns else stacked(parts), rounding)
 
     def distinct(self, label: str, parts: list[Tensor], count: int) -> Stored:
         """Where there are only `count` shares, neighbouring ranks must hold copies."""
         copies = max(1, len(parts) // count)
         for rank, part in enumerate(parts):
             if rank % copies:
-                check_tensor(
-                    f"its copy in rank {rank - 1}", parts[rank - 1], self.joined(f"{label} in rank {rank}", [part])
-                )
+                copy = Stored(f"{label} in rank {rank}", part, nearest(part.dtype))
+                check_tensor(f"its copy in rank {rank - 1}", parts[rank - 1], copy)
         return self.joined(label, parts[::copies])
 
     def copied(self, name: str) -> Stored:

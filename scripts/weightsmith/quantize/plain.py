@@ -1,36 +1,29 @@
-"""Rounds groups of weights to integer codes with one scale a group.
+"""Plain rounding: groups of weights to the nearest integer codes, with one scale a group.
 
 Only elementwise float32 operations and sums in a fixed order are used, so every processor gives the
-same codes.
+same codes. A block that the quantiser has rounded already keeps its codes.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
+from weightsmith.model.quantized import CODED, SMALLEST_SCALES, Rounded, from_coded
 from weightsmith.model.tensors import F32, Array, DType, widened
 
 # How many steps to spread a group over, beyond those that there are: clipping its extremes can pay.
 EXTRA_STEPS = (0.0, -0.5, 0.5)
-
-
-@dataclass(frozen=True)
-class Rounded:
-    codes: Array
-    """Unsigned, in the shape of the weights."""
-    scales: Array
-    zeros: Array
-    """The code that stands for 0, for each group."""
+MLC_ZERO = 7
 
 
 def round_groups(block: Array, size: int, bits: int, dtype: DType, *, zero_points: bool) -> Rounded:
     """With 4 bits it searches for each group's best scale. Scales are positive, as TensorRT wants them."""
+    if block.dtype == CODED:
+        return from_coded(block, size, dtype)
     # One group a column, so that every pass runs along whole rows.
     groups = np.ascontiguousarray(widened(block).reshape(-1, size).T)
     top, middle = 2**bits - 1, 2 ** (bits - 1)
     low, high = np.minimum(groups.min(axis=0), 0), np.maximum(groups.max(axis=0), 0)
     reach = high - low if zero_points else np.maximum(high / (middle - 1), -low / (middle - (bits == 8))) * top
-    smallest = np.finfo(dtype).smallest_subnormal if dtype != F32 else np.finfo(F32).tiny * 2**bits
+    smallest = F32.type(SMALLEST_SCALES[dtype]) if dtype != F32 else np.finfo(F32).tiny * 2**bits
 
     def grid(extra: float) -> tuple[Array, Array]:
         scales = np.maximum(reach / F32.type(top + extra), smallest)
@@ -66,9 +59,15 @@ def _best(groups: Array, top: int, grids: list[tuple[Array, Array]]) -> tuple[Ar
     return np.choose(winners, refitted), np.choose(winners, [zeros for _, zeros in grids])
 
 
-def packed(codes: Array) -> Array:
-    """Two codes a byte along the last axis, the first in the low half."""
-    if codes.shape[-1] % 2:
-        codes = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, 1)])
-    pairs: Array = codes[..., ::2] | (codes[..., 1::2] << 4)
-    return pairs
+def round_as_mlc(block: Array, size: int, dtype: DType) -> Rounded:
+    """Each operation rounds to the model's type, as MLC's own converter does. The last group is filled up."""
+    if block.dtype == CODED:
+        return from_coded(block, size, dtype)
+    count, width = block.shape
+    groups = np.pad(block, [(0, 0), (0, -width % size)]).reshape(count, -1, size)
+    scales = np.abs(groups).max(axis=2) / MLC_ZERO
+    # A group of zeros has the scale 0, and any code would do.
+    steps = groups / np.where(scales == 0, 1, scales)[..., None]
+    codes = np.rint(steps + MLC_ZERO).clip(0, 2 * MLC_ZERO).astype(np.uint8).reshape(count, -1)
+    codes[:, width:] = 0
+    return Rounded(codes, scales, np.full(scales.shape, MLC_ZERO, np.uint8))

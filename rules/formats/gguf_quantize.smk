@@ -1,0 +1,99 @@
+# Needs the lossless GGUF. Makes the types that come from llama-quantize, with an importance matrix or our codes.
+
+from weightsmith.host.plan.inputs import ROWS_FILE
+from weightsmith.targets.gguf.kinds import LOSSLESS, QUANTIZED
+
+
+def calibration_text(wildcards):
+    given = wiring.model(wildcards).survey.inputs.get("calibration")
+    if given is None:
+        return work("quantize/calibration", wildcards.model)
+    return work("plain/calibration" if ROWS_FILE in given.order.paths else "calibration", wildcards.model)
+
+
+def importance_matrix(wildcards):
+    model = wiring.model(wildcards)
+    is_wanted = "calibration" in model.survey.inputs or model.options.quantize.calibrates
+    return [work("imatrix", wildcards.model)] if is_wanted else []
+
+
+def by_rounding(*, theirs, ours):
+    """One of two values, by whether llama-quantize rounds the job's target, or our codes are packed into its file."""
+    return lambda wildcards: ours if wiring.quantized("gguf")(wildcards) else theirs
+
+
+def quantizing_inputs(wildcards):
+    if codes := wiring.quantized("gguf")(wildcards):
+        return [
+            *codes,
+            work("checkpoint", wildcards.model),
+            work(f"gguf-{wildcards.kind}/plain/artifact", wildcards.model),
+        ]
+    return [work(f"gguf-{LOSSLESS}/artifact", wildcards.model), *importance_matrix(wildcards)]
+
+
+rule write_calibration_text:
+    input:
+        image=image("convert"),
+        checkpoint=work("checkpoint"),
+        rows=work("calibration"),
+    output:
+        work("plain/calibration"),
+    log:
+        "logs/{model}/calibration-text.log",
+    threads: 1
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("targets.gguf.calibration"),
+    shell:
+        JOB
+
+
+rule measure_imatrix:
+    input:
+        image=image("llamacpp"),
+        artifact=work(f"gguf-{LOSSLESS}/artifact"),
+        calibration=calibration_text,
+    output:
+        work("imatrix"),
+    log:
+        "logs/{model}/imatrix.log",
+    threads: 16
+    resources:
+        **needs(plan, 3000, times_size=1, minutes_a_gb=15),
+    params:
+        order=orders.step("targets.gguf.imatrix"),
+    shell:
+        JOB
+
+
+rule quantize_gguf:
+    input:
+        image=by_rounding(theirs=image("llamacpp"), ours=image("convert")),
+        others=quantizing_inputs,
+    output:
+        work("gguf-{kind}/artifact"),
+    log:
+        "logs/{model}/gguf-{kind}/quantize.log",
+    wildcard_constraints:
+        kind=one_of(QUANTIZED),
+    threads: 16
+    resources:
+        **needs(plan, 3000, times_size=1, minutes_a_gb=15),
+    params:
+        order=orders.step(by_rounding(theirs="targets.gguf.quantize", ours="targets.gguf.pack"), wiring.kind),
+    shell:
+        JOB
+
+
+use rule quantize_gguf as quantize_gguf_to_be_packed with:
+    input:
+        image=image("llamacpp"),
+        artifact=work(f"gguf-{LOSSLESS}/artifact"),
+    output:
+        work("gguf-{kind}/plain/artifact"),
+    log:
+        "logs/{model}/gguf-{kind}/plain.log",
+    params:
+        order=orders.step("targets.gguf.quantize", lambda wildcards: {"kind": wildcards.kind, "to_be_packed": True}),

@@ -1,0 +1,39 @@
+# Needs the canonical checkpoint, and for the gate its reference. Makes vLLM's folders and their verdicts.
+
+
+rule convert_vllm:
+    input:
+        image=image("convert"),
+        checkpoint=work("checkpoint"),
+        quantized=wiring.quantized("vllm"),
+    output:
+        work("vllm-{kind}/artifact"),
+    log:
+        "logs/{model}/vllm-{kind}/convert.log",
+    threads: 4
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("targets.vllm.convert", wiring.conversion("vllm")),
+    shell:
+        JOB
+
+
+rule judge_vllm:
+    input:
+        image=image("reference"),
+        checkpoint=work("checkpoint"),
+        reference=work("reference"),
+        artifact=work("vllm-{kind}/artifact"),
+        quantized=wiring.quantized("vllm"),
+    output:
+        work("vllm-{kind}/verdict"),
+    log:
+        "logs/{model}/vllm-{kind}/judge.log",
+    threads: 16
+    resources:
+        **needs(plan, 4000, times_size=0.2),
+    params:
+        order=orders.judge("evaluate.vllm.judge"),
+    shell:
+        JOB

@@ -1,0 +1,67 @@
+# Needs the canonical checkpoint. Makes a calibration text and its moments once, and a target's codes from those.
+
+from weightsmith.quantize.options import TEXT_ROLE
+
+
+def has_users_text(wildcards):
+    return TEXT_ROLE in wiring.model(wildcards).survey.inputs
+
+
+def evaluation_text(wildcards):
+    """A user's calibration text is searched for it."""
+    return wiring.if_given("text")(wildcards) if has_users_text(wildcards) else []
+
+
+rule write_text_to_calibrate_on:
+    input:
+        image=image("reference"),
+        checkpoint=work("checkpoint"),
+        given=wiring.if_given(TEXT_ROLE),
+        text=evaluation_text,
+    output:
+        work("quantize/calibration"),
+    log:
+        "logs/{model}/quantize/text.log",
+    threads: 2
+    resources:
+        **needs(plan, 3000, times_size=0.2, minutes_a_gb=20),
+    params:
+        order=orders.step("quantize.text", wiring.options("quantize", "tokens")),
+    shell:
+        JOB
+
+
+rule measure_moments:
+    input:
+        image=image("reference"),
+        checkpoint=work("checkpoint"),
+        calibration=work("quantize/calibration"),
+    output:
+        work("quantize/moments"),
+    log:
+        "logs/{model}/quantize/measure.log",
+    threads: 8
+    resources:
+        **needs(plan, 4000, times_size=0.3, minutes_a_gb=10),
+    params:
+        order=orders.step("quantize.measure"),
+    shell:
+        JOB
+
+
+rule round_weights:
+    input:
+        image=image("convert"),
+        checkpoint=work("checkpoint"),
+        moments=work("quantize/moments"),
+    output:
+        work("{target}/quantized"),
+    log:
+        "logs/{model}/{target}/round.log",
+    threads: 4
+    resources:
+        **needs(plan, 4000, times_size=1.5, minutes_a_gb=10),
+    params:
+        order=orders.step("quantize.round", wiring.scheme),
+    shell:
+        JOB

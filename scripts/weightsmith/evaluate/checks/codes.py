@@ -1,0 +1,59 @@
+"""Holds a calibrated artifact against the quantiser's codes, and bounds those against the source."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from weightsmith.evaluate.checks.tensors import SMALLEST_SCALE, Rounding, Stored, check_tensor
+from weightsmith.model.grid import Grid
+from weightsmith.model.quantized import QUANTIZED, decoded, read_grid, read_quantized
+from weightsmith.model.slices import fused
+from weightsmith.model.spec import EMBEDDING, HEAD, Spec
+from weightsmith.model.tensors import Array
+from weightsmith.records.verdict import CheckFailed, Verdict
+
+CHECK = "codes"
+# Calibration moves weights on purpose, so only a row's RMS error over its RMS is bounded. Zeros give 1, and a
+# swapped or permuted row 1.4.
+ROW_ERROR = 0.5
+EXACT = Rounding("an exact copy", np.equal)
+
+
+def _is_near(wanted: Array, given: Array) -> Array:
+    errors, sizes = (np.sqrt(np.mean(x * x, axis=1, keepdims=True)) for x in (given - wanted, wanted))
+    # IQ4_NL's steps are up to 24 times its scale.
+    within: Array = errors <= sizes * ROW_ERROR + 12 * SMALLEST_SCALE
+    return within
+
+
+CALIBRATED = Rounding("a calibrated grid", _is_near)
+
+
+def held_to_codes(
+    stored: Mapping[str, Stored],
+    spec: Spec,
+    inputs: Path,
+    verdict: Verdict,
+    takes_codes: Callable[[Stored, Grid], bool] = lambda entry, grid: True,
+) -> dict[str, Stored]:
+    """Returns the tensors, each with the rounding by which it may then differ from the source."""
+    folder, checked = inputs / QUANTIZED, {}
+    if not folder.exists():
+        return dict(stored)
+    grid, codes = read_grid(folder), fused(spec, read_quantized(folder))
+    if spec.tied and EMBEDDING in codes:
+        codes[HEAD] = codes[EMBEDDING]
+    for name, entry in stored.items():
+        if name in codes and takes_codes(entry, grid):
+            try:
+                check_tensor(f"the quantiser's {name}", decoded(codes[name], grid), replace(entry, rounding=EXACT))
+            except CheckFailed as failure:
+                raise CheckFailed(CHECK, failure.detail) from None
+            checked[name] = replace(entry, rounding=CALIBRATED)
+    if checked:
+        verdict.passed(CHECK, f"{len(checked)} matrices hold exactly what the quantiser chose.")
+    else:
+        verdict.warn(CHECK, f"No matrix was calibrated, since none has rows that are a multiple of {grid.group} long.")
+    return {**stored, **checked}

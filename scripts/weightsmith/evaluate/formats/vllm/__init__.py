@@ -1,0 +1,1 @@
+"""The gate for vLLM's folders."""

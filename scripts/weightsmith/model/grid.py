@@ -1,0 +1,53 @@
+"""The values that a quantised format can hold. Needs no numpy, so the host can plan with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from weightsmith.jsonfiles import Json
+
+EMBEDDING_AND_HEAD = ("model.embed_tokens", "lm_head")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A row is cut into groups. Each group has a scale and an offset, and each weight an unsigned code."""
+
+    group: int
+    scale_type: str
+    bits: int = 4
+    offset: Literal["fixed", "zero_point", "minimum"] = "fixed"
+    """A weight is `scale * (code - offset)`, or with a minimum `scale * code + offset`."""
+    zero: int = 8
+    """A fixed offset."""
+    signed_scales: bool = False
+    """A fixed offset leaves one side a code more. A negative scale gives that side to the largest weight."""
+    levels: list[int] = field(default_factory=list)
+    """What each code stands for, where the steps are uneven."""
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """How a target rounds a model."""
+
+    grid: Grid
+    wide: Sequence[str] = ()
+    """The matrices that are not on the grid, as patterns for the end of Llama's module names."""
+
+    def covers(self, module: str, width: int, *, tied: bool) -> bool:
+        return width % self.grid.group == 0 and not matches_any(module, self.wide, tied=tied)
+
+
+def read_scheme(stated: Json) -> Scheme:
+    return Scheme(Grid(**stated["grid"]), stated["wide"])
+
+
+def matches(module: str, pattern: str) -> bool:
+    return fnmatchcase(f".{module}", f"*.{pattern}")
+
+
+def matches_any(module: str, patterns: Sequence[str], *, tied: bool) -> bool:
+    """A tied embedding goes by both its names."""
+    names = EMBEDDING_AND_HEAD if tied and module in EMBEDDING_AND_HEAD else (module,)
+    return any(matches(name, pattern) for name in names for pattern in patterns)

@@ -1,0 +1,51 @@
+"""transformers' decoder in float32, run by its parts, so that many texts share each layer's time in memory."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.spec import EMBEDDING
+from weightsmith.model.tensors import Array, widened
+
+
+def workers(threads: int) -> ThreadPoolExecutor:
+    """Each works alone on pieces of a fixed size, so that their number changes no sum."""
+    torch.set_num_threads(1)
+    return ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+
+
+class Layerwise:
+    def __init__(self, checkpoint: Path) -> None:
+        self.model = read_checkpoint(checkpoint)
+        config = transformers.AutoConfig.from_pretrained(checkpoint)
+        with torch.device("meta"):
+            self._decoder = transformers.AutoModel.from_config(config, dtype=torch.float32).eval().requires_grad_(False)
+        self._rotary = type(self._decoder.rotary_emb)(config)
+
+    def longest_text(self, wanted: int) -> int:
+        """In which every token sees all before it, so that no mask is needed."""
+        spec = self.model.spec
+        return min(wanted, spec.context, spec.sliding_window or wanted)
+
+    def embed(self, ids: Array) -> Any:
+        rows = [self.model.tensors[EMBEDDING].read(id_, id_ + 1) for id_ in ids.ravel().tolist()]
+        return torch.from_numpy(widened(np.concatenate(rows)).reshape(*ids.shape, -1))
+
+    def rotation(self, start: int, stop: int) -> Any:
+        return self._rotary(torch.zeros(1), torch.arange(start, stop)[None])
+
+    @contextmanager
+    def held(self, name: str) -> Iterator[Any]:
+        """A module, such as `layers.0` or `norm`, with its weights."""
+        module = self._decoder.get_submodule(name)
+        weights = {key: widened(self.model.tensors[f"model.{name}.{key}"].whole()) for key in module.state_dict()}
+        module.load_state_dict({key: torch.from_numpy(values) for key, values in weights.items()}, assign=True)
+        yield module
+        module.to("meta")

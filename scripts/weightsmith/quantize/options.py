@@ -1,0 +1,21 @@
+"""options.quantize."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from weightsmith.records.options import option
+
+TEXT_ROLE, TEXT_OPTION = "quantize_text", "options.quantize.text"
+# Two of llama-imatrix's chunks, with room for a tokenizer that cuts the text a little otherwise.
+FEWEST_TOKENS = 1280
+
+
+@dataclass(frozen=True)
+class QuantizeOptions:
+    method: Literal["rtn", "gptq"] = option("rtn rounds each weight to the nearest value, and gptq calibrates.", "rtn")
+    text: str | None = option("The path of a text, or of JSON rows, to calibrate on.", role=TEXT_ROLE)
+    tokens: int = option("The most tokens to calibrate on.", 16384, minimum=FEWEST_TOKENS, maximum=1 << 20)
+
+    @property
+    def calibrates(self) -> bool:
+        return self.method == "gptq"

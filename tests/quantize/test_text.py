@@ -1,0 +1,70 @@
+import json
+from contextlib import chdir
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from support import gate, miniatures
+from support.steps import Normalized
+from weightsmith.evaluate.reference.text import DEFAULT_TEXT
+from weightsmith.quantize.openings import openings
+from weightsmith.quantize.text import shares_a_passage
+from weightsmith.rows import documents
+from weightsmith.step import NOTES_FILE
+
+BUILT_IN = list(documents(DEFAULT_TEXT, "", lambda messages: None))
+
+
+def words(seed, count):
+    return " ".join(Random(seed).choices(BUILT_IN[0].split(), k=count))
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    root = tmp_path_factory.mktemp("text")
+    return Normalized(miniatures.llama32().save(root / "source"), root)
+
+
+@pytest.fixture
+def prepared(checkpoint, tmp_path):
+    def call(content, name="text.txt", evaluated=None):
+        inputs = {}
+        for role, file, text in (("quantize_text", name, content), ("text", "text.txt", evaluated)):
+            if text:
+                (inputs.setdefault(role, tmp_path / role)).mkdir()
+                (inputs[role] / file).write_text(text)
+        job = gate.lay_out(tmp_path / "job", "quantize.text", {"tokens": 2000}, checkpoint=checkpoint.folder, **inputs)
+        if (gate.run_here(job) / "error.txt").exists():
+            return gate.verdict(job)
+        with chdir(job):
+            return Path("out/text.txt").read_text(), json.loads(Path(NOTES_FILE).read_text())["warnings"]
+
+    return call
+
+
+def test_chats_are_rendered_and_cut_at_the_limit(prepared, checkpoint):
+    rows = [{"instruction": words(n, 40), "output": words(-n, 40)} for n in range(1, 100)]
+    text, warnings = prepared(json.dumps(rows), "text.jsonl")
+    assert f"{rows[0]['instruction']}<|eot_id|><|start_header_id|>assistant" in text
+    assert 2000 <= len(checkpoint.encode(text)) < 2050
+    assert warnings == []
+
+
+def test_a_short_text_is_refused(prepared):
+    assert "Give a text of at least 1280, or none" in prepared("Too short.")
+
+
+@pytest.mark.parametrize("evaluated", [None, words(7, 500)], ids=["built in", "the user's"])
+def test_a_text_that_overlaps_the_evaluation_text_is_warned_of(prepared, evaluated):
+    borrowed = (evaluated or BUILT_IN[0])[200:330].replace(" ", "\n", 3)
+    (warning,) = prepared(f"{words(1, 100)} {borrowed} {words(2, 3000)}", evaluated=evaluated)[1]
+    assert "overlaps the evaluation text" in warning
+
+
+def test_the_openings_are_varied_and_none_comes_from_the_built_in_text():
+    starts = openings(lambda messages: None)
+    first = [next(starts)[0] for _ in range(120)]
+    assert len(set(first)) == 120
+    assert not [text for text in first if len(text) > 20 and any(text in document for document in BUILT_IN)]
+    assert not shares_a_passage(" ".join(first), BUILT_IN)

@@ -1,0 +1,70 @@
+import json
+import re
+
+import pytest
+
+from support import miniatures, tokenizers
+from support.workspace import NO_EVAL, digests
+from weightsmith.errors import UserError
+from weightsmith.host.plan.plan import Plan
+from weightsmith.host.plan.site import Site
+
+GPTQ = {"quantize": {"method": "gptq"}}
+
+
+def refusals(source, target, options):
+    config = {"models": {"m": {"source": str(source), "targets": [target], "options": options}}}
+    return Plan(config, Site("", online=False)).models["m"].refusals.get(target, "")
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "phrase"),
+    [
+        ("vllm-int4", {"quantize": {"text": "a.txt"}}, "Add `method: gptq`"),
+        ("gguf-iq2_m", {}, "Pass --calibrate"),
+        ("trtllm-int4", GPTQ | {"trtllm": {"group_size": 0}}, "Remove options.trtllm.group_size"),
+        ("trtllm-int4", {"trtllm": {"group_size": 32}}, "`32` is not valid"),
+    ],
+)
+def test_options_that_contradict_each_other_are_refused(llama, target, options, phrase):
+    with pytest.raises(UserError, match=re.escape(phrase)):
+        refusals(llama, target, options)
+
+
+def test_what_cannot_be_calibrated_is_refused_before_any_work(own_cache, llama, tmp_path):
+    assert "Remove options.onnx.converter" in refusals(llama, "onnx-int4", GPTQ | {"onnx": {"converter": "upstream"}})
+    foreign = miniatures.llama32(model_type="granite", architectures=["GraniteForCausalLM"]).save(tmp_path / "foreign")
+    assert "name a text in options.gguf.imatrix instead" in refusals(foreign, "gguf-q4_k_m", GPTQ)
+    assert refusals(foreign, "gguf-f16", GPTQ) == refusals(llama, "gguf-iq2_m", GPTQ) == ""
+
+
+@pytest.mark.containers
+@pytest.mark.extended
+def test_one_calibration_serves_all_formats_and_is_reproduced_with_other_threads(warm, llama, tmp_path):
+    options = {"quantize": {"tokens": 1280}, "eval": {"tokens": 64}}
+    flags = ["--", "--config", f"models={json.dumps({'m': {'options': options}})}"]
+    assert "Pass --calibrate" in warm.build(llama, "vllm-int4", options={"eval": {"tokens": 64}}).ok().output
+    (warm.folder / "results/m").rename(warm.folder / "results/plain")
+    run = warm.weightsmith("build", llama, "--name=m", "--calibrate", "--to=vllm-int4,gguf-q4_0", *flags, "-c1").ok()
+    assert [step for step in run.ran if step.startswith("quantize")] == ["quantize measure", "quantize text"]
+    assert "Pass --calibrate" not in run.output and "of text that the model wrote itself" in run.output
+    kls = [f"{warm.record('vllm-int4', name=name)['quality']['mean_kl']:.2g}" for name in ("plain", "m")]
+    table = (warm.folder / "results/report.html").read_text().partition('class="calibration"')[2]
+    assert re.search(rf"vllm-int4</td>\D+{kls[0]}</td>\D+{kls[1]}</td>\D+>plain<", table)
+    assert "vllm serve ." in (warm.result("vllm-int4") / "README.md").read_text()
+    assert [check["status"] for check in warm.record("gguf-q4_0")["checks"] if check["name"] == "codes"] == ["passed"]
+    audit = warm.weightsmith("audit", warm.gguf("q4_0"), "--source", llama)
+    audit.refused("verdict: inconclusive", "calibration that the file claims")
+
+    run = warm.weightsmith(
+        "reproduce", warm.result("vllm-int4"), warm.result("gguf-q4_0"), "--source", llama, "--", "-c3"
+    )
+    assert run.ok().output.count("verdict: identical") == 2
+
+    (text := tmp_path / "mine.txt").write_text("\n".join(tokenizers.corpus()))
+    before, options = digests(warm.result("vllm-int4")), NO_EVAL | {"quantize": {"method": "gptq", "text": text}}
+    run = warm.build(llama, "vllm-int4", "gguf-iq3_xs", options=options).ok()
+    assert "overlaps the evaluation text" in run.output
+    assert digests(warm.result("vllm-int4"))["model.safetensors"] != before["model.safetensors"]
+    assert warm.record("gguf-iq3_xs")["calibrated"] and "imatrix" in run.ran
+    warm.weightsmith("reproduce", warm.result("vllm-int4"), "--source", llama).refused("calibration text was local")
