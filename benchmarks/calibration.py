@@ -66,9 +66,13 @@ def auto_round(steps: int, texts: list[str]) -> list[float]:
     # The image's own packages come first, so that only what it lacks is the peer's.
     packages = next(prefix.glob("lib/python3*/site-packages"))
     variables = {"PYTHONPATH": f"{packages}:peer:{PACKAGE.parent}", "LD_LIBRARY_PATH": str(prefix / "lib")}
-    inputs = [as_folder("checkpoint", model), as_folder("quantize/calibration", model) / "text.txt", str(steps)]
+    inputs: list[str | Path] = [
+        as_folder("checkpoint", model),
+        as_folder("quantize/calibration", model) / "text.txt",
+        str(steps),
+    ]
     references = [as_folder("reference", f"gptq-{text}") for text in texts]
-    command = [prefix / "bin/python", HERE / "auto_round_peer.py", *inputs, *references]
+    command: list[str | Path] = [prefix / "bin/python", HERE / "auto_round_peer.py", *inputs, *references]
     output = subprocess.check_output(command, env=os.environ | variables | {"OMP_NUM_THREADS": str(THREADS)}, text=True)
     figures: list[float] = json.loads(output.splitlines()[-1])
     return figures

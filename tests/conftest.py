@@ -32,6 +32,7 @@ SLOWEST_FILES = (
     "test_slurm.py",
     "test_upstream_route.py",
     "test_kills.py",
+    "test_workflow.py",
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
 settings.load_profile("seeded")
