@@ -1,7 +1,7 @@
 """transformers' decoder in float32, run by its parts, so that many texts share each layer's time in memory."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import transformers
 
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.spec import EMBEDDING
-from weightsmith.model.tensors import Array, widened
+from weightsmith.model.tensors import F32, Array, widened
 
 
 def workers(threads: int) -> ThreadPoolExecutor:
@@ -28,6 +28,7 @@ class Layerwise:
         with torch.device("meta"):
             self._decoder = transformers.AutoModel.from_config(config, dtype=torch.float32).eval().requires_grad_(False)
         self._rotary = type(self._decoder.rotary_emb)(config)
+        self._buffers: dict[str, Array] = {}
 
     def longest_text(self, wanted: int) -> int:
         """In which every token sees all before it, so that no mask is needed."""
@@ -42,10 +43,18 @@ class Layerwise:
         return self._rotary(torch.zeros(1), torch.arange(start, stop)[None])
 
     @contextmanager
-    def held(self, name: str) -> Iterator[Any]:
-        """A module, such as `layers.0` or `norm`, with its weights."""
+    def held(self, name: str, pool: Executor) -> Iterator[Any]:
+        """A module, such as `layers.0` or `norm`, with its weights. The next one's take the same memory."""
         module = self._decoder.get_submodule(name)
-        weights = {key: widened(self.model.tensors[f"model.{name}.{key}"].whole()) for key in module.state_dict()}
-        module.load_state_dict({key: torch.from_numpy(values) for key, values in weights.items()}, assign=True)
+
+        def load(key: str) -> Any:
+            tensor = self.model.tensors[f"model.{name}.{key}"]
+            if key not in self._buffers:
+                self._buffers[key] = np.empty(tensor.shape, F32)
+            for start, stop in tensor.spans():
+                self._buffers[key][start:stop] = widened(tensor.read(start, stop))
+            return torch.from_numpy(self._buffers[key])
+
+        keys = list(module.state_dict())
+        module.load_state_dict(dict(zip(keys, pool.map(load, keys), strict=True)), assign=True)
         yield module
-        module.to("meta")

@@ -30,12 +30,12 @@ def run(job: Job) -> None:
     progress = Progress("measuring the activations", decoder.model.spec.layers)
     with workers(job.threads) as pool:
         for number in range(decoder.model.spec.layers):
-            with decoder.held(f"layers.{number}") as layer:
+            with decoder.held(f"layers.{number}", pool) as layer:
                 moments = _measure_layer(decoder, layer, states, pool)
             for name in READERS:
                 _save(job.output, f"{number}.{name}", moments.pop(name))
             progress.advance()
-        with decoder.held("norm") as norm:
+        with decoder.held("norm", pool) as norm:
             for state in states:
                 _accumulate(moments, HEAD_INPUT, [norm(state)], pool)
         _save(job.output, HEAD_INPUT, moments[HEAD_INPUT])

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from weightsmith.errors import UserError
-from weightsmith.model.spec import EMBEDDING, HEAD, Spec
+from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Array, widened
 from weightsmith.quantize.layerwise import Layerwise
 from weightsmith.step import Progress
@@ -26,15 +26,16 @@ SEED = 0
 class _FileCache:
     """As much of transformers' `Cache` as a layer uses."""
 
-    def __init__(self, path: Path, spec: Spec, texts: int, length: int) -> None:
-        self._path, self._shape = path, (2, texts, spec.kv_heads, length, spec.head_dim)
-        self.position = 0
+    def __init__(self, path: Path) -> None:
+        self._path = path
 
     def update(self, keys: Any, values: Any, layer: int, **_: Any) -> tuple[Any, Any]:
-        file = self._path.with_suffix(f".{layer}")
-        held = torch.from_numpy(np.memmap(file, F32, "r+" if self.position else "w+", shape=self._shape))
-        held[0, :, :, self.position], held[1, :, :, self.position] = keys[:, :, 0], values[:, :, 0]
-        return held[0, :, :, : self.position + 1], held[1, :, :, : self.position + 1]
+        """Appends one token, since a write within a mapped file would send all of it to the disk again."""
+        file, token = self._path.with_suffix(f".{layer}"), torch.stack([keys, values])[:, :, :, 0].numpy()
+        with file.open("ab") as handle:
+            handle.write(token.tobytes())
+        held = torch.from_numpy(np.memmap(file, F32, "r+").reshape(-1, *token.shape)).permute(1, 2, 3, 0, 4)
+        return held[0], held[1]
 
 
 def write_texts(
@@ -47,7 +48,7 @@ def write_texts(
     progress = Progress("writing the calibration text", -(-wanted // TEXTS_A_ROUND) * length)
     while count := min(wanted - len(texts), TEXTS_A_ROUND):
         batches = np.array_split(np.arange(count), -(-count // TEXTS_A_BATCH))
-        caches = [_FileCache(scratch / f"cache-{n}", decoder.model.spec, len(b), length) for n, b in enumerate(batches)]
+        caches = [_FileCache(scratch / f"cache-{number}") for number in range(len(batches))]
         ids, waiting = np.empty((count, length), np.int64), [deque(next(openings)) for _ in range(count)]
         ids[:, 0] = [each.popleft() for each in waiting]
         for position in range(length - 1):
@@ -63,6 +64,8 @@ def write_texts(
                         opening.extend(next(openings))
             progress.advance()
         texts += ids.tolist()
+        for file in scratch.glob("cache-*"):
+            file.unlink()
     return texts
 
 
@@ -72,13 +75,12 @@ def _last_states(
     rotation, states = decoder.rotation(position, position + 1), list(map(decoder.embed, ids))
 
     def through(layer: Any, state: Any, cache: _FileCache) -> Any:
-        cache.position = position
         return layer(state, position_embeddings=rotation, cache=cache)
 
     for number in range(decoder.model.spec.layers):
-        with decoder.held(f"layers.{number}") as layer:
+        with decoder.held(f"layers.{number}", pool) as layer:
             states = list(pool.map(partial(through, layer), states, caches))
-    with decoder.held("norm") as norm:
+    with decoder.held("norm", pool) as norm:
         return [norm(state)[:, 0] for state in states]
 
 
