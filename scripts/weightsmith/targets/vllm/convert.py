@@ -20,6 +20,8 @@ from weightsmith.targets.vllm.schemes import GROUPS, quantization_config
 
 FUSED_IN_VLLM = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on. The gate's figures are without that."
+# vllm#48905.
+SIGNED_NOTE = "Some scales are negative, so don't set VLLM_MARLIN_INPUT_DTYPE=int8, whose kernel misreads those."
 
 
 def run(job: Job) -> None:
@@ -54,6 +56,8 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     write_json(folder / CONFIG, read_json(checkpoint / CONFIG) | changes)
     copy_side_files(checkpoint, folder, generation=True)
     notes = [FP8_NOTE] if kind == "fp8" else []
+    if codes:
+        notes.append(SIGNED_NOTE)
     if left_float:
         notes.append(f"{len(left_float)} matrices stay in 16 bits, since their rows are no multiple of {GROUPS[kind]}.")
     return notes
