@@ -32,11 +32,12 @@ images:
   onnx:
     drop:
       - lib/python3*/site-packages/sympy/**/tests
-  reference:
+  reference: &pytorch
     drop:
       - lib/python3*/site-packages/networkx/**/tests
       - lib/python3*/site-packages/sympy/**/tests
       - lib/python3*/site-packages/torch/include
+  cuda: *pytorch
   upstream:
     drop:
       # Of llama.cpp only its converter is needed.

@@ -1,5 +1,6 @@
 # Needs the canonical checkpoint. Makes a calibration text and its moments once, and a target's codes from those.
 
+from weightsmith.host.gpu.machine import GPU_IMAGE
 from weightsmith.quantize.options import TEXT_ROLE
 
 
@@ -12,9 +13,22 @@ def evaluation_text(wildcards):
     return wiring.if_given("text")(wildcards) if has_users_text(wildcards) else []
 
 
+def gpus_to_measure(wildcards):
+    choice = wiring.model(wildcards).options.quantize.device
+    return int(plan.site.has_gpu_for_calibration if choice == "auto" else choice == "cuda")
+
+
+def gpus_to_write(wildcards):
+    return 0 if has_users_text(wildcards) else gpus_to_measure(wildcards)
+
+
+def image_for(gpus):
+    return lambda wildcards: image(GPU_IMAGE if gpus(wildcards) else "reference")
+
+
 rule write_text_to_calibrate_on:
     input:
-        image=image("reference"),
+        image=image_for(gpus_to_write),
         checkpoint=work("checkpoint"),
         given=wiring.if_given(TEXT_ROLE),
         text=evaluation_text,
@@ -25,6 +39,7 @@ rule write_text_to_calibrate_on:
     threads: 2
     resources:
         **needs(plan, 3000, times_size=0.2, minutes_a_gb=20),
+        gpu=gpus_to_write,
     params:
         order=orders.step("quantize.text", wiring.options("quantize", "tokens")),
     shell:
@@ -33,7 +48,7 @@ rule write_text_to_calibrate_on:
 
 rule measure_moments:
     input:
-        image=image("reference"),
+        image=image_for(gpus_to_measure),
         checkpoint=work("checkpoint"),
         calibration=work("quantize/calibration"),
     output:
@@ -43,6 +58,7 @@ rule measure_moments:
     threads: 8
     resources:
         **needs(plan, 4000, times_size=0.3, minutes_a_gb=10),
+        gpu=gpus_to_measure,
     params:
         order=orders.step("quantize.measure"),
     shell:

@@ -13,6 +13,7 @@ from support import gate, miniatures, oracles
 from support.calibration import calibrate, codes_for
 from support.ggufs import Editable
 from support.steps import Normalized, mean_kl
+from support.workspace import digests
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.safetensors_file import read_safetensors
@@ -209,3 +210,22 @@ def test_the_text_and_its_moments_are_those_of_transformers_whole_model(bench, n
     )
     assert draws > 300 and miss < 1e-4
     assert error < 1e-3
+
+
+def test_tensors_as_strict_as_a_gpus_give_the_same_text_and_moments(bench, tmp_path):
+    measured = bench.checkpoints["llama"].folder.parent / "measure"
+    same_text, calls = oracles.ask("stand_in_gpu", inputs=measured / "in", output=tmp_path)
+    assert same_text and calls > 1000
+    assert digests(tmp_path) == digests(measured / "out")
+
+
+def test_model_optimizer_packs_the_same_groups_for_tensorrt_llm(bench):
+    checkpoint = bench.checkpoints["llama"]
+    matrices = {
+        TRTLLM_MATRIX: [VLLM_MATRIX],
+        "transformer.layers.0.attention.qkv": [f"model.layers.0.self_attn.{part}_proj" for part in "qkv"],
+    }
+    (source,), artifact = checkpoint.folder.glob("*.safetensors"), checkpoint.convert("trtllm-int4")
+    files = {"source": source, "artifact": artifact / "rank0.safetensors"}
+    package = oracles.packages(oracles.MODEL_OPTIMIZER)
+    assert oracles.ask("model_optimizer", package=package, matrices=matrices, group=64, **files) == [True, True]

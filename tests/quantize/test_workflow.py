@@ -4,8 +4,11 @@ import re
 import pytest
 
 from support import miniatures, tokenizers
-from support.workspace import NO_EVAL, digests
+from support.jetsons import H100, stand_in_nvidia_smi
+from support.workspace import NO_EVAL, SMOLLM2, digests
 from weightsmith.errors import UserError
+from weightsmith.host.gpu.machine import find_gpu
+from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
 
@@ -68,3 +71,42 @@ def test_one_calibration_serves_all_formats_and_is_reproduced_with_other_threads
     assert digests(warm.result("vllm-int4"))["model.safetensors"] != before["model.safetensors"]
     assert warm.record("gguf-iq3_xs")["calibrated"] and "imatrix" in run.ran
     warm.weightsmith("reproduce", warm.result("vllm-int4"), "--source", llama).refused("calibration text was local")
+
+
+@pytest.mark.parametrize(
+    ("profile", "gpu", "partitions", "options", "on_gpu"),
+    [
+        ("cuda", True, "", {}, 2),
+        ("cuda", True, "", {"text": "text.txt"}, 1),
+        ("cuda", True, "", {"device": "cpu"}, 0),
+        ("cuda", False, "", {}, 0),
+        ("none", True, "", {}, 0),
+        ("slurm", False, "main* gpu:h100:8(S:0-1)", {}, 2),
+        ("slurm", True, "main* (null)\nfast gpu:8", {}, 0),
+        ("slurm", False, "main* (null)", {"device": "cuda"}, 2),
+    ],
+)
+def test_calibration_asks_for_a_gpu_where_the_profile_has_one(
+    workspace, llama, tmp_path, profile, gpu, partitions, options, on_gpu
+):
+    programs = stand_in_nvidia_smi(tmp_path / "bin", *([H100] if gpu else []))
+    (programs / "sinfo").write_text(f"#!/bin/sh\necho '{partitions}'\n")
+    (programs / "sinfo").chmod(0o755)
+    (workspace.folder / "text.txt").write_text("text")
+    flags = [
+        "--dry-run",
+        f"--set-resource-scopes={profile.replace('slurm', 'cluster')}=global",
+        "--until=round_weights",
+    ]
+    options = NO_EVAL | {"quantize": {"method": "gptq", **options}}
+    run = workspace.with_programs(programs).build(llama, "vllm-int4", options=options, flags=flags).ok()
+    assert len(re.findall(r"input: \S+/cuda\.", run.output)) == run.output.count("gpu=1") == on_gpu
+
+
+@pytest.mark.hardware
+def test_calibration_on_this_gpu_halves_the_loss(workspace):
+    if find_gpu() is None:
+        pytest.skip("needs an NVIDIA GPU")
+    options = GPTQ | {"eval": {"max_kl": 0.16}}
+    run = workspace.build(SMOLLM2, "vllm-int4", options=options, flags=["--profile", WORKFLOW / "cuda"]).ok()
+    assert "Calibration ran the model on an NVIDIA" in run.output

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.containers
 
 # Those with PyTorch are laid out by the same code, and would add a minute each.
 @pytest.mark.extended
-@pytest.mark.parametrize("name", [name for name in image_names() if name not in ("edgellm", "reference", "upstream")])
+@pytest.mark.parametrize("name", sorted({*image_names()} - {"cuda", "edgellm", "reference", "upstream"}))
 def test_two_builds_of_an_image_have_one_digest(name, tmp_path, monkeypatch):
     first = sha256(ensure_image(name, threads=2).file)
     monkeypatch.setenv("WEIGHTSMITH_CACHE", str(cache_with_images(tmp_path / "other cache", ["packages", "tools"])))

@@ -22,8 +22,8 @@ def workers(threads: int) -> ThreadPoolExecutor:
 
 
 class Layerwise:
-    def __init__(self, checkpoint: Path) -> None:
-        self.model = read_checkpoint(checkpoint)
+    def __init__(self, checkpoint: Path, device: str = "cpu") -> None:
+        self.model, self.device = read_checkpoint(checkpoint), device
         config = transformers.AutoConfig.from_pretrained(checkpoint)
         with torch.device("meta"):
             self._decoder = transformers.AutoModel.from_config(config, dtype=torch.float32).eval().requires_grad_(False)
@@ -35,12 +35,15 @@ class Layerwise:
         spec = self.model.spec
         return min(wanted, spec.context, spec.sliding_window or wanted)
 
+    def placed(self, values: Array) -> Any:
+        return torch.from_numpy(values).to(self.device)
+
     def embed(self, ids: Array) -> Any:
         rows = [self.model.tensors[EMBEDDING].read(id_, id_ + 1) for id_ in ids.ravel().tolist()]
-        return torch.from_numpy(widened(np.concatenate(rows)).reshape(*ids.shape, -1))
+        return self.placed(widened(np.concatenate(rows)).reshape(*ids.shape, -1))
 
     def rotation(self, start: int, stop: int) -> Any:
-        return self._rotary(torch.zeros(1), torch.arange(start, stop)[None])
+        return tuple(each.to(self.device) for each in self._rotary(torch.zeros(1), torch.arange(start, stop)[None]))
 
     @contextmanager
     def held(self, name: str, pool: Executor) -> Iterator[Any]:
@@ -53,8 +56,10 @@ class Layerwise:
                 self._buffers[key] = np.empty(tensor.shape, F32)
             for start, stop in tensor.spans():
                 self._buffers[key][start:stop] = widened(tensor.read(start, stop))
-            return torch.from_numpy(self._buffers[key])
+            return self.placed(self._buffers[key])
 
         keys = list(module.state_dict())
         module.load_state_dict(dict(zip(keys, pool.map(load, keys), strict=True)), assign=True)
         yield module
+        # On a GPU they are copies, which would add up to the whole model.
+        module.to("meta")

@@ -15,9 +15,10 @@ from weightsmith.errors import UserError
 from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.model.checkpoint import TOKENIZER
 from weightsmith.model.tensors import Array
+from weightsmith.quantize.device import choose_device
 from weightsmith.quantize.layerwise import Layerwise, workers
 from weightsmith.quantize.moments import HEAD_INPUT, READERS, save_moments
-from weightsmith.step import Job, Progress
+from weightsmith.step import Job, Progress, leave_notes
 
 WINDOW_TOKENS = 512
 WINDOWS_A_ROUND = 8
@@ -25,20 +26,25 @@ TILE_ROWS = 192
 
 
 def run(job: Job) -> None:
-    decoder = Layerwise(job.inputs / "checkpoint")
-    states = [decoder.embed(window) for window in _windows(job.inputs, decoder.longest_text(WINDOW_TOKENS))]
-    progress = Progress("measuring the activations", decoder.model.spec.layers)
+    device, notes = choose_device()
     with workers(job.threads) as pool:
-        for number in range(decoder.model.spec.layers):
-            with decoder.held(f"layers.{number}", pool) as layer:
-                moments = _measure_layer(decoder, layer, states, pool)
-            for name in READERS:
-                _save(job.output, f"{number}.{name}", moments.pop(name))
-            progress.advance()
-        with decoder.held("norm", pool) as norm:
-            for state in states:
-                _accumulate(moments, HEAD_INPUT, [norm(state)], pool)
-        _save(job.output, HEAD_INPUT, moments[HEAD_INPUT])
+        measure(Layerwise(job.inputs / "checkpoint", device), job.inputs, job.output, pool)
+    leave_notes(notes)
+
+
+def measure(decoder: Layerwise, inputs: Path, output: Path, pool: Executor) -> None:
+    states = [decoder.embed(window) for window in _windows(inputs, decoder.longest_text(WINDOW_TOKENS))]
+    progress = Progress("measuring the activations", decoder.model.spec.layers)
+    for number in range(decoder.model.spec.layers):
+        with decoder.held(f"layers.{number}", pool) as layer:
+            moments = _measure_layer(decoder, layer, states, pool)
+        for name in READERS:
+            _save(output, f"{number}.{name}", moments.pop(name))
+        progress.advance()
+    with decoder.held("norm", pool) as norm:
+        for state in states:
+            _accumulate(moments, HEAD_INPUT, [norm(state)], pool)
+    _save(output, HEAD_INPUT, moments[HEAD_INPUT])
 
 
 def _windows(inputs: Path, length: int) -> list[Array]:
@@ -80,7 +86,7 @@ def _accumulate(moments: dict[str, Any], name: str, inputs: Sequence[Any], pool:
     tokens = torch.cat([each[0] for each in inputs])
     width = tokens.shape[1]
     if name not in moments:
-        moments[name] = torch.zeros(width, width)
+        moments[name] = tokens.new_zeros(width, width)
 
     def add_tile(start: int) -> None:
         moments[name][start : start + TILE_ROWS, start:] += tokens[:, start : start + TILE_ROWS].T @ tokens[:, start:]
@@ -91,4 +97,4 @@ def _accumulate(moments: dict[str, Any], name: str, inputs: Sequence[Any], pool:
 def _save(folder: Path, name: str, moments: Any) -> None:
     if not moments.diagonal().isfinite().all():
         raise UserError("The source itself gives non-finite activations in float32. Use another checkpoint.")
-    save_moments(folder, name, moments.numpy())
+    save_moments(folder, name, moments.cpu().numpy())

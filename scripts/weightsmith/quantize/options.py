@@ -15,6 +15,7 @@ class QuantizeOptions:
     method: Literal["rtn", "gptq"] = option("rtn rounds each weight to the nearest value, and gptq calibrates.", "rtn")
     text: str | None = option("The path of a text, or of JSON rows, to calibrate on.", role=TEXT_ROLE)
     tokens: int = option("The most tokens to calibrate on.", 16384, minimum=FEWEST_TOKENS, maximum=1 << 20)
+    device: Literal["auto", "cpu", "cuda"] = option("Where calibration runs the model.", "auto")
 
     @property
     def calibrates(self) -> bool:

@@ -26,15 +26,15 @@ SEED = 0
 class _FileCache:
     """As much of transformers' `Cache` as a layer uses."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, decoder: Layerwise) -> None:
+        self._path, self._decoder = path, decoder
 
     def update(self, keys: Any, values: Any, layer: int, **_: Any) -> tuple[Any, Any]:
         """Appends one token, since a write within a mapped file would send all of it to the disk again."""
-        file, token = self._path.with_suffix(f".{layer}"), torch.stack([keys, values])[:, :, :, 0].numpy()
+        file, token = self._path.with_suffix(f".{layer}"), torch.stack([keys, values])[:, :, :, 0].cpu().numpy()
         with file.open("ab") as handle:
             handle.write(token.tobytes())
-        held = torch.from_numpy(np.memmap(file, F32, "r+").reshape(-1, *token.shape)).permute(1, 2, 3, 0, 4)
+        held = self._decoder.placed(np.memmap(file, F32, "r+").reshape(-1, *token.shape)).permute(1, 2, 3, 0, 4)
         return held[0], held[1]
 
 
@@ -48,7 +48,7 @@ def write_texts(
     progress = Progress("writing the calibration text", -(-wanted // TEXTS_A_ROUND) * length)
     while count := min(wanted - len(texts), TEXTS_A_ROUND):
         batches = np.array_split(np.arange(count), -(-count // TEXTS_A_BATCH))
-        caches = [_FileCache(scratch / f"cache-{number}") for number in range(len(batches))]
+        caches = [_FileCache(scratch / f"cache-{number}", decoder) for number in range(len(batches))]
         ids, waiting = np.empty((count, length), np.int64), [deque(next(openings)) for _ in range(count)]
         ids[:, 0] = [each.popleft() for each in waiting]
         for position in range(length - 1):
@@ -86,8 +86,9 @@ def _last_states(
 
 def _sample(decoder: Layerwise, states: Any, draws: Array) -> Array:
     head = decoder.model.tensors[EMBEDDING if decoder.model.spec.tied else HEAD]
-    logits = torch.cat([states @ torch.from_numpy(widened(head.read(*span))).T for span in head.spans()], dim=1)
-    sums = logits.softmax(dim=1).cumsum(dim=1).numpy()
+    logits = torch.cat([states @ decoder.placed(widened(head.read(*span))).T for span in head.spans()], dim=1)
+    # A GPU's running sums differ from one run to the next.
+    sums = logits.softmax(dim=1).cpu().cumsum(dim=1).numpy()
     if not np.isfinite(sums[:, -1]).all():
         raise UserError("The source itself gives non-finite logits in float32. Use another checkpoint.")
     return np.array([np.searchsorted(row, F32.type(draw) * row[-1]) for row, draw in zip(sums, draws, strict=True)])

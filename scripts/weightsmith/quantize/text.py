@@ -39,10 +39,12 @@ def run(job: Job) -> None:
 
 def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> str:
     # Imported here because a user's text needs no PyTorch.
+    from weightsmith.quantize.device import choose_device
     from weightsmith.quantize.layerwise import Layerwise, workers
     from weightsmith.quantize.sampling import write_texts
 
-    decoder = Layerwise(job.inputs / "checkpoint")
+    device, _ = choose_device()
+    decoder = Layerwise(job.inputs / "checkpoint", device)
     starts = openings(partial(render_chat, decoder.model.tokenizer))
     ids = (tokenizer.encode(text, add_special_tokens=not is_chat).ids for text, is_chat in starts)
     with workers(job.threads) as pool:

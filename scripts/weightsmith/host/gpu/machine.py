@@ -12,6 +12,8 @@ from weightsmith.engines.devices import GIB, ORIN, THOR, Device
 from weightsmith.errors import UserError
 from weightsmith.meminfo import read_meminfo
 
+GPU_IMAGE = "cuda"
+"""The one image of ours whose steps are given the GPU."""
 RELEASE_FILE = "etc/nv_tegra_release"
 # The first L4T release of each JetPack.
 JETPACK_FROM = {(36, 4, 0): "6.1", (36, 4, 3): "6.2", (38, 2, 0): "7.0", (38, 4, 0): "7.1", (39, 2, 0): "7.2"}
@@ -41,6 +43,16 @@ def is_jetson() -> bool:
 
 def find_gpu() -> Gpu | None:
     return Gpu(_jetson()) if is_jetson() else _card()
+
+
+def cluster_has_gpus() -> bool:
+    """In Slurm's default partition, which its list marks with a star."""
+    try:
+        command = ["sinfo", "--noheader", "--format=%P %G"]
+        partitions = subprocess.run(command, capture_output=True, text=True, timeout=QUERY_SECONDS).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return bool(re.search(r"\* (\S+,)?gpu[:(]", partitions))
 
 
 def _read(name: str) -> str:

@@ -150,7 +150,8 @@ class PlannedModel:
                 blocks["engine"], target = stated(self.options.engine), self.engines[name].portable
             if target.traits.calibrated:
                 quantize = self.options.quantize
-                blocks["quantize"] = stated(quantize) if quantize.calibrates else stated(quantize, "method")
+                # Without the device, so that a record can be rebuilt on any machine. Its steps name their images.
+                blocks["quantize"] = stated(quantize, "method", *(["tokens"] if quantize.calibrates else []))
             if (format_ := target.format).name in BLOCKS:
                 options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
                 blocks[format_.name] = stated(options)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from weightsmith.engines.devices import Device
-from weightsmith.host.gpu.machine import find_gpu
+from weightsmith.host.gpu.machine import GPU_IMAGE, cluster_has_gpus, find_gpu
+from weightsmith.host.images.locks import lock_path
 from weightsmith.host.store import shared
 
 PROFILE_VARIABLE = "WEIGHTSMITH_PROFILE"
-JETSON, CLUSTER = "jetson", "cluster"
+JETSON, CLUSTER, CUDA = "jetson", "cluster", "cuda"
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,17 @@ class Site:
         found = find_gpu()
         return found.device if found else None
 
+    @cached_property
+    def has_gpu_for_calibration(self) -> bool:
+        if not lock_path(GPU_IMAGE).exists():
+            return False
+        return cluster_has_gpus() if self.profile == CLUSTER else self.profile == CUDA and self.gpu is not None
+
 
 def current_site(marks: Collection[str], *, main_process: bool) -> Site:
     """A profile marks itself with a resource scope, which unlike its config survives `--config` and `-s`."""
     if main_process:
-        os.environ[PROFILE_VARIABLE] = next((name for name in (CLUSTER, JETSON) if name in marks), "")
+        os.environ[PROFILE_VARIABLE] = next((name for name in (CLUSTER, JETSON, CUDA) if name in marks), "")
         shared.settle()
     else:
         os.environ["HF_HUB_OFFLINE"] = "1"

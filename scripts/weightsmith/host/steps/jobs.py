@@ -11,6 +11,7 @@ from msgspec import structs
 from weightsmith.errors import UserError
 from weightsmith.evaluate.checks.budgets import check_budgets
 from weightsmith.host.files import load_record, save_record
+from weightsmith.host.gpu.machine import GPU_IMAGE, find_gpu
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.locks import lock_path
 from weightsmith.host.images.tools import apptainer_program
@@ -102,6 +103,8 @@ def _with_known_files(task: Task) -> Task:
 
 def run_ordered_step(order: StepOrder, request: Request) -> Status:
     task = replace(_task(order, request.inputs), least_space=ledger.least_space(request.output))
+    if task.image == GPU_IMAGE:
+        task = replace(task, gpu=find_gpu())
     result = run_step(task, _manifests(request.inputs), request.console, force=ledger.is_forced(request.output))
     checks = check_budgets(order.budgets, result.manifest.verdict()) if order.budgets else []
     structs.replace(result.manifest, budget_checks=checks).save(request.output)

@@ -13,8 +13,8 @@ INSPECTION_STEP = "evaluate.inspection"
 STEPS: dict[str, StepCode] = {
     FETCH_STEP: StepCode("sources.fetch"),
     INSPECTION_STEP: StepCode("evaluate.inspection"),
-    "quantize.text": StepCode("quantize.text", bit_stable=False),
-    "quantize.measure": StepCode("quantize.measure", bit_stable=False),
+    "quantize.text": StepCode("quantize.text", bit_stable=False, uses_launcher=True),
+    "quantize.measure": StepCode("quantize.measure", bit_stable=False, uses_launcher=True),
     "quantize.round": StepCode("quantize.round", bit_stable=False),
     "evaluate.reference": StepCode("evaluate.reference.compute"),
     "evaluate.engine.expect": StepCode("evaluate.formats.engine.expect"),
