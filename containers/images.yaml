@@ -1,5 +1,6 @@
 # Each image is the environment of the same name in envs/, on conda-forge's glibc.
 # `drop` lists what is left out, as patterns below the environment's prefix.
+# `llamacpp` adds a part of llama.cpp from its locked source: its compiled `programs`, or its `converter`.
 common:
   drop:
     - conda-meta
@@ -21,14 +22,7 @@ images:
   fetch: {}
   convert: {}
   llamacpp:
-    drop:
-      # llama.cpp calls MKL for matrix products alone, on one machine and with 32-bit indices.
-      - lib/libmkl_*ilp64*
-      - lib/libmkl_blacs*
-      - lib/libmkl_gf_*
-      - lib/libmkl_scalapack*
-      - lib/libmkl_tbb*
-      - lib/libmkl_vml*
+    llamacpp: programs
   onnx:
     drop:
       - lib/python3*/site-packages/sympy/**/tests
@@ -39,12 +33,8 @@ images:
       - lib/python3*/site-packages/torch/include
   cuda: *pytorch
   upstream:
+    llamacpp: converter
     drop:
-      # Of llama.cpp only its converter is needed.
-      - bin/llama-*
-      - lib/libggml*
-      - lib/libllama*
-      - lib/libmtmd*
       - lib/python3*/site-packages/networkx/**/tests
       - lib/python3*/site-packages/onnx/backend/test/data
       - lib/python3*/site-packages/sympy/**/tests

@@ -1,6 +1,18 @@
+# What llama.cpp and its Python bindings need. They come from the source in llamacpp-source.lock.json.
 conda:
-  # evaluate/runtimes/llamacpp/library.py mirrors the structures in this build's llama.h.
-  - llama.cpp ==8646 cpu*
   - python 3.12.*
+  - libstdcxx
+  # With OpenMP, so that it shares its threads with ggml.
+  - libopenblas * openmp*
+  - _openmp_mutex * *_llvm
 wheels:
+  - diskcache
+  - jinja2
   - numpy
+  - typing-extensions
+linux-aarch64:
+  conda:
+    - python 3.12.*
+    - libstdcxx
+    - libgomp
+    - libopenblas

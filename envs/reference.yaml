@@ -3,11 +3,12 @@ conda:
   # From conda-forge, because the wheel for x86-64 is a CUDA build of several gigabytes.
   - pytorch 2.13.* cpu_generic*
 wheels:
-  - compressed-tensors==0.21.0
+  - compressed-tensors<=0.21.0
   - gguf==0.19.0
   - ml-dtypes
   - onnx==1.24.0
   - peft==0.22.*
+  - pillow
   - protobuf
   - sentencepiece
   - tiktoken

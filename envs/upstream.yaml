@@ -1,17 +1,22 @@
+# llama.cpp's converter and its `gguf` package come from the source in llamacpp-source.lock.json.
 conda:
   - python 3.12.*
   - pytorch 2.13.* cpu_generic*
-conda_without_dependencies:
-  # For convert_hf_to_gguf.py alone, at the build that the gate runs.
-  - llama.cpp ==8646 cpu*
 wheels:
-  - gguf==0.19.0
   - ml-dtypes
   - onnx==1.24.0
   - onnx-ir==1.2.0
   - onnxruntime==1.32.0
   - onnxruntime-genai==0.18.0
   - protobuf
+  - requests
   - sentencepiece
   - tokenizers==0.23.*
   - transformers==5.27.1
+linux-aarch64:
+  conda:
+    - python 3.12.*
+    - libstdcxx
+  wheels:
+    # The last wheel for this platform that is a CPU build.
+    - torch==2.9.1

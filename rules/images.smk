@@ -4,8 +4,8 @@ from weightsmith.host.snakemake.workflow import needed_images
 
 
 def image_priority(wildcards):
-    """A bad source should fail before the images that only later steps need are built."""
-    return int(wildcards.name in ("fetch", "convert"))
+    """A bad source should fail before the images that only later steps need are built. Compiling takes longest."""
+    return int(wildcards.name in ("fetch", "convert", "llamacpp"))
 
 
 def images_of_plan(wildcards):

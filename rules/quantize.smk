@@ -1,6 +1,7 @@
 # Needs the canonical checkpoint. Makes a calibration text and its moments once, and a target's codes from those.
 
 from weightsmith.host.gpu.machine import GPU_IMAGE
+from weightsmith.model.foreign import Foreign
 from weightsmith.quantize.options import TEXT_ROLE
 
 
@@ -14,6 +15,8 @@ def evaluation_text(wildcards):
 
 
 def gpus_to_measure(wildcards):
+    if isinstance(wiring.model(wildcards).survey.spec, Foreign):
+        return 0
     choice = wiring.model(wildcards).options.quantize.device
     return int(plan.site.has_gpu_for_calibration if choice == "auto" else choice == "cuda")
 

@@ -12,8 +12,11 @@ rule compute_reference:
         "logs/{model}/reference.log",
     threads: 16
     resources:
-        **needs(plan, 4000, times_size=0.2, upstream=3),
+        **needs(plan, 4000, times_size=0.2),
     params:
-        order=orders.step("evaluate.reference", wiring.options("eval", "tokens")),
+        order=orders.step(
+            wiring.by_purpose(generator="evaluate.reference", embedder="evaluate.embedder.reference"),
+            wiring.options("eval", "tokens"),
+        ),
     shell:
         JOB

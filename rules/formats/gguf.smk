@@ -25,7 +25,7 @@ rule convert_gguf:
         kind=one_of([*NATIVE, LOSSLESS]),
     threads: 4
     resources:
-        **needs(plan, 1000, upstream=1),
+        **needs(plan, 1000, upstream=0.3),
     params:
         order=orders.step(
             wiring.by_route("gguf", native="targets.gguf.convert", upstream="targets.gguf.upstream"),
@@ -46,9 +46,9 @@ rule run_gguf:
         "logs/{model}/gguf-{kind}/run.log",
     threads: 16
     resources:
-        **needs(plan, 4000, times_size=1, upstream=1, minutes_a_gb=15),
+        **needs(plan, 4000, times_size=1, minutes_a_gb=15),
     params:
-        order=orders.step("evaluate.llamacpp.observe"),
+        order=orders.step(wiring.by_purpose(generator="evaluate.llamacpp.observe", embedder="evaluate.llamacpp.embed")),
     shell:
         JOB
 
@@ -81,7 +81,7 @@ rule judge_gguf:
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:
-        order=orders.judge("evaluate.gguf.judge"),
+        order=orders.judge(wiring.by_purpose(generator="evaluate.gguf.judge", embedder="evaluate.gguf.judge_embedder")),
     shell:
         JOB
 

@@ -46,7 +46,7 @@ rule judge_checkpoint:
         "logs/{model}/judge.log",
     threads: 16
     resources:
-        **needs(plan, 4000, times_size=1, upstream=2),
+        **needs(plan, 4000, times_size=1),
     params:
         order=orders.step("evaluate.source.judge", reading_params),
     shell:

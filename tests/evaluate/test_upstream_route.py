@@ -1,17 +1,14 @@
 """Decoders outside the families, through the pinned upstream converters and the gate."""
 
 import json
-import shutil
 
 import pytest
 
-from support import gate, ggufs, miniatures, oracles
+from support import gate, ggufs, miniatures
 from support.foreign import CONFIGS, save_foreign
-from support.steps import Normalized
+from support.route import Route
 from support.workspace import SHORT_EVAL
-from weightsmith.model.foreign import claims
-from weightsmith.targets.formats import ARTIFACTS
-from weightsmith.targets.routes import conversion_params
+from weightsmith.model.foreign import CLAIMS
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
@@ -21,89 +18,27 @@ CASES = [
     *(("gemma3_text", f"onnx-{kind}") for kind in ("fp16", "int4")),
     *((name, "onnx-int8") for name in ("gemma2", "granite", "llama")),
 ]
-EXACT = {"gguf": "lossless", "onnx": "fp32"}
-RUNS = {"gguf": "evaluate.llamacpp.observe", "onnx": "evaluate.onnx.observe_upstream"}
-JUDGES = {"gguf": "evaluate.gguf.judge", "onnx": "evaluate.onnx.judge_upstream"}
 
 
-class Route:
-    """All cases, stage by stage, so that each image's Python starts only once."""
-
-    def __init__(self, root):
-        self.root = root
-        sources = save_foreign(root, *CONFIGS) | {"llama": miniatures.llama32().save(root / "llama/source")}
-        self.checkpoints = {name: Normalized(source, root / name) for name, source in sources.items()}
-        self.references = dict(zip(sources, gate.references(self.checkpoints.values()), strict=True))
-        builds = list(dict.fromkeys([*CASES, *((name, self.exact(target)) for name, target in CASES)]))
-        jobs = gate.run_in("upstream", [self._conversion(*build) for build in builds])
-        self.artifacts = dict(zip(builds, map(gate.output, jobs), strict=True))
-        self._plant_faults()
-        self.observed = self._observe()
-        judged = [*CASES, *((name, target) for name, target in self.artifacts if "+" in target)]
-        jobs = [self._judgement(*case) for case in judged] + [self._source_judgement(name) for name in sources]
-        verdicts = map(gate.verdict, gate.run_in("reference", jobs))
-        self.verdicts = dict(zip([*judged, *((name, "hf") for name in sources)], verdicts, strict=True))
-
-    @staticmethod
-    def exact(target):
-        return f"{target[:4]}-{EXACT[target[:4]]}"
-
-    def _job(self, name, label, module, params=None, **inputs):
-        return gate.lay_out(self.root / name / label, module, params, **inputs)
-
-    def _conversion(self, name, target):
-        wanted = ARTIFACTS[target]
-        params = conversion_params(wanted, "upstream", wanted.format.options(), text_only=name == "gemma3")
-        return self._job(
-            name, target, f"targets.{target[:4]}.upstream", params, checkpoint=self.checkpoints[name].folder
-        )
-
-    def _plant_faults(self):
-        def copy(name, target, fault):
-            self.artifacts[name, f"{target}+{fault}"] = folder = self.root / name / f"{target}+{fault}"
-            return shutil.copytree(self.artifacts[name, target], folder)
-
-        # As if the converter had dropped the setting, in every precision.
-        for target in ("gguf-q8_0", "gguf-lossless"):
-            file = ggufs.Editable(path := copy("gemma3_text", target, "window") / "model.gguf")
-            file.keys["gemma3.attention.sliding_window"] = 4096
-            file.save(path)
-        file = ggufs.Editable(path := copy("mixtral", "gguf-q8_0", "experts") / "model.gguf")
-        file.tensors["blk.1.ffn_up_exps.weight"] = file.tensors["blk.1.ffn_up_exps.weight"][::-1]
+def plant_faults(route):
+    # As if the converter had dropped the setting, in every precision.
+    for target in ("gguf-q8_0", "gguf-lossless"):
+        file = ggufs.Editable(path := route.copy("gemma3_text", target, "window") / "model.gguf")
+        file.keys["gemma3.attention.sliding_window"] = 4096
         file.save(path)
-        with (copy("granite", "onnx-int8", "bytes") / "model.onnx.data").open("r+b") as data:
-            data.seek(-4096, 2)
-            data.write(bytes(64))
-
-    def _observe(self):
-        jobs = {
-            (name, target): self._job(
-                name, f"{target}.run", RUNS[target[:4]], artifact=artifact, reference=self.references[name]
-            )
-            for (name, target), artifact in self.artifacts.items()
-        }
-        for format_name, image in (("gguf", "llamacpp"), ("onnx", "onnx")):
-            gate.run_in(image, [job for (_, target), job in jobs.items() if target.startswith(format_name)])
-        return {case: gate.output(job) for case, job in jobs.items()}
-
-    def _judgement(self, name, target):
-        planted = (name, f"{self.exact(target)}+{target.partition('+')[2]}")
-        exact = planted if planted in self.artifacts else (name, self.exact(target))
-        inputs = {"artifact": self.artifacts[name, target], "observed": self.observed[name, target]}
-        inputs |= {"exact": self.artifacts[exact], "exact_observed": self.observed[exact]}
-        return self._job(name, f"{target}.judge", JUDGES[target[:4]], **inputs, **self._canonical(name))
-
-    def _source_judgement(self, name):
-        source = self.root / name / "source"
-        return self._job(name, "judge", "evaluate.source.judge", source=source, **self._canonical(name))
-
-    def _canonical(self, name):
-        return {"checkpoint": self.checkpoints[name].folder, "reference": self.references[name]}
+    file = ggufs.Editable(path := route.copy("mixtral", "gguf-q8_0", "experts") / "model.gguf")
+    file.tensors["blk.1.ffn_up_exps.weight"] = file.tensors["blk.1.ffn_up_exps.weight"][::-1]
+    file.save(path)
+    with (route.copy("granite", "onnx-int8", "bytes") / "model.onnx.data").open("r+b") as data:
+        data.seek(-4096, 2)
+        data.write(bytes(64))
 
 
 @pytest.fixture(scope="module")
 def route(tmp_path_factory):
-    return Route(tmp_path_factory.mktemp("route"))
+    root = tmp_path_factory.mktemp("route")
+    sources = save_foreign(root, *CONFIGS) | {"llama": miniatures.llama32().save(root / "llama/source")}
+    return Route(root, sources, CASES, plant_faults, text_only=["gemma3"])
 
 
 @pytest.mark.parametrize("case", CASES, ids="-".join)
@@ -135,8 +70,9 @@ def test_the_builders_folder_has_the_sources_tokenizer(route):
     assert json.loads((built / "genai_config.json").read_text())["model"]["eos_token_id"] == [2, 1001]
 
 
-def test_the_listed_architectures_are_those_that_the_converters_claim():
-    assert claims() == oracles.ask("upstream_claims", image="upstream")
+def test_the_listed_architectures_are_those_that_the_converters_claim(tmp_path):
+    (job,) = gate.run_in("upstream", [gate.lay_out(tmp_path, "targets.upstream_claims")])
+    assert (gate.output(job) / CLAIMS.name).read_text() == CLAIMS.read_text()
 
 
 def test_the_real_gpt2_passes_the_gate(workspace):

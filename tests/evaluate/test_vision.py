@@ -47,8 +47,8 @@ def test_the_model_and_its_projector_pass_the_gate(built, name, kind, version):
 
 
 def test_llama_cpp_adds_no_bos_and_splits_at_every_exclamation_mark(built):
-    shown = oracles.llama_cpp("llama-tokenize", "-m", built.gguf("q4_k_m", "old"), "--ids", "-p", "a!!!")
-    assert shown.strip() == "[64, 0, 0, 0]"
+    request = {"files": [built.gguf("q4_k_m", "old")], "texts": ["a!!!"], "framed": True}
+    assert oracles.ask("llama_cpp_ids", image="llamacpp", **request) == [[[64, 0, 0, 0]]]
 
 
 def test_llama_mtmd_cli_answers_about_an_image(built, tmp_path):

@@ -1,6 +1,5 @@
 """Each family's GGUF in llama.cpp against transformers."""
 
-import gguf
 import numpy as np
 import pytest
 
@@ -54,16 +53,14 @@ def test_the_gguf_is_the_model(name, verdicts):
 
 @pytest.mark.parametrize(("words", "context"), [(60, 256), (200, 1024)])
 def test_phi3_on_both_sides_of_its_original_context(words, context, normalize, tmp_path):
-    """By llama.cpp's own program and plain transformers on the source, with no part of the gate."""
+    """By llama.cpp's own bindings and plain transformers on the source, with no part of the gate."""
     source = miniatures.phi3().save(tmp_path / "phi3")
-    text, results = " ".join(tokenizers.corpus()[0].split()[:words]), tmp_path / "results.gguf"
-    exact = ("-ctk", "f32", "-ctv", "f32", "-fa", "off", "-ub", context, "-c", context)
-    oracles.llama_cpp("llama-results", "-m", normalize(source).gguf("f32"), "-p", text, "-o", results, *exact)
-    found = {tensor.name: np.array(tensor.data) for tensor in gguf.GGUFReader(results).tensors}
-    ids = found["tokens"].tolist()
+    text, results = " ".join(tokenizers.corpus()[0].split()[:words]), tmp_path / "results.npy"
+    request = {"file": normalize(source).gguf("f32"), "text": text, "context": context, "output": results}
+    ids = oracles.ask("llama_cpp_logits", image="llamacpp", **request)
     assert (len(ids) > 256) == (context > 256)
     oracles.ask("load_folders", folders=[source], ids=ids, output=tmp_path)
-    assert mean_kl(np.load(tmp_path / "logits-0.npy"), found["logits"].reshape(len(ids), -1)) < 1e-8
+    assert mean_kl(np.load(tmp_path / "logits-0.npy"), np.load(results)) < 1e-8
 
 
 def test_transformers_4_reads_each_checkpoint_as_transformers_5_does(normalize, tmp_path):

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
-from weightsmith.evaluate.runtimes.llamacpp.mtmd import see
+from weightsmith.evaluate.runtimes.llamacpp.mtmd import Projector
 
 
 def answer(model, projector, images):
     runtime = Runtime(Path(model), 2, exact=True)
-    seen = (see(runtime, Path(projector), np.load(image), with_overview=True) for image in images)
+    seen = (Projector(runtime, Path(projector)).see(np.load(image), with_overview=True) for image in images)
     return [each.embeddings.tolist() for each in seen]

@@ -1,10 +1,11 @@
 """llama.cpp's converter, unchanged, several times in one process since it is slow to import."""
 
-import runpy
 import sys
 
+from convert_hf_to_gguf import main
 
-def answer(converter, conversions):
+
+def answer(conversions):
     for folder, kind, output in conversions:
-        sys.argv = [converter, folder, "--outtype", kind, "--outfile", output]
-        runpy.run_path(converter, run_name="__main__")
+        sys.argv = ["convert_hf_to_gguf.py", folder, "--outtype", kind, "--outfile", output]
+        main()

@@ -67,7 +67,7 @@ def test_the_verdict_says_where_0_1_0_gave_a_wrong_result():
     assert "wrong stop ids" in correction(record, replace(record, steps=[fetch, other_stops, *rest]))
     assert "named chat templates" in correction(record, replace(record, source_files=record.source_files | template))
     with pytest.raises(UserError) as refusal:
-        refuse_other_side_files(["modules.json"])
+        refuse_other_side_files(["model_index.json"])
     assert "took this model for a text generator" in correction(record, str(refusal.value))
     assert correction(record, replace(record, steps=[fetch, other_weights, *rest])) is None
     assert correction(replace(record, version="0.2.0"), str(refusal.value)) is None

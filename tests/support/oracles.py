@@ -120,7 +120,7 @@ def llama_cpp(name, *arguments):
 
 def upstream_ggufs(*conversions):
     """Each conversion is a source folder, a type and an output file."""
-    ask("upstream_converter", converter=program("llamacpp", "convert_hf_to_gguf.py"), conversions=conversions)
+    ask("upstream_converter", image="upstream", conversions=conversions)
 
 
 def real_llama3_ranks():

@@ -17,7 +17,7 @@ from weightsmith.step import Job
 from weightsmith.targets.format import Target
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.hf import HF
-from weightsmith.targets.refusals import TEXT_ONLY
+from weightsmith.targets.refusals import TEXT_ONLY, refuse_too_large
 from weightsmith.targets.routes import choose_route, holds_vision, refuse_impossible
 
 KIND_NAMES = {"hf": "Hugging Face", "meta": "Meta", "gguf": "GGUF", "adapter": "LoRA adapter"}
@@ -84,6 +84,8 @@ def _route(model: AnyModel, target: Target) -> str:
     upstream = target.upstream if choose_route(target, spec, options) == "upstream" else None
     try:
         refuse_impossible(target, spec, options)
+        if upstream:
+            refuse_too_large(upstream.title, upstream.bytes_held * sum(each.size for each in model.tensors.values()))
         if isinstance(model, Model) and format_.rehearse and not upstream:
             format_.rehearse(model)
     except UserError as error:
@@ -94,6 +96,8 @@ def _route(model: AnyModel, target: Target) -> str:
         route = f"native. Weightsmith writes {spec.model_type} itself."
     if not model.has_vision:
         return route
+    if holds_vision(format_, spec) and format_.upstream and not model.has_projector:
+        return f"{route} The source has no preprocessor_config.json, so it needs options.normalize.{TEXT_ONLY}."
     if holds_vision(format_, spec):
         return f"{route} The projector comes with it."
     return f"{route} It takes the language model alone, and so needs options.normalize.{TEXT_ONLY}."

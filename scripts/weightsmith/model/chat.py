@@ -3,8 +3,9 @@
 import json
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NoReturn
 
 from jinja2 import TemplateError
@@ -53,6 +54,27 @@ def render_chat(
     tokenizer: Tokenizer, messages: list[Json], *, open_turn: bool = True, name: str = DEFAULT_TEMPLATE
 ) -> str | None:
     """`open_turn` starts the assistant's next turn. None where there is no template, or it refuses this chat."""
+    return in_either_form(partial(_render, tokenizer, open_turn=open_turn, name=name), messages)
+
+
+def in_either_form(render: Callable[[list[Json]], str | None], messages: list[Json]) -> str | None:
+    """Some vision models' templates take a message only as a list of parts, and print nothing of a plain text."""
+    prompt = render(messages)
+    texts = [each["content"].strip() for each in messages if isinstance(each.get("content"), str)]
+    if not texts or any(text in (prompt or "") for text in texts):
+        return prompt
+    in_parts = [
+        each | {"content": [{"type": "text", "text": each["content"]}]}
+        if isinstance(each.get("content"), str)
+        else each
+        for each in messages
+    ]
+    other = render(in_parts)
+    # A template for plain texts would print the list itself.
+    return other if other and texts[-1] in other and "'type': 'text'" not in other else prompt
+
+
+def _render(tokenizer: Tokenizer, messages: list[Json], *, open_turn: bool, name: str) -> str | None:
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )

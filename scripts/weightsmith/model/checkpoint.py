@@ -3,12 +3,22 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, read_json, write_json
+from weightsmith.model.companions import (
+    EMBEDDER_FILES,
+    MODULES,
+    POOLING,
+    POOLING_FLAGS,
+    PROCESSOR_FILES,
+    has_processor,
+    is_embedder,
+)
 from weightsmith.model.config import CONFIG, read_spec, spec_config
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.foreign import Foreign, read_foreign
@@ -45,6 +55,8 @@ class AnyModel:
     dequantized_from: str | None = None
     """The types that the weights were once rounded to. Every artifact carries this mark."""
     vision: Vision | None = None
+    companions: Mapping[str, Any] = field(default_factory=dict)
+    """The content of a foreign model's processor files, or of an embedding model's, by their paths."""
 
     @property
     def dtype(self) -> DType:
@@ -54,6 +66,22 @@ class AnyModel:
     def has_vision(self) -> bool:
         """A foreign model keeps its own among its tensors."""
         return self.spec.has_vision if isinstance(self.spec, Foreign) else self.vision is not None
+
+    @property
+    def has_projector(self) -> bool:
+        """Whether a GGUF can have its vision part."""
+        if isinstance(self.spec, Foreign):
+            return self.spec.has_projector and has_processor(self.companions)
+        return self.has_vision
+
+    @property
+    def embeds(self) -> bool:
+        return is_embedder(self.companions)
+
+    @property
+    def pooling(self) -> str:
+        """Of an embedding model."""
+        return next(name for name, flag in POOLING_FLAGS.items() if self.companions[POOLING][f"pooling_mode_{flag}"])
 
     @property
     def marks(self) -> dict[str, str]:
@@ -70,7 +98,8 @@ class Model(AnyModel):
 def main_dtype(tensors: Mapping[str, Tensor]) -> DType:
     values: Counter[DType] = Counter()
     for name in sorted(tensors):
-        values[tensors[name].dtype] += tensors[name].size
+        # Packed weights are bytes.
+        values[tensors[name].dtype] += tensors[name].size if tensors[name].dtype.kind != "u" else 0
     return values.most_common(1)[0][0]
 
 
@@ -88,6 +117,12 @@ def write_checkpoint(model: AnyModel, folder: Path, threads: int) -> None:
         write_json(folder / CONFIG, spec_config(model.spec, dtype) | ids | model.marks)
     write_json(folder / GENERATION_CONFIG, ids | dict(sorted(model.sampling.items())))
     _write_tokenizer(model.tokenizer, model.spec.context, folder)
+    for name, content in model.companions.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        write_json(folder / name, content)
+    if has_processor(model.companions) and (template := model.tokenizer.chat_templates.get(DEFAULT_TEMPLATE)):
+        # A processor does not look in the tokenizer's config.
+        (folder / "chat_template.jinja").write_text(template, encoding="utf-8")
     if model.vision:
         # In a folder of its own, so that the rest is a language model like any other.
         (folder / VISION_FOLDER).mkdir()
@@ -141,7 +176,7 @@ def _shards(tensors: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
 def _write_tokenizer(tokenizer: Tokenizer, context: int | None, folder: Path) -> None:
     bpe = dict(tokenizer.definition["model"])
     # Every version of `tokenizers` reads this form, but it can't hold a token with a space.
-    if not any(" " in left or " " in right for left, right in bpe["merges"]):
+    if tokenizer.kind == "BPE" and not any(" " in left or " " in right for left, right in bpe["merges"]):
         bpe["merges"] = [" ".join(pair) for pair in bpe["merges"]]
     text = json.dumps(tokenizer.definition | {"model": bpe}, ensure_ascii=False, separators=(",", ":"))
     (folder / TOKENIZER).write_text(text, encoding="utf-8")
@@ -149,6 +184,7 @@ def _write_tokenizer(tokenizer: Tokenizer, context: int | None, folder: Path) ->
         # Any other class rebuilds the pipeline by its own rules, and so may change token ids.
         "tokenizer_class": "PreTrainedTokenizerFast",
         **{f"{role}_token": tokenizer.special[role] for role in ROLES if role in tokenizer.special},
+        **({"extra_special_tokens": dict(sorted(tokenizer.named.items()))} if tokenizer.named else {}),
         **({"model_max_length": context} if context else {}),
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
@@ -176,23 +212,28 @@ def read_any_checkpoint(folder: Path) -> AnyModel:
     stops = generation["eos_token_id"]
     # It is our own file, and checking one of this size takes longer than parsing it.
     definition, config = json.loads((folder / TOKENIZER).read_bytes()), read_json(folder / TOKENIZER_CONFIG)
-    definition["model"]["merges"] = merge_pairs(definition["model"]["merges"])
+    if "merges" in definition["model"]:
+        definition["model"]["merges"] = merge_pairs(definition["model"]["merges"])
     special = {role: config[f"{role}_token"] for role in ROLES if f"{role}_token" in config}
     rest = (
-        Tokenizer(definition, special, named_templates(config.get("chat_template"))),
+        Tokenizer(
+            definition, special, named_templates(config.get("chat_template")), config.get("extra_special_tokens", {})
+        ),
         (stops,) if isinstance(stops, int) else tuple(stops or ()),
         {key: value for key, value in generation.items() if not key.endswith("_token_id")},
         settings.get(DEQUANTIZED_FROM),
         read_vision(folder),
     )
     if not has_family(folder):
-        return AnyModel(read_foreign(settings, Notes()), stored, *rest)
+        paths = {name: folder / name for name in (*PROCESSOR_FILES, *EMBEDDER_FILES)}
+        companions = {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
+        return AnyModel(read_foreign(settings, Notes(), embeds=is_embedder(companions)), stored, *rest, companions)
     spec = read_spec(settings, Notes())
     return Model(spec, {name: stored[name] for name in spec.shapes()}, *rest)
 
 
 def has_family(folder: Path) -> bool:
-    return read_json(folder / CONFIG)["model_type"] in BY_MODEL_TYPE
+    return read_json(folder / CONFIG)["model_type"] in BY_MODEL_TYPE and not (folder / MODULES).exists()
 
 
 def read_vision(folder: Path) -> Vision | None:

@@ -28,17 +28,28 @@ class Tokenizer:
     special: Mapping[str, str] = field(default_factory=dict)
     """The token that has each of the roles."""
     chat_templates: Mapping[str, str] = field(default_factory=dict)
+    named: Mapping[str, str] = field(default_factory=dict)
+    """Further tokens by their keys in the config, such as the `image_token` that a processor asks for."""
+
+    @property
+    def kind(self) -> str:
+        """`BPE`, or in an embedding model also `WordPiece` or `Unigram`."""
+        return str(self.definition["model"].get("type", "BPE"))
+
+    def vocabulary(self) -> dict[str, int]:
+        listed = self.definition["model"]["vocab"]
+        return {token: id_ for id_, (token, _) in enumerate(listed)} if isinstance(listed, list) else listed
 
     def added(self) -> dict[int, Json]:
         return {token["id"]: token for token in self.definition["added_tokens"]}
 
     def tokens(self) -> dict[int, str]:
-        plain = {index: token for token, index in self.definition["model"]["vocab"].items()}
+        plain = {index: token for token, index in self.vocabulary().items()}
         return plain | {index: token["content"] for index, token in self.added().items()}
 
     def id_of(self, token: str | None) -> int | None:
         added = {entry["content"]: index for index, entry in self.added().items()}
-        found: int | None = added.get(token, self.definition["model"]["vocab"].get(token))
+        found: int | None = added.get(token, self.vocabulary().get(token or ""))
         return found
 
     def role_id(self, role: str) -> int | None:

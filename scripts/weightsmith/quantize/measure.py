@@ -13,9 +13,10 @@ import torch
 
 from weightsmith.errors import UserError
 from weightsmith.evaluate.reference.spelling import opening_ids
-from weightsmith.model.checkpoint import TOKENIZER
+from weightsmith.model.checkpoint import TOKENIZER, has_family, read_any_checkpoint
 from weightsmith.model.tensors import Array
 from weightsmith.quantize.device import choose_device
+from weightsmith.quantize.foreign import foreign_moments
 from weightsmith.quantize.layerwise import Layerwise, workers
 from weightsmith.quantize.moments import HEAD_INPUT, READERS, save_moments
 from weightsmith.step import Job, Progress, leave_notes
@@ -26,6 +27,12 @@ TILE_ROWS = 192
 
 
 def run(job: Job) -> None:
+    if not has_family(checkpoint := job.inputs / "checkpoint"):
+        model = read_any_checkpoint(checkpoint)
+        windows = _windows(job.inputs, min(WINDOW_TOKENS, model.spec.context or WINDOW_TOKENS))
+        for name, moments in foreign_moments(model, checkpoint, windows):
+            _save(job.output, name, moments)
+        return
     device, notes = choose_device()
     with workers(job.threads) as pool:
         measure(Layerwise(job.inputs / "checkpoint", device), job.inputs, job.output, pool)

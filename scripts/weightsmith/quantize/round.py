@@ -12,8 +12,9 @@ from unittest.mock import patch
 import numpy as np
 
 from weightsmith.jsonfiles import write_json
-from weightsmith.model.checkpoint import Model, read_checkpoint
+from weightsmith.model.checkpoint import AnyModel, Model, read_any_checkpoint
 from weightsmith.model.grid import Grid, Scheme, read_scheme
+from weightsmith.model.projections import projections_by_input, with_experts_apart
 from weightsmith.model.quantized import GRID_FILE, PARTS, Rounded, save_rounded
 from weightsmith.model.slices import stacked, unfused
 from weightsmith.model.spec import EMBEDDING
@@ -34,7 +35,7 @@ LOOKED_UP = "embedding"
 
 
 def run(job: Job) -> None:
-    scheme, model = read_scheme(job.params), read_checkpoint(job.inputs / "checkpoint")
+    scheme, model = read_scheme(job.params), read_any_checkpoint(job.inputs / "checkpoint")
     write_json(job.output / GRID_FILE, asdict(scheme.grid))
     tasks = covered_matrices(model, scheme)
     progress = Progress("rounding", len(tasks))
@@ -48,12 +49,17 @@ def run(job: Job) -> None:
             progress.advance()
 
 
-def covered_matrices(model: Model, scheme: Scheme) -> dict[str, list[str]]:
+def covered_matrices(model: AnyModel, scheme: Scheme) -> dict[str, list[str]]:
     """By their input."""
-    spec, shapes = model.spec, model.spec.unfused().shapes()
-    matrices = matrices_by_input(spec) | ({} if spec.tied else {LOOKED_UP: [EMBEDDING]})
+    tensors, tied = _apart(model), isinstance(model, Model) and model.spec.tied
+    if isinstance(model, Model):
+        matrices = matrices_by_input(model.spec) | ({} if tied else {LOOKED_UP: [EMBEDDING]})
+    else:
+        matrices = projections_by_input(tensors)
     covered = {
-        input_: [name for name in names if scheme.covers(name.removesuffix(".weight"), shapes[name][1], tied=spec.tied)]
+        input_: [
+            name for name in names if scheme.covers(name.removesuffix(".weight"), tensors[name].shape[1], tied=tied)
+        ]
         for input_, names in matrices.items()
     }
     return {input_: names for input_, names in covered.items() if names}
@@ -61,8 +67,11 @@ def covered_matrices(model: Model, scheme: Scheme) -> dict[str, list[str]]:
 
 @cache
 def _tensors(checkpoint: Path) -> Mapping[str, Tensor]:
-    model = read_checkpoint(checkpoint)
-    return unfused(model.spec, model.tensors)
+    return _apart(read_any_checkpoint(checkpoint))
+
+
+def _apart(model: AnyModel) -> Mapping[str, Tensor]:
+    return unfused(model.spec, model.tensors) if isinstance(model, Model) else with_experts_apart(model)
 
 
 def round_matrices(inputs: Path, output: Path, grid: Grid, input_: str, names: list[str]) -> None:
@@ -72,7 +81,9 @@ def round_matrices(inputs: Path, output: Path, grid: Grid, input_: str, names: l
     whole = Rounded(np.empty(joint.shape, np.uint8), *np.empty((2, count, width // grid.group), F32))
     is_left = np.ones(count, bool)
     for damping in DAMPINGS:
-        moments = np.eye(width, dtype=F32) if input_ == LOOKED_UP else read_moments(inputs / "moments", input_)
+        # An embedding has none, and neither has an expert that the text never reached.
+        is_measured = (inputs / "moments" / f"{input_}.safetensors").exists()
+        moments = read_moments(inputs / "moments", input_) if is_measured else np.eye(width, dtype=F32)
         gptq = Gptq(moments, grid, damping + (TIED_DAMPING if names == [EMBEDDING] else 0))
         _round_rows(joint, gptq, grid, is_left, whole)
         del gptq, moments

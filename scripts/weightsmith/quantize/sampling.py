@@ -1,7 +1,7 @@
 """Has a model write many short texts at once. Their KV caches lie in files, so memory does not grow with depth."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,9 @@ TEXTS_A_BATCH = 64
 TEXTS_A_ROUND = 128
 SEED = 0
 
+Sampler = Callable[[Array, int, Array], Array]
+"""Takes each text's last id, their position, and a random number for each. Gives the next ids."""
+
 
 class _FileCache:
     """As much of transformers' `Cache` as a layer uses."""
@@ -41,31 +44,49 @@ class _FileCache:
 def write_texts(
     decoder: Layerwise, openings: Iterator[list[int]], tokens: int, scratch: Path, pool: Executor
 ) -> list[list[int]]:
-    """Samples at temperature 1. A text that ends early goes on with the next opening."""
-    length, random = decoder.longest_text(TEXT_TOKENS), np.random.default_rng(SEED)
-    wanted = -(-tokens // length)
-    texts: list[list[int]] = []
-    progress = Progress("writing the calibration text", -(-wanted // TEXTS_A_ROUND) * length)
-    while count := min(wanted - len(texts), TEXTS_A_ROUND):
+    def start_round(count: int) -> Sampler:
+        for file in scratch.glob("cache-*"):
+            file.unlink()
         batches = np.array_split(np.arange(count), -(-count // TEXTS_A_BATCH))
         caches = [_FileCache(scratch / f"cache-{number}", decoder) for number in range(len(batches))]
+
+        def sample(ids: Array, position: int, draws: Array) -> Array:
+            states = _last_states(decoder, [ids[batch, None] for batch in batches], caches, position, pool)
+            return np.concatenate(list(pool.map(partial(_sample, decoder), states, [draws[each] for each in batches])))
+
+        return sample
+
+    length = decoder.longest_text(TEXT_TOKENS)
+    return sample_texts(start_round, TEXTS_A_ROUND, length, openings, tokens, decoder.model.stop_ids)
+
+
+def sample_texts(
+    start_round: Callable[[int], Sampler],
+    most_at_once: int,
+    length: int,
+    openings: Iterator[list[int]],
+    tokens: int,
+    stop_ids: Collection[int],
+) -> list[list[int]]:
+    """Samples at temperature 1. A text that ends early goes on with the next opening."""
+    wanted, random = -(-tokens // length), np.random.default_rng(SEED)
+    texts: list[list[int]] = []
+    progress = Progress("writing the calibration text", -(-wanted // most_at_once) * length)
+    while count := min(wanted - len(texts), most_at_once):
+        sample = start_round(count)
         ids, waiting = np.empty((count, length), np.int64), [deque(next(openings)) for _ in range(count)]
         ids[:, 0] = [each.popleft() for each in waiting]
         for position in range(length - 1):
-            states = _last_states(decoder, [ids[batch, position, None] for batch in batches], caches, position, pool)
-            draws = [random.random(len(batch)) for batch in batches]
-            sampled = np.concatenate(list(pool.map(partial(_sample, decoder), states, draws)))
+            sampled = sample(ids[:, position], position, random.random(count))
             for text, opening in enumerate(waiting):
                 if opening:
                     ids[text, position + 1] = opening.popleft()
                 else:
                     ids[text, position + 1] = sampled[text]
-                    if sampled[text] in decoder.model.stop_ids:
+                    if sampled[text] in stop_ids:
                         opening.extend(next(openings))
             progress.advance()
         texts += ids.tolist()
-        for file in scratch.glob("cache-*"):
-            file.unlink()
     return texts
 
 
@@ -87,6 +108,10 @@ def _last_states(
 def _sample(decoder: Layerwise, states: Any, draws: Array) -> Array:
     head = decoder.model.tensors[EMBEDDING if decoder.model.spec.tied else HEAD]
     logits = torch.cat([states @ decoder.placed(widened(head.read(*span))).T for span in head.spans()], dim=1)
+    return drawn(logits, draws)
+
+
+def drawn(logits: Any, draws: Array) -> Array:
     # A GPU's running sums differ from one run to the next.
     sums = logits.softmax(dim=1).cpu().cumsum(dim=1).numpy()
     if not np.isfinite(sums[:, -1]).all():

@@ -10,7 +10,7 @@ import tokenizers
 from weightsmith.errors import UserError
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.model.chat import render_chat
-from weightsmith.model.checkpoint import TOKENIZER, read_checkpoint
+from weightsmith.model.checkpoint import TOKENIZER, Model, read_any_checkpoint
 from weightsmith.quantize.openings import openings
 from weightsmith.quantize.options import FEWEST_TOKENS, TEXT_OPTION, TEXT_ROLE
 from weightsmith.records.notes import StepNotes
@@ -40,20 +40,24 @@ def run(job: Job) -> None:
 def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> str:
     # Imported here because a user's text needs no PyTorch.
     from weightsmith.quantize.device import choose_device
+    from weightsmith.quantize.foreign import write_foreign_texts
     from weightsmith.quantize.layerwise import Layerwise, workers
     from weightsmith.quantize.sampling import write_texts
 
-    device, _ = choose_device()
-    decoder = Layerwise(job.inputs / "checkpoint", device)
-    starts = openings(partial(render_chat, decoder.model.tokenizer))
+    checkpoint = job.inputs / "checkpoint"
+    model = read_any_checkpoint(checkpoint)
+    starts = openings(partial(render_chat, model.tokenizer))
     ids = (tokenizer.encode(text, add_special_tokens=not is_chat).ids for text, is_chat in starts)
-    with workers(job.threads) as pool:
-        texts = write_texts(decoder, ids, job.params["tokens"], job.scratch, pool)
+    if isinstance(model, Model):
+        with workers(job.threads) as pool:
+            texts = write_texts(Layerwise(checkpoint, choose_device()[0]), ids, job.params["tokens"], job.scratch, pool)
+    else:
+        texts = write_foreign_texts(model, checkpoint, ids, job.params["tokens"])
     return SEPARATOR.join(tokenizer.decode_batch(texts, skip_special_tokens=False))
 
 
 def _users_text(job: Job, path: Path, tokenizer: tokenizers.Tokenizer) -> str:
-    render = partial(render_chat, read_checkpoint(job.inputs / "checkpoint").tokenizer, open_turn=False)
+    render = partial(render_chat, read_any_checkpoint(job.inputs / "checkpoint").tokenizer, open_turn=False)
     most, pieces, count = job.params["tokens"], [], 0
     for document in documents(path, TEXT_OPTION, render):
         spans = tokenizer.encode(document[: most * CHARACTERS_A_TOKEN], add_special_tokens=False).offsets

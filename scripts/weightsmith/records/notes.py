@@ -1,6 +1,7 @@
 """What a step has to say beside its output. It stays out of the output, so that it changes no later step's key."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import TypedDict
 
 
@@ -11,6 +12,11 @@ class Note:
     text: str
 
 
+def now() -> str:
+    """In UTC, so that two of these compare as texts."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 class Speed(TypedDict, total=False):
     """A CPU runtime states `threads`, and an engine `peak_memory_bytes`."""
 
@@ -18,6 +24,9 @@ class Speed(TypedDict, total=False):
     threads: int
     peak_memory_bytes: int
     hardware: str
+    measured_at: str
+    busy_share: float
+    """Of the processor's time, what other programs took meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -30,3 +39,5 @@ class StepNotes:
     """The upstream converter that the step ran."""
     speed: Speed | None = None
     warnings: list[str] = field(default_factory=list)
+    modelfile: str | None = None
+    """What follows the FROM lines in Ollama's Modelfile."""

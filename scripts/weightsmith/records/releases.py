@@ -36,10 +36,11 @@ def with_released_defaults(
     defaults["quantize"] = {"method": "rtn", "tokens": 16384}
     if any(name.endswith("params.json") for name in source_files):
         defaults["normalize"]["variant"] = "instruct"
+    undescribed = {"name": "", "license": "", "base_model": ""}
     if "targets.gguf.convert" in params:
-        defaults["gguf"] = {"converter": "native"}
+        defaults["gguf"] = {"converter": "native", **undescribed}
     if "targets.gguf.upstream" in params:
-        defaults["gguf"] = {"converter": "upstream"}
+        defaults["gguf"] = {"converter": "upstream", **undescribed}
     if "targets.onnx.convert" in params:
         is_portable = str(params["targets.onnx.convert"].get("kind")).startswith("portable-")
         defaults["onnx"] = {

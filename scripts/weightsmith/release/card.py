@@ -8,13 +8,22 @@ import yaml
 from weightsmith.engines.builders import BUILDERS, EngineTarget
 from weightsmith.host.config.addresses import HUB_ADDRESS
 from weightsmith.host.config.targets import TARGETS, AnyTarget
+from weightsmith.model.companions import is_embedder
 from weightsmith.records.evaluation import OWN_CONVERTER, Evaluation
 from weightsmith.records.loss import SEVERE
 from weightsmith.records.orders import ReleaseOrder
 from weightsmith.records.pins import Licence
 from weightsmith.records.provenance import Uri
 from weightsmith.records.steps import Origin
-from weightsmith.release.figures import COLUMNS, LEVELS, loss_in_words, remarks_on, shown_figures, standing
+from weightsmith.release.figures import (
+    COLUMNS,
+    LEVELS,
+    loss_in_words,
+    remarks_on,
+    shown_figures,
+    speed_conditions,
+    standing,
+)
 from weightsmith.targets.format import Target, Usage
 from weightsmith.targets.hf import HF
 
@@ -46,9 +55,7 @@ def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, 
     target = TARGETS[order.target]
     uris = {role: sources[role].uri for role in ("source", "base") if role in sources}
     licence = next((each.name for each in order.licences.values() if each.name), None)
-    usage = (
-        target.format.usage(target.kind, files) if isinstance(target, Target) else BUILDERS[str(order.builder)].usage
-    )
+    usage = _usage(target, files, sources) if isinstance(target, Target) else BUILDERS[str(order.builder)].usage
     origin = ", merged into ".join(as_text(source_label(uri)) for uri in uris.values())
     converter = "" if gate.converter == OWN_CONVERTER else f", with {as_text(gate.converter)}"
     sections = [
@@ -64,6 +71,12 @@ def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, 
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
+def _usage(target: Target, files: Sequence[str], sources: Mapping[str, Origin]) -> Usage:
+    if target.format.embedder_usage and any(is_embedder(origin.files) for origin in sources.values()):
+        return target.format.embedder_usage(files)
+    return target.format.usage(target.kind, files)
+
+
 def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, usage: Usage) -> str:
     repositories = [match[1] for uri in uris.values() if (match := HUB_ADDRESS.fullmatch(str(uri)))]
     format_name = "engine" if isinstance(target, EngineTarget) else target.format.name
@@ -76,7 +89,7 @@ def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, usa
         "base_model": repositories,
         "base_model_relation": relation if repositories else None,
         "license": licence,
-        "pipeline_tag": "image-text-to-text" if usage.takes_images else "text-generation",
+        "pipeline_tag": usage.task,
         "tags": ["weightsmith", format_name],
     }
     return f"---\n{yaml.safe_dump({key: value for key, value in fields.items() if value})}---"
@@ -85,7 +98,7 @@ def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, usa
 def _quality(gate: Evaluation) -> list[str]:
     figures = {COLUMNS[key].title: text for key, text in shown_figures(gate).items() if text}
     remarks = [*remarks_on(gate), *(note.text for note in gate.source.notes)]
-    hardware = f" The speed is that of {as_text(gate.speed['hardware'])}." if gate.speed else ""
+    hardware = f" The speed was measured {as_text(speed_conditions(gate.speed))}." if gate.speed else ""
     loss = f"**{loss_in_words(gate)} Do not use it without trying it.**" if gate.loss == SEVERE else loss_in_words(gate)
     return [
         f"## Quality\n\n{LEVELS[standing(gate)]} {loss} Figures are against the source in float32.{hardware}",

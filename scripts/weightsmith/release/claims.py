@@ -18,19 +18,22 @@ TOLERANCES = {
     "perplexity": (0.05, 0.0),
     "source_perplexity": (0.01, 0.0),
     "perplexity_ratio": (0.05, 0.0),
+    "mean_cosine": (0.0, 1e-3),
+    "least_cosine": (0.0, 1e-2),
     "size_bytes": (0.05, 0.0),
     "bits_per_weight": (0.05, 0.0),
 }
 
 
 def claims_anything(claim: GateClaim) -> bool:
-    return claim.passed is not None or claim.level not in (None, SKIPPED) or "mean_kl" in claim.quality
+    return claim.passed is not None or claim.level not in (None, SKIPPED) or grade_loss(claim.quality) is not None
 
 
 def in_words(claim: GateClaim) -> str:
     words = f"{'passed' if claim.passed else 'did not pass'} the gate ({claim.level})"
     if loss := grade_loss(claim.quality):
-        words += f" with a {loss} loss, a mean KL of {claim.quality['mean_kl']:.4g}"
+        figure, title = ("mean_cosine", "cosine") if "mean_cosine" in claim.quality else ("mean_kl", "KL")
+        words += f" with a {loss} loss, a mean {title} of {claim.quality[figure]:.4g}"
     return words
 
 

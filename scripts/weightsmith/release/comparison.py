@@ -122,10 +122,11 @@ def weigh(drift: Drift, theirs: Figures, rebuilt: Figures, *, of_files: bool) ->
     step, owner = drift.recorded.step, "the given files have" if of_files else "the record has"
     growth = rebuilt["size_bytes"] / max(theirs.get("size_bytes", 0), 1) - 1
     is_same = is_close("size_bytes", theirs.get("size_bytes", 0), rebuilt["size_bytes"])
-    measured, has_quality = f"The size differs by {growth:+.2%}", "mean_kl" in theirs and "mean_kl" in rebuilt
+    figure, title = ("mean_cosine", "mean cosine") if "mean_cosine" in rebuilt else ("mean_kl", "mean KL")
+    measured, has_quality = f"The size differs by {growth:+.2%}", figure in theirs and figure in rebuilt
     if has_quality:
-        is_same &= is_close("mean_kl", theirs["mean_kl"], rebuilt["mean_kl"])
-        measured += f", and the rebuild's mean KL is {rebuilt['mean_kl']:.4g} where {owner} {theirs['mean_kl']:.4g}."
+        is_same &= is_close(figure, theirs[figure], rebuilt[figure])
+        measured += f", and the rebuild's {title} is {rebuilt[figure]:.4g} where {owner} {theirs[figure]:.4g}."
     else:
         lacking = "this machine" if of_files or "mean_kl" in theirs else "the record"
         measured += f". Quality was not compared, since {lacking} has no figure for it."

@@ -26,6 +26,7 @@ def outdate_planned_results(plan: Plan, snakemake: Snakemake) -> None:
 
 def conclude(plan: Plan) -> None:
     cancel_timers()
+    started_at = ledger.started_at()
     events, not_made = ledger.close_run()
     made = {pair: path not in not_made and Path(path).exists() for pair, path in plan.results().items()}
     failures = {}
@@ -38,7 +39,7 @@ def conclude(plan: Plan) -> None:
         # Its job has waited in vain for a result that failed.
         if failures or str(report_paths()["html"]) in not_made:
             write_report()
-    print(summary(made, plan.deferred(), events), flush=True)
+    print(summary(made, plan.deferred(), events, started_at), flush=True)
 
 
 def _results_among(plan: Plan, outputs: Collection[str]) -> Iterator[tuple[tuple[str, str], Path, Path]]:

@@ -1,5 +1,6 @@
 """Says where a record does not reproduce because its release gave a wrong result. Entries are added, never changed."""
 
+from weightsmith.model.companions import has_processor, is_embedder
 from weightsmith.model.config import CONFIG
 from weightsmith.release.origins import NORMALIZE_STEP
 from weightsmith.release.rebuilding import Rebuilt
@@ -20,9 +21,12 @@ def _fault_of_0_1_0(record: Record, rebuilt: Rebuilt) -> str | None:
         if UNUSED_ADAPTER in rebuilt:
             return "ignored the adapter. If the weights had it merged already, give their file with --source"
         return "took this model for a text generator" if NO_GENERATOR in rebuilt else None
-    if any(
-        is_named_template(name.partition("/")[2]) for name in rebuilt.source_files.keys() - record.source_files.keys()
-    ):
+    newly_read = [name.partition("/")[2] for name in rebuilt.source_files.keys() - record.source_files.keys()]
+    if is_embedder(newly_read):
+        return "took this model for a text generator"
+    if has_processor(newly_read):
+        return "dropped the files with which the model takes images"
+    if any(map(is_named_template, newly_read)):
         return "dropped the source's named chat templates"
     if any(step.step == "targets.gguf.calibration" for step in rebuilt.steps):
         return "measured the importance matrix on the JSON of the calibration file, and not on its rows"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, SourceNotes, StagedCheck
-from weightsmith.records.loss import NOTICEABLE, SEVERE, grade_loss, severe_loss_warning
+from weightsmith.records.loss import NOTICEABLE, SEVERE, distance_in_words, grade_loss, severe_loss_warning
 from weightsmith.records.notes import Speed
 from weightsmith.records.steps import StoredStep
 from weightsmith.records.verdict import NO_REFERENCE, WARNING, Check, Verdict
@@ -48,8 +48,15 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
         warnings.append(severe_loss_warning(target.name, severe[-1]))
     is_calibrated = any(step.step in CALIBRATING_STEPS for step in steps)
     artifact_notes = [*engine_notes] if is_engine else [note for step in steps for note in step.notes.artifact]
-    if _can_be_calibrated(target, steps) and not is_calibrated and grade_loss(quality) == NOTICEABLE:
+    if (
+        _can_be_calibrated(target, steps)
+        and not is_calibrated
+        and "mean_kl" in quality
+        and grade_loss(quality) == NOTICEABLE
+    ):
         artifact_notes.append(SUGGESTION)
+    if "mean_cosine" in quality:
+        artifact_notes.append(f"Its vectors have {distance_in_words(quality)}.")
     return Evaluation(
         format_version=1,
         passed=True if compared else None,
@@ -69,8 +76,9 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
 
 
 def _can_be_calibrated(target: AnyTarget, steps: Sequence[StoredStep]) -> bool:
-    is_native = not any(step.notes.converter for step in steps)
-    return is_native and (target.traits.calibrated if isinstance(target, Target) else target.precision == "int4")
+    # llama.cpp takes an importance matrix whoever wrote the file.
+    is_possible = not any(step.step == "targets.onnx.upstream" for step in steps)
+    return is_possible and (target.traits.calibrated if isinstance(target, Target) else target.precision == "int4")
 
 
 def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:

@@ -6,7 +6,8 @@ from typing import Any
 
 from weightsmith.errors import readable_shares, readable_size
 from weightsmith.records.evaluation import SKIPPED, Evaluation
-from weightsmith.records.loss import SEVERE
+from weightsmith.records.loss import SEVERE, distance_in_words
+from weightsmith.records.notes import Speed
 from weightsmith.records.verdict import NO_REFERENCE
 
 
@@ -25,6 +26,8 @@ COLUMNS = {
     "perplexity": Column("perplexity", "{:.2f}".format),
     "tokens_per_second": Column("tokens/s", "{:.0f}".format),
 }
+# The share of a processor's time from which other programs show in a speed.
+CROWDED = 0.2
 LEVELS = {
     "ran": "It passed the gate in its real runtime.",
     "decoded": "It passed the gate: it was read back and run in transformers, but not in its own runtime.",
@@ -42,7 +45,19 @@ def standing(gate: Evaluation) -> str:
 def loss_in_words(gate: Evaluation) -> str:
     if gate.loss is None:
         return "Its loss of quality was not measured."
-    return f"Its loss of quality is {gate.loss}, with a mean KL of {gate.quality['mean_kl']:.2g} from its source."
+    return f"Its loss of quality is {gate.loss}, with {distance_in_words(gate.quality)}."
+
+
+def speed_conditions(speed: Speed) -> str:
+    """Completes "It was measured"."""
+    day = f"on {speed['measured_at'][:10]}, " if "measured_at" in speed else ""
+    threads = f" with {speed['threads']} thread{'s' if speed['threads'] > 1 else ''}" if "threads" in speed else ""
+    busy = f", while other programs took {speed['busy_share']:.0%} of its time" if was_crowded(speed) else ""
+    return f"{day}on {speed['hardware']}{threads}{busy}"
+
+
+def was_crowded(speed: Speed) -> bool:
+    return speed.get("busy_share", 0) >= CROWDED
 
 
 def remarks_on(gate: Evaluation) -> list[str]:

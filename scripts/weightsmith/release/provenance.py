@@ -23,6 +23,7 @@ def image_contents(steps: Iterable[Step]) -> dict[str, Json]:
             "platform": this_platform().conda,
             "conda": _packages(each.lock["conda"]),
             "wheels": _packages(each.lock["wheels"]),
+            **({"sources": _packages([each.llamacpp])} if each.llamacpp else {}),
         }
         for each in map(recipe, locked_images())
         if each.digest in used

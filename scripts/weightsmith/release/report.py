@@ -18,7 +18,16 @@ from weightsmith.records.provenance import PROVENANCE, Statement
 from weightsmith.records.version import VERSION
 from weightsmith.release import plots
 from weightsmith.release.card import source_label
-from weightsmith.release.figures import COLUMNS, LEVELS, figures, loss_in_words, remarks_on, shown_figures, standing
+from weightsmith.release.figures import (
+    COLUMNS,
+    LEVELS,
+    figures,
+    loss_in_words,
+    remarks_on,
+    shown_figures,
+    speed_conditions,
+    standing,
+)
 from weightsmith.release.origins import mixed_sources
 from weightsmith.release.outdated import why_outdated
 
@@ -121,7 +130,7 @@ def _section(results: list[Result], of_all_models: list[Result]) -> Json:
     for target, gate in gates.items():
         for each in gate.answers:
             answers.setdefault((each.prompt, each.source), {}).setdefault(each.artifact, []).append(target)
-    speeds = {gate.speed["hardware"] for gate in gates.values() if gate.speed}
+    speeds = {speed_conditions(gate.speed) for gate in gates.values() if gate.speed}
     return {
         "results": results,
         "sources": sorted({result.source for result in results}),

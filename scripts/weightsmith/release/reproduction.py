@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from weightsmith.errors import UserError, listing
+from weightsmith.records.loss import grade_loss
 from weightsmith.records.provenance import GateClaim
 from weightsmith.records.verdict import GATE_FAILURE
 from weightsmith.release import claims
@@ -42,7 +43,7 @@ def reproduce(cases: list[Case], rebuilder: Rebuilder, *, measure: bool) -> None
         found = Outcome(NOT_REBUILT, rebuilt) if isinstance(rebuilt, str) else compare(case.record, rebuilt)
         if isinstance(found, Drift):
             drifts[number] = found
-            needs_gate = bool(case.folder) or measure or "mean_kl" in case.record.gate.quality
+            needs_gate = bool(case.folder) or measure or grade_loss(case.record.gate.quality) is not None
         else:
             case.outcome, needs_gate = found, measure and found.verdict == IDENTICAL
         if needs_gate:

@@ -31,6 +31,8 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
     gate = evaluation(target, inputs, order.engine_notes)
     texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate)}
     texts |= licence_files(order.licences)
+    if isinstance(target, Target) and target.format.side_files:
+        texts |= target.format.side_files(list(files), [step.notes for step in steps])
     beside = {file: hashlib.sha256(encoded(text)).hexdigest() for file, text in texts.items()}
     statement, folder = provenance(order, files, beside, sources, steps, gate), result_folder(order.name, order.target)
     texts[PROVENANCE] = json_text(to_json(statement))

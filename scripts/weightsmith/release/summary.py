@@ -12,7 +12,8 @@ from weightsmith.host.snakemake.ledger import Event
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
 from weightsmith.records.loss import SEVERE_WARNING
-from weightsmith.release.figures import COLUMNS, shown_figures, standing
+from weightsmith.records.notes import Speed
+from weightsmith.release.figures import COLUMNS, shown_figures, speed_conditions, standing, was_crowded
 from weightsmith.release.origins import mixed_sources
 
 HEADERS = ("result", "gate", *(column.title for column in COLUMNS.values()))
@@ -23,8 +24,13 @@ deferred: an engine can only be built on its Jetson, so none was built here. All
     uv run --offline snakemake --profile jetson --config handoff={HANDOFF}"""
 
 
-def summary(made: Mapping[tuple[str, str], bool], deferred: Collection[tuple[str, str]], events: list[Event]) -> str:
-    rows, remarks = [], []
+def summary(
+    made: Mapping[tuple[str, str], bool],
+    deferred: Collection[tuple[str, str]],
+    events: list[Event],
+    started_at: str = "",
+) -> str:
+    rows, remarks, speeds = [], [], {}
     for (name, target), is_current in made.items():
         folder = result_folder(name, target)
         record = load_record(folder / EVALUATION, Evaluation)
@@ -37,11 +43,14 @@ def summary(made: Mapping[tuple[str, str], bool], deferred: Collection[tuple[str
             rows.append([str(folder), *_figures(record)])
             remarks += [f"warning: {name}: {warning}" for warning in record.warnings]
             remarks += [f"note: {name} {target}: {note}" for note in record.notes]
+            if record.speed:
+                speeds[f"{name} {target}"] = record.speed
             remarks += [f"{note.kind}: {name}: {note.text}" for note in record.source.notes]
         else:
             rows.append(
                 [str(folder), "not built; the earlier result is kept, marked as outdated" if record else "not built"]
             )
+    remarks += _doubtful_speeds(speeds, started_at)
     remarks += [f"warning: {mixed}" for mixed in map(mixed_sources, dict.fromkeys(name for name, _ in made)) if mixed]
     remarks += [
         f"note: {path.with_stem(REPORT_STEMS[0])} is not Weightsmith's, so the report is {path}."
@@ -58,6 +67,18 @@ def summary(made: Mapping[tuple[str, str], bool], deferred: Collection[tuple[str
     counts = Counter(event.status for event in events)
     table = tabulate([row + [""] * (len(HEADERS) - len(row)) for row in rows], HEADERS, disable_numparse=True)
     return "\n".join(["", table, *dict.fromkeys(remarks), f"steps: {counts['ran']} ran, {counts['cached']} cached"])
+
+
+def _doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:
+    """Those that this run did not measure, or not on an idle machine."""
+    results: dict[str, list[str]] = {}
+    for result, speed in speeds.items():
+        is_earlier = speed.get("measured_at", "") < started_at
+        if is_earlier or was_crowded(speed):
+            results.setdefault(("in an earlier run, " if is_earlier else "") + speed_conditions(speed), []).append(
+                result
+            )
+    return [f"note: the speed of {', '.join(names)} was measured {when}." for when, names in results.items()]
 
 
 def _figures(record: Evaluation) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a Hugging Face config describes: one of the families, MiniCPM-V, or a foreign decoder. Runs on the host too."""
+"""What a Hugging Face config describes: one of the families, MiniCPM-V, or a foreign model. Runs on the host too."""
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
@@ -39,8 +39,10 @@ def language_config(config: Json, notes: Notes) -> Json:
     return config | {"model_type": MINICPMV_LANGUAGES[minicpmv_version(config, notes)]}
 
 
-def read_architecture(config: Json, notes: Notes) -> Spec | Foreign:
-    refuse_other_classes(config)
+def read_architecture(config: Json, notes: Notes, *, embeds: bool = False) -> Spec | Foreign:
+    refuse_other_classes(config, embeds=embeds)
+    if embeds:
+        return read_foreign(config, notes, embeds=True)
     language = language_config(config, notes)
     is_native = Fields(language, CONFIG).text("model_type") in BY_MODEL_TYPE
     return read_spec(language, notes) if is_native else read_foreign(language, notes)

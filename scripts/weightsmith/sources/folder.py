@@ -9,6 +9,7 @@ from typing import Any
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, read_json
+from weightsmith.model.companions import POOLING
 from weightsmith.sources.layout import META_PARAMS, TEMPLATES_FOLDER, TOKENIZER_MODEL, is_named_template
 from weightsmith.sources.placeholders import refuse_placeholders
 
@@ -48,6 +49,8 @@ def list_folder(path: Path) -> FolderListing:
     paths = {entry.name: folder / entry.name for entry in os.scandir(folder) if not entry.is_dir()}
     templates = (f"{TEMPLATES_FOLDER}/{path.name}" for path in (folder / TEMPLATES_FOLDER).glob("*"))
     paths |= {name: folder / name for name in templates if is_named_template(name)}
+    if (folder / POOLING).exists():
+        paths[POOLING] = folder / POOLING
     # Meta's script for Llama 1 and 2 puts one tokenizer above the folders of all sizes.
     above = folder.resolve().parent / TOKENIZER_MODEL
     if META_PARAMS in paths and not any(name.startswith("tokenizer.") for name in paths) and above.is_file():

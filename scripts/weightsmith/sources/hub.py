@@ -24,7 +24,7 @@ from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.sources.digests import KIND_OF_LENGTH, has_digest, matches
 from weightsmith.sources.download import connection_fault, download, retried
-from weightsmith.sources.layout import is_named_template
+from weightsmith.sources.layout import is_read_from_subfolder
 from weightsmith.sources.licence import licence_of
 
 SIGN_IN = "set HF_TOKEN to a token that may read it, or run `hf auth login`"
@@ -75,7 +75,7 @@ def resolve(repository: str, revision: str, path: str) -> Json:
     inside = {
         name: listed if has_digest(listed) else listed | _hidden_digest(repository, commit, prefix + name)
         for name, listed in below.items()
-        if "/" not in name or is_named_template(name)
+        if "/" not in name or is_read_from_subfolder(name)
     }
     files |= {prefix + name: listed for name, listed in inside.items()}
     near = sorted((name for name in files if posixpath.dirname(name) in ("", folder)), key=len)

@@ -1,11 +1,16 @@
 """A Hugging Face folder as a source."""
 
+from dataclasses import replace
+from typing import Any
+
 from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import DEQUANTIZED_FROM, AnyModel, Model
+from weightsmith.model.companions import PROCESSOR_FILES
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.foreign import Foreign, with_plain_floats
 from weightsmith.sources.architecture import is_minicpmv, read_architecture
+from weightsmith.sources.embedder import read_embedder_files
 from weightsmith.sources.generation import read_generation
 from weightsmith.sources.meta.tensors import META_EMBEDDING, from_meta
 from weightsmith.sources.minicpmv import split_off_vision
@@ -14,7 +19,7 @@ from weightsmith.sources.purpose import refuse_other_heads
 from weightsmith.sources.quantized.methods import MLX, MLX_KEY, read_quantization
 from weightsmith.sources.quantized.reading import dequantized
 from weightsmith.sources.source import Source
-from weightsmith.sources.tokenizer.files import read_tokenizer
+from weightsmith.sources.tokenizer.files import named_tokens, read_tokenizer
 from weightsmith.sources.weight_files import read_weight_files
 
 
@@ -23,7 +28,7 @@ def read_huggingface(source: Source) -> AnyModel:
     quantization = read_quantization(config)
     if quantization.method == MLX:
         del config[MLX_KEY]
-    spec, vision = read_architecture(config, notes), None
+    spec, vision = read_architecture(config, notes, embeds=source.layout.embeds), None
     tensors, rounded_to = dequantized(without_buffers(read_weight_files(source), notes), quantization, spec, notes)
     refuse_other_heads(tensors)
     if is_minicpmv(config):
@@ -33,5 +38,20 @@ def read_huggingface(source: Source) -> AnyModel:
     else:
         tensors = from_meta(tensors, spec) if META_EMBEDDING in tensors else renamed(tensors, canonical_name, notes)
     dequantized_from = rounded_to or Fields(config, CONFIG).text(DEQUANTIZED_FROM, "") or None
-    rest = (tensors, *read_generation(source.folder, read_tokenizer(source.folder, notes)), dequantized_from, vision)
-    return AnyModel(spec, *rest) if isinstance(spec, Foreign) else Model(spec, *rest)
+    tokenizer = read_tokenizer(source.folder, notes, any_kind=source.layout.embeds)
+    rest = (tensors, *read_generation(source.folder, tokenizer), dequantized_from, vision)
+    if not isinstance(spec, Foreign):
+        return Model(spec, *rest)
+    model = AnyModel(spec, *rest, _companions(source, spec))
+    if model.companions:
+        return replace(model, tokenizer=replace(model.tokenizer, named=named_tokens(source.folder, tokenizer)))
+    return model
+
+
+def _companions(source: Source, spec: Foreign) -> dict[str, Any]:
+    if spec.embeds:
+        return read_embedder_files(source.folder, source.notes)
+    names = [name for name in PROCESSOR_FILES if spec.has_vision and name in source.layout.others]
+    stated = {name: with_plain_floats(read_json(source.folder / name)) for name in names}
+    # It names code of the model's own.
+    return {name: {key: values[key] for key in sorted(values.keys() - {"auto_map"})} for name, values in stated.items()}

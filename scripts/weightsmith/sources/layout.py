@@ -1,9 +1,10 @@
 """Decides from a source's file names what it is and which of its files are needed. Runs on the host too."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from weightsmith.errors import UserError
+from weightsmith.model.companions import EMBEDDER_FILES, POOLING, PROCESSOR_FILES, is_embedder
 from weightsmith.model.config import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.sources.leftovers import refuse_leftovers
@@ -42,16 +43,27 @@ class Layout:
         return sorted([*self.weights, *self.others])
 
     @property
+    def embeds(self) -> bool:
+        return is_embedder(self.others)
+
+    def without_processor(self) -> "Layout":
+        return replace(self, others=[name for name in self.others if name not in PROCESSOR_FILES])
+
+    @property
     def has_pickles(self) -> bool:
         return any(name.endswith(PICKLE_SUFFIXES) for name in self.weights)
 
 
 def is_named_template(name: str) -> bool:
-    """These are the only files of a source that lie in a subfolder."""
     return bool(re.fullmatch(rf"{TEMPLATES_FOLDER}/[^./][^/]*\.jinja", name))
 
 
+def is_read_from_subfolder(name: str) -> bool:
+    return is_named_template(name) or name == POOLING
+
+
 def find_layout(source: Listing, notes: Notes) -> Layout:
+    refuse_other_side_files(source.names)
     try:
         layout = _find_layout(source, notes)
     except UserError:
@@ -66,7 +78,6 @@ def _find_layout(source: Listing, notes: Notes) -> Layout:
     first = weights.files[0]
     if first.endswith(".gguf"):
         return Layout("gguf", weights.files, [])
-    refuse_other_side_files(names)
     _refuse_two_models(source, first)
     if first.startswith("adapter_model") or (ADAPTER_CONFIG in names and CONFIG not in names):
         kind, settings = "adapter", ADAPTER_CONFIG
@@ -84,7 +95,10 @@ def _find_layout(source: Listing, notes: Notes) -> Layout:
             f"there is no tokenizer.json, tokenizer.model or {TEKKEN}. "
             "Copy it from the model that this one was made from."
         )
-    optional = (*SIDE_FILES, weights.index, CHECKLIST if kind == "meta" else None)
+    if is_embedder(names) and kind != "hf":
+        raise UserError("this embedding model is no plain Hugging Face folder. Merge it in sentence-transformers.")
+    companions = EMBEDDER_FILES if is_embedder(names) else PROCESSOR_FILES if kind == "hf" else ()
+    optional = (*SIDE_FILES, *companions, weights.index, CHECKLIST if kind == "meta" else None)
     side_files = [name for name in names if name in optional or is_named_template(name)]
     return Layout(kind, weights.files, [settings, *vocabulary, *side_files])
 

@@ -16,7 +16,7 @@ WRAPPERS = (
 DECODER_PARTS = ("embed_tokens", "layers", "norm", "rotary_emb")
 BUFFER = re.compile(
     r"(.*\.)?(rotary_emb\.(inv_freq|original_inv_freq|cos_cached|sin_cached)|rope\.freqs"
-    r"|(attn|self_attn|attention)\.masked_bias|(attn|attention)\.bias|_extra_state)"
+    r"|(attn|self_attn|attention)\.masked_bias|(attn|attention)\.bias|_extra_state|embeddings\.position_ids)"
 )
 
 

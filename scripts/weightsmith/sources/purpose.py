@@ -1,9 +1,10 @@
-"""Tells a model that generates text from one that shares its layers and does something else. Runs on the host too."""
+"""Names the kinds of model that neither generate text nor embed it. Runs on the host too."""
 
 from collections.abc import Collection, Iterable
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
+from weightsmith.model.foreign import WHAT_IS_CONVERTED
 
 NO_GENERATOR = "and not a text generator"
 CLASS_ENDINGS = {
@@ -12,32 +13,40 @@ CLASS_ENDINGS = {
     "ForQuestionAnswering": "an extractive question-answering model",
     "ForMaskedLM": "a masked language model",
     "RewardModel": "a reward model",
+    "ForMultipleChoice": "a multiple-choice classifier",
+    "ForImageClassification": "an image classifier",
+    "ForObjectDetection": "an object detector",
+    "Segmentation": "an image segmentation model",
+    "ForDepthEstimation": "a depth estimator",
+    "ForAudioClassification": "an audio classifier",
+    **dict.fromkeys(("ForCTC", "WhisperForConditionalGeneration"), "a speech recogniser"),
+    **dict.fromkeys(("CLIPModel", "SiglipModel", "Siglip2Model"), "a model that matches images with texts"),
 }
 ADAPTER_TASKS = {
     "SEQ_CLS": CLASS_ENDINGS["ForSequenceClassification"],
     "TOKEN_CLS": CLASS_ENDINGS["ForTokenClassification"],
     "QUESTION_ANS": CLASS_ENDINGS["ForQuestionAnswering"],
-    "FEATURE_EXTRACTION": "an embedding model",
+    "FEATURE_EXTRACTION": "an adapter for an embedding model",
 }
 HEADS = {
     "score": "a classifier or reward model",
     "classifier": "a classifier",
     "qa_outputs": ADAPTER_TASKS["QUESTION_ANS"],
 }
-SENTENCE_TRANSFORMERS = "modules.json"
+DIFFUSERS = "model_index.json"
 
 
 def refuse_other_side_files(names: Collection[str]) -> None:
-    if SENTENCE_TRANSFORMERS in names:
-        raise _refusal(SENTENCE_TRANSFORMERS, "an embedding model or reranker of sentence-transformers")
+    if DIFFUSERS in names:
+        raise _refusal(DIFFUSERS, "a diffusion pipeline")
 
 
-def refuse_other_classes(config: Json) -> None:
-    """Takes a model's config or an adapter's."""
+def refuse_other_classes(config: Json, *, embeds: bool = False) -> None:
+    """Takes a model's config or an adapter's. Many embedding models still name the class that they began as."""
     classes = config.get("architectures")
     for name in map(str, classes if isinstance(classes, list) else ()):
         for ending, kind in CLASS_ENDINGS.items():
-            if name.endswith(ending):
+            if name.endswith(ending) and not (embeds and ending == "ForMaskedLM"):
                 raise _refusal(f"The class {name}", kind)
     if (task := str(config.get("task_type"))) in ADAPTER_TASKS and "peft_type" in config:
         raise _refusal(f"The adapter's task, {task},", ADAPTER_TASKS[task])
@@ -51,6 +60,5 @@ def refuse_other_heads(names: Iterable[str]) -> None:
 
 def _refusal(sign: str, kind: str) -> UserError:
     return UserError(
-        f"{sign} shows that this is {kind}, {NO_GENERATOR}. Weightsmith converts only text generators, and would "
-        "lose the part that gives this model's output. Export it with sentence-transformers or Optimum instead."
+        f"{sign} shows that this is {kind}, {NO_GENERATOR}. {WHAT_IS_CONVERTED} Export this one with Optimum instead."
     )

@@ -21,7 +21,8 @@ def read_model(inputs: Path, options: NormalizeOptions, notes: Notes, *, headers
     source = open_source(inputs / "source", options, notes, headers_only=headers_only)
     if source.layout.kind == "adapter":
         base = read_base(open_source(inputs / "base", options, notes, headers_only=headers_only))
-        model: AnyModel = fit_weights(read_adapter(source, base), source)
+        model = read_adapter(source, base)
+        model = fit_weights(model, source) if isinstance(model, Model) else model
     else:
         model = _read_whole_model(source)
     if model.dequantized_from:
@@ -29,11 +30,11 @@ def read_model(inputs: Path, options: NormalizeOptions, notes: Notes, *, headers
     return fit_tokenizer(model, notes)
 
 
-def read_base(source: Source) -> Model:
+def read_base(source: Source) -> AnyModel:
     base = _read_whole_model(source)
-    if not isinstance(base, Model) or base.vision:
+    if base.vision or base.embeds:
         raise UserError(
-            "An adapter is merged only into a text model of Weightsmith's own families. "
+            f"An adapter is not merged into {'an embedding model' if base.embeds else 'MiniCPM-V'}. "
             "Merge this one with PEFT's merge_and_unload, and name the folder that it saves."
         )
     return base

@@ -32,9 +32,10 @@ def fit_foreign_weights(model: AnyModel, source: Source) -> AnyModel:
     rows = [tensor.shape[0] for name, tensor in model.tensors.items() if ANY_EMBEDDING.fullmatch(name)]
     if not (size := rows[0] if len(rows) == 1 else model.spec.vocab_size):
         raise UserError(f"{CONFIG} has no `vocab_size`, and no tensor is known as the embedding. Correct the file.")
-    source.notes.inferred(
-        f"`{model.spec.model_type}` is none of Weightsmith's families, so its tensors stay as they are."
-    )
+    if not model.embeds:
+        source.notes.inferred(
+            f"`{model.spec.model_type}` is none of Weightsmith's families, so its tensors stay as they are."
+        )
     return replace(model, spec=replace(model.spec, vocab_size=size))
 
 

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from weightsmith.jsonfiles import Json
+from weightsmith.model.foreign import Foreign
 from weightsmith.model.grid import Scheme
 from weightsmith.model.spec import Spec
 from weightsmith.quantize.options import QuantizeOptions
+from weightsmith.records.notes import StepNotes
 from weightsmith.records.options import NoOptions, Route, stated
 
 if TYPE_CHECKING:
@@ -47,7 +49,8 @@ class Usage:
 
     language: str
     code: str
-    takes_images: bool = False
+    task: str = "text-generation"
+    """The Hub's `pipeline_tag`."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Upstream:
     title: str
     refuse_options: Callable[[str, Any], None] | None = None
     """Takes the kind and the options, and raises for one that only the native writer has."""
+    bytes_held: int = 0
+    """The least memory that it takes for each weight, where it holds the whole model."""
 
 
 def _unchanged(kind: str, options: Any, route: Route) -> Any:
@@ -87,6 +92,7 @@ class Format:
     """By their stable names, which records hold and which therefore never change."""
     usage: Callable[[str, Sequence[str]], Usage]
     """Takes the kind and the names of the artifact's files."""
+    embedder_usage: Callable[[Sequence[str]], Usage] | None = None
     options: type = NoOptions
     with_defaults: Callable[[str, Any, Route], Any] = _unchanged
     """Fills in the defaults that depend on the kind or the route."""
@@ -102,6 +108,11 @@ class Format:
     """For `inspect`: raises the refusals that need more than the config."""
     upstream: Upstream | None = None
     holds_vision: bool = False
+    """MiniCPM-V's, and with an upstream converter also those that it has a projector for."""
+    takes_foreign: Callable[[Foreign], bool] | None = None
+    """Whether its native writer takes this model, though it is none of the families."""
+    side_files: Callable[[Sequence[str], Sequence[StepNotes]], dict[str, str]] | None = None
+    """Texts that go beside the artifact in results/. Takes the names of its files, and what its steps noted."""
     name_files: Callable[[Mapping[str, str], str, str], dict[str, str]] | None = None
     """Renames the artifact's files for results/. Takes them, the model's name and the kind."""
     contents: Callable[[Mapping[str, Path], str], Contents] | None = None

@@ -3,6 +3,7 @@
 from weightsmith.targets.format import Format, Kind, StepCode, Usage
 
 RUN_IT = 'from transformers import pipeline\n\nprint(pipeline("text-generation", ".")("Once upon a time"))'
+EMBED = 'from sentence_transformers import SentenceTransformer\n\nprint(SentenceTransformer(".").encode("Hello"))'
 
 HF = Format(
     name="hf",
@@ -13,5 +14,6 @@ HF = Format(
         "evaluate.source.judge": StepCode("evaluate.formats.hf.judge"),
     },
     usage=lambda kind, files: Usage("python", RUN_IT),
+    embedder_usage=lambda files: Usage("python", EMBED, "feature-extraction"),
     holds_vision=True,
 )

@@ -1,10 +1,12 @@
 """How a format says that it can't hold a model. Needs no numpy, so the host can plan with it."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NoReturn
 
-from weightsmith.errors import UserError
-from weightsmith.model.foreign import Foreign, formats_claiming
+from weightsmith.errors import UserError, readable_size
+from weightsmith.meminfo import read_meminfo
+from weightsmith.model.foreign import Foreign, formats_claiming, is_mxfp4
 from weightsmith.model.rope import ORIGINAL_CONTEXT, longrope_attention_factor
 from weightsmith.model.spec import Spec
 
@@ -12,7 +14,11 @@ TEXT_ONLY = "text_only"
 
 
 def no_native_writer(spec: Foreign) -> UserError:
-    possible = formats_claiming(spec.architecture)
+    if spec.embeds:
+        return _only_gguf_embeds()
+    if is_mxfp4(spec.config):
+        return UserError("This model is in MXFP4 already. Ask for `hf`, which vLLM serves as it is, or for gguf-*.")
+    possible = spec.upstream_formats
     remedy = " or ".join(f"{name}-* with `options.{name}.converter: upstream`" for name in possible)
     return UserError(
         f"config.json: `{spec.model_type}` is none of Weightsmith's own families, which this needs. "
@@ -21,16 +27,36 @@ def no_native_writer(spec: Foreign) -> UserError:
 
 
 def refuse_unclaimed(format_name: str, converter: str, spec: Spec | Foreign) -> None:
-    if format_name not in formats_claiming(spec.architecture):
+    if isinstance(spec, Foreign) and spec.embeds and format_name != "gguf":
+        raise _only_gguf_embeds()
+    if format_name not in (spec.upstream_formats if isinstance(spec, Foreign) else formats_claiming(spec.architecture)):
         raise UserError(
             f"config.json: {spec.architecture} is unknown to Weightsmith and to {converter}. "
             "`weightsmith inspect` lists the targets that this model can have."
         )
 
 
-def refuse_losing_vision() -> NoReturn:
+def _only_gguf_embeds() -> UserError:
+    return UserError("This is an embedding model, which only gguf-* and hf can hold. Ask for one of those.")
+
+
+def refuse_too_large(holder: str, needed: int) -> None:
+    """For other people's code that holds a model whole. Takes the fewest bytes that it can do with."""
+    memory = read_meminfo(Path("/"))
+    if needed > (present := memory["MemTotal"] + memory.get("SwapTotal", 0)):
+        raise UserError(
+            f"This target is written by {holder}, which holds the whole model and needs at least "
+            f"{readable_size(needed)} of memory for it. This machine has {readable_size(present)}. Use a larger one, "
+            "or ask for gguf-* or vllm-*, which take models of any size."
+        )
+
+
+def refuse_losing_vision(*, lacks_processor: bool = False) -> NoReturn:
+    fault = "This target can't hold the model's vision part."
+    if lacks_processor:
+        fault = "The source has no preprocessor_config.json, which its vision part needs. Copy it from the original."
     raise UserError(
-        "This target can't hold the model's vision part. To convert the language model alone, "
+        f"{fault} To convert the language model alone, "
         f"set options.normalize.{TEXT_ONLY}, or pass --text-only to `weightsmith build`."
     )
 

@@ -12,7 +12,11 @@ from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_los
 
 
 def has_native_writer(format_: Format, spec: Spec | Foreign) -> bool:
-    return format_.families is None or (isinstance(spec, Spec) and spec.model_type in format_.families)
+    if format_.families is None:
+        return True
+    if isinstance(spec, Foreign):
+        return bool(format_.takes_foreign and format_.takes_foreign(spec))
+    return spec.model_type in format_.families
 
 
 def choose_route(target: Target, spec: Spec | Foreign | None, options: Any) -> Route:
@@ -29,6 +33,9 @@ def conversion_params(target: Target, route: Route, options: Any, *, text_only: 
 
 
 def holds_vision(format_: Format, spec: Spec | Foreign) -> bool:
+    if isinstance(spec, Foreign):
+        # A native writer passes on the tensors that it does not know.
+        return has_native_writer(format_, spec) or (format_.holds_vision and spec.has_projector)
     return format_.holds_vision and has_native_writer(format_, spec)
 
 

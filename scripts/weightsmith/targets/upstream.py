@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel
-from weightsmith.records.notes import StepNotes
-from weightsmith.step import leave_notes
 from weightsmith.targets.refusals import TEXT_ONLY, refuse_losing_vision, refuse_unclaimed
 
 
@@ -29,7 +27,7 @@ def older_spellings(config: Json) -> Json:
 def converting(
     format_name: str, converter: str, model: AnyModel, params: Json, *, holds_vision: bool = False
 ) -> Iterator[None]:
-    """Turns whatever the converter raises into a message, and names the converter in the result."""
+    """Turns whatever the converter raises into a message."""
     refuse_unclaimed(format_name, converter, model.spec)
     if model.has_vision and not holds_vision and not params[TEXT_ONLY]:
         refuse_losing_vision()
@@ -45,4 +43,3 @@ def converting(
             "The job's log has its output. Check that the config and the weights belong together, "
             "or ask for another target."
         ) from None
-    leave_notes(StepNotes(converter=converter))

@@ -33,7 +33,7 @@ CALIBRATED = Rounding("a calibrated grid", _is_near)
 
 def held_to_codes(
     stored: Mapping[str, Stored],
-    spec: Spec,
+    spec: Spec | None,
     inputs: Path,
     verdict: Verdict,
     takes_codes: Callable[[Stored, Grid], bool] = lambda entry, grid: True,
@@ -42,8 +42,9 @@ def held_to_codes(
     folder, checked = inputs / QUANTIZED, {}
     if not folder.exists():
         return dict(stored)
-    grid, codes = read_grid(folder), fused(spec, read_quantized(folder))
-    if spec.tied and EMBEDDING in codes:
+    grid, codes = read_grid(folder), read_quantized(folder)
+    codes = fused(spec, codes) if spec else codes
+    if spec and spec.tied and EMBEDDING in codes:
         codes[HEAD] = codes[EMBEDDING]
     for name, entry in stored.items():
         if name in codes and takes_codes(entry, grid):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import transformers
@@ -10,8 +11,9 @@ import transformers
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.settings import check_settings, warn_of_sliding_window
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
-from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison
-from weightsmith.evaluate.reference.expected import Expected
+from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logits
+from weightsmith.evaluate.reference.answers import Question
+from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.reference.streamed import on_tensors
 from weightsmith.jsonfiles import Json
@@ -21,6 +23,11 @@ from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
 from weightsmith.step import Progress
+
+
+class Runnable(Protocol):
+    def logits(self, window: Window) -> Logits: ...
+    def answers(self, questions: list[Question]) -> list[list[int]]: ...
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,10 @@ def run_decoded(
     config: Json, weights: Mapping[str, Tensor], model: Model, expected: Expected, inputs: Path, verdict: Verdict
 ) -> Comparison:
     runnable = on_tensors(transformers.AutoConfig.for_model(**config), {**weights, **fused(model.spec, weights)})
+    return run_in_reference(runnable, expected, inputs, verdict)
+
+
+def run_in_reference(runnable: Runnable, expected: Expected, inputs: Path, verdict: Verdict) -> Comparison:
     comparison, progress = Comparison(), Progress("running in the reference", len(expected.windows))
     for window in expected.windows:
         logits = runnable.logits(window)

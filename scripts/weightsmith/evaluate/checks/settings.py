@@ -7,11 +7,16 @@ import math
 
 import numpy as np
 
+from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.jsonfiles import Json
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 # transformers works in float32, and llama3's blend multiplies its error by the rope factor.
 FLOAT32_TOLERANCE = 5e-5
+# llama.cpp holds a dimension still by dividing its frequency by 1e30.
+STILL = 1e-20
+# Its interleaved M-RoPE leaves out the dimensions past its sections, which in Qwen3-VL are slower than this.
+SLOW = 1e-6
 
 
 def check_settings(expected: Json, found: Json, verdict: Verdict, keys: dict[str, str] | None = None) -> None:
@@ -54,3 +59,35 @@ def _check_rotation(label: str, expected: Json, found: Json) -> None:
         fault = f"The {label} attention factor is {found['scale']:.6g}, and the source has {expected['scale']:.6g}."
     if fault:
         raise CheckFailed("rotary frequencies", fault)
+
+
+def check_rotations(expected: list[list[float]], found: list[list[float]], runtime: str, verdict: Verdict) -> None:
+    """For a foreign decoder. Each of the runtime's sets of frequencies must be one of the source's, in any order."""
+    check = "rotary frequencies"
+    if not found:
+        return
+    if not expected:
+        verdict.warn(check, "transformers does not show this model's, so a fault past 1,024 tokens would be missed.")
+        return
+    odd = unmatched_frequencies(expected, found)
+    is_still = [frequency <= STILL for each in found for frequency in each]
+    if odd and len(odd) <= sum(is_still) and max(odd) < SLOW:
+        turn = f"The source turns them by at most {max(odd) * 1e5:.2g} radians in 100,000 tokens."
+        verdict.warn(check, f"{runtime} leaves {len(odd)} of the slowest dimensions unrotated. {turn}")
+        return
+    if odd:
+        raise CheckFailed(
+            check,
+            f"{len(odd)} are not in both {runtime} and the source, such as {odd[0]:.6g}. "
+            "So the rope scaling or theta differs, and long texts would go wrong.",
+        )
+    verdict.passed(check, f"The {sum(map(len, found))} that {runtime} uses equal the source's.")
+
+
+def unmatched_frequencies(expected: list[list[float]], found: list[list[float]]) -> list[float]:
+    def between(first: Logits, second: Logits) -> list[float]:
+        close = np.isclose(first[:, None], second[None], rtol=FLOAT32_TOLERANCE, atol=0)
+        return [*second[~close.any(axis=0)], *first[~close.any(axis=1)]]
+
+    wanted, given = ([np.array([f for f in each if f > STILL]) for each in sets] for sets in (expected, found))
+    return [f for each in given for f in min((between(other, each) for other in wanted), key=len, default=list(each))]

@@ -1,11 +1,12 @@
 """Chat prompts as transformers renders them."""
 
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 from weightsmith.jsonfiles import Json
-from weightsmith.model.chat import in_bounded_time
+from weightsmith.model.chat import in_bounded_time, in_either_form
 from weightsmith.model.tokenizer import FIXED_DAY
 
 CLOCK = "transformers.utils.chat_template_utils.datetime"
@@ -13,6 +14,10 @@ CLOCK = "transformers.utils.chat_template_utils.datetime"
 
 def render(tokenizer: Any, messages: list[Json], *, open_turn: bool = True, template: str | None = None) -> str | None:
     """None where there is no template, or where it refuses this chat, as some do a system message."""
+    return in_either_form(partial(_render, tokenizer, open_turn=open_turn, template=template), messages)
+
+
+def _render(tokenizer: Any, messages: list[Json], *, open_turn: bool, template: str | None) -> str | None:
     with patch(CLOCK, SimpleNamespace(now=lambda: FIXED_DAY)), in_bounded_time():
         try:
             prompt: str = tokenizer.apply_chat_template(

@@ -13,17 +13,14 @@ import transformers
 from weightsmith.errors import UserError
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.answers import Question
-from weightsmith.evaluate.reference.expected import Expected, Window
+from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, Window
+from weightsmith.evaluate.reference.mapped import MappedModel, model_class
 from weightsmith.evaluate.reference.probes import CHATS, probe_strings
 from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.evaluate.reference.streamed import StreamedModel, load_checkpoint
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
-from weightsmith.evaluate.reference.whole import WholeModel, has_reference
 from weightsmith.jsonfiles import Json, read_json
-from weightsmith.model.checkpoint import GENERATION_CONFIG, has_family, read_vision
-from weightsmith.model.config import CONFIG
-from weightsmith.model.foreign import read_foreign
-from weightsmith.model.notes import Notes
+from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, has_family, read_any_checkpoint, read_vision
 from weightsmith.rows import documents
 from weightsmith.step import Job, Progress
 
@@ -43,7 +40,8 @@ def run(job: Job) -> None:
         from weightsmith.evaluate.reference.vision import expected_vision
 
         expected_vision(folder, vision.spec).save(job.output)
-    model, settings = _load(folder)
+    foreign = None if has_family(folder) else read_any_checkpoint(folder)
+    model, settings = _load(folder, foreign)
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
 
@@ -62,21 +60,39 @@ def run(job: Job) -> None:
     # In a window's length, no runtime meets the end of its context or of its sliding window.
     questions = [each for each in questions if len(each.ids) + each.most_tokens <= len(windows[0].ids)]
     answered = [replace(q, source_answer=a) for q, a in zip(questions, model.answers(questions), strict=True)]
-    has_gelu = isinstance(model, WholeModel) and model.has_gelu
-    Expected(windows, token_ids, chats, settings, model.peak_activation, answered, has_gelu=has_gelu).save(job.output)
+    expected = Expected(windows, token_ids, chats, settings, model.peak_activation, answered)
+    if foreign and isinstance(model, MappedModel):
+        expected = _with_foreign_facts(expected, model, foreign, job)
+    expected.save(job.output)
 
 
-def _load(folder: Path) -> tuple[StreamedModel | WholeModel | None, Json]:
+def _with_foreign_facts(expected: Expected, model: MappedModel, foreign: AnyModel, job: Job) -> Expected:
+    if foreign.has_projector:
+        # Imported here because few models take images.
+        from weightsmith.evaluate.reference.pictures import expected_pictures
+
+        expected_pictures(model.module, job.inputs / "checkpoint").save(job.output)
+    unused = model.unused(foreign.tensors)
+    expected = replace(expected, has_gelu=model.has_gelu, rotations=model.rotations(), unused=unused)
+    expected = replace(expected, has_experts=any("experts" in name for name in foreign.tensors))
+    if model.truncate_yarn():
+        (folder := job.output / TRUNCATED_YARN).mkdir()
+        _save_logits(model, expected.windows[:1], folder)
+        replace(expected, token_ids={}, rotations=model.rotations()).save(folder)
+    return expected
+
+
+def _load(folder: Path, foreign: AnyModel | None) -> tuple[StreamedModel | MappedModel | None, Json]:
     """Also returns its settings. Of a foreign decoder's only the context is known."""
-    if has_family(folder):
+    if foreign is None:
         model = load_checkpoint(folder)
         return model, model.settings()
-    spec = read_foreign(read_json(folder / CONFIG), Notes())
-    settings = {"context": spec.context, "sliding_window": None, "short_context": None}
-    return WholeModel(folder, spec.model_type) if has_reference(spec.model_type) else None, settings
+    settings = {"context": foreign.spec.context, "sliding_window": None, "short_context": None}
+    kind = model_class(foreign)
+    return kind and MappedModel(kind, folder), settings
 
 
-def _save_logits(model: StreamedModel | WholeModel, windows: list[Window], folder: Path) -> None:
+def _save_logits(model: StreamedModel | MappedModel, windows: list[Window], folder: Path) -> None:
     progress = Progress("computing the reference", len(windows))
     for window in windows:
         logits = model.logits(window)

@@ -1,6 +1,6 @@
 """What the reference step leaves for the runtimes and judges."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,9 @@ from weightsmith.evaluate.reference.answers import Question
 from weightsmith.jsonfiles import Json, read_json, write_json
 
 RECORD = "expected.json"
+VECTORS = "vectors.npy"
+# A second reference, of the first window alone, for a model whose YaRN llama.cpp can't follow exactly.
+TRUNCATED_YARN = "truncated_yarn"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Expected:
     has_reference: bool = True
     """Without one the windows have no logits."""
     has_gelu: bool = False
+    has_experts: bool = False
+    rotations: list[list[float]] = field(default_factory=list)
+    """The frequencies of each of a foreign decoder's rotary embeddings."""
+    unused: list[str] = field(default_factory=list)
+    """A foreign decoder's tensors that transformers does not run."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD, asdict(self))
@@ -49,3 +57,9 @@ def read_expected(folder: Path) -> Expected:
     record = read_json(folder / RECORD)
     record["questions"] = [Question(**question) for question in record["questions"]]
     return Expected([Window(**window) for window in record.pop("windows")], **record)
+
+
+def read_vectors(folder: Path) -> Logits:
+    """An embedding model's, one for each window."""
+    loaded: Logits = np.load(folder / VECTORS)
+    return loaded

@@ -1,13 +1,15 @@
-"""What the reference and libmtmd each make of the picture."""
+"""What the reference and libmtmd each make of a picture: for MiniCPM-V, and for the models that transformers has."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
 FILE = "vision.npz"
+PICTURES_FILE = "pictures.npz"
+IMAGE_MARK = "<the image>"
 Embeddings = npt.NDArray[Any]
 """By slice, query and dimension."""
 
@@ -32,6 +34,35 @@ class ObservedVision:
 
     def save(self, folder: Path) -> None:
         np.savez(folder / FILE, **vars(self))
+
+
+class _Pictures:
+    def save(self, folder: Path) -> None:
+        np.savez(folder / PICTURES_FILE, **vars(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls(**np.load(folder / PICTURES_FILE))
+
+
+@dataclass(frozen=True)
+class ExpectedPictures(_Pictures):
+    pictures: npt.NDArray[np.uint8]
+    """One of a single colour, which no resampling changes, and one with a pattern."""
+    embeddings: Embeddings
+    """By picture, token and dimension. Of a picture in tiles, the first tile's."""
+    text: npt.NDArray[np.str_]
+    """A chat prompt with IMAGE_MARK in it."""
+    prompt: npt.NDArray[np.int64]
+    """Its ids, with each run of image tokens as minus their count. Empty where transformers can't make them."""
+
+
+@dataclass(frozen=True)
+class ObservedPictures(_Pictures):
+    prompt: npt.NDArray[np.int64]
+    """With llama.cpp's default resolution."""
+    embeddings: Embeddings
+    """By picture, slice, token and dimension."""
 
 
 def read_expected_vision(folder: Path) -> ExpectedVision:

@@ -1,9 +1,11 @@
 """What a runtime did with an artifact. The judge decides what that means."""
 
+import os
 import platform
 import re
+import time
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from weightsmith.evaluate.metrics.logits import Comparison, Logits
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.jsonfiles import Json, read_json, write_json
-from weightsmith.records.notes import Speed, StepNotes
+from weightsmith.records.notes import Speed, StepNotes, now
 from weightsmith.records.verdict import Figures
 from weightsmith.step import Job, Progress, leave_notes
 
@@ -21,6 +23,9 @@ EXACT = "exact"
 SAMPLED_ROWS = 128
 GENERATED_TOKENS = 48
 WARM_UP_TOKENS = 4
+# In /proc/stat, idle and waiting for a disk.
+IDLE_COLUMNS = slice(3, 5)
+FEWEST_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,8 @@ class Observed:
     """Against the source, or None where a logit was not finite."""
     samples: list[Sample]
     answers: list[list[int]]
+    rotations: list[list[float]] = field(default_factory=list)
+    """The frequencies of each of a foreign decoder's rotary embeddings."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD, asdict(self))
@@ -94,9 +101,35 @@ def tokens_per_second(seconds: list[float]) -> float:
     return round(len(timed) / sum(timed), 1)
 
 
-def note_speed(seconds: list[float], threads: int) -> None:
+class ProcessorLoad:
+    """What other programs take of the cores that this one may use, from now on."""
+
+    def __init__(self) -> None:
+        self._start = self._read()
+
+    @staticmethod
+    def _read() -> tuple[float, float]:
+        """The seconds that the cores have spent in all, and on other programs."""
+        cores = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+        lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
+        ticks = np.array([words[1:9] for words in lines if words[0] in cores], float).reshape(-1, 8).sum(axis=0)
+        seconds = ticks / os.sysconf("SC_CLK_TCK")
+        return seconds.sum(), seconds.sum() - seconds[IDLE_COLUMNS].sum() - time.process_time()
+
+    def busy_share(self) -> float:
+        total, others = np.subtract(self._read(), self._start)
+        # Over a few of the kernel's ticks it would be noise.
+        return round(float(np.clip(others / total, 0, 1)), 2) if total >= FEWEST_SECONDS else 0.0
+
+
+def note_speed(seconds: list[float], threads: int, load: ProcessorLoad) -> None:
     name = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     hardware = name[1] if name else platform.machine()
-    leave_notes(
-        StepNotes(speed=Speed(tokens_per_second=tokens_per_second(seconds), threads=threads, hardware=hardware))
+    speed = Speed(
+        tokens_per_second=tokens_per_second(seconds),
+        threads=threads,
+        hardware=hardware,
+        measured_at=now(),
+        busy_share=load.busy_share(),
     )
+    leave_notes(StepNotes(speed=speed))

@@ -130,11 +130,23 @@ def _make(wanted: Recipe | VendorImage, threads: int) -> Image:
 
 
 def _build(wanted: Recipe, draft: Path, threads: int) -> None:
+    if wanted.llamacpp:
+        add_llamacpp(wanted, draft / "root", threads)
     count = len(wanted.lock["conda"]) + len(wanted.lock["wheels"])
     print(f"image {wanted.name}: installing {count} locked packages", file=sys.stderr)
     rootfs.lay_out(wanted, draft / "root", threads)
     print(f"image {wanted.name}: packing", file=sys.stderr)
     sif.pack(draft / "root", draft / "image.sif", threads)
+
+
+def add_llamacpp(wanted: Recipe, root: Path, threads: int) -> None:
+    # Imported here because most jobs build no image.
+    from weightsmith.host.images.llamacpp.parts import add_part
+
+    assert wanted.llamacpp
+    version = next(each["version"] for each in wanted.lock["conda"] if each["name"] == "python")
+    prefix = root / rootfs.PREFIX
+    add_part(wanted.llamacpp["part"], prefix, prefix / f"lib/python{version.rpartition('.')[0]}/site-packages", threads)
 
 
 def _pull(wanted: VendorImage, draft: Path) -> None:

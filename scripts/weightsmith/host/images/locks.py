@@ -13,6 +13,8 @@ ENVS = WORKFLOW / "envs"
 LOCK_VERSION = 1
 # The tools run on the host's C library, and so does an environment where no container works.
 OLDEST_HOST_GLIBC = "2.28"
+# For wheels that hold a program, and fit any Python.
+PYTHON_OF_TOOLS = "3.12"
 
 
 @dataclass(frozen=True)

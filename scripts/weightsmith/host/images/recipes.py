@@ -22,6 +22,8 @@ class Recipe:
     lock: Json
     drop: list[str]
     digest: str
+    llamacpp: Json | None = None
+    """The part of llama.cpp that it has."""
 
 
 @cache
@@ -55,4 +57,11 @@ def _recipe(name: str, platform: Platform) -> Recipe:
     lock = read_lock(name, platform)
     drop = _definitions()["common"]["drop"] + _definitions()["images"][name].get("drop", [])
     layout = read_module(LAYOUT_MODULE).digest
-    return Recipe(name, lock, drop, value_digest([lock, drop, SAME_LAYOUTS.get(layout, layout)]))
+    made_from = [lock, drop, SAME_LAYOUTS.get(layout, layout)]
+    if part := _definitions()["images"][name].get("llamacpp"):
+        # Imported here because few jobs need the recipe of such an image.
+        from weightsmith.host.images.llamacpp.parts import describe_part
+
+        llamacpp = describe_part(part, platform)
+        return Recipe(name, lock, drop, value_digest([*made_from, llamacpp]), llamacpp)
+    return Recipe(name, lock, drop, value_digest(made_from))

@@ -16,6 +16,7 @@ from weightsmith.host.images.locks import (
     ENVS,
     LOCK_VERSION,
     OLDEST_HOST_GLIBC,
+    PYTHON_OF_TOOLS,
     Platform,
     conda_channel,
     lock_path,
@@ -53,8 +54,6 @@ def solve(requirements: Json, target: Platform, *, is_image: bool) -> str:
     if is_image:
         specs.append(f"sysroot_{target.conda} {IMAGE_GLIBC}.*")
     records = _solve_conda(specs, target)
-    for spec in requirements.get("conda_without_dependencies", ()):
-        records += [record for record in _solve_conda([spec], target) if record.name.normalized == spec.split()[0]]
     records.sort(key=lambda record: record.name.normalized)
     wanted = [*requirements.get("wheels", ()), *own.get("wheels", ())]
     glibc = own.get("wheel_glibc", requirements.get("wheel_glibc"))
@@ -102,7 +101,7 @@ def _solve_wheels(wanted: list[str], records: list[rattler.RepoDataRecord], tag:
             [
                 *(find_uv_bin(), "pip", "compile", folder / "wanted.txt", "--format=pylock.toml"),
                 *("--excludes", folder / "from-conda.txt", "--only-binary=:all:"),
-                f"--python-version={versions['python']}",
+                f"--python-version={versions.get('python', PYTHON_OF_TOOLS)}",
                 f"--python-platform={tag}",
             ],
             "Its wheels have no solution.",

@@ -12,7 +12,7 @@ from weightsmith.host.locations import work
 from weightsmith.host.plan.engine_plan import Place, PlannedEngine, plan_engine
 from weightsmith.host.plan.handoff import Handoff
 from weightsmith.host.plan.inputs import text_input
-from weightsmith.host.plan.site import Site
+from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import Survey, survey_source
 from weightsmith.jsonfiles import Json
 from weightsmith.model.foreign import Foreign
@@ -22,7 +22,10 @@ from weightsmith.records.options import Route, stated
 from weightsmith.records.orders import FetchOrder, HandedOrder
 from weightsmith.sources.options import READING_OPTIONS, USUAL_VARIANT
 from weightsmith.targets.format import Target
+from weightsmith.targets.gguf.format import GGUF
+from weightsmith.targets.gguf.options import described
 from weightsmith.targets.hf import HF
+from weightsmith.targets.refusals import refuse_losing_vision, refuse_too_large
 from weightsmith.targets.routes import choose_route, conversion_params, refuse_impossible
 
 HANDED = "handed/"
@@ -78,18 +81,20 @@ class PlannedModel:
         format_ = target.format
         if not self.is_calibrated(target) or format_.scheme is None:
             return None
+        # Only its converter knows a foreign model's layout in a GGUF, so all its types take an importance matrix.
+        if format_ is GGUF and not self.is_known_as_family and self.route(target) == "upstream":
+            return None
         return format_.scheme(target.kind, format_.with_defaults(target.kind, self.options.of(format_), "native"))
 
     @property
-    def is_held_whole(self) -> bool:
-        """By other people's code: transformers for a foreign decoder, or an upstream converter."""
-        routes = [self.route(target) for target in self.targets.values() if isinstance(target, Target)]
-        return isinstance(self.survey.spec, Foreign) or "upstream" in routes
+    def goes_upstream(self) -> bool:
+        return any(self.route(target) == "upstream" for target in self.targets.values() if isinstance(target, Target))
 
     @property
     def is_known_as_family(self) -> bool:
         """Before it is read. Only a Hugging Face source can hold any other architecture."""
-        return isinstance(self.survey.spec, Spec) or self.source_kind != "hf"
+        is_unknown = self.survey.spec is None and all(layout.kind != "hf" for layout in self.survey.layouts.values())
+        return isinstance(self.survey.spec, Spec) or is_unknown
 
     @property
     def source_kind(self) -> str:
@@ -164,6 +169,9 @@ def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | No
         survey = Survey({}, {}, handoff.spec(), handoff.record.licences) if handoff else _survey(config)
     except (UserError, OSError) as error:
         return PlannedModel(name, targets, options, Survey({}), dict.fromkeys(targets, str(error)))
+    licence = next((each.name for each in survey.licences.values() if each.name), None)
+    gguf = described(options.formats["gguf"], survey.repositories, licence)
+    options = replace(options, formats={**options.formats, "gguf": gguf})
     model = PlannedModel(name, targets, options, survey, handoff=handoff)
     for target in targets.values():
         try:
@@ -196,17 +204,25 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
         _refuse_uncalibratable(model, target)
         needs_vision = survey.has_vision and not model.options.normalize.text_only
         refuse_impossible(target, survey.spec, model.options.of(target.format), needs_vision=needs_vision)
+        if needs_vision and isinstance(survey.spec, Foreign) and target.format.upstream and not survey.has_processor:
+            refuse_losing_vision(lacks_processor=True)
+        # A cluster's node may be larger, and the step looks there.
+        if site.profile != CLUSTER and target.upstream and model.route(target) == "upstream":
+            refuse_too_large(target.upstream.title, target.upstream.bytes_held * model.least_parameters)
+    if survey.embeds and model.budgets:
+        raise UserError(f"An embedding model has no logits, so remove options.eval.{next(iter(model.budgets))}.")
 
 
 def _refuse_uncalibratable(model: PlannedModel, target: Target) -> None:
     format_ = target.format
     if not model.is_calibrated(target):
         return
-    if isinstance(model.survey.spec, Foreign):
-        remedy = ", and name a text in options.gguf.imatrix instead" if format_.name == "gguf" else ""
+    if model.survey.embeds:
+        raise UserError("An embedding model is not calibrated. Leave out --calibrate or options.quantize.")
+    if isinstance(model.survey.spec, Foreign) and model.route(target) == "upstream" and format_ is not GGUF:
         raise UserError(
-            f"`{model.survey.spec.model_type}` is none of the architectures that Weightsmith can calibrate. "
-            f"Leave out --calibrate or options.quantize{remedy}."
+            f"A `{model.survey.spec.model_type}` model is calibrated only as gguf-* or vllm-int4. "
+            "Ask for one of those, or leave out --calibrate or options.quantize."
         )
     if model.route(target) == "upstream" and model.scheme(target):
         raise UserError(f"Only the native converter packs calibrated weights. Remove options.{format_.name}.converter.")

@@ -14,10 +14,10 @@ DISK_TIMES_SIZE = 2
 def needs(
     plan: Plan, memory_mb: int, times_size: float = 0, *, upstream: float = 0, minutes_a_gb: int = 3
 ) -> dict[str, Any]:
-    """`upstream` is the memory, in sizes of the model, that comes on top where other people's code holds it whole."""
+    """`upstream` is the memory, in sizes of the model, that comes on top where an upstream converter holds it whole."""
 
     def memory(wildcards: Any, attempt: int) -> int:
-        on_top = upstream if plan.models[wildcards.model].is_held_whole else 0
+        on_top = upstream if plan.models[wildcards.model].goes_upstream else 0
         return growing(memory_mb, times_size + on_top)(wildcards, attempt)
 
     def growing(least: int, for_each_mb: float) -> Callable[[Any, int], int]:

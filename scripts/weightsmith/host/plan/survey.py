@@ -10,6 +10,7 @@ from weightsmith.host.config.addresses import Address, HubAddress, Links, local_
 from weightsmith.host.plan.inputs import Input, hub_input, link_input, local_input
 from weightsmith.host.plan.listings import HubListing, LinkListing, list_hub, remember
 from weightsmith.jsonfiles import Json
+from weightsmith.model.companions import has_processor, is_embedder
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
 from weightsmith.model.foreign import Foreign, with_plain_floats
@@ -23,6 +24,7 @@ from weightsmith.sources.licence import licence_in_folder
 from weightsmith.sources.lora.settings import read_lora_settings
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.placeholders import refuse_placeholders
+from weightsmith.sources.purpose import refuse_other_classes
 from weightsmith.sources.quantized.methods import read_quantization
 
 BASE_OPTION = "options.normalize.base"
@@ -42,6 +44,16 @@ class Survey:
     has_vision: bool = False
     folders: list[Path] = field(default_factory=list)
     """Those on this machine that were named as a source."""
+    repositories: list[str] = field(default_factory=list)
+    """Those on the Hub: the source's, and then its base's."""
+
+    @property
+    def embeds(self) -> bool:
+        return any(layout.embeds for layout in self.layouts.values())
+
+    @property
+    def has_processor(self) -> bool:
+        return any(has_processor(layout.others) for layout in self.layouts.values())
 
     @property
     def size(self) -> int:
@@ -61,15 +73,16 @@ class _Found:
     spec: Spec | Foreign | None
     licence: Licence | None
     folder: Path | None
+    repository: str | None
 
 
 def survey_source(source: str | list[str], options: NormalizeOptions, *, pin: bool = True) -> Survey:
     address = parse_source(source)
-    found = {"source": _find(address, pin)}
+    found = {"source": _find(address, pin, options.text_only)}
     if found["source"].layout.kind == "adapter":
         try:
             base = parse_source(options.base) if options.base else _base_of(address, found["source"].settings)
-            found["base"] = _find(base, pin)
+            found["base"] = _find(base, pin, options.text_only)
             if found["base"].layout.kind == "adapter":
                 raise UserError(f"{base} is an adapter itself.")
         except UserError as error:
@@ -82,7 +95,9 @@ def survey_source(source: str | list[str], options: NormalizeOptions, *, pin: bo
     licences = {role: each.licence for role, each in found.items() if each.licence}
     whole = found.get("base", found["source"])
     has_vision = whole.spec.has_vision if isinstance(whole.spec, Foreign) else is_minicpmv(whole.settings)
-    return Survey(inputs, layouts, whole.spec, licences, has_vision, [f.folder for f in found.values() if f.folder])
+    folders = [each.folder for each in found.values() if each.folder]
+    repositories = [each.repository for each in found.values() if each.repository]
+    return Survey(inputs, layouts, whole.spec, licences, has_vision, folders, repositories)
 
 
 def _base_remedy(settings: Json) -> str:
@@ -92,19 +107,22 @@ def _base_remedy(settings: Json) -> str:
     return f"Name the base to merge into with {example} or in {BASE_OPTION}."
 
 
-def _find(address: Address, pin: bool) -> _Found:
+def _find(address: Address, pin: bool, text_only: bool) -> _Found:
     notes = Notes()
     listing: FolderListing | HubListing | LinkListing | None = None
     if isinstance(address, HubAddress):
         listing = list_hub(address)
     try:
         listing = listing or (LinkListing(address) if isinstance(address, Links) else list_folder(Path(str(address))))
-        layout = find_layout(listing, notes)
+        layout = _layout_of(listing, notes)
         if isinstance(listing, FolderListing):
             refuse_placeholders(listing.paths[name] for name in layout.files)
         settings, spec = _read_settings(listing, layout)
     except UserError as error:
         raise UserError(f"{address}: {error}") from None
+    # Behind links it is not yet known whether the model takes images.
+    if text_only or (spec and not (isinstance(spec, Foreign) and spec.has_vision)):
+        layout = layout.without_processor()
     if isinstance(listing, FolderListing):
         given = local_input({name: listing.paths[name] for name in layout.files}, notes)
     elif isinstance(listing, LinkListing):
@@ -117,7 +135,18 @@ def _find(address: Address, pin: bool) -> _Found:
     # A file that is named alone may lie among those of other models.
     if folder := local_folder(address):
         licence = Licence(**licence_in_folder(folder))
-    return _Found(given, layout, settings, spec, licence, folder)
+    repository = address.repository if isinstance(address, HubAddress) else None
+    return _Found(given, layout, settings, spec, licence, folder, repository)
+
+
+def _layout_of(listing: FolderListing | HubListing | LinkListing, notes: Notes) -> Layout:
+    try:
+        return find_layout(listing, notes)
+    except UserError:
+        # That a model for images or sound has no tokenizer is not what its user needs to hear.
+        if CONFIG in listing.names and not isinstance(listing, LinkListing):
+            refuse_other_classes(listing.extract(CONFIG, with_plain_floats), embeds=is_embedder(listing.names))
+        raise
 
 
 def _read_settings(
@@ -129,7 +158,7 @@ def _read_settings(
         return dict(read_lora_settings(listing.extract(ADAPTER_CONFIG, dict)).config.values), None
     config = listing.extract(CONFIG, with_plain_floats)
     read_quantization(config)
-    return config, read_architecture(config, Notes())
+    return config, read_architecture(config, Notes(), embeds=layout.embeds)
 
 
 def _base_of(adapter: Address, settings: Json) -> Address:

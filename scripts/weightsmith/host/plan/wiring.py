@@ -63,6 +63,9 @@ class Wiring:
 
         return value
 
+    def by_purpose(self, *, generator: Any, embedder: Any) -> ForJob:
+        return lambda wildcards: embedder if self.model(wildcards).survey.embeds else generator
+
     def conversion(self, format_name: str, kind: str | None = None) -> ForJob:
         """A converter's parameters: the kind, which is the job's own by default, and the options that bear on it."""
         format_ = FORMATS[format_name]

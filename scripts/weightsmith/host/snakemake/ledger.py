@@ -7,11 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import RUNS
 from weightsmith.host.store.digests import value_digest
+from weightsmith.records.notes import now
 
 RUN_VARIABLE = "WEIGHTSMITH_RUN"
 
@@ -24,6 +25,7 @@ class Schedule(Struct, frozen=True):
     planned: list[str] = []
     forced: list[str] = []
     least_space: dict[str, int] = {}
+    started_at: str = field(default_factory=now)
 
 
 class Event(Struct, frozen=True):
@@ -50,6 +52,10 @@ def _schedule(folder: Path) -> Schedule:
 def open_run(schedule: Schedule) -> None:
     os.environ[RUN_VARIABLE] = uuid.uuid4().hex
     save_record(_folder() / "run.json", schedule)
+
+
+def started_at() -> str:
+    return _schedule(_folder()).started_at
 
 
 def least_space(output: Path) -> int:

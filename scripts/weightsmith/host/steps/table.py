@@ -10,13 +10,16 @@ from weightsmith.targets.format import StepCode
 from weightsmith.targets.formats import FORMATS
 
 INSPECTION_STEP = "evaluate.inspection"
+CLAIMS_STEP = "targets.upstream_claims"
 STEPS: dict[str, StepCode] = {
     FETCH_STEP: StepCode("sources.fetch"),
     INSPECTION_STEP: StepCode("evaluate.inspection"),
+    CLAIMS_STEP: StepCode("targets.upstream_claims"),
     "quantize.text": StepCode("quantize.text", bit_stable=False, uses_launcher=True),
     "quantize.measure": StepCode("quantize.measure", bit_stable=False, uses_launcher=True),
     "quantize.round": StepCode("quantize.round", bit_stable=False),
     "evaluate.reference": StepCode("evaluate.reference.compute"),
+    "evaluate.embedder.reference": StepCode("evaluate.reference.embedder"),
     "evaluate.engine.expect": StepCode("evaluate.formats.engine.expect"),
     "evaluate.engine.judge": StepCode("evaluate.formats.engine.judge"),
     **{name: code for each in FORMATS.values() for name, code in each.steps.items()},

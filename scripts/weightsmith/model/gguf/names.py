@@ -25,6 +25,7 @@ ROPE_DIVISORS = "rope_freqs.weight"
 ROPE_LISTS = {"long_factor": "rope_factors_long.weight", "short_factor": "rope_factors_short.weight"}
 ROPE_TENSORS = (ROPE_DIVISORS, *ROPE_LISTS.values())
 MODEL_FILE = "model.gguf"
+MXFP4_EXPERTS_KEY = "weightsmith.mxfp4_experts"
 DEQUANTIZED_KEY = "weightsmith.dequantized_from"
 
 

@@ -104,28 +104,30 @@ PRE_TOKENIZERS = {
         split_on(LLAMA3_PATTERN),
         ignore_merges=True,
         adds_bos=True,
-        aliases="llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2 jina-v5-nano",
+        aliases="llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano",
     ),
-    "smaug-bpe": PreTokenizer(split_on(LLAMA3_PATTERN), aliases="dbrx glm4 chatglm-bpe"),
+    "smaug-bpe": PreTokenizer(split_on(LLAMA3_PATTERN), aliases="dbrx chatglm-bpe"),
+    "glm4": PreTokenizer(split_on(LLAMA3_PATTERN), ignore_merges=True, aliases="glm5"),
     "qwen2": PreTokenizer(
         split_on(_plain(_DIGIT)),
         aliases="deepseek-r1-qwen kormo f2llmv2 megrez stablelm2 hunyuan solar-open grok-2 bailingmoe bailingmoe2 "
-        "llada-moe",
+        "llada-moe domyn-edge",
     ),
     "tekken": PreTokenizer(
         split_on(_cased("", _DIGIT)),
         ignore_merges=True,
         adds_bos=True,
+        aliases="pixtral",
         simplified=split_on(_cased("", _DIGIT, *_ASCII_CASES)),
     ),
     "gpt-4o": PreTokenizer(
         split_on(_cased(_ENDING, _THREE_DIGITS)),
-        aliases="llama4 kanana2 minimax-m2",
+        aliases="llama4 kanana2 minimax-m2 talkie",
         simplified=split_on(_cased(_ENDING, _THREE_DIGITS, *_ASCII_CASES)),
     ),
     "smollm": PreTokenizer(
         [{"type": "Digits", "individual_digits": True}, _byte_level(use_regex=True)],
-        aliases="starcoder refact command-r codeshell exaone minerva-7b",
+        aliases="starcoder refact command-r codeshell exaone minerva-7b mellum2",
     ),
     "gpt-2": PreTokenizer(
         [_byte_level(use_regex=True)],
@@ -138,7 +140,7 @@ PRE_TOKENIZERS = {
         _deepseek_llm(_DEEPSEEK_SCRIPTS, "\u3000"), simplified=_deepseek_llm(_SCRIPTS_BUT_SPACES, "\u3001")
     ),
     "deepseek-v3": PreTokenizer(
-        split_on(_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK_V3), aliases="hunyuan-dense joyai-llm"
+        split_on(_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK_V3), aliases="hunyuan-dense joyai-llm hy_v4"
     ),
     "falcon": PreTokenizer(split_on(r"[\p{P}$+<=>^~|`]+", _GPT_2, "[0-9]{3}")),
     "bloom": PreTokenizer(split_on(_BLOOM), aliases="poro-chat gpt3-finnish"),
@@ -161,11 +163,21 @@ PRE_TOKENIZERS = {
     ),
     "tiny_aya": PreTokenizer(
         split_on(r"\d{1,3}(?=(?:\d{3})*\b)", _cased(_ENDING, _THREE_DIGITS)),
+        aliases="cohere2moe",
         simplified=split_on(_THOUSANDS_WITH_TEXT_BEFORE, _cased(_ENDING, _THREE_DIGITS, *_NO_CASES)),
     ),
     "afmoe": PreTokenizer(
         split_on(*_THOUSANDS, _AFMOE_SCRIPTS, _DEEPSEEK_V3),
         simplified=split_on(_THOUSANDS_WITH_TEXT_BEFORE, _AFMOE_SCRIPTS, _DEEPSEEK_V3),
     ),
+    "inkling2": PreTokenizer(
+        split_on(_cased(_ENDING, _THREE_DIGITS)),
+        ignore_merges=True,
+        simplified=split_on(_cased(_ENDING, _THREE_DIGITS, *_ASCII_CASES)),
+    ),
+    "minicpm5": PreTokenizer(split_on(_THREE_DIGITS, _plain(_DIGITS)), ignore_merges=True),
+    "laguna": PreTokenizer(split_on(r"[^\n]+|\n+", _plain(_DIGIT))),
+    "ufakzeka": PreTokenizer(split_on(_plain(_DIGIT).removeprefix(f"{_CONTRACTIONS}|"))),
+    "k2-horizon": PreTokenizer(split_on(_plain(_THREE_DIGITS, "[\\p{L}\\p{M}\u200c\u200d]+"))),
 }
 PRE_TOKENIZER_ALIASES = {alias: name for name, each in PRE_TOKENIZERS.items() for alias in each.aliases.split()}

@@ -24,6 +24,11 @@ IN_A_LAYER = {
 }
 
 
+def projector_kind(model_kind: str) -> str:
+    """Beside a quantised model it is float16, since it is small and an image passes through it only once."""
+    return model_kind if model_kind in ("f32", "bf16") else "f16"
+
+
 def projector_file(kind: str) -> str:
     return f"{PROJECTOR_PREFIX}{kind}.gguf"
 

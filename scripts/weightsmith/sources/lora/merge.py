@@ -34,18 +34,23 @@ def merged(base: Mapping[str, Tensor], adapter: Mapping[str, Tensor], settings: 
     tensors = dict(base) | whole
     tensors.setdefault(HEAD, (base if settings.unties_head() else tensors)[EMBEDDING])
     tensors |= _with_trained_tokens(tensors, named, settings, tied=HEAD not in base)
+    for module, pair in factor_pairs(named).items():
+        if (name := f"{module}.weight") not in tensors:
+            raise UserError(f"{pair['A'].origin} adapts {module}, which the base does not have. {OTHER_BASE}")
+        tensors[name] = with_product(tensors[name], pair["A"], pair["B"], module, settings)
+    return tensors | ({HEAD: tensors[EMBEDDING]} if settings.ensures_tying and HEAD not in base else {})
+
+
+def factor_pairs(named: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    """`A` and `B`, by their module."""
     factors: dict[str, dict[str, Tensor]] = {}
     for name, tensor in named.items():
         if match := FACTOR.fullmatch(name):
             factors.setdefault(match[1], {})[match[2]] = tensor
-    for module, pair in factors.items():
-        origin = next(iter(pair.values())).origin
+    for pair in factors.values():
         if len(pair) != 2:
-            raise UserError(f"{origin} lacks its other factor. Save the adapter again.")
-        if (name := f"{module}.weight") not in tensors:
-            raise UserError(f"{origin} adapts {module}, which the base does not have. {OTHER_BASE}")
-        tensors[name] = _with_product(tensors[name], pair["A"], pair["B"], module, settings)
-    return tensors | ({HEAD: tensors[EMBEDDING]} if settings.ensures_tying and HEAD not in base else {})
+            raise UserError(f"{next(iter(pair.values())).origin} lacks its other factor. Save the adapter again.")
+    return factors
 
 
 def plain_name(name: str) -> str:
@@ -83,7 +88,7 @@ def _with_rows(weight: Tensor, ids: Array, rows: Tensor) -> Tensor:
     return replace(weight, read=read, origin=f"{weight.origin} with its adapter")
 
 
-def _with_product(weight: Tensor, down: Tensor, up: Tensor, module: str, settings: LoraSettings) -> Tensor:
+def with_product(weight: Tensor, down: Tensor, up: Tensor, module: str, settings: LoraSettings) -> Tensor:
     # An embedding's rows are its inputs.
     embeds = f"{module}.weight" == EMBEDDING
     rank, scale = settings.rank(module), settings.scale(module)

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import read_json
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.sources.generation import read_generation
 from weightsmith.sources.layout import ADAPTER_CONFIG, VOCABULARIES
+from weightsmith.sources.lora.by_name import merged_by_name
 from weightsmith.sources.lora.merge import merged
 from weightsmith.sources.lora.settings import read_lora_settings
 from weightsmith.sources.source import Source
@@ -18,19 +19,21 @@ def has_own_tokenizer(source: Source) -> bool:
     return any(files[0] in source.layout.others for files in VOCABULARIES)
 
 
-def read_adapter(source: Source, base: Model) -> Model:
+def read_adapter(source: Source, base: AnyModel) -> AnyModel:
     notes, settings = source.notes, read_lora_settings(read_json(source.folder / ADAPTER_CONFIG))
     if not (weights := read_weight_files(source)):
         raise UserError(f"{source.layout.weights[0]} holds no tensors. Save the adapter again.")
-    tensors = merged(base.tensors, weights, settings)
+    tensors = (merged if isinstance(base, Model) else merged_by_name)(base.tensors, weights, settings)
     notes.repaired(f"The LoRA adapter is merged into its base, and the sums are rounded to {base.dtype}.")
     tokenizer = base.tokenizer
     if has_own_tokenizer(source):
         notes.inferred("The adapter brings a tokenizer, which is used instead of the base's.")
         own = read_tokenizer(source.folder, notes)
-        tokenizer = replace(own, special={**base.tokenizer.special, **own.special})
+        tokenizer = replace(own, special={**base.tokenizer.special, **own.special}, named=base.tokenizer.named)
     tokenizer = replace(tokenizer, chat_templates=chat_templates(source.folder) or base.tokenizer.chat_templates)
     tokenizer, stop_ids, sampling = read_generation(source.folder, tokenizer)
     stop_ids += tuple(id_ for id_ in base.stop_ids if id_ in tokenizer.tokens())
-    spec = replace(base.spec, tied=False)
-    return Model(spec, tensors, tokenizer, stop_ids, base.sampling | sampling, base.dequantized_from)
+    spec = replace(base.spec, tied=False) if isinstance(base, Model) else base.spec
+    return replace(
+        base, spec=spec, tensors=tensors, tokenizer=tokenizer, stop_ids=stop_ids, sampling=base.sampling | sampling
+    )

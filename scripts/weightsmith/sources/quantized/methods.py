@@ -7,6 +7,7 @@ from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
+from weightsmith.model.foreign import is_mxfp4
 
 FP8, GPTQ, AWQ, COMPRESSED, MLX = "FP8", "GPTQ", "AWQ", "compressed-tensors", "MLX"
 BITSANDBYTES = "bitsandbytes"
@@ -42,7 +43,7 @@ def read_quantization(config: Json) -> Quantization:
     settings = top.section("quantization_config")
     if not settings.has("quant_method") and isinstance(config.get(MLX_KEY), dict) and "bits" in config[MLX_KEY]:
         return _mlx(top.section(MLX_KEY))
-    if not settings.values:
+    if not settings.values or is_mxfp4(config):
         return Quantization(None, settings)
     method = settings.text("quant_method", _implied_method(settings)).lower()
     stated_format = str(settings.values.get("format")).lower()

@@ -37,7 +37,10 @@ def with_declared_tokens(
             notes.repaired(
                 f"Tokens that only the side files name are added: {listing(t['content'] for t in accepted)}."
             )
-        tokenizer = replace(tokenizer, definition=checked(with_added(tokenizer.definition, accepted), config.origin))
+        definition = checked(
+            with_added(tokenizer.definition, accepted), config.origin, any_kind=tokenizer.kind != "BPE"
+        )
+        tokenizer = replace(tokenizer, definition=definition)
     return replace(tokenizer, special={**tokenizer.special, **roles})
 
 

@@ -15,12 +15,13 @@ TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 MAX_TOKEN_LENGTH = 1024
 
 
-def checked(definition: Json, origin: str) -> Json:
+def checked(definition: Json, origin: str, *, any_kind: bool = False) -> Json:
     """As the `tokenizers` library itself reads it, so that older spellings become one."""
-    bpe = definition.get("model")
-    if not isinstance(bpe, dict) or bpe.get("type", "BPE") != "BPE":
-        raise UserError(f"{origin}: its model is not BPE, the only kind that is read.")
-    if not bpe.get("merges"):
+    model = definition.get("model")
+    if not isinstance(model, dict) or not (any_kind or model.get("type", "BPE") == "BPE"):
+        raise UserError(f"{origin}: its model is not BPE, the only kind that is read for a text generator.")
+    # Old files of the other kinds state no type either.
+    if model.get("type", None if any_kind else "BPE") == "BPE" and not model.get("merges"):
         raise UserError(f"{origin}: BPE without merges would split all text into letters. Download it again.")
     try:
         loaded: Json = json.loads(tokenizers.Tokenizer.from_str(json.dumps(definition)).to_str())
@@ -29,7 +30,8 @@ def checked(definition: Json, origin: str) -> Json:
     # The library raises a bare Exception, and where it panics a BaseException.
     except BaseException as error:
         raise UserError(f"{origin}: not a valid tokenizer ({error}). Download it again.") from None
-    loaded["model"]["merges"] = merge_pairs(loaded["model"]["merges"])
+    if "merges" in loaded["model"]:
+        loaded["model"]["merges"] = merge_pairs(loaded["model"]["merges"])
     return loaded
 
 
@@ -42,6 +44,9 @@ def with_added(definition: Json, tokens: Iterable[Json]) -> Json:
     by_id = {token["id"]: token for token in (*definition.get("added_tokens", ()), *tokens)}
     added = [by_id[id_] for id_ in sorted(by_id)]
     vocabulary = definition["model"]["vocab"]
+    if isinstance(vocabulary, list):
+        # Unigram's ids are its order.
+        return definition | {"added_tokens": added}
     outside = {token["content"]: token["id"] for token in added if token["content"] not in vocabulary}
     # The library numbers these itself, one after another, unless the vocabulary gives their ids.
     if list(outside.values()) != list(range(len(vocabulary), len(vocabulary) + len(outside))):

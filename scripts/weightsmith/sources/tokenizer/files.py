@@ -6,9 +6,10 @@ from pathlib import Path
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.checkpoint import TOKENIZER, TOKENIZER_CONFIG, named_templates
+from weightsmith.model.companions import NAMED_TOKEN
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes
-from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, Tokenizer, merge_pairs
+from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, ROLES, Tokenizer, merge_pairs
 from weightsmith.sources.layout import TEKKEN, TEMPLATES_FOLDER, TOKENIZER_MODELS
 from weightsmith.sources.tokenizer.added import with_declared_tokens
 from weightsmith.sources.tokenizer.definition import byte_level, checked, framed
@@ -32,13 +33,29 @@ def tekken_file(folder: Path) -> Path | None:
     return folder / TEKKEN if (folder / TEKKEN).exists() else None
 
 
-def read_tokenizer(folder: Path, notes: Notes) -> Tokenizer:
+def _config(folder: Path) -> Fields:
     values = optional_json(folder / "special_tokens_map.json") | optional_json(folder / TOKENIZER_CONFIG)
-    config = Fields(values, TOKENIZER_CONFIG)
+    return Fields(values, TOKENIZER_CONFIG)
+
+
+def named_tokens(folder: Path, tokenizer: Tokenizer) -> dict[str, str]:
+    """Those that have none of the usual roles."""
+    stated = dict(_config(folder).values)
+    for key in ("extra_special_tokens", "model_specific_special_tokens"):
+        if isinstance(stated.get(key), dict):
+            stated |= stated[key]
+    added = [token["content"] for token in tokenizer.added().values()]
+    tokens = {key: value.get("content") if isinstance(value, dict) else value for key, value in stated.items()}
+    names = {key for key in tokens if NAMED_TOKEN.fullmatch(key)} - {f"{role}_token" for role in ROLES}
+    return {name: str(tokens[name]) for name in names if tokens[name] in added}
+
+
+def read_tokenizer(folder: Path, notes: Notes, *, any_kind: bool = False) -> Tokenizer:
+    config = _config(folder)
     if config.has("auto_map"):
         notes.repaired("The tokenizer names code of its own, which is not run. Its files alone decide the ids.")
     whole = (folder / TOKENIZER).exists()
-    tokenizer = _from_json(folder / TOKENIZER, notes) if whole else _from_parts(folder, config, notes)
+    tokenizer = _from_json(folder / TOKENIZER, notes, any_kind) if whole else _from_parts(folder, config, notes)
     listed = Fields(optional_json(folder / "added_tokens.json"), "added_tokens.json")
     tokenizer = with_declared_tokens(tokenizer, config, listed, notes, overriding=not whole)
     if not whole:
@@ -59,8 +76,8 @@ def with_frame(tokenizer: Tokenizer, *, adds_bos: bool, adds_eos: bool) -> Token
     return replace(tokenizer, definition=checked(definition, "The tokenizer"))
 
 
-def _from_json(path: Path, notes: Notes) -> Tokenizer:
-    definition = checked(read_json(path), path.name)
+def _from_json(path: Path, notes: Notes, any_kind: bool) -> Tokenizer:
+    definition = checked(read_json(path), path.name, any_kind=any_kind)
     if definition["truncation"] or definition["padding"]:
         notes.repaired(f"{path.name} was saved with truncation or padding switched on. Both are switched off.")
     return Tokenizer(definition | {"truncation": None, "padding": None})

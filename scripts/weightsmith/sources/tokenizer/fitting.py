@@ -42,10 +42,9 @@ def _within_rows(tokenizer: Tokenizer, rows: int, stop_ids: tuple[int, ...], not
         )
     notes.repaired(f"Added tokens beyond the embedding's {rows} rows are left out: {listing(beyond.values())}.")
     bpe = tokenizer.definition["model"]
-    kept = {
-        "added_tokens": [token for id_, token in added.items() if id_ < rows],
-        "model": bpe | {"vocab": {token: id_ for token, id_ in bpe["vocab"].items() if id_ < rows}},
-    }
+    listed = bpe["vocab"]
+    within = listed[:rows] if isinstance(listed, list) else {token: id_ for token, id_ in listed.items() if id_ < rows}
+    kept = {"added_tokens": [token for id_, token in added.items() if id_ < rows], "model": bpe | {"vocab": within}}
     return replace(tokenizer, definition=tokenizer.definition | kept)
 
 

@@ -8,12 +8,7 @@ from weightsmith.model.tokenizer import Tokenizer
 
 QUESTION = {"role": "user", "content": "Is it raining"}
 ANSWER = {"role": "assistant", "content": "Not yet"}
-CHATS: list[list[Json]] = [
-    [QUESTION, ANSWER],
-    [QUESTION, ANSWER, QUESTION],
-    # As the templates of vision models want it.
-    [each | {"content": [{"type": "text", "text": each["content"]}]} for each in (QUESTION, ANSWER)],
-]
+CHATS: list[list[Json]] = [[QUESTION, ANSWER], [QUESTION, ANSWER, QUESTION]]
 MARKER = re.compile(r"\s*(<[^<>\s]+>)")
 
 

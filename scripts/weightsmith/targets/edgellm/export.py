@@ -7,18 +7,20 @@ from weightsmith.engines.folder import run_tool
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.step import Job
 from weightsmith.targets.edgellm.gptq import write_gptq
-from weightsmith.targets.edgellm.support import refuse_inexpressible
+from weightsmith.targets.edgellm.support import EXPORTER, EXPORTER_BYTES, refuse_inexpressible
 from weightsmith.targets.language_model import read_language_model
+from weightsmith.targets.refusals import refuse_too_large
 
 
 def run(job: Job) -> None:
     checkpoint = job.inputs / "checkpoint"
     model, kind = read_language_model(checkpoint, job.params), job.params["kind"]
     refuse_inexpressible(model.spec, kind)
+    refuse_too_large(EXPORTER, EXPORTER_BYTES * model.spec.parameters)
     if kind == "int4":
         write_gptq(checkpoint, model, read_quantized(job.inputs / QUANTIZED), job.scratch / "gptq", job.threads)
         checkpoint = job.scratch / "gptq"
     export = job.scratch / "export"
-    run_tool("Edge-LLM's exporter", [sys.executable, "-m", "tensorrt_edgellm.scripts.export", checkpoint, export])
+    run_tool(EXPORTER, [sys.executable, "-m", "tensorrt_edgellm.scripts.export", checkpoint, export])
     for path in (export / "llm").iterdir():
         shutil.move(path, job.output)

@@ -6,6 +6,9 @@ from weightsmith.targets.refusals import refuse_any
 
 FAMILIES = ("llama", "qwen2", "qwen3")
 GROUP = 64
+EXPORTER = "Edge-LLM's exporter"
+# A weight in float16.
+EXPORTER_BYTES = 2
 
 
 def refuse_inexpressible(spec: Spec, kind: str) -> None:

@@ -5,25 +5,31 @@ from pathlib import Path
 import gguf
 from gguf import LlamaFileType as FileType
 
+from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import Model
-from weightsmith.model.gguf.names import DEQUANTIZED_KEY, MODEL_FILE, gguf_name, is_interleaved
+from weightsmith.model.gguf.names import MODEL_FILE, gguf_name, is_interleaved
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, array_tensor, halves_to_pairs
-from weightsmith.step import Job
+from weightsmith.records.notes import StepNotes
+from weightsmith.step import Job, leave_notes
 from weightsmith.targets.gguf.container import TYPES, Writer, write_file
+from weightsmith.targets.gguf.description import add_origin, name_of
 from weightsmith.targets.gguf.encoding import stored_type
 from weightsmith.targets.gguf.kinds import LOSSLESS
+from weightsmith.targets.gguf.modelfile import modelfile
 from weightsmith.targets.gguf.projector import write_projector
 from weightsmith.targets.gguf.settings import add_settings, rope_tensors
-from weightsmith.targets.gguf.vocabulary import add_vocabulary, model_name
+from weightsmith.targets.gguf.vocabulary import add_vocabulary
 from weightsmith.targets.language_model import read_language_model
 
 
 def run(job: Job) -> None:
     model = read_language_model(job.inputs / "checkpoint", job.params, holds_vision=True)
     kind = job.params["kind"]
-    write_gguf(model, job.output / MODEL_FILE, _lossless_kind(model) if kind == LOSSLESS else kind, job.threads)
+    stored_as = _lossless_kind(model) if kind == LOSSLESS else kind
+    write_gguf(model, job.output / MODEL_FILE, stored_as, job.threads, job.params)
     if model.vision:
         write_projector(model.vision, job.output, kind, job.threads)
+    leave_notes(StepNotes(modelfile=modelfile(model)))
 
 
 def _lossless_kind(model: Model) -> str:
@@ -39,23 +45,21 @@ def _file_tensors(model: Model) -> dict[str, Tensor]:
     return tensors
 
 
-def write_gguf(model: Model, path: Path, kind: str, threads: int) -> None:
+def write_gguf(model: Model, path: Path, kind: str, threads: int, params: Json | None = None) -> None:
     wanted, file_type = TYPES[kind]
     writer = Writer(path, model.spec.family.gguf_architecture)
-    _add_identity(writer, model, file_type)
+    _add_identity(writer, model, file_type, params or {})
     add_settings(writer, model.spec)
     add_vocabulary(writer, model, model.spec.vocab_size)
     tensors = {name: (tensor, stored_type(tensor, wanted)) for name, tensor in _file_tensors(model).items()}
     write_file(writer, tensors, kind, threads)
 
 
-def _add_identity(writer: gguf.GGUFWriter, model: Model, file_type: FileType) -> None:
-    """Describes the model by its content, so that the bytes do not depend on what a user calls it."""
+def _add_identity(writer: gguf.GGUFWriter, model: Model, file_type: FileType, params: Json) -> None:
     size = gguf.size_label(model.spec.parameters, 0, 0, 0)
     writer.add_type(gguf.GGUFType.MODEL)
-    writer.add_name(model_name(f"{model.spec.family.model_type} {size}", model.tokenizer))
+    writer.add_name(name_of(model, params, f"{model.spec.family.model_type} {size}"))
     writer.add_size_label(size)
     writer.add_file_type(file_type)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    if model.dequantized_from:
-        writer.add_string(DEQUANTIZED_KEY, model.dequantized_from)
+    add_origin(writer, model, params)

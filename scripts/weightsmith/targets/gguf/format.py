@@ -1,7 +1,7 @@
 """GGUF's line in the table of formats."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from weightsmith.model.families import BY_MODEL_TYPE
@@ -10,22 +10,15 @@ from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.model.grid import EMBEDDING_AND_HEAD, Scheme
 from weightsmith.quantize.options import QuantizeOptions
-from weightsmith.records.options import Route, option
+from weightsmith.records.notes import StepNotes
 from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
 from weightsmith.targets.gguf.contents import contents
 from weightsmith.targets.gguf.kinds import BITS, LOSSLESS, NEED_IMATRIX, QUANTIZED
+from weightsmith.targets.gguf.options import GgufOptions, step_params
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, refuse_inexpressible
 
 if TYPE_CHECKING:
     from weightsmith.model.checkpoint import Model
-
-
-@dataclass(frozen=True)
-class GgufOptions:
-    converter: Route | None = option("Whose converter writes this format.")
-    imatrix: str | None = option(
-        "The path of a text, or of JSON rows, to measure an importance matrix on.", role="calibration"
-    )
 
 
 def _option_fault(kind: str, options: GgufOptions, quantize: QuantizeOptions) -> str | None:
@@ -47,7 +40,16 @@ def _usage(kind: str, files: Sequence[str]) -> Usage:
     if not projector:
         return Usage("sh", f"llama-cli --model {model}")
     command = f'llama-mtmd-cli --model {model} --mmproj {projector[0]} --image photo.jpg --prompt "What is this?"'
-    return Usage("sh", command, takes_images=True)
+    return Usage("sh", command, "image-text-to-text")
+
+
+def _embedder_usage(files: Sequence[str]) -> Usage:
+    return Usage("sh", f"llama-server --model {files[0]} --embeddings", "feature-extraction")
+
+
+def _modelfile(files: Sequence[str], notes: Sequence[StepNotes]) -> dict[str, str]:
+    rest = next((each.modelfile for each in notes if each.modelfile), "")
+    return {"Modelfile": "".join(f"FROM ./{name}\n" for name in files) + rest}
 
 
 def _name_files(files: Mapping[str, str], model_name: str, kind: str) -> dict[str, str]:
@@ -87,12 +89,16 @@ GGUF = Format(
         "targets.gguf.pack": StepCode("targets.gguf.pack"),
         "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),
         "evaluate.gguf.judge": StepCode("evaluate.formats.gguf.judge"),
+        "evaluate.llamacpp.embed": StepCode("evaluate.runtimes.llamacpp.embed"),
+        "evaluate.gguf.judge_embedder": StepCode("evaluate.formats.gguf.embedder"),
         "evaluate.gguf.audit": StepCode("evaluate.formats.gguf.audit"),
     },
     usage=_usage,
+    embedder_usage=_embedder_usage,
+    side_files=_modelfile,
     options=GgufOptions,
     with_defaults=lambda kind, options, route: replace(options, converter=route),
-    step_params=lambda kind, options: {},
+    step_params=step_params,
     scheme=_scheme,
     option_fault=_option_fault,
     refuse_inexpressible=lambda spec, kind, options: refuse_inexpressible(spec),

@@ -8,7 +8,14 @@ from gguf import GGMLQuantizationType as TensorType
 
 from weightsmith.errors import UserError
 from weightsmith.model.checkpoint import Vision
-from weightsmith.model.gguf.projector import POSITIONS_A_SIDE, SINUSOIDS, VERSIONS, projector_file, projector_names
+from weightsmith.model.gguf.projector import (
+    POSITIONS_A_SIDE,
+    SINUSOIDS,
+    VERSIONS,
+    projector_file,
+    projector_kind,
+    projector_names,
+)
 from weightsmith.model.slices import cut, transposed
 from weightsmith.model.tensors import F16, Array, Tensor
 from weightsmith.model.vision import PIXEL_MEAN, PIXEL_SPREAD, SINUSOID_BASE, VisionSpec
@@ -20,8 +27,7 @@ ALWAYS_FLOAT32 = ("v.patch_embd.weight", "v.position_embd.weight", "resampler.qu
 
 
 def write_projector(vision: Vision, folder: Path, model_kind: str, threads: int) -> None:
-    """Beside a quantised model it is float16, since it is small and an image passes through it only once."""
-    kind = model_kind if model_kind in ("f32", "bf16") else "f16"
+    kind = projector_kind(model_kind)
     wanted, file_type = TYPES[kind]
     writer = Writer(folder / projector_file(kind), "clip")
     writer.add_type(gguf.GGUFType.MMPROJ)

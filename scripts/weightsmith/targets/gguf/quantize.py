@@ -4,16 +4,20 @@ import re
 import shutil
 
 from weightsmith.model.gguf.grids import CALIBRATED_KEY
-from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.model.gguf.header import read_header
+from weightsmith.model.gguf.names import MODEL_FILE, MXFP4_EXPERTS_KEY
 from weightsmith.model.gguf.projector import find_projector
 from weightsmith.step import Job, Progress
 from weightsmith.targets.gguf.tools import run_tool
 
 TENSOR_COUNTER = re.compile(r"\[\s*(\d+)/\s*(\d+)\]")
+# These weights lie on MXFP4's grid already, so any other type would round them a second time.
+KEEP_MXFP4 = ["--tensor-type", r"ffn_(gate|up|down)_exps\.weight=mxfp4"]
 
 
 def run(job: Job) -> None:
     kind = job.params["kind"]
+    lossless = job.inputs / "artifact" / MODEL_FILE
     imatrix = job.inputs / "imatrix/imatrix.gguf"
     progress = Progress(f"quantising to {kind}", 1000)
 
@@ -26,7 +30,8 @@ def run(job: Job) -> None:
             "llama-quantize",
             *(["--imatrix", str(imatrix)] if imatrix.exists() else []),
             *(["--override-kv", f"{CALIBRATED_KEY}=bool:true"] if job.params.get("to_be_packed") else []),
-            job.inputs / "artifact" / MODEL_FILE,
+            *(KEEP_MXFP4 if MXFP4_EXPERTS_KEY in read_header(lossless)[0] else []),
+            lossless,
             job.output / MODEL_FILE,
             kind.upper(),
             str(job.threads),

@@ -4,7 +4,7 @@ from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec
 from weightsmith.targets.refusals import inexpressible
 
-UPSTREAM_CONVERTER = "convert_hf_to_gguf.py of llama.cpp build 8646"
+UPSTREAM_CONVERTER = "convert_hf_to_gguf.py of llama.cpp"
 YARN_DEFAULTS = {"beta_fast": 32.0, "beta_slow": 1.0}
 
 

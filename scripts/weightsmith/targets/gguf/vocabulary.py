@@ -42,7 +42,11 @@ def model_name(label: str, tokenizer: Tokenizer) -> str:
     strips = any(token["rstrip"] for token in tokenizer.added().values())
     # With such a name, llama.cpp can't load a vocabulary that lacks one of these.
     possible = all(tokenizer.id_of(token) is not None for token in (*NEVER_STRIPPING, "</s>"))
-    return label.replace("phi3", "phi") + (" with phi3 tokens" if strips and possible else "")
+    # llama.cpp also changes how it reads `[MASK]` for one name.
+    harmless = re.sub(
+        r"(?i)(phi)-?(3)|(modern)-(bert)", lambda m: " ".join(filter(None, m.groups())), label.replace("phi3", "phi")
+    )
+    return harmless + (" with phi3 tokens" if strips and possible else "")
 
 
 def _token_table(tokenizer: Tokenizer, rows: int, sentencepiece: bool) -> tuple[list[str], list[int]]:

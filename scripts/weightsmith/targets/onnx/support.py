@@ -7,6 +7,8 @@ from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, step_params
 from weightsmith.targets.refusals import inexpressible
 
 UPSTREAM_CONVERTER = "the builder of ONNX Runtime GenAI 0.18"
+# A weight as it is loaded, and in the float32 that the gate needs.
+BUILDER_BYTES = 6
 # The graph is written for these layouts. A family with another part in its layers must not get it unnoticed.
 FAMILIES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
 # GroupQueryAttention rotates in steps of this many dimensions.

@@ -10,11 +10,13 @@ from unittest.mock import patch
 
 from weightsmith.jsonfiles import read_json, write_json
 from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.records.notes import StepNotes
 from weightsmith.records.options import read_options
-from weightsmith.step import Job
+from weightsmith.step import Job, leave_notes
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, token_ids
 from weightsmith.targets.onnx.options import OnnxOptions
-from weightsmith.targets.onnx.support import UPSTREAM_CONVERTER, refuse_for_upstream
+from weightsmith.targets.onnx.support import BUILDER_BYTES, UPSTREAM_CONVERTER, refuse_for_upstream
+from weightsmith.targets.refusals import refuse_too_large
 from weightsmith.targets.side_files import copy_side_files
 from weightsmith.targets.upstream import converting, older_spellings
 
@@ -32,6 +34,7 @@ def run(job: Job) -> None:
     model = read_any_checkpoint(checkpoint)
     kind, options = job.params["kind"], read_options(OnnxOptions, job.params)
     refuse_for_upstream(kind, options)
+    refuse_too_large(UPSTREAM_CONVERTER, BUILDER_BYTES * sum(tensor.size for tensor in model.tensors.values()))
     ids = token_ids(model)
     with converting("onnx", UPSTREAM_CONVERTER, model, job.params):
         _build(checkpoint, built, kind, options)
@@ -43,6 +46,7 @@ def run(job: Job) -> None:
     if options.provider == "cpu":
         config["model"]["decoder"]["session_options"]["provider_options"] = []
     write_json(job.output / GENAI_CONFIG, config | {"model": config["model"] | ids})
+    leave_notes(StepNotes(converter=UPSTREAM_CONVERTER))
 
 
 def _build(checkpoint: Path, folder: Path, kind: str, options: OnnxOptions) -> None:

@@ -1,14 +1,19 @@
 """The step that writes the canonical checkpoint as a compressed-tensors folder."""
 
 import math
+import re
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from weightsmith.jsonfiles import Json, read_json, write_json
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.checkpoint import AnyModel, Model, has_family, read_any_checkpoint
 from weightsmith.model.config import CONFIG
+from weightsmith.model.foreign import Foreign
+from weightsmith.model.projections import OTHER_PART, is_projection, siblings, with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.model.slices import fused
-from weightsmith.model.tensors import BF16, F16, Tensor
+from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.notes import StepNotes
 from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.floats import narrowed
@@ -17,8 +22,8 @@ from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.side_files import copy_side_files
 from weightsmith.targets.vllm.layouts import fp8_parts, int4_parts, nvfp4_parts
 from weightsmith.targets.vllm.schemes import GROUPS, quantization_config
+from weightsmith.targets.vllm.support import takes_foreign
 
-FUSED_IN_VLLM = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on. The gate's figures are without that."
 # vllm#48905.
 SIGNED_NOTE = "Some scales are negative, so don't set VLLM_MARLIN_INPUT_DTYPE=int8, whose kernel misreads those."
@@ -31,30 +36,43 @@ def run(job: Job) -> None:
 
 def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> list[str]:
     """Returns what the user should know about the result."""
-    model, kind = read_language_model(checkpoint, params), params["kind"]
+    model, kind, codes = _read(checkpoint, params), params["kind"], read_quantized(quantized)
+    if isinstance(model, Model):
+        given, codes = model.tensors, fused(model.spec, codes)
+        projections = [name for name, tensor in given.items() if len(tensor.shape) == 2 and ".layers." in name]
+    else:
+        given = with_experts_apart(model)
+        projections = [name for name, tensor in given.items() if is_projection(name, tensor)]
     # vLLM's quantised kernels compute in 16 bits.
-    dtype, codes = F16 if model.dtype == F16 else BF16, fused(model.spec, read_quantized(quantized))
+    dtype = F16 if model.dtype == F16 else BF16
+    left_float = [name for name in projections if given[name].shape[1] % GROUPS[kind]]
+    packed = set(projections) - set(left_float)
     tensors: dict[str, Tensor] = {}
-    left_float = []
-    for name, tensor in model.tensors.items():
-        module, is_projection = name.removesuffix(".weight"), len(tensor.shape) == 2 and ".layers." in name
-        if is_projection and tensor.shape[1] % GROUPS[kind] == 0:
-            parts = _parts(kind, model, name, codes.get(name, tensor), threads)
-            tensors |= {f"{module}.{part}": each for part, each in parts.items()}
-        else:
+    for name, tensor in given.items():
+        if name in packed:
+            parts = _parts(kind, given, name, codes.get(name, tensor), threads)
+            tensors |= {f"{name.removesuffix('.weight')}.{part}": each for part, each in parts.items()}
+        elif isinstance(model, Model) or (len(tensor.shape) > 1 and tensor.dtype == F32):
             tensors[name] = narrowed(tensor, dtype, "Save the model in bfloat16.")
-            if is_projection:
-                left_float.append(module)
+        else:
+            # Some architectures keep their routers' biases and their decay rates in float32.
+            tensors[name] = tensor
     # Odd sizes go last, so that they put no other tensor out of alignment.
     in_order = dict(sorted(tensors.items(), key=lambda item: -math.gcd(item[1].nbytes, 8)))
     write_in_order(folder / "model.safetensors", in_order, Progress(f"writing vllm-{kind}", len(tensors)))
+    if isinstance(model, Model):
+        ignored = [name.removesuffix(".weight") for name in left_float]
+    else:
+        ignored = _patterns(name for name, tensor in given.items() if len(tensor.shape) == 2 and name not in packed)
     changes = {
         "dtype": dtype.name,
         "torch_dtype": dtype.name,
-        "quantization_config": quantization_config(kind, left_float),
+        "quantization_config": quantization_config(kind, ignored),
     }
     write_json(folder / CONFIG, read_json(checkpoint / CONFIG) | changes)
     copy_side_files(checkpoint, folder, generation=True)
+    for name in (*model.companions, *(path.name for path in checkpoint.glob("*.jinja"))):
+        shutil.copyfile(checkpoint / name, folder / name)
     notes = [FP8_NOTE] if kind == "fp8" else []
     if codes:
         notes.append(SIGNED_NOTE)
@@ -63,11 +81,29 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     return notes
 
 
-def _parts(kind: str, model: Model, name: str, matrix: Tensor, threads: int) -> dict[str, Tensor]:
+def _read(checkpoint: Path, params: Json) -> AnyModel:
+    if not has_family(checkpoint):
+        model = read_any_checkpoint(checkpoint)
+        if isinstance(model.spec, Foreign) and takes_foreign(model.spec):
+            return model
+    return read_language_model(checkpoint, params)
+
+
+def _patterns(names: Iterable[str]) -> list[str]:
+    """For the modules that stay in floats. vLLM and transformers each put other levels before a module's name."""
+    patterns = []
+    for module in (name.removesuffix(".weight") for name in names):
+        if part := OTHER_PART.search(module):
+            patterns.append(rf"re:(.*\.)?{part[0]}\..*")
+        else:
+            tail = module[module.index("layers.") :] if "layers." in module else module.rpartition(".")[2]
+            patterns.append(rf"re:(.*\.)?{re.escape(tail)}$")
+    return list(dict.fromkeys(patterns))
+
+
+def _parts(kind: str, given: Mapping[str, Tensor], name: str, matrix: Tensor, threads: int) -> dict[str, Tensor]:
     if kind == "int4":
         return int4_parts(matrix, threads)
     if kind == "fp8":
         return fp8_parts(matrix)
-    module = name.split(".")[-2]
-    together = next((modules for modules in FUSED_IN_VLLM if module in modules), (module,))
-    return nvfp4_parts(matrix, [model.tensors[name.replace(module, other)] for other in together])
+    return nvfp4_parts(matrix, [given[other] for other in siblings(name, given)])

@@ -1,24 +1,27 @@
 """The step that decides whether a GGUF file still is its model."""
 
 from functools import partial
+from pathlib import Path
 
 import transformers
 
 from weightsmith.evaluate.checks.codes import held_to_codes
-from weightsmith.evaluate.checks.exact import check_exact_logits
+from weightsmith.evaluate.checks.exact import EXACT_OBSERVED, check_exact_logits
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_logits
+from weightsmith.evaluate.checks.settings import check_rotations, unmatched_frequencies
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.gguf.exact import check_against_exact
 from weightsmith.evaluate.formats.gguf.keys import KeyAccount
+from weightsmith.evaluate.formats.gguf.pictures import check_pictures
 from weightsmith.evaluate.formats.gguf.projector import check_vision
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
 from weightsmith.evaluate.formats.gguf.tokens import check_chat, check_stop_ids, check_token_ids
 from weightsmith.evaluate.reference import chat
-from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
-from weightsmith.model.checkpoint import Model, read_any_checkpoint
+from weightsmith.model.checkpoint import AnyModel, Model, read_any_checkpoint
 from weightsmith.model.gguf.file import GgufFile, read_gguf
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
@@ -51,13 +54,35 @@ def run(job: Job) -> None:
     if isinstance(model, Model):
         check_logits(job.inputs, decoded, "llama.cpp", verdict)
     else:
-        check_exact_logits(job.inputs, expected, "llama.cpp", verdict)
+        _check_foreign(job.inputs, model, expected, verdict)
     if all(expected.windows[sample.window].start for sample in observed.samples):
         verdict.warn("logits", "llama.cpp allocates no context short enough for long rope's first list.")
     if model.vision:
         check_vision(model.vision, model.tokenizer, job.inputs, verdict)
     verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
     verdict.save(job.output)
+
+
+def _check_foreign(inputs: Path, model: AnyModel, expected: Expected, verdict: Verdict) -> None:
+    found, reference = read_observed(inputs / EXACT_OBSERVED).rotations, "reference"
+    if (inputs / reference / TRUNCATED_YARN).exists() and unmatched_frequencies(expected.rotations, found):
+        reference = f"{reference}/{TRUNCATED_YARN}"
+        verdict.warn(
+            "YaRN",
+            "llama.cpp ignores `truncate: false`, whatever the file says, so some rotary frequencies differ from the "
+            "source's. The checks allow for just that, and the figures include it.",
+        )
+    if expected.has_reference:
+        check_rotations(read_expected(inputs / reference).rotations, found, "llama.cpp", verdict)
+    check_exact_logits(inputs, expected, "llama.cpp", verdict, reference)
+    if model.has_projector:
+        check_pictures(model.tokenizer, inputs, verdict)
+    if drafting := [name for name in expected.unused if "mtp" in name]:
+        verdict.warn(
+            "multi-token prediction",
+            f"transformers does not run the {len(drafting)} tensors for multi-token prediction, such as {drafting[0]}. "
+            "So no logits speak for them.",
+        )
 
 
 def _is_on_grid(file: GgufFile, entry: Stored, grid: Grid) -> bool:

@@ -28,7 +28,7 @@ SETTINGS_COMPARED_ELSEWHERE = (
 HARMLESS = re.compile(
     r"general\.(type|author|version|organization|finetune|basename|description|quantized_by|size_label|url|doi|uuid"
     r"|repo_url|tags|languages|datasets|file_type|quantization_version|(license|source|base_model|dataset)(\..+)?)"
-    r"|quantize\.imatrix\.(file|dataset|entries_count|chunks_count)|weightsmith\.(dequantized_from|calibrated)"
+    r"|quantize\.imatrix\.(file|dataset|entries_count|chunks_count)|weightsmith\.(dequantized_from|calibrated|mxfp4_experts)"
     r"|\w+\.rope\.scaling\.finetuned"
     r"|tokenizer\.ggml\.((unknown|padding|seperator|cls|mask)_token_id|add_sep_token|token_type_count)"
 )

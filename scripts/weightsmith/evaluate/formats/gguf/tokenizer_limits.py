@@ -44,3 +44,8 @@ def within_limits(tokenizer: Tokenizer, model_name: str) -> tuple[tokenizers.Tok
         "added_tokens": added,
     }
     return tokenizers.Tokenizer.from_str(json.dumps(definition)), limits
+
+
+def encoder_limit(tokenizer: Tokenizer, text: str) -> str | None:
+    """What llama.cpp's WordPiece or Unigram is known to get wrong in this text, as the end of a sentence about it."""
+    return None

@@ -1,5 +1,7 @@
 """A LoRA adapter as PEFT merges it."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import peft
@@ -8,17 +10,21 @@ import transformers
 
 from weightsmith.evaluate.formats.hf.chat import check_stop_ids, check_templates
 from weightsmith.evaluate.formats.hf.comparison import Case
+from weightsmith.evaluate.formats.hf.foreign import has_reference
 from weightsmith.evaluate.formats.hf.libraries import file_loaders
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
+from weightsmith.evaluate.reference.mapped import load_mapped, model_classes, on_disk
 from weightsmith.evaluate.reference.streamed import read_config
 from weightsmith.jsonfiles import read_json
+from weightsmith.model.checkpoint import Model
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Tensor
 from weightsmith.records.verdict import CheckFailed
 from weightsmith.sources.layout import ADAPTER_CONFIG
+from weightsmith.sources.lora.by_name import adapted_name
 from weightsmith.sources.lora.merge import EMBEDDING_MODULE, HEAD_MODULE, NEW_ROWS, plain_name
 from weightsmith.sources.lora.reader import has_own_tokenizer
-from weightsmith.sources.lora.settings import TRAINED_TOKENS, read_lora_settings
+from weightsmith.sources.lora.settings import REMEDY, TRAINED_TOKENS, read_lora_settings
 from weightsmith.sources.reading import read_base
 from weightsmith.sources.source import Source, open_source
 from weightsmith.sources.tokenizer.files import chat_templates
@@ -28,15 +34,13 @@ CHECK = "merged weights"
 
 def check_adapter(case: Case, source: Source) -> None:
     base = open_source(case.inputs / "base", source.options, source.notes)
-    merged = _merged_by_peft(case, source, dict(read_base(base).tensors))
-    ours = {HEAD: case.model.tensors[EMBEDDING], **case.model.tensors}
-    for name, tensor in ours.items():
-        found, wanted = _torch(tensor).float(), merged[name].float()
-        # One step of the type, and what summing the product in float32 adds to that.
-        slack = torch.finfo(merged[name].dtype).eps * wanted.abs() + 1e-5 * wanted.abs().max()
-        if not (excess := ((found - wanted).abs() - slack).max()) <= 0:
-            raise CheckFailed(CHECK, f"{name} differs from PEFT's merge by {excess:.3g} more than its rounding.")
-    case.verdict.passed(CHECK, f"{len(ours)} tensors are within one rounding of PEFT's merge.")
+    weights = dict(read_base(base).tensors)
+    if isinstance(case.model, Model):
+        merged = _merged_by_peft(case, source, weights)
+        ours = {HEAD: case.model.tensors[EMBEDDING], **case.model.tensors}
+        _compare(case, ((name, _torch(tensor), merged[name], merged[name].dtype) for name, tensor in ours.items()))
+    elif has_reference(case):
+        _check_foreign(case, source, weights)
     if has_own_tokenizer(source) or base.layout.kind != "gguf":
         folders = [source.folder] if has_own_tokenizer(source) else []
         folders += [] if base.layout.kind == "gguf" else [base.folder]
@@ -47,8 +51,45 @@ def check_adapter(case: Case, source: Source) -> None:
     check_stop_ids(case, [source.folder, base.folder])
 
 
+def _compare(case: Case, tensors: Iterable[tuple[str, Any, Any, Any]]) -> None:
+    """Takes each one's name, our values, PEFT's, and the type that it is stored in."""
+    count = 0
+    for name, ours, merged, dtype in tensors:
+        found, wanted, count = ours.float(), merged.float(), count + 1
+        # One step of the type, and what summing the product in float32 adds to that.
+        slack = torch.finfo(dtype).eps * wanted.abs() + 1e-5 * wanted.abs().max()
+        if not (excess := ((found - wanted).abs() - slack).max()) <= 0:
+            raise CheckFailed(CHECK, f"{name} differs from PEFT's merge by {excess:.3g} more than its rounding.")
+    case.verdict.passed(CHECK, f"{count} tensors are within one rounding of PEFT's merge.")
+
+
+def _check_foreign(case: Case, source: Source, base: dict[str, Tensor]) -> None:
+    """transformers loads both, so that its own names are compared, and not those that we have matched."""
+    folder = case.inputs / "checkpoint"
+    saved = {name: load() for path in source.weight_files for name, load in file_loaders(path).items()}
+    kind = _trained_class(case, {adapted_name(name).partition(".lora_")[0].removesuffix(".weight") for name in saved})
+    model = load_mapped(kind, folder, {name: partial(_torch, tensor) for name, tensor in base.items()})[0]
+    stated = read_json(source.folder / ADAPTER_CONFIG) | {"init_lora_weights": False, "task_type": None}
+    adapted = peft.get_peft_model(model, peft.LoraConfig.from_peft_type(**{"peft_type": "LORA", **stated}))
+    peft.set_peft_model_state_dict(adapted, {name.replace(".default", ""): values for name, values in saved.items()})
+    merged, dtype = dict(adapted.merge_and_unload().named_parameters()), getattr(torch, case.model.dtype.name)
+    ours = load_mapped(kind, folder)[0].named_parameters()
+    _compare(case, ((name, values, merged[name].detach(), dtype) for name, values in ours))
+
+
+def _trained_class(case: Case, modules: set[str]) -> Any:
+    """A vision model's adapter may have been trained on its language model alone, whose modules have other names."""
+    for kind in model_classes(case.model):
+        with torch.device("meta"):
+            model = kind(kind.config_class.from_pretrained(case.inputs / "checkpoint"))
+        if modules <= {name for name, _ in (*model.named_modules(), *model.named_parameters())}:
+            return kind
+    raise CheckFailed(CHECK, f"transformers has other names for the modules than this adapter. {REMEDY}")
+
+
 def _torch(tensor: Tensor) -> Any:
-    return torch.from_numpy(tensor.whole().astype(F32)).to(getattr(torch, tensor.dtype.name))
+    values = torch.from_numpy(tensor.whole().astype(F32)).to(getattr(torch, tensor.dtype.name))
+    return values.reshape(()) if tensor.is_scalar else values
 
 
 def _merged_by_peft(case: Case, source: Source, base: dict[str, Tensor]) -> dict[str, Any]:
@@ -58,7 +99,7 @@ def _merged_by_peft(case: Case, source: Source, base: dict[str, Tensor]) -> dict
     config.tie_word_embeddings = False
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
-    state = {name: _torch(tensor) for name, tensor in {HEAD: base[EMBEDDING], **base}.items()}
+    state = {name: on_disk(_torch(tensor)) for name, tensor in {HEAD: base[EMBEDDING], **base}.items()}
     # PEFT wants the base resized beforehand, and its merge would change a tied head with the embedding.
     whole = {plain_name(name): values for name, values in saved.items() if ".original_module." not in name}
     follows = HEAD not in base and HEAD not in whole and not settings.unties_head()

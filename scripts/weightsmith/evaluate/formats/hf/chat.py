@@ -84,8 +84,7 @@ def _closing_ids(tokenizer: Any, template: str) -> list[int]:
     """What follows the assistant's last answer, or where that is left open, an earlier one."""
     turns = [*CHATS[0], {"role": "assistant", "content": ANSWER}]
     ids: list[int] = []
-    in_parts = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in turns]
-    for messages in (turns, [*turns, *CHATS[0]], in_parts):
+    for messages in (turns, [*turns, *CHATS[0]]):
         rest = (chat.render(tokenizer, messages, open_turn=False, template=template) or "").partition(ANSWER)[2]
         ids += tokenizer.encode(rest.partition(CHATS[0][0]["content"])[0], add_special_tokens=False)
         if any(id_ in tokenizer.added_tokens_decoder and tokenizer.decode(id_).strip() for id_ in ids):

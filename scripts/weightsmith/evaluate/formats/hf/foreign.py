@@ -1,9 +1,12 @@
-"""A foreign decoder's source. Normalize may rename and drop its tensors, and nothing else."""
+"""A foreign model's source. Normalize may rename and drop its tensors, and nothing else."""
 
 from weightsmith.errors import UserError, listing
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors
-from weightsmith.evaluate.reference.whole import WholeModel
+from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
+from weightsmith.evaluate.reference.embedder import Embedder
+from weightsmith.evaluate.reference.expected import read_vectors
+from weightsmith.evaluate.reference.mapped import MappedModel, model_class
 from weightsmith.records.verdict import NO_REFERENCE
 from weightsmith.sources.names import foreign_naming
 from weightsmith.sources.source import Source
@@ -13,6 +16,26 @@ def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
     mended = foreign_naming(loaders)
     check_equal_tensors(case.inputs / "checkpoint", {mended(name): load for name, load in loaders.items()})
     case.verdict.passed("tensors", f"All {len(case.model.tensors)} equal the source's.")
+    if not has_reference(case):
+        return
+    try:
+        model = (Embedder if case.model.embeds else MappedModel)(model_class(case.model), source.folder)
+    except UserError as error:
+        case.verdict.warn("logits", f"transformers reads this source only once it is repaired. As it is: {error}")
+        return
+    if isinstance(model, Embedder):
+        found = model.vector(case.expected.windows[0].ids, case.model.pooling)
+        cosine = cosines(read_vectors(case.inputs / "reference")[:1], found[None])[0]
+        detail = f"The cosine to the source in transformers is {cosine:.7f}; the limit is {SAME_MODEL_COSINE}."
+        case.verdict.require("embeddings", cosine >= SAME_MODEL_COSINE, detail)
+        return
+    case.compare_logits(model.logits, "transformers")
+    if model.unexpected:
+        case.verdict.warn("tensors", f"transformers has no use for {listing(model.unexpected, 3)}.")
+
+
+def has_reference(case: Case) -> bool:
+    """Says so in the verdict where there is none."""
     if not case.expected.has_reference:
         case.verdict.level = NO_REFERENCE
         case.verdict.warn(
@@ -20,12 +43,4 @@ def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
             f"transformers has no `{case.model.spec.model_type}` model, and the model's own code is never run. "
             "So there is no reference for the logits, and the result does not count as passed.",
         )
-        return
-    try:
-        model = WholeModel(source.folder, case.model.spec.model_type)
-    except UserError as error:
-        case.verdict.warn("logits", f"transformers reads this source only once it is repaired. As it is: {error}")
-        return
-    case.compare_logits(model.logits, "transformers")
-    if model.unused:
-        case.verdict.warn("tensors", f"transformers has no use for {listing(model.unused, 3)}.")
+    return case.expected.has_reference

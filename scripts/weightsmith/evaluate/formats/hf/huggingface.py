@@ -34,8 +34,9 @@ def check_huggingface(case: Case, source: Source) -> None:
         case.verdict.passed("vision tensors", f"All {len(case.model.vision.tensors)} equal the source's.")
     (_check_family if isinstance(case.model, Model) else check_foreign)(case, source, loaders)
     check_token_ids(case, source.folder)
-    check_templates(case, source.folder)
-    check_stop_ids(case, [source.folder], only_these=True)
+    if not case.model.embeds:
+        check_templates(case, source.folder)
+        check_stop_ids(case, [source.folder], only_these=True)
 
 
 def _check_family(case: Case, source: Source, loaders: Loaders) -> None:

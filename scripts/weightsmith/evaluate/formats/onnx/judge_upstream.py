@@ -43,6 +43,9 @@ def run(job: Job) -> None:
             wanted = expected.windows[0].logits(job.inputs / "reference")[sample.rows]
             narrow = replace(sample, check="logits in float16", activations="float16")
             check_sample(narrow, wanted, sample.logits(folder), "ONNX Runtime GenAI", verdict, "the source")
+    if expected.unused:
+        unused = f"{len(expected.unused)} of the source's tensors: {listing(expected.unused, 6)}"
+        verdict.warn("left out", f"The builder takes the model from transformers, and so leaves out {unused}.")
     verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
     verdict.save(job.output)
 

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, run_decoded
+from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, run_decoded, run_in_reference
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
 from weightsmith.evaluate.checks.tensors import Stored
+from weightsmith.evaluate.formats.vllm.foreign import check_foreign_folder, on_foreign_weights
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.jsonfiles import read_json
-from weightsmith.model.checkpoint import GENERATION_CONFIG, read_checkpoint
+from weightsmith.model.checkpoint import GENERATION_CONFIG, Model, read_any_checkpoint
 from weightsmith.model.config import CONFIG
 from weightsmith.model.slices import unfused
 from weightsmith.model.spec import Spec
@@ -19,16 +20,24 @@ from weightsmith.step import Job
 
 def run(job: Job) -> None:
     folder, verdict = job.inputs / "artifact", Verdict("decoded")
-    model, expected = read_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
+    model, expected = read_any_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     config = read_json(folder / CONFIG)
-    stored = _apart(model.spec, read_vllm(folder, config.pop("quantization_config"), model.spec.shapes()))
-    check_decoded(Decoded("vLLM", config, stored), model, expected, job.inputs, verdict, reach=model.spec.context)
+    quantization = config.pop("quantization_config")
+    if isinstance(model, Model):
+        stored = _apart(model.spec, read_vllm(folder, quantization, model.spec.shapes()))
+        check_decoded(Decoded("vLLM", config, stored), model, expected, job.inputs, verdict, reach=model.spec.context)
+    else:
+        stored = check_foreign_folder(model, quantization, job.inputs, verdict)
     check_tokenizer_file(folder, expected, verdict)
     check_chat_template(job.inputs, model, expected, verdict)
     check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
     if config["dtype"] == "float16":
         check_float16_range(expected, "a source in bfloat16", verdict)
-    run_decoded(config, {name: entry.tensor for name, entry in stored.items()}, model, expected, job.inputs, verdict)
+    weights = {name: entry.tensor for name, entry in stored.items()}
+    if isinstance(model, Model):
+        run_decoded(config, weights, model, expected, job.inputs, verdict)
+    else:
+        run_in_reference(on_foreign_weights(model, weights, job.inputs / "checkpoint"), expected, job.inputs, verdict)
     verdict.save(job.output)
 
 

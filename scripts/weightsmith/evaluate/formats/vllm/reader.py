@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationConfig
+from compressed_tensors.utils.match import match_name
 
 from weightsmith.evaluate.checks.tensors import CHECK, Rounding, Stored, nearest, searched_4_bits
 from weightsmith.evaluate.reference.streamed import safetensors_loaders
@@ -31,7 +32,7 @@ def read_vllm(folder: Path, quantization: Json, shapes: Mapping[str, Shape]) -> 
     tensors = {}
     for name, shape in shapes.items():
         module = name.removesuffix(".weight")
-        if len(shape) == 1 or module in (*config.ignore, "model.embed_tokens"):
+        if len(shape) != 2 or module == "model.embed_tokens" or any(match_name(module, each) for each in config.ignore):
             continue
         parts = {part: f"{module}.{part}" for part in compressor.compression_param_names(scheme)}
         if missing := [label for label in parts.values() if left.pop(label, None) is None]:

@@ -16,7 +16,7 @@ from weightsmith.evaluate.runtimes.engines.memory import PeakMemory
 from weightsmith.evaluate.runtimes.engines.records import EngineRun, Expectation, read_expectation
 from weightsmith.evaluate.runtimes.observed import Sample, tokens_per_second
 from weightsmith.jsonfiles import Json, read_json
-from weightsmith.records.notes import Speed, StepNotes
+from weightsmith.records.notes import Speed, StepNotes, now
 from weightsmith.records.verdict import Figures
 from weightsmith.step import Job, Progress, leave_notes
 
@@ -66,7 +66,10 @@ def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
     ]
     EngineRun(runtime.title, quality, samples, trial.regrets, trial.gaps, answers).save(job.output)
     speed = Speed(
-        tokens_per_second=tokens_per_second(trial.seconds), peak_memory_bytes=memory.peak, hardware=device["name"]
+        tokens_per_second=tokens_per_second(trial.seconds),
+        peak_memory_bytes=memory.peak,
+        hardware=device["name"],
+        measured_at=now(),
     )
     leave_notes(StepNotes(speed=speed))
 

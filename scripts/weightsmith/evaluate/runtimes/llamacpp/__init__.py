@@ -1,1 +1,1 @@
-"""llama.cpp as the runtime. `observe` runs in its image, which has numpy and no other package."""
+"""llama.cpp as the runtime. These steps run in its image, which has its Python bindings and numpy."""

@@ -1,106 +1,74 @@
-"""libmtmd through ctypes. Its programs show no image embeddings."""
+"""libmtmd, which turns an image into tokens. Its programs show no image embeddings."""
 
 import ctypes
-from ctypes import POINTER, c_bool, c_char_p, c_float, c_int32, c_size_t, c_uint32, c_void_p
-from functools import cache
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import llama_cpp as llama
 import numpy as np
+from llama_cpp import mtmd_cpp as mtmd
 
 from weightsmith.evaluate.reference.picture import Pixels
 from weightsmith.evaluate.reference.vision_records import Embeddings, ObservedVision
-from weightsmith.evaluate.runtimes.llamacpp.library import (
-    FLASH_ATTENTION_OFF,
-    LOG_CALLBACK,
-    Runtime,
-    fields,
-    load,
-    refusal,
-)
+from weightsmith.evaluate.runtimes.llamacpp.library import LOG_CALLBACK, Runtime, refusal
 
-TEXT_CHUNK = 0
+MARKER: str = mtmd.mtmd_default_marker().decode()
 
 
-class ContextParams(ctypes.Structure):
-    _fields_ = fields(
-        (c_bool, "use_gpu print_timings"),
-        (c_int32, "n_threads"),
-        (c_char_p, "image_marker media_marker"),
-        (c_int32, "flash_attn_type"),
-        (c_bool, "warmup"),
-        (c_int32, "image_min_tokens image_max_tokens"),
-        (c_void_p, "cb_eval cb_eval_user_data"),
-    )
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    """Each slice of the image is one negative number: minus its count of tokens."""
+    slices: list[Any]
 
 
-class Text(ctypes.Structure):
-    _fields_ = fields((c_char_p, "text"), (c_bool, "add_special parse_special"))
+class Projector:
+    """With `image_tokens`, one that picks an image's resolution is told to give that many."""
 
+    def __init__(self, runtime: Runtime, path: Path, image_tokens: int = 0) -> None:
+        mtmd.mtmd_log_set(LOG_CALLBACK, None)
+        params = mtmd.mtmd_context_params_default()
+        params.use_gpu = params.print_timings = params.warmup = False
+        params.n_threads, params.flash_attn_type = runtime.threads, llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        if image_tokens:
+            # With room for its rounding.
+            params.image_min_tokens, params.image_max_tokens = image_tokens - 1, image_tokens + 1
+        self._width, self._context = runtime.input_width, mtmd.mtmd_init_from_file(bytes(path), runtime.model, params)
+        if not self._context:
+            raise refusal("load the projector")
 
-SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "mtmd_log_set": (None, c_void_p, c_void_p),
-    "mtmd_context_params_default": (ContextParams,),
-    "mtmd_init_from_file": (c_void_p, c_char_p, c_void_p, ContextParams),
-    "mtmd_free": (None, c_void_p),
-    "mtmd_bitmap_init": (c_void_p, c_uint32, c_uint32, c_char_p),
-    "mtmd_input_chunks_init": (c_void_p,),
-    "mtmd_tokenize": (c_int32, c_void_p, c_void_p, POINTER(Text), POINTER(c_void_p), c_size_t),
-    "mtmd_input_chunks_size": (c_size_t, c_void_p),
-    "mtmd_input_chunks_get": (c_void_p, c_void_p, c_size_t),
-    "mtmd_input_chunk_get_type": (c_int32, c_void_p),
-    "mtmd_input_chunk_get_n_tokens": (c_size_t, c_void_p),
-    "mtmd_input_chunk_get_tokens_text": (POINTER(c_int32), c_void_p, POINTER(c_size_t)),
-    "mtmd_encode_chunk": (c_int32, c_void_p, c_void_p),
-    "mtmd_get_output_embd": (POINTER(c_float), c_void_p),
-}
+    def close(self) -> None:
+        mtmd.mtmd_free(self._context)
 
-
-@cache
-def _library() -> Any:
-    library = load("libmtmd.so", SIGNATURES)
-    params = library.mtmd_context_params_default()
-    if (params.media_marker, params.image_max_tokens) != (b"<__media__>", -1):
-        raise RuntimeError("The structures in this module do not match the image's mtmd.h.")
-    library.mtmd_log_set(LOG_CALLBACK, None)
-    return library
-
-
-def see(runtime: Runtime, projector: Path, pixels: Pixels, *, with_overview: bool = False) -> ObservedVision:
-    """The overview is a resampled image, and no two programs resample alike."""
-    library = _library()
-    params = library.mtmd_context_params_default()
-    params.use_gpu = params.print_timings = params.warmup = False
-    params.n_threads, params.flash_attn_type = runtime.threads, FLASH_ATTENTION_OFF
-    if not (context := library.mtmd_init_from_file(bytes(projector), runtime.model, params)):
-        raise refusal("load the projector")
-    try:
-        prompt: list[int] = []
-        slices = []
-        for chunk in _chunks(context, params.media_marker, pixels):
-            count = library.mtmd_input_chunk_get_n_tokens(chunk)
-            if library.mtmd_input_chunk_get_type(chunk) == TEXT_CHUNK:
-                prompt += library.mtmd_input_chunk_get_tokens_text(chunk, c_size_t())[:count]
+    def prompt(self, pixels: Pixels, text: str = MARKER) -> Prompt:
+        data = np.ascontiguousarray(pixels).ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+        bitmap = mtmd.mtmd_bitmap_p_ctypes(mtmd.mtmd_bitmap_init(pixels.shape[1], pixels.shape[0], data))
+        chunks, given = (
+            mtmd.mtmd_input_chunks_init(),
+            mtmd.mtmd_input_text(text.encode(), len(text.encode()), False, True),
+        )
+        if mtmd.mtmd_tokenize(self._context, chunks, given, bitmap, 1):
+            raise refusal("cut an image into slices")
+        prompt = Prompt([], [])
+        for index in range(mtmd.mtmd_input_chunks_size(chunks)):
+            chunk = mtmd.mtmd_input_chunks_get(chunks, index)
+            count = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
+            if mtmd.mtmd_input_chunk_get_type(chunk) == mtmd.MTMD_INPUT_CHUNK_TYPE_TEXT:
+                prompt.ids.extend(mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.c_size_t())[:count])
             else:
-                prompt.append(-count)
-                slices.append((chunk, count))
-        chosen = slices if with_overview else slices[1:]
-        embeddings = [_encode(context, *each, runtime.width) for each in chosen]
-        return ObservedVision(np.array(prompt), np.array(embeddings))
-    finally:
-        library.mtmd_free(context)
+                prompt.ids.append(-count)
+                prompt.slices.append(chunk)
+        return prompt
 
+    def embed(self, image_slice: Any) -> Embeddings:
+        if mtmd.mtmd_encode_chunk(self._context, image_slice):
+            raise refusal("encode an image")
+        shape = (mtmd.mtmd_input_chunk_get_n_tokens(image_slice), self._width)
+        return np.ctypeslib.as_array(mtmd.mtmd_get_output_embd(self._context), shape).copy()
 
-def _chunks(context: int, marker: bytes, pixels: Pixels) -> list[int]:
-    library = _library()
-    bitmap = c_void_p(library.mtmd_bitmap_init(pixels.shape[1], pixels.shape[0], pixels.tobytes()))
-    chunks = library.mtmd_input_chunks_init()
-    if library.mtmd_tokenize(context, chunks, Text(marker, False, True), bitmap, 1):
-        raise refusal("cut an image into slices")
-    return [library.mtmd_input_chunks_get(chunks, index) for index in range(library.mtmd_input_chunks_size(chunks))]
-
-
-def _encode(context: int, chunk: int, tokens: int, width: int) -> Embeddings:
-    if _library().mtmd_encode_chunk(context, chunk):
-        raise refusal("encode an image")
-    return np.ctypeslib.as_array(_library().mtmd_get_output_embd(context), (tokens, width)).copy()
+    def see(self, pixels: Pixels, *, with_overview: bool = False) -> ObservedVision:
+        """For MiniCPM-V. The overview is a resampled image, and no two programs resample alike."""
+        prompt = self.prompt(pixels)
+        chosen = prompt.slices if with_overview else prompt.slices[1:]
+        return ObservedVision(np.array(prompt.ids), np.array([self.embed(each) for each in chosen]))

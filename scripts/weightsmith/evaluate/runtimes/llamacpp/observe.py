@@ -10,15 +10,17 @@ import numpy as np
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question, greedy_answer
 from weightsmith.evaluate.reference.expected import Expected, Window, read_expected
-from weightsmith.evaluate.reference.vision_records import read_expected_vision
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
+from weightsmith.evaluate.runtimes.llamacpp.graph import EXACT_GELU
 from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
-from weightsmith.evaluate.runtimes.llamacpp.mtmd import see
+from weightsmith.evaluate.runtimes.llamacpp.looking import look
+from weightsmith.evaluate.runtimes.llamacpp.rotations import rotations
 from weightsmith.evaluate.runtimes.llamacpp.server import chat_prompts
 from weightsmith.evaluate.runtimes.observed import (
     EXACT,
     GENERATED_TOKENS,
     Observed,
+    ProcessorLoad,
     Sample,
     measure,
     note_speed,
@@ -44,18 +46,19 @@ def run(job: Job) -> None:
         quality, samples = _compare(runtime, expected, job)
         if path.parent.name == EXACT:
             # Nobody will use this file, so only its logits matter.
-            Observed({}, [], [], quality, samples, []).save(job.output)
+            Observed({}, [], [], quality, samples, [], rotations(runtime)).save(job.output)
             return
         if projector := find_projector(path.parent):
-            see(runtime, projector, read_expected_vision(job.inputs / "reference").picture).save(job.output)
+            look(runtime, projector, job.inputs / "reference").save(job.output)
     # With the settings that users run: a float16 cache, and activations rounded to the weights' type.
     with closing(Runtime(path, job.threads, exact=False)) as runtime:
+        load = ProcessorLoad()
         finite, seconds = _generate(runtime, expected.windows[0].ids[:GENERATED_TOKENS])
+        note_speed(seconds, job.threads, load)
         answers = [_answer(runtime, question) for question in expected.questions]
     with on_fixed_day(job.scratch):
         chats = chat_prompts(path, expected.chats, job.scratch)
     Observed(token_ids, stop_ids, chats, quality if finite else None, samples, answers).save(job.output)
-    note_speed(seconds, job.threads)
 
 
 def _allocated(window: Window) -> int:
@@ -68,13 +71,14 @@ def _compare(runtime: Runtime, expected: Expected, job: Job) -> tuple[Figures | 
     # llama.cpp picks long rope's list by the context that it has allocated, and not by position.
     windows = [window for window in expected.windows if not short or window.start or _allocated(window) <= short]
     samples = []
+    exactness = {"cb_eval": EXACT_GELU} if expected.has_gelu and (job.inputs / EXACT).exists() else {}
 
     def logits_of(window: Window) -> Iterator[Logits]:
         sample = sample_of(window, _activations(expected, len(window.ids)))
         kept: dict[int, Logits] = {}
         # Of equal lengths, so that none is too short for float32.
         parts = np.array_split(np.arange(len(window.ids)), math.ceil(len(window.ids) / MOST_TOKENS_AT_ONCE))
-        with runtime.context(_allocated(window), len(parts[0])) as context:
+        with runtime.context(_allocated(window), len(parts[0]), **exactness) as context:
             for part in parts:
                 logits = runtime.decode(context, window.ids[part[0] : part[-1] + 1], window.start + int(part[0]))
                 kept |= {row: logits[row - part[0]].copy() for row in part.tolist() if row in sample.rows}
@@ -88,7 +92,7 @@ def _compare(runtime: Runtime, expected: Expected, job: Job) -> tuple[Figures | 
 def _activations(expected: Expected, tokens: int) -> str:
     settings = expected.settings
     if "hidden_size" not in settings:
-        # A foreign decoder's logits are judged on its float32 file. ggml takes GELU from a float16 table.
+        # A foreign decoder's logits are judged on its float32 file. An ungated GELU stays with ggml's table.
         return "tabulated GELU" if expected.has_gelu else "float32"
     narrowest = min(settings["hidden_size"], settings["intermediate_size"], settings["kv_heads"] * settings["head_dim"])
     return "float32" if min(narrowest, tokens) >= SMALLEST_FLOAT32_PRODUCT else "int8"

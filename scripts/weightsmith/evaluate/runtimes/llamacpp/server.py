@@ -13,13 +13,17 @@ POLL_SECONDS = 0.05
 
 
 class _Connection(http.client.HTTPConnection):
+    def __init__(self, address: Path) -> None:
+        super().__init__("localhost")
+        self._address = address
+
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.connect(self.host)
+        self.sock.connect(str(self._address))
 
 
 def _ask(address: Path, route: str, body: Json | None = None) -> tuple[int, Json]:
-    connection = _Connection(str(address))
+    connection = _Connection(address)
     try:
         connection.request("POST" if body else "GET", route, json.dumps(body) if body else None)
         response = connection.getresponse()
@@ -43,7 +47,7 @@ def chat_prompts(model: Path, chats: list[list[Json]], scratch: Path) -> list[Js
     address = scratch / "llama.sock"
     command = [
         *("llama-server", "--model", str(model), "--host", str(address), "--jinja", "--ctx-size", "256"),
-        *("--parallel", "1", "--no-warmup", "--no-repack", "--no-webui", "--fit", "off", "--offline"),
+        *("--parallel", "1", "--no-warmup", "--no-repack", "--no-ui", "--fit", "off", "--offline"),
     ]
     with subprocess.Popen(command) as server:
         try:

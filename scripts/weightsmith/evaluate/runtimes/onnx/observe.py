@@ -11,6 +11,7 @@ from weightsmith.evaluate.reference.expected import Expected, Window, read_expec
 from weightsmith.evaluate.runtimes.observed import (
     GENERATED_TOKENS,
     Observed,
+    ProcessorLoad,
     Sample,
     measure,
     note_speed,
@@ -23,6 +24,7 @@ from weightsmith.step import Job
 
 
 def run(job: Job) -> None:
+    load = ProcessorLoad()
     folder, expected = job.inputs / "artifact", read_expected(job.inputs / "reference")
     session = Session(folder, expected.settings["head_dim"], job.threads, exact=False)
     quality, activations = _measure(session, expected, job), session.activations
@@ -39,7 +41,7 @@ def run(job: Job) -> None:
         del session
         observed, seconds = with_genai(observed, GenAi(folder, job.threads), expected, activations, job)
     observed.save(job.output)
-    note_speed(seconds, job.threads)
+    note_speed(seconds, job.threads, load)
 
 
 def _measure(session: Session, expected: Expected, job: Job) -> Figures | None:

@@ -2,12 +2,13 @@
 
 from weightsmith.evaluate.reference.answers import greedy_answer, without_cache
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.evaluate.runtimes.observed import Observed, measure, note_speed, sample_window
+from weightsmith.evaluate.runtimes.observed import Observed, ProcessorLoad, measure, note_speed, sample_window
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi, with_genai
 from weightsmith.step import Job
 
 
 def run(job: Job) -> None:
+    load = ProcessorLoad()
     (graph,) = job.inputs.glob("*/model.onnx")
     expected, runtime = read_expected(job.inputs / "reference"), GenAi(graph.parent, job.threads)
     # GenAI takes no positions, and so can't be sent past long rope's original context.
@@ -18,4 +19,4 @@ def run(job: Job) -> None:
     observed = Observed({}, [], [], quality, [sample], answers)
     observed, seconds = with_genai(observed, runtime, expected, "float32", job)
     observed.save(job.output)
-    note_speed(seconds, job.threads)
+    note_speed(seconds, job.threads, load)

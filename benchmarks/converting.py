@@ -1,6 +1,6 @@
 """Time and memory of Weightsmith beside the pinned upstream converters, on random weights in Llama 3.2's shapes.
 
-    uv run benchmarks/conversion.py [--folder FOLDER] [speed] [memory] [gate] [scale]
+    uv run benchmarks/converting.py [--folder FOLDER] [speed] [memory] [gate] [scale]
 
 All parts take about half an hour on two cores, 45 GB of disk, and 12 GB of memory for the ONNX builder.
 """

@@ -1,0 +1,60 @@
+"""The step that decides whether a GGUF file still is its embedding model."""
+
+import numpy as np
+
+from weightsmith.evaluate.checks.exact import EXACT_OBSERVED
+from weightsmith.evaluate.checks.token_ids import describe, differing
+from weightsmith.evaluate.formats.gguf.exact import check_against_exact
+from weightsmith.evaluate.formats.gguf.tokenizer_limits import encoder_limit
+from weightsmith.evaluate.formats.gguf.tokens import check_token_ids
+from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
+from weightsmith.evaluate.reference.expected import Expected, read_expected, read_vectors
+from weightsmith.evaluate.runtimes.observed import EXACT, Observed, read_observed
+from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
+from weightsmith.model.gguf.file import read_gguf
+from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Verdict
+from weightsmith.step import Job
+
+
+def run(job: Job) -> None:
+    model, file = read_any_checkpoint(job.inputs / "checkpoint"), read_gguf(job.inputs / "artifact" / MODEL_FILE)
+    expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
+    verdict = Verdict("ran" if expected.has_reference else NO_REFERENCE)
+    check_against_exact(file, read_gguf(job.inputs / EXACT / MODEL_FILE), verdict)
+    if model.tokenizer.kind == "BPE":
+        check_token_ids(file.metadata, model, expected, observed, verdict)
+    else:
+        _check_encoder_ids(model, expected, observed, verdict)
+    found = read_vectors(job.inputs / "observed")
+    detail = f"In llama.cpp, on {len(found)} passages. If not, ask for gguf-bf16 or gguf-f32."
+    verdict.require("finite embeddings", bool(np.isfinite(found).all()), detail)
+    verdict.quality = {"tokens": sum(len(window.ids) for window in expected.windows)}
+    if expected.has_reference:
+        wanted = read_vectors(job.inputs / "reference")
+        least = cosines(wanted, read_vectors(job.inputs / EXACT_OBSERVED)).min()
+        detail = (
+            f"On the converter's float32, the least cosine of llama.cpp's vectors to transformers' is {least:.7f}; "
+            f"the limit is {SAME_MODEL_COSINE}."
+        )
+        verdict.require("embeddings", least >= SAME_MODEL_COSINE, detail)
+        measured = cosines(wanted, found)
+        verdict.quality |= {"mean_cosine": float(measured.mean()), "least_cosine": float(measured.min())}
+    verdict.save(job.output)
+
+
+def _check_encoder_ids(model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
+    wanted, given = expected.token_ids, observed.token_ids
+    limits = {text: encoder_limit(model.tokenizer, text) for text in differing(wanted, given)}
+    for text, limit in limits.items():
+        if limit is None:
+            raise CheckFailed("token ids", describe(text, wanted, given, "llama.cpp"))
+    if not limits:
+        verdict.passed("token ids", f"Equal on {len(wanted)} strings.")
+        return
+    causes = " and ".join(sorted(set(map(str, limits.values()))))
+    verdict.warn(
+        "token ids",
+        f"llama.cpp {causes}, so {len(limits)} of {len(wanted)} hard strings get other ids. "
+        + describe(next(iter(limits)), wanted, given, "llama.cpp"),
+    )

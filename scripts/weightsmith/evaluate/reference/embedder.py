@@ -1,0 +1,78 @@
+"""The step that computes what an embedding model's artifacts are compared with: a vector for each of many passages."""
+
+from collections.abc import Iterable, Iterator
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+import torch
+
+from weightsmith.errors import UserError
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
+from weightsmith.evaluate.reference.mapped import load_mapped, model_class
+from weightsmith.evaluate.reference.probes import probe_strings
+from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
+from weightsmith.jsonfiles import Json
+from weightsmith.model.checkpoint import TOKENIZER, AnyModel, read_any_checkpoint
+from weightsmith.model.companions import LENGTH_FILE
+from weightsmith.rows import documents
+from weightsmith.step import Job, Progress
+
+# In turn, from a query to a paragraph.
+PASSAGE_TOKENS = (48, 8, 120, 20, 500)
+# RoBERTa's positions start at 2.
+SPARE_POSITIONS = 2
+CHARACTERS_A_TOKEN = 32
+
+
+class Embedder:
+    def __init__(self, kind: Any, folder: Path) -> None:
+        self._module = load_mapped(kind, folder)[0]
+
+    def vector(self, ids: list[int], pooling: str) -> Logits:
+        states = self._module(input_ids=torch.tensor([ids])).last_hidden_state[0].numpy()
+        pooled: Logits = {"mean": states.mean(axis=0), "cls": states[0], "lasttoken": states[-1]}[pooling]
+        return pooled
+
+
+def run(job: Job) -> None:
+    folder = job.inputs / "checkpoint"
+    model, tokenizer = read_any_checkpoint(folder), tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
+    text = next((job.inputs / "text").glob("*"), DEFAULT_TEXT)
+    passages = _passages(model, documents(text, OPTION, _turns), tokenizer, job.params["tokens"])
+    if not (windows := [Window(number, ids) for number, ids in enumerate(passages)]):
+        raise UserError(f"{OPTION} has no tokens. Give another text.")
+    strings = [*probe_strings(tokenizer), *documents(DEFAULT_TEXT, OPTION, _turns)]
+    token_ids = {string: tokenizer.encode(string).ids for string in strings}
+    if kind := model_class(model):
+        embedder, progress, vectors = Embedder(kind, folder), Progress("computing the reference", len(windows)), []
+        for window in windows:
+            vectors.append(embedder.vector(window.ids, model.pooling))
+            progress.advance()
+        if not np.isfinite(vectors).all():
+            raise UserError("The source itself gives non-finite vectors in float32. Use another checkpoint.")
+        np.save(job.output / VECTORS, vectors)
+    Expected(windows, token_ids, [], {}, 0.0, [], has_reference=bool(kind)).save(job.output)
+
+
+def _turns(messages: list[Json]) -> str:
+    return "\n".join(str(message["content"]) for message in messages)
+
+
+def _passages(model: AnyModel, texts: Iterable[str], tokenizer: tokenizers.Tokenizer, most: int) -> Iterator[list[int]]:
+    before, after = model.tokenizer.frame()
+    limits = (model.companions.get(LENGTH_FILE, {}).get("max_seq_length"), model.spec.context, max(PASSAGE_TOKENS))
+    longest = max(min(filter(None, limits)) - len(before) - len(after) - SPARE_POSITIONS, 1)
+    lengths = cycle(min(length, longest) for length in PASSAGE_TOKENS)
+    for text in texts:
+        ids = tokenizer.encode(text[: most * CHARACTERS_A_TOKEN], add_special_tokens=False).ids[:most]
+        most -= len(ids)
+        while ids:
+            length = next(lengths)
+            yield [*before, *ids[:length], *after]
+            ids = ids[length:]
+        if not most:
+            return

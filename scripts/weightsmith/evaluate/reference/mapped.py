@@ -1,0 +1,162 @@
+"""transformers in float32 for a model outside the families, with its weights in mapped files.
+
+Only its own loader knows how those tensors become parameters. Each goes to a scratch file as soon as it is loaded, so
+the kernel keeps in memory only as many as there is room for.
+"""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto as auto
+
+from weightsmith.disk import require_space
+from weightsmith.errors import UserError, listing
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.answers import Question, greedy_answer, without_cache
+from weightsmith.evaluate.reference.expected import Window
+from weightsmith.evaluate.reference.streamed import MOST_WEIGHTS_HELD
+from weightsmith.model.checkpoint import AnyModel
+
+Loaders = Mapping[str, Callable[[], Any]]
+
+
+def model_class(model: AnyModel) -> Any:
+    """None where transformers has no such model."""
+    return next(iter(model_classes(model)), None)
+
+
+def model_classes(model: AnyModel) -> list[Any]:
+    text, vision = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    tables = [auto.MODEL_MAPPING_NAMES] if model.embeds else [vision, text] if model.has_projector else [text, vision]
+    names = [table[model.spec.model_type] for table in tables if model.spec.model_type in table]
+    return [getattr(transformers, name if isinstance(name, str) else name[0]) for name in names]
+
+
+def on_disk(values: Any) -> Any:
+    folder = Path(tempfile.gettempdir())
+    require_space(folder, values.nbytes)
+    with tempfile.NamedTemporaryFile(dir=folder) as file:
+        file.write(values.detach().contiguous().view(torch.uint8).numpy().data)
+        file.flush()
+        return torch.from_file(file.name, shared=True, size=values.numel(), dtype=values.dtype).view(values.shape)
+
+
+class _Unread:
+    """As much of a safetensors slice as the loader uses."""
+
+    def __init__(self, load: Callable[[], Any]) -> None:
+        self._load = load
+
+    def __getitem__(self, _: Any) -> Any:
+        return self._load()
+
+
+def load_mapped(kind: Any, folder: Path, weights: Loaders | None = None, **settings: Any) -> tuple[Any, list[str]]:
+    """`weights` stand in for the folder's own. Also returns the names of those that the model has no use for."""
+
+    def spill(module: Any, name: str, parameter: Any) -> None:
+        # The loader marks what it has read. A tied weight comes by twice.
+        if (
+            getattr(parameter, "_is_hf_initialized", False)
+            and parameter.ndim > 1
+            and not hasattr(parameter, "is_mapped")
+        ):
+            parameter.data, parameter.is_mapped = on_disk(parameter.data), True
+
+    try:
+        with (
+            torch.nn.modules.module.register_module_parameter_registration_hook(spill),
+            # Its threads would read all weights ahead.
+            patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"),
+        ):
+            if weights:
+                settings["config"] = kind.config_class.from_pretrained(folder)
+            model, loading = kind.from_pretrained(
+                folder if weights is None else None,
+                state_dict={name: _Unread(load) for name, load in weights.items()} if weights else None,
+                dtype=torch.float32,
+                # The others leave out what they can't do, such as Gemma's soft cap.
+                attn_implementation="eager",
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+                **settings,
+            )
+    except UserError:
+        raise
+    # Its validation raises many kinds.
+    except Exception as error:
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise UserError(f"transformers can't load the model: {cause:.400} Correct config.json.") from None
+    faults = {
+        # sentence-transformers never runs BERT's pooler, and some trainers leave it out.
+        "is missing": sorted(name for name in loading["missing_keys"] if not name.startswith("pooler.")),
+        "has another shape than config.json gives it": sorted(name for name, *_ in loading["mismatched_keys"]),
+    }
+    for fault, names in faults.items():
+        if names:
+            raise UserError(f"{listing(names, 3)} {fault}. Download the model again, or save it whole.")
+    return model.eval().requires_grad_(False), sorted(loading["unexpected_keys"])
+
+
+class MappedModel:
+    def __init__(self, kind: Any, folder: Path, weights: Loaders | None = None) -> None:
+        self.peak_activation = 0.0
+        self.module, self.unexpected = load_mapped(kind, folder, weights)
+        self.is_small = bool(self.module.num_parameters() <= MOST_WEIGHTS_HELD)
+        self.has_gelu = any("gelu" in type(module).__name__.lower() for module in self.module.get_decoder().modules())
+        for module in self.module.modules():
+            if next(module.parameters(recurse=False), None) is not None:
+                module.register_forward_hook(self._note_peak)
+
+    def unused(self, names: Iterable[str]) -> list[str]:
+        """Of the stored tensors. The loader passes over some in silence, such as multi-token prediction's."""
+        patterns = self.module._keys_to_ignore_on_load_unexpected or ()
+        return sorted({*self.unexpected, *(name for name in names if any(re.search(each, name) for each in patterns))})
+
+    def _note_peak(self, _: Any, inputs: Any, output: Any) -> None:
+        for values in (*inputs, output):
+            if torch.is_tensor(values) and values.is_floating_point() and values.numel():
+                self.peak_activation = max(self.peak_activation, float(values.max()), -float(values.min()))
+
+    def logits(self, window: Window) -> Logits:
+        logits: Logits = self.module(input_ids=torch.tensor([window.ids]), use_cache=False).logits[0].numpy()
+        return logits
+
+    def answers(self, questions: list[Question]) -> list[list[int]]:
+        """With no cache, since each architecture has its own kind."""
+        return [greedy_answer(each, without_cache(lambda ids: self.logits(Window(0, ids)))) for each in questions]
+
+    def rotations(self) -> list[list[float]]:
+        """The frequencies of each rotary embedding, read from the angles that it gives the second position."""
+        found = []
+
+        def note(_: Any, inputs: Any, output: Any) -> None:
+            turns = output if torch.is_tensor(output) else torch.complex(*output[:2])
+            if turns.is_complex() and turns.ndim == 3:
+                found.append(turns[0, 1].angle().unique().tolist())
+
+        hooks = [each.register_forward_hook(note) for each in self._rotaries()]
+        self.logits(Window(0, [0, 0]))
+        for hook in hooks:
+            hook.remove()
+        return [list(each) for each in dict.fromkeys(map(tuple, found))]
+
+    def truncate_yarn(self) -> bool:
+        """Has YaRN's blend begin and end at whole dimensions, as in llama.cpp. Returns whether it did not."""
+        changed = False
+        for rotary in self._rotaries():
+            settings = getattr(getattr(rotary, "config", None), "rope_parameters", None) or {}
+            if settings.get("rope_type") == "yarn" and settings.get("truncate") is False:
+                settings["truncate"], changed = True, True
+                rotary.inv_freq.copy_(type(rotary)(rotary.config).inv_freq)
+        return changed
+
+    def _rotaries(self) -> list[Any]:
+        return [each for each in self.module.modules() if type(each).__name__.endswith("RotaryEmbedding")]

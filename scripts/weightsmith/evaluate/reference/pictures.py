@@ -1,0 +1,83 @@
+"""What a vision model of transformers makes of two pictures, prepared by its own processor."""
+
+import inspect
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+from unittest.mock import MagicMock, Mock, patch
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+from weightsmith.errors import UserError
+from weightsmith.evaluate.reference import chat
+from weightsmith.evaluate.reference.picture import Pixels
+from weightsmith.evaluate.reference.vision_records import IMAGE_MARK, Embeddings, ExpectedPictures
+
+# Square, so that stretching and padding agree, and a multiple of the usual patches: 14, 16, 28, 32 and 64.
+SIDE = 448
+COLOUR = (200, 90, 40)
+QUESTION = "What is this?"
+TILED_DIMENSIONS = 5
+
+
+def expected_pictures(model: Any, folder: Path) -> ExpectedPictures:
+    pictures = np.stack([np.full((SIDE, SIDE, 3), COLOUR, np.uint8), _pattern()])
+    try:
+        preparing = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        embeddings = np.stack([_embed(model, preparing, pixels) for pixels in pictures])
+    # Each architecture has its own processor, which can raise anything.
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise UserError(
+            f"transformers can't show this model a picture, so its vision part can't be checked: {cause:.400}\n"
+            "Check preprocessor_config.json, or pass --text-only to convert the language model alone."
+        ) from None
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    text = chat.render(tokenizer, [{"role": "user", "content": IMAGE_MARK + QUESTION}]) or IMAGE_MARK
+    return ExpectedPictures(pictures, embeddings, np.array(text), np.array(_prompt(model, folder, pictures[0]), int))
+
+
+def _pattern() -> Pixels:
+    """Smooth, so that filters resample it alike, and different under every mirroring."""
+    rows, columns, colours = np.indices((SIDE, SIDE, 3))
+    waves = np.sin(rows * (0.05 + 0.03 * colours) + 1) + np.sin(columns * (0.13 - 0.04 * colours) + rows * 0.02)
+    pixels: Pixels = np.rint(128 + 60 * waves).astype(np.uint8)
+    return pixels
+
+
+def _processor(folder: Path) -> Any:
+    """Without its parts for video and sound, which need libraries that the image lacks."""
+    absent = dict.fromkeys(("video_processor", "feature_extractor"), MagicMock(valid_kwargs=None))
+    with patch.multiple(transformers.ProcessorMixin, check_argument_for_proper_class=Mock(), to_json_string=Mock()):
+        return transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False, **absent)
+
+
+def _embed(model: Any, image_processor: Any, pixels: Pixels) -> Embeddings:
+    given = dict(image_processor([[Image.fromarray(pixels)]], return_tensors="pt"))
+    if given["pixel_values"].ndim == TILED_DIMENSIONS:
+        given = {name: values[:, :1] for name, values in given.items() if name.startswith("pixel_")}
+    owner = model if hasattr(model, "get_image_features") else model.model
+    taken = inspect.signature(owner.get_image_features).parameters
+    output = owner.get_image_features(**{name: given[name] for name in given if name in taken}, return_dict=True)
+    # Qwen3-VL also adds features to its first layers, and llama.cpp carries those in the same rows.
+    layers = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
+    # Each may be a list, with the features of each image.
+    joined: Embeddings = torch.cat([each[0] if isinstance(each, list | tuple) else each for each in layers], -1).numpy()
+    return joined.reshape(-1, joined.shape[-1])
+
+
+def _prompt(model: Any, folder: Path, pixels: Pixels) -> list[int]:
+    content = [{"type": "image"}, {"type": "text", "text": QUESTION}]
+    try:
+        processor = _processor(folder)
+        text = chat.render(processor.tokenizer, [{"role": "user", "content": content}])
+        ids = processor(text=[text], images=[[Image.fromarray(pixels)]], add_special_tokens=False)["input_ids"][0]
+    except Exception as error:
+        print(f"No prompt for an image: {error!r}")
+        return []
+    runs = groupby(map(int, ids), key=lambda id_: id_ == model.config.image_token_id)
+    return [id_ for is_image, run in runs for id_ in ([-len(list(run))] if is_image else run)]

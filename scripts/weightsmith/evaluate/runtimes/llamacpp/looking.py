@@ -1,0 +1,43 @@
+"""Shows the reference's pictures to a projector."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from weightsmith.evaluate.reference.vision_records import (
+    IMAGE_MARK,
+    PICTURES_FILE,
+    ExpectedPictures,
+    ObservedPictures,
+    ObservedVision,
+    read_expected_vision,
+)
+from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
+from weightsmith.evaluate.runtimes.llamacpp.mtmd import MARKER, Projector
+
+# The reference has the first tile, and llama.cpp may put an overview before that.
+SLICES_SEEN = 2
+
+
+def look(runtime: Runtime, path: Path, reference: Path) -> ObservedVision | ObservedPictures:
+    with closing(Projector(runtime, path)) as projector:
+        if not (reference / PICTURES_FILE).exists():
+            return projector.see(read_expected_vision(reference).picture)
+        expected = ExpectedPictures.read(reference)
+        usual = projector.prompt(expected.pictures[0], str(expected.text).replace(IMAGE_MARK, MARKER)).ids
+        rows = expected.embeddings.shape[1]
+        if -rows in usual:
+            return _observed(projector, expected, usual)
+    with closing(Projector(runtime, path, rows)) as projector:
+        return _observed(projector, expected, usual)
+
+
+def _observed(projector: Projector, expected: ExpectedPictures, usual: list[int]) -> ObservedPictures:
+    seen = [
+        [projector.embed(each) for each in projector.prompt(pixels).slices[:SLICES_SEEN]]
+        for pixels in expected.pictures
+    ]
+    # An overview of another size than the tiles can't be the reference's tile.
+    alike = [[each for each in slices if each.shape == slices[-1].shape] for slices in seen]
+    return ObservedPictures(np.array(usual), np.array(alike))

@@ -1,0 +1,90 @@
+"""Compiles llama.cpp with the locked compiler, into an archive whose bytes tell nothing of where or when."""
+
+import re
+import tarfile
+from pathlib import Path
+
+from weightsmith.errors import UserError
+from weightsmith.host.files import scratch_folder
+from weightsmith.host.images.llamacpp.kernels import kernel_switches
+from weightsmith.host.images.llamacpp.source import LLAMA_CPP, source_folder
+from weightsmith.host.images.locks import OLDEST_HOST_GLIBC, PYTHON_OF_TOOLS, Platform
+from weightsmith.host.images.packages import install_conda, install_wheels
+from weightsmith.host.locations import WORKFLOW, cache_folder
+from weightsmith.host.programs import guarded
+from weightsmith.jsonfiles import Json
+from weightsmith.meminfo import read_meminfo
+
+COMPILER = "compiler"
+PROJECT = WORKFLOW / "containers/llamacpp"
+# What the largest group of files takes.
+BYTES_A_JOB = 2 << 30
+CAUSE = re.compile(r"error\b|Error\b|Killed")
+
+
+def build_instructions() -> list[str]:
+    return [line for line in (PROJECT / "CMakeLists.txt").read_text().splitlines() if not line.startswith("#")]
+
+
+def compile_llamacpp(
+    compiler: Json, platform: Platform, archive: Path, threads: int, libraries: Path | None = None
+) -> None:
+    """Takes the compiler's lock. A cross-compiler also needs the prefix with the platform's OpenBLAS as `libraries`."""
+    with scratch_folder(cache_folder() / "tmp") as scratch:
+        tools, build = scratch / "tools", scratch / "build"
+        _install(compiler, tools)
+        # Under one short name, which the build's flags can hold wherever the cache is.
+        (scratch / "source").symlink_to(source_folder() / LLAMA_CPP)
+        cmake = str(tools / "wheels/cmake/data/bin/cmake")
+        settings = _settings(scratch, platform, libraries or tools)
+        switches = [*(f"-D{name}={value}" for name, value in settings.items()), *kernel_switches(platform)]
+        _run([cmake, "-S", str(PROJECT), "-B", str(build), "-G", "Ninja", *switches], scratch)
+        jobs = max(1, min(threads, read_meminfo(Path("/"))["MemTotal"] // BYTES_A_JOB))
+        _run([cmake, "--build", str(build), "--parallel", str(jobs)], scratch)
+        _pack(build / "bin", archive)
+
+
+def _install(compiler: Json, tools: Path) -> None:
+    install_conda(compiler["conda"], tools, tools)
+    install_wheels(compiler["wheels"], tools / "wheels", PYTHON_OF_TOOLS, OLDEST_HOST_GLIBC)
+    # They would write this folder into every program, as a place to look for libraries.
+    for specs in tools.glob("lib/gcc/*/*/specs"):
+        specs.unlink()
+
+
+def _settings(scratch: Path, platform: Platform, libraries: Path) -> dict[str, object]:
+    compiler = scratch / f"tools/bin/{platform.machine}-conda-linux-gnu"
+    without_paths = f'"-ffile-prefix-map={scratch}=."'
+    linking = f'"-Wl,-rpath-link,{libraries}/lib"'
+    return {
+        "SOURCE": scratch / "source",
+        "CMAKE_BUILD_TYPE": "Release",
+        "CMAKE_MAKE_PROGRAM": scratch / "tools/wheels/bin/ninja",
+        "CMAKE_SYSTEM_NAME": "Linux",
+        "CMAKE_SYSTEM_PROCESSOR": platform.machine,
+        "CMAKE_C_COMPILER": f"{compiler}-gcc",
+        "CMAKE_CXX_COMPILER": f"{compiler}-g++",
+        "CMAKE_C_FLAGS": without_paths,
+        "CMAKE_CXX_FLAGS": without_paths,
+        "CMAKE_EXE_LINKER_FLAGS": linking,
+        "CMAKE_PREFIX_PATH": libraries,
+        "BLAS_INCLUDE_DIRS": libraries / "include",
+    }
+
+
+def _run(command: list[str], scratch: Path) -> None:
+    environment = {"PATH": str(scratch / "tools/bin"), "TMPDIR": str(scratch), "SOURCE_DATE_EPOCH": "0"}
+    with guarded(command, environment, scratch) as process:
+        lines = process.communicate()[0].splitlines()
+    if process.returncode:
+        causes = [line[:300] for line in lines if CAUSE.search(line)][:6] or lines[-6:]
+        raise UserError("\n".join(["llama.cpp can't be compiled. It needs 2 GB each of memory and disk.", *causes]))
+
+
+def _pack(built: Path, archive: Path) -> None:
+    with tarfile.open(archive, "w", format=tarfile.USTAR_FORMAT) as packed:
+        for path in sorted(built.iterdir()):
+            member = tarfile.TarInfo(f"{'lib' if path.suffix == '.so' else 'bin'}/{path.name}")
+            member.size, member.mode = path.stat().st_size, 0o755
+            with path.open("rb") as content:
+                packed.addfile(member, content)

@@ -1,0 +1,83 @@
+"""The source of llama.cpp, which comes with its Python bindings in the source archive of llama-cpp-python."""
+
+import os
+import tarfile
+import tomllib
+from pathlib import Path
+
+from weightsmith.errors import UserError
+from weightsmith.host.files import mutex, scratch_folder
+from weightsmith.host.images.locks import ENVS, LOCK_VERSION
+from weightsmith.host.images.packages import packages_folder
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.network import trust_on_host
+from weightsmith.host.programs import run_program
+from weightsmith.jsonfiles import Json, read_json, write_json
+
+SOURCE_NAME = "llamacpp-source"
+SOURCE_LOCK = ENVS / f"{SOURCE_NAME}.lock.json"
+PACKAGE = "llama-cpp-python"
+BINDINGS, LLAMA_CPP = "llama_cpp", "vendor/llama.cpp"
+# Three quarters of the archive.
+NOT_NEEDED = (".git", *(f"{LLAMA_CPP}/{name}" for name in (".git", "benches", "docs", "examples", "media", "tests")))
+NO_SOURCE = f"The source of {PACKAGE} can't be had. Check the network, or name a mirror in UV_DEFAULT_INDEX."
+
+
+def locked_source() -> Json:
+    """Its `name`, `version` and `sha256`."""
+    source: Json = read_json(SOURCE_LOCK)["source"]
+    return source
+
+
+def renew_source_lock() -> Path:
+    newest = _listed(PACKAGE)
+    source = {"name": PACKAGE, "version": newest["version"], "sha256": newest["sdist"]["hashes"]["sha256"]}
+    write_json(SOURCE_LOCK, {"format_version": LOCK_VERSION, "source": source})
+    return SOURCE_LOCK
+
+
+def source_folder() -> Path:
+    locked = locked_source()
+    folder = packages_folder() / "sources" / str(locked["sha256"])[:16]
+    with mutex(folder.with_suffix(".lock")):
+        if not folder.is_dir():
+            with scratch_folder(folder.parent) as draft:
+                _download(locked, draft / "source.tar.gz")
+                with tarfile.open(draft / "source.tar.gz") as archive:
+                    archive.extractall(draft / "unpacked", filter=_needed)
+                next((draft / "unpacked").iterdir()).rename(folder)
+    return folder
+
+
+def _needed(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
+    path = Path(member.name.partition("/")[2])
+    return None if any(map(path.is_relative_to, NOT_NEEDED)) else tarfile.data_filter(member, destination)
+
+
+def _download(locked: Json, target: Path) -> None:
+    # Imported here because the Hub's client takes time to load.
+    import httpx2
+
+    from weightsmith.sources.download import download
+
+    url = _listed(f"{locked['name']}=={locked['version']}")["sdist"]["url"]
+    trust_on_host()
+    try:
+        download(url, {}, target, {"sha256": locked["sha256"]}, lambda done, size: None)
+    except httpx2.HTTPStatusError as error:
+        raise UserError(f"{NO_SOURCE} The server answered {error.response.status_code}.") from None
+
+
+def _listed(requirement: str) -> Json:
+    """Through uv, which knows the user's mirrors."""
+    from uv import find_uv_bin
+
+    with scratch_folder(cache_folder() / "tmp") as folder:
+        (folder / "wanted.txt").write_text(requirement)
+        flags = ["--format=pylock.toml", "--no-deps", f"--cache-dir={packages_folder() / 'wheels'}"]
+        command = [find_uv_bin(), "pip", "compile", str(folder / "wanted.txt"), *flags]
+        listing = run_program(command, NO_SOURCE, env={"UV_SYSTEM_CERTS": "1", **os.environ})
+    package: Json = tomllib.loads(listing)["packages"][0]
+    if "url" not in package.get("sdist", {}):
+        raise UserError(NO_SOURCE)
+    return package

@@ -1,0 +1,24 @@
+"""The files that say how a model takes images, or how it pools its tokens. Needs no numpy, so the host can use it."""
+
+import re
+from collections.abc import Collection
+
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
+MODULES = "modules.json"
+POOLING = "1_Pooling/config.json"
+LENGTH_FILE = "sentence_bert_config.json"
+PROMPTS_FILE = "config_sentence_transformers.json"
+EMBEDDER_FILES = (MODULES, POOLING, LENGTH_FILE, PROMPTS_FILE)
+# By llama.cpp's numbers for them.
+POOLING_TYPES = {"mean": 1, "cls": 2, "lasttoken": 3}
+POOLING_FLAGS = {"mean": "mean_tokens", "cls": "cls_token", "lasttoken": "lasttoken"}
+NAMED_TOKEN = re.compile(r"\w+_token")
+
+
+def is_embedder(names: Collection[str]) -> bool:
+    """sentence-transformers lists there what follows the transformer."""
+    return MODULES in names
+
+
+def has_processor(names: Collection[str]) -> bool:
+    return any(name in names for name in PROCESSOR_FILES)

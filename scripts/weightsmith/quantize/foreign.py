@@ -1,0 +1,90 @@
+"""Calibration for a model outside the families, which transformers runs whole from mapped files, on the CPU."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from weightsmith.errors import UserError
+from weightsmith.evaluate.reference.mapped import load_mapped, model_class, on_disk
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.projections import EXPERT, projections_by_input, siblings, with_experts_apart
+from weightsmith.model.tensors import Array, widened
+from weightsmith.quantize.sampling import TEXT_TOKENS, Sampler, drawn, sample_texts
+from weightsmith.step import Progress
+
+# Their caches are in memory, and a recurrent layer's is large from the first token.
+TEXTS_AT_ONCE = 32
+
+
+def _load(model: AnyModel, checkpoint: Path) -> Any:
+    if (kind := model_class(model)) is None:
+        raise UserError(
+            f"transformers has no `{model.spec.model_type}` model, so it can't be calibrated. "
+            "Leave out --calibrate, and for a GGUF name a text in options.gguf.imatrix."
+        )
+    # Only these experts show their inputs, as those of linear layers.
+    return load_mapped(kind, checkpoint, experts_implementation="eager")[0]
+
+
+def write_foreign_texts(
+    model: AnyModel, checkpoint: Path, openings: Iterator[list[int]], tokens: int
+) -> list[list[int]]:
+    module = _load(model, checkpoint)
+
+    def start_round(count: int) -> Sampler:
+        cache = None
+
+        def sample(ids: Array, position: int, draws: Array) -> Array:
+            nonlocal cache
+            output = module(input_ids=torch.tensor(ids)[:, None], cache=cache, use_cache=True)
+            cache = output.cache
+            return drawn(output.logits[:, -1], draws)
+
+        return sample
+
+    length = min(TEXT_TOKENS, model.spec.context or TEXT_TOKENS)
+    return sample_texts(start_round, TEXTS_AT_ONCE, length, openings, tokens, model.stop_ids)
+
+
+class _Moments(TorchFunctionMode):  # type: ignore[misc]
+    """Sums the moments of each projection's input. It knows a matrix by its first row, since the loader renames it."""
+
+    def __init__(self, model: AnyModel) -> None:
+        super().__init__()
+        tensors = with_experts_apart(model)
+        self._inputs: dict[bytes, set[str]] = {}
+        for input_, names in projections_by_input(tensors).items():
+            for name in (name for name in names if name == siblings(name, tensors)[0]):
+                self._inputs.setdefault(widened(tensors[name].read(0, 1)).tobytes(), set()).add(input_)
+        self.sums: dict[str, Any] = {}
+        self.tokens: Counter[str] = Counter()
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if function is torch.nn.functional.linear:
+            values, weight = arguments[:2]
+            for input_ in self._inputs.get(weight[0].numpy().tobytes(), ()):
+                self._add(input_, values.reshape(-1, values.shape[-1]))
+        return function(*arguments, **keywords or {})
+
+    def _add(self, input_: str, rows: Any) -> None:
+        if input_ not in self.sums:
+            self.sums[input_] = on_disk(torch.zeros(rows.shape[1], rows.shape[1]))
+        self.sums[input_].addmm_(rows.T, rows)
+        self.tokens[input_] += len(rows)
+
+
+def foreign_moments(model: AnyModel, checkpoint: Path, windows: Sequence[Array]) -> Iterator[tuple[str, Any]]:
+    """By input. An expert that got no token has none."""
+    decoder, progress = _load(model, checkpoint).base_model, Progress("measuring the activations", len(windows))
+    with _Moments(model) as moments:
+        for window in windows:
+            decoder(input_ids=torch.from_numpy(window), use_cache=False)
+            progress.advance()
+    for input_, sums in moments.sums.items():
+        # From few tokens, the correlations are mostly chance.
+        trust = moments.tokens[input_] / (moments.tokens[input_] + len(sums)) if EXPERT.search(input_) else 1
+        yield input_, sums * trust + torch.diag(sums.diagonal()) * (1 - trust)

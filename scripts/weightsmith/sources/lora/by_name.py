@@ -1,0 +1,61 @@
+"""Merges an adapter into a model outside the families, of which only the tensors' names are known."""
+
+import re
+from collections.abc import Mapping
+
+from weightsmith.errors import UserError
+from weightsmith.model.tensors import Tensor, cast
+from weightsmith.sources.lora.merge import FACTOR, OTHER_BASE, factor_pairs, with_product
+from weightsmith.sources.lora.settings import REMEDY, LoraSettings
+from weightsmith.sources.names import without_wrappers
+from weightsmith.sources.weight_files import by_name
+from weightsmith.sources.weights import ANY_EMBEDDING
+
+# An adapter has transformers' names for the modules, and a checkpoint its publisher's. They differ in these levels.
+LEVELS = ("model", "language_model", "text_model", "backbone", "vision_model")
+HEAD = re.compile(r"(.*\.)?(lm_head|embed_out)\.weight")
+
+
+def adapted_name(name: str) -> str:
+    """As in the model that the adapter was trained on."""
+    return without_wrappers(re.sub(r"\.(modules_to_save|default)(?=\.|$)", "", name))
+
+
+def merged_by_name(
+    base: Mapping[str, Tensor], adapter: Mapping[str, Tensor], settings: LoraSettings
+) -> dict[str, Tensor]:
+    tensors, stored = dict(base), _by_essential_name(base)
+    named = by_name((adapted_name(name), each) for name, each in adapter.items() if ".original_module." not in name)
+
+    is_tied = not any(map(HEAD.fullmatch, base))
+
+    def place(name: str, origin: str, *, is_whole: bool) -> str:
+        is_embedding = ANY_EMBEDDING.fullmatch(name)
+        if (is_embedding and not is_whole) or (is_tied and (is_embedding or HEAD.fullmatch(name))):
+            raise UserError(f"{origin} changes the embedding or a tied head, which is not merged here. {REMEDY}")
+        if len(found := stored.get(_essential(name), [])) != 1:
+            module = name.removesuffix(".weight")
+            raise UserError(f"{origin} adapts {module}, which the base does not have. {OTHER_BASE}")
+        return found[0]
+
+    for name, tensor in named.items():
+        if not FACTOR.fullmatch(name):
+            whole = place(name, tensor.origin, is_whole=True)
+            if tensor.shape != base[whole].shape:
+                raise UserError(f"{tensor.origin} has another shape than the base's {whole}. {REMEDY}")
+            tensors[whole] = cast(tensor, base[whole].dtype)
+    for module, pair in factor_pairs(named).items():
+        name = place(f"{module}.weight", pair["A"].origin, is_whole=False)
+        tensors[name] = with_product(tensors[name], pair["A"], pair["B"], module, settings)
+    return tensors
+
+
+def _essential(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in LEVELS)
+
+
+def _by_essential_name(tensors: Mapping[str, Tensor]) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for name in tensors:
+        names.setdefault(_essential(name), []).append(name)
+    return names

@@ -1,0 +1,87 @@
+"""Takes many models through the upstream converters and the gate, stage by stage, so that each image starts once."""
+
+import shutil
+
+from support import gate
+from support.steps import Normalized
+from weightsmith.targets.formats import ARTIFACTS
+from weightsmith.targets.routes import conversion_params
+
+EXACT = {"gguf": "gguf-lossless", "onnx": "onnx-fp32"}
+GENERATOR = {
+    "reference": "evaluate.reference",
+    "gguf": "evaluate.llamacpp.observe",
+    "gguf judge": "evaluate.gguf.judge",
+    "onnx": "evaluate.onnx.observe_upstream",
+    "onnx judge": "evaluate.onnx.judge_upstream",
+}
+EMBEDDER = {
+    "reference": "evaluate.embedder.reference",
+    "gguf": "evaluate.llamacpp.embed",
+    "gguf judge": "evaluate.gguf.judge_embedder",
+}
+
+
+class Route:
+    """A case is a source's name and a target. `plant` takes the route, and may call `copy` to add faulty ones."""
+
+    def __init__(self, root, sources, cases, plant=None, steps=GENERATOR, text_only=()):
+        self.root, self._steps = root, steps
+        self.checkpoints = {
+            name: Normalized(source, root / name, text_only=name in text_only) for name, source in sources.items()
+        }
+        jobs = [
+            self._job(name, "reference", steps["reference"], {"tokens": 256}, checkpoint=checkpoint.folder)
+            for name, checkpoint in self.checkpoints.items()
+        ]
+        self.references = dict(zip(sources, map(gate.output, gate.run_in("reference", jobs)), strict=True))
+        builds = list(dict.fromkeys([*cases, *((name, EXACT[target[:4]]) for name, target in cases)]))
+        jobs = gate.run_in("upstream", [self._conversion(*build, build[0] in text_only) for build in builds])
+        self.artifacts = dict(zip(builds, map(gate.output, jobs), strict=True))
+        if plant:
+            plant(self)
+        self.observed = self._observe()
+        judged = [*cases, *(case for case in self.artifacts if "+" in case[1] and "lossless" not in case[1])]
+        jobs = [self._judgement(*case) for case in judged]
+        jobs += [self._judge_source(name, source) for name, source in sources.items()]
+        verdicts = map(gate.verdict, gate.run_in("reference", jobs))
+        self.verdicts = dict(zip([*judged, *((name, "hf") for name in sources)], verdicts, strict=True))
+
+    def copy(self, name, target, fault):
+        self.artifacts[name, f"{target}+{fault}"] = folder = self.root / name / f"{target}+{fault}"
+        return shutil.copytree(self.artifacts[name, target], folder)
+
+    def checks(self, name, target, status):
+        verdict = self.verdicts[name, target]
+        assert isinstance(verdict, dict), verdict
+        return {check["name"]: check["detail"] for check in verdict["checks"] if check["status"] == status}
+
+    def _job(self, name, label, step, params=None, **inputs):
+        return gate.lay_out(self.root / name / label, step, params, **inputs)
+
+    def _conversion(self, name, target, text_only):
+        wanted, checkpoint = ARTIFACTS[target], self.checkpoints[name].folder
+        params = conversion_params(wanted, "upstream", wanted.format.options(), text_only=text_only)
+        return self._job(name, target, f"targets.{target[:4]}.upstream", params, checkpoint=checkpoint)
+
+    def _observe(self):
+        jobs = {}
+        for (name, target), artifact in self.artifacts.items():
+            inputs = {"exact" if "lossless" in target else "artifact": artifact, "reference": self.references[name]}
+            jobs[name, target] = self._job(name, f"{target}.run", self._steps[target[:4]], **inputs)
+        for format_name, image in (("gguf", "llamacpp"), ("onnx", "onnx")):
+            gate.run_in(image, [job for (_, target), job in jobs.items() if target.startswith(format_name)])
+        return {case: gate.output(job) for case, job in jobs.items()}
+
+    def _judgement(self, name, target):
+        planted = (name, f"{EXACT[target[:4]]}+{target.partition('+')[2]}")
+        exact = planted if planted in self.artifacts else (name, EXACT[target[:4]])
+        inputs = {"artifact": self.artifacts[name, target], "observed": self.observed[name, target]}
+        inputs |= {"exact": self.artifacts[exact], "exact_observed": self.observed[exact]}
+        return self._job(name, f"{target}.judge", self._steps[f"{target[:4]} judge"], **inputs, **self._canonical(name))
+
+    def _judge_source(self, name, source):
+        return self._job(name, "judge", "evaluate.source.judge", source=source, **self._canonical(name))
+
+    def _canonical(self, name):
+        return {"checkpoint": self.checkpoints[name].folder, "reference": self.references[name]}
