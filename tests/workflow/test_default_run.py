@@ -11,8 +11,11 @@ import pytest
 from safetensors.numpy import load_file
 
 from support import ggufs, oracles
+from support.ollama import running_ollama
 from support.workspace import PROGRAMS, SHORT_EVAL, SMOLLM2, Workspace, commit_all, digests
+from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.host.locations import WORKFLOW
+from weightsmith.model.gguf.header import read_header
 from weightsmith.release.record import read_record
 
 pytestmark = pytest.mark.containers
@@ -50,9 +53,10 @@ def test_the_default_run_passes_the_gate_and_leaves_the_clone_clean(clone):
 
 
 def test_its_artifacts_have_the_bytes_that_release_0_1_0_gave(clone):
-    """But for the k-quant, which is not bit-stable across processors."""
+    """But for the GGUF files, which now name their origin. The example's record gives q8_0's old bytes below."""
     released = json.loads((Path(__file__).parents[1] / "releases/smollm2-0.1.0.json").read_text())
-    assert len(released) == 4
+    del released["gguf-q8_0"]
+    assert len(released) == 3
     for target, files in released.items():
         assert digests(clone[0].result(target, "smollm2")).items() >= files.items()
 
@@ -75,13 +79,37 @@ def test_each_result_and_the_example_are_reproduced_from_their_records_alone(clo
         records.append(shutil.copy(folder / "provenance.json", tmp_path / f"{folder.name}.json"))
     run = stranger.weightsmith("reproduce", *records).ok()
     assert run.output.count("\nverdict: identical\n") == 6
-    assert "steps: 8 ran, 0 cached" in run.output
+    assert "steps: 9 ran, 0 cached" in run.output
 
 
-def test_f16_in_llama_cpp_is_the_model(clone):
+@pytest.fixture(scope="module")
+def f16(clone):
     workspace = clone[0].elsewhere("f16")
-    workspace.build(SMOLLM2, "gguf-f16", options=SHORT_EVAL).ok()
-    assert workspace.record("gguf-f16")["quality"]["mean_kl"] < 1e-6
+    workspace.build(SMOLLM2, "gguf-f16", "hf", options=SHORT_EVAL).ok()
+    return workspace
+
+
+def test_f16_in_llama_cpp_is_the_model_and_names_its_origin(f16):
+    assert f16.record("gguf-f16")["quality"]["mean_kl"] < 1e-6
+    keys = read_header(f16.gguf("f16"))[0]
+    assert (keys["general.name"], keys["general.license"]) == ("SmolLM2-135M-Instruct", "apache-2.0")
+    assert keys["general.base_model.0.repo_url"] == "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def test_ollama_gets_the_prompt_and_the_answer_of_the_source(f16, tmp_path):
+    sample = f16.record("gguf-f16")["answers"][0]
+    chats = [[{"role": "user", "content": sample["prompt"]}], *CHATS]
+    wanted = oracles.ask("chat_prompts", folder=f16.result("hf"), chats=chats)
+    assert "named SmolLM" in wanted[0]["text"]
+    greedy = {"temperature": 0, "num_predict": 24, "num_thread": 1, "num_ctx": 256}
+    with running_ollama(tmp_path) as ollama:
+        ollama.create("smollm2", f16.result("gguf-f16"))
+        answer = ollama.ask("generate", model="smollm2", prompt=sample["prompt"], options=greedy)
+        assert answer["context"][: answer["prompt_eval_count"]] == wanted[0]["ids"]
+        assert answer["response"] == sample["source"]
+        for messages, prompt in zip(chats, wanted, strict=True):
+            shown = ollama.ask("chat", model="smollm2", messages=messages, options=greedy, _debug_render_only=True)
+            assert shown["_debug_info"]["rendered_template"] == prompt["text"]
 
 
 def test_tensors_equal_those_of_the_upstream_converter(clone, tmp_path):

@@ -86,7 +86,8 @@ def _scores(tokens: list[str], merges: list[list[str]]) -> list[float]:
 def _add_special_ids(writer: gguf.GGUFWriter, model: AnyModel, tokens: list[str]) -> None:
     tokenizer = model.tokenizer
     before, after = tokenizer.frame()
-    eos = tokenizer.role_id("eos")
+    # llama.cpp can put only its end-of-text token after a text, and an embedding model has no other use for one.
+    eos = after[0] if model.embeds and after else tokenizer.role_id("eos")
     if eos is None:
         raise inexpressible("a tokenizer with no end-of-text token")
     if len(before) > 1 or after not in ([], [eos]):

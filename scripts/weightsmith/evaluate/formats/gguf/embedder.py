@@ -5,7 +5,7 @@ import numpy as np
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.exact import check_against_exact
-from weightsmith.evaluate.formats.gguf.tokenizer_limits import encoder_limit
+from weightsmith.evaluate.formats.gguf.tokenizer_limits import encoder_within_limits
 from weightsmith.evaluate.formats.gguf.tokens import check_token_ids
 from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
 from weightsmith.evaluate.reference.expected import Expected, read_expected, read_vectors
@@ -45,16 +45,13 @@ def run(job: Job) -> None:
 
 def _check_encoder_ids(model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
     wanted, given = expected.token_ids, observed.token_ids
-    limits = {text: encoder_limit(model.tokenizer, text) for text in differing(wanted, given)}
-    for text, limit in limits.items():
-        if limit is None:
-            raise CheckFailed("token ids", describe(text, wanted, given, "llama.cpp"))
-    if not limits:
+    if not (texts := differing(wanted, given)):
         verdict.passed("token ids", f"Equal on {len(wanted)} strings.")
         return
-    causes = " and ".join(sorted(set(map(str, limits.values()))))
+    encode, limit = encoder_within_limits(model.tokenizer)
+    if unexplained := [text for text in texts if encode(text) != given[text]]:
+        raise CheckFailed("token ids", describe(unexplained[0], wanted, given, "llama.cpp"))
+    example = describe(texts[0], wanted, given, "llama.cpp")
     verdict.warn(
-        "token ids",
-        f"llama.cpp {causes}, so {len(limits)} of {len(wanted)} hard strings get other ids. "
-        + describe(next(iter(limits)), wanted, given, "llama.cpp"),
+        "token ids", f"llama.cpp {limit}, so {len(texts)} of {len(wanted)} hard strings get other ids. {example}"
     )

@@ -1,6 +1,8 @@
 """A tokenizer less what llama.cpp lacks. Only the differences that this explains are let pass."""
 
 import json
+import unicodedata
+from collections.abc import Callable
 
 import tokenizers
 
@@ -46,6 +48,18 @@ def within_limits(tokenizer: Tokenizer, model_name: str) -> tuple[tokenizers.Tok
     return tokenizers.Tokenizer.from_str(json.dumps(definition)), limits
 
 
-def encoder_limit(tokenizer: Tokenizer, text: str) -> str | None:
-    """What llama.cpp's WordPiece or Unigram is known to get wrong in this text, as the end of a sentence about it."""
-    return None
+def encoder_within_limits(tokenizer: Tokenizer) -> tuple[Callable[[str], list[int]], str]:
+    """The same for WordPiece and Unigram, which have one limit each."""
+    if tokenizer.kind == "WordPiece":
+        plain = tokenizers.Tokenizer.from_str(json.dumps(tokenizer.definition))
+        limit = "strips more than accents, such as the vowels of Korean and Hindi"
+        return (lambda text: plain.encode(_without_marks(text)).ids), limit
+    strip = {"type": "Strip", "strip_left": True, "strip_right": True}
+    stages = {"normalizer": {"type": "Sequence", "normalizers": [*tokenizer.stage("normalizer"), strip]}}
+    stripping = tokenizers.Tokenizer.from_str(json.dumps(tokenizer.definition | stages))
+    return (lambda text: stripping.encode(text).ids), "drops the spaces at the end of a text and before special tokens"
+
+
+def _without_marks(text: str) -> str:
+    firsts = (unicodedata.normalize("NFD", letter)[0] for letter in text)
+    return "".join(letter for letter in firsts if not unicodedata.category(letter).startswith("M"))

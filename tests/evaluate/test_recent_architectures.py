@@ -1,0 +1,136 @@
+"""The architectures that people convert now, with their vision parts, through llama.cpp's converter and the gate."""
+
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from support import ggufs, oracles
+from support.recent import MAKERS, save_recent
+from support.route import Route
+from support.workspace import SHORT_EVAL
+from weightsmith.model.gguf.file import read_gguf
+
+pytestmark = [pytest.mark.containers, pytest.mark.extended]
+
+SMOLVLM = "hf://HuggingFaceTB/SmolVLM-256M-Instruct@d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
+TARGET, PROJECTOR = "gguf-q8_0", "mmproj-f16.gguf"
+SEEING = ("qwen3_5", "qwen3_5_moe", "qwen3_vl", "gemma3", "gemma4", "gemma4_moe", "ministral3")
+WITHOUT_ROPE = ("nemotron_h", "nemotron_h_moe")
+WARNINGS = {
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe"), ("token ids", "multi-token prediction")),
+    **dict.fromkeys(("gemma3", "gemma4", "gemma4_moe", "ministral3"), ("image prompt",)),
+    "qwen3_vl": ("token ids", "rotary frequencies"),
+    "gpt_oss": ("YaRN",),
+}
+
+
+def other_context(file):
+    """It moves only frequencies too slow to show in the logits of a short text."""
+    file.keys["mistral3.rope.scaling.original_context_length"] *= 2
+
+
+def other_mean(file):
+    file.keys["clip.vision.image_mean"] = [0.48, 0.46, 0.41]
+
+
+def mirrored_patches(file):
+    file.tensors["v.patch_embd.weight"] = np.ascontiguousarray(file.tensors["v.patch_embd.weight"].swapaxes(2, 3))
+
+
+def swapped_deepstack(file):
+    first, second = (f"v.deepstack.{layer}.fc2.weight" for layer in (0, 1))
+    file.tensors[first], file.tensors[second] = file.tensors[second], file.tensors[first]
+
+
+def other_routing(file):
+    file.keys["qwen35moe.expert_used_count"] = 3
+
+
+FAULTS = {
+    other_context: ("ministral3", "model.gguf", "`rotary frequencies` failed"),
+    other_routing: ("qwen3_5_moe", "model.gguf", "`logits"),
+    other_mean: ("gemma3", PROJECTOR, "`image embeddings` failed"),
+    mirrored_patches: ("gemma3", PROJECTOR, "`image embeddings` failed"),
+    swapped_deepstack: ("qwen3_vl", PROJECTOR, "`image embeddings` failed"),
+}
+
+
+def plant_faults(route):
+    """As if the converter had made them, and so in every precision."""
+    for plant, (name, file_name, _) in FAULTS.items():
+        for target in (TARGET, "gguf-lossless"):
+            plant(file := ggufs.Editable(path := route.copy(name, target, plant.__name__) / file_name))
+            file.save(path)
+
+
+@pytest.fixture(scope="module")
+def route(tmp_path_factory):
+    root = tmp_path_factory.mktemp("recent")
+    sources = save_recent(root, *MAKERS)
+    sources["tuned"] = tuned = save_recent(root / "tuned", "qwen3_5")["qwen3_5"]
+    weights = load_file(tuned / "model.safetensors")
+    save_file({name: values for name, values in weights.items() if "mtp" not in name}, tuned / "model.safetensors")
+    return Route(root, sources, [(name, TARGET) for name in sources], plant_faults, text_only=["tuned"])
+
+
+def notes(route, name):
+    return json.loads((route.artifacts[name, TARGET].with_name("tmp") / "notes.json").read_text())
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_an_architecture_passes_the_gate_and_loses_no_tensor(route, name):
+    passed, warned = route.checks(name, TARGET, "passed"), route.checks(name, TARGET, "warning")
+    assert "logits" in route.checks(name, "hf", "passed")
+    assert {"logits", "tensors", "chat prompt", "stop ids"} <= passed.keys()
+    assert ("rotary frequencies" in passed | warned) == (name not in WITHOUT_ROPE)
+    assert ("image embeddings" in passed) == (name in SEEING)
+    assert tuple(warned) == WARNINGS.get(name, ())
+    assert notes(route, name)["warnings"] == []
+
+
+@pytest.mark.parametrize("plant", FAULTS)
+def test_a_planted_fault_fails_it(route, plant):
+    name, _, phrase = FAULTS[plant]
+    assert phrase in route.verdicts[name, f"{TARGET}+{plant.__name__}"]
+
+
+def test_gemma_4_is_tried_in_both_spellings_of_its_config(route):
+    older, newer = (route.checkpoints[name].json()["text_config"] for name in ("gemma4", "gemma4_moe"))
+    assert ("global_head_dim" in older, "per_layer_config" in older) == (True, False)
+    assert ("global_head_dim" in newer, "per_layer_config" in newer) == (False, True)
+
+
+def test_multi_token_prediction_is_kept_where_the_source_has_it(route):
+    kept, tuned = (read_gguf(route.artifacts[name, TARGET] / "model.gguf") for name in ("qwen3_5", "tuned"))
+    source = route.checkpoints["qwen3_5"].weights["mtp.fc.weight"].astype(np.float32)
+    assert np.abs(kept.tensors["blk.4.nextn.eh_proj.weight"].decoded().whole() - source).max() < 0.005
+    assert (kept.metadata["qwen35.block_count"], tuned.metadata["qwen35.block_count"]) == (5, 4)
+    assert "logits" in route.checks("tuned", TARGET, "passed")
+
+
+def test_text_only_names_the_tensors_that_it_leaves_out(route):
+    assert not (route.artifacts["tuned", TARGET] / PROJECTOR).exists()
+    assert "tensors: model.visual." in notes(route, "tuned")["warnings"][0]
+
+
+def test_gpt_oss_keeps_its_mxfp4_experts_in_every_type(route, warm):
+    warm.build(route.root / "gpt_oss/source", "gguf-q4_0", options=SHORT_EVAL).ok()
+    published, quantised = read_gguf(route.artifacts["gpt_oss", TARGET] / "model.gguf"), read_gguf(warm.gguf("q4_0"))
+    for name in (f"blk.1.ffn_{part}_exps.weight" for part in ("gate", "up", "down")):
+        assert (published.tensors[name].type.name, quantised.tensors[name].type.name) == ("MXFP4", "MXFP4")
+        assert np.array_equal(published.tensors[name].decoded().whole(), quantised.tensors[name].decoded().whole())
+    assert quantised.tensors["blk.1.attn_q.weight"].type.name == "Q4_0"
+
+
+def test_the_real_smolvlm_passes_and_names_a_colour(workspace, tmp_path):
+    workspace.build(SMOLVLM, TARGET, options={"eval": {"tokens": 64}}).ok()
+    passed = {check["name"] for check in workspace.record(TARGET)["checks"] if check["status"] == "passed"}
+    assert {"logits", "chat prompt", "image embeddings"} <= passed
+    # Wide, so that it makes five tiles and not seventeen.
+    (tmp_path / "red.ppm").write_bytes(b"P6 256 64 255\n" + bytes((220, 20, 20)) * 256 * 64)
+    model = workspace.gguf("q8_0")
+    files = ("--model", model, "--mmproj", model.with_name("mmproj-m-f16.gguf"), "--image", tmp_path / "red.ppm")
+    answer = oracles.llama_cpp("llama-mtmd-cli", *files, "-p", "What colour is this?", "-n", 16, "--temp", 0, "-t", 1)
+    assert "red" in answer.lower()
