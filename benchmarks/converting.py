@@ -1,11 +1,12 @@
 """Time and memory of Weightsmith beside the pinned upstream converters, on random weights in Llama 3.2's shapes.
 
-    uv run benchmarks/converting.py [--folder FOLDER] [speed] [memory] [gate] [scale]
+    uv run benchmarks/converting.py [--folder FOLDER] [speed] [memory] [gate] [foreign] [scale]
 
 All parts take about half an hour on two cores, 45 GB of disk, and 12 GB of memory for the ONNX builder.
 """
 
 import argparse
+import os
 import shutil
 import statistics
 import subprocess
@@ -73,7 +74,7 @@ class Bench:
         programs, (name, _, kind) = ensure_image("upstream", 2).unpacked() / PREFIX / "bin", target.partition("-")
         if name == "gguf":
             script: list[str | Path] = [
-                programs / "convert_hf_to_gguf.py",
+                *("-m", "convert_hf_to_gguf"),
                 source,
                 "--outtype",
                 kind,
@@ -153,8 +154,25 @@ def _normalizing_peak(bench: Bench, source: Path) -> int:
 
 def gate(bench: Bench) -> Rows:
     """The whole gate for gguf-q8_0 on the 3B shape, ended if its processes together pass the cap."""
+    return _gate(bench, bench.source("3B"))
+
+
+def foreign(bench: Bench) -> Rows:
+    """The same for those weights as a Granite, which only transformers and llama.cpp's converter know."""
+    source, folder = bench.source("3B"), bench.root / "3B-foreign"
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(source, folder, copy_function=os.link, ignore=shutil.ignore_patterns("config.json"))
+    granite = {"model_type": "granite", "architectures": ["GraniteForCausalLM"], "attention_multiplier": 0.1}
+    write_json(
+        folder / "config.json",
+        read_json(source / "config.json") | granite | {"rope_scaling": None, "rope_parameters": None},
+    )
+    return _gate(bench, folder)
+
+
+def _gate(bench: Bench, source: Path) -> Rows:
     bench.clear()
-    whole = bench.build(bench.source("3B"), "gguf-q8_0", gate=True)
+    whole = bench.build(source, "gguf-q8_0", gate=True)
     yield from ({"step": step["step"], "cost": _step_cell(step)} for step in bench.steps())
     passed = read_json(bench.root / "run/ours/results/m/gguf-q8_0/eval.json")["passed"]
     yield {"step": f"all processes together (passed: {passed})", "cost": _cell(whole.seconds, whole.total_mb)}
@@ -180,7 +198,7 @@ def scale(bench: Bench) -> Rows:
     yield {"run": f"dry, 100 models with {len(BATCH_TARGETS)} targets each", "time": f"{dry.seconds:.1f} s"}
 
 
-PARTS: dict[str, Callable[[Bench], Rows]] = {part.__name__: part for part in (speed, memory, gate, scale)}
+PARTS: dict[str, Callable[[Bench], Rows]] = {part.__name__: part for part in (speed, memory, gate, foreign, scale)}
 
 
 def main() -> None:
@@ -190,7 +208,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
-    for name in ("convert", "onnx", "llamacpp", "reference"):
+    for name in ("convert", "onnx", "llamacpp", "reference", "upstream"):
         ensure_image(name, 2)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench((arguments.folder or Path(scratch)).absolute())

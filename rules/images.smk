@@ -8,6 +8,11 @@ def image_priority(wildcards):
     return int(wildcards.name in ("fetch", "convert", "llamacpp"))
 
 
+def image_threads(wildcards):
+    """The compiler takes one thread more than this. So it leaves the scheduler a core for downloads, which need none."""
+    return max(workflow.cores - 1, 1) if wildcards.name == "llamacpp" else 4
+
+
 def images_of_plan(wildcards):
     return needed_images(plan, this_run)
 
@@ -19,7 +24,7 @@ rule build_image:
         "logs/image/{name}.log",
     priority: image_priority
     localrule: True
-    threads: 4
+    threads: image_threads
     resources:
         mem_mb=2000,
         heavy=1,

@@ -13,7 +13,7 @@ MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95d
 FAULTS = {
     "pooling": ("uncased", "bert.pooling_type", 2, "`embeddings` failed"),
     "case": ("cased", "tokenizer.ggml.normalizer.lowercase", True, "`token ids` failed"),
-    "space": ("unigram", "tokenizer.ggml.add_space_prefix", False, "`token ids` failed"),
+    "end": ("unigram", "tokenizer.ggml.add_eos_token", False, "`token ids` failed"),
 }
 
 

@@ -147,7 +147,7 @@ def test_an_image_without_a_lock_is_left_to_its_own_job(plan, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     made = plan("gguf-q4_k_m")
     assert not made.models["m"].refusals
-    assert ("convert" in made.recipes, "llamacpp" in made.recipes) == (True, False)
+    assert ("llamacpp" in made.recipes, "cuda" in made.recipes) == (True, False)
 
 
 def test_the_examples_are_valid():

@@ -75,7 +75,12 @@ def test_moving_modules_changes_nothing(project, changed):
     ("file", "old", "new", "expected"),
     [
         ("targets/mlc/shards.py", "params_shard_", "params_part_", {"targets.mlc.convert"}),
-        ("evaluate/reference/text.jsonl", "e", "a", {"evaluate.reference", "quantize.text"}),
+        (
+            "evaluate/reference/text.jsonl",
+            "e",
+            "a",
+            {"evaluate.reference", "evaluate.embedder.reference", "quantize.text"},
+        ),
         ("host/steps/program.py", '"PYTHONHASHSEED": "0"', '"PYTHONHASHSEED": "1"', set(STEPS)),
         ("launch.py", "import os", "import os, re", {name for name, code in STEPS.items() if code.uses_launcher}),
     ],

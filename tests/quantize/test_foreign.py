@@ -19,7 +19,7 @@ from weightsmith.targets.vllm.support import FOREIGN_TYPES
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 NAMES = [name for name in MAKERS if name != "gpt_oss"]
-CASES = [*((name, "vllm-int4") for name in NAMES), ("qwen3_5_moe", "vllm-fp8"), ("gemma4_moe", "vllm-nvfp4")]
+CASES = [*((name, "vllm-int4") for name in NAMES), ("qwen3_5_moe", "vllm-fp8"), ("lfm2", "vllm-nvfp4")]
 CALIBRATED = ("qwen3_5_moe", "gemma4_moe", "nemotron_h_moe", "lfm2")
 CALIBRATING = SHORT_EVAL | {"quantize": {"method": "gptq", "tokens": 2048}}
 
@@ -61,12 +61,13 @@ def test_every_architecture_that_is_offered_has_a_miniature():
 
 
 def test_transformers_loads_each_folder_and_finds_the_gates_figure(built):
-    for name in NAMES:
+    """But for Gemma 4's experts, which vLLM takes one by one, and transformers only stacked."""
+    assert all(isinstance(built.verdicts[case], dict) for case in CASES), built.verdicts
+    for name in sorted({*NAMES} - {"gemma4_moe"}):
         (window,) = json.loads((built.references[name] / "expected.json").read_text())["windows"]
         cases = [case for case in CASES if case[0] == name]
         assert oracles.ask("foreign_logits", folders=[built.folders[case] for case in cases], ids=window["ids"]) == []
         for case in cases:
-            assert isinstance(built.verdicts[case], dict), built.verdicts[case]
             found = mean_kl(np.load(built.references[name] / "logits-0.npy"), np.load(f"{built.folders[case]}.npy"))
             assert found == pytest.approx(built.verdicts[case]["quality"]["mean_kl"], rel=0.1), case
 

@@ -37,8 +37,8 @@ def test_options_that_contradict_each_other_are_refused(llama, target, options, 
 def test_what_cannot_be_calibrated_is_refused_before_any_work(own_cache, llama, tmp_path):
     assert "Remove options.onnx.converter" in refusals(llama, "onnx-int4", GPTQ | {"onnx": {"converter": "upstream"}})
     foreign = miniatures.llama32(model_type="granite", architectures=["GraniteForCausalLM"]).save(tmp_path / "foreign")
-    assert "name a text in options.gguf.imatrix instead" in refusals(foreign, "gguf-q4_k_m", GPTQ)
-    assert refusals(foreign, "gguf-f16", GPTQ) == refusals(llama, "gguf-iq2_m", GPTQ) == ""
+    assert "calibrated only as gguf-* or vllm-int4" in refusals(foreign, "onnx-int4", GPTQ)
+    assert refusals(foreign, "gguf-q4_0", GPTQ) == refusals(llama, "gguf-iq2_m", GPTQ) == ""
 
 
 @pytest.mark.containers

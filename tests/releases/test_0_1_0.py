@@ -14,7 +14,6 @@ from support.releases import hub_of, unpack
 from support.workspace import digests, edit, sha256
 from weightsmith.host.config.options import BLOCKS
 from weightsmith.host.images import recipes
-from weightsmith.host.images.locks import read_lock
 from weightsmith.host.store.keys import gives_key
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HandoffRecord
@@ -64,21 +63,14 @@ def test_each_record_opens_whole(release, pattern, shape, count):
         assert is_within(stored, msgspec.to_builtins(msgspec.convert(stored, shape))), path
 
 
-def test_each_step_gives_its_key_and_its_image_is_still_made_from_the_same_recipe(release, monkeypatch):
-    """But for the two packages that the reference has gained, with which the gate reads vLLM's folders."""
-
-    def released_lock(*arguments):
-        lock = read_lock(*arguments)
-        added = ("compressed-tensors", "loguru") if arguments[0] == "reference" else ()
-        return lock | {"wheels": [wheel for wheel in lock["wheels"] if wheel["name"] not in added]}
-
-    monkeypatch.setattr(recipes, "read_lock", released_lock)
-    monkeypatch.setattr(recipes, "_recipe", recipes._recipe.__wrapped__)
+def test_each_step_gives_its_key_and_its_image_is_still_made_from_the_same_recipe(release):
+    """But for the images whose packages have been renewed since."""
     for record in map(read_record, results_of(release)):
         assert (record.version, record.commit[:7]) == ("0.1.0", "cd97cf2")
         for step in record.steps:
             assert gives_key(step, step.key)
-            assert recipes.recipe(step.image.name).digest == step.recipe
+            is_renewed = step.image.name in ("llamacpp", "reference", "upstream")
+            assert (recipes.recipe(step.image.name).digest == step.recipe) != is_renewed
 
 
 def test_its_results_give_its_report(release):
@@ -94,7 +86,8 @@ def test_a_rebuild_states_every_option_that_has_a_default_so_that_a_new_default_
     for record in map(read_record, results_of(release)):
         options = model_settings(record, [], evaluated=True)["options"]
         for block in options.keys() - {"engine"}:
-            assert stated(BLOCKS[block]()).keys() <= options[block].keys(), (record.target, block)
+            # A record can be rebuilt on any machine, so it names no device to calibrate on.
+            assert stated(BLOCKS[block]()).keys() - {"device"} <= options[block].keys(), (record.target, block)
 
 
 @pytest.mark.containers

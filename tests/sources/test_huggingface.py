@@ -195,7 +195,7 @@ def test_long_rope_under_all_its_names(normalize):
         ({"rope_parameters": {"rope_theta": 10000.0}}, "`rope_theta` is given twice"),
         ({"rope_scaling": {"rope_type": "spiral"}}, "`rope_type` is 'spiral'"),
         ({"rope_scaling": {"factor": 4.0}}, "`rope_type` is missing"),
-        ({"model_type": "bert", "architectures": ["BertModel"]}, "`bert` (BertModel) is not known as a decoder"),
+        ({"model_type": "bert", "architectures": ["BertModel"]}, "`bert` (BertModel) is an encoder"),
         ({"hidden_act": "gelu"}, "`hidden_act` is 'gelu'"),
         ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
         ({"partial_rotary_factor": 0.5}, "has no `partial_rotary_factor`"),

@@ -13,6 +13,7 @@ from weightsmith.errors import UserError
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
 from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.targets import refusals
 
 LAST_LAYER = "vpm.encoder.layers.2."
 
@@ -70,9 +71,9 @@ def test_a_minicpmv_that_does_not_add_up_is_refused(refused, changes, lost, phra
 
 def test_other_formats_take_the_language_model_only_when_asked(planned, normalize):
     others = ("onnx-int4", "trtllm-fp16", "mlc-q0f16", "engine-rtx-fp16")
-    refusals = planned(minicpmv(), "hf", "gguf-q8_0", *others).refusals
-    assert tuple(refusals) == others
-    assert all("options.normalize.text_only" in message for message in refusals.values())
+    refused = planned(minicpmv(), "hf", "gguf-q8_0", *others).refusals
+    assert tuple(refused) == others
+    assert all("options.normalize.text_only" in message for message in refused.values())
     assert planned(minicpmv(), *others, normalize={"text_only": True}).refusals == {}
     checkpoint = normalize(minicpmv())
     with pytest.raises(UserError, match="text_only"):
@@ -114,3 +115,19 @@ def test_an_option_sends_a_family_upstream(planned):
     model = planned(miniatures.llama32(), "gguf-f16", "onnx-fp16", gguf={"converter": "upstream"})
     assert list(map(model.route, model.targets.values())) == ["upstream", "native"]
     assert model.recorded_options("onnx-fp16")["onnx"]["converter"] == "native"
+
+
+def test_the_onnx_builder_is_refused_a_model_that_memory_cannot_hold(planned, monkeypatch):
+    monkeypatch.setattr(refusals, "read_meminfo", lambda root: {"MemTotal": 1_000_000, "SwapTotal": 1_000_000})
+    found = planned(granite(), "gguf-q8_0", "onnx-int4").refusals
+    assert list(found) == ["onnx-int4"]
+    assert "needs at least 4.5 MB of memory for it. This machine has 2.0 MB" in found["onnx-int4"]
+
+
+def test_a_vision_model_needs_its_processor_unless_only_its_text_is_wanted(planned):
+    seeing = {"model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"], "vision_config": {"a": 1}}
+    model = granite(**seeing)
+    assert "has no preprocessor_config.json" in planned(model, "gguf-f16").refusals["gguf-f16"]
+    model.files["preprocessor_config.json"] = {"image_mean": [0.5] * 3}
+    assert list(planned(model, "gguf-f16", "vllm-fp8", "onnx-fp16").refusals) == ["onnx-fp16"]
+    assert not planned(model, "gguf-f16", normalize={"text_only": True}).survey.has_processor

@@ -76,5 +76,5 @@ def test_a_model_without_a_tokenizer_is_named_before_that_is_missed(refused):
     model = miniatures.llama32(model_type="vit", architectures=["ViTForImageClassification"])
     model.files = {}
     refused(model, "an image classifier")
-    model.files = {"model_index.json": {}}
+    model.config, model.files = {}, {"model_index.json": {}}
     refused(model, "a diffusion pipeline")

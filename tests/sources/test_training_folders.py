@@ -68,10 +68,6 @@ def test_another_tools_checkpoint_is_named_with_that_tools_remedy(refused, tmp_p
 
 
 def test_a_model_that_generates_no_text_is_refused_as_what_it_is(refused, llama, tmp_path):
-    embedder = miniatures.qwen(3)
-    embedder.weights = {name.removeprefix("model."): values for name, values in embedder.weights.items()}
-    embedder.files["modules.json"] = '[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]'
-    refused(embedder, "modules.json shows that this is an embedding model")
     refused(miniatures.llama32(architectures=["LlamaForSequenceClassification"]), "a classifier or reward model")
     scorer = miniatures.llama32(model_type="granite", architectures=["GraniteForCausalLM"])
     scorer.weights["score.weight"] = np.ones((1, 256), "f4")

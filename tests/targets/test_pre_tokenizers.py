@@ -12,6 +12,7 @@ from support import miniatures, oracles
 from weightsmith.errors import UserError
 from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
 from weightsmith.evaluate.reference.probes import HARD_STRINGS
+from weightsmith.host.images.llamacpp.source import LLAMA_CPP, source_folder
 from weightsmith.model import tokenizer as own
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZER_ALIASES, PRE_TOKENIZERS, split_on
@@ -21,6 +22,9 @@ from weightsmith.targets.gguf.pipeline import recognise
 NAMES = {name: name for name in PRE_TOKENIZERS} | PRE_TOKENIZER_ALIASES
 TEXTS = [*HARD_STRINGS, *probe_texts(ascii_only=False)[::3]]
 WORD_PIECE = {"bert-bge", "bert-bge-large", "jina-v2-en"}
+# Only the converter writes these. Most are no byte-level BPE.
+NOT_OURS = {"domyn-small", "flint", "gemma4", "mmbert", "sarvam-moe", "spark2_5"}
+NOT_OURS |= {"granite-embed-multi-97m", "granite-embed-multi-311m"}
 DIGITS = {"type": "Digits", "individual_digits": True}
 
 
@@ -45,7 +49,9 @@ def splitting_by(parts, ignore_merges=False):
 
 @pytest.mark.parametrize("name", PRE_TOKENIZERS)
 def test_each_is_recognised(name):
-    assert recognise(splitting_by(PRE_TOKENIZERS[name].parts, PRE_TOKENIZERS[name].ignore_merges)).pre == name
+    found = recognise(splitting_by(PRE_TOKENIZERS[name].parts, PRE_TOKENIZERS[name].ignore_merges)).pre
+    # With this vocabulary, an older name gives the same ids as these.
+    assert found == {"glm4": "llama-bpe", "inkling2": "gpt-4o"}.get(name, name)
 
 
 def test_one_is_recognised_by_what_it_does_and_not_by_its_spelling(normalize):
@@ -73,8 +79,8 @@ def test_one_is_recognised_by_what_it_does_and_not_by_its_spelling(normalize):
 
 @pytest.mark.containers
 def test_every_name_that_llama_cpp_knows_splits_as_our_table_says(tmp_path):
-    script = oracles.program("llamacpp", "convert_hf_to_gguf.py").read_text()
-    assert set(re.findall(r'res = "(.+)"', script)) - NAMES.keys() == WORD_PIECE
+    script = (source_folder() / LLAMA_CPP / "conversion/base.py").read_text()
+    assert set(re.findall(r'res = "(.+)"', script)) - NAMES.keys() == WORD_PIECE | NOT_OURS
     bpe = json.loads(unsplit())["model"]
     for name in NAMES:
         writer = gguf.GGUFWriter(tmp_path / f"{name}.gguf", "llama")

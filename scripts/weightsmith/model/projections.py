@@ -31,7 +31,7 @@ def expert_names(name: str, tensor: Tensor) -> list[str]:
 
 def with_experts_apart(model: AnyModel) -> dict[str, Tensor]:
     """Each expert's matrices as linear layers of their own, which is how quantised checkpoints have them."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, tensor in model.tensors.items():
         names = expert_names(name, tensor)
         tensors |= {each: _matrix(tensor, n, len(names)) for n, each in enumerate(names)} if names else {name: tensor}

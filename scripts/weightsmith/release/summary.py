@@ -50,7 +50,7 @@ def summary(
             rows.append(
                 [str(folder), "not built; the earlier result is kept, marked as outdated" if record else "not built"]
             )
-    remarks += _doubtful_speeds(speeds, started_at)
+    remarks += doubtful_speeds(speeds, started_at)
     remarks += [f"warning: {mixed}" for mixed in map(mixed_sources, dict.fromkeys(name for name, _ in made)) if mixed]
     remarks += [
         f"note: {path.with_stem(REPORT_STEMS[0])} is not Weightsmith's, so the report is {path}."
@@ -69,7 +69,7 @@ def summary(
     return "\n".join(["", table, *dict.fromkeys(remarks), f"steps: {counts['ran']} ran, {counts['cached']} cached"])
 
 
-def _doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:
+def doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:
     """Those that this run did not measure, or not on an idle machine."""
     results: dict[str, list[str]] = {}
     for result, speed in speeds.items():

@@ -2,17 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import cycle
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tokenizers
-import torch
 
 from weightsmith.errors import UserError
-from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
-from weightsmith.evaluate.reference.mapped import load_mapped, model_class
+from weightsmith.evaluate.reference.mapped import Embedder, model_class
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.jsonfiles import Json
@@ -26,16 +22,6 @@ PASSAGE_TOKENS = (48, 8, 120, 20, 500)
 # RoBERTa's positions start at 2.
 SPARE_POSITIONS = 2
 CHARACTERS_A_TOKEN = 32
-
-
-class Embedder:
-    def __init__(self, kind: Any, folder: Path) -> None:
-        self._module = load_mapped(kind, folder)[0]
-
-    def vector(self, ids: list[int], pooling: str) -> Logits:
-        states = self._module(input_ids=torch.tensor([ids])).last_hidden_state[0].numpy()
-        pooled: Logits = {"mean": states.mean(axis=0), "cls": states[0], "lasttoken": states[-1]}[pooling]
-        return pooled
 
 
 def run(job: Job) -> None:

@@ -49,13 +49,16 @@ def on_disk(values: Any) -> Any:
 
 
 class _Unread:
-    """As much of a safetensors slice as the loader uses."""
+    """A tensor that is read only when the loader asks for it."""
 
     def __init__(self, load: Callable[[], Any]) -> None:
         self._load = load
 
     def __getitem__(self, _: Any) -> Any:
         return self._load()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._load(), name)
 
 
 def load_mapped(kind: Any, folder: Path, weights: Loaders | None = None, **settings: Any) -> tuple[Any, list[str]]:
@@ -160,3 +163,13 @@ class MappedModel:
 
     def _rotaries(self) -> list[Any]:
         return [each for each in self.module.modules() if type(each).__name__.endswith("RotaryEmbedding")]
+
+
+class Embedder:
+    def __init__(self, kind: Any, folder: Path) -> None:
+        self._module = load_mapped(kind, folder)[0]
+
+    def vector(self, ids: list[int], pooling: str) -> Logits:
+        states = self._module(input_ids=torch.tensor([ids])).last_hidden_state[0].numpy()
+        pooled: Logits = {"mean": states.mean(axis=0), "cls": states[0], "lasttoken": states[-1]}[pooling]
+        return pooled

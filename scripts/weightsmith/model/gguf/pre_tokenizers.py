@@ -180,4 +180,6 @@ PRE_TOKENIZERS = {
     "ufakzeka": PreTokenizer(split_on(_plain(_DIGIT).removeprefix(f"{_CONTRACTIONS}|"))),
     "k2-horizon": PreTokenizer(split_on(_plain(_THREE_DIGITS, "[\\p{L}\\p{M}\u200c\u200d]+"))),
 }
+# Many installed runtimes can't load these, so they are chosen only where no other fits.
+RECENT = ("inkling2", "minicpm5", "laguna", "ufakzeka", "k2-horizon")
 PRE_TOKENIZER_ALIASES = {alias: name for name, each in PRE_TOKENIZERS.items() for alias in each.aliases.split()}

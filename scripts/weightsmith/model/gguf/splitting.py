@@ -9,7 +9,7 @@ from typing import Any
 import tokenizers
 
 from weightsmith.jsonfiles import Json
-from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS
+from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS, RECENT
 from weightsmith.model.tokenizer import Tokenizer
 
 # Every pair and triple of these is split, so that each rule meets each neighbour.
@@ -36,7 +36,9 @@ def matching_splitting(tokenizer: Tokenizer) -> Splitting | None:
     own, ignores_merges = _splitter(tokenizer.definition["pre_tokenizer"]), _ignores_merges(tokenizer)
     if own is None:
         return None
-    names = sorted(PRE_TOKENIZERS, key=lambda name: PRE_TOKENIZERS[name].ignore_merges != ignores_merges)
+    names = sorted(
+        PRE_TOKENIZERS, key=lambda name: (name in RECENT, PRE_TOKENIZERS[name].ignore_merges != ignores_merges)
+    )
     for is_exact, joinable in product((True, False), (None, _joinable_pairs(tokenizer))):
         wanted = {text: _cuts(own, text, joinable) for text in probe_texts(ascii_only=not is_exact)}
         for name in names:

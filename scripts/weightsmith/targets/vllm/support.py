@@ -2,7 +2,7 @@
 
 from weightsmith.model.foreign import Foreign
 
-# A test has transformers load each one's folder. Others have linear layers under names that we don't know.
+# Each has a tested miniature. Others have linear layers under names that we don't know.
 FOREIGN_TYPES = (
     *("gemma3", "gemma3_text", "gemma4", "gemma4_text", "lfm2", "ministral3", "mistral3", "nemotron_h"),
     *("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text", "qwen3_vl", "smollm3"),

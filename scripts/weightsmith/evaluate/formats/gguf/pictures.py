@@ -12,10 +12,10 @@ from weightsmith.model.tokenizer import Tokenizer
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 CHECK = "image embeddings"
-# float16 weights and activations give under 0.01. A fault in the wiring gives 0.1 or more.
+# float16 weights give under 0.001. A fault in the wiring gives 0.1 or more.
 MOST_ERROR = 0.03
-# Another resampling filter gives under 0.2, and a mirrored or shuffled patch 0.6 or more.
-MOST_RESAMPLED_ERROR = 0.4
+# It leaves room for another resampling filter. Patches with rows and columns swapped give 0.17.
+MOST_RESAMPLED_ERROR = 0.1
 
 
 def check_pictures(tokenizer: Tokenizer, inputs: Path, verdict: Verdict) -> None:

@@ -4,9 +4,8 @@ from weightsmith.errors import UserError, listing
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors
 from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
-from weightsmith.evaluate.reference.embedder import Embedder
 from weightsmith.evaluate.reference.expected import read_vectors
-from weightsmith.evaluate.reference.mapped import MappedModel, model_class
+from weightsmith.evaluate.reference.mapped import Embedder, MappedModel, model_class
 from weightsmith.records.verdict import NO_REFERENCE
 from weightsmith.sources.names import foreign_naming
 from weightsmith.sources.source import Source

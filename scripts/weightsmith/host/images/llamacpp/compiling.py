@@ -32,7 +32,7 @@ def compile_llamacpp(
     """Takes the compiler's lock. A cross-compiler also needs the prefix with the platform's OpenBLAS as `libraries`."""
     with scratch_folder(cache_folder() / "tmp") as scratch:
         tools, build = scratch / "tools", scratch / "build"
-        _install(compiler, tools)
+        install_compiler(compiler, tools)
         # Under one short name, which the build's flags can hold wherever the cache is.
         (scratch / "source").symlink_to(source_folder() / LLAMA_CPP)
         cmake = str(tools / "wheels/cmake/data/bin/cmake")
@@ -44,7 +44,7 @@ def compile_llamacpp(
         _pack(build / "bin", archive)
 
 
-def _install(compiler: Json, tools: Path) -> None:
+def install_compiler(compiler: Json, tools: Path) -> None:
     install_conda(compiler["conda"], tools, tools)
     install_wheels(compiler["wheels"], tools / "wheels", PYTHON_OF_TOOLS, OLDEST_HOST_GLIBC)
     # They would write this folder into every program, as a place to look for libraries.

@@ -1,5 +1,6 @@
 """The compiled llama.cpp: from the cache, else from the shared cache, and else from the compiler."""
 
+import os
 import shutil
 import sys
 import time
@@ -57,7 +58,7 @@ def _obtain(identity: Identity, archive: Path, threads: int) -> None:
         return
     print("image llamacpp: compiling llama.cpp, once. That takes three minutes on two cores.", file=sys.stderr)
     started = time.monotonic()
-    compile_llamacpp(read_lock(COMPILER), this_platform(), archive, threads)
+    compile_llamacpp(read_lock(COMPILER), this_platform(), archive, min(threads + 1, len(os.sched_getaffinity(0))))
     if shared.address_to_write():
         _share(identity, archive, time.monotonic() - started)
 
