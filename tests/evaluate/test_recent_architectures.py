@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from support import ggufs, oracles
+from support import gate, ggufs, oracles
 from support.recent import MAKERS, save_recent
 from support.route import Route
 from support.workspace import SHORT_EVAL
@@ -72,7 +72,8 @@ def route(tmp_path_factory):
     sources["tuned"] = tuned = save_recent(root / "tuned", "qwen3_5")["qwen3_5"]
     weights = load_file(tuned / "model.safetensors")
     save_file({name: values for name, values in weights.items() if "mtp" not in name}, tuned / "model.safetensors")
-    return Route(root, sources, [(name, TARGET) for name in sources], plant_faults, text_only=["tuned"])
+    cases = [*((name, TARGET) for name in sources), ("lfm2", "onnx-int8")]
+    return Route(root, sources, cases, plant_faults, text_only=["tuned"])
 
 
 def notes(route, name):
@@ -94,6 +95,18 @@ def test_an_architecture_passes_the_gate_and_loses_no_tensor(route, name):
 def test_a_planted_fault_fails_it(route, plant):
     name, _, phrase = FAULTS[plant]
     assert phrase in route.verdicts[name, f"{TARGET}+{plant.__name__}"]
+
+
+def test_inspect_offers_what_passes_and_not_what_the_onnx_builder_gets_wrong(route):
+    offered = {}
+    for name in MAKERS:
+        job = gate.lay_out(route.root / name / "inspect", "evaluate.inspection", source=route.root / name / "source")
+        targets = json.loads((gate.output(gate.run_here(job)) / "inspection.json").read_text())["targets"]
+        offered[name] = {group for group, answer in targets.items() if not answer.startswith("impossible")}
+    assert all(groups >= {"hf", "gguf-*"} for groups in offered.values())
+    assert [name for name, groups in offered.items() if "vllm-*" not in groups] == ["gpt_oss"]
+    assert [name for name, groups in offered.items() if "onnx-*" in groups] == ["qwen3_vl", "lfm2"]
+    assert "logits" in route.checks("lfm2", "onnx-int8", "passed")
 
 
 def test_gemma_4_is_tried_in_both_spellings_of_its_config(route):

@@ -131,3 +131,9 @@ def test_a_vision_model_needs_its_processor_unless_only_its_text_is_wanted(plann
     model.files["preprocessor_config.json"] = {"image_mean": [0.5] * 3}
     assert list(planned(model, "gguf-f16", "vllm-fp8", "onnx-fp16").refusals) == ["onnx-fp16"]
     assert not planned(model, "gguf-f16", normalize={"text_only": True}).survey.has_processor
+
+
+def test_what_the_onnx_builder_gets_wrong_is_refused_unless_the_gate_is_off(planned):
+    model = granite(model_type="smollm3", architectures=["SmolLM3ForCausalLM"])
+    assert "claims SmolLM3ForCausalLM, but it can't read" in planned(model, "onnx-int4").refusals["onnx-int4"]
+    assert not planned(model, "onnx-int4", eval={"enabled": False}).refusals

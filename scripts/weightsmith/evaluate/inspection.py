@@ -18,7 +18,7 @@ from weightsmith.targets.format import Target
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.hf import HF
 from weightsmith.targets.refusals import TEXT_ONLY, refuse_too_large
-from weightsmith.targets.routes import choose_route, holds_vision, refuse_impossible
+from weightsmith.targets.routes import choose_route, holds_vision, refuse_impossible, refuse_known_fault
 
 KIND_NAMES = {"hf": "Hugging Face", "meta": "Meta", "gguf": "GGUF", "adapter": "LoRA adapter"}
 
@@ -74,6 +74,7 @@ def _foreign_facts(model: AnyModel, spec: Foreign) -> Json:
         "family": f"{spec.model_type} ({spec.architecture}), which is none of Weightsmith's own",
         "parameters": f"{sum(tensor.size for tensor in model.tensors.values()):,} in {model.dtype}",
         "context": spec.context or "not stated",
+        **({"embeds": f"with {model.pooling} pooling"} if model.embeds else {}),
     }
 
 
@@ -85,13 +86,15 @@ def _route(model: AnyModel, target: Target) -> str:
     try:
         refuse_impossible(target, spec, options)
         if upstream:
+            refuse_known_fault(upstream, spec)
             refuse_too_large(upstream.title, upstream.bytes_held * sum(each.size for each in model.tensors.values()))
+            doubt = upstream.rehearse(model) if upstream.rehearse else ""
         if isinstance(model, Model) and format_.rehearse and not upstream:
             format_.rehearse(model)
     except UserError as error:
         return f"impossible. {error}"
     if upstream:
-        route = f"upstream. There is no native writer, and {upstream.title} claims {spec.architecture}."
+        route = f"upstream. There is no native writer, and {upstream.title} claims {spec.architecture}.{doubt}"
     else:
         route = f"native. Weightsmith writes {spec.model_type} itself."
     if not model.has_vision:
@@ -99,5 +102,5 @@ def _route(model: AnyModel, target: Target) -> str:
     if holds_vision(format_, spec) and format_.upstream and not model.has_projector:
         return f"{route} The source has no preprocessor_config.json, so it needs options.normalize.{TEXT_ONLY}."
     if holds_vision(format_, spec):
-        return f"{route} The projector comes with it."
+        return f"{route} The {'projector' if format_.upstream else 'vision part'} comes with it."
     return f"{route} It takes the language model alone, and so needs options.normalize.{TEXT_ONLY}."

@@ -17,7 +17,7 @@ from weightsmith.records.notes import StepNotes
 from weightsmith.records.options import NoOptions, Route, stated
 
 if TYPE_CHECKING:
-    from weightsmith.model.checkpoint import Model
+    from weightsmith.model.checkpoint import AnyModel, Model
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,10 @@ class Upstream:
     """Takes the kind and the options, and raises for one that only the native writer has."""
     bytes_held: int = 0
     """The least memory that it takes for each weight, where it holds the whole model."""
+    known_fault: Callable[[Foreign], str | None] | None = None
+    """Why a model that it claims would not pass the gate."""
+    rehearse: Callable[["AnyModel"], str] | None = None
+    """For `inspect`: raises the refusals that need more than the config, and returns what it can't foresee."""
 
 
 def _unchanged(kind: str, options: Any, route: Route) -> Any:

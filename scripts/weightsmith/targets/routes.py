@@ -7,7 +7,7 @@ from weightsmith.jsonfiles import Json
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.spec import Spec
 from weightsmith.records.options import Route
-from weightsmith.targets.format import Format, Target
+from weightsmith.targets.format import Format, Target, Upstream
 from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_losing_vision, refuse_unclaimed
 
 
@@ -50,6 +50,11 @@ def refuse_impossible(target: Target, spec: Spec | Foreign, options: Any, *, nee
         _refuse_for_native_writer(target, spec, options)
     if needs_vision and not holds_vision(format_, spec):
         refuse_losing_vision()
+
+
+def refuse_known_fault(upstream: Upstream, spec: Spec | Foreign) -> None:
+    if isinstance(spec, Foreign) and upstream.known_fault and (fault := upstream.known_fault(spec)):
+        raise UserError(f"config.json: {upstream.title} claims {spec.architecture}, but {fault}. Ask for gguf-*.")
 
 
 def _refuse_for_native_writer(target: Target, spec: Spec | Foreign, options: Any) -> None:

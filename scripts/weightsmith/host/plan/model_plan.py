@@ -26,7 +26,7 @@ from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.gguf.options import described
 from weightsmith.targets.hf import HF
 from weightsmith.targets.refusals import refuse_losing_vision, refuse_too_large
-from weightsmith.targets.routes import choose_route, conversion_params, refuse_impossible
+from weightsmith.targets.routes import choose_route, conversion_params, refuse_impossible, refuse_known_fault
 
 HANDED = "handed/"
 
@@ -206,9 +206,13 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
         refuse_impossible(target, survey.spec, model.options.of(target.format), needs_vision=needs_vision)
         if needs_vision and isinstance(survey.spec, Foreign) and target.format.upstream and not survey.has_processor:
             refuse_losing_vision(lacks_processor=True)
-        # A cluster's node may be larger, and the step looks there.
-        if site.profile != CLUSTER and target.upstream and model.route(target) == "upstream":
-            refuse_too_large(target.upstream.title, target.upstream.bytes_held * model.least_parameters)
+        if target.upstream and model.route(target) == "upstream":
+            # Without the gate the user may still try, as for a GPU.
+            if model.evaluated:
+                refuse_known_fault(target.upstream, survey.spec)
+            # A cluster's node may be larger, and the step looks there.
+            if site.profile != CLUSTER:
+                refuse_too_large(target.upstream.title, target.upstream.bytes_held * model.least_parameters)
     if survey.embeds and model.budgets:
         raise UserError(f"An embedding model has no logits, so remove options.eval.{next(iter(model.budgets))}.")
 

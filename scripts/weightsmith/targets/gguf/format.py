@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from weightsmith.errors import UserError
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
@@ -18,7 +19,7 @@ from weightsmith.targets.gguf.options import GgufOptions, step_params
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, refuse_inexpressible
 
 if TYPE_CHECKING:
-    from weightsmith.model.checkpoint import Model
+    from weightsmith.model.checkpoint import AnyModel, Model
 
 
 def _option_fault(kind: str, options: GgufOptions, quantize: QuantizeOptions) -> str | None:
@@ -74,6 +75,25 @@ def _rehearse(model: "Model") -> None:
         add_projector_settings(gguf.GGUFWriter(None, "clip"), model.vision.spec)
 
 
+def _rehearse_upstream(model: "AnyModel") -> str:
+    import gguf
+
+    from weightsmith.targets.gguf.encoder_vocabulary import add_encoder_vocabulary
+    from weightsmith.targets.gguf.pipeline import recognise
+    from weightsmith.targets.gguf.vocabulary import add_vocabulary
+
+    writer = gguf.GGUFWriter(None, "llama")
+    if model.tokenizer.kind != "BPE":
+        add_encoder_vocabulary(writer, model.tokenizer, model.spec.vocab_size)
+        return ""
+    try:
+        recognise(model.tokenizer)
+    except UserError:
+        return " Its tokenizer is none that Weightsmith knows, so the build fails unless that converter knows it."
+    add_vocabulary(writer, model, model.spec.vocab_size)
+    return ""
+
+
 GGUF = Format(
     name="gguf",
     kinds={kind: Kind(bits, calibrated=kind in QUANTIZED) for kind, bits in BITS.items()}
@@ -103,7 +123,7 @@ GGUF = Format(
     option_fault=_option_fault,
     refuse_inexpressible=lambda spec, kind, options: refuse_inexpressible(spec),
     rehearse=_rehearse,
-    upstream=Upstream(UPSTREAM_CONVERTER),
+    upstream=Upstream(UPSTREAM_CONVERTER, rehearse=_rehearse_upstream),
     holds_vision=True,
     name_files=_name_files,
     contents=contents,

@@ -61,5 +61,7 @@ ONNX = Format(
     step_params=step_params,
     scheme=_scheme,
     refuse_inexpressible=support.refuse_inexpressible,
-    upstream=Upstream(support.UPSTREAM_CONVERTER, support.refuse_for_upstream, support.BUILDER_BYTES),
+    upstream=Upstream(
+        support.UPSTREAM_CONVERTER, support.refuse_for_upstream, support.BUILDER_BYTES, support.builders_fault
+    ),
 )

@@ -1,6 +1,7 @@
 """Which models the ONNX graphs hold. Needs no numpy, so the host can plan with it."""
 
 from weightsmith.errors import UserError, suggestion
+from weightsmith.model.foreign import Foreign, is_mxfp4
 from weightsmith.model.grid import matches
 from weightsmith.model.spec import Spec
 from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, step_params
@@ -13,6 +14,20 @@ BUILDER_BYTES = 6
 FAMILIES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
 # GroupQueryAttention rotates in steps of this many dimensions.
 ROTARY_STEP = 16
+
+
+def builders_fault(spec: Foreign) -> str | None:
+    """For the architectures that it claims, and gets wrong."""
+    text = spec.config.get("text_config") or spec.config
+    kind, rope = str(text.get("model_type", spec.model_type)), text.get("rope_parameters") or {}
+    is_scaled = text.get("rope_scaling") or rope.get("full_attention", {}).get("factor")
+    faults = {
+        "it can't read this config": kind.startswith(("gemma4", "smollm3")),
+        "it can't read MXFP4 weights": is_mxfp4(spec.config),
+        "it fails on this architecture, or its graph does on a CPU": kind.startswith("qwen3_5"),
+        "its logits are not the model's": kind == "ministral3" or (kind.startswith("gemma3") and is_scaled),
+    }
+    return next((fault for fault, applies in faults.items() if applies), None)
 
 
 def refuse_for_upstream(kind: str, options: OnnxOptions) -> None:
