@@ -119,7 +119,8 @@ def test_llama_cpp_prepares_images_as_the_warning_says(built, tmp_path):
     model = built.gguf("q4_k_m", "old")
     files = {"model": model, "projector": model.with_name(PROJECTOR), "images": sorted(tmp_path.glob("*.npy"))}
     square, wide, long, fitting, unfitting = map(np.array, oracles.ask("see_images", image="llamacpp", **files))
-    # The model's code would keep its shape, give it no slices, and stretch white to white.
-    assert relative_error(square, wide) < 0.02
-    assert len(long) > 1
+    # Like the model's code, it keeps a small image's shape and gives it no slices.
+    assert relative_error(square, wide) > 0.02
+    assert len(long) == 1
+    # The model's code would stretch white to white.
     assert relative_error(fitting[1:], unfitting[1:]) > 0.05
