@@ -5,9 +5,9 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+from conversion import MMPROJ_MODEL_MAP, TEXT_MODEL_MAP
 from transformers.models.auto import modeling_auto as auto
 
-from conversion import MMPROJ_MODEL_MAP, TEXT_MODEL_MAP
 from weightsmith.jsonfiles import Json
 from weightsmith.step import Job
 
