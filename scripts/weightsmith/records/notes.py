@@ -1,7 +1,7 @@
 """What a step has to say beside its output. It stays out of the output, so that it changes no later step's key."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import TypedDict
 
 
@@ -14,7 +14,7 @@ class Note:
 
 def now() -> str:
     """In UTC, so that two of these compare as texts."""
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")  # noqa: UP017  (JetPack 6 has Python 3.10)
 
 
 class Speed(TypedDict, total=False):
