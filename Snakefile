@@ -19,6 +19,8 @@ for format_name in FORMATS:
     include: f"rules/formats/{format_name}.smk"
 
 
+include: "rules/exams.smk"
+include: "rules/lm_eval.smk"
 include: "rules/engines.smk"
 include: "rules/handoff.smk"
 include: "rules/release.smk"

@@ -9,51 +9,21 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from tabulate import tabulate
 from uv import find_uv_bin
 
-from watching import Measured, measure
-from weightsmith.host.images.images import ensure_image
-from weightsmith.host.locations import PACKAGE, WORKFLOW, cache_folder, work
+from building import HERE, SIZES, TEXTS, as_folder, build, reference_python, smollm2, use_empty_store
+from weightsmith.host.locations import work
 from weightsmith.host.store.manifest import load_manifest
-from weightsmith.jsonfiles import Json, read_json, write_json
+from weightsmith.jsonfiles import read_json
 
-HERE = Path(__file__).absolute().parent
 TARGETS = "trtllm-int4,onnx-int4,mlc-q4f16_1,vllm-int4,gguf-q4_0"
-TEXTS: dict[str, Json] = {"built-in": {}, "prose": {"text": str(HERE / "prose.txt")}}
 METHODS = ("rtn", "gptq")
-THREADS = 2
 CAP_MB = 4000
 PEER = ("auto-round==0.16.1", "datasets==5.2.0", "py-cpuinfo==9.0.0")
-
-
-def build(source: str, targets: list[str], models: dict[str, Json], cap_mb: int | None = None) -> Measured:
-    """Takes each model's options by its name."""
-    settings = {name: {"source": source, "targets": targets, "options": options} for name, options in models.items()}
-    write_json(Path("config.json"), {"models": settings})
-    flags = ["--configfile", "config.json", "-s", str(WORKFLOW / "Snakefile"), f"-c{THREADS}"]
-    return measure([sys.executable, "-m", "snakemake", *flags], Path.cwd(), {}, cap_mb=cap_mb)
-
-
-def use_empty_store() -> None:
-    """The images stay the user's own."""
-    for part in ("images", "tools", "packages"):
-        (cache_folder() / part).mkdir(parents=True, exist_ok=True)
-        Path("cache").mkdir(exist_ok=True)
-        Path("cache", part).symlink_to(cache_folder() / part)
-    os.environ["WEIGHTSMITH_CACHE"] = str(Path("cache").absolute())
-
-
-def as_folder(role: str, model: str) -> Path:
-    manifest, folder = load_manifest(Path(work(role, model))), Path("links", model, role)
-    folder.mkdir(parents=True)
-    for name in manifest.files:
-        (folder / name).symlink_to(manifest.path(name))
-    return folder
 
 
 def auto_round(steps: int, texts: list[str]) -> list[float]:
@@ -62,30 +32,27 @@ def auto_round(steps: int, texts: list[str]) -> list[float]:
     # It asks for PyTorch, which the image has.
     Path("excluded.txt").write_text("torch\ntransformers\naccelerate\n")
     subprocess.run([find_uv_bin(), *install, "--excludes=excluded.txt"], check=True)
-    prefix, model = ensure_image("reference", THREADS).unpacked() / "opt/env", f"gptq-{texts[0]}"
-    # The image's own packages come first, so that only what it lacks is the peer's.
-    packages = next(prefix.glob("lib/python3*/site-packages"))
-    variables = {"PYTHONPATH": f"{packages}:peer:{PACKAGE.parent}", "LD_LIBRARY_PATH": str(prefix / "lib")}
+    (python, variables), model = reference_python("peer"), f"gptq-{texts[0]}"
     inputs: list[str | Path] = [
         as_folder("checkpoint", model),
         as_folder("quantize/calibration", model) / "text.txt",
         str(steps),
     ]
     references = [as_folder("reference", f"gptq-{text}") for text in texts]
-    command: list[str | Path] = [prefix / "bin/python", HERE / "auto_round_peer.py", *inputs, *references]
-    output = subprocess.check_output(command, env=os.environ | variables | {"OMP_NUM_THREADS": str(THREADS)}, text=True)
+    command: list[str | Path] = [python, HERE / "auto_round_peer.py", *inputs, *references]
+    output = subprocess.check_output(command, env=os.environ | variables, text=True)
     figures: list[float] = json.loads(output.splitlines()[-1])
     return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", default="135M", choices=["135M", "360M", "1.7B"])
+    parser.add_argument("--size", default="135M", choices=SIZES)
     parser.add_argument("--to", default=TARGETS)
     parser.add_argument("--built-in-only", action="store_true")
     parser.add_argument("--auto-round", type=int, metavar="STEPS")
     arguments = parser.parse_args()
-    source, targets = f"HuggingFaceTB/SmolLM2-{arguments.size}-Instruct", arguments.to.split(",")
+    source, targets = smollm2(arguments.size), arguments.to.split(",")
     texts = ["built-in"] if arguments.built_in_only else list(TEXTS)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)

@@ -39,6 +39,13 @@ images:
       - lib/python3*/site-packages/onnx/backend/test/data
       - lib/python3*/site-packages/sympy/**/tests
       - lib/python3*/site-packages/torch/include
+  lmeval:
+    drop:
+      - lib/python3*/site-packages/pandas/tests
+      - lib/python3*/site-packages/pyarrow/include
+      - lib/python3*/site-packages/pyarrow/tests
+      - lib/python3*/site-packages/scipy/**/tests
+      - lib/python3*/site-packages/sklearn/**/tests
   rtx: {}
   edgellm:
     drop:

@@ -1,6 +1,6 @@
 # Needs the canonical checkpoint. Makes a calibration text and its moments once, and a target's codes from those.
 
-from weightsmith.host.gpu.machine import GPU_IMAGE
+from weightsmith.host.locations import GUARD
 from weightsmith.model.foreign import Foreign
 from weightsmith.quantize.options import TEXT_ROLE
 
@@ -18,15 +18,18 @@ def gpus_to_measure(wildcards):
     if isinstance(wiring.model(wildcards).survey.spec, Foreign):
         return 0
     choice = wiring.model(wildcards).options.quantize.device
-    return int(plan.site.has_gpu_for_calibration if choice == "auto" else choice == "cuda")
+    return int(plan.site.has_gpu_for_pytorch if choice == "auto" else choice == "cuda")
 
 
 def gpus_to_write(wildcards):
     return 0 if has_users_text(wildcards) else gpus_to_measure(wildcards)
 
 
-def image_for(gpus):
-    return lambda wildcards: image(GPU_IMAGE if gpus(wildcards) else "reference")
+def size_check(wildcards):
+    """Where only gguf-auto needs the text, a size that can't be met is refused before it is written."""
+    model = wiring.model(wildcards)
+    is_for_auto_alone = not model.options.quantize.calibrates or list(model.targets) == ["gguf-auto"]
+    return work(f"gguf-auto/{GUARD}", wildcards.model) if "gguf-auto" in model.targets and is_for_auto_alone else []
 
 
 rule write_text_to_calibrate_on:
@@ -35,6 +38,7 @@ rule write_text_to_calibrate_on:
         checkpoint=work("checkpoint"),
         given=wiring.if_given(TEXT_ROLE),
         text=evaluation_text,
+        guard=size_check,
     output:
         work("quantize/calibration"),
     log:

@@ -1,9 +1,27 @@
 # Needs the canonical checkpoint. Makes the reference that every judge holds its artifact against.
 
+from weightsmith.host.gpu.machine import GPU_IMAGE
+
+# Below this, the processor is done before the GPU's image has been downloaded.
+WORTH_A_GPU = 1_000_000_000
+
+
+def gpus_for_reference(wildcards):
+    model = wiring.model(wildcards)
+    if not model.is_known_as_family:
+        return 0
+    if model.options.eval.device == "auto":
+        return int(model.least_parameters >= WORTH_A_GPU and plan.site.has_gpu_for_pytorch)
+    return int(model.options.eval.device == "cuda")
+
+
+def image_for(gpus):
+    return lambda wildcards: image(GPU_IMAGE if gpus(wildcards) else "reference")
+
 
 rule compute_reference:
     input:
-        image=image("reference"),
+        image=image_for(gpus_for_reference),
         checkpoint=work("checkpoint"),
         text=wiring.if_given("text"),
     output:
@@ -13,10 +31,11 @@ rule compute_reference:
     threads: 16
     resources:
         **needs(plan, 4000, times_size=0.2),
+        gpu=gpus_for_reference,
     params:
         order=orders.step(
             wiring.by_purpose(generator="evaluate.reference", embedder="evaluate.embedder.reference"),
-            wiring.options("eval", "tokens"),
+            wiring.options("eval", "tokens", "chat_turns", "activations"),
         ),
     shell:
         JOB

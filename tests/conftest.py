@@ -22,6 +22,8 @@ SLOWEST_FILES = (
     "test_default_run.py",
     "test_recent_architectures.py",
     "test_foreign.py",
+    "test_exams.py",
+    "test_fit.py",
     "test_meta.py",
     "test_fetch.py",
     "test_caching.py",

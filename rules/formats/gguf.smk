@@ -4,6 +4,7 @@ from weightsmith.targets.gguf.kinds import LOSSLESS, NATIVE
 
 
 include: "gguf_quantize.smk"
+include: "gguf_auto.smk"
 
 
 def exact_gguf(wildcards):

@@ -21,20 +21,27 @@ RenderChat = Callable[[list[Json]], str | None]
 
 
 def documents(path: Path, option: str, render_chat: RenderChat) -> Iterator[str]:
+    for document, _ in texts_and_chats(path, option):
+        yield document if isinstance(document, str) else chat_as_text(document, render_chat)
+
+
+def texts_and_chats(path: Path, option: str) -> Iterator[tuple[str | list[Json], Any]]:
+    """Each with the row that it comes from."""
     content = read_text(path, option)
     if path.suffix not in ROW_SUFFIXES:
-        yield content
+        yield content, None
         return
-    for place, row in _rows(content, option):
-        if isinstance(document := _document(row), str):
-            yield document
-        elif document:
-            yield render_chat(document) or "\n\n".join(f"{turn['role']}: {turn['content']}" for turn in document)
-        else:
+    for place, row in json_rows(content, option):
+        if (document := _document(row)) is None:
             raise UserError(f"{place}: {SHAPES}")
+        yield document, row
 
 
-def _rows(content: str, option: str) -> Iterator[tuple[str, Any]]:
+def chat_as_text(messages: list[Json], render_chat: RenderChat) -> str:
+    return render_chat(messages) or "\n\n".join(f"{turn['role']}: {turn['content']}" for turn in messages)
+
+
+def json_rows(content: str, option: str) -> Iterator[tuple[str, Any]]:
     """One array of rows, or rows one after another. Either is saved under any of the suffixes."""
     decoder, position, line = json.JSONDecoder(), 0, 1
     while (start := json.decoder.WHITESPACE.match(content, position).end()) < len(content):  # type: ignore[attr-defined]
@@ -47,7 +54,7 @@ def _rows(content: str, option: str) -> Iterator[tuple[str, Any]]:
         line += content.count("\n", start, position)
         # For the limits and checks that all JSON gets.
         value = parse_json(f'{{"rows": {content[start:position]}}}'.encode(), place)["rows"]
-        if isinstance(value, list) and not _chat(value):
+        if isinstance(value, list) and not read_chat(value):
             yield from ((f"{option}, row {number}", row) for number, row in enumerate(value, 1))
         else:
             yield place, value
@@ -55,14 +62,14 @@ def _rows(content: str, option: str) -> Iterator[tuple[str, Any]]:
 
 def _document(row: Any) -> str | list[Json] | None:
     if not isinstance(row, dict):
-        return row if isinstance(row, str) else _chat(row)
+        return row if isinstance(row, str) else read_chat(row)
     if isinstance(text := row.get("text"), str):
         return text
     for key in ("messages", "conversations", "conversation"):
         if key in row:
-            return _chat(row[key])
+            return read_chat(row[key])
     if isinstance(row.get("prompt"), list) and isinstance(row.get("completion"), list):
-        return _chat(row["prompt"] + row["completion"])
+        return read_chat(row["prompt"] + row["completion"])
     texts = {key: value for key, value in row.items() if isinstance(value, str)}
     if "prompt" in texts and "completion" in texts:
         return texts["prompt"] + texts["completion"]
@@ -73,7 +80,7 @@ def _document(row: Any) -> str | list[Json] | None:
     return None
 
 
-def _chat(turns: Any) -> list[Json] | None:
+def read_chat(turns: Any) -> list[Json] | None:
     messages = [_message(turn) for turn in turns] if isinstance(turns, list) else []
     return [message for message in messages if message] if messages and all(messages) else None
 

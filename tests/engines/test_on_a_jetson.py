@@ -86,7 +86,7 @@ def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jet
     record, engine = workspace.record("engine-fp16"), workspace.record("engine-fp16", "engine.json")
     assert (record["passed"], record["level"]) == (True, "ran")
     assert record["quality"]["mean_kl"] < 1e-6
-    assert record["speed"].keys() == {"tokens_per_second", "peak_memory_bytes", "hardware"}
+    assert record["speed"].keys() == {"tokens_per_second", "peak_memory_bytes", "hardware", "measured_at"}
     assert record["speed"]["hardware"] == JETSONS[jetpack].board[0]
     second = {"generation": "passed"} if jetpack < "7" else {"not checked": "warning"}
     assert checks_of_engine(record) == {"finite logits": "passed", "logits": "passed", **second}

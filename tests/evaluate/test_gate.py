@@ -62,5 +62,5 @@ def test_activations_that_overflow_float16_fail_f16_and_pass_bf16(workspace, tmp
     for name in ("gate_proj", "up_proj"):
         model.weights[f"model.layers.0.mlp.{name}.weight"] *= np.array(512, miniatures.BF16)
     run = workspace.build(model.save(tmp_path / "loud"), "gguf-f16", "gguf-bf16", options=SHORT_EVAL, flags=["-k"])
-    run.refused("`finite logits` failed", "gguf-bf16")
+    run.refused("`float16 range` failed", "gguf-bf16")
     assert [path.name for path in workspace.result("").iterdir()] == ["gguf-bf16"]

@@ -76,7 +76,8 @@ def test_the_listed_architectures_are_those_that_the_converters_claim(tmp_path):
 
 
 def test_the_real_gpt2_passes_the_gate(workspace):
-    run = workspace.build(GPT2, "gguf-f16", "gguf-q8_0", options={"eval": {"tokens": 64}}).ok()
+    options = {"eval": {"tokens": 64, "activations": "float32"}}
+    run = workspace.build(GPT2, "gguf-f16", "gguf-q8_0", options=options).ok()
     assert "Saved buffers are left out" in run.output
     for kind, most in (("f16", 1e-4), ("q8_0", 0.05)):
         record = workspace.record(f"gguf-{kind}")

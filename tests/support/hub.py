@@ -16,8 +16,8 @@ def git_id(content):
 
 
 class Hub:
-    def __init__(self, folder, tls=None):
-        self.commits = {}
+    def __init__(self, folder, tls=None, repository=REPOSITORY):
+        self.commits, self.repository = {}, repository
         self.publish(folder)
         self.requests = []
         self.token = None
@@ -65,7 +65,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.hub.requests.append((self.path, self.headers))
         if self.hub.quota_seconds:
             return self._reply(429, {"RateLimit": f'"api";r=0;t={self.hub.quota_seconds.pop(0)}'})
-        route = urlsplit(self.path).path.removeprefix("/api/models").removeprefix(f"/{REPOSITORY}/")
+        route = urlsplit(self.path).path.removeprefix("/api").removeprefix("/models")
+        route = route.removeprefix(f"/{self.hub.repository}/")
         if route.startswith("/"):
             return self._reply(404, {"X-Error-Code": "RepoNotFound"})
         action, revision, *name = route.split("/", 2)

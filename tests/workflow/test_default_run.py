@@ -85,7 +85,7 @@ def test_each_result_and_the_example_are_reproduced_from_their_records_alone(clo
 @pytest.fixture(scope="module")
 def f16(clone):
     workspace = clone[0].elsewhere("f16")
-    workspace.build(SMOLLM2, "gguf-f16", "hf", options=SHORT_EVAL).ok()
+    workspace.build(SMOLLM2, "gguf-f16", "hf", options={"eval": SHORT_EVAL["eval"] | {"activations": "float32"}}).ok()
     return workspace
 
 

@@ -4,6 +4,7 @@ import re
 from argparse import Namespace
 from pathlib import PurePosixPath
 
+from weightsmith.errors import UserError
 from weightsmith.host.config.addresses import Address, HubAddress, Links, local_folder, parse_source, public
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.ownership import refuse_working_inside
@@ -24,10 +25,16 @@ def run(arguments: Namespace) -> int:
         "normalize": {key: value for key in ("base", "text_only") if (value := getattr(arguments, key))},
         "eval": {"enabled": not arguments.no_eval},
     }
+    if arguments.tasks is not None:
+        if arguments.no_eval:
+            raise UserError("--no-eval skips the gate, which is what answers --tasks. Leave out one of them.")
+        options["eval"]["tasks"] = arguments.tasks
     if arguments.calibrate is not None:
         options["quantize"] = {"method": "gptq"} | (
             {} if arguments.calibrate is True else {"text": arguments.calibrate}
         )
+    if arguments.fit is not None:
+        options.setdefault("quantize", {})["fit"] = arguments.fit
     config = {"models": {name: {"source": arguments.source, "targets": targets, "options": options}}}
     # Other flags may bring the options that a target needs.
     if not arguments.snakemake_flags:

@@ -1,11 +1,11 @@
 """`weightsmith cache info`, `verify` and `gc`."""
 
 import math
-import re
 from argparse import Namespace
 
 from tabulate import tabulate
 
+from weightsmith.amounts import AGE_UNITS, SIZE_UNITS, parse_amount
 from weightsmith.errors import UserError, readable_size
 from weightsmith.host.files import size_of
 from weightsmith.host.locations import cache_folder
@@ -13,12 +13,6 @@ from weightsmith.host.store import store, upkeep
 from weightsmith.host.store.access import alone_in_cache
 
 PARTS = ("store", "images", "tools", "packages", "timings", "downloads", "tmp")
-SIZE_UNITS = {"": 1, "b": 1} | {
-    prefix + suffix: base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
-}
-AGE_UNITS = {"s": 1, "h": 3600, "d": 86400, "w": 604800}
 
 
 def run(arguments: Namespace) -> int:
@@ -57,7 +51,6 @@ def _verify() -> int:
 def _amount(text: str | None, units: dict[str, int], flag: str, example: str) -> float:
     if text is None:
         return math.inf
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", text.lower())
-    if not match or match[2] not in units:
+    if (amount := parse_amount(text, units)) is None:
         raise UserError(f"{flag} is `{text}`. Write it like {example}.")
-    return float(match[1]) * units[match[2]]
+    return amount

@@ -74,6 +74,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar="TEXT",
         help="lose less at the same size, by rounding with a text or JSON rows (default: the model writes its own)",
     )
+    build.add_argument(
+        "--fit", metavar="SIZE|DEVICE", help="what gguf-auto must fit, such as 90MB or orin-nano-8gb-jp6.2"
+    )
+    build.add_argument("--tasks", metavar="FILE", help="score the artifacts on JSON rows of `prompt` and `expected`")
     build.add_argument("--no-eval", action="store_true", help="skip the gate")
     build.add_argument("--text-only", action="store_true", help="leave out a vision part where a target can't hold it")
     build.add_argument("--profile", help=PROFILE_HELP)

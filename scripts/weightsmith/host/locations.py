@@ -21,6 +21,8 @@ REPORT_STEMS = ("report", "weightsmith-report")
 REPORT_NAMES = [f"{stem}.{kind}" for stem in REPORT_STEMS for kind in ("html", "json", "csv")]
 REPRODUCED = Path("reproduced")
 HANDOFF = Path("handoff")
+# A job waits for a manifest of this name, which is no input of its step, and so no part of its key.
+GUARD = "guard"
 IMAGE_SUFFIX = ".image"
 
 

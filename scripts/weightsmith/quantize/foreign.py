@@ -9,7 +9,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from weightsmith.errors import UserError
-from weightsmith.evaluate.reference.mapped import load_mapped, model_class, on_disk
+from weightsmith.evaluate.reference.mapped import load_mapped, model_class
+from weightsmith.evaluate.reference.spill import on_disk
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.projections import EXPERT, projections_by_input, siblings, with_experts_apart
 from weightsmith.model.tensors import Array, widened

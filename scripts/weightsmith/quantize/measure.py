@@ -13,9 +13,9 @@ import torch
 
 from weightsmith.errors import UserError
 from weightsmith.evaluate.reference.spelling import opening_ids
+from weightsmith.gpu import choose_device
 from weightsmith.model.checkpoint import TOKENIZER, has_family, read_any_checkpoint
 from weightsmith.model.tensors import Array
-from weightsmith.quantize.device import choose_device
 from weightsmith.quantize.foreign import foreign_moments
 from weightsmith.quantize.layerwise import Layerwise, workers
 from weightsmith.quantize.moments import HEAD_INPUT, READERS, save_moments
@@ -29,18 +29,18 @@ TILE_ROWS = 192
 def run(job: Job) -> None:
     if not has_family(checkpoint := job.inputs / "checkpoint"):
         model = read_any_checkpoint(checkpoint)
-        windows = _windows(job.inputs, min(WINDOW_TOKENS, model.spec.context or WINDOW_TOKENS))
+        windows = calibration_windows(job.inputs, min(WINDOW_TOKENS, model.spec.context or WINDOW_TOKENS))
         for name, moments in foreign_moments(model, checkpoint, windows):
             _save(job.output, name, moments)
         return
-    device, notes = choose_device()
+    device, notes = choose_device("Calibration")
     with workers(job.threads) as pool:
         measure(Layerwise(job.inputs / "checkpoint", device), job.inputs, job.output, pool)
     leave_notes(notes)
 
 
 def measure(decoder: Layerwise, inputs: Path, output: Path, pool: Executor) -> None:
-    states = [decoder.embed(window) for window in _windows(inputs, decoder.longest_text(WINDOW_TOKENS))]
+    states = [decoder.embed(window) for window in calibration_windows(inputs, decoder.longest_text(WINDOW_TOKENS))]
     progress = Progress("measuring the activations", decoder.model.spec.layers)
     for number in range(decoder.model.spec.layers):
         with decoder.held(f"layers.{number}", pool) as layer:
@@ -54,7 +54,7 @@ def measure(decoder: Layerwise, inputs: Path, output: Path, pool: Executor) -> N
     _save(output, HEAD_INPUT, moments[HEAD_INPUT])
 
 
-def _windows(inputs: Path, length: int) -> list[Array]:
+def calibration_windows(inputs: Path, length: int) -> list[Array]:
     tokenizer = tokenizers.Tokenizer.from_file(str(inputs / "checkpoint" / TOKENIZER))
     (text,) = (inputs / "calibration").iterdir()
     ids = tokenizer.encode(text.read_text(encoding="utf-8"), add_special_tokens=False).ids

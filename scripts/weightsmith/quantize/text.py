@@ -39,7 +39,7 @@ def run(job: Job) -> None:
 
 def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> str:
     # Imported here because a user's text needs no PyTorch.
-    from weightsmith.quantize.device import choose_device
+    from weightsmith.gpu import choose_device
     from weightsmith.quantize.foreign import write_foreign_texts
     from weightsmith.quantize.layerwise import Layerwise, workers
     from weightsmith.quantize.sampling import write_texts
@@ -50,7 +50,9 @@ def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> str:
     ids = (tokenizer.encode(text, add_special_tokens=not is_chat).ids for text, is_chat in starts)
     if isinstance(model, Model):
         with workers(job.threads) as pool:
-            texts = write_texts(Layerwise(checkpoint, choose_device()[0]), ids, job.params["tokens"], job.scratch, pool)
+            texts = write_texts(
+                Layerwise(checkpoint, choose_device("Calibration")[0]), ids, job.params["tokens"], job.scratch, pool
+            )
     else:
         texts = write_foreign_texts(model, checkpoint, ids, job.params["tokens"])
     return SEPARATOR.join(tokenizer.decode_batch(texts, skip_special_tokens=False))

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from weightsmith.records.loss import grade_loss
 from weightsmith.records.notes import Note, Speed
+from weightsmith.records.scores import BenchmarkScore, TaskScores
 from weightsmith.records.verdict import Answer, Figures
 
 EVALUATION = "eval.json"
@@ -41,6 +42,9 @@ class Evaluation(Struct):
     loss: str | None = None
     tensor_types: dict[str, float] = {}
     calibrated: bool = False
+    kl_by_kind: dict[str, float] = {}
+    tasks: TaskScores | None = None
+    lm_eval: list[BenchmarkScore] = []
 
     def __post_init__(self) -> None:
         # Always from the figures, so that 0.1.0's records have one too, and no record has another.

@@ -41,3 +41,5 @@ class StepNotes:
     warnings: list[str] = field(default_factory=list)
     modelfile: str | None = None
     """What follows the FROM lines in Ollama's Modelfile."""
+    mix: list[str] = field(default_factory=list)
+    """The types that gguf-auto has chosen, as options.quantize.mix takes them."""

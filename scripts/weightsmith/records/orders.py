@@ -45,6 +45,10 @@ class FetchOrder(StepOrder, frozen=True, kw_only=True):
     origin: Origin
 
 
+class DatasetsOrder(StepOrder, frozen=True, kw_only=True):
+    """To pin and fetch the data sets that an earlier step has listed."""
+
+
 class EngineOrder(StepOrder, frozen=True, kw_only=True):
     builder: str
     precision: str
@@ -112,6 +116,7 @@ AnyOrder = (
     ImageOrder
     | StepOrder
     | FetchOrder
+    | DatasetsOrder
     | EngineOrder
     | LocalOrder
     | HandedOrder

@@ -32,7 +32,8 @@ def with_released_defaults(
     These are literal on purpose: they must stay when today's defaults change.
     """
     params = {step.step: step.params for step in reversed(steps)}
-    defaults: dict[str, Json] = {"normalize": {"text_only": False}, "eval": {"tokens": 4096}}
+    defaults: dict[str, Json] = {"normalize": {"text_only": False}}
+    defaults["eval"] = {"tokens": 4096, "chat_turns": "all", "activations": "float32"}
     defaults["quantize"] = {"method": "rtn", "tokens": 16384}
     if any(name.endswith("params.json") for name in source_files):
         defaults["normalize"]["variant"] = "instruct"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import write_json
+from weightsmith.records.scores import BenchmarkScore, TaskScores
 
 VERDICT_FILE = "verdict.json"
 # The level of a verdict whose logits could be compared with nothing.
@@ -14,6 +15,8 @@ PASSED, WARNING = "passed", "warning"
 
 Figures = dict[str, int | float]
 """By name, such as `mean_kl`. A runtime gives those that it can, and a new figure needs no new format version."""
+# Before the name of a kind of text, it names the mean KL on that kind.
+KIND_PREFIX = "mean_kl on "
 
 
 class CheckFailed(UserError):
@@ -43,6 +46,8 @@ class Verdict:
     quality: Figures = field(default_factory=dict)
     layer_errors: dict[str, float] = field(default_factory=dict)
     answers: list[Answer] = field(default_factory=list)
+    tasks: TaskScores | None = None
+    lm_eval: list[BenchmarkScore] = field(default_factory=list)
 
     def passed(self, check: str, detail: str) -> None:
         self.checks.append(Check(check, PASSED, detail))

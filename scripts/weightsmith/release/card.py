@@ -20,6 +20,7 @@ from weightsmith.release.figures import (
     LEVELS,
     loss_in_words,
     remarks_on,
+    scores_in_words,
     shown_figures,
     speed_conditions,
     standing,
@@ -97,7 +98,7 @@ def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, usa
 
 def _quality(gate: Evaluation) -> list[str]:
     figures = {COLUMNS[key].title: text for key, text in shown_figures(gate).items() if text}
-    remarks = [*remarks_on(gate), *(note.text for note in gate.source.notes)]
+    remarks = [*scores_in_words(gate), *remarks_on(gate), *(note.text for note in gate.source.notes)]
     hardware = f" The speed was measured {as_text(speed_conditions(gate.speed))}." if gate.speed else ""
     loss = f"**{loss_in_words(gate)} Do not use it without trying it.**" if gate.loss == SEVERE else loss_in_words(gate)
     return [

@@ -8,16 +8,22 @@ from weightsmith.host.files import load_record
 from weightsmith.records.evaluation import EVALUATION, SKIPPED, Evaluation
 from weightsmith.records.loss import grade_loss
 from weightsmith.records.provenance import GateClaim
+from weightsmith.records.scores import scores_as_figures
 from weightsmith.records.steps import GATE_STEP_PREFIX
 from weightsmith.release.record import Record
 
 # By how much two machines' figures may differ: as a share, and absolutely.
 TOLERANCES = {
     "mean_kl": (0.1, 1e-4),
+    "kl_standard_error": (0.3, 1e-4),
+    "kl_p99": (0.3, 1e-3),
     "top1_agreement": (0.0, 0.05),
     "perplexity": (0.05, 0.0),
     "source_perplexity": (0.01, 0.0),
     "perplexity_ratio": (0.05, 0.0),
+    "task_score": (0.0, 0.1),
+    "source_task_score": (0.0, 0.05),
+    "task_drop": (0.0, 0.1),
     "mean_cosine": (0.0, 1e-3),
     "least_cosine": (0.0, 1e-2),
     "size_bytes": (0.05, 0.0),
@@ -43,9 +49,18 @@ def contradiction(record: Record, folder: Path | None) -> str | None:
         return f"the record says that the artifact {in_words(record.gate)}, and it lists no step of the gate"
     if folder:
         stated = load_record(folder / EVALUATION, Evaluation)
-        if stated is None or GateClaim(stated.passed, stated.level, stated.quality) != record.gate:
+        if (
+            stated is None
+            or GateClaim(stated.passed, stated.level, stated.quality) != record.gate
+            or not _scores_agree(stated)
+        ):
             return f"{EVALUATION} does not say what the record says of it"
     return None
+
+
+def _scores_agree(stated: Evaluation) -> bool:
+    """The record claims only the figures, which repeat the scores."""
+    return scores_as_figures(stated.tasks, stated.lm_eval).items() <= stated.quality.items()
 
 
 def is_close(name: str, first: float, second: float) -> bool:

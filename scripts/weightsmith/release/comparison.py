@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from weightsmith.errors import listing
+from weightsmith.host.config.options import GATE_ROLES
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.steps.table import STEPS
 from weightsmith.host.store.keys import gives_key
@@ -74,7 +75,7 @@ def _altered_step(before: dict[str, Step], after: dict[str, Step]) -> str | None
 
 
 def _other_source(record: Record, rebuilt: Record) -> str | None:
-    for role in sorted(record.sources.keys() - {"text"}):
+    for role in sorted(record.sources.keys() - GATE_ROLES):
         found = rebuilt.files_of(role).values()
         if lacking := [name for name, digest in record.files_of(role).items() if digest not in found]:
             return f"The first step that diverged is {FETCH_STEP}: the {role} has another {listing(lacking)}."

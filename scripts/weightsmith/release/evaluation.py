@@ -7,8 +7,9 @@ from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, SourceNotes, StagedCheck
 from weightsmith.records.loss import NOTICEABLE, SEVERE, distance_in_words, grade_loss, severe_loss_warning
 from weightsmith.records.notes import Speed
+from weightsmith.records.scores import EXAMS, verdict_role
 from weightsmith.records.steps import StoredStep
-from weightsmith.records.verdict import NO_REFERENCE, WARNING, Check, Verdict
+from weightsmith.records.verdict import KIND_PREFIX, NO_REFERENCE, WARNING, Check, Figures, Verdict
 from weightsmith.targets.format import Target
 
 # In order: the last one that is there speaks for the artifact.
@@ -25,18 +26,22 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
     if is_engine and verdicts:
         verdicts.setdefault("engine", Verdict("built", [Check("not run", WARNING, NOT_RUN)]))
     last = list(verdicts.values())[-1] if verdicts else Verdict(SKIPPED)
+    exams = {exam: inputs[verdict_role(exam)].verdict() for exam in EXAMS if verdict_role(exam) in inputs}
     compared = bool(verdicts) and all(verdict.level != NO_REFERENCE for verdict in verdicts.values())
     sources, steps = joint_history(inputs.values())
     notes = [note for origin in sources.values() for note in origin.notes]
     notes += [note for step in steps for note in step.notes.source]
     checks = [
         StagedCheck(stage, check.name, check.status, check.detail)
-        for stage, verdict in verdicts.items()
+        for stage, verdict in (verdicts | exams).items()
         for check in verdict.checks
     ]
     artifact = artifact_of(inputs)
     paths = {name: artifact.path(name) for name in artifact.files}
-    quality = {"size_bytes": sum(path.stat().st_size for path in paths.values()), **last.quality}
+    by_kind = {name: value for name, value in last.quality.items() if name.startswith(KIND_PREFIX)}
+    quality: Figures = {"size_bytes": sum(path.stat().st_size for path in paths.values())}
+    quality |= {name: value for name, value in last.quality.items() if name not in by_kind}
+    quality |= {name: value for exam in exams.values() for name, value in exam.quality.items()}
     warnings, tensor_types = [check.detail for check in checks if check.status == WARNING], {}
     warnings += [warning for step in steps for warning in step.notes.warnings]
     if isinstance(target, Target) and target.format.contents:
@@ -55,6 +60,8 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
         and grade_loss(quality) == NOTICEABLE
     ):
         artifact_notes.append(SUGGESTION)
+    if is_engine and exams:
+        artifact_notes.append("Its scores are those of the artifact that it was built from.")
     if "mean_cosine" in quality:
         artifact_notes.append(f"Its vectors have {distance_in_words(quality)}.")
     return Evaluation(
@@ -72,6 +79,9 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
         source=SourceNotes(lossy=any(note.kind == "lossy" for note in notes), notes=notes),
         tensor_types=tensor_types,
         calibrated=is_calibrated,
+        kl_by_kind={name.removeprefix(KIND_PREFIX): value for name, value in by_kind.items()},
+        tasks=exams["tasks"].tasks if "tasks" in exams else None,
+        lm_eval=exams["lm_eval"].lm_eval if "lm_eval" in exams else [],
     )
 
 

@@ -62,7 +62,20 @@ def was_crowded(speed: Speed) -> bool:
 
 def remarks_on(gate: Evaluation) -> list[str]:
     types = [f"Its weights are {readable_shares(gate.tensor_types)}."] if gate.tensor_types else []
-    return [*gate.warnings, *gate.notes, *types]
+    return [*gate.warnings, *gate.notes, *types, *_spread(gate)]
+
+
+def scores_in_words(gate: Evaluation) -> list[str]:
+    return [each.in_words() for each in (gate.tasks, *gate.lm_eval) if each]
+
+
+def _spread(gate: Evaluation) -> list[str]:
+    if "kl_p99" not in gate.quality:
+        return []
+    mean, error, tail = (gate.quality[name] for name in ("mean_kl", "kl_standard_error", "kl_p99"))
+    kinds = ", ".join(f"{kind} {value:.2g}" for kind, value in gate.kl_by_kind.items())
+    by_kind = f" By kind of text: {kinds}." if len(gate.kl_by_kind) > 1 else ""
+    return [f"Its mean KL is {mean:.2g} ± {error:.1g}, and 1% of the tokens are above {tail:.2g}.{by_kind}"]
 
 
 def figures(gate: Evaluation) -> dict[str, object]:

@@ -12,6 +12,7 @@ from weightsmith.records.codec import to_json
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord, Part
 from weightsmith.records.orders import HandoffOrder
+from weightsmith.records.scores import EXAMS, verdict_role
 from weightsmith.release.evaluation import evaluation
 from weightsmith.release.folders import fill_folder
 from weightsmith.release.provenance import image_contents
@@ -37,7 +38,8 @@ def write_handoff(order: HandoffOrder, manifests: Mapping[str, Manifest]) -> Man
 
 
 def _evaluation(portable: str, manifests: Mapping[str, Manifest]) -> Evaluation:
-    roles = {"artifact": f"{portable}/artifact", "source_verdict": "source_verdict", "verdict": f"{portable}/verdict"}
+    roles = {role: f"{portable}/{role}" for role in ("artifact", "verdict", *map(verdict_role, EXAMS))}
+    roles["source_verdict"] = "source_verdict"
     return evaluation(
         ARTIFACTS[portable], {role: manifests[part] for role, part in roles.items() if part in manifests}, []
     )

@@ -8,7 +8,7 @@ from weightsmith.engines.builders import EngineTarget
 from weightsmith.errors import UserError, listing
 from weightsmith.host.config.addresses import HUB_ADDRESS, WEB_SCHEMES
 from weightsmith.host.config.checking import checked_config
-from weightsmith.host.config.options import ADDRESS_OPTIONS, BLOCKS, TEXT_OPTIONS
+from weightsmith.host.config.options import ADDRESS_OPTIONS, BLOCKS, GATE_ROLES, TEXT_OPTIONS
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.store.digests import file_digest
 from weightsmith.jsonfiles import Json
@@ -24,6 +24,7 @@ ROLE_NAMES = {
     "source": "source",
     "base": "adapter's base",
     "text": "text of the gate",
+    "tasks": "file of tasks",
     "calibration": "calibration text",
     TEXT_ROLE: "calibration text",
 }
@@ -50,7 +51,7 @@ def model_settings(record: Record, local: Sequence[Path], *, evaluated: bool) ->
     # Without the gate its options mean nothing, and would keep two records of one model from sharing their steps.
     options["eval"] = options["eval"] | {"enabled": True} if evaluated else {"enabled": False}
     for role, (block, key) in ROLE_OPTIONS.items():
-        if role in record.sources and (evaluated or role != "text"):
+        if role in record.sources and (evaluated or role not in GATE_ROLES):
             options.setdefault(block, {})[key] = _input(record, role, local)
     built = next((step.params for step in record.steps if "builder" in step.params), None)
     if built and isinstance(TARGETS.get(target), EngineTarget):

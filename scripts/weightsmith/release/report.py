@@ -36,6 +36,7 @@ REPORT_VERSION = 1
 ROW_KEYS = (
     *("model", "target", "passed", "level", "size_bytes", "mean_kl", "top1_agreement", "perplexity"),
     *("tokens_per_second", "hardware", "warnings", "loss", "bits_per_weight", "outdated", "calibrated"),
+    *("task_score", "source_task_score"),
 )
 # A spreadsheet takes a cell that starts so for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -59,6 +60,7 @@ class Result:
             "passed": None if self.outdated else gate.passed,
             "level": gate.level,
             "calibrated": gate.calibrated,
+            **{key: gate.quality.get(key) for key in ("task_score", "source_task_score")},
         }
         hardware = gate.speed.get("hardware") if gate.speed else None
         row = (
@@ -136,6 +138,8 @@ def _section(results: list[Result], of_all_models: list[Result]) -> Json:
         "sources": sorted({result.source for result in results}),
         "alarms": list(_alarms(results)),
         "calibrated": [(result, _plain_twin(result, of_all_models)) for result in results if result.gate.calibrated],
+        "tasks": {target: gate.tasks for target, gate in gates.items() if gate.tasks},
+        "benchmarks": [(target, score) for target, gate in gates.items() for score in gate.lm_eval],
         "hardware": sorted(speeds),
         "trade_off": plots.size_against_loss(gates),
         "layers": plots.error_by_layer(gates),

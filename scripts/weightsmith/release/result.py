@@ -28,6 +28,8 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
         files = target.format.name_files(files, order.name, target.kind)
     require_whole(files)
     sources, steps = joint_history(inputs.values())
+    if mix := next((step.notes.mix for step in steps if step.notes.mix), None):
+        order = structs.replace(order, options=order.options | {"quantize": order.options["quantize"] | {"mix": mix}})
     gate = evaluation(target, inputs, order.engine_notes)
     texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate)}
     texts |= licence_files(order.licences)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from tabulate import tabulate
 
+from weightsmith.errors import printable
 from weightsmith.host.files import load_record
 from weightsmith.host.locations import HANDOFF, REPORT_STEMS, result_folder
 from weightsmith.host.ownership import report_paths
@@ -13,10 +14,11 @@ from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
 from weightsmith.records.loss import SEVERE_WARNING
 from weightsmith.records.notes import Speed
-from weightsmith.release.figures import COLUMNS, shown_figures, speed_conditions, standing, was_crowded
+from weightsmith.release.figures import COLUMNS, scores_in_words, shown_figures, speed_conditions, standing, was_crowded
 from weightsmith.release.origins import mixed_sources
 
 HEADERS = ("result", "gate", *(column.title for column in COLUMNS.values()))
+MOST_REGRESSIONS = 10
 HOW_TO_FINISH = f"""\
 deferred: an engine can only be built on its Jetson, so none was built here. All that is portable is in {HANDOFF}/.
   Copy that folder into a clone of Weightsmith on the Jetson, and run there:
@@ -30,7 +32,7 @@ def summary(
     events: list[Event],
     started_at: str = "",
 ) -> str:
-    rows, remarks, speeds = [], [], {}
+    rows, scores, remarks, speeds = [], [], [], {}
     for (name, target), is_current in made.items():
         folder = result_folder(name, target)
         record = load_record(folder / EVALUATION, Evaluation)
@@ -38,9 +40,11 @@ def summary(
             handoff = load_record(HANDOFF / name / HANDOFF_FILE, HandoffRecord)
             handed = handoff.evaluations.get(target) if handoff else None
             rows.append([str(folder), "deferred", *(shown_figures(handed).values() if handed else ())])
+            scores += _scores(f"{name} {target}", handed) if handed else []
             remarks += [f"warning: {name}: {warning}" for warning in (handed.warnings if handed else ())]
         elif is_current and record:
             rows.append([str(folder), *_figures(record)])
+            scores += _scores(f"{name} {target}", record)
             remarks += [f"warning: {name}: {warning}" for warning in record.warnings]
             remarks += [f"note: {name} {target}: {note}" for note in record.notes]
             if record.speed:
@@ -66,7 +70,9 @@ def summary(
         remarks.append(HOW_TO_FINISH)
     counts = Counter(event.status for event in events)
     table = tabulate([row + [""] * (len(HEADERS) - len(row)) for row in rows], HEADERS, disable_numparse=True)
-    return "\n".join(["", table, *dict.fromkeys(remarks), f"steps: {counts['ran']} ran, {counts['cached']} cached"])
+    return "\n".join(
+        ["", table, *scores, *dict.fromkeys(remarks), f"steps: {counts['ran']} ran, {counts['cached']} cached"]
+    )
 
 
 def doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:
@@ -79,6 +85,15 @@ def doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:
                 result
             )
     return [f"note: the speed of {', '.join(names)} was measured {when}." for when, names in results.items()]
+
+
+def _scores(result: str, record: Evaluation) -> list[str]:
+    lines = [f"score: {result}: {printable(text)}" for text in scores_in_words(record)]
+    regressions = record.tasks.regressions if record.tasks else []
+    listed = [f"  {each.in_words()}" for each in regressions[:MOST_REGRESSIONS]]
+    if len(regressions) > MOST_REGRESSIONS:
+        listed.append(f"  The report and {EVALUATION} have all {len(regressions)} regressions.")
+    return [*lines[:1], *listed, *lines[1:]]
 
 
 def _figures(record: Evaluation) -> list[str]:

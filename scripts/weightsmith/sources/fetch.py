@@ -28,7 +28,7 @@ def _bring(job: Job, name: str) -> None:
     if matches(target, expected):
         return
     if matches(cached, expected):
-        target.parent.mkdir(exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(cached, target)
         return
     progress = Progress(f"downloading {name}", 1000)

@@ -28,6 +28,13 @@ from weightsmith.sources.layout import is_read_from_subfolder
 from weightsmith.sources.licence import licence_of
 
 SIGN_IN = "set HF_TOKEN to a token that may read it, or run `hf auth login`"
+DATASET_PREFIX = "datasets/"
+
+
+def _repo(repository: str) -> Json:
+    """As the Hub's client names it."""
+    kind = "dataset" if repository.startswith(DATASET_PREFIX) else "model"
+    return {"repo_id": repository.removeprefix(DATASET_PREFIX), "repo_type": kind}
 
 
 @contextmanager
@@ -75,7 +82,7 @@ def resolve(repository: str, revision: str, path: str) -> Json:
     inside = {
         name: listed if has_digest(listed) else listed | _hidden_digest(repository, commit, prefix + name)
         for name, listed in below.items()
-        if "/" not in name or is_read_from_subfolder(name)
+        if "/" not in name or is_read_from_subfolder(name) or repository.startswith(DATASET_PREFIX)
     }
     files |= {prefix + name: listed for name, listed in inside.items()}
     near = sorted((name for name in files if posixpath.dirname(name) in ("", folder)), key=len)
@@ -94,7 +101,10 @@ def resolve(repository: str, revision: str, path: str) -> Json:
 def _hidden_digest(repository: str, commit: str, name: str) -> Json:
     """A gated repository's listing has asterisks for digests. The file's own headers have it, if we may read that."""
     with explained(repository):
-        tag = retried(lambda: get_hf_file_metadata(hf_hub_url(repository, name, revision=commit))).etag or ""
+        tag = (
+            retried(lambda: get_hf_file_metadata(hf_hub_url(filename=name, revision=commit, **_repo(repository)))).etag
+            or ""
+        )
     if not has_digest(found := {KIND_OF_LENGTH.get(len(tag), ""): tag}):
         raise _gated(repository)
     return found
@@ -102,19 +112,20 @@ def _hidden_digest(repository: str, commit: str, name: str) -> Json:
 
 def _list_online(repository: str, revision: str) -> tuple[str, Json, str | None]:
     api = HfApi()
-    info = api.model_info(repository, revision=revision, timeout=60)
+    info = api.repo_info(revision=revision, timeout=60, **_repo(repository))
     commit = info.sha or revision
-    entries = api.list_repo_tree(repository, revision=commit, recursive=True)
+    entries = api.list_repo_tree(revision=commit, recursive=True, **_repo(repository))
     files = {
         entry.path: {"size": entry.size} | ({"sha256": entry.lfs.sha256} if entry.lfs else {"git_sha1": entry.blob_id})
         for entry in entries
         if isinstance(entry, RepoFile)
     }
-    return commit, files, next((tag.partition(":")[2] for tag in info.tags or () if tag.startswith("license:")), None)
+    tags = getattr(info, "tags", None) or ()
+    return commit, files, next((tag.partition(":")[2] for tag in tags if tag.startswith("license:")), None)
 
 
 def _list_cached(repository: str, revision: str) -> tuple[str, Json, str | None]:
-    entry = Path(constants.HF_HUB_CACHE) / repo_folder_name(repo_id=repository, repo_type="model")
+    entry = Path(constants.HF_HUB_CACHE) / repo_folder_name(**_repo(repository))
     branch_file = entry / "refs" / revision
     commit = branch_file.read_text().strip() if branch_file.is_file() else revision
     snapshot = entry / "snapshots" / commit
@@ -133,19 +144,17 @@ def _cached_identity(path: Path) -> Json:
     return {"size": path.stat().st_size, kind: blob}
 
 
-def _remote_name(params: Json, name: str) -> str:
-    return posixpath.join(params["folder"], name)
+def _place(params: Json, name: str) -> Json:
+    filename = posixpath.join(params["folder"], name)
+    return {"filename": filename, "revision": params["commit"], **_repo(params["repository"])}
 
 
 def file_url(params: Json, name: str) -> str:
-    return hf_hub_url(params["repository"], _remote_name(params, name), revision=params["commit"])
+    return hf_hub_url(**_place(params, name))
 
 
 def copies_in_hub_cache(params: Json) -> dict[str, Path]:
-    found = {
-        name: try_to_load_from_cache(params["repository"], _remote_name(params, name), revision=params["commit"])
-        for name in params["files"]
-    }
+    found = {name: try_to_load_from_cache(**_place(params, name)) for name in params["files"]}
     return {name: Path(path) for name, path in found.items() if isinstance(path, str)}
 
 
@@ -162,8 +171,7 @@ def download_file(params: Json, name: str, target: Path, report: Callable[[int, 
             return
         # The Hub serves a file this large through Xet alone.
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            remote = _remote_name(params, name)
-            Path(hf_hub_download(repository, remote, revision=params["commit"], local_dir=folder)).replace(target)
+            Path(hf_hub_download(local_dir=folder, **_place(params, name))).replace(target)
     if not matches(target, expected):
         raise UserError(f"{name} of {repository} does not have the Hub's digest. Run again.")
 

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 
 from weightsmith.records.verdict import NO_REFERENCE, PASSED, Check, CheckFailed, Verdict
 
-BUDGETS = {
+LOGIT_BUDGETS = {
     "max_kl": ("mean_kl", operator.le),
     "min_top1": ("top1_agreement", operator.ge),
     "max_perplexity_ratio": ("perplexity_ratio", operator.le),
 }
+TASK_BUDGETS = {"max_task_drop": ("task_drop", operator.le)}
+BUDGETS = LOGIT_BUDGETS | TASK_BUDGETS
 
 
 def check_budgets(budgets: Mapping[str, float], verdict: Verdict) -> list[Check]:
@@ -23,6 +25,8 @@ def check_budgets(budgets: Mapping[str, float], verdict: Verdict) -> list[Check]
             raise CheckFailed(option, f"This runtime gives no {figure}. Use max_kl instead.")
         detail = f"{figure} is {verdict.quality[figure]:.4g}, and options.eval.{option} is {budgets[option]}."
         if not within(verdict.quality[figure], budgets[option]):
+            if verdict.tasks:
+                detail += f" {verdict.tasks.in_words()} {verdict.tasks.regressions[0].in_words()}"
             raise CheckFailed(option, f"{detail} Ask for a type with more bits, or change the budget.")
         checks.append(Check(option, PASSED, detail))
     return checks

@@ -1,9 +1,9 @@
 """The checks on an artifact whose runtime needs a GPU: it is read back, and run in the reference."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import transformers
@@ -26,7 +26,10 @@ from weightsmith.step import Progress
 
 
 class Runnable(Protocol):
-    def logits(self, window: Window) -> Logits: ...
+    module: Any
+
+    def logits(self, window: Window, rows: list[int] | None = None) -> Logits: ...
+    def all_logits(self, windows: list[Window]) -> Iterator[Logits]: ...
     def answers(self, questions: list[Question]) -> list[list[int]]: ...
 
 
@@ -64,11 +67,10 @@ def run_decoded(
 
 def run_in_reference(runnable: Runnable, expected: Expected, inputs: Path, verdict: Verdict) -> Comparison:
     comparison, progress = Comparison(), Progress("running in the reference", len(expected.windows))
-    for window in expected.windows:
-        logits = runnable.logits(window)
+    for window, logits in zip(expected.windows, runnable.all_logits(expected.windows), strict=True):
         if not np.isfinite(logits).all():
             raise CheckFailed("finite logits", "The artifact's weights give NaN or infinity in the reference.")
-        comparison.add(window.logits(inputs / "reference"), logits, window.ids[1:])
+        comparison.add(window.logits(inputs / "reference"), logits, window.ids[1:], window.kinds)
         progress.advance()
     verdict.passed("finite logits", f"In the reference, on {comparison.positions} tokens.")
     verdict.quality = comparison.figures()

@@ -1,11 +1,12 @@
 """Holds a runtime's logits against those of transformers on the same weights."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logits
-from weightsmith.evaluate.reference.expected import Expected, read_expected
+from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.runtimes.observed import Sample, read_observed
 from weightsmith.model.tensors import Tensor
 from weightsmith.records.verdict import CheckFailed, Figures, Verdict
@@ -24,19 +25,24 @@ def check_finite(quality: Figures | None, runtime: str, wider: str, verdict: Ver
     verdict.quality = quality
 
 
-def check_float16_range(expected: Expected, wider: str, verdict: Verdict) -> None:
+def check_float16_range(peak: float, wider: str, verdict: Verdict) -> None:
     """For artifacts that a GPU will run in float16. A CPU widens them, and so hides an overflow."""
-    detail = f"The source's activations reach {expected.peak_activation:.6g}, and float16 ends at {FLOAT16_MAX}."
-    if expected.peak_activation > FLOAT16_MAX:
+    detail = f"The source's activations reach {peak:.6g}, and float16 ends at {FLOAT16_MAX}."
+    if peak > FLOAT16_MAX:
         raise CheckFailed("float16 range", f"{detail} Ask for {wider}.")
     verdict.passed("float16 range", detail)
 
 
 def check_logits(inputs: Path, decoded: Mapping[str, Tensor] | None, runtime: str, verdict: Verdict) -> None:
     """Without `decoded` the artifact's weights are the canonical ones, whose logits are known already."""
-    wanted = cache(_expected_logits(inputs, decoded))
-    for sample in read_observed(inputs / "observed").samples:
-        check_sample(sample, wanted(sample.window)[sample.rows], sample.logits(inputs / "observed"), runtime, verdict)
+    samples, logits_at = read_observed(inputs / "observed").samples, _expected_logits(inputs, decoded)
+    wanted = {}
+    for number in {sample.window for sample in samples}:
+        rows = sorted({row for sample in samples if sample.window == number for row in sample.rows})
+        wanted[number] = dict(zip(rows, logits_at(number, rows), strict=True))
+    for sample in samples:
+        own = np.stack([wanted[sample.window][row] for row in sample.rows])
+        check_sample(sample, own, sample.logits(inputs / "observed"), runtime, verdict)
 
 
 def check_sample(
@@ -56,12 +62,12 @@ def check_sample(
     verdict.require(sample.check, comparison.mean_kl <= limit, detail)
 
 
-def _expected_logits(inputs: Path, decoded: Mapping[str, Tensor] | None) -> Callable[[int], Logits]:
+def _expected_logits(inputs: Path, decoded: Mapping[str, Tensor] | None) -> Callable[[int, list[int]], Logits]:
     windows = read_expected(inputs / "reference").windows
     if decoded is None:
-        return lambda number: windows[number].logits(inputs / "reference")
+        return lambda number, rows: windows[number].logits(inputs / "reference")[rows]
     # Imported here because PyTorch takes seconds to load, and an exact artifact needs none.
     from weightsmith.evaluate.reference.streamed import on_tensors, read_config
 
     model = on_tensors(read_config(inputs / "checkpoint"), decoded)
-    return lambda number: model.logits(windows[number])
+    return lambda number, rows: model.logits(windows[number], rows)

@@ -24,11 +24,9 @@ def check_tokenizer_file(folder: Path, expected: Expected, verdict: Verdict) -> 
 
 
 def check_chat_template(inputs: Path, model: AnyModel, expected: Expected, verdict: Verdict) -> None:
-    source, stored = (
-        transformers.PreTrainedTokenizerFast.from_pretrained(inputs / role) for role in ("checkpoint", "artifact")
-    )
-    for messages in expected.chats:
-        wanted, found = (chat.render(tokenizer, messages) or "" for tokenizer in (source, stored))
+    stored = transformers.PreTrainedTokenizerFast.from_pretrained(inputs / "artifact")
+    for probe in expected.chats:
+        wanted, found = probe["prompt"], chat.render(stored, probe["messages"], probe.get("tools")) or ""
         check_bos_count(model, wanted, found)
         if wanted != found:
             raise CheckFailed("chat prompt", f"The artifact renders {found[:300]!r}, and the source {wanted[:300]!r}.")

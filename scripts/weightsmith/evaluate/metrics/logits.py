@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from weightsmith.records.verdict import Figures
+from weightsmith.errors import UserError
+from weightsmith.records.verdict import KIND_PREFIX, Figures
 
 Logits = npt.NDArray[Any]
 
@@ -18,9 +19,12 @@ LARGEST_LOG = 700
 TINY = 1e-300
 # What float32 can't tell from nothing, in a sum of probabilities.
 SMALLEST_REMAINDER = 1e-7
+UNSCORED = ""
+# Neighbouring tokens are hard or easy together, so the standard error is that of the means of such runs.
+TOKENS_A_RUN = 32
 
 
-def _distribution(row: Logits) -> tuple[Logits, Logits]:
+def distribution(row: Logits) -> tuple[Logits, Logits]:
     """The log probabilities, and the probabilities."""
     logs = np.subtract(row, row.max(), dtype=np.float64)
     probabilities = np.exp(logs)
@@ -32,7 +36,7 @@ def _distribution(row: Logits) -> tuple[Logits, Logits]:
 
 def completed(partial: Logits, expected: Logits) -> Logits:
     """Log probabilities whose NaNs share what is left as `expected` does, which makes their KL a lower bound."""
-    wanted, hidden = np.array([_distribution(row)[1] for row in expected]), np.isnan(partial)
+    wanted, hidden = np.array([distribution(row)[1] for row in expected]), np.isnan(partial)
     left = 1 - np.nansum(np.exp(partial.astype(np.float64)), axis=1, keepdims=True)
     share = np.maximum(left, SMALLEST_REMAINDER) / np.maximum((wanted * hidden).sum(axis=1, keepdims=True), TINY)
     return np.where(hidden, np.log(np.maximum(wanted * share, TINY)), partial)
@@ -40,19 +44,23 @@ def completed(partial: Logits, expected: Logits) -> Logits:
 
 @dataclass
 class Comparison:
-    positions: int = 0
-    divergence: float = 0.0
+    divergences: list[float] = field(default_factory=list)
+    by_kind: dict[str, list[float]] = field(default_factory=dict)
     agreements: int = 0
     predictions: int = 0
     expected_loss: float = 0.0
     found_loss: float = 0.0
 
-    def add(self, expected: Logits, found: Logits, next_ids: Sequence[int] = ()) -> None:
+    def add(self, expected: Logits, found: Logits, next_ids: Sequence[int] = (), kinds: Sequence[str] = ()) -> None:
+        """Without `kinds` every position is scored."""
         # A converter may cut off the last rows of an embedding, where they have no token.
         for position, rows in enumerate(zip(expected[:, : found.shape[1]], found, strict=True)):
-            (first, weights), (second, _) = map(_distribution, rows)
-            self.positions += 1
-            self.divergence += float(np.einsum("i,i", weights, first - second))
+            if kinds and kinds[position] == UNSCORED:
+                continue
+            (first, weights), (second, _) = map(distribution, rows)
+            self.divergences.append(float(np.einsum("i,i", weights, first - second)))
+            if kinds:
+                self.by_kind.setdefault(kinds[position], []).append(self.divergences[-1])
             self.agreements += int(rows[0].argmax() == rows[1].argmax())
             if position < len(next_ids):
                 self.predictions += 1
@@ -60,18 +68,28 @@ class Comparison:
                 self.found_loss -= float(second[next_ids[position]])
 
     @property
+    def positions(self) -> int:
+        return len(self.divergences)
+
+    @property
     def mean_kl(self) -> float:
-        return abs(self.divergence) / self.positions
+        return abs(float(np.mean(self.divergences)))
 
     def figures(self) -> Figures:
+        if not self.predictions:
+            raise UserError("No answer of the evaluation text fits this runtime. Set options.eval.chat_turns to all.")
         source, found = (
             math.exp(min(loss / self.predictions, LARGEST_LOG)) for loss in (self.expected_loss, self.found_loss)
         )
+        runs = np.array_split(self.divergences, min(self.positions, max(self.positions // TOKENS_A_RUN, 8)))
         return {
             "tokens": self.positions,
             "mean_kl": self.mean_kl,
+            "kl_standard_error": float(np.std([run.mean() for run in runs])) / math.sqrt(max(len(runs) - 1, 1)),
+            "kl_p99": abs(float(np.percentile(self.divergences, 99))),
             "top1_agreement": self.agreements / self.positions,
             "perplexity": found,
             "source_perplexity": source,
             "perplexity_ratio": found / source,
+            **{KIND_PREFIX + kind: abs(float(np.mean(own))) for kind, own in self.by_kind.items()},
         }

@@ -1,4 +1,4 @@
-"""Sample answers, for people to read beside the source's. No check rests on them."""
+"""Greedy answers in any runtime, one at a time or in a batch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from weightsmith.evaluate.metrics.logits import Logits
 
 Feed = Callable[[list[int], int], Logits]
 """Takes the next ids and the first one's position, and gives the logits after the last."""
+BatchFeed = Callable[[list[list[int]]], Logits]
+"""Takes each sequence's next ids, or none once it has ended, and gives the logits after each one's last."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,19 @@ def greedy_answer(question: Question, feed: Feed) -> list[int]:
             break
         answer.append(token)
     return answer
+
+
+def greedy_answers(questions: list[Question], feed: BatchFeed) -> list[list[int]]:
+    answers: list[list[int]] = [[] for _ in questions]
+    waiting = [question.ids for question in questions]
+    while any(waiting):
+        for number, token in enumerate(feed(waiting).argmax(axis=1).tolist()):
+            question, answer = questions[number], answers[number]
+            goes_on = bool(waiting[number]) and token not in question.stop_ids
+            if goes_on:
+                answer.append(token)
+            waiting[number] = [token] if goes_on and len(answer) < question.most_tokens else []
+    return answers
 
 
 def without_cache(logits: Callable[[list[int]], Logits]) -> Feed:

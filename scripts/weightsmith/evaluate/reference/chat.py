@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
+from weightsmith.evaluate.reference.probes import probe_chats
 from weightsmith.jsonfiles import Json
 from weightsmith.model.chat import in_bounded_time, in_either_form
 from weightsmith.model.tokenizer import FIXED_DAY
@@ -12,16 +13,32 @@ from weightsmith.model.tokenizer import FIXED_DAY
 CLOCK = "transformers.utils.chat_template_utils.datetime"
 
 
-def render(tokenizer: Any, messages: list[Json], *, open_turn: bool = True, template: str | None = None) -> str | None:
+def render(
+    tokenizer: Any,
+    messages: list[Json],
+    tools: list[Json] | None = None,
+    *,
+    open_turn: bool = True,
+    template: str | None = None,
+) -> str | None:
     """None where there is no template, or where it refuses this chat, as some do a system message."""
-    return in_either_form(partial(_render, tokenizer, open_turn=open_turn, template=template), messages)
+    return in_either_form(partial(_render, tokenizer, tools, open_turn=open_turn, template=template), messages)
 
 
-def _render(tokenizer: Any, messages: list[Json], *, open_turn: bool, template: str | None) -> str | None:
+def probe_prompts(tokenizer: Any) -> list[Json]:
+    """The probes that this tokenizer's template takes, each with its `prompt`."""
+    probes = probe_chats(str(tokenizer.chat_template))
+    prompted = [each | {"prompt": render(tokenizer, each["messages"], each.get("tools"))} for each in probes]
+    return [each for each in prompted if each["prompt"] is not None]
+
+
+def _render(
+    tokenizer: Any, tools: list[Json] | None, messages: list[Json], *, open_turn: bool, template: str | None
+) -> str | None:
     with patch(CLOCK, SimpleNamespace(now=lambda: FIXED_DAY)), in_bounded_time():
         try:
             prompt: str = tokenizer.apply_chat_template(
-                messages, chat_template=template, tokenize=False, add_generation_prompt=open_turn
+                messages, tools=tools, chat_template=template, tokenize=False, add_generation_prompt=open_turn
             )
         # A template is a program, and can raise anything.
         except Exception as error:

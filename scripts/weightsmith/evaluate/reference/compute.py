@@ -1,6 +1,5 @@
 """The step that computes what every artifact of a model is compared with."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,24 +10,23 @@ import tokenizers
 import transformers
 
 from weightsmith.errors import UserError
+from weightsmith.evaluate.options import EvalOptions
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, Window
 from weightsmith.evaluate.reference.mapped import MappedModel, model_class
-from weightsmith.evaluate.reference.probes import CHATS, probe_strings
-from weightsmith.evaluate.reference.spelling import opening_ids
+from weightsmith.evaluate.reference.probes import probe_strings
+from weightsmith.evaluate.reference.spelling import stop_ids_of
 from weightsmith.evaluate.reference.streamed import StreamedModel, load_checkpoint
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
-from weightsmith.jsonfiles import Json, read_json
-from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, has_family, read_any_checkpoint, read_vision
+from weightsmith.evaluate.reference.windows import cut_into_windows, labelled_tokens
+from weightsmith.gpu import choose_device
+from weightsmith.jsonfiles import Json
+from weightsmith.model.checkpoint import AnyModel, has_family, read_any_checkpoint, read_vision
+from weightsmith.records.options import read_options
 from weightsmith.rows import documents
-from weightsmith.step import Job, Progress
+from weightsmith.step import Job, Progress, leave_notes
 
-WINDOW_TOKENS = 1024
-FEWEST_TOKENS = 32
-LONG_ROPE_TOKENS = 256
-# No real text averages more, so the rest of a long one need not be tokenised.
-CHARACTERS_A_TOKEN = 32
 QUESTION, OPENING = "Why is the sky blue?", "A good cup of tea begins with"
 ANSWER_TOKENS = 24
 
@@ -47,20 +45,23 @@ def run(job: Job) -> None:
 
     render = partial(chat.render, templates, open_turn=False)
     text = next(Path(job.inputs / "text").glob("*"), DEFAULT_TEXT)
-    windows = _windows(tokenizer, documents(text, OPTION, render), job.params["tokens"], settings)
+    options = read_options(EvalOptions, job.params)
+    labelled = labelled_tokens(text, tokenizer, render, options.tokens, answers_only=options.chat_turns == "assistant")
+    windows = cut_into_windows(*labelled, tokenizer, settings)
     strings = [*probe_strings(tokenizer), *documents(DEFAULT_TEXT, OPTION, render)]
     token_ids = {string: tokenizer.encode(string).ids for string in strings}
-    chats = [messages for messages in CHATS if chat.render(templates, messages) is not None]
+    chats = chat.probe_prompts(templates)
     if model is None:
         Expected(windows, token_ids, chats, settings, 0.0, [], has_reference=False).save(job.output)
         return
     _save_logits(model, windows, job.output)
-    stated = read_json(folder / GENERATION_CONFIG).get("eos_token_id", [])
-    questions = _questions(tokenizer, templates, stated if isinstance(stated, list) else [stated], model.is_small)
+    peak, matmul_input = model.peaks.activation, model.peaks.matmul_input
+    questions = _questions(tokenizer, templates, stop_ids_of(folder), model.is_small)
     # In a window's length, no runtime meets the end of its context or of its sliding window.
     questions = [each for each in questions if len(each.ids) + each.most_tokens <= len(windows[0].ids)]
     answered = [replace(q, source_answer=a) for q, a in zip(questions, model.answers(questions), strict=True)]
-    expected = Expected(windows, token_ids, chats, settings, model.peak_activation, answered)
+    expected = Expected(windows, token_ids, chats, settings, peak, answered, peak_matmul_input=matmul_input)
+    expected = replace(expected, float32_activations=options.activations == "float32")
     if foreign and isinstance(model, MappedModel):
         expected = _with_foreign_facts(expected, model, foreign, job)
     expected.save(job.output)
@@ -85,7 +86,9 @@ def _with_foreign_facts(expected: Expected, model: MappedModel, foreign: AnyMode
 def _load(folder: Path, foreign: AnyModel | None) -> tuple[StreamedModel | MappedModel | None, Json]:
     """Also returns its settings. Of a foreign decoder's only the context is known."""
     if foreign is None:
-        model = load_checkpoint(folder)
+        device, notes = choose_device("The reference")
+        leave_notes(notes)
+        model = load_checkpoint(folder, device)
         return model, model.settings()
     settings = {"context": foreign.spec.context, "sliding_window": None, "short_context": None}
     kind = model_class(foreign)
@@ -94,8 +97,7 @@ def _load(folder: Path, foreign: AnyModel | None) -> tuple[StreamedModel | Mappe
 
 def _save_logits(model: StreamedModel | MappedModel, windows: list[Window], folder: Path) -> None:
     progress = Progress("computing the reference", len(windows))
-    for window in windows:
-        logits = model.logits(window)
+    for window, logits in zip(windows, model.all_logits(windows), strict=True):
         if not np.isfinite(logits).all():
             raise UserError("The source itself gives non-finite logits in float32. Use another checkpoint.")
         np.save(window.logits_file(folder), logits)
@@ -108,23 +110,3 @@ def _questions(tokenizer: tokenizers.Tokenizer, templates: Any, stop_ids: list[i
         prompts = {QUESTION: tokenizer.encode(rendered, add_special_tokens=False).ids, **prompts}
     chosen = list(prompts.items())[: None if is_small else 1]
     return [Question(text, ids, ANSWER_TOKENS // (1 if is_small else 2), stop_ids, []) for text, ids in chosen]
-
-
-def _windows(tokenizer: tokenizers.Tokenizer, texts: Iterable[str], most: int, settings: Json) -> list[Window]:
-    stream: list[int] = []
-    for text in texts:
-        stream += tokenizer.encode(text[: most * CHARACTERS_A_TOKEN] + "\n\n", add_special_tokens=False).ids
-        if len(stream) >= most:
-            break
-    if len(stream) < FEWEST_TOKENS:
-        raise UserError(f"{OPTION} has {len(stream)} tokens. Give a text of at least {FEWEST_TOKENS}.")
-    opening = opening_ids(tokenizer)
-    limits = (WINDOW_TOKENS, settings["context"], settings["sliding_window"], settings["short_context"])
-    length = max(min(filter(None, limits)), len(opening) + 2)
-    step = length - len(opening)
-    pieces = [opening + stream[:most][start : start + step] for start in range(0, min(len(stream), most), step)]
-    kept = [ids for ids in pieces if len(ids) >= min(FEWEST_TOKENS, length)]
-    windows = [Window(number, ids) for number, ids in enumerate(kept)]
-    if settings["short_context"]:
-        windows.append(Window(len(windows), kept[0][:LONG_ROPE_TOKENS], start=settings["short_context"]))
-    return windows

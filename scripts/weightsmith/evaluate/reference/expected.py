@@ -21,6 +21,8 @@ class Window:
     ids: list[int]
     start: int = 0
     """The first token's position. Above 0 it selects long rope's second list, at the cost of few tokens."""
+    kinds: list[str] = field(default_factory=list)
+    """For each position, the kind of text that it is scored as, if any. Empty where all are scored alike."""
 
     def logits_file(self, folder: Path) -> Path:
         return folder / f"logits-{self.number}.npy"
@@ -35,19 +37,23 @@ class Expected:
     windows: list[Window]
     token_ids: dict[str, list[int]]
     """For each probe string, with whatever the tokenizer puts around a text."""
-    chats: list[list[Json]]
+    chats: list[Json]
+    """Each with its `messages`, any `tools`, and the `prompt` that transformers makes of them."""
     settings: Json
     """The hyperparameters and rotary frequencies, as transformers reads them."""
     peak_activation: float
     questions: list[Question]
     has_reference: bool = True
     """Without one the windows have no logits."""
+    peak_matmul_input: float = 0.0
     has_gelu: bool = False
     has_experts: bool = False
     rotations: list[list[float]] = field(default_factory=list)
     """The frequencies of each of a foreign decoder's rotary embeddings."""
     unused: list[str] = field(default_factory=list)
     """A foreign decoder's tensors that transformers does not run."""
+    float32_activations: bool = False
+    """The cost is to be that of the weights alone, and not that of the runtime's usual arithmetic."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD, asdict(self))

@@ -6,8 +6,8 @@ the kernel keeps in memory only as many as there is room for.
 
 import os
 import re
-import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -16,12 +16,13 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto as auto
 
-from weightsmith.disk import require_space
 from weightsmith.errors import UserError, listing
 from weightsmith.evaluate.metrics.logits import Logits
-from weightsmith.evaluate.reference.answers import Question, greedy_answer, without_cache
+from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
-from weightsmith.evaluate.reference.streamed import MOST_WEIGHTS_HELD
+from weightsmith.evaluate.reference.peaks import Peaks
+from weightsmith.evaluate.reference.spill import on_disk
+from weightsmith.evaluate.reference.streamed import MOST_WEIGHTS_HELD, left_padded
 from weightsmith.model.checkpoint import AnyModel
 
 Loaders = Mapping[str, Callable[[], Any]]
@@ -37,15 +38,6 @@ def model_classes(model: AnyModel) -> list[Any]:
     tables = [auto.MODEL_MAPPING_NAMES] if model.embeds else [vision, text] if model.has_projector else [text, vision]
     names = [table[model.spec.model_type] for table in tables if model.spec.model_type in table]
     return [getattr(transformers, name if isinstance(name, str) else name[0]) for name in names]
-
-
-def on_disk(values: Any) -> Any:
-    folder = Path(tempfile.gettempdir())
-    require_space(folder, values.nbytes)
-    with tempfile.NamedTemporaryFile(dir=folder) as file:
-        file.write(values.detach().contiguous().view(torch.uint8).numpy().data)
-        file.flush()
-        return torch.from_file(file.name, shared=True, size=values.numel(), dtype=values.dtype).view(values.shape)
 
 
 class _Unread:
@@ -110,31 +102,36 @@ def load_mapped(kind: Any, folder: Path, weights: Loaders | None = None, **setti
 
 class MappedModel:
     def __init__(self, kind: Any, folder: Path, weights: Loaders | None = None) -> None:
-        self.peak_activation = 0.0
         self.module, self.unexpected = load_mapped(kind, folder, weights)
         self.is_small = bool(self.module.num_parameters() <= MOST_WEIGHTS_HELD)
         self.has_gelu = any("gelu" in type(module).__name__.lower() for module in self.module.get_decoder().modules())
-        for module in self.module.modules():
-            if next(module.parameters(recurse=False), None) is not None:
-                module.register_forward_hook(self._note_peak)
+        self.peaks = Peaks(self.module)
 
     def unused(self, names: Iterable[str]) -> list[str]:
         """Of the stored tensors. The loader passes over some in silence, such as multi-token prediction's."""
         patterns = self.module._keys_to_ignore_on_load_unexpected or ()
         return sorted({*self.unexpected, *(name for name in names if any(re.search(each, name) for each in patterns))})
 
-    def _note_peak(self, _: Any, inputs: Any, output: Any) -> None:
-        for values in (*inputs, output):
-            if torch.is_tensor(values) and values.is_floating_point() and values.numel():
-                self.peak_activation = max(self.peak_activation, float(values.max()), -float(values.min()))
-
-    def logits(self, window: Window) -> Logits:
+    def logits(self, window: Window, rows: list[int] | None = None) -> Logits:
         logits: Logits = self.module(input_ids=torch.tensor([window.ids]), use_cache=False).logits[0].numpy()
-        return logits
+        return logits[rows or slice(None)]
+
+    def all_logits(self, windows: list[Window]) -> Iterator[Logits]:
+        return map(self.logits, windows)
 
     def answers(self, questions: list[Question]) -> list[list[int]]:
-        """With no cache, since each architecture has its own kind."""
-        return [greedy_answer(each, without_cache(lambda ids: self.logits(Window(0, ids)))) for each in questions]
+        """In one batch, through `generate`, since each architecture has its own kind of cache."""
+        if not questions:
+            return []
+        ids, mask = left_padded([each.ids for each in questions])
+        stops, most = questions[0].stop_ids, max(each.most_tokens for each in questions)
+        # The model's own would bring its sampling and its penalties.
+        self.module.generation_config = transformers.GenerationConfig(eos_token_id=stops or None, pad_token_id=0)
+        texts = self.module.generate(input_ids=ids, attention_mask=mask, do_sample=False, max_new_tokens=most)
+        return [
+            list(takewhile(lambda id_: id_ not in stops, text[: each.most_tokens]))
+            for each, text in zip(questions, texts[:, ids.shape[1] :].tolist(), strict=True)
+        ]
 
     def rotations(self) -> list[list[float]]:
         """The frequencies of each rotary embedding, read from the angles that it gives the second position."""

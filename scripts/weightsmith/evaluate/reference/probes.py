@@ -29,6 +29,25 @@ CHATS: tuple[list[Json], ...] = (
         {"role": "user", "content": "Und 3 × 3?\nDanke."},
     ],
 )
+_PLACE = {"type": "object", "properties": {"city": {"type": "string", "description": "Its name"}}, "required": ["city"]}
+TOOLS = [
+    {"type": "function", "function": {"name": "weather", "description": "Gives the weather", "parameters": _PLACE}}
+]
+THINKING = [
+    _QUESTION,
+    {"role": "assistant", "content": "It is 4.", "reasoning_content": "Two and two."},
+    {"role": "user", "content": "Are you sure?"},
+]
+
+
+def probe_chats(template: str) -> list[Json]:
+    """Tools and thoughts only for a template that knows of them, since runtimes improvise for the others."""
+    probes: list[Json] = [{"messages": messages} for messages in CHATS]
+    if "tools" in template:
+        probes.append({"messages": [_QUESTION], "tools": TOOLS})
+    if "think" in template or "reasoning" in template:
+        probes.append({"messages": THINKING})
+    return probes
 
 
 def probe_strings(tokenizer: tokenizers.Tokenizer) -> list[str]:

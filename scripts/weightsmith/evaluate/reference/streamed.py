@@ -1,7 +1,8 @@
 """transformers in float32, with one module's weights in memory at a time."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,11 @@ import transformers
 from safetensors import safe_open
 
 from weightsmith.evaluate.metrics.logits import Logits
-from weightsmith.evaluate.reference.answers import Question, greedy_answer
+from weightsmith.evaluate.reference.answers import BatchFeed, Question, greedy_answers
 from weightsmith.evaluate.reference.expected import Window
+from weightsmith.evaluate.reference.peaks import Peaks
+from weightsmith.evaluate.reference.products import FEW_TOKENS, product
+from weightsmith.evaluate.reference.spill import on_disk
 from weightsmith.jsonfiles import Json
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import EMBEDDING, HEAD
@@ -20,6 +24,7 @@ from weightsmith.model.tensors import F32, Array, Tensor
 
 Loader = Callable[[str], Any]
 MOST_WEIGHTS_HELD = 250_000_000
+WINDOWS_AT_ONCE = 4
 
 
 def safetensors_loaders(paths: Iterable[Path]) -> dict[str, Callable[[], Any]]:
@@ -34,68 +39,103 @@ def safetensors_loaders(paths: Iterable[Path]) -> dict[str, Callable[[], Any]]:
 
 
 class StreamedModel:
-    def __init__(self, config: Any, load: Loader) -> None:
+    def __init__(self, config: Any, load: Loader, device: str = "cpu") -> None:
         self.config = config
-        self.peak_activation = 0.0
-        self._load = load
+        self._load, self._device = load, device
         with torch.device("meta"):
-            self._model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
-        self._model.model.rotary_emb = self._rotary()
-        for prefix, module in self._model.named_modules():
-            if names := [name for name, _ in module.named_parameters(recurse=False)]:
-                module.register_forward_pre_hook(partial(self._fill, prefix, names))
-                module.register_forward_hook(partial(self._empty, names))
+            self.module = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+        self.module.requires_grad_(False)
+        self.module.model.rotary_emb = self._rotary().to(device)
+        self.peaks = Peaks(self.module)
+        for prefix, module in self.module.named_modules():
+            names = [name for name, _ in module.named_parameters(recurse=False)]
             if type(module) is torch.nn.Linear:
-                module.forward = partial(_linear, module)
+                module.forward = partial(self._linear, prefix, "bias" in names)
+            elif type(module) is torch.nn.Embedding:
+                module.forward = partial(self._look_up, prefix)
+            elif names:
+                module.register_forward_pre_hook(partial(self._fill, prefix, names))
 
     def _rotary(self) -> Any:
-        return type(self._model.model.rotary_emb)(self.config)
+        return type(self.module.model.rotary_emb)(self.config)
+
+    def _stored(self, name: str) -> Any:
+        values = self._load(EMBEDDING if name == HEAD and self.config.tie_word_embeddings else name)
+        return torch.as_tensor(values).to(self._device)
+
+    def _linear(self, prefix: str, has_bias: bool, values: Any) -> Any:
+        result = product(values, self._stored(f"{prefix}.weight"))
+        return result + self._stored(f"{prefix}.bias").float() if has_bias else result
+
+    def _look_up(self, prefix: str, ids: Any) -> Any:
+        return self._stored(f"{prefix}.weight")[ids].float()
 
     def _fill(self, prefix: str, names: list[str], module: Any, _: Any) -> None:
+        """A norm's weights, which are small enough to stay."""
         for name in names:
-            wanted = f"{prefix}.{name}"
-            values = self._load(EMBEDDING if wanted == HEAD and self.config.tie_word_embeddings else wanted)
-            setattr(module, name, torch.nn.Parameter(torch.as_tensor(values).float(), requires_grad=False))
+            if getattr(module, name).is_meta:
+                setattr(module, name, torch.nn.Parameter(self._stored(f"{prefix}.{name}").float().clone(), False))
 
-    def _empty(self, names: list[str], module: Any, inputs: Any, output: Any) -> None:
-        for values in (*inputs, output):
-            if values.is_floating_point():
-                self.peak_activation = max(self.peak_activation, float(values.max()), -float(values.min()))
-        for name in names:
-            setattr(module, name, torch.nn.Parameter(getattr(module, name).to("meta"), requires_grad=False))
+    def placed(self, values: Any) -> Any:
+        return torch.as_tensor(values).to(self._device)
 
-    def logits(self, window: Window) -> Logits:
-        ids = torch.tensor([window.ids])
-        positions = window.start + torch.arange(len(window.ids))[None]
-        with torch.no_grad():
-            output = self._model(input_ids=ids, position_ids=positions, use_cache=False)
-        logits: Logits = output.logits[0].numpy()
+    def _states(self, windows: list[Window]) -> Any:
+        """Takes windows of one length and start."""
+        ids = self.placed([window.ids for window in windows])
+        positions = self.placed(windows[0].start + torch.arange(ids.shape[1]).expand_as(ids))
+        return self.module.model(input_ids=ids, position_ids=positions, use_cache=False).last_hidden_state
+
+    def _head(self, states: Any) -> Logits:
+        logits: Logits = self.module.lm_head(states).cpu().numpy()
         return logits
+
+    def logits(self, window: Window, rows: list[int] | None = None) -> Logits:
+        return self._head(self._states([window])[0, rows or slice(None)])
+
+    def all_logits(self, windows: list[Window]) -> Iterator[Logits]:
+        """Windows of one shape share each matrix's time in memory."""
+        for _, alike in groupby(windows, lambda window: (len(window.ids), window.start)):
+            while together := list(islice(alike, WINDOWS_AT_ONCE)):
+                yield from map(self._head, self._states(together))
 
     @property
     def is_small(self) -> bool:
-        return bool(self._model.num_parameters() <= MOST_WEIGHTS_HELD)
+        return bool(self.module.num_parameters() <= MOST_WEIGHTS_HELD)
+
+    def load_once(self) -> None:
+        """For many passes over weights that are slow to decode."""
+        load = self._load
+        self._load = cache(lambda name: on_disk(torch.as_tensor(load(name))))
 
     def answers(self, questions: list[Question]) -> list[list[int]]:
-        """Each token takes a pass over all weights, so a small model's are held for it."""
-        load, peak, threads = self._load, self.peak_activation, torch.get_num_threads()
+        """In one batch. Each token takes a pass over all weights, so a small model's are held for it."""
+        load, threads = self._load, torch.get_num_threads()
         if self.is_small:
             self._load = cache(lambda name: torch.as_tensor(load(name)).float())
+        if self.is_small and len(questions) < FEW_TOKENS:
             # On a busy machine, threads would spend far longer waiting for each other than on such small products.
             torch.set_num_threads(1)
-        answers = [greedy_answer(each, partial(self._feed, transformers.DynamicCache())) for each in questions]
-        self._load, self.peak_activation = load, peak
+        answers = greedy_answers(questions, self._feeder(len(questions)))
+        self._load = load
         torch.set_num_threads(threads)
         return answers
 
-    def _feed(self, past: Any, ids: list[int], position: int) -> Logits:
-        with torch.no_grad():
-            output = self._model(input_ids=torch.tensor([ids]), cache=past, use_cache=True, logits_to_keep=1)
-        logits: Logits = output.logits[0, -1].numpy()
-        return logits
+    def _feeder(self, count: int) -> BatchFeed:
+        past, mask = transformers.DynamicCache(), torch.zeros(count, 0, dtype=torch.long)
+
+        def feed(sequences: list[list[int]]) -> Logits:
+            nonlocal mask
+            ids, present = left_padded([each or [0] for each in sequences])
+            mask = torch.cat([mask, present], dim=1)
+            positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+            given = {"input_ids": ids, "attention_mask": mask, "position_ids": positions}
+            output = self.module.model(**{k: self.placed(v) for k, v in given.items()}, cache=past, use_cache=True)
+            return self._head(output.last_hidden_state[:, -1])
+
+        return feed
 
     def settings(self) -> Json:
-        config, attention = self.config, self._model.model.layers[0].self_attn
+        config, attention = self.config, self.module.model.layers[0].self_attn
         rope = config.rope_parameters
         original = rope[ORIGINAL_CONTEXT] if rope["rope_type"] == "longrope" else None
         positions = {"short": 0} | ({"long": original} if original else {})
@@ -122,12 +162,11 @@ class StreamedModel:
         return {"frequencies": rotary.inv_freq.tolist(), "scale": float(rotary.attention_scaling)}
 
 
-def _linear(module: Any, values: Any) -> Any:
-    """For one token, OpenBLAS's matrix product spends most of its time on repacking the weights."""
-    if values.numel() != module.in_features:
-        return torch.nn.functional.linear(values, module.weight, module.bias)
-    product = torch.mv(module.weight, values.reshape(-1)).reshape(*values.shape[:-1], -1)
-    return product if module.bias is None else product + module.bias
+def left_padded(sequences: list[list[int]]) -> tuple[Any, Any]:
+    """The ids, and the mask of those that are no padding."""
+    width = max(map(len, sequences))
+    ids = torch.tensor([[0] * (width - len(each)) + each for each in sequences])
+    return ids, torch.tensor([[0] * (width - len(each)) + [1] * len(each) for each in sequences])
 
 
 def on_tensors(config: Any, tensors: Mapping[str, Tensor]) -> StreamedModel:
@@ -146,6 +185,6 @@ def read_config(folder: Path) -> Any:
     return transformers.AutoConfig.from_pretrained(folder)
 
 
-def load_checkpoint(folder: Path) -> StreamedModel:
+def load_checkpoint(folder: Path, device: str = "cpu") -> StreamedModel:
     loaders = safetensors_loaders(folder.glob("*.safetensors"))
-    return StreamedModel(read_config(folder), lambda name: loaders[name]())
+    return StreamedModel(read_config(folder), lambda name: loaders[name](), device)

@@ -69,7 +69,8 @@ def measure(
                 return None
             start, done = done, done + len(logits)
             if expected.has_reference:
-                comparison.add(window.logits(job.inputs / "reference")[start:done], logits, window.ids[start + 1 :])
+                wanted = window.logits(job.inputs / "reference")[start:done]
+                comparison.add(wanted, logits, window.ids[start + 1 :], window.kinds[start:])
         progress.advance()
     return comparison.figures() if expected.has_reference else {"tokens": sum(len(window.ids) for window in windows)}
 

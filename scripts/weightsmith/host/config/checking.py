@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -17,8 +17,10 @@ from weightsmith.host.config.options import ModelOptions, options_schema, read_m
 from weightsmith.host.config.targets import TARGETS, AnyTarget
 from weightsmith.host.locations import REPORT_NAMES, WORKFLOW
 from weightsmith.jsonfiles import Json
-from weightsmith.quantize.options import TEXT_OPTION
+from weightsmith.quantize.fit import parse_fit
+from weightsmith.quantize.options import FIT_OPTION, TEXT_OPTION
 from weightsmith.targets.format import Target
+from weightsmith.targets.gguf.kinds import AUTO
 
 # Snakemake hands these over as strings: 1e-3 from a YAML file, and anything nested in --config.
 NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
@@ -106,16 +108,24 @@ def _target_faults(config: Json) -> Iterator[str]:
         options = _options_of(model)
         if name.lower() in (*REPORT_NAMES, "report.log"):
             yield f"models.{name}: the report has this name. Give the model another one."
-        if options.quantize.text is not None and not options.quantize.calibrates:
+        is_searched = f"gguf-{AUTO}" in model["targets"]
+        if options.quantize.text is not None and not options.quantize.calibrates and not is_searched:
             yield f"models.{name}.{TEXT_OPTION}: only calibrated rounding reads a text. Add `method: gptq`."
-        if options.engine.device is not None:
-            try:
-                parse_device(options.engine.device)
-            except UserError as error:
-                yield f"models.{name}.{OPTION}: {error}"
+        if options.quantize.fit is not None and not is_searched:
+            yield f"models.{name}.{FIT_OPTION}: only gguf-auto is made to fit. Add it to the targets."
+        yield from _parsing_faults(f"models.{name}.{OPTION}", options.engine.device, parse_device)
+        yield from _parsing_faults(f"models.{name}.{FIT_OPTION}", options.quantize.fit, parse_fit)
         for target in model["targets"]:
             if fault := _target_fault(target, options):
                 yield f"models.{name}.targets: {fault}"
+
+
+def _parsing_faults(place: str, value: Any, parse: Callable[[Any], object]) -> Iterator[str]:
+    try:
+        if value is not None:
+            parse(value)
+    except UserError as error:
+        yield f"{place}: {error}"
 
 
 def _target_fault(name: str, options: ModelOptions) -> str | None:

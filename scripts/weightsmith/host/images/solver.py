@@ -57,7 +57,8 @@ def solve(requirements: Json, target: Platform, *, is_image: bool) -> str:
     records.sort(key=lambda record: record.name.normalized)
     wanted = [*requirements.get("wheels", ()), *own.get("wheels", ())]
     glibc = own.get("wheel_glibc", requirements.get("wheel_glibc"))
-    wheels = _solve_wheels(wanted, records, target.wheel_tag(glibc or OLDEST_HOST_GLIBC)) if wanted else []
+    tag = target.wheel_tag(glibc or OLDEST_HOST_GLIBC)
+    wheels = _solve_wheels(wanted, requirements.get("without", []), records, tag) if wanted else []
     # One package a line, so that a renewal reads well as a diff.
     sections = [
         f'  "{name}": [' + ",".join(f"\n    {json.dumps(entry)}" for entry in entries) + "\n  ]"
@@ -86,8 +87,8 @@ def _conda_entry(record: rattler.RepoDataRecord) -> Json:
     return {key: fields[key] for key in (*kept, "fn", "size", "sha256") if key in fields}
 
 
-def _solve_wheels(wanted: list[str], records: list[rattler.RepoDataRecord], tag: str) -> list[Json]:
-    """Locks the wheels, less those whose package conda already brings."""
+def _solve_wheels(wanted: list[str], without: list[str], records: list[rattler.RepoDataRecord], tag: str) -> list[Json]:
+    """Locks the wheels, less those in `without` and those whose package conda already brings."""
     versions = {record.name.normalized: str(record.version) for record in records}
     from_conda = [
         WHEEL_NAMES.get(record.name.normalized, record.name.normalized)
@@ -96,11 +97,11 @@ def _solve_wheels(wanted: list[str], records: list[rattler.RepoDataRecord], tag:
     ]
     with scratch_folder(cache_folder() / "tmp") as folder:
         (folder / "wanted.txt").write_text("\n".join(wanted))
-        (folder / "from-conda.txt").write_text("\n".join(from_conda))
+        (folder / "excluded.txt").write_text("\n".join([*from_conda, *without]))
         solution = run_program(
             [
                 *(find_uv_bin(), "pip", "compile", folder / "wanted.txt", "--format=pylock.toml"),
-                *("--excludes", folder / "from-conda.txt", "--only-binary=:all:"),
+                *("--excludes", folder / "excluded.txt", "--only-binary=:all:"),
                 f"--python-version={versions.get('python', PYTHON_OF_TOOLS)}",
                 f"--python-platform={tag}",
             ],

@@ -1,5 +1,6 @@
 """Plans an engine: for which device, where it is built, by which builder and in which image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -16,6 +17,7 @@ from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.foreign import Foreign
 from weightsmith.records.images import ImageName
+from weightsmith.records.scores import verdict_role
 from weightsmith.targets.format import Target
 from weightsmith.targets.refusals import no_native_writer, refuse_losing_vision
 
@@ -47,7 +49,7 @@ class PlannedEngine:
     def is_run(self) -> bool:
         return self.place in (Place.HERE, Place.NODE)
 
-    def parts(self, evaluated: bool) -> dict[str, str]:
+    def parts(self, evaluated: bool, exams: Sequence[str]) -> dict[str, str]:
         """The manifests of the portable stage that the engine's steps need, by their roles."""
         parts = ["checkpoint", f"{self.portable.name}/artifact"]
         if evaluated:
@@ -56,6 +58,7 @@ class PlannedEngine:
                 "reference",
                 f"{self.portable.name}/verdict",
                 f"{self.portable.name}/expectation",
+                *(f"{self.portable.name}/{verdict_role(exam)}" for exam in exams),
             ]
         return {part.rpartition("/")[2]: part for part in parts}
 

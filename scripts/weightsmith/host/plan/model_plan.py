@@ -1,28 +1,35 @@
 """Plans one model: its inputs, the route of each target, its engines, and which targets can't be built."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from weightsmith.engines.builders import EngineTarget
 from weightsmith.errors import UserError
 from weightsmith.evaluate.checks.budgets import BUDGETS
+from weightsmith.evaluate.exams.harness.files import FILES_ROLE, find_tasks
+from weightsmith.evaluate.exams.tasks.rows import read_tasks
 from weightsmith.host.config.checking import ModelConfig
 from weightsmith.host.config.options import BLOCKS, TEXT_OPTIONS, ModelOptions
 from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.locations import work
 from weightsmith.host.plan.engine_plan import Place, PlannedEngine, plan_engine
 from weightsmith.host.plan.handoff import Handoff
-from weightsmith.host.plan.inputs import text_input
+from weightsmith.host.plan.inputs import local_input, text_input
 from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import Survey, survey_source
 from weightsmith.jsonfiles import Json
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.grid import Scheme
+from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
+from weightsmith.quantize.fit import fit_params
 from weightsmith.records.options import Route, stated
 from weightsmith.records.orders import FetchOrder, HandedOrder
+from weightsmith.records.scores import EXAMS, verdict_role
 from weightsmith.sources.options import READING_OPTIONS, USUAL_VARIANT
 from weightsmith.targets.format import Target
 from weightsmith.targets.gguf.format import GGUF
+from weightsmith.targets.gguf.kinds import AUTO
 from weightsmith.targets.gguf.options import described
 from weightsmith.targets.hf import HF
 from weightsmith.targets.refusals import refuse_losing_vision, refuse_too_large
@@ -62,6 +69,24 @@ class PlannedModel:
     def budgets(self) -> dict[str, float]:
         return stated(self.options.eval, *BUDGETS)
 
+    @property
+    def exams(self) -> list[str]:
+        """Those that its artifacts are scored on."""
+        if not self.evaluated:
+            return []
+        if self.handoff:
+            handed = {part.rpartition("/")[2] for part in self.handoff.record.parts}
+            return [exam for exam in EXAMS if verdict_role(exam) in handed]
+        return [exam for exam in EXAMS if getattr(self.options.eval, exam)]
+
+    def engine_parts(self, target: str) -> dict[str, str]:
+        return self.engines[target].parts(self.evaluated, self.exams)
+
+    @property
+    def fit_params(self) -> Json:
+        assert self.options.quantize.fit is not None
+        return fit_params(self.options.quantize.fit, self.options.engine.context)
+
     def refuse(self, target: str, reason: str) -> None:
         self.refusals[target] = reason
         self.engines.pop(target, None)
@@ -74,7 +99,7 @@ class PlannedModel:
         return conversion_params(target, self.route(target), options, text_only=text_only)
 
     def is_calibrated(self, target: Target) -> bool:
-        return self.options.quantize.calibrates and target.traits.calibrated
+        return target.kind == AUTO or (self.options.quantize.calibrates and target.traits.calibrated)
 
     def scheme(self, target: Target) -> Scheme | None:
         """None unless the quantiser rounds this target."""
@@ -124,11 +149,11 @@ class PlannedModel:
 
     @property
     def handoff_parts(self) -> list[str]:
-        return sorted({part for engine in self.deferred.values() for part in engine.parts(self.evaluated).values()})
+        return sorted({part for target in self.deferred for part in self.engine_parts(target).values()})
 
     def portable_parts(self, target: str, *roles: str) -> list[str]:
         """Those that an engine has of these roles, as made here or as handed over."""
-        parts, prefix = self.engines[target].parts(self.evaluated), HANDED if self.handoff else ""
+        parts, prefix = self.engine_parts(target), HANDED if self.handoff else ""
         return [work(prefix + parts[role], self.name) for role in roles if role in parts]
 
     def release_inputs(self, name: str) -> list[str]:
@@ -136,11 +161,12 @@ class PlannedModel:
         target = self.targets[name]
         if isinstance(target, EngineTarget):
             own = ["engine", "engine_verdict"] if self.evaluated and self.engines[name].is_run else ["engine"]
-            portable = self.portable_parts(name, "source_verdict", "verdict")
+            portable = self.portable_parts(name, "source_verdict", "verdict", *map(verdict_role, self.exams))
             return [*(work(f"{name}/{role}", self.name) for role in own), *portable]
         roles = [artifact_role(target)]
         if self.evaluated:
             roles += ["source_verdict"] if target.format is HF else ["source_verdict", f"{name}/verdict"]
+        roles += [f"{name}/{verdict_role(exam)}" for exam in self.exams]
         return [work(role, self.name) for role in roles]
 
     def recorded_options(self, *names: str) -> dict[str, Json]:
@@ -149,14 +175,19 @@ class PlannedModel:
         if any(layout.kind == "meta" for layout in self.survey.layouts.values()):
             normalize = replace(normalize, variant=normalize.variant or USUAL_VARIANT)
         blocks = {"normalize": stated(normalize), "eval": stated(self.options.eval)}
+        # Without any device, so that a record can be rebuilt on any machine. Its steps name their images.
+        del blocks["eval"]["device"]
         for name in names:
             target = self.targets[name]
             if isinstance(target, EngineTarget):
                 blocks["engine"], target = stated(self.options.engine), self.engines[name].portable
             if target.traits.calibrated:
-                quantize = self.options.quantize
-                # Without the device, so that a record can be rebuilt on any machine. Its steps name their images.
-                blocks["quantize"] = stated(quantize, "method", *(["tokens"] if quantize.calibrates else []))
+                keys = ["method", "tokens"] if self.is_calibrated(target) else ["method"]
+                blocks["quantize"] = stated(self.options.quantize, *keys)
+            if target.kind == AUTO:
+                blocks["quantize"] |= stated(self.options.quantize, "fit")
+                if context := self.fit_params["context"]:
+                    blocks["engine"] = {"context": context}
             if (format_ := target.format).name in BLOCKS:
                 options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
                 blocks[format_.name] = stated(options)
@@ -188,6 +219,10 @@ def _survey(config: ModelConfig) -> Survey:
         for role, (block, key) in TEXT_OPTIONS.items()
         if (path := config.options.address(role)) is not None
     }
+    if config.options.eval.tasks is not None:
+        read_tasks(Path(config.options.eval.tasks).expanduser())
+    if config.options.eval.lm_eval and (files := find_tasks(config.options.eval.lm_eval).files):
+        texts[FILES_ROLE] = local_input(files, Notes())
     return replace(survey, inputs=survey.inputs | texts)
 
 
@@ -196,7 +231,8 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
     if isinstance(target, EngineTarget):
         engine = plan_engine(target, survey, model.options, site, handoff.builder(target) if handoff else None)
         if handoff:
-            model.handed.update({HANDED + part: handoff.order(part) for part in engine.parts(model.evaluated).values()})
+            parts = engine.parts(model.evaluated, model.exams).values()
+            model.handed.update({HANDED + part: handoff.order(part) for part in parts})
         model.engines[target.name] = engine
         if not handoff:
             _refuse_uncalibratable(model, engine.portable)
@@ -213,14 +249,21 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
             # A cluster's node may be larger, and the step looks there.
             if site.profile != CLUSTER:
                 refuse_too_large(target.upstream.title, target.upstream.bytes_held * model.least_parameters)
-    if survey.embeds and model.budgets:
-        raise UserError(f"An embedding model has no logits, so remove options.eval.{next(iter(model.budgets))}.")
+    if survey.embeds and (needs_logits := [*model.exams, *model.budgets]):
+        raise UserError(f"An embedding model has no logits, so remove options.eval.{needs_logits[0]}.")
+    if model.evaluated and "max_task_drop" in model.budgets and "tasks" not in model.exams:
+        raise UserError("options.eval.max_task_drop needs tasks. Give them with --tasks or options.eval.tasks.")
 
 
 def _refuse_uncalibratable(model: PlannedModel, target: Target) -> None:
     format_ = target.format
     if not model.is_calibrated(target):
         return
+    if target.kind == AUTO and isinstance(model.survey.spec, Foreign):
+        raise UserError(
+            f"gguf-auto can't measure a `{model.survey.spec.model_type}` model. Ask for a fixed type such as "
+            "gguf-q4_k_m, with --calibrate."
+        )
     if model.survey.embeds:
         raise UserError("An embedding model is not calibrated. Leave out --calibrate or options.quantize.")
     if isinstance(model.survey.spec, Foreign) and model.route(target) == "upstream" and format_ is not GGUF:

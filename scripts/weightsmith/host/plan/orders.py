@@ -1,12 +1,13 @@
 """Writes the order of each job. Each method is a rule's `params.order`, or returns it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
 from weightsmith.engines.devices import Device
+from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import WORK
 from weightsmith.host.plan.engine_plan import Place, PlannedEngine
@@ -20,6 +21,7 @@ from weightsmith.jsonfiles import Json
 from weightsmith.records import orders
 from weightsmith.records.codec import to_json
 from weightsmith.records.options import stated
+from weightsmith.records.steps import FETCH_STEP
 
 # A larger source has its headers read first, so that a fault in them shows within seconds. A smaller one is hashed
 # in the time that this would take.
@@ -37,12 +39,16 @@ class Orders:
         """Takes the step's stable name, and its parameters."""
         return lambda wildcards: _filed(self._step(_value(name, wildcards), _value(params or {}, wildcards)))
 
-    def judge(self, name: str | ForJob, params: Json | ForJob | None = None) -> ForJob:
-        """A step whose verdict must also meet the model's budgets."""
+    def judge(
+        self, name: str | ForJob, params: Json | ForJob | None = None, budgets: Collection[str] = tuple(LOGIT_BUDGETS)
+    ) -> ForJob:
+        """A step whose verdict must also meet those of these budgets that the model has."""
 
         def order(wildcards: Any) -> str:
             step = self._step(_value(name, wildcards), _value(params or {}, wildcards))
-            return _filed(structs.replace(step, budgets=self._plan.models[wildcards.model].budgets))
+            return _filed(
+                structs.replace(step, budgets=stated(self._plan.models[wildcards.model].options.eval, *budgets))
+            )
 
         return order
 
@@ -61,6 +67,10 @@ class Orders:
             look = orders.FirstLook(self._step(INSPECTION_STEP, model.reading_params), model.survey.reader_image)
             return _filed(structs.replace(given.order, first_look=look))
         return _filed(given.order)
+
+    def datasets(self, wildcards: Any) -> str:
+        required = self._plan.isolation_required
+        return _filed(orders.DatasetsOrder(program=program_of(FETCH_STEP), isolation_required=required))
 
     def engine_build(self, wildcards: Any) -> str:
         return self._engine(wildcards, builds=True)

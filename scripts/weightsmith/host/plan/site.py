@@ -26,7 +26,7 @@ class Site:
         return found.device if found else None
 
     @cached_property
-    def has_gpu_for_calibration(self) -> bool:
+    def has_gpu_for_pytorch(self) -> bool:
         if not lock_path(GPU_IMAGE).exists():
             return False
         return cluster_has_gpus() if self.profile == CLUSTER else self.profile == CUDA and self.gpu is not None

@@ -15,7 +15,7 @@ from weightsmith.host.gpu.machine import GPU_IMAGE, find_gpu
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.locks import lock_path
 from weightsmith.host.images.tools import apptainer_program
-from weightsmith.host.locations import IMAGE_SUFFIX
+from weightsmith.host.locations import GUARD, IMAGE_SUFFIX
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.ledger import Status
 from weightsmith.host.steps.execution import Task, ordered_task
@@ -27,6 +27,7 @@ from weightsmith.host.store.digests import file_digest, remembered_digest
 from weightsmith.host.store.manifest import Manifest, load_manifest
 from weightsmith.records.images import ImageMarker
 from weightsmith.records.orders import (
+    DatasetsOrder,
     EngineOrder,
     FetchOrder,
     HandedOrder,
@@ -36,6 +37,7 @@ from weightsmith.records.orders import (
     RefusalOrder,
     StepOrder,
 )
+from weightsmith.records.steps import Origin
 
 
 def build_image(order: ImageOrder, request: Request) -> Status:
@@ -87,6 +89,22 @@ def fetch(order: FetchOrder, request: Request) -> Status:
     origin = structs.replace(order.origin, files=result.manifest.files)
     structs.replace(result.manifest, sources={request.output.stem: origin}).save(request.output)
     return _tell(request, result)
+
+
+def fetch_datasets(order: DatasetsOrder, request: Request) -> Status:
+    # Imported here because the Hub's client takes time to load.
+    from weightsmith.host.plan.datasets import pinned_datasets
+
+    pinned, results = pinned_datasets(load_manifest(request.inputs[1])), {}
+    for folder, (_, params) in pinned.items():
+        task = replace(_task(structs.replace(order, params=params), request.inputs), network=True)
+        force = ledger.is_forced(request.output)
+        results[folder] = run_step(task, {}, request.console, force=force, prepare=_with_known_files)
+    files = {f"{folder}/{n}": digest for folder, each in results.items() for n, digest in each.manifest.files.items()}
+    sources = {request.output.stem: Origin([], [address for address, _ in pinned.values()], files)} if files else {}
+    manifest = Manifest(files, sources=sources, steps=[s for each in results.values() for s in each.manifest.steps])
+    manifest.save(request.output)
+    return _tell(request, StepResult(manifest, any(each.ran for each in results.values()))) if results else "done"
 
 
 def _with_known_files(task: Task) -> Task:
@@ -148,7 +166,7 @@ def _task(order: StepOrder, inputs: Sequence[Path]) -> Task:
 
 def _manifests(inputs: Sequence[Path]) -> Inputs:
     """An input's role is its file's stem."""
-    return {path.stem: load_manifest(path) for path in inputs if path.suffix != IMAGE_SUFFIX}
+    return {path.stem: load_manifest(path) for path in inputs if path.suffix != IMAGE_SUFFIX and path.stem != GUARD}
 
 
 def _tell(request: Request, result: StepResult) -> Status:
@@ -161,6 +179,7 @@ JOBS: Jobs = {
     LocalOrder: take_local_files,
     HandedOrder: take_handed_part,
     FetchOrder: fetch,
+    DatasetsOrder: fetch_datasets,
     StepOrder: run_ordered_step,
     EngineOrder: run_engine_step,
     RefusalOrder: refuse,

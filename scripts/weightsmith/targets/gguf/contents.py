@@ -10,7 +10,7 @@ from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, stored_bytes
 from weightsmith.targets.format import Contents
-from weightsmith.targets.gguf.kinds import main_type
+from weightsmith.targets.gguf.kinds import AUTO, main_type
 
 # Less than this is a router or a convolution, which llama-quantize leaves wide in any case.
 NOTABLE_SHARE = 0.01
@@ -23,6 +23,8 @@ def contents(files: Mapping[str, Path], kind: str) -> Contents:
         weights[TYPE_LAYOUTS[tensor.type].name] += math.prod(tensor.shape)
     shares = {name: count / weights.total() for name, count in weights.most_common()}
     bits = 8 * sum(stored_bytes(tensor.shape, tensor.type) for tensor in tensors) / weights.total()
+    if kind == AUTO:
+        return Contents(shares, bits)
     wanted = next(layout for layout in TYPE_LAYOUTS.values() if layout.name == main_type(kind))
     unfit = [tensor for tensor in tensors if len(tensor.shape) > 1 and tensor.shape[-1] % wanted.block_values]
     unfit_share = sum(math.prod(tensor.shape) for tensor in unfit) / weights.total()

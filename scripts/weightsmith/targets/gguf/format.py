@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from weightsmith.engines.devices import SMALLEST_COMMON_JETSON
 from weightsmith.errors import UserError
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.model.grid import EMBEDDING_AND_HEAD, Scheme
-from weightsmith.quantize.options import QuantizeOptions
+from weightsmith.quantize.options import FIT_OPTION, QuantizeOptions
 from weightsmith.records.notes import StepNotes
 from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
 from weightsmith.targets.gguf.contents import contents
-from weightsmith.targets.gguf.kinds import BITS, LOSSLESS, NEED_IMATRIX, QUANTIZED
+from weightsmith.targets.gguf.kinds import AUTO, BITS, LOSSLESS, NEED_IMATRIX, QUANTIZED
 from weightsmith.targets.gguf.options import GgufOptions, step_params
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, refuse_inexpressible
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 
 def _option_fault(kind: str, options: GgufOptions, quantize: QuantizeOptions) -> str | None:
+    if kind == AUTO and quantize.fit is None:
+        return f"`gguf-auto` needs a size. Give --fit or {FIT_OPTION} one, like 90MB or {SMALLEST_COMMON_JETSON}."
     if kind in NEED_IMATRIX and options.imatrix is None and not quantize.calibrates:
         return (
             f"`gguf-{kind}` needs an importance matrix. Pass --calibrate, set `options.quantize.method: gptq`, or "
@@ -97,7 +100,7 @@ def _rehearse_upstream(model: "AnyModel") -> str:
 GGUF = Format(
     name="gguf",
     kinds={kind: Kind(bits, calibrated=kind in QUANTIZED) for kind, bits in BITS.items()}
-    | {LOSSLESS: Kind(16, offered=False)},
+    | {AUTO: Kind(2, calibrated=True), LOSSLESS: Kind(16, offered=False)},
     # Each family states its own GGUF architecture.
     families=tuple(BY_MODEL_TYPE),
     steps={
@@ -106,8 +109,12 @@ GGUF = Format(
         "targets.gguf.calibration": StepCode("targets.gguf.calibration"),
         "targets.gguf.imatrix": StepCode("targets.gguf.imatrix", bit_stable=False),
         "targets.gguf.quantize": StepCode("targets.gguf.quantize", bit_stable=False),
+        "targets.gguf.auto.room": StepCode("targets.gguf.auto.room"),
+        "targets.gguf.auto.measure": StepCode("targets.gguf.auto.measure", bit_stable=False, uses_launcher=True),
+        "targets.gguf.auto.choose": StepCode("targets.gguf.auto.choose", bit_stable=False),
         "targets.gguf.pack": StepCode("targets.gguf.pack"),
         "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),
+        "evaluate.llamacpp.sit": StepCode("evaluate.runtimes.llamacpp.sit"),
         "evaluate.gguf.judge": StepCode("evaluate.formats.gguf.judge"),
         "evaluate.llamacpp.embed": StepCode("evaluate.runtimes.llamacpp.embed"),
         "evaluate.gguf.judge_embedder": StepCode("evaluate.formats.gguf.embedder"),

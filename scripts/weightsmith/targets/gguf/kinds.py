@@ -21,6 +21,8 @@ QUANTIZED = tuple(kind for kind in BITS if kind not in NATIVE)
 NEED_IMATRIX = ("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "iq3_xxs", "iq3_xs", "q2_k_s")
 # What llama-quantize starts from: the model's own float type, so that nothing is rounded twice.
 LOSSLESS = "lossless"
+# Its mix of types is chosen for the model, to fit a size.
+AUTO = "auto"
 # These mixes are named for their size, and not for the type that most of their tensors have.
 OTHER_MAIN_TYPES = {"iq2_s": "IQ2_XS", "iq2_m": "IQ2_S", "iq3_xs": "IQ3_S", "iq3_m": "IQ3_S", "mxfp4_moe": "MXFP4"}
 

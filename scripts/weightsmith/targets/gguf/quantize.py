@@ -2,12 +2,16 @@
 
 import re
 import shutil
+from collections import Counter
+from pathlib import Path
 
+from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.gguf.grids import CALIBRATED_KEY
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.names import MODEL_FILE, MXFP4_EXPERTS_KEY
 from weightsmith.model.gguf.projector import find_projector
 from weightsmith.step import Job, Progress
+from weightsmith.targets.gguf.auto.names import MIX_FILE
 from weightsmith.targets.gguf.tools import run_tool
 
 TENSOR_COUNTER = re.compile(r"\[\s*(\d+)/\s*(\d+)\]")
@@ -19,6 +23,7 @@ def run(job: Job) -> None:
     kind = job.params["kind"]
     lossless = job.inputs / "artifact" / MODEL_FILE
     imatrix = job.inputs / "imatrix/imatrix.gguf"
+    mix = read_json(job.inputs / "mix" / MIX_FILE) if (job.inputs / "mix").exists() else {}
     progress = Progress(f"quantising to {kind}", 1000)
 
     def watch(line: str) -> None:
@@ -30,10 +35,11 @@ def run(job: Job) -> None:
             "llama-quantize",
             *(["--imatrix", str(imatrix)] if imatrix.exists() else []),
             *(["--override-kv", f"{CALIBRATED_KEY}=bool:true"] if job.params.get("to_be_packed") else []),
+            *(_types_of(mix, job.scratch) if mix else []),
             *(KEEP_MXFP4 if MXFP4_EXPERTS_KEY in read_header(lossless)[0] else []),
             lossless,
             job.output / MODEL_FILE,
-            kind.upper(),
+            _label(mix) if mix else kind.upper(),
             str(job.threads),
         ],
         f"Ask for another type than gguf-{kind}.",
@@ -41,3 +47,14 @@ def run(job: Job) -> None:
     )
     if projector := find_projector(job.inputs / "artifact"):
         shutil.copyfile(projector, job.output / projector.name)
+
+
+def _types_of(mix: Json, scratch: Path) -> list[str]:
+    path = scratch / "types.txt"
+    path.write_text("".join(f"^{re.escape(name)}$={kind}\n" for name, kind in mix.items()))
+    return ["--tensor-type-file", str(path)]
+
+
+def _label(mix: Json) -> str:
+    """The type that runtimes show for the file: that of most matrices."""
+    return str(Counter(mix.values()).most_common(1)[0][0])

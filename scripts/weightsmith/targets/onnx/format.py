@@ -52,6 +52,7 @@ ONNX = Format(
         "targets.onnx.upstream": StepCode("targets.onnx.upstream", bit_stable=False),
         "evaluate.onnx.observe": StepCode("evaluate.runtimes.onnx.observe"),
         "evaluate.onnx.observe_upstream": StepCode("evaluate.runtimes.onnx.observe_upstream"),
+        "evaluate.onnx.sit": StepCode("evaluate.runtimes.onnx.sit"),
         "evaluate.onnx.judge": StepCode("evaluate.formats.onnx.judge"),
         "evaluate.onnx.judge_upstream": StepCode("evaluate.formats.onnx.judge_upstream"),
     },

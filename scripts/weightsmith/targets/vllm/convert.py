@@ -24,7 +24,7 @@ from weightsmith.targets.vllm.layouts import fp8_parts, int4_parts, nvfp4_parts
 from weightsmith.targets.vllm.schemes import GROUPS, quantization_config
 from weightsmith.targets.vllm.support import takes_foreign
 
-FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on. The gate's figures are without that."
+FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on."
 # vllm#48905.
 SIGNED_NOTE = "Some scales are negative, so don't set VLLM_MARLIN_INPUT_DTYPE=int8, whose kernel misreads those."
 

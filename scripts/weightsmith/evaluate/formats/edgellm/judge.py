@@ -40,7 +40,7 @@ def run(job: Job) -> None:
     check_tokenizer_file(folder, expected, verdict)
     check_chat_template(job.inputs, model, expected, verdict)
     check_stop_ids(model, stated.get("eos_token_id"), "Edge-LLM's config.json", verdict)
-    check_float16_range(expected, "engine-tensorrt-fp32", verdict)
+    check_float16_range(expected.peak_activation, "engine-tensorrt-fp32", verdict)
     if any(entry.rounding.name != F16.name for entry in stored.values()):
         weights = canonical | {name: entry.tensor for name, entry in stored.items()}
         run_decoded(read_json(job.inputs / "checkpoint" / CONFIG), weights, model, expected, job.inputs, verdict)

@@ -1,23 +1,16 @@
 """The step that computes what an engine must give. It needs no GPU, so a hand-off carries its result."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import tokenizers
 
-from weightsmith.evaluate.formats.edgellm.reader import read_export
-from weightsmith.evaluate.formats.mlc.settings import transformers_config
-from weightsmith.evaluate.formats.mlc.tensors import read_tensors
-from weightsmith.evaluate.formats.onnx.reader import GraphFile
-from weightsmith.evaluate.formats.trtllm.reader import as_built, read_trtllm
+from weightsmith.evaluate.formats.weights import decoded_weights
 from weightsmith.evaluate.reference.expected import Window, read_expected
 from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.evaluate.reference.streamed import on_tensors, read_config
 from weightsmith.evaluate.runtimes.engines.records import Expectation
-from weightsmith.jsonfiles import Json, read_json
-from weightsmith.model.checkpoint import TOKENIZER, Model, read_checkpoint
-from weightsmith.model.slices import fused
-from weightsmith.model.tensors import Tensor
+from weightsmith.jsonfiles import Json
+from weightsmith.model.checkpoint import TOKENIZER, read_checkpoint
 from weightsmith.step import Job
 
 TOKENS = 128
@@ -27,25 +20,9 @@ TOKENS_BETWEEN_PROMPTS = 3
 def run(job: Job) -> None:
     checkpoint = job.inputs / "checkpoint"
     model, ids = read_checkpoint(checkpoint), read_expected(job.inputs / "reference").windows[0].ids[:TOKENS]
-    weights = _weights(job.params["format"], job.inputs / "artifact", model)
+    weights = decoded_weights(job.params["format"], job.inputs / "artifact", model)
     logits = on_tensors(read_config(checkpoint), weights).logits(Window(0, ids))
     Expectation(ids, logits, _prompts(checkpoint, ids)).save(job.output)
-
-
-def _weights(format_name: str, folder: Path, model: Model) -> Mapping[str, Tensor]:
-    if format_name == "edgellm":
-        # Some vectors have no name in the export.
-        return {**model.tensors, **{name: stored.tensor for name, stored in read_export(folder, model.spec).items()}}
-    if format_name == "trtllm":
-        stated = read_json(folder / "config.json")
-        weights = as_built(read_trtllm(folder, stated).tensors, stated)
-    elif format_name == "mlc":
-        config = transformers_config(read_json(folder / "mlc-chat-config.json"), model.spec.context)
-        weights = {name: stored.tensor for name, stored in read_tensors(folder, config).items()}
-    else:
-        entries = GraphFile(folder / "model.onnx").tensors(model.spec.unfused().shapes())
-        weights = {name: stored.tensor for name, stored in entries.items()}
-    return {**weights, **fused(model.spec, weights)}
 
 
 def _prompts(checkpoint: Path, ids: list[int]) -> list[Json]:

@@ -3,11 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-import transformers
-
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED, check_exact_logits
-from weightsmith.evaluate.checks.runtime_logits import check_finite, check_logits
+from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_logits
 from weightsmith.evaluate.checks.settings import check_rotations, unmatched_frequencies
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.gguf.exact import check_against_exact
@@ -17,7 +15,6 @@ from weightsmith.evaluate.formats.gguf.projector import check_vision
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
 from weightsmith.evaluate.formats.gguf.tokens import check_chat, check_stop_ids, check_token_ids
-from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
@@ -28,6 +25,8 @@ from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.grid import Grid
 from weightsmith.records.verdict import CheckFailed, Verdict
 from weightsmith.step import Job
+
+WIDER = "gguf-bf16 or gguf-f32"
 
 
 def run(job: Job) -> None:
@@ -44,13 +43,14 @@ def run(job: Job) -> None:
     else:
         check_against_exact(file, read_gguf(job.inputs / EXACT / MODEL_FILE), verdict)
     check_token_ids(file.metadata, model, expected, observed, verdict)
-    templates = transformers.PreTrainedTokenizerFast.from_pretrained(job.inputs / "checkpoint")
-    render = partial(chat.render, templates)
-    check_chat(file.metadata, model, expected, observed, render, verdict)
+    check_chat(file.metadata, model, expected, observed, verdict)
     check_stop_ids(file.metadata, model, observed, verdict)
     if isinstance(model, Model):
         _check_other_keys(KeyAccount(file.metadata, model), verdict)
-    check_finite(observed.quality, "llama.cpp", "gguf-bf16 or gguf-f32", verdict)
+    check_finite(observed.quality, "llama.cpp", WIDER, verdict)
+    if expected.has_reference and {tensor.type.name for tensor in file.tensors.values()} - {"F32"} == {"F16"}:
+        # llama.cpp keeps all else in float32.
+        check_float16_range(expected.peak_matmul_input, WIDER, verdict)
     if isinstance(model, Model):
         check_logits(job.inputs, decoded, "llama.cpp", verdict)
     else:

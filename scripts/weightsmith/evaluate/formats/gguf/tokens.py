@@ -1,7 +1,7 @@
 """Holds llama.cpp's tokenizer, chat prompts and stop ids against the canonical ones."""
 
 import json
-from collections.abc import Callable
+import os
 
 import tokenizers
 
@@ -14,8 +14,6 @@ from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.vocabulary import STOP_KEYS
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, SPACE_MARK
 from weightsmith.records.verdict import CheckFailed, Verdict
-
-Renderer = Callable[[list[Json]], str | None]
 
 
 def check_token_ids(metadata: Json, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
@@ -41,9 +39,7 @@ def check_token_ids(metadata: Json, model: AnyModel, expected: Expected, observe
     )
 
 
-def check_chat(
-    metadata: Json, model: AnyModel, expected: Expected, observed: Observed, render: Renderer, verdict: Verdict
-) -> None:
+def check_chat(metadata: Json, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
     template = model.tokenizer.chat_templates.get(DEFAULT_TEMPLATE)
     faults = [] if metadata.get("tokenizer.chat_template") == template else ["chat template"]
     for role in ("bos", "eos"):
@@ -51,8 +47,8 @@ def check_chat(
             faults.append(f"{role} token")
     encoder = tokenizers.Tokenizer.from_str(json.dumps(model.tokenizer.definition))
     differences: dict[str, str] = {}
-    for messages, prompt in zip(expected.chats, observed.chats, strict=True):
-        text = render(messages) or ""
+    for probe, prompt in zip(expected.chats, observed.chats, strict=True):
+        text = probe["prompt"]
         if difference := _difference(text, encoder.encode(text, add_special_tokens=False).ids, prompt, model):
             differences.setdefault(*difference)
     if faults and (differences or faults[0] == "chat template"):
@@ -75,7 +71,9 @@ def _difference(text: str, ids: list[int], prompt: Json, model: AnyModel) -> tup
     if bos is not None and (counts := (prompt["ids"].count(bos), ids.count(bos)))[0] != counts[1]:
         return "BOS count", "A chat has {} BOS tokens in llama.cpp and {} in transformers.".format(*counts)
     if not text.endswith(prompt["text"]):
-        return "chat prompt", f"It renders {prompt['text'][:300]!r}, and transformers {text[:300]!r}."
+        # From shortly before the first difference, since tool definitions make a long prompt.
+        start = max(len(os.path.commonprefix([text, prompt["text"]])) - 150, 0)
+        return "chat prompt", f"It renders {prompt['text'][start:][:300]!r}, and transformers {text[start:][:300]!r}."
     return "chat prompt", describe(text, {text: ids}, {text: prompt["ids"]}, "llama.cpp")
 
 

@@ -13,7 +13,8 @@ from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.foreign import has_reference
 from weightsmith.evaluate.formats.hf.libraries import file_loaders
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
-from weightsmith.evaluate.reference.mapped import load_mapped, model_classes, on_disk
+from weightsmith.evaluate.reference.mapped import load_mapped, model_classes
+from weightsmith.evaluate.reference.spill import on_disk
 from weightsmith.evaluate.reference.streamed import read_config
 from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import Model

@@ -53,9 +53,9 @@ def check_templates(case: Case, *folders: Path) -> None:
         case.verdict.passed("chat templates", f"The checkpoint has the source's: {', '.join(sorted(wanted))}.")
     # A role that only the model's config names is unknown to the source's tokenizer.
     source.bos_token, source.eos_token = source.bos_token or ours.bos_token, source.eos_token or ours.eos_token
-    prompts = [(prompt, messages) for messages in CHATS if (prompt := chat.render(source, messages)) is not None]
-    for prompt, messages in prompts:
-        if (rendered := chat.render(ours, messages)) != prompt:
+    prompts = chat.probe_prompts(source)
+    for probe in prompts:
+        if (rendered := chat.render(ours, probe["messages"], probe.get("tools"))) != (prompt := probe["prompt"]):
             raise CheckFailed(
                 "chat prompt", f"The checkpoint renders {rendered!r:.300}, and the source {prompt!r:.300}."
             )

@@ -1,13 +1,9 @@
 """Holds the prompts that MLC makes from its conversation template against those of transformers."""
 
-from pathlib import Path
-
-import transformers
-
 from weightsmith.evaluate.checks.side_files import check_bos_count
 from weightsmith.evaluate.formats.mlc.prompt import mlc_prompt
-from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.expected import Expected
+from weightsmith.evaluate.reference.probes import THINKING
 from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import Model
 from weightsmith.records.verdict import CheckFailed, Verdict
@@ -15,14 +11,14 @@ from weightsmith.records.verdict import CheckFailed, Verdict
 CHECK = "chat prompt"
 
 
-def check_conversation(
-    template: Json, checkpoint: Path, model: Model, expected: Expected, verdict: Verdict, *, chosen: bool
-) -> None:
+def check_conversation(template: Json, model: Model, expected: Expected, verdict: Verdict, *, chosen: bool) -> None:
     """With `chosen` the user has named the template, and so a difference is only a warning."""
-    source, tokens = transformers.PreTrainedTokenizerFast.from_pretrained(checkpoint), model.tokenizer.tokens()
-    warning = None
-    for messages in expected.chats:
-        wanted, found = chat.render(source, messages) or "", mlc_prompt(template, messages, tokens)
+    tokens, warning = model.tokenizer.tokens(), None
+    # MLC's conversations have no place for a template's tools and thoughts.
+    probes = [probe for probe in expected.chats if "tools" not in probe and probe["messages"] != THINKING]
+    for probe in probes:
+        messages = probe["messages"]
+        wanted, found = probe["prompt"], mlc_prompt(template, messages, tokens)
         if wanted == found:
             continue
         detail = f"MLC renders {found[:300]!r}, and the source {wanted[:300]!r}."
@@ -38,5 +34,5 @@ def check_conversation(
         warning = warning or f"{reason}. {detail}"
     if warning:
         verdict.warn(CHECK, warning)
-    elif expected.chats:
-        verdict.passed(CHECK, f"The text and BOS count are equal for {len(expected.chats)} chats.")
+    elif probes:
+        verdict.passed(CHECK, f"The text and BOS count are equal for {len(probes)} chats.")

@@ -23,10 +23,10 @@ def run(job: Job) -> None:
     check_shard_sums(folder)
     check_tokenizer_file(folder, expected, verdict)
     chosen = "conv_template" in job.params
-    check_conversation(template, job.inputs / "checkpoint", model, expected, verdict, chosen=chosen)
+    check_conversation(template, model, expected, verdict, chosen=chosen)
     check_stop_ids(model, template["stop_token_ids"], "conv_template.stop_token_ids", verdict)
     if "f16" in stated["quantization"]:
-        check_float16_range(expected, "mlc-q4f32_1", verdict)
+        check_float16_range(expected.peak_activation, "mlc-q4f32_1", verdict)
     if (short := expected.settings["short_context"]) and stated["context_window_size"] > short:
         verdict.warn(
             "long rope",

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import transformers
-
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_logits
 from weightsmith.evaluate.checks.settings import check_settings
@@ -11,7 +9,6 @@ from weightsmith.evaluate.checks.side_files import check_chat_template, check_st
 from weightsmith.evaluate.checks.tensors import check_tensors
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.onnx.reader import GraphFile
-from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.expected import Expected, read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import Observed, read_observed
@@ -35,7 +32,7 @@ def run(job: Job) -> None:
     exact = check_tensors(unfused(model.spec, model.tensors), stored, verdict)
     check_texts(job.inputs, model, expected, observed, verdict)
     if graph.is_float16:
-        check_float16_range(expected, WIDER, verdict)
+        check_float16_range(expected.peak_activation, WIDER, verdict)
     check_finite(observed.quality, "ONNX Runtime", WIDER, verdict)
     decoded = None if exact else fused(model.spec, {name: entry.tensor for name, entry in stored.items()})
     check_logits(job.inputs, decoded, "ONNX Runtime", verdict)
@@ -64,10 +61,8 @@ def _warn_of_genai(folder: Path, expected: Expected, observed: Observed, verdict
             f"GenAI's own tokenizer departs from tokenizer.json on {len(texts)} of {len(wanted)} hard strings. "
             + describe(texts[0], wanted, observed.token_ids, "GenAI"),
         )
-    templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
-    for messages, prompt in zip(expected.chats, observed.chats, strict=True):
-        text = chat.render(templates, messages)
-        if prompt.get("text") != text:
+    for probe, prompt in zip(expected.chats, observed.chats, strict=True):
+        if prompt.get("text") != (text := probe["prompt"]):
             found = prompt.get("text") or prompt.get("error")
             verdict.warn("chat prompt in GenAI", f"GenAI's template engine gives {found!r:.300} for {text!r:.300}.")
             break

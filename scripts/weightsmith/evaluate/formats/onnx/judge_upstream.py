@@ -36,7 +36,7 @@ def run(job: Job) -> None:
     check_finite(observed.quality, "ONNX Runtime GenAI", WIDER, verdict)
     check_exact_logits(job.inputs, expected, "ONNX Runtime GenAI", verdict)
     if expected.has_reference and any(tensor.dtype == F16 for tensor in given.values()):
-        check_float16_range(expected, WIDER, verdict)
+        check_float16_range(expected.peak_activation, WIDER, verdict)
         if not any(map(QUANTIZED.fullmatch, given)):
             # The builder wires float16 otherwise than float32.
             sample, folder = observed.samples[0], job.inputs / "observed"

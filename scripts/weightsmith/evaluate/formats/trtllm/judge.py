@@ -22,7 +22,7 @@ def run(job: Job) -> None:
     check_chat_template(job.inputs, model, expected, verdict)
     check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
     if stated["dtype"] == "float16":
-        check_float16_range(expected, "trtllm-bf16", verdict)
+        check_float16_range(expected.peak_activation, "trtllm-bf16", verdict)
     weights = as_built(decoded.tensors, stated)
     comparison = run_decoded(decoded.config, weights, model, expected, job.inputs, verdict)
     if stated["quantization"]["quant_algo"] in WEIGHT_ONLY_BITS:

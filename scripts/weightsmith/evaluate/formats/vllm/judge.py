@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, run_decoded, run_in_reference
+from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, run_in_reference
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
 from weightsmith.evaluate.checks.tensors import Stored
-from weightsmith.evaluate.formats.vllm.foreign import check_foreign_folder, on_foreign_weights
+from weightsmith.evaluate.formats.vllm.foreign import check_foreign_folder
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
+from weightsmith.evaluate.formats.vllm.running import in_transformers
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import GENERATION_CONFIG, Model, read_any_checkpoint
@@ -32,12 +33,9 @@ def run(job: Job) -> None:
     check_chat_template(job.inputs, model, expected, verdict)
     check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
     if config["dtype"] == "float16":
-        check_float16_range(expected, "a source in bfloat16", verdict)
-    weights = {name: entry.tensor for name, entry in stored.items()}
-    if isinstance(model, Model):
-        run_decoded(config, weights, model, expected, job.inputs, verdict)
-    else:
-        run_in_reference(on_foreign_weights(model, weights, job.inputs / "checkpoint"), expected, job.inputs, verdict)
+        check_float16_range(expected.peak_activation, "a source in bfloat16", verdict)
+    runnable = in_transformers(model, stored, job.inputs, float32_activations=expected.float32_activations)
+    run_in_reference(runnable, expected, job.inputs, verdict)
     verdict.save(job.output)
 
 

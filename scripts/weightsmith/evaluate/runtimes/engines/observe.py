@@ -85,7 +85,7 @@ def _quality(runtime: Runtime, trial: Trial, longest: int, job: Job) -> Figures 
             return _partial_quality(trial.rows[PREFILL], windows[0].logits(reference))
         if not np.isfinite(logits).all():
             return None
-        comparison.add(window.logits(reference)[: len(ids)], logits, ids[1:])
+        comparison.add(window.logits(reference)[: len(ids)], logits, ids[1:], window.kinds)
         progress.advance()
     return comparison.figures()
 

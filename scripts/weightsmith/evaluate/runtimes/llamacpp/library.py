@@ -1,11 +1,12 @@
 """libllama through llama-cpp-python. llama.cpp's programs can't give logits for chosen ids, or say where they stop."""
 
+import ctypes
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llama_cpp as llama
 import numpy as np
@@ -14,8 +15,23 @@ from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.records.verdict import CheckFailed
 
 WARNING_AND_ERROR = (3, 4)
+CONTEXT_STEP = 256
+# Each takes two rows of logits in llama.cpp and one of the reference's: 1.5 MB with Llama 3's vocabulary.
+MOST_TOKENS_AT_ONCE = 256
 
 _complaints: deque[str] = deque(maxlen=4)
+
+
+class Token(NamedTuple):
+    id: int
+    position: int
+    wants_logits: bool = True
+    sequence: int = 0
+
+
+def allocated(length: int) -> int:
+    """The context that llama.cpp sets aside for a text."""
+    return length + -length % CONTEXT_STEP
 
 
 def _log(level: int, text: bytes, _: Any) -> None:
@@ -31,8 +47,24 @@ def refusal(action: str) -> CheckFailed:
     return CheckFailed("runs in llama.cpp", f"llama.cpp can't {action}: {' '.join(_complaints)}")
 
 
+@contextmanager
+def _without_blas() -> Iterator[None]:
+    """A context takes every backend that is registered when it is made."""
+    ggml = ctypes.CDLL(str(Path(sys.prefix) / "lib/libggml.so"))
+    ggml.ggml_backend_reg_by_name.restype = ctypes.c_void_p
+    blas = ctypes.c_void_p(ggml.ggml_backend_reg_by_name(b"BLAS"))
+    ggml.ggml_backend_unload(blas)
+    try:
+        yield
+    finally:
+        ggml.ggml_backend_register(blas)
+
+
 class Runtime:
-    """With `exact`, a batch of 32 tokens or more is computed in float32 throughout."""
+    """With `exact`, a batch of 32 tokens or more is computed in float32 throughout.
+
+    Otherwise it runs as a usual build does: with a float16 cache, and activations rounded to suit the weights' type.
+    """
 
     def __init__(self, path: Path, threads: int, *, exact: bool) -> None:
         self.threads, self._exact = threads, exact
@@ -71,7 +103,9 @@ class Runtime:
             params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         for name, value in settings.items():
             setattr(params, name, value)
-        if not (context := llama.llama_init_from_model(self.model, params)):
+        with nullcontext() if self._exact else _without_blas():
+            context = llama.llama_init_from_model(self.model, params)
+        if not context:
             raise refusal("make a context")
         try:
             yield context
@@ -80,24 +114,31 @@ class Runtime:
 
     def decode(self, context: int, ids: Sequence[int], start: int) -> Logits:
         """The logits of every position, which last until the context is next used."""
-        _evaluate(context, ids, start)
-        return np.ctypeslib.as_array(llama.llama_get_logits(context), (len(ids), self._size))
+        return self.decode_tokens(context, [Token(id_, start + number) for number, id_ in enumerate(ids)])
+
+    def decode_tokens(self, context: int, tokens: Sequence[Token]) -> Logits:
+        """The logits of those that want them."""
+        _evaluate(context, tokens)
+        wanted = sum(token.wants_logits for token in tokens)
+        if not wanted:
+            return np.empty((0, self._size), np.float32)
+        return np.ctypeslib.as_array(llama.llama_get_logits(context), (wanted, self._size))
 
     def embed(self, ids: Sequence[int]) -> Logits:
         """Pooled as the file says."""
         with self.context(len(ids), len(ids), embeddings=True) as context:
-            _evaluate(context, ids, 0)
+            _evaluate(context, [Token(id_, position) for position, id_ in enumerate(ids)])
             if not (pooled := llama.llama_get_embeddings_seq(context, 0)):
                 raise CheckFailed("pooling", "llama.cpp finds no pooling in the file, so it gives no text one vector.")
             return np.ctypeslib.as_array(pooled, (llama.llama_model_n_embd_out(self.model),)).copy()
 
 
-def _evaluate(context: int, ids: Sequence[int], start: int) -> None:
-    batch = llama.llama_batch_init(len(ids), 0, 1)
-    batch.n_tokens = len(ids)
-    for index, id_ in enumerate(ids):
-        batch.token[index], batch.pos[index], batch.logits[index] = id_, start + index, True
-        batch.n_seq_id[index], batch.seq_id[index][0] = 1, 0
+def _evaluate(context: int, tokens: Sequence[Token]) -> None:
+    batch = llama.llama_batch_init(len(tokens), 0, 1)
+    batch.n_tokens = len(tokens)
+    for index, token in enumerate(tokens):
+        batch.token[index], batch.pos[index], batch.logits[index] = token.id, token.position, token.wants_logits
+        batch.n_seq_id[index], batch.seq_id[index][0] = 1, token.sequence
     status = llama.llama_decode(context, batch)
     llama.llama_batch_free(batch)
     if status:

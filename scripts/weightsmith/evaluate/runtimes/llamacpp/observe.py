@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from weightsmith.evaluate.reference.answers import Question, greedy_answer
 from weightsmith.evaluate.reference.expected import Expected, Window, read_expected
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
 from weightsmith.evaluate.runtimes.llamacpp.graph import EXACT_GELU
-from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
+from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, Token, allocated
 from weightsmith.evaluate.runtimes.llamacpp.looking import look
 from weightsmith.evaluate.runtimes.llamacpp.rotations import rotations
 from weightsmith.evaluate.runtimes.llamacpp.server import chat_prompts
@@ -30,9 +31,8 @@ from weightsmith.model.gguf.projector import PROJECTOR_PREFIX, find_projector
 from weightsmith.records.verdict import Figures
 from weightsmith.step import Job
 
-CONTEXT_STEP = 256
-# Each takes two rows of logits in llama.cpp and one of the reference's: 1.5 MB with Llama 3's vocabulary.
-MOST_TOKENS_AT_ONCE = 256
+# Enough that the sampled rows among them make a product in float32.
+SAMPLED_AT_ONCE = 512
 # Below this size llama.cpp leaves BLAS for kernels that round the activations to 8 or 16 bits.
 SMALLEST_FLOAT32_PRODUCT = 32
 
@@ -40,53 +40,61 @@ SMALLEST_FLOAT32_PRODUCT = 32
 def run(job: Job) -> None:
     path = min(path for path in job.inputs.glob("*/*.gguf") if not path.name.startswith(PROJECTOR_PREFIX))
     expected = read_expected(job.inputs / "reference")
+    short = expected.settings["short_context"]
+    # llama.cpp picks long rope's list by the context that it has allocated, and not by position.
+    windows = [window for window in expected.windows if not short or window.start or _allocated(window) <= short]
     with closing(Runtime(path, job.threads, exact=True)) as runtime:
-        token_ids = {text: runtime.tokenize(text) for text in expected.token_ids}
-        stop_ids = runtime.stop_ids()
-        quality, samples = _compare(runtime, expected, job)
+        samples = [_sample(runtime, each, expected, job) for each in windows if each is windows[0] or each.start]
+        is_finite = all(np.isfinite(sample.logits(job.output)).all() for sample in samples)
         if path.parent.name == EXACT:
             # Nobody will use this file, so only its logits matter.
-            Observed({}, [], [], quality, samples, [], rotations(runtime)).save(job.output)
+            counted: Figures = {"tokens": sum(len(sample.rows) for sample in samples)}
+            Observed({}, [], [], counted if is_finite else None, samples, [], rotations(runtime)).save(job.output)
             return
+        token_ids = {text: runtime.tokenize(text) for text in expected.token_ids}
+        stop_ids = runtime.stop_ids()
         if projector := find_projector(path.parent):
             look(runtime, projector, job.inputs / "reference").save(job.output)
-    # With the settings that users run: a float16 cache, and activations rounded to the weights' type.
+        if expected.float32_activations:
+            quality = measure(expected, windows, partial(_all_logits, runtime), job, "llama.cpp")
     with closing(Runtime(path, job.threads, exact=False)) as runtime:
+        if not expected.float32_activations:
+            quality = measure(expected, windows, partial(_all_logits, runtime), job, "llama.cpp")
         load = ProcessorLoad()
-        finite, seconds = _generate(runtime, expected.windows[0].ids[:GENERATED_TOKENS])
+        generated, seconds = _generate(runtime, expected.windows[0].ids[:GENERATED_TOKENS])
         note_speed(seconds, job.threads, load)
         answers = [_answer(runtime, question) for question in expected.questions]
     with on_fixed_day(job.scratch):
         chats = chat_prompts(path, expected.chats, job.scratch)
-    Observed(token_ids, stop_ids, chats, quality if finite else None, samples, answers).save(job.output)
+    Observed(token_ids, stop_ids, chats, quality if is_finite and generated else None, samples, answers).save(
+        job.output
+    )
 
 
 def _allocated(window: Window) -> int:
-    length = window.start + len(window.ids)
-    return length + -length % CONTEXT_STEP
+    return allocated(window.start + len(window.ids))
 
 
-def _compare(runtime: Runtime, expected: Expected, job: Job) -> tuple[Figures | None, list[Sample]]:
-    short = expected.settings["short_context"]
-    # llama.cpp picks long rope's list by the context that it has allocated, and not by position.
-    windows = [window for window in expected.windows if not short or window.start or _allocated(window) <= short]
-    samples = []
+def _parts(window: Window, most: int) -> list[list[int]]:
+    """Its positions, in parts of equal lengths, so that none is too short for float32."""
+    return [part.tolist() for part in np.array_split(np.arange(len(window.ids)), math.ceil(len(window.ids) / most))]
+
+
+def _all_logits(runtime: Runtime, window: Window) -> Iterator[Logits]:
+    parts = _parts(window, MOST_TOKENS_AT_ONCE)
+    with runtime.context(_allocated(window), len(parts[0])) as context:
+        for part in parts:
+            yield runtime.decode(context, window.ids[part[0] : part[-1] + 1], window.start + part[0])
+
+
+def _sample(runtime: Runtime, window: Window, expected: Expected, job: Job) -> Sample:
+    sample, parts = sample_of(window, _activations(expected, len(window.ids))), _parts(window, SAMPLED_AT_ONCE)
     exactness = {"cb_eval": EXACT_GELU} if expected.has_gelu and (job.inputs / EXACT).exists() else {}
-
-    def logits_of(window: Window) -> Iterator[Logits]:
-        sample = sample_of(window, _activations(expected, len(window.ids)))
-        kept: dict[int, Logits] = {}
-        # Of equal lengths, so that none is too short for float32.
-        parts = np.array_split(np.arange(len(window.ids)), math.ceil(len(window.ids) / MOST_TOKENS_AT_ONCE))
-        with runtime.context(_allocated(window), len(parts[0]), **exactness) as context:
-            for part in parts:
-                logits = runtime.decode(context, window.ids[part[0] : part[-1] + 1], window.start + int(part[0]))
-                kept |= {row: logits[row - part[0]].copy() for row in part.tolist() if row in sample.rows}
-                yield logits
-        if window is windows[0] or window.start:
-            samples.append(sample.save(np.stack([kept[row] for row in sample.rows]), job.output))
-
-    return measure(expected, windows, logits_of, job, "llama.cpp"), samples
+    with runtime.context(_allocated(window), len(parts[0]), **exactness) as context:
+        batches = ([Token(window.ids[n], window.start + n, n in sample.rows) for n in part] for part in parts)
+        logits = np.concatenate([runtime.decode_tokens(context, batch).copy() for batch in batches])
+    # The sample counts its rows from the end.
+    return sample.save(logits[::-1], job.output)
 
 
 def _activations(expected: Expected, tokens: int) -> str:
@@ -99,15 +107,14 @@ def _activations(expected: Expected, tokens: int) -> str:
 
 
 def _answer(runtime: Runtime, question: Question) -> list[int]:
-    length = len(question.ids) + question.most_tokens
-    with runtime.context(length + -length % CONTEXT_STEP, len(question.ids)) as context:
+    with runtime.context(allocated(len(question.ids) + question.most_tokens), len(question.ids)) as context:
         return greedy_answer(question, lambda ids, position: runtime.decode(context, ids, position)[-1])
 
 
 def _generate(runtime: Runtime, ids: list[int]) -> tuple[bool, list[float]]:
     """Decodes one token at a time. Returns whether all logits were finite, and the seconds for each."""
     finite, seconds = True, []
-    with runtime.context(CONTEXT_STEP, len(ids)) as context:
+    with runtime.context(allocated(len(ids)), len(ids)) as context:
         for position, id_ in enumerate(ids):
             started = time.perf_counter()
             logits = runtime.decode(context, [id_], position)

@@ -39,7 +39,7 @@ def _is_ready(address: Path) -> bool:
         return False
 
 
-def chat_prompts(model: Path, chats: list[list[Json]], scratch: Path) -> list[Json]:
+def chat_prompts(model: Path, chats: list[Json], scratch: Path) -> list[Json]:
     """For each chat, its `text` and `ids`, or an `error`."""
     if not chats:
         return []
@@ -55,14 +55,14 @@ def chat_prompts(model: Path, chats: list[list[Json]], scratch: Path) -> list[Js
                 if server.poll() is not None:
                     return [{"error": "llama-server does not start with this template"} for _ in chats]
                 time.sleep(POLL_SECONDS)
-            return [_prompt(address, messages) for messages in chats]
+            return [_prompt(address, probe) for probe in chats]
         finally:
             server.kill()
             address.unlink(missing_ok=True)
 
 
-def _prompt(address: Path, messages: list[Json]) -> Json:
-    status, answer = _ask(address, "/apply-template", {"messages": messages})
+def _prompt(address: Path, probe: Json) -> Json:
+    status, answer = _ask(address, "/apply-template", {key: probe[key] for key in probe.keys() - {"prompt"}})
     if status != http.HTTPStatus.OK:
         return {"error": answer["error"]["message"]}
     # The same flags with which the server tokenises the prompt of a chat completion.

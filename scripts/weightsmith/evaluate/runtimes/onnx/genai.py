@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime_genai as genai
 
 from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.answers import Question, greedy_answer
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
 from weightsmith.evaluate.runtimes.observed import GENERATED_TOKENS, Observed, Sample
@@ -40,9 +41,10 @@ class GenAi:
         except RuntimeError:
             return []
 
-    def chat_prompt(self, messages: list[Json]) -> Json:
+    def chat_prompt(self, probe: Json) -> Json:
+        tools = {"tools": json.dumps(probe["tools"])} if "tools" in probe else {}
         try:
-            text = self._tokenizer.apply_chat_template(json.dumps(messages, ensure_ascii=False))
+            text = self._tokenizer.apply_chat_template(json.dumps(probe["messages"], ensure_ascii=False), **tools)
         except RuntimeError as error:
             return {"error": str(error)}
         return {"text": text, "ids": self.tokenize(text, framed=False)}
@@ -59,6 +61,19 @@ class GenAi:
         params = genai.GeneratorParams(self._model)
         params.set_search_options(max_length=length, do_sample=False)
         return genai.Generator(self._model, params)
+
+    def answers(self, questions: list[Question]) -> list[list[int]]:
+        """One by one, since not all of the builder's graphs take a batch."""
+        return list(map(self._answer, questions))
+
+    def _answer(self, question: Question) -> list[int]:
+        generator = self._generator(len(question.ids) + question.most_tokens)
+
+        def feed(ids: list[int], position: int) -> Logits:
+            generator.append_tokens(ids)
+            return np.array(generator.get_logits()).reshape(-1)
+
+        return greedy_answer(question, feed)
 
     def follow(self, ids: list[int]) -> tuple[Logits, list[float]]:
         """Feeds one token at a time. Returns the logits after each, and the seconds that each took."""
@@ -79,7 +94,7 @@ def with_genai(
     logits, seconds = runtime.follow(expected.windows[0].ids[:-1][:GENERATED_TOKENS])
     sample = Sample("logits in GenAI", 0, list(range(len(logits))), activations).save(logits, job.output)
     with on_fixed_day(job.scratch):
-        chats = [runtime.chat_prompt(messages) for messages in expected.chats]
+        chats = [runtime.chat_prompt(probe) for probe in expected.chats]
     return replace(
         observed,
         token_ids={text: runtime.tokenize(text, framed=True) for text in expected.token_ids if text},

@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightsmith.evaluate.metrics.logits import Logits
-from weightsmith.evaluate.reference.answers import Question, greedy_answer
 from weightsmith.evaluate.reference.expected import Expected, Window, read_expected
 from weightsmith.evaluate.runtimes.observed import (
     GENERATED_TOKENS,
@@ -18,7 +16,7 @@ from weightsmith.evaluate.runtimes.observed import (
     sample_window,
 )
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi, with_genai
-from weightsmith.evaluate.runtimes.onnx.session import Cache, Session
+from weightsmith.evaluate.runtimes.onnx.session import Session
 from weightsmith.records.verdict import Figures
 from weightsmith.step import Job
 
@@ -28,7 +26,7 @@ def run(job: Job) -> None:
     folder, expected = job.inputs / "artifact", read_expected(job.inputs / "reference")
     session = Session(folder, expected.settings["head_dim"], job.threads, exact=False)
     quality, activations = _measure(session, expected, job), session.activations
-    answers = [_answer(session, question) for question in expected.questions]
+    answers = [session.answers([question])[0] for question in expected.questions]
     if activations == "int8":
         del session
         session = Session(folder, expected.settings["head_dim"], job.threads, exact=True)
@@ -46,17 +44,6 @@ def run(job: Job) -> None:
 
 def _measure(session: Session, expected: Expected, job: Job) -> Figures | None:
     return measure(expected, expected.windows, lambda window: [session.prefill(window)[0]], job, "ONNX Runtime")
-
-
-def _answer(session: Session, question: Question) -> list[int]:
-    cache: Cache = []
-
-    def feed(ids: list[int], position: int) -> Logits:
-        logits, cache[:] = session.step(ids, cache, position) if position else session.prefill(Window(0, ids))
-        last: Logits = logits[-1]
-        return last
-
-    return greedy_answer(question, feed)
 
 
 def _continue(session: Session, window: Window, job: Job) -> tuple[Sample, list[float]]:

@@ -1,6 +1,5 @@
 """The step that runs a folder of the ONNX builder's. Only GenAI knows the inputs of every graph that it makes."""
 
-from weightsmith.evaluate.reference.answers import greedy_answer, without_cache
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.runtimes.observed import Observed, ProcessorLoad, measure, note_speed, sample_window
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi, with_genai
@@ -15,7 +14,7 @@ def run(job: Job) -> None:
     windows = [window for window in expected.windows if not window.start]
     quality = measure(expected, windows, lambda window: [runtime.prefill(window.ids)], job, "ONNX Runtime GenAI")
     sample = sample_window(windows[0], runtime.prefill(windows[0].ids), "float32", job.output)
-    answers = [greedy_answer(question, without_cache(runtime.prefill)) for question in expected.questions]
+    answers = runtime.answers(expected.questions)
     observed = Observed({}, [], [], quality, [sample], answers)
     observed, seconds = with_genai(observed, runtime, expected, "float32", job)
     observed.save(job.output)

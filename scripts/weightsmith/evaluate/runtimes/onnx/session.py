@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 
 from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.answers import Question, greedy_answers
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.records.verdict import CheckFailed
 
@@ -41,18 +42,35 @@ class Session:
     def prefill(self, window: Window) -> tuple[Logits, Cache]:
         # The fused attention takes no positions, but picks long rope's list by its cache's size.
         room = 0 if self.is_portable or not window.start else window.start + len(window.ids)
-        cache = [np.zeros((1, given.shape[1], room, self._head_dim), self._dtype) for given in self._past]
-        return self.step(window.ids, cache, window.start if self.is_portable else 0)
+        return self.step(window.ids, self._empty_cache(1, room), window.start if self.is_portable else 0)
 
     def step(self, ids: list[int], cache: Cache, position: int) -> tuple[Logits, Cache]:
-        end = position + len(ids)
-        feed = {"input_ids": np.array([ids])} | {
-            given.name: part for given, part in zip(self._past, cache, strict=True)
-        }
+        logits, cache = self._run([ids], cache, position)
+        return logits[0], cache
+
+    def answers(self, questions: list[Question]) -> list[list[int]]:
+        """In one batch, for prompts of one length."""
+        cache, position = self._empty_cache(len(questions), 0), 0
+
+        def feed(sequences: list[list[int]]) -> Logits:
+            nonlocal cache, position
+            logits, cache = self._run([ids or [0] for ids in sequences], cache, position)
+            position += logits.shape[1]
+            return logits[:, -1]
+
+        return greedy_answers(questions, feed)
+
+    def _empty_cache(self, count: int, room: int) -> Cache:
+        return [np.zeros((count, given.shape[1], room, self._head_dim), self._dtype) for given in self._past]
+
+    def _run(self, sequences: list[list[int]], cache: Cache, position: int) -> tuple[Logits, Cache]:
+        end, rows = position + len(sequences[0]), (len(sequences), 1)
+        feed = {given.name: part for given, part in zip(self._past, cache, strict=True)}
+        feed["input_ids"] = np.array(sequences)
         if self.is_portable:
-            feed["position_ids"] = np.arange(position, end)[None]
+            feed["position_ids"] = np.tile(np.arange(position, end), rows)
         else:
-            feed["attention_mask"] = (np.arange(max(end, cache[0].shape[2])) < end).astype(np.int64)[None]
+            feed["attention_mask"] = np.tile(np.arange(max(end, cache[0].shape[2])) < end, rows).astype(np.int64)
         names = ["logits", *(given.name.replace("past_key_values", "present") for given in self._past)]
         logits, *cache = self._session.run(names, feed)
-        return logits[0], cache
+        return logits, cache

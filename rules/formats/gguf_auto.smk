@@ -1,0 +1,78 @@
+# Needs the lossless GGUF and the calibration text. Makes the mix of types that loses the least within a size.
+
+from weightsmith.host.locations import GUARD
+from weightsmith.targets.gguf.kinds import AUTO, LOSSLESS
+
+
+def room_params(wildcards):
+    return wiring.model(wildcards).fit_params
+
+
+def mix_params(wildcards):
+    return room_params(wildcards) | wiring.options("quantize", "mix")(wildcards)
+
+
+rule check_size_can_be_met:
+    input:
+        image=image("convert"),
+        artifact=work(f"gguf-{LOSSLESS}/artifact"),
+    output:
+        work(f"gguf-{AUTO}/{GUARD}"),
+    log:
+        "logs/{model}/gguf-auto/room.log",
+    priority: 2
+    threads: 1
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("targets.gguf.auto.room", room_params),
+    shell:
+        JOB
+
+
+rule measure_sensitivity:
+    input:
+        image=image_for(gpus_to_measure),
+        checkpoint=work("checkpoint"),
+        calibration=work("quantize/calibration"),
+        guard=work(f"gguf-{AUTO}/{GUARD}"),
+    output:
+        work(f"gguf-{AUTO}/imatrix"),
+    log:
+        "logs/{model}/gguf-auto/measure.log",
+    threads: 16
+    resources:
+        **needs(plan, 4000, times_size=0.3, minutes_a_gb=20),
+        gpu=gpus_to_measure,
+    params:
+        order=orders.step("targets.gguf.auto.measure"),
+    shell:
+        JOB
+
+
+rule choose_types:
+    input:
+        image=image("llamacpp"),
+        artifact=work(f"gguf-{LOSSLESS}/artifact"),
+        imatrix=work(f"gguf-{AUTO}/imatrix"),
+    output:
+        work(f"gguf-{AUTO}/mix"),
+    log:
+        "logs/{model}/gguf-auto/choose.log",
+    threads: 16
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("targets.gguf.auto.choose", mix_params),
+    shell:
+        JOB
+
+
+use rule quantize_gguf as quantize_gguf_to_fit with:
+    input:
+        image=image("llamacpp"),
+        artifact=work(f"gguf-{LOSSLESS}/artifact"),
+        imatrix=work(f"gguf-{AUTO}/imatrix"),
+        mix=work(f"gguf-{AUTO}/mix"),
+    wildcard_constraints:
+        kind=AUTO,

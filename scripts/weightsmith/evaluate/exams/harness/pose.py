@@ -1,0 +1,11 @@
+"""The step that writes down all that the harness would ask a model."""
+
+from weightsmith.evaluate.exams.harness.model import StandIn
+from weightsmith.evaluate.exams.harness.running import load_tasks, run_harness
+from weightsmith.step import Job
+
+
+def run(job: Job) -> None:
+    model = StandIn(job.inputs / "checkpoint")
+    run_harness(job, model, load_tasks(job), scored=False)
+    model.exam.save(job.output)

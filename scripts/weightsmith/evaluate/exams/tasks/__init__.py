@@ -1,0 +1,1 @@
+"""The user's own prompts, as an exam."""

@@ -1,0 +1,90 @@
+"""Cuts the evaluation text into windows, and says of each token whether it is scored, and as which kind of text."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import tokenizers
+
+from weightsmith.errors import UserError
+from weightsmith.evaluate.metrics.logits import UNSCORED
+from weightsmith.evaluate.reference.expected import Window
+from weightsmith.evaluate.reference.spelling import opening_ids
+from weightsmith.evaluate.reference.text import OPTION
+from weightsmith.jsonfiles import Json
+from weightsmith.rows import RenderChat, chat_as_text, texts_and_chats
+
+WINDOW_TOKENS = 1024
+FEWEST_TOKENS = 32
+LONG_ROPE_TOKENS = 256
+# No real text averages more, so the rest of a long one need not be tokenised.
+CHARACTERS_A_TOKEN = 32
+LONGEST_KIND = 40
+# It begins and ends as no answer does.
+PLACEHOLDER = "\ue000"
+
+
+def labelled_tokens(
+    path: Path, tokenizer: tokenizers.Tokenizer, render: RenderChat, most: int, *, answers_only: bool
+) -> tuple[list[int], list[str]]:
+    """The ids, and the kind of each."""
+    ids: list[int] = []
+    kinds: list[str] = []
+    scored: list[bool] = []
+    for document, row in texts_and_chats(path, OPTION):
+        text = document if isinstance(document, str) else chat_as_text(document, render)
+        encoding = tokenizer.encode(text[: most * CHARACTERS_A_TOKEN] + "\n\n", add_special_tokens=False)
+        offsets = encoding.offsets[: most - len(ids)]
+        ids += encoding.ids[: len(offsets)]
+        kinds += [_kind(document, row)] * len(offsets)
+        if answers_only and isinstance(document, list) and any(turn["role"] == "assistant" for turn in document):
+            spans = list(_answer_spans(document, render, offsets[-1][1]))
+            # The token that starts where an answer stops is the one that ends the turn.
+            scored += [any(end > first and start <= last for first, last in spans) for start, end in offsets]
+        else:
+            scored += [True] * len(offsets)
+        if len(ids) >= most:
+            break
+    if len(ids) < FEWEST_TOKENS:
+        raise UserError(f"{OPTION} has {len(ids)} tokens. Give a text of at least {FEWEST_TOKENS}.")
+    if sum(scored) < FEWEST_TOKENS:
+        return ids, kinds
+    return ids, [kind if counts else UNSCORED for kind, counts in zip(kinds, scored, strict=True)]
+
+
+def _kind(document: str | list[Json], row: object) -> str:
+    named = row.get("kind") if isinstance(row, dict) else None
+    if isinstance(named, str) and named.strip():
+        return " ".join(named.split())[:LONGEST_KIND]
+    return "text" if isinstance(document, str) else "chat"
+
+
+def _answer_spans(messages: list[Json], render: RenderChat, until: int) -> Iterator[tuple[int, int]]:
+    """Templates rewrite thoughts and tool calls, so an answer is whatever changes when another one takes its place."""
+    text = chat_as_text(messages, render)
+    for number, turn in enumerate(messages):
+        if turn["role"] != "assistant":
+            continue
+        others = [*messages[:number], {"role": "assistant", "content": PLACEHOLDER}, *messages[number + 1 :]]
+        before, _, after = chat_as_text(others, render).partition(PLACEHOLDER)
+        first = len(os.path.commonprefix([before, text]))
+        if first > until:
+            return
+        yield first, len(text) - len(os.path.commonprefix([after[::-1], text[first:][::-1]]))
+
+
+def cut_into_windows(ids: list[int], kinds: list[str], tokenizer: tokenizers.Tokenizer, settings: Json) -> list[Window]:
+    opening = opening_ids(tokenizer)
+    limits = (WINDOW_TOKENS, settings["context"], settings["sliding_window"], settings["short_context"])
+    length = max(min(filter(None, limits)), len(opening) + 2)
+    step, windows = length - len(opening), []
+    for start in range(0, len(ids), step):
+        own = opening + ids[start : start + step]
+        # A position counts as the token that it predicts.
+        places = (start + position - len(opening) + 1 for position in range(len(own)))
+        if len(own) >= min(FEWEST_TOKENS, length):
+            windows.append(Window(start // step, own, kinds=[kinds[min(max(n, 0), len(ids) - 1)] for n in places]))
+    if short := settings["short_context"]:
+        first = windows[0]
+        windows.append(Window(len(windows), first.ids[:LONG_ROPE_TOKENS], short, first.kinds[:LONG_ROPE_TOKENS]))
+    return windows

@@ -1,0 +1,1 @@
+"""gguf-auto: the mix of tensor types that loses the least within a size."""

@@ -1,0 +1,176 @@
+"""The user's tasks and lm-evaluation-harness, in each runtime."""
+
+import json
+import shutil
+
+import pytest
+
+from support import gate, miniatures, oracles
+from support.hub import Hub
+from support.workspace import SMOLLM2
+from weightsmith.host.config.pins import PINS_FILE
+from weightsmith.model.tokenizer import FIXED_DAY
+
+pytestmark = pytest.mark.containers
+
+PROMPTS = ["Hi", "Yo", "Why is it so?", "Tell me about the ferry. " * 40, "Ho"]
+CAPITALS = {"France": "Paris", "Germany": "Berlin", "Italy": "Rome", "Spain": "Madrid", "Japan": "Tokyo"}
+
+
+def write_rows(path, rows):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+def test_every_runtime_gives_in_a_batch_what_transformers_answers_to_each_prompt_alone(normalize, tmp_path):
+    source = miniatures.llama32().save(tmp_path / "source")
+    model = normalize(source)
+    tasks = write_rows(tmp_path / "tasks/text.jsonl", [{"prompt": text, "max_tokens": 6} for text in PROMPTS]).parent
+    posed = gate.lay_out(tmp_path / "pose", "evaluate.tasks.pose", checkpoint=model.folder, tasks=tasks)
+    inputs = {"checkpoint": model.folder, "exam": gate.output(gate.run_in("reference", [posed])[0])}
+    (gguf := tmp_path / "gguf").mkdir()
+    model.gguf("f32").rename(gguf / "model.gguf")
+
+    def sitting(name, step, artifact):
+        params = {"format": name.partition("-")[0], "route": "upstream" if name == "genai" else "native"}
+        return gate.lay_out(tmp_path / f"sit-{name}", f"evaluate.{step}.sit", params, artifact=artifact, **inputs)
+
+    jobs = gate.run_in("llamacpp", [sitting("gguf", "llamacpp", gguf)])
+    folders = {name: model.convert(name) for name in ("onnx-fp32", "onnx-portable-fp32")}
+    jobs += [gate.run_here(sitting(name, "onnx", folder)) for name, folder in folders.items()]
+    jobs += [gate.run_here(sitting("genai", "onnx", folders["onnx-fp32"]))]
+    decoded = [sitting(name, "reference", model.convert(name)) for name in ("trtllm-bf16", "mlc-q0f16", "vllm-fp8")]
+    *exact, rounded = gate.run_in(
+        "reference", [gate.lay_out(tmp_path / "sit", "evaluate.reference.sit", **inputs), *decoded]
+    )
+
+    chats = [[{"role": "user", "content": text}] for text in PROMPTS]
+    wanted = oracles.ask("greedy_answers", folder=source, chats=chats, tokens=6, day=FIXED_DAY.isoformat())
+    assert len({tuple(each) for each in wanted}) > 2
+    for job in (*jobs, *exact):
+        assert json.loads((gate.output(job) / "replies.json").read_text())["answers"] == wanted, job.name
+    firsts = [each[:1] for each in json.loads((gate.output(rounded) / "replies.json").read_text())["answers"]]
+    assert sum(first == each[:1] for first, each in zip(firsts, wanted, strict=True)) >= 3
+
+
+def test_a_chat_that_the_model_cannot_take_is_refused_with_its_line(normalize, tmp_path):
+    model = normalize(miniatures.llama32(max_position_embeddings=64, rope_scaling=None))
+    rows = {"ignores `tools`": {"prompt": "Hi", "tools": [{"name": "f"}]}, "context of 64": {"prompt": PROMPTS[3]}}
+    jobs = []
+    for number, row in enumerate(rows.values()):
+        tasks = write_rows(tmp_path / f"{number}/text.jsonl", [{"prompt": "Hi"}, row]).parent
+        jobs.append(
+            gate.lay_out(tmp_path / f"pose-{number}", "evaluate.tasks.pose", checkpoint=model.folder, tasks=tasks)
+        )
+    for phrase, job in zip(rows, gate.run_in("reference", jobs), strict=True):
+        assert "line 2" in gate.verdict(job) and phrase in gate.verdict(job)
+
+
+@pytest.mark.extended
+def test_tasks_tell_a_broken_quant_from_a_working_one_and_a_budget_fails_it(warm, tmp_path):
+    rows = [{"prompt": f"What is the capital of {land}?", "expected": city} for land, city in CAPITALS.items()]
+    rows.append({"prompt": "<b>Say\x1b[2J hello</b>"})
+    tasks = write_rows(tmp_path / "mine.jsonl", [row | {"max_tokens": 16} for row in rows])
+    targets, options = ("gguf-q8_0", "gguf-tq2_0"), {"tokens": 64, "tasks": tasks}
+    run = warm.build(SMOLLM2, *targets, options={"eval": options}).ok()
+    working, broken = (warm.record(target)["tasks"] for target in targets)
+    assert (working["source"], working["total"], broken["artifact"]) == (1, 6, 0) and working["artifact"] >= 5 / 6
+    assert [(each["row"], each["expected"]) for each in broken["regressions"]] == [
+        *enumerate([*CAPITALS.values(), None], 1)
+    ]
+    assert "gets 0 of 6 tasks right, and the source 6" in run.output and 'Row 1, "What is' in run.output
+    assert "\x1b[2J" not in run.output
+    assert "gets 0 of 6" in (warm.result("gguf-tq2_0") / "README.md").read_text()
+    page = (warm.folder / "results/report.html").read_text()
+    assert "&lt;b&gt;Say" in page and "<b>Say" not in page
+
+    shutil.rmtree(warm.folder / "results")
+    run = warm.build(SMOLLM2, *targets, options={"eval": options | {"max_task_drop": 0.2}}, flags=["-k"])
+    assert run.refused("`max_task_drop` failed", "gets 0 of 6", "Row 1").ran == []
+    assert [path.name for path in warm.result("").iterdir()] == ["gguf-q8_0"]
+
+    forged = warm.record("gguf-q8_0") | {"tasks": working | {"source": 0.5}}
+    (warm.result("gguf-q8_0") / "eval.json").write_text(json.dumps(forged))
+    warm.weightsmith("verify", warm.result("gguf-q8_0")).refused("eval.json")
+
+
+COMMON = "test_split: test\ndoc_to_text: 'Q: {{question}}\\nA:'\n"
+HARNESS_TASKS = {
+    "choice": "include: common.yaml\noutput_type: multiple_choice\ndoc_to_choice: !function helpers.choices\n"
+    "doc_to_target: label\nnum_fewshot: 1\nfewshot_split: test\nmetric_list: [{metric: acc}, {metric: acc_norm}]\n",
+    "ending": f"{COMMON}output_type: loglikelihood\ndoc_to_target: ' {{{{city}}}}'\n"
+    "metric_list: [{metric: perplexity}]\n",
+    "rolling": "test_split: test\noutput_type: loglikelihood_rolling\ndoc_to_text: ''\ndoc_to_target: question\n"
+    "metric_list: [{metric: bits_per_byte}]\n",
+    "writing": f"{COMMON}output_type: generate_until\ndoc_to_target: city\nprocess_results: !function helpers.length\n"
+    "generation_kwargs: {until: [e], max_gen_toks: 8, do_sample: false}\n"
+    "metric_list: [{metric: length, aggregation: mean, higher_is_better: true}]\n",
+}
+HELPERS = f"""
+def choices(doc):
+    return {list(CAPITALS.values())}
+
+def length(doc, results):
+    return {{"length": sum(map(ord, results[0]))}}
+"""
+EXAMPLES = [
+    {"question": f"Where in {land}?", "city": city, "label": n} for n, (land, city) in enumerate(CAPITALS.items())
+]
+
+
+@pytest.mark.extended
+def test_an_exact_artifact_has_the_scores_of_the_harness_run_by_hand_on_the_source(warm, llama):
+    write_rows(warm.folder / "data/rows.jsonl", EXAMPLES)
+    (folder := warm.folder / "mine").mkdir()
+    (folder / "common.yaml").write_text(COMMON)
+    (folder / "helpers.py").write_text(HELPERS)
+    data = "dataset_path: json\ndataset_kwargs: {data_files: {test: data/rows.jsonl}}\n"
+    for name, text in HARNESS_TASKS.items():
+        (folder / f"{name}.yaml").write_text(f"task: {name}\n{data}{text}")
+    tasks = [f"mine/{name}.yaml" for name in HARNESS_TASKS]
+    run = warm.build(llama, "onnx-fp32", "gguf-f32", options={"eval": {"tokens": 64, "lm_eval": tasks}}).ok()
+
+    harness = next(oracles.program("lmeval", "python").parents[1].glob("lib/python3*/site-packages"))
+    by_hand = oracles.ask("harness_by_hand", harness=harness, folder=warm.folder, source=llama, tasks=tasks)
+    # llama.cpp keeps its cache in float16, as it does for users.
+    for target, tolerance in (("onnx-fp32", 1e-4), ("gguf-f32", 1e-2)):
+        scores = warm.record(target)["lm_eval"]
+        assert [each["task"] for each in scores] == ["choice", *HARNESS_TASKS]
+        for each in scores:
+            wanted = by_hand[each["task"]][f"{each['metric']},none"]
+            assert each["source"] == pytest.approx(wanted, rel=1e-4), each
+            assert each["artifact"] == pytest.approx(wanted, rel=tolerance), each
+    assert "On rolling its bits_per_byte is" in run.output
+    assert str(warm.folder) not in json.dumps(warm.record("onnx-fp32", "provenance.json"))
+
+
+@pytest.mark.extended
+def test_a_named_tasks_data_is_fetched_pinned_and_cached(warm, llama, tmp_path):
+    def publish(count):
+        rows = [{"goal": f"Open jar {n}", "sol1": "Twist it", "sol2": "Paint it", "label": n % 2} for n in range(count)]
+        for split in ("train", "validation"):
+            write_rows(tmp_path / f"piqa/data/{split}.jsonl", rows)
+
+    (tmp_path / "piqa").mkdir()
+    publish(4)
+    options = {"eval": {"tokens": 64, "lm_eval": "piqa", "lm_eval_limit": 3}}
+    with Hub(tmp_path / "piqa", repository="datasets/baber/piqa") as hub:
+        online, first = warm.with_environment(HF_ENDPOINT=hub.address), hub.main
+        online.build(llama, "hf", options=options).ok()
+        assert [(each["task"], each["metric"]) for each in warm.record("hf")["lm_eval"]] == [
+            ("piqa", "acc"),
+            ("piqa", "acc_norm"),
+        ]
+        assert (
+            json.loads((warm.folder / PINS_FILE).read_text())["sources"]["hf://datasets/baber/piqa@main"]["commit"]
+            == first
+        )
+        assert f"hf://datasets/baber/piqa@{first}" in json.dumps(warm.record("hf", "provenance.json"))
+        publish(6)
+        hub.publish(tmp_path / "piqa")
+        hub.requests.clear()
+        second = online.elsewhere()
+        shutil.copy(warm.folder / PINS_FILE, second.folder)
+        assert second.build(llama, "hf", options=options).ok().ran == hub.requests == []
+    warm.weightsmith("reproduce", warm.result("hf"), "--source", llama).ok()

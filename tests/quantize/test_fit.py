@@ -1,0 +1,130 @@
+import itertools
+import json
+import random
+import re
+
+import gguf
+import pytest
+
+from support import gate, miniatures, oracles, tokenizers
+from support.workspace import NO_EVAL, SHORT_EVAL
+from weightsmith.errors import UserError
+from weightsmith.host.plan.plan import Plan
+from weightsmith.host.plan.site import Site
+from weightsmith.quantize.fit import fit_params
+from weightsmith.quantize.knapsack import Choice, least_loss
+from weightsmith.targets.gguf.auto.room import measure_room
+
+
+def plan(source, target, **quantize):
+    config = {"models": {"m": {"source": str(source), "targets": [target], "options": {"quantize": quantize}}}}
+    return Plan(config, Site("", online=False)).models["m"]
+
+
+@pytest.mark.parametrize(("fit", "size"), [("90MB", 90e6), (" 1.5 gb", 1.5e9), ("2GiB", 2 << 30), (1000, 1000)])
+def test_sizes_as_people_type_them(fit, size):
+    assert fit_params(fit, 512) == {"bytes": size, "context": 0}
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "phrase"),
+    [
+        ("gguf-auto", {}, "needs a size"),
+        ("gguf-auto", {"fit": "90 megs"}, "is not a size"),
+        ("gguf-auto", {"fit": "-1MB"}, "is not a size"),
+        ("gguf-auto", {"fit": "orin-nano-8gb"}, "needs a JetPack"),
+        ("gguf-q4_0", {"fit": "90MB"}, "only gguf-auto is made to fit"),
+    ],
+)
+def test_a_wrong_size_is_refused_with_the_config(llama, target, options, phrase):
+    with pytest.raises(UserError, match=phrase):
+        plan(llama, target, **options)
+
+
+def test_a_model_outside_the_families_is_refused_before_any_work(own_cache, tmp_path):
+    foreign = miniatures.llama32(model_type="granite", architectures=["GraniteForCausalLM"]).save(tmp_path / "foreign")
+    assert "gguf-auto can't measure a `granite`" in plan(foreign, "gguf-auto", fit="1MB").refusals["gguf-auto"]
+
+
+def test_a_device_leaves_room_for_the_kv_cache_of_its_context(normalize, tmp_path):
+    (folder := tmp_path / "lossless").mkdir()
+    normalize(miniatures.llama32()).gguf("bf16").rename(folder / "model.gguf")
+    short, long = (measure_room(folder, fit_params("orin-nano-8gb-jp6.2", tokens)).size for tokens in (1000, 3000))
+    layers, kv_heads, head_dim = 2, 2, 64
+    assert 6e9 < short < 7e9 and short - long == 2000 * 2 * layers * kv_heads * head_dim * 2
+    with pytest.raises(UserError, match=r"KV cache takes 134\.2 MB.*Lower options\.engine\.context"):
+        measure_room(folder, {"bytes": 100_000_000, "context": 1 << 20})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_search_fits_and_comes_close_to_trying_every_mix(seed):
+    draw = random.Random(seed).uniform
+    scales = {str(item): (round(draw(50, 100)), draw(1, 30)) for item in range(7)}
+    choices = {
+        item: [Choice(str(bits), count * bits, weight / 4**bits) for bits in (3, 4, 5, 6)]
+        for item, (count, weight) in scales.items()
+    }
+    size = sum(count for count, _ in scales.values()) * 9 // 2
+    fitting = (mix for mix in itertools.product(*choices.values()) if sum(each.size for each in mix) <= size)
+    found = least_loss(choices, size).values()
+    assert sum(each.size for each in found) <= size
+    assert sum(each.loss for each in found) <= 1.1 * min(sum(each.loss for each in mix) for mix in fitting)
+
+
+@pytest.mark.containers
+def test_sensitivities_predict_the_kl_that_noise_gives_in_transformers(normalize):
+    model = miniatures.llama32(tie_word_embeddings=False)
+    modules = ("model.embed_tokens", "lm_head", "model.layers.0.self_attn.k_proj", "model.layers.1.mlp.down_proj")
+    names = [f"{module}.weight" for module in modules]
+    held, recomputed, measured = oracles.ask("noisy_kl", folder=normalize(model).folder, names=names)
+    assert max(measured) > 10 * min(measured)
+    assert held == pytest.approx(measured, rel=0.3) and recomputed == pytest.approx(held, rel=1e-4)
+
+
+@pytest.mark.containers
+@pytest.mark.extended
+def test_the_mix_fits_beats_a_fixed_type_and_is_reproduced_without_a_search(warm, llama, tmp_path):
+    (text := tmp_path / "mine.txt").write_text("\n".join(tokenizers.corpus()))
+    quantize = {"method": "gptq", "text": text, "tokens": 1280}
+    warm.build(llama, "gguf-q3_k_m", options=SHORT_EVAL | {"quantize": quantize}).ok()
+    fixed = warm.record("gguf-q3_k_m")["quality"]
+    warm.build(llama, "gguf-auto", options=SHORT_EVAL | {"quantize": quantize | {"fit": fixed["size_bytes"]}}).ok()
+    found = warm.record("gguf-auto")["quality"]
+    assert 0.97 * fixed["size_bytes"] < warm.gguf("auto").stat().st_size <= fixed["size_bytes"]
+    assert found["mean_kl"] < fixed["mean_kl"]
+
+    record = warm.record("gguf-auto", "provenance.json")["predicate"]["buildDefinition"]["externalParameters"]
+    types = [f"{t.name}={t.tensor_type.name}" for t in gguf.GGUFReader(warm.gguf("auto")).tensors if len(t.shape) > 1]
+    assert sorted(record["options"]["quantize"]["mix"]) == sorted(types)
+    run = warm.weightsmith("reproduce", warm.result("gguf-auto"), "--source", llama, "--source", text).ok()
+    assert "verdict: identical" in run.output
+    rebuilt = json.loads(next(warm.folder.glob("reproduced/results/m/gguf-auto/provenance.json")).read_text())
+    steps = rebuilt["predicate"]["buildDefinition"]["internalParameters"]["steps"]
+    assert "mix" in next(step["params"] for step in steps if step["step"] == "targets.gguf.auto.choose")
+
+    refusal = warm.weightsmith("build", llama, "--name=m", "--to=gguf-auto", "--fit=1kB", "--no-eval")
+    smallest = re.search(r"smallest that can be met is --fit (\w+)", refusal.refused().output)[1]
+    assert not any(step.startswith("quantize") for step in refusal.ran)
+    warm.build(llama, "gguf-auto", options=NO_EVAL | {"quantize": quantize | {"fit": smallest}}).ok()
+    assert 0 <= int(smallest.removesuffix("kB")) * 1000 - warm.gguf("auto").stat().st_size < 2000
+
+
+@pytest.mark.containers
+def test_a_given_mix_is_taken_without_measurements_and_a_wrong_one_is_refused(normalize, tmp_path):
+    (folder := tmp_path / "lossless").mkdir()
+    normalize(miniatures.llama32()).gguf("bf16").rename(folder / "model.gguf")
+    names = list(measure_room(folder, fit_params("1MB", None)).matrices)
+    mixes = {
+        "": [f"{name}=q4_k" for name in names],
+        "more than options.quantize.fit": [f"{name}=Q8_0" for name in names],
+        f"write {names[0]}=TYPE": [f"{name}=Q4_K" for name in names[1:]],
+        "no matrix `x`": ["x=Q4_K"],
+    }
+    step, room = "targets.gguf.auto.choose", fit_params("1MB", None)
+    jobs = [
+        gate.lay_out(tmp_path / str(n), step, room | {"mix": mix}, artifact=folder)
+        for n, mix in enumerate(mixes.values())
+    ]
+    right, *wrong = gate.run_in("llamacpp", jobs)
+    assert json.loads((gate.output(right) / "mix.json").read_text()) == dict.fromkeys(names, "Q4_K")
+    assert all(phrase in gate.verdict(job) for phrase, job in zip(list(mixes)[1:], wrong, strict=True))
