@@ -2,6 +2,7 @@ import re
 import subprocess
 
 import onnxruntime_genai as genai
+import gguf
 import pytest
 
 from support import ggufs, miniatures, oracles
@@ -57,7 +58,10 @@ def test_llama_3_2_has_the_tensors_of_the_upstream_converter(workspace, upstream
 def test_the_targets_are_the_types_of_llama_quantize(normalize, tmp_path):
     program = oracles.program("llamacpp", "llama-quantize")
     listed = re.findall(r"\d+\s+or\s+(\w+)", subprocess.run([program], capture_output=True, text=True).stdout)
-    assert {name.lower() for name in listed} == {*NATIVE, *QUANTIZED}
+    # The gate decodes with the gguf package, so a type is offered once that can read it.
+    undecodable = {"q1_0", "q2_0"}
+    assert not any(hasattr(gguf.quants, kind.upper()) for kind in undecodable)
+    assert {name.lower() for name in listed} == {*NATIVE, *QUANTIZED, *undecodable}
     # With 8 layers or more, no mixture gives all of one kind of tensor a wider type.
     source = normalize(miniatures.llama32(num_hidden_layers=8)).gguf("bf16")
     warns = {
