@@ -1,8 +1,8 @@
 import re
 import subprocess
 
-import onnxruntime_genai as genai
 import gguf
+import onnxruntime_genai as genai
 import pytest
 
 from support import ggufs, miniatures, oracles
