@@ -26,7 +26,8 @@ def verdicts(tmp_path_factory):
     sources = {name: make().save(root / name / "source") for name, make in VARIANTS.items()}
     checkpoints = {name: Normalized(source, root / name) for name, source in sources.items()}
     runs, judgements = [], {}
-    for (name, checkpoint), reference in zip(checkpoints.items(), gate.references(checkpoints.values()), strict=True):
+    references = gate.references(checkpoints.values(), activations="float32")
+    for (name, checkpoint), reference in zip(checkpoints.items(), references, strict=True):
         known, jobs = {"checkpoint": checkpoint.folder, "reference": reference}, root / name / "jobs"
         conversion = gate.lay_out(jobs / "convert", "targets.gguf.convert", native_params("gguf-bf16"), **known)
         known["artifact"] = gate.output(gate.run_here(conversion))

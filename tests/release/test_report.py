@@ -132,4 +132,6 @@ def test_a_models_text_stays_text(built, browser, tmp_path):
     card = model_card(order, ["m.gguf"], {"source": origin}, msgspec.convert(gate, Evaluation))
     page.set_content(MarkdownIt().render(card.split("---\n", 2)[2]))
     assert (page.locator("img, script, a").count(), page.locator("h1").count()) == (0, 1)
-    assert page.locator("li").all_inner_texts() == [MARKUP.replace("\n", " "), "Its weights are 100% Q8_0."]
+    *notes, spread = page.locator("li").all_inner_texts()
+    assert notes == [MARKUP.replace("\n", " "), "Its weights are 100% Q8_0."]
+    assert spread.startswith("Its mean KL is ")

@@ -11,7 +11,7 @@ import pytest
 
 from support.hub import REPOSITORY
 from support.releases import hub_of, unpack
-from support.workspace import digests, edit, sha256
+from support.workspace import NO_EVAL, digests, edit, sha256
 from weightsmith.host.config.options import BLOCKS
 from weightsmith.host.images import recipes
 from weightsmith.host.store.keys import gives_key
@@ -121,7 +121,9 @@ def test_after_a_change_of_code_a_hub_model_is_rebuilt_offline_from_its_store(re
     shutil.copy(release / "weightsmith.lock.json", workspace.folder)
     user = workspace.with_own_code().with_environment(HF_HUB_CACHE=workspace.folder / "empty")
     edit(user.code("errors.py"), "\n\nclass UserError", "\nUNUSED = 1\n\n\nclass UserError")
-    run = replace(user, prefix=("unshare", "--net", "--map-root-user")).build(REPOSITORY, "gguf-q8_0").ok()
+    offline = replace(user, prefix=("unshare", "--net", "--map-root-user"))
+    unnamed = {"gguf": {"name": "", "license": "", "base_model": ""}}
+    run = offline.build(REPOSITORY, "gguf-q8_0", options=NO_EVAL | unnamed).ok()
     assert run.ran == ["gguf-q8_0 convert", "normalize"]
     assert sha256(user.gguf("q8_0")) in read_record(release / "results/native/gguf-q8_0").files.values()
     assert (user.folder / "weightsmith.lock.json").read_bytes() == (release / "weightsmith.lock.json").read_bytes()

@@ -54,9 +54,9 @@ def verdict(job):
     return error.read_text() if error.exists() else json.loads((job / "out/verdict.json").read_text())
 
 
-def references(checkpoints):
+def references(checkpoints, **options):
     jobs = [
-        lay_out(c.folder.with_name("reference"), "evaluate.reference", {"tokens": 256}, checkpoint=c.folder)
+        lay_out(c.folder.with_name("reference"), "evaluate.reference", {"tokens": 256} | options, checkpoint=c.folder)
         for c in checkpoints
     ]
     return list(map(output, run_in("reference", jobs)))

@@ -18,6 +18,7 @@ from weightsmith.host.locations import PACKAGE, WORKFLOW
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 QEMU = "qemu-aarch64-static"
+ADDED_BY_THE_HOST = ("eval.json", "provenance.json", "README.md", "Modelfile")
 TARGETS = (
     *("gguf-f16", "gguf-q8_0", "onnx-fp16", "onnx-int4", "onnx-portable-int4", "onnx-portable-int8"),
     *("trtllm-fp16", "mlc-q0f16", "mlc-q4f16_1", "mlc-q4f32_1"),
@@ -75,5 +76,5 @@ def test_a_jetson_writes_the_bytes_that_a_pc_does(workspace, llama, tmp_path):
         run_steps(root_for_aarch64(image), chosen)
     for target, job in jobs.items():
         on_pc = digests(workspace.result(target))
-        del on_pc["eval.json"], on_pc["provenance.json"], on_pc["README.md"]
+        on_pc = {name: digest for name, digest in on_pc.items() if name not in ADDED_BY_THE_HOST}
         assert digests(job / "out") == {"model.gguf" if name.endswith(".gguf") else name: on_pc[name] for name in on_pc}

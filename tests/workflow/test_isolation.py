@@ -21,15 +21,16 @@ def run(job):
             return False
         return True
 
-    leave_notes(StepNotes(artifact=[json.dumps({{
+    seen = json.dumps({{
         "server": works(lambda: socket.create_connection(("127.0.0.1", {port}), 2)),
         "interfaces": [name for _, name in socket.if_nameindex()],
         "files": [path for path in {paths!r} if os.path.exists(path)],
         "inputs": sorted(os.listdir("in")),
         "writable input": works(lambda: open("in/checkpoint/config.json", "a")),
         "secret": [name for name, value in os.environ.items() if "hunter2" in value],
-    }})]))
+    }})
     convert(job)
+    leave_notes(StepNotes(artifact=[seen]))
 
 
 def convert(job: Job) -> None:"""

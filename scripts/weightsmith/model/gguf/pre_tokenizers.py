@@ -52,8 +52,8 @@ LLAMA3_PATTERN = _plain(_THREE_DIGITS)
 _ENDING, _ONE_BREAK = f"{_CONTRACTIONS}?", r"\s*[\r\n]|\s+(?!\S)|\s+"
 _BUT_HAN = r"&&[^\p{Han}]]"
 _KIMI = r"\p{Han}+|" + _cased(_ENDING, _THREE_DIGITS, f"[{_UPPER}{_BUT_HAN}", f"[{_LOWER}{_BUT_HAN}", r"[\r\n]*")
-# Where llama.cpp looks at case, it knows that of ASCII letters alone, and takes no mark for a letter.
-_ASCII_CASES = (r"(?:(?=\p{L})[^a-z])", r"(?:(?=\p{L})[^A-Z])")
+# Where llama.cpp looks at case, it knows that of ASCII letters alone.
+_ASCII_CASES = (r"(?:(?=[\p{L}\p{M}])[^a-z])", r"(?:(?=[\p{L}\p{M}])[^A-Z])")
 _NO_CASES = (r"[\p{L}\p{M}]",) * 2
 _LETTER_BUT_HAN = rf"[\p{{L}}{_BUT_HAN}"
 _CASELESS_KIMI = r"\p{Han}+|" + _cased(_ENDING, _THREE_DIGITS, _LETTER_BUT_HAN, _LETTER_BUT_HAN, r"[\r\n]*")
