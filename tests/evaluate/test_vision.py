@@ -56,7 +56,7 @@ def test_llama_mtmd_cli_answers_about_an_image(built, tmp_path):
         (tmp_path / "image.ppm").write_bytes(b"P6 64 64 255\n" + bytes(colour) * 64 * 64)
         model = built.gguf("q4_k_m", "old")
         files = ("--model", model, "--mmproj", model.with_name(PROJECTOR), "--image", tmp_path / "image.ppm")
-        return oracles.llama_cpp("llama-mtmd-cli", *files, "-p", "What is it?", "-n", 16, "--temp", 0, "-t", 2).strip()
+        return oracles.llama_cpp("llama-mtmd-cli", *files, "-p", "What is it?", "-n", 16, "--temp", 0, "-t", 1).strip()
 
     red, blue = answer((255, 0, 0)), answer((0, 0, 255))
     assert red
@@ -119,8 +119,7 @@ def test_llama_cpp_prepares_images_as_the_warning_says(built, tmp_path):
     model = built.gguf("q4_k_m", "old")
     files = {"model": model, "projector": model.with_name(PROJECTOR), "images": sorted(tmp_path.glob("*.npy"))}
     square, wide, long, fitting, unfitting = map(np.array, oracles.ask("see_images", image="llamacpp", **files))
-    # Like the model's code, it keeps a small image's shape and gives it no slices.
-    assert relative_error(square, wide) > 0.02
-    assert len(long) == 1
-    # The model's code would stretch white to white.
+    # The model's code would keep its shape, give it no slices, and stretch white to white.
+    assert relative_error(square, wide) < 0.02
+    assert len(long) > 1
     assert relative_error(fitting[1:], unfitting[1:]) > 0.05

@@ -116,6 +116,7 @@ def ask(script, *using, image="reference", **request):
 
 
 def llama_cpp(name, *arguments):
+    """Give a program that runs a model `-t 1`: OpenBLAS hangs on more threads than OMP_NUM_THREADS."""
     return _run([program("llamacpp", name), *map(str, arguments)])
 
 

@@ -107,8 +107,9 @@ def _warn_of_departures(expected: ExpectedVision, spec: VisionSpec, verdict: Ver
             f"llama.cpp gives an image's patches other positions than MiniCPM-V {spec.version}'s own code does, "
             f"whatever the file says. That moves this model's image embeddings by {error:.0%} of their RMS.",
         )
+    size = spec.slice_size
     verdict.warn(
         "image slices",
-        f"llama.cpp pads an image of over {spec.slice_size}×{spec.slice_size} pixels to fit its grid of slices, "
-        "where the model's own code stretches it.",
+        f"llama.cpp prepares images otherwise than the model's own code: it stretches one within {size}×{size} to "
+        f"that square, slices one as soon as a side is above {size}, and pads where the model would stretch.",
     )
