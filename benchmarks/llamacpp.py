@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -29,7 +30,7 @@ from weightsmith.host.store.digests import hash_file
 from weightsmith.jsonfiles import read_json
 
 SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-THREADS = 2
+THREADS, ROUNDS = 2, 7
 KINDS = ("q8_0", "q4_k_m")
 CROSS_COMPILER = ["gxx_impl_linux-aarch64 15.2.*", "sysroot_linux-aarch64 2.28.*"]
 ANSWER = """
@@ -64,11 +65,16 @@ def speed(folder: Path) -> None:
         ["--build", str(build), "--target", "llama-bench", "--parallel", str(THREADS)],
     ):
         subprocess.run([cmake, *arguments], check=True, stdout=subprocess.DEVNULL, env=variables)
-    for file in _build(folder, "--", "--cores", str(THREADS), "--forcerun", "run_gguf"):
-        command = [str(build / "bin/llama-bench"), "-m", str(file), "-p", "0", "-n", "48", "-t", str(THREADS)]
-        theirs = json.loads(subprocess.check_output([*command, "-o", "json"], env=variables))[0]["avg_ts"]
-        ours = read_json(file.with_name("eval.json"))["speed"]["tokens_per_second"]
-        print(f"{file.name}: the gate has {ours} tokens/s, and llama-bench {theirs:.1f} ({ours / theirs - 1:+.0%})")
+    bench = [str(build / "bin/llama-bench"), "-p", "0", "-n", "48", "-t", str(THREADS), "-o", "json", "-m"]
+    rounds: dict[str, list[tuple[float, float]]] = {}
+    for _ in range(ROUNDS):
+        for file in _build(folder, "--", "--cores", str(THREADS), "--forcerun", "run_gguf"):
+            theirs = json.loads(subprocess.check_output([*bench, str(file)], env=variables))[0]["avg_ts"]
+            ours = read_json(file.with_name("eval.json"))["speed"]["tokens_per_second"]
+            rounds.setdefault(file.name, []).append((ours, round(theirs, 1)))
+    for name, pairs in rounds.items():
+        ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+        print(f"{name}: the gate has {ours} tokens/s, and llama-bench {theirs} ({ours / theirs - 1:+.0%}), of {pairs}")
 
 
 def twice(folder: Path) -> None:

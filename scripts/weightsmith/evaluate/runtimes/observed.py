@@ -97,9 +97,8 @@ def read_observed(folder: Path) -> Observed:
 
 
 def tokens_per_second(seconds: list[float]) -> float:
-    """Takes the time of each token."""
-    timed = seconds[WARM_UP_TOKENS:] or seconds
-    return round(len(timed) / sum(timed), 1)
+    """Takes the time of each token. By the median, since one stall would outweigh all the rest of so short a run."""
+    return round(1 / float(np.median(seconds[WARM_UP_TOKENS:] or seconds)), 1)
 
 
 class ProcessorLoad:
