@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from weightsmith.evaluate.runtimes.observed import ProcessorLoad
+from weightsmith.evaluate.runtimes.observed import ProcessorLoad, tokens_per_second
 from weightsmith.release.summary import doubtful_speeds
 
 STARTED = "2026-03-02T10:00:00+00:00"
@@ -25,3 +25,7 @@ def test_another_programs_work_counts_as_load():
     load = ProcessorLoad()
     subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.5: pass"], check=True)
     assert load.busy_share() > 0
+
+
+def test_one_stall_does_not_move_a_speed():
+    assert tokens_per_second([0.01] * 20 + [2.0] + [0.01] * 27) == 100

@@ -33,9 +33,11 @@ def check_float16_range(peak: float, wider: str, verdict: Verdict) -> None:
     verdict.passed("float16 range", detail)
 
 
-def check_logits(inputs: Path, decoded: Mapping[str, Tensor] | None, runtime: str, verdict: Verdict) -> None:
+def check_logits(
+    inputs: Path, decoded: Mapping[str, Tensor] | None, runtime: str, verdict: Verdict, threads: int = 1
+) -> None:
     """Without `decoded` the artifact's weights are the canonical ones, whose logits are known already."""
-    samples, logits_at = read_observed(inputs / "observed").samples, _expected_logits(inputs, decoded)
+    samples, logits_at = read_observed(inputs / "observed").samples, _expected_logits(inputs, decoded, threads)
     wanted = {}
     for number in {sample.window for sample in samples}:
         rows = sorted({row for sample in samples if sample.window == number for row in sample.rows})
@@ -62,12 +64,14 @@ def check_sample(
     verdict.require(sample.check, comparison.mean_kl <= limit, detail)
 
 
-def _expected_logits(inputs: Path, decoded: Mapping[str, Tensor] | None) -> Callable[[int, list[int]], Logits]:
+def _expected_logits(
+    inputs: Path, decoded: Mapping[str, Tensor] | None, threads: int
+) -> Callable[[int, list[int]], Logits]:
     windows = read_expected(inputs / "reference").windows
     if decoded is None:
         return lambda number, rows: windows[number].logits(inputs / "reference")[rows]
     # Imported here because PyTorch takes seconds to load, and an exact artifact needs none.
     from weightsmith.evaluate.reference.streamed import on_tensors, read_config
 
-    model = on_tensors(read_config(inputs / "checkpoint"), decoded)
+    model = on_tensors(read_config(inputs / "checkpoint"), decoded, threads)
     return lambda number, rows: model.logits(windows[number], rows)

@@ -1,6 +1,7 @@
 """Holds every tensor of an artifact against the canonical one."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,17 +57,27 @@ def searched_4_bits(group: int) -> Rounding:
     return within_steps("4 bits", group, 7, SCALE_SLACK, on_average=True)
 
 
-def check_tensors(canonical: Mapping[str, Tensor], stored: Mapping[str, Stored], verdict: Verdict) -> bool:
+def check_tensors(
+    canonical: Mapping[str, Tensor], stored: Mapping[str, Stored], verdict: Verdict, threads: int = 1
+) -> bool:
     """Takes both by the canonical names. Returns whether the artifact holds exactly the canonical values."""
     if extra := [entry.label for name, entry in stored.items() if name not in canonical]:
         raise CheckFailed(CHECK, f"{extra[0]} is in the artifact, and the source has no such tensor.")
-    exact, errors = 0, LayerErrors()
-    progress = Progress("checking the tensors", len(canonical))
-    for name, tensor in canonical.items():
+
+    def check(name: str) -> tuple[bool, LayerErrors]:
         if name not in stored:
             raise CheckFailed(CHECK, f"{name} is missing from the artifact.")
-        exact += check_tensor(name, tensor, stored[name], errors)
-        progress.advance()
+        own = LayerErrors()
+        return check_tensor(name, canonical[name], stored[name], own), own
+
+    exact, errors = 0, LayerErrors()
+    progress = Progress("checking the tensors", len(canonical))
+    with ThreadPoolExecutor(threads) as pool:
+        # In order, so that neither the first fault nor the sums depend on the threads.
+        for is_exact, own in pool.map(check, canonical):
+            exact += is_exact
+            errors.merge(own)
+            progress.advance()
     verdict.layer_errors = errors.figures()
     verdict.passed(CHECK, f"{exact} of {len(canonical)} tensors are exact, and any others within their rounding.")
     return exact == len(canonical)

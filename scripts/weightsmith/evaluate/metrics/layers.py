@@ -34,6 +34,11 @@ class LayerErrors:
             for index, values in enumerate((given - wanted, wanted)):
                 squares[index] += float(np.einsum("ij,ij->i", values, values).sum(dtype=np.float64))
 
+    def merge(self, other: "LayerErrors") -> None:
+        for layer, (error, size) in other._squares.items():
+            squares = self._squares.setdefault(layer, [0.0, 0.0])
+            squares[:] = squares[0] + error, squares[1] + size
+
     def figures(self) -> dict[str, float]:
         layers = sorted(filter(str.isdigit, self._squares), key=int)
         squares = {name: self._squares[name] for name in ("embedding", *layers, "head") if name in self._squares}

@@ -1,6 +1,7 @@
 """transformers in float32, with one module's weights in memory at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import groupby, islice
 from pathlib import Path
@@ -169,15 +170,20 @@ def left_padded(sequences: list[list[int]]) -> tuple[Any, Any]:
     return ids, torch.tensor([[0] * (width - len(each)) + [1] * len(each) for each in sequences])
 
 
-def on_tensors(config: Any, tensors: Mapping[str, Tensor]) -> StreamedModel:
-    return StreamedModel(config, lambda name: _in_float32(tensors[name]))
+def on_tensors(config: Any, tensors: Mapping[str, Tensor], threads: int = 1) -> StreamedModel:
+    """`threads` decode each tensor."""
+    return StreamedModel(config, lambda name: _in_float32(tensors[name], threads))
 
 
-def _in_float32(tensor: Tensor) -> Array:
+def _in_float32(tensor: Tensor, threads: int) -> Array:
     """By blocks, since decoding a whole embedding at once takes several times its size."""
     values = np.empty(tensor.shape, F32)
-    for start, stop in tensor.spans():
-        values[start:stop] = tensor.read(start, stop)
+
+    def fill(span: tuple[int, int]) -> None:
+        values[slice(*span)] = tensor.read(*span)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list((pool.map if threads > 1 else map)(fill, tensor.spans()))
     return values
 
 

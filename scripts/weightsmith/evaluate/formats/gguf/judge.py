@@ -38,7 +38,7 @@ def run(job: Job) -> None:
         check_file_settings(file, expected.settings, verdict)
         stored = stored_tensors(file, model.spec)
         stored = held_to_codes(stored, model.spec, job.inputs, verdict, partial(_is_on_grid, file))
-        if not check_tensors(model.tensors, stored, verdict):
+        if not check_tensors(model.tensors, stored, verdict, job.threads):
             decoded = {name: entry.tensor for name, entry in stored.items()}
     else:
         check_against_exact(file, read_gguf(job.inputs / EXACT / MODEL_FILE), verdict)
@@ -52,7 +52,7 @@ def run(job: Job) -> None:
         # llama.cpp keeps all else in float32.
         check_float16_range(expected.peak_matmul_input, WIDER, verdict)
     if isinstance(model, Model):
-        check_logits(job.inputs, decoded, "llama.cpp", verdict)
+        check_logits(job.inputs, decoded, "llama.cpp", verdict, job.threads)
     else:
         _check_foreign(job.inputs, model, expected, verdict)
     if all(expected.windows[sample.window].start for sample in observed.samples):
