@@ -98,6 +98,7 @@ def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jet
     root, folders = tmp_path / "root", list(dict.fromkeys([JETSONS[jetpack].driver, TEGRA]))
     libraries = "".join(f"/{folder}:" for folder in folders) + "/.singularity.d/libs"
     assert told["libraries"].startswith(f"{libraries}:/stand_ins")
+    assert told["libraries"].endswith(":/usr/local/tensorrt/lib")
     with_gpu = [shlex.split(line) for line in log.read_text().splitlines() if " --nv " in line]
     assert len(with_gpu) == 2
     for words in with_gpu:
@@ -129,7 +130,7 @@ def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench
         assert checks == dict.fromkeys(["finite logits", "logits", "logits with the cache"], "passed")
     assert workspace.record("engine-tensorrt-int4")["quality"]["mean_kl"] > 1e-3
     assert not workspace.result("engine-fp16").exists()
-    assert told()["pools"] == {"WORKSPACE": 2 << 30, "TACTIC_DRAM": 2 << 30}
+    assert told()["pools"] == {"WORKSPACE": 2 << 30}
     assert told()["shapes"]["input_ids"] == [[1, 1], [1, 1], [2, 128]]
     assert told()["shapes"]["past_key_values.1.value"] == [[1, 2, 0, 64], [1, 2, 128, 64], [2, 2, 255, 64]]
     compiled = ["compile", "out/mlc-chat-config.json", "--device", "cuda", "--output", "out/model.so"]
@@ -154,6 +155,11 @@ def test_a_stand_in_that_fails_releases_nothing(bench, tmp_path, fault, context,
     workspace = bench.jetson(tmp_path, "6.2", fault=fault)
     bench.build(workspace, "engine-fp16", context=context).refused(*phrases)
     assert not workspace.result("engine-fp16").exists()
+
+
+def test_a_stand_in_edgellm_refuses_an_older_tensorrt(bench, tmp_path):
+    workspace = bench.jetson(tmp_path, "7.0", fault="old-tensorrt")
+    bench.build(workspace, "engine-fp16", context=310).refused("needs TensorRT 10.16, and the image has 10.13")
 
 
 @pytest.mark.parametrize("jetpack", ["6.2", "7.2"])

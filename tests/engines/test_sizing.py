@@ -68,6 +68,15 @@ def test_limits_follow_the_device(device, limits):
     assert sized(ONE_B, device=parse_device(device)).limits == Limits(*limits)
 
 
+def test_the_portable_graph_has_no_tensor_that_tensorrt_10_3_cannot_hold():
+    orin, roomy = parse_device("agx-orin-64gb-jp6.2"), Room(1e12)
+    assert sized(ONE_B, device=parse_device("h100"), builder="tensorrt").limits == Limits(1, 8192, 4096)
+    assert sized(ONE_B, device=orin, builder="tensorrt", batch=2).limits == Limits(2, 4096, 2048)
+    chosen = sized(ONE_B, device=orin, builder="tensorrt", batch=2, context=8192)
+    assert "2^31 elements" in refusal(chosen, roomy)
+    refuse_too_large(chosen, roomy, parse_device("thor-128gb-jp7.2"))
+
+
 def test_a_default_context_shrinks_to_fit_and_a_chosen_one_does_not():
     small = parse_device("orin-nano-4gb-jp6.2")
     assert sized(ONE_B, "int4", small).limits.context < 2048

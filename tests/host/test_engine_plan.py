@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from support import miniatures
-from support.jetsons import H100, JETSONS, stand_in_nvidia_smi
+from support.jetsons import H100, JETSONS, TEGRA, stand_in_nvidia_smi
 from weightsmith.errors import UserError
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.locations import WORKFLOW
@@ -79,6 +79,29 @@ def test_a_family_that_the_first_builder_lacks_goes_to_tensorrt_with_the_reason(
     engine = only_engine(plan("engine-fp16", on=on, source=model().save(tmp_path / "other")))
     assert engine.builder.name == "tensorrt"
     assert reason in engine.notes[0]
+
+
+@pytest.mark.parametrize("changes", [{"tie_word_embeddings": True}, {"partial_rotary_factor": 0.75}])
+def test_the_jetsons_mlc_is_not_given_a_phi3_that_it_would_get_wrong(plan, tmp_path, changes):
+    source = miniatures.phi3(**changes).save(tmp_path / "phi")
+    assert (
+        "ignores a Phi-3's" in plan("engine-mlc-fp16", on="6.2", source=source).models["m"].refusals["engine-mlc-fp16"]
+    )
+    assert only_engine(plan("engine-mlc-fp16", on="6.2", source=miniatures.phi3().save(tmp_path / "plain")))
+
+
+def test_an_old_driver_is_refused_before_the_pull(plan, tmp_path):
+    stand_in_nvidia_smi(tmp_path / "bin", H100.replace("580.65.06", "570.86.15"))
+    assert (
+        "needs driver 580 or later, and this machine has 570" in plan("engine-fp16").models["m"].refusals["engine-fp16"]
+    )
+    assert only_engine(plan("engine-fp16", image=VENDORS["cuda"]["trtllm"]["image"]))
+
+
+def test_a_jetson_without_the_dla_compiler_is_refused_before_the_pull(plan, tmp_path):
+    (JETSONS["6.2"].save(tmp_path / "root") / TEGRA / "libnvdla_compiler.so").unlink()
+    assert "sudo apt install nvidia-l4t-dla-compiler" in plan("engine-fp16").models["m"].refusals["engine-fp16"]
+    assert only_engine(plan("engine-mlc-fp16"))
 
 
 def test_edgellms_exporter_and_builder_are_of_one_version():

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from support.jetsons import H100, JETSONS, ORIN_NANO, RTX_4090, Jetson, stand_in_nvidia_smi
+from support.jetsons import H100, JETSONS, ORIN_NANO, RTX_4090, TEGRA, Jetson, stand_in_nvidia_smi
 from weightsmith.cli import doctor_gpu
 from weightsmith.errors import UserError
 from weightsmith.host.gpu import machine
@@ -77,6 +77,14 @@ def test_doctor_gives_the_commands_for_what_jetpack_6_lacks(root, capsys):
     (root / JETSONS["7.2"].driver / "libcuda.so.1").touch()
     assert doctor_gpu.report()
     assert "sudo" not in capsys.readouterr().out
+
+
+def test_doctor_is_not_content_with_libcuda_alone(root, capsys):
+    (JETSONS["6.2"].save(root) / TEGRA / "libcuda.so.1").touch()
+    assert doctor_gpu.report()
+    (root / TEGRA / "libnvdla_compiler.so").unlink()
+    assert not doctor_gpu.report()
+    assert capsys.readouterr().out.count("sudo apt install nvidia-l4t-dla-compiler") == 1
 
 
 def test_doctor_says_how_to_install_what_has_no_lock_for_a_jetson(root, own_cache, monkeypatch, capsys):

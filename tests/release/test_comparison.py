@@ -70,6 +70,13 @@ def test_the_verdict_says_where_0_1_0_gave_a_wrong_result():
         refuse_other_side_files(["model_index.json"])
     assert "took this model for a text generator" in correction(record, str(refusal.value))
     assert correction(record, replace(record, steps=[fetch, other_weights, *rest])) is None
+    before, after = (
+        replace(
+            record, steps=[structs.replace(normalize, step="targets.mlc.convert", outputs={"mlc-chat-config.json": x})]
+        )
+        for x in "ab"
+    )
+    assert "attention_sink_size of -1" in correction(before, after)
     assert correction(replace(record, version="0.2.0"), str(refusal.value)) is None
 
 

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import numpy as np
 import stand_in
 
-__version__ = "stand-in"
+__version__ = "10.13.stand-in" if stand_in.has_fault("old-tensorrt") else "10.16.stand-in"
 BuilderFlag = SimpleNamespace(TF32="TF32")
-MemoryPoolType = SimpleNamespace(WORKSPACE="WORKSPACE", TACTIC_DRAM="TACTIC_DRAM")
+MemoryPoolType = SimpleNamespace(WORKSPACE="WORKSPACE")
 NetworkDefinitionCreationFlag = SimpleNamespace(STRONGLY_TYPED=1)
 DTYPES = {"tensor(int64)": np.int64, "tensor(float16)": np.float16, "tensor(float)": np.float32}
 
@@ -77,6 +77,7 @@ class Engine:
     """And its own execution context."""
 
     def __init__(self, content):
+        assert not isinstance(content, bytes), "the weights would be in memory twice"
         zipfile.ZipFile(io.BytesIO(content)).extractall(folder := Path(tempfile.mkdtemp()))
         self._session = stand_in.session(folder / "model.onnx")
         self._profile = json.loads((folder / "told.json").read_text())["shapes"]

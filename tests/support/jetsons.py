@@ -29,6 +29,7 @@ class Jetson:
             "proc/swaps": "Filename Type Size Used Priority\n/dev/zram0 partition 3901368 0 5\n"
             + f"/swapfile file {swap_kb} 0 -2\n" * bool(swap_kb),
             f"{TEGRA}/libnvos.so": "",
+            f"{TEGRA}/libnvdla_compiler.so": "",
             f"usr/bin/{self.python}": "",
         }
         for name, text in files.items():

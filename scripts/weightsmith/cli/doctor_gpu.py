@@ -6,6 +6,8 @@ import re
 from weightsmith.engines.devices import Device
 from weightsmith.errors import UserError, readable_size
 from weightsmith.host.gpu import machine
+from weightsmith.host.gpu.image_needs import what_machine_lacks
+from weightsmith.host.images.vendor import definitions_for
 
 OLDEST_PYTHON = (3, 11)
 ENOUGH_MEMORY_GB = 32
@@ -27,7 +29,11 @@ def report() -> bool:
         print("gpu: none. engine-rtx-* is built without one, and `--profile jetson` prepares a hand-off.")
         return True
     print(f"gpu: {gpu.device}, {f'L4T {gpu.device.l4t}' if gpu.device.jetpack else f'driver {gpu.device.driver}'}")
-    return _report_jetson(gpu.device) if gpu.device.jetpack else True
+    images = definitions_for(gpu.device).values()
+    lacks = dict.fromkeys(lack for image in images for lack in what_machine_lacks(image, gpu.device))
+    for lack in lacks:
+        print(f"  {lack}")
+    return (_report_jetson(gpu.device) if gpu.device.jetpack else True) and not lacks
 
 
 def _report_jetson(device: Device) -> bool:

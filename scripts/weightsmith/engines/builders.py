@@ -17,8 +17,15 @@ RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
 FIRST_TRTLLM_CAPABILITY = 80
 LOAD_IN_TENSORRT = Usage(
     "python",
+    "import mmap\n\n"
     "import tensorrt as trt  # or tensorrt_rtx, if engine.json names that\n\n"
-    'engine = trt.Runtime(trt.Logger()).deserialize_cuda_engine(open("model.engine", "rb").read())',
+    'with open("model.engine", "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:\n'
+    "    engine = trt.Runtime(trt.Logger()).deserialize_cuda_engine(content)",
+)
+LOAD_IN_TRTLLM = Usage(
+    "python",
+    "from tensorrt_llm.runtime import ModelRunnerCpp\n\n"
+    'runner = ModelRunnerCpp.from_dir(".")  # on a Jetson add use_mmap=True, or the weights are held twice',
 )
 
 
@@ -30,6 +37,10 @@ class Builder:
     """The artifact that each precision is built from."""
     usage: Usage
     needs_gpu: bool = True
+
+    @property
+    def builds_portable_graph(self) -> bool:
+        return self.portables is PORTABLE_GRAPHS
 
     @property
     def build_step(self) -> str:
@@ -56,7 +67,7 @@ BUILDERS = {
             "trtllm",
             "TensorRT-LLM",
             {kind: Target(TRTLLM, kind) for kind in TRTLLM.kinds},
-            Usage("python", 'from tensorrt_llm.runtime import ModelRunnerCpp\n\nrunner = ModelRunnerCpp.from_dir(".")'),
+            LOAD_IN_TRTLLM,
         ),
         Builder(
             "edgellm",

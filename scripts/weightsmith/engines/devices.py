@@ -39,6 +39,10 @@ class Device:
         return f"jetpack-{self.jetpack}" if self.jetpack else "cuda"
 
     @property
+    def is_on_jetpack_6(self) -> bool:
+        return (self.jetpack or "").startswith("6.")
+
+    @property
     def usable_bytes(self) -> int:
         """A Jetson's firmware keeps up to a twelfth, and the system runs in the same memory."""
         return int((self.memory_gb * 11 / 12 - 0.75 if self.jetpack else self.memory_gb * 0.95) * GIB)

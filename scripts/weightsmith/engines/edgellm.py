@@ -7,8 +7,17 @@ from weightsmith.engines.vendor import import_from_image
 from weightsmith.errors import UserError
 from weightsmith.step import Job
 
+# The wheel is compiled against this, and its own loader compares only the major version.
+LEAST_TENSORRT = (10, 16)
+
 
 def load_edgellm() -> Any:
+    version = import_from_image("tensorrt").__version__
+    if tuple(map(int, version.split(".")[:2])) < LEAST_TENSORRT:
+        raise UserError(
+            f"TensorRT Edge-LLM needs TensorRT {'.'.join(map(str, LEAST_TENSORRT))}, and the image has {version}. "
+            "Name a newer image in options.engine.image, or ask for engine-tensorrt-fp16."
+        )
     facade = import_from_image("tensorrt_edgellm.runtime")
     try:
         return facade.load()

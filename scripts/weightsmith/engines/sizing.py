@@ -17,6 +17,8 @@ RUNTIME_BYTES = 0.8e9
 # The slope of TensorRT for RTX's peak over its engine's size, which docs/performance.md gives.
 TENSORRT_COPIES = 2.8
 MLC_COMPILER_BYTES = 2e9
+# Of one tensor, up to TensorRT 10.10.
+MOST_ELEMENTS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Sizing:
         width = max(BYTES_A_WEIGHT[self.precision], 2)
         cache = 2 * spec.layers * spec.kv_heads * spec.head_dim * width * limits.context
         activations = limits.prompt * (spec.vocab_size * (4 + width) + spec.intermediate_size * 3 * width)
-        if self.builder.name in ("tensorrt", "rtx"):
+        if self.builder.builds_portable_graph:
             # The graph copies its cache in each step, and holds all attention scores at once.
             cache *= 2
             activations += 2 * 4 * spec.heads * limits.prompt * (limits.context + limits.prompt)
@@ -61,6 +63,13 @@ class Sizing:
         if self.builder.name == "trtllm":
             return RUNTIME_BYTES + self._weight_bytes("fp16") + weights
         return RUNTIME_BYTES + TENSORRT_COPIES * weights
+
+    @property
+    def has_oversized_tensor(self) -> bool:
+        """The portable graph holds all of a prompt's attention scores, and all its logits, in one tensor each."""
+        spec, limits = self.spec, self.limits
+        widest = max(spec.heads * (limits.context + limits.prompt), spec.vocab_size)
+        return self.builder.builds_portable_graph and limits.batch * limits.prompt * widest > MOST_ELEMENTS
 
     def fits(self, room: Room) -> bool:
         return self.run_bytes <= room.run and self.build_bytes <= room.build
@@ -84,12 +93,14 @@ def size_engine(spec: Spec, builder: Builder, precision: str, device: Device | N
     context = options.context or min(max(usual, (options.prompt or 0) + 1), spec.context)
     if options.prompt and options.prompt >= context:
         raise UserError(f"options.engine.prompt is {options.prompt}, and the context has {context} tokens. Lower it.")
-    batch = options.batch or (4 if memory_gb >= 40 and device and not device.jetpack else 1)
+    has_room_for_batches = memory_gb >= 40 and device and not device.jetpack and not builder.builds_portable_graph
+    batch = options.batch or (4 if has_room_for_batches else 1)
     wanted = Sizing(spec, builder, precision, Limits(batch, context, options.prompt or context // 2))
     if options.context or options.prompt:
         return wanted
     room = nominal_room(device, options)
-    return next((sizing for sizing in _shortened(wanted) if sizing.run_bytes <= room.run), wanted)
+    fitting = (each for each in _shortened(wanted) if each.run_bytes <= room.run and not each.has_oversized_tensor)
+    return next(fitting, wanted)
 
 
 def nominal_room(device: Device | None, options: EngineOptions) -> Room:
@@ -99,6 +110,11 @@ def nominal_room(device: Device | None, options: EngineOptions) -> Room:
 
 
 def refuse_too_large(sizing: Sizing, room: Room, device: Device | None) -> None:
+    if device and device.is_on_jetpack_6 and sizing.has_oversized_tensor:
+        raise UserError(
+            "With these limits the engine has a tensor of 2^31 elements or more, which JetPack 6's TensorRT can't "
+            "hold. Lower options.engine.prompt or options.engine.batch."
+        )
     if sizing.fits(room):
         return
     runs = sizing.run_bytes <= room.run
@@ -125,7 +141,7 @@ def _what_fits(sizing: Sizing, room: Room) -> Iterator[str]:
     for precision in sizing.builder.portables:
         if BYTES_A_WEIGHT[precision] < BYTES_A_WEIGHT[sizing.precision] or precision == sizing.precision:
             candidates = [replace(sizing, precision=precision), *_shortened(replace(single, precision=precision))]
-            if found := next((each for each in candidates if each.fits(room)), None):
+            if found := next((each for each in candidates if each.fits(room) and not each.has_oversized_tensor), None):
                 changed = {k: v for k, v in vars(found.limits).items() if v != getattr(sizing.limits, k)}
                 changes = [f"set options.engine.{name} to {value}" for name, value in changed.items()]
                 if precision != sizing.precision:

@@ -17,9 +17,6 @@ def run(job: Job) -> None:
     config = builder.create_builder_config()
     if job.params["precision"] == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)
-    if job.params["device"]["jetpack"]:
-        # By default the search for kernels may take three quarters of the memory that the system runs in.
-        config.set_memory_pool_limit(trt.MemoryPoolType.TACTIC_DRAM, job.params["workspace_bytes"])
     kept = kept_timing_cache(job)
     timings = config.create_timing_cache(kept.read_bytes() if kept else b"")
     if timings is None or not config.set_timing_cache(timings, ignore_mismatch=False):
@@ -40,6 +37,7 @@ def build(trt: Any, builder: Any, config: Any, job: Job, toolchain: str) -> None
     for given in map(network.get_input, range(network.num_inputs)):
         profile.set_shape(given.name, *shape_range(tuple(given.shape), job.params["limits"]))
     config.add_optimization_profile(profile)
+    # Not TACTIC_DRAM too: on a Jetson that pool also counts the weights that the build holds.
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, job.params["workspace_bytes"])
     engine = builder.build_serialized_network(network, config)
     if engine is None:

@@ -30,9 +30,17 @@ def _fault_of_0_1_0(record: Record, rebuilt: Rebuilt) -> str | None:
         return "dropped the source's named chat templates"
     if any(step.step == "targets.gguf.calibration" for step in rebuilt.steps):
         return "measured the importance matrix on the JSON of the calibration file, and not on its rows"
-    before, after = ([step for step in each.steps if step.step == NORMALIZE_STEP] for each in (record, rebuilt))
-    if before and after and (before[0].inputs, before[0].params) == (after[0].inputs, after[0].params):
-        changed = {name for name, _ in before[0].outputs.items() ^ after[0].outputs.items()}
-        if changed and changed <= STOP_ID_FILES:
-            return "took the end of a turn from a list of spellings, and so gave this model wrong stop ids"
+    if _changed_files(record, rebuilt, "targets.mlc.convert") == {"mlc-chat-config.json"}:
+        return "gave this Mistral an attention_sink_size of -1, with which MLC compiles nothing"
+    changed = _changed_files(record, rebuilt, NORMALIZE_STEP)
+    if changed and changed <= STOP_ID_FILES:
+        return "took the end of a turn from a list of spellings, and so gave this model wrong stop ids"
     return None
+
+
+def _changed_files(record: Record, rebuilt: Record, step_name: str) -> set[str]:
+    """Those that a step now writes otherwise, from the same inputs and parameters."""
+    before, after = ([step for step in each.steps if step.step == step_name] for each in (record, rebuilt))
+    if before and after and (before[0].inputs, before[0].params) == (after[0].inputs, after[0].params):
+        return {name for name, _ in before[0].outputs.items() ^ after[0].outputs.items()}
+    return set()

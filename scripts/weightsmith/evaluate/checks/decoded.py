@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import transformers
+from huggingface_hub.errors import StrictDataclassError
 
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.settings import check_settings, warn_of_sliding_window
@@ -46,7 +47,11 @@ def check_decoded(
     decoded: Decoded, model: Model, expected: Expected, inputs: Path, verdict: Verdict, *, reach: int
 ) -> bool:
     """`reach` is the longest text that the artifact takes. Returns whether its weights are exact."""
-    found = on_tensors(transformers.AutoConfig.for_model(**decoded.config), {}).settings()
+    try:
+        config = transformers.AutoConfig.for_model(**decoded.config)
+    except StrictDataclassError as error:
+        raise CheckFailed("hyperparameters", f"They contradict each other: {error.__cause__}") from None
+    found = on_tensors(config, {}).settings()
     if found["sliding_window"] is None:
         del found["sliding_window"]
         if reach > (expected.settings["sliding_window"] or reach):

@@ -33,15 +33,21 @@ def _definitions() -> Json:
     return definitions
 
 
+def definitions_for(device: Device) -> Json:
+    """By the builder."""
+    definitions: Json = _definitions()[device.platform]
+    return definitions
+
+
 def vendor_definition(builder: str, title: str, device: Device, options: EngineOptions) -> Json:
     if options.image:
         return {"image": options.image}
-    if builder not in _definitions()[device.platform]:
+    if builder not in definitions_for(device):
         raise UserError(
             f"No image with {title} is known for {device}. Name one in options.engine.image, or ask for "
             "another builder."
         )
-    definition: Json = _definitions()[device.platform][builder]
+    definition: Json = definitions_for(device)[builder]
     return definition
 
 

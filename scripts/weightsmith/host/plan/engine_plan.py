@@ -12,10 +12,12 @@ from weightsmith.engines.sizing import Room, nominal_room, refuse_too_large, siz
 from weightsmith.errors import UserError
 from weightsmith.host.config.options import ModelOptions
 from weightsmith.host.gpu import machine
+from weightsmith.host.gpu.image_needs import refuse_unfit_machine, refuse_unfit_model
 from weightsmith.host.images.vendor import vendor_definition, vendor_image
 from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.foreign import Foreign
+from weightsmith.model.spec import Spec
 from weightsmith.records.images import ImageName
 from weightsmith.records.scores import verdict_role
 from weightsmith.targets.format import Target
@@ -131,13 +133,17 @@ def plan_engine(
         refuse_too_large(size_engine(spec, builder, precision, device, own), room, device)
     if place is Place.DEFERRED and not own.device:
         notes.append(f"{OPTION} names no board, so {SMALLEST_COMMON_JETSON} is assumed.")
-    return PlannedEngine(builder, precision, device, place, _image(builder, device, place, own, site), notes)
+    return PlannedEngine(builder, precision, device, place, _image(builder, device, place, own, site, spec), notes)
 
 
 def _image(
-    builder: Builder, device: Device | None, place: Place, options: EngineOptions, site: Site
+    builder: Builder, device: Device | None, place: Place, options: EngineOptions, site: Site, spec: Spec | None
 ) -> ImageName | None:
     if device is None or not builder.needs_gpu:
         return builder.name
     definition = vendor_definition(builder.name, builder.title, device, options)
+    if spec:
+        refuse_unfit_model(definition, spec)
+    if place is Place.HERE and site.gpu:
+        refuse_unfit_machine(definition, site.gpu)
     return None if place is Place.DEFERRED else vendor_image(definition, online=site.online)

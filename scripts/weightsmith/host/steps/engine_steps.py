@@ -14,7 +14,9 @@ from weightsmith.engines.sizing import Room, Sizing, nominal_room, refuse_too_la
 from weightsmith.errors import UserError
 from weightsmith.host.files import load_record, save_record, scratch_folder
 from weightsmith.host.gpu import machine
+from weightsmith.host.gpu.image_needs import refuse_unfit_machine
 from weightsmith.host.images.images import recipe_digest
+from weightsmith.host.images.vendor import definitions_for
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.steps.execution import Console, Task
 from weightsmith.host.steps.failures import OutOfMemory
@@ -82,6 +84,8 @@ class EngineStep:
                 f"The engine is for {wanted}, and the machine that got the job has "
                 f"{gpu.device if gpu else 'no NVIDIA GPU'}. Correct {OPTION}, or the job's partition or GPU model."
             )
+        if not self._order.options.image:
+            refuse_unfit_machine(definitions_for(gpu.device).get(self._order.builder, {}), gpu.device)
         if self._order.on_node:
             save_record(self._sighting(), Sighting(1, gpu.device))
         return gpu
@@ -99,7 +103,7 @@ class EngineStep:
             share = memory_gb * GIB // (4 if found and found.jetpack else 2)
             params |= {"builder": order.builder, "precision": order.precision}
             params |= {"limits": asdict(limits), "cache_tokens": limits.batch * limits.context}
-            # TensorRT takes only powers of two for one of its pools.
+            # A power of two, as in the records of all releases.
             params["workspace_bytes"] = 1 << (share.bit_length() - 1)
         return replace(self._task, params=params)
 

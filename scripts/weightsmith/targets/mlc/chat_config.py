@@ -47,7 +47,8 @@ def _windows(spec: Spec, options: MlcOptions) -> Json:
     context = options.context or spec.context
     windows = {"context_window_size": context}
     if spec.family.model_type == "mistral":
-        windows["sliding_window_size"] = UNLIMITED
+        # MLC's Mistral refuses a negative attention sink, even without a window.
+        windows |= {"sliding_window_size": UNLIMITED, "attention_sink_size": 0}
         if spec.sliding_window and spec.sliding_window < context:
             context = spec.sliding_window
             windows = {"context_window_size": UNLIMITED, "sliding_window_size": context, "attention_sink_size": 0}

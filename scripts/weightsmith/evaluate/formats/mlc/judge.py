@@ -4,6 +4,7 @@ from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, check_sa
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.side_files import check_stop_ids, check_tokenizer_file
 from weightsmith.evaluate.formats.mlc.chat import check_conversation
+from weightsmith.evaluate.formats.mlc.keys import CHAT_CONFIG, check_keys
 from weightsmith.evaluate.formats.mlc.settings import transformers_config
 from weightsmith.evaluate.formats.mlc.tensors import check_shard_sums, read_tensors
 from weightsmith.evaluate.reference.expected import read_expected
@@ -16,15 +17,17 @@ from weightsmith.step import Job
 def run(job: Job) -> None:
     folder, verdict = job.inputs / "artifact", Verdict("decoded")
     model, expected = read_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
-    stated = read_json(folder / "mlc-chat-config.json")
-    config, template = transformers_config(stated, model.spec.context), stated["conv_template"]
+    stated = read_json(folder / CHAT_CONFIG)
+    template = stated["conv_template"]
+    check_stop_ids(model, template["stop_token_ids"], "conv_template.stop_token_ids", verdict)
+    check_keys(folder, stated, model, verdict)
+    config = transformers_config(stated, model.spec.context)
     decoded = Decoded("MLC", config, read_tensors(folder, config))
     exact = check_decoded(decoded, model, expected, job.inputs, verdict, reach=stated["context_window_size"])
     check_shard_sums(folder)
     check_tokenizer_file(folder, expected, verdict)
     chosen = "conv_template" in job.params
     check_conversation(template, model, expected, verdict, chosen=chosen)
-    check_stop_ids(model, template["stop_token_ids"], "conv_template.stop_token_ids", verdict)
     if "f16" in stated["quantization"]:
         check_float16_range(expected.peak_activation, "mlc-q4f32_1", verdict)
     if (short := expected.settings["short_context"]) and stated["context_window_size"] > short:

@@ -6,7 +6,7 @@ from weightsmith.jsonfiles import Json
 def mlc_prompt(template: Json, messages: list[Json], tokens: dict[int, str]) -> str:
     system = next((m["content"] for m in messages if m["role"] == "system"), template["system_message"])
     opening = template["system_template"].replace("{system_message}", system)
-    parts = [*(tokens[id_] for id_ in template["system_prefix_token_ids"] or ()), opening]
+    parts = [*(tokens.get(id_, f"<no token {id_}>") for id_ in template["system_prefix_token_ids"] or ()), opening]
     for number, message in enumerate(m for m in messages if m["role"] != "system"):
         role = message["role"]
         if number or not opening or template["add_role_after_system_message"]:

@@ -3,6 +3,7 @@
 from weightsmith.evaluate.checks.decoded import check_decoded, check_same_logits, run_decoded
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
+from weightsmith.evaluate.formats.trtllm.keys import check_keys
 from weightsmith.evaluate.formats.trtllm.reader import WEIGHT_ONLY_BITS, as_built, read_trtllm
 from weightsmith.evaluate.metrics.layers import layer_errors
 from weightsmith.evaluate.reference.expected import read_expected
@@ -16,6 +17,7 @@ def run(job: Job) -> None:
     folder, verdict = job.inputs / "artifact", Verdict("decoded")
     model, expected = read_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     stated = read_json(folder / "config.json")
+    check_keys(folder, stated, model, verdict)
     decoded = read_trtllm(folder, stated)
     exact = check_decoded(decoded, model, expected, job.inputs, verdict, reach=model.spec.context)
     check_tokenizer_file(folder, expected, verdict)

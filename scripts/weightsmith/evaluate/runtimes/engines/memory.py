@@ -28,6 +28,9 @@ class PeakMemory:
         self._done.set()
         self._thread.join()
 
+    def taken(self) -> int:
+        return self._before - self._free()
+
     def _free(self) -> int:
         # On a Jetson, CUDA's own figure counts the page cache as taken.
         return read_meminfo(Path("/"))["MemAvailable"] if self._unified else cuda.free_bytes()
@@ -38,4 +41,4 @@ class PeakMemory:
         last = False
         while not last:
             last = self._done.wait(SECONDS_BETWEEN_SAMPLES)
-            self.peak = max(self.peak, self._before - self._free())
+            self.peak = max(self.peak, self.taken())

@@ -1,7 +1,10 @@
 """The step that runs a compiled MLC model. Only MLC's `DebugChat` gives logits."""
 
+import sys
 import time
 from functools import partial
+from importlib.util import find_spec
+from types import ModuleType
 
 import numpy as np
 
@@ -22,6 +25,9 @@ def run(job: Job) -> None:
 class Mlc(Runtime):
     def __init__(self, job: Job, description: Json) -> None:
         self.title, folder = description["toolchain"], job.inputs / "engine"
+        if not find_spec("pytest"):
+            # DebugChat's package imports it, for helpers that we never call.
+            sys.modules["pytest"] = ModuleType("pytest")
         self._chat = import_from_image("mlc_llm.testing.debug_chat").DebugChat(
             model=str(folder),
             model_lib=str(folder / description["file"]),

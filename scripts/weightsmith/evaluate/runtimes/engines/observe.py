@@ -50,10 +50,14 @@ def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
     """`load` takes the engine's description."""
     engine, expectation = read_json(job.inputs / "engine" / DESCRIPTION), read_expectation(job.inputs / "expectation")
     longest, device = engine["limits"]["prompt"], job.params["device"]
-    with PeakMemory(unified=bool(device["jetpack"])) as memory:
+    is_unified = bool(device["jetpack"])
+    with PeakMemory(unified=is_unified) as memory:
         runtime = load(engine)
+        loading_peak = max(memory.peak, memory.taken())
         trial = runtime.trial(expectation.ids[:longest], expectation)
-        quality = _quality(runtime, trial, longest, job)
+    # On a Jetson the logits that the gate keeps are in the engine's memory.
+    kept = sum(row.nbytes for rows in trial.rows.values() for row in rows.values()) if is_unified else 0
+    quality = _quality(runtime, trial, longest, job)
     questions = read_expected(job.inputs / "reference").questions if quality and "perplexity" in quality else []
     fitting = takewhile(lambda question: len(question.ids) + question.most_tokens <= longest, questions)
     answers = [
@@ -67,7 +71,7 @@ def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
     EngineRun(runtime.title, quality, samples, trial.regrets, trial.gaps, answers).save(job.output)
     speed = Speed(
         tokens_per_second=tokens_per_second(trial.seconds),
-        peak_memory_bytes=memory.peak,
+        peak_memory_bytes=max(loading_peak, memory.peak - kept),
         hardware=device["name"],
         measured_at=now(),
     )

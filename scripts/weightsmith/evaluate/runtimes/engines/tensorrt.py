@@ -1,5 +1,6 @@
 """The step that runs an engine of the portable graph in TensorRT."""
 
+import mmap
 import time
 from functools import partial
 from typing import Any
@@ -27,7 +28,12 @@ class TensorRt(Runtime):
         cuda.use_first_gpu()
         self.title, longest = description["toolchain"], description["limits"]["prompt"]
         self._runtime = trt.Runtime(trt.Logger(trt.Logger.WARNING))
-        self._engine = self._runtime.deserialize_cuda_engine((job.inputs / "engine" / description["file"]).read_bytes())
+        # Mapped, since a Jetson has no room for a second copy of the weights.
+        with (
+            (job.inputs / "engine" / description["file"]).open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
+            self._engine = self._runtime.deserialize_cuda_engine(content)
         self._context = None if self._engine is None else self._engine.create_execution_context()
         if self._context is None:
             raise UserError(f"{self.title} can't load the engine on this GPU. The step's log has its reason.")

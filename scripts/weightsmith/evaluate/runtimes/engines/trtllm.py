@@ -1,5 +1,6 @@
 """The step that runs an engine in TensorRT-LLM, with the calls that 0.12 and 1.2 share."""
 
+import inspect
 import time
 from functools import partial
 from typing import Any
@@ -24,11 +25,15 @@ class TensorRtLlm(Runtime):
         self.title, folder = description["toolchain"], job.inputs / "engine"
         self._vocabulary = read_json(folder / "config.json")["pretrained_config"]["vocab_size"]
         self._torch = import_from_image("torch")
-        self._runner = import_from_image("tensorrt_llm.runtime").ModelRunnerCpp.from_dir(
+        load = import_from_image("tensorrt_llm.runtime").ModelRunnerCpp.from_dir
+        # Only the Jetson branch has it. Without it the weights are in memory twice.
+        mapped = {"use_mmap": True} if "use_mmap" in inspect.signature(load).parameters else {}
+        self._runner = load(
             engine_dir=str(folder),
             rank=0,
             # By default the cache takes nine tenths of the free memory.
             max_tokens_in_paged_kv_cache=description["cache_tokens"],
+            **mapped,
         )
 
     def logits(self, ids: list[int]) -> Logits:

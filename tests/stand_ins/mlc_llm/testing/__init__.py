@@ -1,0 +1,1 @@
+import pytest  # noqa: F401  (as MLC does, though its images lack it)
