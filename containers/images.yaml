@@ -23,6 +23,7 @@ images:
   convert: {}
   llamacpp:
     llamacpp: programs
+  cpu: {}
   onnx:
     drop:
       - lib/python3*/site-packages/sympy/**/tests

@@ -1,12 +1,17 @@
 # Needs a portable artifact that has passed the gate. Makes an engine for one GPU, and its verdict.
 
-from weightsmith.engines.builders import BUILDERS, ENGINE_TARGETS
+from weightsmith.engines.builders import BUILDERS, ENGINE_TARGETS, LLAMACPP
+from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
 from weightsmith.targets.formats import ARTIFACTS
+
+PORTABLES = {each.name for builder in BUILDERS.values() for each in builder.portables.values()}
+GGUFS = {each.name for each in LLAMACPP.portables.values()}
 
 
 wildcard_constraints:
     engine=one_of(ENGINE_TARGETS),
-    portable=one_of({each.name for builder in BUILDERS.values() for each in builder.portables.values()}),
+    portable=one_of(PORTABLES - GGUFS),
+    gguf=one_of(GGUFS),
 
 
 def portable_format(wildcards):
@@ -14,7 +19,11 @@ def portable_format(wildcards):
 
 
 def gpus_to_build(wildcards):
-    return int(wiring.model(wildcards).engines[wildcards.engine].builder.needs_gpu)
+    return int(wiring.model(wildcards).engines[wildcards.engine].builds_on_gpu)
+
+
+def gpus_to_run(wildcards):
+    return int(wiring.model(wildcards).engines[wildcards.engine].runs_on_gpu)
 
 
 rule expect_engine:
@@ -36,9 +45,57 @@ rule expect_engine:
         JOB
 
 
+use rule expect_engine as expect_llamacpp_engine with:
+    input:
+        image=image("llamacpp"),
+        reference=work("reference"),
+        artifact=work("{gguf}/artifact"),
+    output:
+        work("{gguf}/expectation"),
+    log:
+        "logs/{model}/{gguf}/expect.log",
+    resources:
+        **needs(plan, 4000, times_size=1),
+    params:
+        order=orders.step("evaluate.engine.expect_llamacpp"),
+
+
+rule take_llamacpp_source:
+    output:
+        work(SOURCE_ROLE),
+    log:
+        "logs/{model}/llamacpp-source.log",
+    localrule: True
+    threads: 1
+    resources:
+        mem_mb=200,
+    params:
+        order=orders.llamacpp_source,
+    shell:
+        JOB
+
+
+rule compile_llamacpp:
+    input:
+        images=wiring.engine_images,
+        source=work(SOURCE_ROLE),
+    output:
+        work("{engine}/programs"),
+    log:
+        "logs/{model}/{engine}/compile.log",
+    threads: 16
+    resources:
+        **needs(plan, 16000, least_minutes=120),
+    params:
+        order=orders.step("engines.llamacpp.compile", wiring.compiling),
+    shell:
+        JOB
+
+
 rule build_engine:
     input:
         images=wiring.engine_images,
+        programs=wiring.engine_programs,
         portable=wiring.portable_parts("artifact", "checkpoint", "source_verdict", "verdict"),
     output:
         work("{engine}/engine"),
@@ -57,6 +114,7 @@ rule build_engine:
 rule run_engine:
     input:
         images=wiring.engine_images,
+        programs=wiring.engine_programs,
         engine=work("{engine}/engine"),
         portable=wiring.portable_parts("reference", "expectation"),
     output:
@@ -66,7 +124,7 @@ rule run_engine:
     threads: 16
     resources:
         **needs(plan, 6000, times_size=2),
-        gpu=1,
+        gpu=gpus_to_run,
     params:
         order=orders.engine_run,
     shell:

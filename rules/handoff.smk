@@ -1,7 +1,25 @@
 # Carries the portable stage of deferred engines to their device: out into handoff/, and there in again.
 
+from weightsmith.host.plan.engine_plan import LIKELIEST_REFERENCE
 from weightsmith.host.plan.plan import HANDOFF_RESULT
 from weightsmith.records.orders import HandedOrder
+
+
+rule cut_reference:
+    input:
+        image=image("convert"),
+        reference=work("reference"),
+    output:
+        work(LIKELIEST_REFERENCE),
+    log:
+        "logs/{model}/cut-reference.log",
+    threads: 1
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("evaluate.reference.likeliest"),
+    shell:
+        JOB
 
 
 rule hand_off:

@@ -1,20 +1,23 @@
 """What each builder takes and can do. Needs no numpy, so the host can plan with it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from weightsmith.engines.devices import Device
 from weightsmith.errors import UserError
+from weightsmith.model.foreign import Foreign
 from weightsmith.model.spec import Spec
 from weightsmith.targets.format import StepCode, Target, Usage
 from weightsmith.targets.formats import ARTIFACTS
+from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.routes import refuse_impossible
 from weightsmith.targets.trtllm.format import TRTLLM
 
 PORTABLE_GRAPHS = {each: ARTIFACTS[f"onnx-portable-{each}"] for each in ("fp32", "fp16", "int8", "int4")}
 RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
 FIRST_TRTLLM_CAPABILITY = 80
+TAKE_LLAMACPP = "Ask for another builder, such as engine-llamacpp-q4_k_m."
 LOAD_IN_TENSORRT = Usage(
     "python",
     "import mmap\n\n"
@@ -37,6 +40,14 @@ class Builder:
     """The artifact that each precision is built from."""
     usage: Usage
     needs_gpu: bool = True
+    own_precisions: dict[str, str] = field(default_factory=dict)
+    """Where it has other names than `engine-<precision>` has."""
+
+    def own_precision(self, precision: str) -> str:
+        return self.own_precisions.get(precision, precision)
+
+    def portable(self, precision: str) -> Target:
+        return self.portables[self.own_precision(precision)]
 
     @property
     def builds_portable_graph(self) -> bool:
@@ -52,15 +63,24 @@ class Builder:
 
     @property
     def steps(self) -> dict[str, StepCode]:
+        module = "engines.llamacpp.assemble" if self is LLAMACPP else f"engines.{self.name}"
         return {
-            self.build_step: StepCode(f"engines.{self.name}", bit_stable=False, uses_launcher=True),
+            self.build_step: StepCode(module, bit_stable=False, uses_launcher=True),
             self.run_step: StepCode(f"evaluate.runtimes.engines.{self.name}", uses_launcher=True),
         }
 
 
+LLAMACPP = Builder(
+    "llamacpp",
+    "llama.cpp",
+    {kind: Target(GGUF, kind) for kind, traits in GGUF.kinds.items() if traits.offered},
+    Usage("sh", "install -D bin/llama-server /tmp/llama-server\nLD_LIBRARY_PATH=lib /tmp/llama-server --model model.gguf"),
+    own_precisions={"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "q8_0", "int4": "q4_k_m"},
+)
 BUILDERS = {
     builder.name: builder
     for builder in (
+        LLAMACPP,
         Builder("tensorrt", "TensorRT", PORTABLE_GRAPHS, LOAD_IN_TENSORRT),
         Builder("rtx", "TensorRT for RTX", PORTABLE_GRAPHS, LOAD_IN_TENSORRT, needs_gpu=False),
         Builder(
@@ -98,31 +118,46 @@ class EngineTarget:
 
 ENGINE_TARGETS = {
     target.name: target
-    for builder in BUILDERS.values()
-    for precision in builder.portables
-    for target in (EngineTarget(precision), EngineTarget(precision, builder))
+    for target in (
+        *map(EngineTarget, LLAMACPP.own_precisions),
+        *(EngineTarget(precision, builder) for builder in BUILDERS.values() for precision in builder.portables),
+    )
 }
 
 
-def pick(precision: str, device: Device, knows_model: bool, refuse: Callable[[Builder], None]) -> tuple[Builder, str]:
-    """NVIDIA's runtime for language models on this platform, or else plain TensorRT. Also returns why."""
+def pick(
+    precision: str, device: Device, refuse: Callable[[Builder], None], *, knows_model: bool, has_own_image: bool
+) -> tuple[Builder, str]:
+    """NVIDIA's runtime for language models on this platform, else llama.cpp, else plain TensorRT. Also returns why."""
+    if device.is_cpu:
+        return LLAMACPP, "llama.cpp is the one builder for a CPU."
     first = BUILDERS["edgellm" if (device.jetpack or "").startswith("7.") else "trtllm"]
     if precision not in first.portables:
-        obstacle = f"It has no {precision}."
+        obstacle: str | None = f"It has no {precision}."
     elif not knows_model:
         obstacle = f"This source's family shows only once it is read; name engine-{first.name}-{precision} to try it."
     else:
-        try:
-            refuse(first)
-            return first, f"{first.title} is NVIDIA's runtime for language models on {device}."
-        except UserError as error:
-            obstacle = str(error).partition(" Ask for another")[0]
-    if precision not in PORTABLE_GRAPHS:
-        raise UserError(f"Only TensorRT-LLM builds {precision}, and it can't serve here. Ask for engine-fp16.")
-    return BUILDERS["tensorrt"], f"Plain TensorRT stands in for {first.title} on {device}. {obstacle}"
+        obstacle = _obstacle(first, refuse)
+    if obstacle is None:
+        return first, f"{first.title} is NVIDIA's runtime for language models on {device}."
+    # The user's own image is one for NVIDIA's builders, and may have no compiler.
+    others = [BUILDERS["tensorrt"], LLAMACPP] if has_own_image else [LLAMACPP, BUILDERS["tensorrt"]]
+    able = (each for each in others if each.own_precision(precision) in each.portables and not _obstacle(each, refuse))
+    builder = next(able, LLAMACPP)
+    return builder, f"{builder.title} stands in for {first.title} on {device}. {obstacle}"
+
+
+def _obstacle(builder: Builder, refuse: Callable[[Builder], None]) -> str | None:
+    try:
+        refuse(builder)
+    except UserError as error:
+        return str(error).partition(" Ask for another")[0]
+    return None
 
 
 def refuse_device(builder: Builder, device: Device) -> None:
+    if device.is_cpu and builder is not LLAMACPP:
+        raise UserError(f"{builder.title} does not run on a CPU. Ask for engine-llamacpp-*, or name a GPU.")
     if builder.name == "rtx" and device.sm not in RTX_CAPABILITIES:
         raise UserError(
             f"TensorRT for RTX builds for the SM versions {RTX_CAPABILITIES}, and not for {device}. "
@@ -132,9 +167,15 @@ def refuse_device(builder: Builder, device: Device) -> None:
         raise UserError(f"TensorRT-LLM needs SM {FIRST_TRTLLM_CAPABILITY} or later. Ask for another builder.")
 
 
-def refuse_model(builder: Builder, precision: str, spec: Spec | None, options: Any) -> None:
+def refuse_model(
+    builder: Builder, precision: str, spec: Spec | Foreign | None, options: Any, *, needs_vision: bool = False
+) -> None:
     """Takes the options of the format that the engine is built from."""
+    if builder is not LLAMACPP and isinstance(spec, Foreign):
+        raise UserError(f"{builder.title} is not given a `{spec.model_type}` model. {TAKE_LLAMACPP}")
+    if builder is not LLAMACPP and needs_vision:
+        raise UserError(f"{builder.title} would lose the vision part. {TAKE_LLAMACPP} Or pass --text-only.")
     if builder.name == "trtllm" and options.tensor_parallel > 1:
         raise UserError("An engine is for one GPU, and options.trtllm.tensor_parallel is above 1.")
     if spec:
-        refuse_impossible(builder.portables[precision], spec, options)
+        refuse_impossible(builder.portables[precision], spec, options, needs_vision=needs_vision)

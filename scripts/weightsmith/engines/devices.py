@@ -1,9 +1,11 @@
-"""The GPU that an engine is for, whether it was detected or declared."""
+"""The device that an engine is for, whether it was detected or declared."""
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from weightsmith.errors import UserError, suggestion
+from weightsmith.meminfo import read_meminfo
 
 GIB = 1 << 30
 ORIN, THOR = 87, 110
@@ -21,6 +23,7 @@ JETSONS = {
 CARDS = {"a100": (80, 40), "a100-80gb": (80, 80), "l4": (89, 22), "l40s": (89, 45), "h100": (90, 80), "h200": (90, 140)}
 JETPACKS = {ORIN: ("6.1", "6.2", "7.2"), THOR: ("7.0", "7.1", "7.2")}
 SMALLEST_COMMON_JETSON = "orin-nano-8gb-jp6.2"
+CPU = "cpu"
 OPTION = "options.engine.device"
 
 
@@ -28,11 +31,24 @@ OPTION = "options.engine.device"
 class Device:
     name: str
     sm: int
+    """The compute capability, or 0 for the CPU."""
     memory_gb: int
     jetpack: str | None = None
     """Its major and minor number, on a Jetson."""
     driver: str | None = None
     l4t: str | None = None
+
+    @property
+    def is_cpu(self) -> bool:
+        return not self.sm
+
+    @property
+    def written(self) -> str:
+        """A name that options.engine.device takes for it, also where it was detected."""
+        if not self.jetpack:
+            return CPU if self.is_cpu else f"sm{self.sm}-{self.memory_gb}gb"
+        boards = (name for name, facts in JETSONS.items() if facts == (self.sm, self.memory_gb))
+        return f"{next(boards, self.name)}-jp{self.jetpack}"
 
     @property
     def platform(self) -> str:
@@ -52,11 +68,15 @@ class Device:
         return (self.sm, self.jetpack) == (wanted.sm, wanted.jetpack) and self.memory_gb >= 0.9 * wanted.memory_gb
 
     def __str__(self) -> str:
+        if self.is_cpu:
+            return f"the CPU ({self.memory_gb} GB)"
         return f"{self.name} (SM {self.sm}, {self.memory_gb} GB{f', JetPack {self.jetpack}' if self.jetpack else ''})"
 
 
 def parse_device(text: str) -> Device:
     name = text.strip().lower()
+    if name == CPU:
+        return Device(CPU, 0, max(round(read_meminfo(Path("/"))["MemTotal"] / GIB), 1))
     if name in CARDS:
         return Device(name, *CARDS[name])
     if match := re.fullmatch(r"sm([1-9]\d{1,2})-([1-9]\d{0,3})gb", name, re.ASCII):
@@ -64,7 +84,7 @@ def parse_device(text: str) -> Device:
     board, _, release = name.partition("-jp")
     if board not in JETSONS:
         raise UserError(
-            f"`{text}` is no known device. {suggestion(board, [*JETSONS, *CARDS])} A Jetson is written with its "
+            f"`{text}` is no known device. {suggestion(board, [*JETSONS, *CARDS, CPU])} A Jetson is written with its "
             f"JetPack, as in {SMALLEST_COMMON_JETSON}, and any other GPU like sm86-24gb."
         )
     sm, memory = JETSONS[board]

@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from weightsmith.errors import UserError
@@ -37,7 +37,8 @@ def finish(job: Job, engine_file: str, toolchain: str) -> None:
     write_json(job.output / DESCRIPTION, record)
 
 
-def run_tool(title: str, command: Sequence[object]) -> None:
+def run_tool(title: str, command: Sequence[object], watch: Callable[[str], None] | None = None) -> None:
+    """`watch` gets each line of its output."""
     words, last_lines = [str(word) for word in command], deque[str](maxlen=8)
     print("running:", *words, flush=True)
     try:
@@ -47,6 +48,8 @@ def run_tool(title: str, command: Sequence[object]) -> None:
     for line in process.stdout or ():
         print(line, end="", flush=True)
         last_lines.append(line)
+        if watch:
+            watch(line)
     if process.wait() == -signal.SIGKILL:
         # The runner knows this status as a lack of memory.
         raise SystemExit(128 + signal.SIGKILL)

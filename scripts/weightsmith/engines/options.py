@@ -7,7 +7,7 @@ from weightsmith.records.options import option
 
 @dataclass(frozen=True)
 class EngineOptions:
-    device: str | None = option("Write a Jetson like orin-nano-8gb-jp6.2, and another GPU like h100 or sm86-24gb.")
+    device: str | None = option("Write a Jetson like orin-nano-8gb-jp6.2, another GPU like h100 or sm86-24gb, or cpu.")
     image: str | None = option("Write a container image's name, or the path of a .sif file.", role="image", minLength=1)
     batch: int | None = option("The most sequences at once.", minimum=1, maximum=4096)
     context: int | None = option("The most tokens in a sequence.", minimum=64)

@@ -1,90 +1,19 @@
-"""How large an engine's inputs may be, and how much memory it takes to build and to run."""
+"""Chooses an engine's limits for a device, and refuses an engine that does not fit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from weightsmith.engines.builders import Builder, EngineTarget
+from weightsmith.engines.builders import LLAMACPP, Builder, EngineTarget
 from weightsmith.engines.devices import GIB, Device
+from weightsmith.engines.footprints import GgufShape, GgufSizing, Limits, Room, Sizing, VendorSizing
 from weightsmith.engines.options import EngineOptions
 from weightsmith.errors import UserError
 from weightsmith.model.spec import Spec
 
-# With their scales, and the matrices that int4 keeps in 8 bits.
-BYTES_A_WEIGHT = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int4": 0.6}
 SHORTEST_DEFAULT_CONTEXT = 512
-# CUDA's context, the libraries and Python.
-RUNTIME_BYTES = 0.8e9
-# The slope of TensorRT for RTX's peak over its engine's size, which docs/performance.md gives.
-TENSORRT_COPIES = 2.8
-MLC_COMPILER_BYTES = 2e9
-# Of one tensor, up to TensorRT 10.10.
-MOST_ELEMENTS = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class Limits:
-    batch: int
-    context: int
-    prompt: int
-
-
-@dataclass(frozen=True)
-class Room:
-    """In bytes. A build can go into swap, and an engine can't."""
-
-    run: float
-    build: float = float("inf")
-
-
-@dataclass(frozen=True)
-class Sizing:
-    spec: Spec
-    builder: Builder
-    precision: str
-    limits: Limits
-
-    @property
-    def run_bytes(self) -> float:
-        spec, limits = self.spec, self.limits
-        width = max(BYTES_A_WEIGHT[self.precision], 2)
-        cache = 2 * spec.layers * spec.kv_heads * spec.head_dim * width * limits.context
-        activations = limits.prompt * (spec.vocab_size * (4 + width) + spec.intermediate_size * 3 * width)
-        if self.builder.builds_portable_graph:
-            # The graph copies its cache in each step, and holds all attention scores at once.
-            cache *= 2
-            activations += 2 * 4 * spec.heads * limits.prompt * (limits.context + limits.prompt)
-        return RUNTIME_BYTES + self._weight_bytes(self.precision) + limits.batch * (cache + activations)
-
-    @property
-    def build_bytes(self) -> float:
-        weights = self._weight_bytes(self.precision)
-        if self.builder.name == "mlc":
-            return MLC_COMPILER_BYTES
-        if self.builder.name == "trtllm":
-            return RUNTIME_BYTES + self._weight_bytes("fp16") + weights
-        return RUNTIME_BYTES + TENSORRT_COPIES * weights
-
-    @property
-    def has_oversized_tensor(self) -> bool:
-        """The portable graph holds all of a prompt's attention scores, and all its logits, in one tensor each."""
-        spec, limits = self.spec, self.limits
-        widest = max(spec.heads * (limits.context + limits.prompt), spec.vocab_size)
-        return self.builder.builds_portable_graph and limits.batch * limits.prompt * widest > MOST_ELEMENTS
-
-    def fits(self, room: Room) -> bool:
-        return self.run_bytes <= room.run and self.build_bytes <= room.build
-
-    def _weight_bytes(self, precision: str) -> float:
-        spec, each = self.spec, BYTES_A_WEIGHT[precision]
-        table = spec.vocab_size * spec.hidden_size
-        layers = spec.parameters - table * (1 if spec.tied else 2)
-        if self.builder.name == "mlc":
-            return spec.parameters * each
-        # TensorRT keeps embedding and head apart, in floats, even where they are tied.
-        return layers * each + 2 * table * max(each, 2)
-
-
-def size_engine(spec: Spec, builder: Builder, precision: str, device: Device | None, options: EngineOptions) -> Sizing:
+def size_engine(spec: Spec | GgufShape, builder: Builder, precision: str, device: Device | None, options: EngineOptions) -> Sizing:
     """Depends on the device as sold and not on what is free now, since the limits are part of the key."""
     if options.context and options.context > spec.context:
         raise UserError(f"options.engine.context is {options.context}, and the model's is {spec.context}. Lower it.")
@@ -93,14 +22,22 @@ def size_engine(spec: Spec, builder: Builder, precision: str, device: Device | N
     context = options.context or min(max(usual, (options.prompt or 0) + 1), spec.context)
     if options.prompt and options.prompt >= context:
         raise UserError(f"options.engine.prompt is {options.prompt}, and the context has {context} tokens. Lower it.")
-    has_room_for_batches = memory_gb >= 40 and device and not device.jetpack and not builder.builds_portable_graph
+    has_room_for_batches = memory_gb >= 40 and device and device.sm and not device.jetpack and not builder.builds_portable_graph
     batch = options.batch or (4 if has_room_for_batches else 1)
-    wanted = Sizing(spec, builder, precision, Limits(batch, context, options.prompt or context // 2))
+    wanted = _sizing(spec, builder, precision, Limits(batch, context, options.prompt or context // 2))
     if options.context or options.prompt:
         return wanted
     room = nominal_room(device, options)
     fitting = (each for each in _shortened(wanted) if each.run_bytes <= room.run and not each.has_oversized_tensor)
     return next(fitting, wanted)
+
+
+def _sizing(spec: Spec | GgufShape, builder: Builder, precision: str, limits: Limits) -> Sizing:
+    if isinstance(spec, GgufShape):
+        return GgufSizing(builder, precision, limits, spec)
+    if builder is LLAMACPP:
+        return GgufSizing(builder, precision, limits, GgufShape.of_spec(spec, builder.portables[precision].traits.bits))
+    return VendorSizing(builder, precision, limits, spec)
 
 
 def nominal_room(device: Device | None, options: EngineOptions) -> Room:
@@ -137,13 +74,16 @@ def _shortened(sizing: Sizing) -> Iterator[Sizing]:
 
 
 def _what_fits(sizing: Sizing, room: Room) -> Iterator[str]:
-    single = replace(sizing, limits=replace(sizing.limits, batch=1))
-    for precision in sizing.builder.portables:
-        if BYTES_A_WEIGHT[precision] < BYTES_A_WEIGHT[sizing.precision] or precision == sizing.precision:
-            candidates = [replace(sizing, precision=precision), *_shortened(replace(single, precision=precision))]
-            if found := next((each for each in candidates if each.fits(room) and not each.has_oversized_tensor), None):
-                changed = {k: v for k, v in vars(found.limits).items() if v != getattr(sizing.limits, k)}
-                changes = [f"set options.engine.{name} to {value}" for name, value in changed.items()]
-                if precision != sizing.precision:
-                    changes.insert(0, f"ask for {EngineTarget(precision, sizing.builder).name}")
-                yield " and ".join(changes)
+    """For each builder that has one, the first precision that fits. Also this very engine with lower limits."""
+    proposed = set()
+    for other in (sizing, *sizing.smaller()):
+        candidates = [other, *_shortened(replace(other, limits=replace(other.limits, batch=1)))]
+        found = next((each for each in candidates if each.fits(room) and not each.has_oversized_tensor), None)
+        if not found or other.builder.name in proposed:
+            continue
+        changed = {name: value for name, value in vars(found.limits).items() if value != getattr(sizing.limits, name)}
+        changes = [f"set options.engine.{name} to {value}" for name, value in changed.items()]
+        if other is not sizing:
+            proposed.add(other.builder.name)
+            changes.insert(0, f"ask for {EngineTarget(other.precision, other.builder).name}")
+        yield " and ".join(changes)

@@ -82,6 +82,10 @@ class HandedOrder(Order, frozen=True):
     fingerprints: list[list[int]]
 
 
+class LlamacppSourceOrder(Order, frozen=True):
+    digests: list[str]
+
+
 class RefusalOrder(Order, frozen=True):
     message: str
 
@@ -97,12 +101,17 @@ class ReleaseOrder(Order, frozen=True):
     plan_digest: str
 
 
+class DeferredEngine(Struct, frozen=True):
+    builder: str
+    precision: str
+    device: Device
+
+
 class HandoffOrder(Order, frozen=True):
     name: str
     parts: list[str]
-    engines: dict[str, str]
-    portables: dict[str, str]
-    """The target that each engine is built from."""
+    engines: dict[str, DeferredEngine]
+    engine_options: EngineOptions
     options: dict[str, Json]
     licences: dict[str, Licence]
     plan_digest: str
@@ -120,6 +129,7 @@ AnyOrder = (
     | EngineOrder
     | LocalOrder
     | HandedOrder
+    | LlamacppSourceOrder
     | RefusalOrder
     | ReleaseOrder
     | HandoffOrder

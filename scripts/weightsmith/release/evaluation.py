@@ -19,8 +19,8 @@ CALIBRATING_STEPS = ("quantize.text", "targets.gguf.imatrix")
 SUGGESTION = "Calibration would lose less at the same size. Pass --calibrate, or set `options.quantize.method: gptq`."
 
 
-def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: list[str]) -> Evaluation:
-    """A verdict exists only where all its checks passed, since a failed check fails its job."""
+def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engine_notes: list[str]) -> Evaluation:
+    """`portable` is the target itself, or what an engine is built from. A verdict exists only if its checks passed."""
     verdicts = {stage: inputs[role].verdict() for role, stage in STAGES.items() if role in inputs}
     is_engine = "engine" in inputs
     if is_engine and verdicts:
@@ -44,17 +44,18 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
     quality |= {name: value for exam in exams.values() for name, value in exam.quality.items()}
     warnings, tensor_types = [check.detail for check in checks if check.status == WARNING], {}
     warnings += [warning for step in steps for warning in step.notes.warnings]
-    if isinstance(target, Target) and target.format.contents:
-        contents = target.format.contents(paths, target.kind)
+    if portable.format.contents:
+        contents = portable.format.contents(paths, portable.kind)
         quality["bits_per_weight"], tensor_types = contents.bits_per_weight, contents.tensor_types
         warnings += contents.warnings
     # An engine that was not run has no figures, but it is no better than what it was built from.
     if severe := [each.quality for each in verdicts.values() if grade_loss(each.quality) == SEVERE]:
-        warnings.append(severe_loss_warning(target.name, severe[-1]))
+        warnings.append(severe_loss_warning(name, severe[-1]))
     is_calibrated = any(step.step in CALIBRATING_STEPS for step in steps)
-    artifact_notes = [*engine_notes] if is_engine else [note for step in steps for note in step.notes.artifact]
+    own_steps = [step for step in steps if not is_engine or "engine" in step.inputs]
+    artifact_notes = [*engine_notes, *(note for step in own_steps for note in step.notes.artifact)]
     if (
-        _can_be_calibrated(target, steps)
+        _can_be_calibrated(portable, steps)
         and not is_calibrated
         and "mean_kl" in quality
         and grade_loss(quality) == NOTICEABLE
@@ -85,10 +86,10 @@ def evaluation(target: AnyTarget, inputs: Mapping[str, Manifest], engine_notes: 
     )
 
 
-def _can_be_calibrated(target: AnyTarget, steps: Sequence[StoredStep]) -> bool:
+def _can_be_calibrated(target: Target, steps: Sequence[StoredStep]) -> bool:
     # llama.cpp takes an importance matrix whoever wrote the file.
     is_possible = not any(step.step == "targets.onnx.upstream" for step in steps)
-    return is_possible and (target.traits.calibrated if isinstance(target, Target) else target.precision == "int4")
+    return is_possible and target.traits.calibrated
 
 
 def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
+from weightsmith.engines.builders import BUILDERS
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.locations import result_folder
 from weightsmith.host.store.manifest import Manifest, joint_history
@@ -30,7 +31,8 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
     sources, steps = joint_history(inputs.values())
     if mix := next((step.notes.mix for step in steps if step.notes.mix), None):
         order = structs.replace(order, options=order.options | {"quantize": order.options["quantize"] | {"mix": mix}})
-    gate = evaluation(target, inputs, order.engine_notes)
+    portable = target if isinstance(target, Target) else BUILDERS[str(order.builder)].portable(target.precision)
+    gate = evaluation(target.name, portable, inputs, order.engine_notes)
     texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate)}
     texts |= licence_files(order.licences)
     if isinstance(target, Target) and target.format.side_files:

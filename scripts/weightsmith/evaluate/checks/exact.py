@@ -13,6 +13,7 @@ from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.runtimes.observed import read_observed
 from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Verdict
 
+ON_SOURCE = "transformers on the source"
 EXACT_OBSERVED = "exact_observed"
 # Where two experts nearly tie for a token, even two float32 programs may choose differently.
 REROUTED_SHARE = 0.05
@@ -34,13 +35,13 @@ def check_exact_logits(
         found = sample.logits(folder)
         if expected.has_experts:
             overall = replace(sample, check="logits with rerouted tokens", activations="float16")
-            check_sample(overall, wanted, found, subject, verdict, weights="the source")
-            kept = _closest_rows(wanted, found)
+            check_sample(overall, wanted, found, subject, verdict, oracle=ON_SOURCE)
+            kept = closest_rows(wanted, found)
             wanted, found = wanted[kept], found[kept]
-        check_sample(sample, wanted, found, subject, verdict, weights="the source")
+        check_sample(sample, wanted, found, subject, verdict, oracle=ON_SOURCE)
 
 
-def _closest_rows(wanted: Logits, found: Logits) -> list[int]:
+def closest_rows(wanted: Logits, found: Logits) -> list[int]:
     def divergence(row: int) -> float:
         comparison = Comparison()
         comparison.add(wanted[row, None], found[row, None])

@@ -53,12 +53,12 @@ def check_sample(
     found: Logits,
     runtime: str,
     verdict: Verdict,
-    weights: str = "the artifact's own weights",
+    oracle: str = "transformers on the artifact's own weights",
 ) -> None:
     comparison, limit = Comparison(), KL_LIMITS[sample.activations]
     comparison.add(wanted, found)
     detail = (
-        f"{runtime} has a mean KL of {comparison.mean_kl:.2g} from transformers on {weights}; "
+        f"{runtime} has a mean KL of {comparison.mean_kl:.2g} from {oracle}; "
         f"the limit for {sample.activations} activations is {limit:g}."
     )
     verdict.require(sample.check, comparison.mean_kl <= limit, detail)

@@ -122,13 +122,16 @@ class ProcessorLoad:
         return round(float(np.clip(others / total, 0, 1)), 2) if total >= FEWEST_SECONDS else 0.0
 
 
-def note_speed(seconds: list[float], threads: int, load: ProcessorLoad) -> None:
+def processor_name() -> str:
     name = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    hardware = name[1] if name else platform.machine()
+    return name[1] if name else platform.machine()
+
+
+def note_speed(seconds: list[float], threads: int, load: ProcessorLoad) -> None:
     speed = Speed(
         tokens_per_second=tokens_per_second(seconds),
         threads=threads,
-        hardware=hardware,
+        hardware=processor_name(),
         measured_at=now(),
         busy_share=load.busy_share(),
     )

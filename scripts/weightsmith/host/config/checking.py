@@ -108,7 +108,7 @@ def _target_faults(config: Json) -> Iterator[str]:
         options = _options_of(model)
         if name.lower() in (*REPORT_NAMES, "report.log"):
             yield f"models.{name}: the report has this name. Give the model another one."
-        is_searched = f"gguf-{AUTO}" in model["targets"]
+        is_searched = bool({f"gguf-{AUTO}", f"engine-llamacpp-{AUTO}"}.intersection(model["targets"]))
         if options.quantize.text is not None and not options.quantize.calibrates and not is_searched:
             yield f"models.{name}.{TEXT_OPTION}: only calibrated rounding reads a text. Add `method: gptq`."
         if options.quantize.fit is not None and not is_searched:

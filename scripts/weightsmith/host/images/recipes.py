@@ -25,6 +25,10 @@ class Recipe:
     llamacpp: Json | None = None
     """The part of llama.cpp that it has."""
 
+    @property
+    def compiles(self) -> bool:
+        return any(package["name"].startswith("gxx_impl") for package in self.lock["conda"])
+
 
 @cache
 def _definitions() -> Json:

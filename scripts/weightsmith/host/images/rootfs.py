@@ -36,7 +36,13 @@ def lay_out(recipe: Recipe, root: Path, threads: int) -> None:
     site_packages = next(prefix.glob("lib/python3*/site-packages")).resolve()
     version = site_packages.parent.name.removeprefix("python")
     install_wheels(recipe.lock["wheels"], site_packages, version, recipe.lock.get("wheel_glibc", OLDEST_HOST_GLIBC))
-    _move_glibc(prefix, root)
+    _copy_glibc(prefix, root)
+    if recipe.compiles:
+        # Ninja runs each command through it.
+        (root / "bin").mkdir()
+        (root / "bin/sh").symlink_to(f"../{PREFIX}/bin/bash")
+    else:
+        shutil.rmtree(_toolchain(prefix))
     for pattern in recipe.drop:
         _remove(list(prefix.glob(pattern)))
     # uv writes the builder's path into scripts, and their digests into RECORD.
@@ -57,14 +63,16 @@ def _remove(paths: list[Path]) -> None:
             path.unlink(missing_ok=True)
 
 
-def _move_glibc(prefix: Path, root: Path) -> None:
-    toolchain = prefix / f"{this_platform().machine}-conda-linux-gnu"
+def _toolchain(prefix: Path) -> Path:
+    return prefix / f"{this_platform().machine}-conda-linux-gnu"
+
+
+def _copy_glibc(prefix: Path, root: Path) -> None:
     (root / "lib64").mkdir()
-    for library in (toolchain / "sysroot/lib64").glob("*.so.*"):
+    for library in (_toolchain(prefix) / "sysroot/lib64").glob("*.so.*"):
         shutil.copyfile(library, root / "lib64" / library.name)
         (root / "lib64" / library.name).chmod(0o755)
     (root / "lib").symlink_to("lib64")
-    shutil.rmtree(toolchain)
 
 
 def _compile_bytecode(python: Path, root: Path, threads: int) -> None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from enum import Enum
 
 from weightsmith.engines import builders
-from weightsmith.engines.builders import RTX_CAPABILITIES, Builder, EngineTarget
-from weightsmith.engines.devices import OPTION, SMALLEST_COMMON_JETSON, Device, parse_device
+from weightsmith.engines.builders import LLAMACPP, RTX_CAPABILITIES, Builder, EngineTarget
+from weightsmith.engines.devices import CPU, OPTION, SMALLEST_COMMON_JETSON, Device, parse_device
+from weightsmith.engines.footprints import GgufShape, Room
 from weightsmith.engines.options import EngineOptions
-from weightsmith.engines.sizing import Room, nominal_room, refuse_too_large, size_engine
+from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
 from weightsmith.errors import UserError
 from weightsmith.host.config.options import ModelOptions
 from weightsmith.host.gpu import machine
@@ -21,7 +22,8 @@ from weightsmith.model.spec import Spec
 from weightsmith.records.images import ImageName
 from weightsmith.records.scores import verdict_role
 from weightsmith.targets.format import Target
-from weightsmith.targets.refusals import no_native_writer, refuse_losing_vision
+
+LIKELIEST_REFERENCE = "likeliest/reference"
 
 
 class Place(Enum):
@@ -42,6 +44,8 @@ class PlannedEngine:
     image: ImageName | None
     """None where it is deferred."""
     notes: list[str]
+    reference: str = "reference"
+    """The part that its quality is measured against."""
 
     @property
     def portable(self) -> Target:
@@ -51,13 +55,21 @@ class PlannedEngine:
     def is_run(self) -> bool:
         return self.place in (Place.HERE, Place.NODE)
 
+    @property
+    def runs_on_gpu(self) -> bool:
+        return not (self.device and self.device.is_cpu)
+
+    @property
+    def builds_on_gpu(self) -> bool:
+        return self.builder.needs_gpu and self.runs_on_gpu
+
     def parts(self, evaluated: bool, exams: Sequence[str]) -> dict[str, str]:
         """The manifests of the portable stage that the engine's steps need, by their roles."""
         parts = ["checkpoint", f"{self.portable.name}/artifact"]
         if evaluated:
             parts += [
                 "source_verdict",
-                "reference",
+                self.reference,
                 f"{self.portable.name}/verdict",
                 f"{self.portable.name}/expectation",
                 *(f"{self.portable.name}/{verdict_role(exam)}" for exam in exams),
@@ -69,6 +81,9 @@ def locate(target: EngineTarget, options: EngineOptions, site: Site, *, handed: 
     """Needs no source, so a missing GPU shows before any download."""
     builder, declared = target.builder, parse_device(options.device) if options.device else None
     needs_gpu = builder is None or builder.needs_gpu
+    if declared and declared.is_cpu:
+        is_elsewhere = site.profile == JETSON and not handed and not machine.is_jetson()
+        return declared, Place.NODE if site.profile == CLUSTER else Place.DEFERRED if is_elsewhere else Place.HERE
     if site.profile == CLUSTER:
         if declared is None and needs_gpu:
             raise UserError(
@@ -92,7 +107,7 @@ def locate(target: EngineTarget, options: EngineOptions, site: Site, *, handed: 
             "Finish the hand-off on its device."
             if handed
             else "Use `--profile jetson` to prepare it for a Jetson, `--profile slurm` on a cluster, or engine-rtx-*, "
-            "which builds without a GPU."
+            f"which builds without a GPU. llama.cpp also runs without one: set {OPTION} to cpu."
         )
         raise UserError(
             f"{target.name} needs {declared or 'an NVIDIA GPU'}, and this machine has {found or 'none'}. {remedy}"
@@ -104,18 +119,19 @@ def plan_engine(
     target: EngineTarget, survey: Survey, options: ModelOptions, site: Site, handed: Builder | None
 ) -> PlannedEngine:
     """`handed` is the builder that a hand-off was made for."""
-    own, builder, precision = options.engine, target.builder, target.precision
+    own, builder = options.engine, target.builder
     device, place = locate(target, own, site, handed=bool(handed))
     notes, spec = [], survey.spec
-    if isinstance(spec, Foreign):
-        raise no_native_writer(spec)
-    if survey.has_vision and not options.normalize.text_only:
-        refuse_losing_vision()
+    if survey.embeds:
+        raise UserError("An engine generates text, and this is an embedding model. Ask for gguf-*, which can be served.")
+    needs_vision = survey.has_vision and not options.normalize.text_only
 
     def refuse(candidate: Builder) -> None:
         if device:
             builders.refuse_device(candidate, device)
-        builders.refuse_model(candidate, precision, spec, options.of(candidate.portables[precision].format))
+        kind = candidate.own_precision(target.precision)
+        format_options = options.of(candidate.portables[kind].format)
+        builders.refuse_model(candidate, kind, spec, format_options, needs_vision=needs_vision)
 
     if handed and not builder:
         builder, notes = handed, [f"The hand-off was made for {handed.title}."]
@@ -123,17 +139,28 @@ def plan_engine(
         assert device is not None
         # Meta's format holds nothing but Llama.
         known = bool(spec) or survey.layouts["source"].kind == "meta"
-        builder, reason = builders.pick(precision, device, known, refuse)
+        builder, reason = builders.pick(target.precision, device, refuse, knows_model=known, has_own_image=bool(own.image))
         notes = [reason]
     refuse(builder)
-    if spec:
+    precision = builder.own_precision(target.precision)
+    if shape := _least_shape(survey, builder.portables[precision]):
         room = nominal_room(device, own)
         if place is Place.HERE and device and device.jetpack and not own.memory_gb:
             room = Room(room.run, room.run + machine.free_disk_swap())
-        refuse_too_large(size_engine(spec, builder, precision, device, own), room, device)
+        refuse_too_large(size_engine(shape, builder, precision, device, own), room, device)
     if place is Place.DEFERRED and not own.device:
         notes.append(f"{OPTION} names no board, so {SMALLEST_COMMON_JETSON} is assumed.")
-    return PlannedEngine(builder, precision, device, place, _image(builder, device, place, own, site, spec), notes)
+    image = _image(builder, device, place, own, site, spec if isinstance(spec, Spec) else None)
+    reference = LIKELIEST_REFERENCE if place is Place.DEFERRED else "reference"
+    return PlannedEngine(builder, precision, device, place, image, notes, reference)
+
+
+def _least_shape(survey: Survey, portable: Target) -> Spec | GgufShape | None:
+    """Outside the families only the source's size tells, and that is taken for float32. Its GGUF will say more."""
+    if not isinstance(survey.spec, Foreign):
+        return survey.spec
+    parameters = survey.inputs["source"].size // 4
+    return GgufShape(parameters * portable.traits.bits / 8, parameters, 0, survey.spec.context or 1 << 30)
 
 
 def _image(
@@ -141,6 +168,8 @@ def _image(
 ) -> ImageName | None:
     if device is None or not builder.needs_gpu:
         return builder.name
+    if device.is_cpu and not options.image:
+        return None if place is Place.DEFERRED else CPU
     definition = vendor_definition(builder.name, builder.title, device, options)
     if spec:
         refuse_unfit_model(definition, spec)

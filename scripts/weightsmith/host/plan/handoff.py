@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import structs
 
-from weightsmith.engines.builders import BUILDERS, Builder, EngineTarget
+from weightsmith.engines.builders import BUILDERS, LLAMACPP, Builder, EngineTarget
 from weightsmith.errors import UserError, suggestion
 from weightsmith.host.locations import HANDOFF
 from weightsmith.host.store.digests import fingerprint
@@ -42,7 +42,7 @@ class Handoff:
 
     def builder(self, target: EngineTarget) -> Builder:
         builder = BUILDERS.get(self.record.engines[target.name])
-        if builder is None or target.precision not in builder.portables:
+        if builder is None or builder.own_precision(target.precision) not in builder.portables:
             raise UserError(f"{self.folder / HANDOFF_FILE}: {target.name} has no builder here. Upgrade Weightsmith.")
         return builder
 
@@ -55,7 +55,10 @@ class Handoff:
         fingerprints = [fingerprint(path) for path in paths.values()]
         return HandedOrder(self.record.parts[part], {name: str(path) for name, path in paths.items()}, fingerprints)
 
-    def spec(self) -> Spec:
+    def spec(self) -> Spec | None:
+        """llama.cpp takes any architecture, and its engines are sized by their GGUF."""
+        if set(self.record.engines.values()) == {LLAMACPP.name}:
+            return None
         return read_spec(read_json(checked_part(self.order("checkpoint")).path(CONFIG)), Notes())
 
     def options(self) -> Json:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from weightsmith.engines.builders import EngineTarget
+from weightsmith.engines.builders import LLAMACPP, EngineTarget
 from weightsmith.errors import UserError
 from weightsmith.evaluate.checks.budgets import BUDGETS
 from weightsmith.evaluate.exams.harness.files import FILES_ROLE, find_tasks
@@ -12,7 +12,7 @@ from weightsmith.host.config.checking import ModelConfig
 from weightsmith.host.config.options import BLOCKS, TEXT_OPTIONS, ModelOptions
 from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.locations import work
-from weightsmith.host.plan.engine_plan import Place, PlannedEngine, plan_engine
+from weightsmith.host.plan.engine_plan import LIKELIEST_REFERENCE, Place, PlannedEngine, locate, plan_engine
 from weightsmith.host.plan.handoff import Handoff
 from weightsmith.host.plan.inputs import local_input, text_input
 from weightsmith.host.plan.site import CLUSTER, Site
@@ -113,7 +113,9 @@ class PlannedModel:
 
     @property
     def goes_upstream(self) -> bool:
-        return any(self.route(target) == "upstream" for target in self.targets.values() if isinstance(target, Target))
+        artifacts = [target for target in self.targets.values() if isinstance(target, Target)]
+        artifacts += [engine.portable for engine in self.engines.values()]
+        return any(self.route(target) == "upstream" for target in artifacts)
 
     @property
     def is_known_as_family(self) -> bool:
@@ -187,7 +189,7 @@ class PlannedModel:
             if target.kind == AUTO:
                 blocks["quantize"] |= stated(self.options.quantize, "fit")
                 if context := self.fit_params["context"]:
-                    blocks["engine"] = {"context": context}
+                    blocks.setdefault("engine", {"context": context})
             if (format_ := target.format).name in BLOCKS:
                 options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
                 blocks[format_.name] = stated(options)
@@ -203,6 +205,10 @@ def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | No
     licence = next((each.name for each in survey.licences.values() if each.name), None)
     gguf = described(options.formats["gguf"], survey.repositories, licence)
     options = replace(options, formats={**options.formats, "gguf": gguf})
+    fitted = EngineTarget(AUTO, LLAMACPP)
+    if fitted.name in targets and options.quantize.fit is None:
+        device = locate(fitted, options.engine, site, handed=bool(handoff))[0]
+        options = replace(options, quantize=replace(options.quantize, fit=device.written if device else None))
     model = PlannedModel(name, targets, options, survey, handoff=handoff)
     for target in targets.values():
         try:
@@ -231,28 +237,41 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
     if isinstance(target, EngineTarget):
         engine = plan_engine(target, survey, model.options, site, handoff.builder(target) if handoff else None)
         if handoff:
+            if LIKELIEST_REFERENCE in handoff.record.parts:
+                engine = replace(engine, reference=LIKELIEST_REFERENCE)
             parts = engine.parts(model.evaluated, model.exams).values()
             model.handed.update({HANDED + part: handoff.order(part) for part in parts})
         model.engines[target.name] = engine
         if not handoff:
-            _refuse_uncalibratable(model, engine.portable)
-    elif survey.spec:
-        _refuse_uncalibratable(model, target)
-        needs_vision = survey.has_vision and not model.options.normalize.text_only
-        refuse_impossible(target, survey.spec, model.options.of(target.format), needs_vision=needs_vision)
-        if needs_vision and isinstance(survey.spec, Foreign) and target.format.upstream and not survey.has_processor:
-            refuse_losing_vision(lacks_processor=True)
-        if target.upstream and model.route(target) == "upstream":
-            # Without the gate the user may still try, as for a GPU.
-            if model.evaluated:
-                refuse_known_fault(target.upstream, survey.spec)
-            # A cluster's node may be larger, and the step looks there.
-            if site.profile != CLUSTER:
-                refuse_too_large(target.upstream.title, target.upstream.bytes_held * model.least_parameters)
+            _refuse_artifact(model, engine.portable, site)
+    else:
+        _refuse_artifact(model, target, site)
     if survey.embeds and (needs_logits := [*model.exams, *model.budgets]):
         raise UserError(f"An embedding model has no logits, so remove options.eval.{needs_logits[0]}.")
     if model.evaluated and "max_task_drop" in model.budgets and "tasks" not in model.exams:
         raise UserError("options.eval.max_task_drop needs tasks. Give them with --tasks or options.eval.tasks.")
+
+
+def _refuse_artifact(model: PlannedModel, target: Target, site: Site) -> None:
+    survey, format_ = model.survey, target.format
+    options = model.options.of(format_)
+    # The config's check knows this only of a target that is named there, and not of what an engine is built from.
+    if format_.option_fault and (fault := format_.option_fault(target.kind, options, model.options.quantize)):
+        raise UserError(fault)
+    if not survey.spec:
+        return
+    _refuse_uncalibratable(model, target)
+    needs_vision = survey.has_vision and not model.options.normalize.text_only
+    refuse_impossible(target, survey.spec, options, needs_vision=needs_vision)
+    if needs_vision and isinstance(survey.spec, Foreign) and format_.upstream and not survey.has_processor:
+        refuse_losing_vision(lacks_processor=True)
+    if target.upstream and model.route(target) == "upstream":
+        # Without the gate the user may still try, as for a GPU.
+        if model.evaluated:
+            refuse_known_fault(target.upstream, survey.spec)
+        # A cluster's node may be larger, and the step looks there.
+        if site.profile != CLUSTER:
+            refuse_too_large(target.upstream.title, target.upstream.bytes_held * model.least_parameters)
 
 
 def _refuse_uncalibratable(model: PlannedModel, target: Target) -> None:
@@ -273,7 +292,3 @@ def _refuse_uncalibratable(model: PlannedModel, target: Target) -> None:
         )
     if model.route(target) == "upstream" and model.scheme(target):
         raise UserError(f"Only the native converter packs calibrated weights. Remove options.{format_.name}.converter.")
-    if format_.option_fault and (
-        fault := format_.option_fault(target.kind, model.options.of(format_), model.options.quantize)
-    ):
-        raise UserError(fault)

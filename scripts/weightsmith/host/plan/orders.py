@@ -6,9 +6,10 @@ from typing import Any
 
 from msgspec import structs
 
-from weightsmith.engines.devices import Device
+from weightsmith.engines.devices import CPU, Device
 from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS
 from weightsmith.host.files import load_record, save_record
+from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source
 from weightsmith.host.locations import WORK
 from weightsmith.host.plan.engine_plan import Place, PlannedEngine
 from weightsmith.host.plan.model_plan import PlannedModel
@@ -16,7 +17,7 @@ from weightsmith.host.plan.plan import Plan
 from weightsmith.host.steps.table import INSPECTION_STEP, program_of
 from weightsmith.host.store import shared
 from weightsmith.host.store.code import package_digest
-from weightsmith.host.store.digests import value_digest
+from weightsmith.host.store.digests import file_digest, value_digest
 from weightsmith.jsonfiles import Json
 from weightsmith.records import orders
 from weightsmith.records.codec import to_json
@@ -72,6 +73,9 @@ class Orders:
         required = self._plan.isolation_required
         return _filed(orders.DatasetsOrder(program=program_of(FETCH_STEP), isolation_required=required))
 
+    def llamacpp_source(self, wildcards: Any) -> str:
+        return _filed(orders.LlamacppSourceOrder([locked_source()["sha256"], file_digest(CMAKE_PROJECT)]))
+
     def engine_build(self, wildcards: Any) -> str:
         return self._engine(wildcards, builds=True)
 
@@ -80,16 +84,21 @@ class Orders:
 
     def handoff(self, wildcards: Any) -> str:
         model = self._plan.models[wildcards.model]
-        # The device detects what it is, and needs to know of a user's own image.
-        engine = stated(replace(model.options.engine, device=None))
+        # The device detects its GPU, and needs to know of a user's own image.
+        on_gpu = any(each.runs_on_gpu for each in model.deferred.values())
+        engine = stated(replace(model.options.engine, device=None if on_gpu else CPU))
         if model.options.engine.image:
             engine["image"] = model.options.engine.image
         return _filed(
             orders.HandoffOrder(
                 name=model.name,
                 parts=model.handoff_parts,
-                engines={target: each.builder.name for target, each in model.deferred.items()},
-                portables={target: each.portable.name for target, each in model.deferred.items()},
+                engines={
+                    target: orders.DeferredEngine(each.builder.name, each.precision, each.device)
+                    for target, each in model.deferred.items()
+                    if each.device
+                },
+                engine_options=model.options.engine,
                 options=model.recorded_options(*model.deferred) | {"engine": engine},
                 licences=model.survey.licences,
                 plan_digest=self._digest(model, None),
@@ -135,7 +144,7 @@ class Orders:
                 builder=engine.builder.name,
                 precision=engine.precision,
                 builds=builds,
-                needs_gpu=engine.builder.needs_gpu or not builds,
+                needs_gpu=engine.builds_on_gpu if builds else engine.runs_on_gpu,
                 on_node=engine.place is Place.NODE,
                 wanted=engine.device,
                 found=self._found(engine),

@@ -12,7 +12,7 @@ DISK_TIMES_SIZE = 2
 
 
 def needs(
-    plan: Plan, memory_mb: int, times_size: float = 0, *, upstream: float = 0, minutes_a_gb: int = 3
+    plan: Plan, memory_mb: int, times_size: float = 0, *, upstream: float = 0, minutes_a_gb: int = 3, least_minutes: int = LEAST_MINUTES
 ) -> dict[str, Any]:
     """`upstream` is the memory, in sizes of the model, that comes on top where an upstream converter holds it whole."""
 
@@ -29,6 +29,6 @@ def needs(
     return {
         "mem_mb": memory,
         "disk_mb": growing(LEAST_DISK_MB, DISK_TIMES_SIZE),
-        "runtime": growing(LEAST_MINUTES, minutes_a_gb / 1000),
+        "runtime": growing(least_minutes, minutes_a_gb / 1000),
         "heavy": 1,
     }

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from weightsmith.engines.builders import LLAMACPP
+from weightsmith.host.images.llamacpp.kernels import kernel_switches
+from weightsmith.host.images.locks import this_platform
 from weightsmith.host.locations import image, work
 from weightsmith.host.plan.model_plan import PlannedModel
 from weightsmith.host.plan.orders import ForJob
@@ -102,6 +105,16 @@ class Wiring:
         name = self.model(wildcards).engines[wildcards.engine].image
         assert name is not None
         return [image(image_key(name)), image(PROBING_IMAGE)]
+
+    def engine_programs(self, wildcards: Any) -> list[str]:
+        """What has been compiled for the device, where the builder's image does not have it."""
+        is_compiled = self.model(wildcards).engines[wildcards.engine].builder is LLAMACPP
+        return [work(f"{wildcards.engine}/programs", wildcards.model)] if is_compiled else []
+
+    def compiling(self, wildcards: Any) -> Json:
+        device = self.model(wildcards).engines[wildcards.engine].device
+        assert device is not None
+        return {"sm": device.sm, "kernels": kernel_switches(this_platform())}
 
     def handoff_parts(self, wildcards: Any) -> list[str]:
         return [work(part, wildcards.model) for part in self.model(wildcards).handoff_parts]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from weightsmith.disk import require_space
+from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
 from weightsmith.errors import UserError
 from weightsmith.host.config.duplicates import refuse_duplicate_keys
 from weightsmith.host.disk_faults import LEAST_FREE_BYTES, explained
@@ -62,9 +63,9 @@ def _explain_engines(plan: Plan) -> None:
 
 
 def needed_images(plan: Plan, snakemake: Snakemake) -> list[str]:
-    """Those that the rules name on the way to the results. A refused target comes too, so that its job says why."""
+    """Those on the way to the results, and llama.cpp's source. A refused target comes too, so that its job says why."""
     results = plan.results()
-    images = [path for path in snakemake.files_behind(results.values()) if path.endswith(IMAGE_SUFFIX)]
+    images = [path for path in snakemake.files_behind(results.values()) if path.endswith((IMAGE_SUFFIX, f"/{SOURCE_ROLE}.json"))]
     refused = [path for (name, target), path in results.items() if target in plan.models[name].refusals]
     return [*sorted(images), *refused]
 

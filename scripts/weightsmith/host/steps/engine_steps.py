@@ -10,7 +10,9 @@ from msgspec import Struct
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.devices import GIB, OPTION, Device
 from weightsmith.engines.folder import TIMING_CACHE
-from weightsmith.engines.sizing import Room, Sizing, nominal_room, refuse_too_large, size_engine
+from weightsmith.engines.footprints import Room, Sizing
+from weightsmith.engines.sizing import nominal_room, refuse_too_large
+from weightsmith.host.steps.engine_sizing import size_by_files
 from weightsmith.errors import UserError
 from weightsmith.host.files import load_record, save_record, scratch_folder
 from weightsmith.host.gpu import machine
@@ -45,7 +47,8 @@ class EngineStep:
     def __init__(self, order: EngineOrder, task: Task, inputs: Inputs) -> None:
         self._order, self._task, self._all_inputs = order, task, inputs
         # The verdicts only hold a build back until they have passed, and the checkpoint only gives its sizes.
-        self._inputs = {"artifact": inputs["artifact"]} if order.builds else inputs
+        built_from = {role: inputs[role] for role in ("artifact", "programs") if role in inputs}
+        self._inputs = built_from if order.builds else inputs
 
     def find_without_gpu(self, *, download: bool) -> StepResult | None:
         """A cluster's submitting host has no GPU to ask, so it goes by the one that a node last found."""
@@ -108,8 +111,8 @@ class EngineStep:
         return replace(self._task, params=params)
 
     def _sizing(self) -> Sizing:
-        spec, order = read_spec(read_json(self._all_inputs["checkpoint"].path(CONFIG)), Notes()), self._order
-        return size_engine(spec, BUILDERS[order.builder], order.precision, order.wanted, order.options)
+        order, checkpoint, artifact = self._order, self._all_inputs["checkpoint"], self._inputs["artifact"]
+        return size_by_files(checkpoint, artifact, BUILDERS[order.builder], order.precision, order.wanted, order.options)
 
     def _room(self) -> Room:
         wanted, options = self._order.wanted, self._order.options

@@ -32,6 +32,7 @@ from weightsmith.records.orders import (
     FetchOrder,
     HandedOrder,
     ImageOrder,
+    LlamacppSourceOrder,
     LocalOrder,
     Order,
     RefusalOrder,
@@ -80,6 +81,14 @@ def take_handed_part(order: HandedOrder, request: Request) -> Status:
     from weightsmith.host.plan.handoff import checked_part
 
     checked_part(order).save(request.output)
+    return "done"
+
+
+def take_llamacpp_source(order: LlamacppSourceOrder, request: Request) -> Status:
+    # Imported here because few runs compile for an engine.
+    from weightsmith.host.images.llamacpp.source import stored_source
+
+    stored_source().save(request.output)
     return "done"
 
 
@@ -178,6 +187,7 @@ JOBS: Jobs = {
     ImageOrder: build_image,
     LocalOrder: take_local_files,
     HandedOrder: take_handed_part,
+    LlamacppSourceOrder: take_llamacpp_source,
     FetchOrder: fetch,
     DatasetsOrder: fetch_datasets,
     StepOrder: run_ordered_step,

@@ -8,18 +8,17 @@ from weightsmith.evaluate.formats.weights import decoded_weights
 from weightsmith.evaluate.reference.expected import Window, read_expected
 from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.evaluate.reference.streamed import on_tensors, read_config
-from weightsmith.evaluate.runtimes.engines.records import Expectation
+from weightsmith.evaluate.runtimes.engines.records import EXPECTED_TOKENS, Expectation
 from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import TOKENIZER, read_checkpoint
 from weightsmith.step import Job
 
-TOKENS = 128
 TOKENS_BETWEEN_PROMPTS = 3
 
 
 def run(job: Job) -> None:
     checkpoint = job.inputs / "checkpoint"
-    model, ids = read_checkpoint(checkpoint), read_expected(job.inputs / "reference").windows[0].ids[:TOKENS]
+    model, ids = read_checkpoint(checkpoint), read_expected(job.inputs / "reference").windows[0].ids[:EXPECTED_TOKENS]
     weights = decoded_weights(job.params["format"], job.inputs / "artifact", model)
     logits = on_tensors(read_config(checkpoint), weights).logits(Window(0, ids))
     Expectation(ids, logits, _prompts(checkpoint, ids)).save(job.output)

@@ -3,28 +3,43 @@
 import numpy as np
 
 from weightsmith.engines.folder import DESCRIPTION
+from weightsmith.evaluate.checks.exact import closest_rows
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_sample
 from weightsmith.evaluate.metrics.logits import completed
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.spelling import spelled
-from weightsmith.evaluate.runtimes.engines.records import read_expectation, read_run
+from weightsmith.evaluate.reference.vision_records import relative_error
+from weightsmith.evaluate.runtimes.engines.records import PICTURE, read_expectation, read_run
 from weightsmith.jsonfiles import read_json
 from weightsmith.records.verdict import Verdict
 from weightsmith.step import Job
 
 # Rounding can swap two tokens that are this close. A wrong cache picks at random, several units lower.
 MOST_REGRET = 0.5
+# As for a projector against transformers.
+MOST_PICTURE_ERROR = 0.03
 
 
 def run(job: Job) -> None:
     verdict, folder = Verdict("ran"), job.inputs / "engine_run"
-    engine_run, wanted = read_run(folder), read_expectation(job.inputs / "expectation").logits
-    check_finite(engine_run.quality, engine_run.runtime, "engine-tensorrt-fp32 or engine-trtllm-bf16", verdict)
+    engine_run, expectation = read_run(folder), read_expectation(job.inputs / "expectation")
+    expected = read_expected(job.inputs / "reference")
+    check_finite(engine_run.quality, engine_run.runtime, "engine-bf16 or engine-fp32", verdict)
     for sample in engine_run.samples:
-        found = sample.logits(folder)
-        if "perplexity" not in verdict.quality:
-            found = completed(found, wanted[sample.rows])
-        check_sample(sample, wanted[sample.rows], found, engine_run.runtime, verdict)
+        found, wanted = sample.logits(folder), expectation.logits[sample.rows]
+        if expected.has_reference and "perplexity" not in verdict.quality:
+            found = completed(found, wanted)
+        if expected.has_experts and np.isfinite(found).all():
+            kept = closest_rows(wanted, found)
+            found, wanted = found[kept], wanted[kept]
+        check_sample(sample, wanted, found, engine_run.runtime, verdict, expectation.oracle)
+    if expectation.picture is not None:
+        error = relative_error(expectation.picture, np.load(folder / PICTURE))
+        detail = (
+            f"The projector's output has a relative error of {error:.2g} from {expectation.oracle}; the limit is "
+            f"{MOST_PICTURE_ERROR:g}."
+        )
+        verdict.require("image embeddings", error <= MOST_PICTURE_ERROR, detail)
     if engine_run.regrets:
         worst = float(np.max(engine_run.regrets))
         detail = (
@@ -34,12 +49,11 @@ def run(job: Job) -> None:
         verdict.require("generation", worst <= MOST_REGRET, detail)
     for gap in engine_run.gaps:
         verdict.warn("not checked", gap)
-    expected = read_expected(job.inputs / "reference")
     short = expected.settings["short_context"]
     if short and read_json(job.inputs / "engine" / DESCRIPTION)["limits"]["context"] > short:
         verdict.warn(
             "not checked", f"The engine was not run past {short} tokens, where long rope's second list starts."
         )
     if engine_run.answers:
-        verdict.answers = spelled(expected.questions, engine_run.answers, job.inputs / "engine")
+        verdict.answers = engine_run.spelled or spelled(expected.questions, engine_run.answers, job.inputs / "engine")
     verdict.save(job.output)

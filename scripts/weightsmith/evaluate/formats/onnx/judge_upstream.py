@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 from weightsmith.errors import listing
-from weightsmith.evaluate.checks.exact import check_exact_logits
+from weightsmith.evaluate.checks.exact import ON_SOURCE, check_exact_logits
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_sample
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest, within_steps
 from weightsmith.evaluate.formats.onnx.judge import check_texts
@@ -42,7 +42,7 @@ def run(job: Job) -> None:
             sample, folder = observed.samples[0], job.inputs / "observed"
             wanted = expected.windows[0].logits(job.inputs / "reference")[sample.rows]
             narrow = replace(sample, check="logits in float16", activations="float16")
-            check_sample(narrow, wanted, sample.logits(folder), "ONNX Runtime GenAI", verdict, "the source")
+            check_sample(narrow, wanted, sample.logits(folder), "ONNX Runtime GenAI", verdict, ON_SOURCE)
     if expected.unused:
         unused = f"{len(expected.unused)} of the source's tensors: {listing(expected.unused, 6)}"
         verdict.warn("left out", f"The builder takes the model from transformers, and so leaves out {unused}.")

@@ -12,15 +12,19 @@ from weightsmith.engines.folder import DESCRIPTION
 from weightsmith.evaluate.metrics.logits import Comparison, Logits, completed
 from weightsmith.evaluate.reference.answers import greedy_answer, without_cache
 from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.evaluate.reference.likeliest import NOTE, SourceLogits
+from weightsmith.evaluate.reference.vision_records import Embeddings
 from weightsmith.evaluate.runtimes.engines.memory import PeakMemory
-from weightsmith.evaluate.runtimes.engines.records import EngineRun, Expectation, read_expectation
-from weightsmith.evaluate.runtimes.observed import Sample, tokens_per_second
+from weightsmith.evaluate.runtimes.engines.records import PICTURE, EngineRun, Expectation, read_expectation
+from weightsmith.evaluate.runtimes.observed import Sample, processor_name, tokens_per_second
 from weightsmith.jsonfiles import Json, read_json
 from weightsmith.records.notes import Speed, StepNotes, now
-from weightsmith.records.verdict import Figures
+from weightsmith.records.verdict import Answer, Figures
 from weightsmith.step import Job, Progress, leave_notes
 
 ACTIVATIONS = {"fp32": "float32", "bf16": "bfloat16"}
+# So that comparing takes little of a Jetson's memory.
+ROWS_AT_ONCE = 32
 PREFILL, CACHED = "logits", "logits with the cache"
 
 
@@ -32,10 +36,19 @@ class Trial:
     """For each token that was decoded."""
     regrets: list[float] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
+    picture: Embeddings | None = None
 
 
 class Runtime(ABC):
     title: str
+
+    def activations(self, precision: str) -> str:
+        """The narrowest type that it rounds them to."""
+        return ACTIVATIONS.get(precision, "float16")
+
+    def spell(self, ids: list[int]) -> str | None:
+        """None where the engine's folder has a tokenizer.json, with which the judge does that."""
+        return None
 
     @abstractmethod
     def logits(self, ids: list[int]) -> Logits | None:
@@ -50,55 +63,71 @@ def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
     """`load` takes the engine's description."""
     engine, expectation = read_json(job.inputs / "engine" / DESCRIPTION), read_expectation(job.inputs / "expectation")
     longest, device = engine["limits"]["prompt"], job.params["device"]
-    is_unified = bool(device["jetpack"])
-    with PeakMemory(unified=is_unified) as memory:
+    with PeakMemory(device) as memory:
         runtime = load(engine)
         loading_peak = max(memory.peak, memory.taken())
         trial = runtime.trial(expectation.ids[:longest], expectation)
-    # On a Jetson the logits that the gate keeps are in the engine's memory.
-    kept = sum(row.nbytes for rows in trial.rows.values() for row in rows.values()) if is_unified else 0
+    # On a Jetson or a CPU the logits that the gate keeps are in the engine's memory.
+    kept = sum(row.nbytes for rows in trial.rows.values() for row in rows.values()) if memory.is_unified else 0
     quality = _quality(runtime, trial, longest, job)
-    questions = read_expected(job.inputs / "reference").questions if quality and "perplexity" in quality else []
+    expected = read_expected(job.inputs / "reference")
+    questions = expected.questions if quality and "perplexity" in quality else []
     fitting = takewhile(lambda question: len(question.ids) + question.most_tokens <= longest, questions)
     answers = [
         greedy_answer(question, without_cache(cast(Callable[..., Logits], runtime.logits))) for question in fitting
     ]
-    activations = ACTIVATIONS.get(engine["precision"], "float16")
+    spelled = [
+        Answer(question.text, runtime.spell(question.source_answer) or "", text)
+        for question, answer in zip(questions, answers, strict=False)
+        if (text := runtime.spell(answer)) is not None
+    ]
+    activations = runtime.activations(engine["precision"])
     samples = [
         Sample(check, 0, list(rows), activations).save(np.stack(list(rows.values())), job.output)
         for check, rows in trial.rows.items()
     ]
-    EngineRun(runtime.title, quality, samples, trial.regrets, trial.gaps, answers).save(job.output)
+    EngineRun(runtime.title, quality, samples, trial.regrets, trial.gaps, answers, spelled).save(job.output)
+    if trial.picture is not None:
+        np.save(job.output / PICTURE, trial.picture)
     speed = Speed(
         tokens_per_second=tokens_per_second(trial.seconds),
         peak_memory_bytes=max(loading_peak, memory.peak - kept),
-        hardware=device["name"],
+        hardware=device["name"] if device["sm"] else processor_name(),
         measured_at=now(),
     )
-    leave_notes(StepNotes(speed=speed))
+    if not device["sm"]:
+        speed["threads"] = job.threads
+    is_cut = SourceLogits(expected.windows[0], job.inputs / "reference").is_cut
+    leave_notes(StepNotes(speed=speed, artifact=[NOTE] if is_cut else []))
 
 
 def _quality(runtime: Runtime, trial: Trial, longest: int, job: Job) -> Figures | None:
     reference = job.inputs / "reference"
-    windows = [window for window in read_expected(reference).windows if not window.start]
+    expected = read_expected(reference)
+    windows = [window for window in expected.windows if not window.start]
     comparison, progress = Comparison(), Progress(f"running in {runtime.title}", len(windows))
     for window in windows:
         ids = window.ids[:longest]
-        logits = runtime.logits(ids)
+        logits, source = runtime.logits(ids), SourceLogits(window, reference)
         if logits is None:
-            return _partial_quality(trial.rows[PREFILL], windows[0].logits(reference))
+            return _partial_quality(trial.rows[PREFILL], source)
         if not np.isfinite(logits).all():
             return None
-        comparison.add(window.logits(reference)[: len(ids)], logits, ids[1:], window.kinds)
+        for start in range(0, len(ids) if expected.has_reference else 0, ROWS_AT_ONCE):
+            found = logits[start : start + ROWS_AT_ONCE]
+            wanted = source.at(list(range(start, start + len(found))), found)
+            comparison.add(wanted, found, ids[start + 1 :], window.kinds[start:])
         progress.advance()
+    if not expected.has_reference:
+        return {"tokens": sum(len(window.ids[:longest]) for window in windows)}
     return comparison.figures()
 
 
-def _partial_quality(rows: dict[int, Logits], source: Logits) -> Figures | None:
-    found, wanted = np.stack(list(rows.values())), source[list(rows)]
+def _partial_quality(rows: dict[int, Logits], source: SourceLogits) -> Figures | None:
+    found = np.stack(list(rows.values()))
     if not np.isfinite(found).any(axis=1).all():
         return None
-    comparison = Comparison()
+    comparison, wanted = Comparison(), source.at(list(rows), found)
     comparison.add(wanted, completed(found, wanted))
     top1 = float(np.mean(np.nanargmax(found, axis=1) == wanted.argmax(axis=1)))
     return {"tokens": comparison.positions, "mean_kl": comparison.mean_kl, "top1_agreement": top1}

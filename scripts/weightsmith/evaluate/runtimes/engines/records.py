@@ -1,32 +1,42 @@
 """What an engine is expected to compute, and what it did."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.vision_records import Embeddings
 from weightsmith.evaluate.runtimes.observed import Sample
 from weightsmith.jsonfiles import Json, read_json, write_json
-from weightsmith.records.verdict import Figures
+from weightsmith.records.verdict import Answer, Figures
+
+EXPECTED_TOKENS = 128
+PICTURE = "picture.npy"
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """transformers on the weights that the engine is built from, for the opening of the first window."""
+    """What the weights that the engine is built from give, for the opening of the first window."""
 
     ids: list[int]
     logits: Logits
     prompts: list[Json]
     """Openings as `text` and `tokens`, for a runtime that takes no ids. `opening` is their BOS, spelled out."""
+    oracle: str = "transformers on the artifact's own weights"
+    """What has computed it."""
+    picture: Embeddings | None = None
 
     def save(self, folder: Path) -> None:
         np.save(folder / "logits.npy", self.logits)
-        write_json(folder / "expectation.json", {"ids": self.ids, "prompts": self.prompts})
+        write_json(folder / "expectation.json", {"ids": self.ids, "prompts": self.prompts, "oracle": self.oracle})
+        if self.picture is not None:
+            np.save(folder / PICTURE, self.picture)
 
 
 def read_expectation(folder: Path) -> Expectation:
-    return Expectation(logits=np.load(folder / "logits.npy"), **read_json(folder / "expectation.json"))
+    picture = np.load(folder / PICTURE) if (folder / PICTURE).exists() else None
+    return Expectation(logits=np.load(folder / "logits.npy"), picture=picture, **read_json(folder / "expectation.json"))
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,8 @@ class EngineRun:
     gaps: list[str]
     """What this runtime does not let the gate see."""
     answers: list[list[int]]
+    spelled: list[Answer] = field(default_factory=list)
+    """The answers as text, from a runtime whose engine has its tokenizer in no other form."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / "run.json", asdict(self))
@@ -47,4 +59,5 @@ class EngineRun:
 
 def read_run(folder: Path) -> EngineRun:
     record = read_json(folder / "run.json")
-    return EngineRun(samples=[Sample(**sample) for sample in record.pop("samples")], **record)
+    samples, spelled = [Sample(**each) for each in record.pop("samples")], [Answer(**each) for each in record.pop("spelled")]
+    return EngineRun(samples=samples, spelled=spelled, **record)

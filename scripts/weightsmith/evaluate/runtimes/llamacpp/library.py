@@ -16,6 +16,8 @@ from weightsmith.records.verdict import CheckFailed
 
 WARNING_AND_ERROR = (3, 4)
 CONTEXT_STEP = 256
+ALL_LAYERS = -1
+MOST_BYTES_A_TOKEN = 256
 # Each takes two rows of logits in llama.cpp and one of the reference's: 1.5 MB with Llama 3's vocabulary.
 MOST_TOKENS_AT_ONCE = 256
 
@@ -50,9 +52,13 @@ def refusal(action: str) -> CheckFailed:
 @contextmanager
 def _without_blas() -> Iterator[None]:
     """A context takes every backend that is registered when it is made."""
-    ggml = ctypes.CDLL(str(Path(sys.prefix) / "lib/libggml.so"))
+    # By its name alone, which gives the one that libllama has loaded.
+    ggml = ctypes.CDLL("libggml.so")
     ggml.ggml_backend_reg_by_name.restype = ctypes.c_void_p
     blas = ctypes.c_void_p(ggml.ggml_backend_reg_by_name(b"BLAS"))
+    if not blas:
+        yield
+        return
     ggml.ggml_backend_unload(blas)
     try:
         yield
@@ -66,13 +72,16 @@ class Runtime:
     Otherwise it runs as a usual build does: with a float16 cache, and activations rounded to suit the weights' type.
     """
 
-    def __init__(self, path: Path, threads: int, *, exact: bool) -> None:
-        self.threads, self._exact = threads, exact
+    def __init__(self, path: Path, threads: int, *, exact: bool, on_gpu: bool = False) -> None:
+        self.threads, self._exact, self.on_gpu = threads, exact, on_gpu
         llama.llama_log_set(LOG_CALLBACK, None)
         llama.llama_backend_init()
+        # llama.cpp itself would go on with the CPU.
+        if on_gpu and not llama.llama_supports_gpu_offload():
+            raise refusal("find the GPU")
         params = llama.llama_model_default_params()
         # Repacked weights bypass BLAS, and their kernels round the activations to 8 bits.
-        params.n_gpu_layers, params.use_extra_bufts = 0, not exact
+        params.n_gpu_layers, params.use_extra_bufts = ALL_LAYERS if on_gpu else 0, not exact
         self.model = llama.llama_model_load_from_file(bytes(path), params)
         if not self.model:
             raise refusal("load the file")
@@ -91,6 +100,11 @@ class Runtime:
         ids = (llama.llama_token * (3 * len(data) + 8))()
         count = llama.llama_tokenize(self._vocabulary, data, len(data), ids, len(ids), True, True)
         return list(ids[:count])
+
+    def detokenize(self, ids: list[int]) -> str:
+        text, tokens = ctypes.create_string_buffer(MOST_BYTES_A_TOKEN * len(ids) + 1), llama.llama_token * len(ids)
+        length = llama.llama_detokenize(self._vocabulary, tokens(*ids), len(ids), text, len(text), False, False)
+        return text.raw[:length].decode(errors="replace")
 
     @contextmanager
     def context(self, length: int, batch: int, **settings: Any) -> Iterator[int]:

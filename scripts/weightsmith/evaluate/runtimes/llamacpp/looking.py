@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.evaluate.reference.picture import picture
 from weightsmith.evaluate.reference.vision_records import (
     IMAGE_MARK,
     PICTURES_FILE,
+    Embeddings,
     ExpectedPictures,
     ObservedPictures,
     ObservedVision,
@@ -15,9 +17,20 @@ from weightsmith.evaluate.reference.vision_records import (
 )
 from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
 from weightsmith.evaluate.runtimes.llamacpp.mtmd import MARKER, Projector
+from weightsmith.model.gguf.projector import find_projector
 
 # The reference has the first tile, and llama.cpp may put an overview before that.
 SLICES_SEEN = 2
+# In pixels: about the side of half of an engine's picture, and a number that divides it.
+GLANCE_SIZES = (112, 14)
+
+
+def glance(runtime: Runtime, folder: Path) -> Embeddings | None:
+    """What the folder's projector, if it has one, makes of a fixed picture's first slice."""
+    if not (path := find_projector(folder)):
+        return None
+    with closing(Projector(runtime, path)) as projector:
+        return projector.embed(projector.prompt(picture(*GLANCE_SIZES)).slices[0])
 
 
 def look(runtime: Runtime, path: Path, reference: Path) -> ObservedVision | ObservedPictures:

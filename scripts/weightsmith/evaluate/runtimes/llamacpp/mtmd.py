@@ -29,7 +29,7 @@ class Projector:
     def __init__(self, runtime: Runtime, path: Path, image_tokens: int = 0) -> None:
         mtmd.mtmd_log_set(LOG_CALLBACK, None)
         params = mtmd.mtmd_context_params_default()
-        params.use_gpu = params.print_timings = params.warmup = False
+        params.use_gpu, params.print_timings, params.warmup = runtime.on_gpu, False, False
         params.n_threads, params.flash_attn_type = runtime.threads, llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         if image_tokens:
             # With room for its rounding.

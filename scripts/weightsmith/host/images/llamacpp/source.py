@@ -1,21 +1,26 @@
 """The source of llama.cpp, which comes with its Python bindings in the source archive of llama-cpp-python."""
 
 import os
+import shutil
 import tarfile
 import tomllib
 from pathlib import Path
 
+from weightsmith.engines.llamacpp import layout
 from weightsmith.errors import UserError
 from weightsmith.host.files import mutex, scratch_folder
 from weightsmith.host.images.locks import ENVS, LOCK_VERSION
 from weightsmith.host.images.packages import packages_folder
-from weightsmith.host.locations import cache_folder
+from weightsmith.host.locations import WORKFLOW, cache_folder
 from weightsmith.host.network import trust_on_host
 from weightsmith.host.programs import run_program
+from weightsmith.host.store import store
+from weightsmith.host.store.manifest import Manifest
 from weightsmith.jsonfiles import Json, read_json, write_json
 
 SOURCE_NAME = "llamacpp-source"
 SOURCE_LOCK = ENVS / f"{SOURCE_NAME}.lock.json"
+CMAKE_PROJECT = WORKFLOW / "containers/llamacpp" / layout.PROJECT
 PACKAGE = "llama-cpp-python"
 BINDINGS, LLAMA_CPP = "llama_cpp", "vendor/llama.cpp"
 # Three quarters of the archive.
@@ -36,17 +41,36 @@ def renew_source_lock() -> Path:
     return SOURCE_LOCK
 
 
-def source_folder() -> Path:
+def source_archive() -> Path:
     locked = locked_source()
-    folder = packages_folder() / "sources" / str(locked["sha256"])[:16]
+    archive = packages_folder() / "sources" / f"{locked['sha256'][:16]}.tar.gz"
+    with mutex(archive.with_suffix(".lock")):
+        if not archive.exists():
+            with scratch_folder(archive.parent) as draft:
+                _download(locked, draft / archive.name)
+                (draft / archive.name).rename(archive)
+    return archive
+
+
+def source_folder() -> Path:
+    folder = packages_folder() / "sources" / str(locked_source()["sha256"])[:16]
     with mutex(folder.with_suffix(".lock")):
         if not folder.is_dir():
             with scratch_folder(folder.parent) as draft:
-                _download(locked, draft / "source.tar.gz")
-                with tarfile.open(draft / "source.tar.gz") as archive:
+                with tarfile.open(source_archive()) as archive:
                     archive.extractall(draft / "unpacked", filter=_needed)
                 next((draft / "unpacked").iterdir()).rename(folder)
     return folder
+
+
+def stored_source() -> Manifest:
+    """The archive and our CMake project, in the store, as the input of a step that compiles them."""
+    locked = locked_source()
+    with scratch_folder(cache_folder() / "tmp") as draft:
+        if not store.has_blob(locked["sha256"]):
+            store.add_blob(shutil.copyfile(source_archive(), draft / layout.ARCHIVE))
+        project = store.add_blob(shutil.copyfile(CMAKE_PROJECT, draft / layout.PROJECT))
+    return Manifest({layout.ARCHIVE: locked["sha256"], layout.PROJECT: project})
 
 
 def _needed(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:

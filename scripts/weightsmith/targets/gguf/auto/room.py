@@ -6,6 +6,7 @@ from pathlib import Path
 
 from weightsmith.errors import UserError, readable_size
 from weightsmith.jsonfiles import Json
+from weightsmith.model.gguf.cache import cache_bytes_a_token, model_keys
 from weightsmith.model.gguf.header import USUAL_ALIGNMENT, TensorEntry, read_header
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, stored_bytes
@@ -22,7 +23,6 @@ NO_EMBEDDING_TYPES = ("IQ2_XS", "IQ2_S", "IQ3_XXS")
 EMBEDDING = "token_embd.weight"
 # For the keys that llama-quantize adds.
 HEADER_GROWTH = 512
-CACHE_BYTES_A_VALUE = 2
 
 
 @dataclass(frozen=True)
@@ -46,18 +46,11 @@ def measure_room(lossless: Path, params: Json) -> Room:
     matrices = {tensor.name: tensor for tensor in tensors if len(tensor.shape) == 2}
     rest = sum(path.stat().st_size for path in lossless.iterdir()) + HEADER_GROWTH
     rest -= sum(stored_bytes(matrix.shape, matrix.type) for matrix in matrices.values())
-    size, cache = params["bytes"], _cache_bytes(metadata, params["context"])
+    size, cache = params["bytes"], min(params["context"], model_keys(metadata)["context_length"]) * cache_bytes_a_token(metadata)
     least = rest + sum(min(sizes_of(matrix).values()) for matrix in matrices.values())
     if size - cache < least:
         raise UserError(_too_small(size, cache, least))
     return Room(matrices, size - cache - rest)
-
-
-def _cache_bytes(metadata: Json, context: int) -> int:
-    own = {key.partition(".")[2]: metadata[key] for key in metadata if key.startswith(metadata["general.architecture"])}
-    head_dim = own.get("attention.key_length", own["embedding_length"] // own["attention.head_count"])
-    values = 2 * own["block_count"] * own["attention.head_count_kv"] * head_dim
-    return int(values * min(context, own["context_length"]) * CACHE_BYTES_A_VALUE)
 
 
 def _too_small(size: int, cache: int, least: int) -> str:

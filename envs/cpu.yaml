@@ -1,0 +1,17 @@
+# Compiles and runs llama.cpp engines for the device `cpu`, as NVIDIA's images do for a GPU.
+conda:
+  - python 3.12.*
+  - bash
+  - cmake
+  - gxx_impl_linux-64 15.2.*
+  - ninja
+wheels:
+  - numpy
+  - typing-extensions
+linux-aarch64:
+  conda:
+    - python 3.12.*
+    - bash
+    - cmake
+    - gxx_impl_linux-aarch64 15.2.*
+    - ninja

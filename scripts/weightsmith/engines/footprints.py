@@ -1,0 +1,151 @@
+"""How much memory an engine takes to build and to run, within given limits."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from weightsmith.engines.builders import LLAMACPP, Builder
+from weightsmith.model.gguf import cache
+from weightsmith.model.gguf.header import read_header
+from weightsmith.model.spec import Spec
+
+# With their scales, and the matrices that int4 keeps in 8 bits.
+BYTES_A_WEIGHT = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int4": 0.6}
+# What a refusal proposes, with room for the tensors that llama-quantize keeps wider.
+PROPOSED_GGUF_BITS = {"q8_0": 8.6, "q4_k_m": 5.5}
+# CUDA's context, the libraries, and Python or llama.cpp's buffers.
+RUNTIME_BYTES = 0.8e9
+# The slope of TensorRT for RTX's peak over its engine's size, which docs/performance.md gives.
+TENSORRT_COPIES = 2.8
+MLC_COMPILER_BYTES = 2e9
+# Of one tensor, up to TensorRT 10.10.
+MOST_ELEMENTS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Limits:
+    batch: int
+    context: int
+    prompt: int
+
+
+@dataclass(frozen=True)
+class Room:
+    """In bytes. A build can go into swap, and an engine can't."""
+
+    run: float
+    build: float = float("inf")
+
+
+@dataclass(frozen=True)
+class GgufShape:
+    """All of a GGUF that bears on memory."""
+
+    file_bytes: float
+    parameters: int
+    cache_bytes_a_token: int
+    context: int
+
+    @classmethod
+    def of_files(cls, model: Path, projectors: list[Path]) -> "GgufShape":
+        metadata, tensors = read_header(model)
+        size = sum(path.stat().st_size for path in (model, *projectors))
+        parameters = sum(math.prod(tensor.shape) for tensor in tensors)
+        return cls(size, parameters, cache.cache_bytes_a_token(metadata), cache.model_keys(metadata)["context_length"])
+
+    @classmethod
+    def of_spec(cls, spec: Spec, bits: float) -> "GgufShape":
+        values = 2 * spec.layers * spec.kv_heads * spec.head_dim
+        return cls(spec.parameters * bits / 8, spec.parameters, values * cache.BYTES_A_VALUE, spec.context)
+
+
+@dataclass(frozen=True)
+class Sizing(ABC):
+    builder: Builder
+    precision: str
+    limits: Limits
+
+    @property
+    @abstractmethod
+    def run_bytes(self) -> float: ...
+
+    @property
+    def build_bytes(self) -> float:
+        return 0
+
+    @property
+    def has_oversized_tensor(self) -> bool:
+        return False
+
+    @abstractmethod
+    def smaller(self) -> Iterator["Sizing"]:
+        """The same model in the engines that take less."""
+
+    def fits(self, room: Room) -> bool:
+        return self.run_bytes <= room.run and self.build_bytes <= room.build
+
+
+@dataclass(frozen=True)
+class GgufSizing(Sizing):
+    shape: GgufShape
+
+    @property
+    def run_bytes(self) -> float:
+        tokens = self.limits.batch * self.limits.context
+        return RUNTIME_BYTES + self.shape.file_bytes + tokens * self.shape.cache_bytes_a_token
+
+    def smaller(self) -> Iterator[Sizing]:
+        for kind, bits in PROPOSED_GGUF_BITS.items():
+            size = self.shape.parameters * bits / 8
+            if size < self.shape.file_bytes and kind != self.precision:
+                yield replace(self, precision=kind, shape=replace(self.shape, file_bytes=size))
+
+
+@dataclass(frozen=True)
+class VendorSizing(Sizing):
+    spec: Spec
+
+    @property
+    def run_bytes(self) -> float:
+        spec, limits = self.spec, self.limits
+        width = max(BYTES_A_WEIGHT[self.precision], 2)
+        kv_cache = 2 * spec.layers * spec.kv_heads * spec.head_dim * width * limits.context
+        activations = limits.prompt * (spec.vocab_size * (4 + width) + spec.intermediate_size * 3 * width)
+        if self.builder.builds_portable_graph:
+            # The graph copies its cache in each step, and holds all attention scores at once.
+            kv_cache *= 2
+            activations += 2 * 4 * spec.heads * limits.prompt * (limits.context + limits.prompt)
+        return RUNTIME_BYTES + self._weight_bytes(self.precision) + limits.batch * (kv_cache + activations)
+
+    @property
+    def build_bytes(self) -> float:
+        weights = self._weight_bytes(self.precision)
+        if self.builder.name == "mlc":
+            return MLC_COMPILER_BYTES
+        if self.builder.name == "trtllm":
+            return RUNTIME_BYTES + self._weight_bytes("fp16") + weights
+        return RUNTIME_BYTES + TENSORRT_COPIES * weights
+
+    @property
+    def has_oversized_tensor(self) -> bool:
+        """The portable graph holds all of a prompt's attention scores, and all its logits, in one tensor each."""
+        spec, limits = self.spec, self.limits
+        widest = max(spec.heads * (limits.context + limits.prompt), spec.vocab_size)
+        return self.builder.builds_portable_graph and limits.batch * limits.prompt * widest > MOST_ELEMENTS
+
+    def smaller(self) -> Iterator[Sizing]:
+        for precision in self.builder.portables:
+            if BYTES_A_WEIGHT[precision] < BYTES_A_WEIGHT[self.precision]:
+                yield replace(self, precision=precision)
+        yield from GgufSizing(LLAMACPP, "f16", self.limits, GgufShape.of_spec(self.spec, 16)).smaller()
+
+    def _weight_bytes(self, precision: str) -> float:
+        spec, each = self.spec, BYTES_A_WEIGHT[precision]
+        table = spec.vocab_size * spec.hidden_size
+        layers = spec.parameters - table * (1 if spec.tied else 2)
+        if self.builder.name == "mlc":
+            return spec.parameters * each
+        # TensorRT keeps embedding and head apart, in floats, even where they are tied.
+        return layers * each + 2 * table * max(each, 2)

@@ -1,0 +1,15 @@
+"""The step that makes an engine of a GGUF and the llama.cpp that was compiled for the device."""
+
+import shutil
+
+from weightsmith.engines.folder import copy_from_artifact, finish
+from weightsmith.engines.llamacpp import layout
+from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.step import Job
+
+
+def run(job: Job) -> None:
+    programs = job.inputs / "programs"
+    copy_from_artifact(job, (path.name for path in (job.inputs / "artifact").glob("*.gguf")))
+    shutil.copytree(programs, job.output, ignore=shutil.ignore_patterns(layout.BINDINGS, "version"), dirs_exist_ok=True)
+    finish(job, MODEL_FILE, f"llama.cpp of llama-cpp-python {(programs / 'version').read_text()}")
