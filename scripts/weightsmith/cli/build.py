@@ -37,9 +37,9 @@ def run(arguments: Namespace) -> int:
         options.setdefault("quantize", {})["fit"] = arguments.fit
     config = {"models": {name: {"source": arguments.source, "targets": targets, "options": options}}}
     # Other flags may bring the options that a target needs.
-    if not arguments.snakemake_flags:
+    if not arguments.passed_flags:
         checked_config(config)
-    return run_workflow(config, arguments.profile, arguments.snakemake_flags)
+    return run_workflow(config, arguments.profile, arguments.passed_flags)
 
 
 def default_name(source: Address) -> str:

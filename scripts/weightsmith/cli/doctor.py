@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from weightsmith.cli import doctor_gpu
+from weightsmith.cli.doctor_engines import try_engines
 from weightsmith.errors import UserError, readable_size
 from weightsmith.host.images.images import ensure_image, find_image
 from weightsmith.host.images.locks import this_platform
@@ -38,7 +39,10 @@ def run(arguments: Namespace) -> int:
         cache_folder().mkdir(parents=True, exist_ok=True)
         with run_in_cache():
             _report_cache()
-            return int(not (_report_tools() and _report_containers(cores) and gpu_is_well))
+            is_well = _report_tools() and _report_containers(cores) and gpu_is_well
+            if arguments.engines:
+                is_well = try_engines() and is_well
+            return int(not is_well)
     except PermissionError as error:
         raise UserError(f"{error}. Set WEIGHTSMITH_CACHE to a folder that you may write to.") from None
 

@@ -54,6 +54,17 @@ def _add_release_commands(commands: "argparse._SubParsersAction[argparse.Argumen
     publish.add_argument("--dry-run", action="store_true", help="check and list the files, and upload nothing")
 
 
+def _add_serving_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    epilog = "What follows `--` goes to the server."
+    serve = commands.add_parser("serve", help="start an OpenAI-compatible server for a result", epilog=epilog)
+    serve.add_argument("--port", type=int, default=8080, metavar="N", help="default: 8080; 0 takes any that is free")
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: this machine only)")
+    chat = commands.add_parser("chat", help="talk to a result in the terminal", epilog=epilog)
+    for command in (serve, chat):
+        command.add_argument("result", type=Path, metavar="RESULT", help="the folder of a gguf-* or engine-* result")
+        command.add_argument("--image", help="the image that an engine was built in, if that was one of your own")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="weightsmith", description="Turns a language model into verified artifacts for its runtimes."
@@ -85,8 +96,12 @@ def _parser() -> argparse.ArgumentParser:
     inspect = commands.add_parser("inspect", help="say what a model is and what it can become")
     _add_source(inspect)
 
+    _add_serving_commands(commands)
     _add_release_commands(commands)
-    commands.add_parser("doctor", help="say what this machine can do, and how to mend what it can't")
+    doctor = commands.add_parser("doctor", help="say what this machine can do, and how to mend what it can't")
+    doctor.add_argument(
+        "--engines", action="store_true", help="also try every engine builder on a tiny model, and write a report"
+    )
 
     cache = commands.add_parser("cache", help="show, verify or shrink the build cache")
     actions = cache.add_subparsers(dest="action", required=True, metavar="ACTION")
@@ -105,9 +120,9 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     end_quietly_on_interrupt()
     words = list(sys.argv[1:] if argv is None else argv)
-    cut = words.index("--") if "--" in words and words[0] in ("build", "reproduce") else len(words)
+    cut = words.index("--") if "--" in words and words[0] in ("build", "reproduce", "serve", "chat") else len(words)
     arguments = _parser().parse_args(words[:cut])
-    arguments.snakemake_flags = words[cut + 1 :]
+    arguments.passed_flags = words[cut + 1 :]
     try:
         status: int = importlib.import_module(f"weightsmith.cli.{arguments.command}").run(arguments)
     except (UserError, OSError) as error:

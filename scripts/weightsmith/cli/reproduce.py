@@ -43,7 +43,7 @@ def run(arguments: Namespace) -> int:
         with mutex(REPRODUCED / ".lock", waiting=f"Waiting for another run in {REPRODUCED}."):
             reproduce(
                 cases,
-                Rebuilder(arguments.source, arguments.profile, arguments.snakemake_flags),
+                Rebuilder(arguments.source, arguments.profile, arguments.passed_flags),
                 measure=arguments.measure,
             )
         answers = [_tell(case, measure=arguments.measure) for case in cases]

@@ -8,7 +8,7 @@ from weightsmith.engines.devices import Device
 from weightsmith.errors import UserError
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.spec import Spec
-from weightsmith.targets.format import StepCode, Target, Usage
+from weightsmith.targets.format import StepCode, Target
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.routes import refuse_impossible
@@ -18,18 +18,6 @@ PORTABLE_GRAPHS = {each: ARTIFACTS[f"onnx-portable-{each}"] for each in ("fp32",
 RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
 FIRST_TRTLLM_CAPABILITY = 80
 TAKE_LLAMACPP = "Ask for another builder, such as engine-llamacpp-q4_k_m."
-LOAD_IN_TENSORRT = Usage(
-    "python",
-    "import mmap\n\n"
-    "import tensorrt as trt  # or tensorrt_rtx, if engine.json names that\n\n"
-    'with open("model.engine", "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:\n'
-    "    engine = trt.Runtime(trt.Logger()).deserialize_cuda_engine(content)",
-)
-LOAD_IN_TRTLLM = Usage(
-    "python",
-    "from tensorrt_llm.runtime import ModelRunnerCpp\n\n"
-    'runner = ModelRunnerCpp.from_dir(".")  # on a Jetson add use_mmap=True, or the weights are held twice',
-)
 
 
 @dataclass(frozen=True)
@@ -38,7 +26,8 @@ class Builder:
     title: str
     portables: dict[str, Target]
     """The artifact that each precision is built from."""
-    usage: Usage
+    example: str | None = None
+    """The file in examples/ that its results carry, where some or all of its images have no server."""
     needs_gpu: bool = True
     own_precisions: dict[str, str] = field(default_factory=dict)
     """Where it has other names than `engine-<precision>` has."""
@@ -74,33 +63,22 @@ LLAMACPP = Builder(
     "llamacpp",
     "llama.cpp",
     {kind: Target(GGUF, kind) for kind, traits in GGUF.kinds.items() if traits.offered},
-    Usage("sh", "install -D bin/llama-server /tmp/llama-server\nLD_LIBRARY_PATH=lib /tmp/llama-server --model model.gguf"),
     own_precisions={"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "q8_0", "int4": "q4_k_m"},
 )
 BUILDERS = {
     builder.name: builder
     for builder in (
         LLAMACPP,
-        Builder("tensorrt", "TensorRT", PORTABLE_GRAPHS, LOAD_IN_TENSORRT),
-        Builder("rtx", "TensorRT for RTX", PORTABLE_GRAPHS, LOAD_IN_TENSORRT, needs_gpu=False),
-        Builder(
-            "trtllm",
-            "TensorRT-LLM",
-            {kind: Target(TRTLLM, kind) for kind in TRTLLM.kinds},
-            LOAD_IN_TRTLLM,
-        ),
+        Builder("tensorrt", "TensorRT", PORTABLE_GRAPHS, "in_tensorrt.py"),
+        Builder("rtx", "TensorRT for RTX", PORTABLE_GRAPHS, "in_tensorrt.py", needs_gpu=False),
+        Builder("trtllm", "TensorRT-LLM", {kind: Target(TRTLLM, kind) for kind in TRTLLM.kinds}, "in_trtllm.py"),
         Builder(
             "edgellm",
             "TensorRT Edge-LLM",
             {kind: ARTIFACTS[f"edgellm-{kind}"] for kind in ("fp16", "int4")},
-            Usage("sh", "llm_inference --engineDir . --inputFile requests.json --outputFile answers.json"),
+            "in_edgellm.py",
         ),
-        Builder(
-            "mlc",
-            "MLC LLM",
-            {"fp16": ARTIFACTS["mlc-q0f16"], "int4": ARTIFACTS["mlc-q4f16_1"]},
-            Usage("sh", "mlc_llm chat . --model-lib model.so"),
-        ),
+        Builder("mlc", "MLC LLM", {"fp16": ARTIFACTS["mlc-q0f16"], "int4": ARTIFACTS["mlc-q4f16_1"]}),
     )
 }
 

@@ -16,6 +16,7 @@ from weightsmith.step import Job
 
 DESCRIPTION = "engine.json"
 DESCRIPTION_VERSION = 1
+EXAMPLE = "generate.py"
 TIMING_CACHE = "timing.cache"
 SIDE_FILES = ("tokenizer.json", "tokenizer_config.json", "generation_config.json")
 

@@ -13,7 +13,9 @@ from weightsmith.model.spec import Spec
 SHORTEST_DEFAULT_CONTEXT = 512
 
 
-def size_engine(spec: Spec | GgufShape, builder: Builder, precision: str, device: Device | None, options: EngineOptions) -> Sizing:
+def size_engine(
+    spec: Spec | GgufShape, builder: Builder, precision: str, device: Device | None, options: EngineOptions
+) -> Sizing:
     """Depends on the device as sold and not on what is free now, since the limits are part of the key."""
     if options.context and options.context > spec.context:
         raise UserError(f"options.engine.context is {options.context}, and the model's is {spec.context}. Lower it.")
@@ -22,7 +24,9 @@ def size_engine(spec: Spec | GgufShape, builder: Builder, precision: str, device
     context = options.context or min(max(usual, (options.prompt or 0) + 1), spec.context)
     if options.prompt and options.prompt >= context:
         raise UserError(f"options.engine.prompt is {options.prompt}, and the context has {context} tokens. Lower it.")
-    has_room_for_batches = memory_gb >= 40 and device and device.sm and not device.jetpack and not builder.builds_portable_graph
+    has_room_for_batches = (
+        memory_gb >= 40 and device and device.sm and not device.jetpack and not builder.builds_portable_graph
+    )
     batch = options.batch or (4 if has_room_for_batches else 1)
     wanted = _sizing(spec, builder, precision, Limits(batch, context, options.prompt or context // 2))
     if options.context or options.prompt:

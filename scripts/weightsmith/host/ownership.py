@@ -27,8 +27,8 @@ def made_in(folder: Path) -> Made:
         listed = (*statement.subject, *statement.predicate.run_details.byproducts)
         return {PROVENANCE: None, **{file.name: file.digest.sha256 for file in listed}}
     if handoff := load_record(folder / HANDOFF_FILE, HandoffRecord):
-        parts = handoff.parts.items()
-        return {HANDOFF_FILE: None, **{f"{part}/{name}": d for part, each in parts for name, d in each.files.items()}}
+        files = {f"{part}/{name}": d for part, each in handoff.parts.items() for name, d in each.files.items()}
+        return {HANDOFF_FILE: None, **files, **handoff.beside}
     if load_record(folder / EVALUATION, Evaluation):
         return {EVALUATION: None}
     is_blocked = any(path.exists() and not path.is_dir() for path in (folder, folder.parent))

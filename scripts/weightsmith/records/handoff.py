@@ -26,6 +26,24 @@ class Part(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         require_plain_names(*self.files)
 
 
+class EnginePlan(Struct, frozen=True):
+    """What the device is expected to build. It chooses the limits again, for the board that it finds."""
+
+    builder: str
+    built_from: str
+    device: str
+    context: int
+    estimated_bytes: int
+    usable_bytes: int
+
+    def in_words(self) -> str:
+        needed, usable = (f"{size / 1e9:.1f} GB" for size in (self.estimated_bytes, self.usable_bytes))
+        return (
+            f"{self.builder} will build it from {self.built_from}, with a context of {self.context:,} tokens. It needs "
+            f"about {needed} of the {usable} usable on {self.device}."
+        )
+
+
 class HandoffRecord(Struct, frozen=True):
     format_version: Literal[1]
     engines: Annotated[dict[Annotated[str, Meta(pattern="^engine-")], str], Meta(min_length=1)]
@@ -37,6 +55,9 @@ class HandoffRecord(Struct, frozen=True):
     parts: dict[str, Part]
     evaluations: dict[str, Evaluation] = {}
     """For each target, that of the artifact which its engine will be built from."""
+    plans: dict[str, EnginePlan] = {}
+    beside: dict[str, Digest] = {}
+    """The files that are there for people to read."""
 
     def __post_init__(self) -> None:
-        require_plain_names(*self.parts)
+        require_plain_names(*self.parts, *self.beside)

@@ -15,6 +15,7 @@ from weightsmith.records.orders import ReleaseOrder
 from weightsmith.records.pins import Licence
 from weightsmith.records.provenance import Uri
 from weightsmith.records.steps import Origin
+from weightsmith.release.engine_usage import engine_usage
 from weightsmith.release.figures import (
     COLUMNS,
     LEVELS,
@@ -56,14 +57,18 @@ def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, 
     target = TARGETS[order.target]
     uris = {role: sources[role].uri for role in ("source", "base") if role in sources}
     licence = next((each.name for each in order.licences.values() if each.name), None)
-    usage = _usage(target, files, sources) if isinstance(target, Target) else BUILDERS[str(order.builder)].usage
+    if isinstance(target, Target):
+        usage = _usage(target, files, sources)
+        task, how = usage.task, f"```{usage.language}\n{usage.code}\n```"
+    else:
+        task, how = Usage.task, engine_usage(BUILDERS[str(order.builder)])
     origin = ", merged into ".join(as_text(source_label(uri)) for uri in uris.values())
     converter = "" if gate.converter == OWN_CONVERTER else f", with {as_text(gate.converter)}"
     sections = [
-        _header(target, uris, licence, usage),
+        _header(target, uris, licence, task),
         f"# {as_text(order.name)}, {target.name}",
         f"Converted by Weightsmith from {origin}{converter}.",
-        f"## Run it\n\n```{usage.language}\n{usage.code}\n```",
+        f"## Run it\n\n{how}",
         *_quality(gate),
         "## Check it\n\n`eval.json` has every check, and `provenance.json` the recipe. With these files in `FOLDER`:",
         "```sh\nweightsmith verify FOLDER\nweightsmith reproduce FOLDER --measure\n```",
@@ -78,7 +83,7 @@ def _usage(target: Target, files: Sequence[str], sources: Mapping[str, Origin]) 
     return target.format.usage(target.kind, files)
 
 
-def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, usage: Usage) -> str:
+def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, task: str) -> str:
     repositories = [match[1] for uri in uris.values() if (match := HUB_ADDRESS.fullmatch(str(uri)))]
     format_name = "engine" if isinstance(target, EngineTarget) else target.format.name
     relation = None
@@ -90,7 +95,7 @@ def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, usa
         "base_model": repositories,
         "base_model_relation": relation if repositories else None,
         "license": licence,
-        "pipeline_tag": usage.task,
+        "pipeline_tag": task,
         "tags": ["weightsmith", format_name],
     }
     return f"---\n{yaml.safe_dump({key: value for key, value in fields.items() if value})}---"

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, SourceNotes, StagedCheck
 from weightsmith.records.loss import NOTICEABLE, SEVERE, distance_in_words, grade_loss, severe_loss_warning

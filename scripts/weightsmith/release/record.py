@@ -26,6 +26,7 @@ class Record:
     files: dict[str, str]
     beside: dict[str, str]
     gate: GateClaim
+    platform: str
     version: str
     commit: str | None
 
@@ -51,6 +52,7 @@ def parse_record(value: Json, origin: str) -> Record:
         files=_digests(statement.subject),
         beside=_digests(details.byproducts),
         gate=claim or GateClaim(),
+        platform=definition.internal_parameters.platform,
         version=version.weightsmith,
         commit=version.commit or COMMITS.get(version.weightsmith),
     )

@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import structs
+
 from weightsmith.errors import readable_size
 from weightsmith.host.files import drafts_for, load_record, save_text
-from weightsmith.host.locations import RESULTS, work
+from weightsmith.host.locations import HANDOFF, RESULTS, result_folder, work
 from weightsmith.host.ownership import report_paths
 from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.jsonfiles import Json, json_text
 from weightsmith.records.evaluation import EVALUATION, Evaluation
+from weightsmith.records.handoff import HANDOFF_FILE, EnginePlan, HandoffRecord
 from weightsmith.records.loss import SEVERE
 from weightsmith.records.provenance import PROVENANCE, Statement
 from weightsmith.records.version import VERSION
@@ -71,6 +74,21 @@ class Result:
         return {key: row[key] for key in ROW_KEYS}
 
 
+@dataclass(frozen=True)
+class HandedOff:
+    """An engine that is yet to be built, with the figures of what it will be built from."""
+
+    model: str
+    target: str
+    plan: EnginePlan
+    gate: Evaluation
+    outdated: str | None
+
+    def row(self) -> Json:
+        named = {"model": self.model, "target": self.target, "outdated": self.outdated}
+        return named | structs.asdict(self.plan) | figures(self.gate) | {"warnings": " ".join(self.gate.warnings)}
+
+
 @dataclass
 class StepRow:
     step: str
@@ -83,9 +101,10 @@ class StepRow:
 def write_report() -> None:
     results = list(filter(None, map(_read_result, sorted(RESULTS.glob(f"[!.]*/[!.]*/{EVALUATION}")))))
     rows = [result.row() for result in results]
-    record = json_text({"format_version": REPORT_VERSION, "results": rows})
+    handed = list(_read_handoffs())
+    record = json_text({"format_version": REPORT_VERSION, "results": rows, "handoffs": [each.row() for each in handed]})
     drafts = drafts_for(RESULTS)
-    for kind, text in (("html", _page(results)), ("json", record), ("csv", _table(rows))):
+    for kind, text in (("html", _page(results, handed)), ("json", record), ("csv", _table(rows))):
         save_text(report_paths()[kind], text, drafts)
 
 
@@ -99,6 +118,16 @@ def _read_result(path: Path) -> Result | None:
     return Result(model, target, gate, source_label(uri), manifest, why_outdated(path.parent))
 
 
+def _read_handoffs() -> Iterator[HandedOff]:
+    for path in sorted(HANDOFF.glob(f"[!.]*/{HANDOFF_FILE}")):
+        if record := load_record(path, HandoffRecord):
+            name = path.parent.name
+            for target in sorted(record.plans.keys() & record.evaluations.keys()):
+                if not (result_folder(name, target) / EVALUATION).exists():
+                    plan, gate = record.plans[target], record.evaluations[target]
+                    yield HandedOff(name, target, plan, gate, why_outdated(path.parent))
+
+
 def _table(rows: list[Json]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, ROW_KEYS)
@@ -110,7 +139,7 @@ def _table(rows: list[Json]) -> str:
     return text.getvalue()
 
 
-def _page(results: list[Result]) -> str:
+def _page(results: list[Result], handed: list[HandedOff]) -> str:
     models: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda result: (result.model, -result.gate.quality["size_bytes"])):
         models.setdefault(result.model, []).append(result)
@@ -123,7 +152,9 @@ def _page(results: list[Result]) -> str:
     environment.filters |= {"size": readable_size, "figures": shown_figures, "standing": standing}
     template = environment.from_string(Path(__file__).with_suffix(".jinja").read_text(encoding="utf-8"))
     sections = {name: _section(own, results) for name, own in models.items()}
-    return template.render(models=sections, count=len(results), columns=COLUMNS, levels=LEVELS, version=VERSION)
+    return template.render(
+        models=sections, handed=handed, count=len(results), columns=COLUMNS, levels=LEVELS, version=VERSION
+    )
 
 
 def _section(results: list[Result], of_all_models: list[Result]) -> Json:

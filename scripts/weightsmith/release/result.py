@@ -15,6 +15,7 @@ from weightsmith.records.evaluation import EVALUATION
 from weightsmith.records.orders import ReleaseOrder
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.release.card import CARD, licence_files, model_card
+from weightsmith.release.engine_usage import example_files
 from weightsmith.release.evaluation import artifact_of, evaluation
 from weightsmith.release.folders import encoded, fill_folder, require_whole
 from weightsmith.release.origins import warn_of_replacing
@@ -37,6 +38,8 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
     texts |= licence_files(order.licences)
     if isinstance(target, Target) and target.format.side_files:
         texts |= target.format.side_files(list(files), [step.notes for step in steps])
+    if order.builder:
+        texts |= example_files(BUILDERS[order.builder])
     beside = {file: hashlib.sha256(encoded(text)).hexdigest() for file, text in texts.items()}
     statement, folder = provenance(order, files, beside, sources, steps, gate), result_folder(order.name, order.target)
     texts[PROVENANCE] = json_text(to_json(statement))

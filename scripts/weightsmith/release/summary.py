@@ -15,6 +15,7 @@ from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
 from weightsmith.records.loss import SEVERE_WARNING
 from weightsmith.records.notes import Speed
 from weightsmith.release.figures import COLUMNS, scores_in_words, shown_figures, speed_conditions, standing, was_crowded
+from weightsmith.release.handoff_readme import COMMANDS
 from weightsmith.release.origins import mixed_sources
 
 HEADERS = ("result", "gate", *(column.title for column in COLUMNS.values()))
@@ -22,8 +23,8 @@ MOST_REGRESSIONS = 10
 HOW_TO_FINISH = f"""\
 deferred: an engine can only be built on its Jetson, so none was built here. All that is portable is in {HANDOFF}/.
   Copy that folder into a clone of Weightsmith on the Jetson, and run there:
-    uv run snakemake images --profile jetson --config handoff={HANDOFF}      # once, online
-    uv run --offline snakemake --profile jetson --config handoff={HANDOFF}"""
+    {COMMANDS[0]}
+    {COMMANDS[1]}"""
 
 
 def summary(
@@ -41,7 +42,7 @@ def summary(
             handed = handoff.evaluations.get(target) if handoff else None
             rows.append([str(folder), "deferred", *(shown_figures(handed).values() if handed else ())])
             scores += _scores(f"{name} {target}", handed) if handed else []
-            remarks += [f"warning: {name}: {warning}" for warning in (handed.warnings if handed else ())]
+            remarks += _on_handoff(name, target, handoff) if handoff else []
         elif is_current and record:
             rows.append([str(folder), *_figures(record)])
             scores += _scores(f"{name} {target}", record)
@@ -85,6 +86,17 @@ def doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:
                 result
             )
     return [f"note: the speed of {', '.join(names)} was measured {when}." for when, names in results.items()]
+
+
+def _on_handoff(name: str, target: str, handoff: HandoffRecord) -> list[str]:
+    if target not in handoff.plans:
+        return []
+    plan, gate = handoff.plans[target], handoff.evaluations[target]
+    notes = [f"{plan.in_words()} The figures above are those of {plan.built_from}.", *gate.notes]
+    return [
+        *(f"warning: {name}: {each}" for each in gate.warnings),
+        *(f"note: {name} {target}: {each}" for each in notes),
+    ]
 
 
 def _scores(result: str, record: Evaluation) -> list[str]:

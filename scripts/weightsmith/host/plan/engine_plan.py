@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from weightsmith.engines import builders
-from weightsmith.engines.builders import LLAMACPP, RTX_CAPABILITIES, Builder, EngineTarget
+from weightsmith.engines.builders import RTX_CAPABILITIES, Builder, EngineTarget
 from weightsmith.engines.devices import CPU, OPTION, SMALLEST_COMMON_JETSON, Device, parse_device
 from weightsmith.engines.footprints import GgufShape, Room
 from weightsmith.engines.options import EngineOptions
@@ -123,7 +123,9 @@ def plan_engine(
     device, place = locate(target, own, site, handed=bool(handed))
     notes, spec = [], survey.spec
     if survey.embeds:
-        raise UserError("An engine generates text, and this is an embedding model. Ask for gguf-*, which can be served.")
+        raise UserError(
+            "An engine generates text, and this is an embedding model. Ask for gguf-*, which can be served."
+        )
     needs_vision = survey.has_vision and not options.normalize.text_only
 
     def refuse(candidate: Builder) -> None:
@@ -139,7 +141,9 @@ def plan_engine(
         assert device is not None
         # Meta's format holds nothing but Llama.
         known = bool(spec) or survey.layouts["source"].kind == "meta"
-        builder, reason = builders.pick(target.precision, device, refuse, knows_model=known, has_own_image=bool(own.image))
+        builder, reason = builders.pick(
+            target.precision, device, refuse, knows_model=known, has_own_image=bool(own.image)
+        )
         notes = [reason]
     refuse(builder)
     precision = builder.own_precision(target.precision)

@@ -12,7 +12,13 @@ DISK_TIMES_SIZE = 2
 
 
 def needs(
-    plan: Plan, memory_mb: int, times_size: float = 0, *, upstream: float = 0, minutes_a_gb: int = 3, least_minutes: int = LEAST_MINUTES
+    plan: Plan,
+    memory_mb: int,
+    times_size: float = 0,
+    *,
+    upstream: float = 0,
+    minutes_a_gb: int = 3,
+    least_minutes: int = LEAST_MINUTES,
 ) -> dict[str, Any]:
     """`upstream` is the memory, in sizes of the model, that comes on top where an upstream converter holds it whole."""
 

@@ -65,7 +65,11 @@ def _explain_engines(plan: Plan) -> None:
 def needed_images(plan: Plan, snakemake: Snakemake) -> list[str]:
     """Those on the way to the results, and llama.cpp's source. A refused target comes too, so that its job says why."""
     results = plan.results()
-    images = [path for path in snakemake.files_behind(results.values()) if path.endswith((IMAGE_SUFFIX, f"/{SOURCE_ROLE}.json"))]
+    images = [
+        path
+        for path in snakemake.files_behind(results.values())
+        if path.endswith((IMAGE_SUFFIX, f"/{SOURCE_ROLE}.json"))
+    ]
     refused = [path for (name, target), path in results.items() if target in plan.models[name].refusals]
     return [*sorted(images), *refused]
 

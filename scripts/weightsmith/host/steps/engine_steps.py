@@ -12,7 +12,6 @@ from weightsmith.engines.devices import GIB, OPTION, Device
 from weightsmith.engines.folder import TIMING_CACHE
 from weightsmith.engines.footprints import Room, Sizing
 from weightsmith.engines.sizing import nominal_room, refuse_too_large
-from weightsmith.host.steps.engine_sizing import size_by_files
 from weightsmith.errors import UserError
 from weightsmith.host.files import load_record, save_record, scratch_folder
 from weightsmith.host.gpu import machine
@@ -20,13 +19,12 @@ from weightsmith.host.gpu.image_needs import refuse_unfit_machine
 from weightsmith.host.images.images import recipe_digest
 from weightsmith.host.images.vendor import definitions_for
 from weightsmith.host.locations import cache_folder
+from weightsmith.host.steps.engine_sizing import size_by_files
 from weightsmith.host.steps.execution import Console, Task
 from weightsmith.host.steps.failures import OutOfMemory
 from weightsmith.host.steps.runner import Inputs, StepResult, find_result, run_step
 from weightsmith.host.store.digests import value_digest
-from weightsmith.jsonfiles import Json, read_json
-from weightsmith.model.config import CONFIG, read_spec
-from weightsmith.model.notes import Notes
+from weightsmith.jsonfiles import Json
 from weightsmith.records.codec import to_json
 from weightsmith.records.orders import EngineOrder
 
@@ -112,7 +110,9 @@ class EngineStep:
 
     def _sizing(self) -> Sizing:
         order, checkpoint, artifact = self._order, self._all_inputs["checkpoint"], self._inputs["artifact"]
-        return size_by_files(checkpoint, artifact, BUILDERS[order.builder], order.precision, order.wanted, order.options)
+        return size_by_files(
+            checkpoint, artifact, BUILDERS[order.builder], order.precision, order.wanted, order.options
+        )
 
     def _room(self) -> Room:
         wanted, options = self._order.wanted, self._order.options

@@ -1,9 +1,11 @@
 """Runs one module in an image, where it sees its code, its inputs, an output folder and nothing else."""
 
 import json
+import subprocess
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TextIO
@@ -45,6 +47,8 @@ class Task:
     gpu: Gpu | None = None
     least_space: int = 0
     """The bytes that this step and those after it will put into the cache."""
+    listens: bool = False
+    """A server shares the host's network, but unlike a download it gets no proxy and no token."""
 
 
 def ordered_task(order: StepOrder, image: ImageName) -> Task:
@@ -71,8 +75,26 @@ class Outcome:
     """Of the output files that the step has hashed as it wrote them."""
 
 
+@dataclass(frozen=True)
+class Running:
+    isolation: str
+    folder: Path
+    finish: Callable[[], None]
+    """Logs its output until it ends, and raises its error if it fails."""
+
+
 def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, console: Console) -> Outcome:
     """`files` appear below in/ by their names, and what the module writes to out/ lands in `output`."""
+    with started(task, image, files, output, console) as running:
+        running.finish()
+        notes = load_record(running.folder / NOTES_FILE, StepNotes) or StepNotes()
+        digests = _still_true(load_record(running.folder / DIGESTS_FILE, Json) or {}, output)
+        return Outcome(running.isolation, int((running.folder / MEMORY_FILE).read_text()), notes, digests)
+
+
+@contextmanager
+def started(task: Task, image: Image, files: Mapping[str, Path], output: Path, console: Console) -> Iterator[Running]:
+    """No process of the module outlives the block."""
     apptainer = probe(image if image.is_ours else ensure_image(PROBING_IMAGE, console.threads)).apptainer
     if apptainer is None:
         _allow_no_container(task, image, console)
@@ -86,15 +108,16 @@ def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
         else:
             command, environment = _on_host(image, folder, mounts, settings)
         secrets = secrets_in(settings)
-        status, last_lines = _watch(command, environment, folder, secrets, console)
-        if status:
-            if failure := load_record(folder / FAILURE_FILE, Failure):
-                failure = replace(failure, message=_with_own_names(_redact(failure.message, secrets), files))
-            raise step_error(status, failure, last_lines, output, console.log.name)
-        notes = load_record(folder / NOTES_FILE, StepNotes) or StepNotes()
-        digests = _still_true(load_record(folder / DIGESTS_FILE, Json) or {}, output)
-        memory = int((folder / MEMORY_FILE).read_text())
-    return Outcome(apptainer.mode.name if apptainer else NO_ISOLATION, memory, notes, digests)
+
+        def finish() -> None:
+            status, last_lines = _watch(process, secrets, console)
+            if status:
+                if failure := load_record(folder / FAILURE_FILE, Failure):
+                    failure = replace(failure, message=_with_own_names(_redact(failure.message, secrets), files))
+                raise step_error(status, failure, last_lines, output, console.log.name)
+
+        with guarded(command, environment, folder) as process:
+            yield Running(apptainer.mode.name if apptainer else NO_ISOLATION, folder, finish)
 
 
 def _still_true(written: Json, output: Path) -> dict[str, str]:
@@ -154,7 +177,7 @@ def _in_container(
     if task.gpu or not image.is_ours:
         driver, start = launch(image, task.gpu, folder)
         mounts, settings = [*mounts, *driver], {name: value for name, value in settings.items() if name != "PYTHONPATH"}
-    command = apptainer.command(image, mounts, network=task.network, gpu=bool(task.gpu))
+    command = apptainer.command(image, mounts, network=task.network or task.listens, gpu=bool(task.gpu))
     return [*command, *start], apptainer.environment(settings)
 
 
@@ -175,21 +198,18 @@ def _mount_point(folder: Path, mount: Mount) -> Path:
     return point
 
 
-def _watch(
-    command: list[str], environment: dict[str, str], folder: Path, secrets: list[str], console: Console
-) -> tuple[int, list[str]]:
+def _watch(process: "subprocess.Popen[str]", secrets: list[str], console: Console) -> tuple[int, list[str]]:
     """Returns the exit status and the last lines."""
     last_lines: deque[str] = deque(maxlen=LAST_LINES)
-    with guarded(command, environment, folder) as process:
-        for line in process.stdout or ():
-            text = _redact(line.rstrip("\n"), secrets)
-            if text.startswith(PROGRESS_MARK):
-                console.say(text.removeprefix(PROGRESS_MARK))
-            else:
-                print(text, file=console.log, flush=True)
-                if text.strip():
-                    last_lines.append(text.strip())
-        return process.wait(), list(last_lines)
+    for line in process.stdout or ():
+        text = _redact(line.rstrip("\n"), secrets)
+        if text.startswith(PROGRESS_MARK):
+            console.say(text.removeprefix(PROGRESS_MARK))
+        else:
+            print(text, file=console.log, flush=True)
+            if text.strip():
+                last_lines.append(text.strip())
+    return process.wait(), list(last_lines)
 
 
 def _redact(text: str, secrets: list[str]) -> str:

@@ -11,10 +11,12 @@ from weightsmith.targets.formats import FORMATS
 
 INSPECTION_STEP = "evaluate.inspection"
 CLAIMS_STEP = "targets.upstream_claims"
+SERVING_STEP = "serving.start"
 STEPS: dict[str, StepCode] = {
     FETCH_STEP: StepCode("sources.fetch"),
     INSPECTION_STEP: StepCode("evaluate.inspection"),
     CLAIMS_STEP: StepCode("targets.upstream_claims"),
+    SERVING_STEP: StepCode("serving.start", uses_launcher=True),
     "quantize.text": StepCode("quantize.text", bit_stable=False, uses_launcher=True),
     "quantize.measure": StepCode("quantize.measure", bit_stable=False, uses_launcher=True),
     "quantize.round": StepCode("quantize.round", bit_stable=False),

@@ -59,5 +59,8 @@ class EngineRun:
 
 def read_run(folder: Path) -> EngineRun:
     record = read_json(folder / "run.json")
-    samples, spelled = [Sample(**each) for each in record.pop("samples")], [Answer(**each) for each in record.pop("spelled")]
+    samples, spelled = (
+        [Sample(**each) for each in record.pop("samples")],
+        [Answer(**each) for each in record.pop("spelled")],
+    )
     return EngineRun(samples=samples, spelled=spelled, **record)

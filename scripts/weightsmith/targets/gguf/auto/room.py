@@ -46,7 +46,10 @@ def measure_room(lossless: Path, params: Json) -> Room:
     matrices = {tensor.name: tensor for tensor in tensors if len(tensor.shape) == 2}
     rest = sum(path.stat().st_size for path in lossless.iterdir()) + HEADER_GROWTH
     rest -= sum(stored_bytes(matrix.shape, matrix.type) for matrix in matrices.values())
-    size, cache = params["bytes"], min(params["context"], model_keys(metadata)["context_length"]) * cache_bytes_a_token(metadata)
+    size, cache = (
+        params["bytes"],
+        min(params["context"], model_keys(metadata)["context_length"]) * cache_bytes_a_token(metadata),
+    )
     least = rest + sum(min(sizes_of(matrix).values()) for matrix in matrices.values())
     if size - cache < least:
         raise UserError(_too_small(size, cache, least))

@@ -1,0 +1,29 @@
+"""`weightsmith serve`: a result behind its runtime's own OpenAI-compatible server."""
+
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from ipaddress import ip_address
+
+from weightsmith.errors import UserError, printable
+from weightsmith.host.serving.server import free_address
+from weightsmith.release.served import open_result
+
+HIGHEST_PORT = 65535
+
+
+def run(arguments: Namespace) -> int:
+    if not 0 <= arguments.port <= HIGHEST_PORT:
+        raise UserError(f"--port is {arguments.port}. Give one from 1 to {HIGHEST_PORT}, or 0 for any that is free.")
+    result = open_result(arguments.result, arguments.image)
+    address, limits = free_address(arguments.host, arguments.port), result.servable.limits
+    if not ip_address(address.host).is_loopback:
+        print(f"warning: everyone who can reach {address.host} can use the model.", file=sys.stderr)
+    with suppress(KeyboardInterrupt), result.server(address, arguments.passed_flags, sys.stderr) as server:
+        print(
+            f"serving {printable(result.record.name)} at {address.url}, with a context of {limits.context:,} tokens, "
+            f"on {result.servable.gpu.device.name if result.servable.gpu else 'the CPU'}. Ctrl-C stops it.",
+            flush=True,
+        )
+        server.wait()
+    return 0

@@ -1,0 +1,1 @@
+"""Serves a result in the container of its runtime, and talks to it."""

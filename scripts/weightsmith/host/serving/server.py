@@ -1,0 +1,105 @@
+"""A result's server, from its start until the end of a `with` block."""
+
+import socket
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from http import HTTPStatus
+from pathlib import Path
+
+import httpx2
+
+from weightsmith.errors import UserError
+from weightsmith.host.files import scratch_folder
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.serving.result import Servable
+from weightsmith.host.steps.execution import Console, Running, Task, started
+from weightsmith.host.steps.table import SERVING_STEP, program_of
+from weightsmith.serving.commands import ROLE, Serving
+
+LOOPBACK = "127.0.0.1"
+POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @property
+    def url(self) -> str:
+        """For a client on this machine."""
+        host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.host, self.host)
+        return str(httpx2.URL(scheme="http", host=host, port=self.port, path="/v1"))
+
+    def client(self) -> httpx2.Client:
+        """Without the environment's proxy, which could not reach this machine and should not see a chat."""
+        return httpx2.Client(base_url=self.url, trust_env=False, timeout=None)
+
+
+def free_address(host: str, port: int) -> Address:
+    """Port 0 takes any. Tried first, since another program on the port would pass for the server."""
+    try:
+        family, kind, _, _, wanted = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(wanted)
+            return Address(*probe.getsockname()[:2])
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"Can't listen on port {port} of {host}: {error}. Change --port or --host.") from None
+
+
+class Server:
+    def __init__(self, running: Running) -> None:
+        self._ended, self._error = threading.Event(), UserError("The server has ended by itself.")
+        threading.Thread(target=self._watch, args=(running,), daemon=True).start()
+
+    def _watch(self, running: Running) -> None:
+        try:
+            # Once we have stopped it, its pipe is closed and its folders are gone.
+            with suppress(ValueError, OSError):
+                running.finish()
+        except UserError as error:
+            self._error = error
+        finally:
+            self._ended.set()
+
+    def wait(self, seconds: float | None = None) -> None:
+        """Raises the reason if the server ends in that time."""
+        if self._ended.wait(seconds):
+            raise self._error
+
+
+@contextmanager
+def serving(
+    result: Servable, name: str, files: Mapping[str, Path], address: Address, flags: Sequence[str], console: Console
+) -> Iterator[Server]:
+    """The block starts once the server answers."""
+    params = Serving(
+        runtime=result.runtime,
+        name=name,
+        file=result.file,
+        **asdict(result.limits),
+        **asdict(address),
+        flags=list(flags),
+        projector=result.projector,
+        embeds=result.embeds,
+        on_gpu=bool(result.gpu),
+    )
+    task = Task(program_of(SERVING_STEP), result.image, asdict(params), gpu=result.gpu, listens=True)
+    image, inputs = ensure_image(result.image, console.threads), {f"{ROLE}/{n}": path for n, path in files.items()}
+    with scratch_folder(cache_folder() / "tmp") as output, started(task, image, inputs, output, console) as running:
+        server = Server(running)
+        with address.client() as client:
+            while not _answers(client):
+                server.wait(POLL_SECONDS)
+        yield server
+
+
+def _answers(client: httpx2.Client) -> bool:
+    try:
+        return client.get("/models", timeout=1).status_code != HTTPStatus.SERVICE_UNAVAILABLE
+    except httpx2.TransportError:
+        return False

@@ -1,0 +1,29 @@
+"""The program that becomes a result's server."""
+
+import os
+import shutil
+from pathlib import Path
+
+from weightsmith.engines.folder import EXAMPLE
+from weightsmith.engines.llamacpp import layout
+from weightsmith.errors import UserError
+from weightsmith.serving.commands import FOLDER, Serving, server_command
+from weightsmith.step import Job
+
+
+def run(job: Job) -> None:
+    command = server_command(Serving(**job.params))
+    program = _own_server(job.scratch) if (FOLDER / layout.SERVER).exists() else shutil.which(command[0])
+    if program is None:
+        raise UserError(f"This engine's image has no {command[0]}. The result's {EXAMPLE} loads it and generates.")
+    print("running:", *command, flush=True)
+    os.execv(program, command)
+
+
+def _own_server(scratch: Path) -> Path:
+    """A copy, since no file of a result is executable. It looks for its libraries beside its folder."""
+    copy = scratch / layout.SERVER
+    copy.parent.mkdir()
+    shutil.copyfile(FOLDER / layout.SERVER, copy).chmod(0o755)
+    (scratch / layout.LIBRARIES).symlink_to((FOLDER / layout.LIBRARIES).absolute())
+    return copy
