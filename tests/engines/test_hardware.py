@@ -13,9 +13,11 @@ pytestmark = pytest.mark.hardware
 
 # With room above what the portable artifacts lose.
 MOST_KL = {"fp16": 2e-3, "int8": 0.1, "int4": 2.0}
+OF_GGUFS = {"f16": 2e-3, "q4_k_m": 0.1}
 TARGETS = (
     *(f"engine-{builder}-{precision}" for builder in ("tensorrt", "rtx", "trtllm") for precision in MOST_KL),
     *("engine-edgellm-fp16", "engine-mlc-fp16", "engine-mlc-int4"),
+    *("engine-llamacpp-f16", "engine-llamacpp-q4_k_m"),
 )
 
 
@@ -30,7 +32,7 @@ def test_an_engine_passes_the_gate_on_this_gpu(workspace, target):
             vendor_definition(builder.name, builder.title, gpu.device, EngineOptions())
     except UserError as error:
         pytest.skip(str(error))
-    workspace.build(SMOLLM2, target, options={"eval": {"max_kl": MOST_KL[precision]}}).ok()
+    workspace.build(SMOLLM2, target, options={"eval": {"max_kl": (MOST_KL | OF_GGUFS)[precision]}}).ok()
     record = workspace.record(target)
     assert (record["passed"], record["level"], record["speed"]["hardware"]) == (True, "ran", gpu.device.name)
     assert record["speed"]["tokens_per_second"] > 0

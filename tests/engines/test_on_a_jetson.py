@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import sys
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,8 @@ from support import miniatures
 from support.jetsons import JETSONS, TEGRA
 from support.registry import running_registry
 from support.releases import unpack
-from support.stand_in_image import install_model, push_stand_in_image
+from support.servers import served
+from support.stand_in_image import STAND_INS, compile_driver, install_model, push_stand_in_image
 from support.steps import Normalized
 from support.workspace import PROGRAMS, SHORT_EVAL, Workspace, cache_with_images, edit, sha256
 from weightsmith.host.images.tools import apptainer_program
@@ -77,6 +79,20 @@ def checks_of_engine(record):
     return {check["name"]: check["status"] for check in record["checks"] if check["stage"] == "engine"}
 
 
+def assert_the_example_generates(workspace, target, jetpack, opening=""):
+    """What the stand-ins' graph gives with no cache. On the host, as a user would run it."""
+    driver, result = workspace.folder.parent / "root" / JETSONS[jetpack].driver, workspace.result(target)
+    compile_driver(driver)
+    host = workspace.with_environment(PYTHONPATH=STAND_INS, LD_LIBRARY_PATH=driver)
+    script = (
+        f"import stand_in, tokenizers; tokenizer = tokenizers.Tokenizer.from_file('{result}/tokenizer.json'); "
+        f"ids = tokenizer.encode('{opening}Once upon').ids; print(tokenizer.decode(stand_in.generate(ids, 64)[len(ids):]))"
+    )
+    wanted = host.run(sys.executable, "-c", script).ok().output
+    assert len(wanted) > 64
+    assert host.run(sys.executable, result / "generate.py", "Once", "upon").ok().output == wanted
+
+
 @pytest.mark.parametrize("jetpack", JETSONS)
 def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jetpack):
     workspace, log = logging_apptainer(bench.jetson(tmp_path, jetpack))
@@ -118,10 +134,14 @@ def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jet
             f"LD_LIBRARY_PATH={libraries}",
         ]
 
+    assert_the_example_generates(workspace, "engine-fp16", jetpack, "" if jetpack < "7" else "user: ")
+    serving = workspace.weightsmith("serve", workspace.result("engine-fp16"), "--port", "0", "--image", bench.image)
+    serving.refused("has no trtllm-serve" if jetpack < "7" else "Edge-LLM has no server", "generate.py")
+
 
 def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench, tmp_path):
-    def told():
-        return json.loads(zipfile.ZipFile(workspace.result("engine-tensorrt-int4") / "model.engine").read("told.json"))
+    def told(target="engine-tensorrt-int4"):
+        return json.loads(zipfile.ZipFile(workspace.result(target) / "model.engine").read("told.json"))
 
     workspace = bench.jetson(tmp_path, "6.2")
     bench.build(workspace, "engine-tensorrt-int4", "engine-mlc-fp16", context=256, batch=2).ok()
@@ -139,8 +159,21 @@ def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench
     sizes = [config["model_config"][key] for key in ("context_window_size", "prefill_chunk_size", "max_batch_size")]
     assert (config["context_window_size"], sizes) == (256, [256, 128, 2])
 
-    assert len(bench.build(workspace, "engine-tensorrt-int4", context=512).ok().ran) == 3
-    assert told()["kept"] == "timings"
+    with served(workspace, workspace.result("engine-mlc-fp16"), "--image", bench.image) as client:
+        assert (
+            client.models.list()
+            .data[0]
+            .id.startswith(
+                "serve in/result --model-lib in/result/model.so --device cuda --overrides "
+                "max_num_sequence=2;max_total_seq_length=512;prefill_chunk_size=128 --host 127.0.0.1 --port"
+            )
+        )
+    no_jetson = workspace.with_environment(WEIGHTSMITH_SYSTEM_ROOT=tmp_path / "nothing")
+    no_jetson.weightsmith("serve", workspace.result("engine-mlc-fp16")).refused("for a GPU of SM 87 with JetPack 6.2")
+
+    bench.build(workspace, "engine-tensorrt-fp32", context=512).ok()
+    assert told("engine-tensorrt-fp32")["kept"] == "timings"
+    assert_the_example_generates(workspace, "engine-tensorrt-fp32", "6.2")
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import pytest
 from support import miniatures
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.devices import Device, parse_device
+from weightsmith.engines.footprints import GgufShape, Limits, Room
 from weightsmith.engines.options import EngineOptions
-from weightsmith.engines.sizing import Limits, Room, nominal_room, refuse_too_large, size_engine
+from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
 from weightsmith.errors import UserError
 from weightsmith.model.config import read_spec
 from weightsmith.model.notes import Notes
@@ -92,6 +93,21 @@ def test_what_a_refusal_proposes_does_fit():
     assert sized(ONE_B, context=context, prompt=prompt).fits(room)
     assert not sized(ONE_B, context=2 * context).fits(room)
     assert "take a smaller model or a larger device" in refusal(sized(SEVENTY_B), room)
+
+
+def test_where_no_engine_of_the_builder_fits_a_gguf_that_does_is_proposed():
+    eight_b, room = llama(4096, 14336, 32, 32), nominal_room(NANO, EngineOptions())
+    assert "ask for engine-llamacpp-q4_k_m" in refusal(sized(eight_b), room)
+    assert sized(eight_b, "q4_k_m", builder="llamacpp").fits(room)
+
+
+def test_a_gguf_is_sized_by_its_file_and_its_cache(normalize):
+    checkpoint = normalize(miniatures.llama32())
+    shape, spec = GgufShape.of_files(path := checkpoint.gguf("q8_0"), []), read_spec(checkpoint.json(), Notes())
+    assert (shape.file_bytes, shape.context) == (path.stat().st_size, spec.context)
+    assert shape.cache_bytes_a_token == 2 * 2 * spec.layers * spec.kv_heads * spec.head_dim
+    large = GgufShape(NANO.usable_bytes - 0.8e9 - 1500e5, 8_000_000_000, 100_000, 131072)
+    assert sized(large, "q4_k_m", builder="llamacpp").limits.context == 1024
 
 
 def test_swap_helps_a_build_but_not_an_engine():

@@ -5,6 +5,7 @@ import pytest
 
 from support import embedders, ggufs, oracles
 from support.route import EMBEDDER, Route
+from support.servers import served
 from weightsmith.records.loss import grade_loss
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
@@ -57,5 +58,9 @@ def test_the_real_minilm_gives_the_vectors_of_sentence_transformers(workspace):
     wanted = oracles.ask("sentence_vectors", oracles.SENTENCE_TRANSFORMERS, folder=workspace.result("hf"), texts=texts)
     found = oracles.ask("llama_cpp_vectors", image="llamacpp", file=workspace.gguf("f16"), texts=texts)
     assert np.einsum("ij,ij->i", wanted, found).min() > 0.9999
+    with served(workspace, workspace.result("gguf-f16")) as client:
+        given = [each.embedding for each in client.embeddings.create(model="m", input=texts).data]
+    assert np.einsum("ij,ij->i", wanted, given).min() > 0.9999
+    workspace.weightsmith("chat", workspace.result("gguf-f16")).refused("An embedding model can't chat")
     shown = workspace.weightsmith("inspect", MINILM).ok().output
     assert all(line in shown for line in ("gguf-*: upstream.", "onnx-*: impossible. This is an embedding model"))

@@ -20,6 +20,7 @@ from weightsmith.host.plan.resources import needs
 from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 
 LOCKED = "sha256:" + "0" * 64
+COMPILING = ["cmake", "ninja", "typing-extensions"]
 VENDORS = yaml.safe_load((WORKFLOW / "containers/vendor.yaml").read_text())
 
 
@@ -55,12 +56,15 @@ def only_engine(made):
     [
         ("6.1", "engine-fp16", "trtllm", f"dustynv/tensorrt_llm@{LOCKED}", []),
         ("6.2", "engine-int4", "trtllm", f"dustynv/tensorrt_llm@{LOCKED}", []),
-        ("6.2", "engine-fp32", "tensorrt", "nvidia/l4t-jetpack@sha256:34ccf0f3", ["numpy"]),
+        ("6.2", "engine-tensorrt-fp32", "tensorrt", "nvidia/l4t-jetpack@sha256:34ccf0f3", ["numpy"]),
+        ("6.2", "engine-fp32", "llamacpp", "nvidia/l4t-jetpack@sha256:34ccf0f3", ["numpy", *COMPILING]),
+        ("7.0", "engine-bf16", "llamacpp", f"nvidia/tensorrt@{LOCKED}", COMPILING),
+        ("h100", "engine-llamacpp-q4_k_m", "llamacpp", f"nvidia/tensorrt@{LOCKED}", COMPILING),
         ("6.2", "engine-mlc-int4", "mlc", f"dustynv/mlc@{LOCKED}", []),
         ("7.0", "engine-fp16", "edgellm", f"nvidia/tensorrt@{LOCKED}", ["tensorrt-edgellm"]),
         ("7.2", "engine-fp16", "edgellm", f"nvidia/tensorrt@{LOCKED}", ["tensorrt-edgellm"]),
         ("7.2", "engine-int4", "edgellm", f"nvidia/tensorrt@{LOCKED}", ["tensorrt-edgellm"]),
-        ("7.2", "engine-int8", "tensorrt", f"nvidia/tensorrt@{LOCKED}", []),
+        ("7.2", "engine-int8", "llamacpp", f"nvidia/tensorrt@{LOCKED}", COMPILING),
         ("h100", "engine-bf16", "trtllm", "nvidia/tensorrt-llm/release@sha256:33cd085b", []),
     ],
 )
@@ -75,10 +79,14 @@ def test_the_device_picks_builder_and_image(plan, on, target, builder, image, wh
     ("on", "model", "reason"),
     [("6.2", lambda: miniatures.qwen(3), "has no qwen3"), ("7.0", miniatures.phi3, "Edge-LLM has no phi3")],
 )
-def test_a_family_that_the_first_builder_lacks_goes_to_tensorrt_with_the_reason(plan, tmp_path, on, model, reason):
-    engine = only_engine(plan("engine-fp16", on=on, source=model().save(tmp_path / "other")))
-    assert engine.builder.name == "tensorrt"
+def test_a_family_that_the_first_builder_lacks_goes_to_llamacpp_with_the_reason(plan, tmp_path, on, model, reason):
+    source = model().save(tmp_path / "other")
+    engine = only_engine(plan("engine-fp16", on=on, source=source))
+    assert (engine.builder.name, engine.portable.name) == ("llamacpp", "gguf-f16")
     assert reason in engine.notes[0]
+    # A config that names an image was written for NVIDIA's builders.
+    own = plan("engine-fp16", on=on, source=source, image=VENDORS["cuda"]["trtllm"]["image"])
+    assert only_engine(own).builder.name == "tensorrt"
 
 
 @pytest.mark.parametrize("changes", [{"tie_word_embeddings": True}, {"partial_rotary_factor": 0.75}])
@@ -115,7 +123,8 @@ def test_edgellms_exporter_and_builder_are_of_one_version():
     [
         ("engine-edgellm-fp16", {"on": "6.2"}, "No image with TensorRT Edge-LLM is known"),
         ("engine-rtx-fp16", {"device": "h100"}, "TensorRT for RTX builds for the SM versions"),
-        ("engine-bf16", {"on": "7.0"}, "Only TensorRT-LLM builds bf16"),
+        ("engine-mlc-fp16", {"device": "cpu"}, "MLC LLM does not run on a CPU"),
+        ("engine-llamacpp-iq2_xs", {"device": "cpu"}, "needs an importance matrix"),
         ("engine-trtllm-fp16", {"on": "h100", "options": {"trtllm": {"tensor_parallel": 2}}}, "for one GPU"),
         ("engine-fp16", {"on": "6.2", "memory_gb": 0.5}, "This engine needs about"),
         ("engine-fp16", {"on": "6.2", "image": "absent.sif"}, "absent.sif: no such file"),

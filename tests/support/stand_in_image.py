@@ -30,11 +30,15 @@ def push_stand_in_image(registry):
             shutil.rmtree(Path(scratch, "root/.singularity.d"))
             (draft / "base.tar.gz").write_bytes(layer(Path(scratch, "root")))
         programs = shutil.copytree(STAND_INS, Path(scratch, "top/stand_ins"), ignore=shutil.ignore_patterns("__pyc*"))
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", "libcuda.so.1", "cuda.c"], cwd=programs, check=True)
+        compile_driver(programs)
         Path(scratch, "top/usr/local/tensorrt/lib").mkdir(parents=True)
         top = layer(programs.parent)
     registry.push("nvidia/stand-in:1", [(DOWNLOADS / name / "base.tar.gz").read_bytes(), top], ENVIRONMENT)
     return f"{registry.host}/nvidia/stand-in:1"
+
+
+def compile_driver(folder):
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", STAND_INS / "cuda.c"], check=True)
 
 
 def install_model(root, jetson, graph):

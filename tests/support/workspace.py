@@ -185,7 +185,7 @@ class Workspace:
         return subprocess.Popen(
             [str(word) for word in (*self.prefix, *command)],
             cwd=self.folder,
-            env=self._variables(),
+            env=self.variables(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -202,7 +202,7 @@ class Workspace:
     def snakemake(self, config, *flags):
         if self.prefix or any(name.startswith(("PYTHON", "LD_", "LC_")) for name in self.environment):
             return finish(self.start_snakemake(config, *flags))
-        return Run(*snakemake_forks().run(self._snakemake_command(config, flags), self.folder, self._variables()))
+        return Run(*snakemake_forks().run(self._snakemake_command(config, flags), self.folder, self.variables()))
 
     def start_snakemake(self, config, *flags):
         return self.start(*self._snakemake_command(config, flags))
@@ -212,7 +212,7 @@ class Workspace:
         # One core, since other tests hold the rest, and llama.cpp's threads spin while they wait for one.
         return [PROGRAMS / "snakemake", "--configfile", "config.json", "-s", self.project / "Snakefile", "-c1", *flags]
 
-    def _variables(self):
+    def variables(self):
         return os.environ | {"WEIGHTSMITH_CACHE": str(self.cache)} | self.environment
 
     def build(self, source, *targets, flags=(), **settings):

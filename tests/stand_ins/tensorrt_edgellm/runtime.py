@@ -36,12 +36,18 @@ class LLMRuntime:
         return True
 
     def handle_request(self, request):
-        assert not request.apply_chat_template
-        ids = self._tokenizer.encode(request.requests[0].messages[0].contents[0]).ids
+        text = request.requests[0].messages[0].contents[0]
+        ids = self._tokenizer.encode(f"user: {text}" if request.apply_chat_template else text).ids
         row = stand_in.logits(ids)[-1]
         row = row - np.logaddexp.reduce(row)
         best = [
-            SimpleNamespace(token_id=token, logprob=row[token]) for token in np.argsort(-row)[: request.num_logprobs]
+            SimpleNamespace(token_id=token, logprob=row[token])
+            for token in np.argsort(-row)[: getattr(request, "num_logprobs", 0)]
         ]
         chosen = stand_in.generate(ids, request.max_generate_length)[len(ids) :]
-        return SimpleNamespace(prompt_token_counts=[len(ids)], logprobs=[[best]], output_ids=[chosen])
+        return SimpleNamespace(
+            prompt_token_counts=[len(ids)],
+            logprobs=[[best]],
+            output_ids=[chosen],
+            output_texts=[self._tokenizer.decode(chosen)],
+        )

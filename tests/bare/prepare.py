@@ -1,0 +1,38 @@
+"""Fills bare-gpu/ with what test_gpu.py needs on a machine with no network: `uv run tests/bare/prepare.py`."""
+
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from weightsmith.engines.llamacpp import layout
+from weightsmith.host.gpu.tiny_model import write_tiny_model
+from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source, source_folder
+from weightsmith.host.locations import WORKFLOW
+from weightsmith.host.snakemake.invocation import run_workflow
+
+BUNDLE = WORKFLOW / "bare-gpu"
+TARGETS = ["hf", "engine-llamacpp-f16", "engine-llamacpp-q4_k_m"]
+
+
+def main():
+    shutil.rmtree(BUNDLE, ignore_errors=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "work")).mkdir()
+        source = str(write_tiny_model(Path(scratch, "tiny")))
+        model = {"source": source, "targets": TARGETS, "options": {"eval": {"tokens": 256}}}
+        if run_workflow({"models": {"tiny": model}}, "jetson", [], folder):
+            sys.exit(1)
+        shutil.copytree(folder / "handoff/tiny", BUNDLE / "handoff")
+        shutil.copytree(folder / "results/tiny/hf", BUNDLE / "checkpoint")
+    (BUNDLE / layout.SOURCE_ROLE).mkdir()
+    shutil.copy(CMAKE_PROJECT, BUNDLE / layout.SOURCE_ROLE)
+    # The locked archive is too large, mostly for vocabularies that its own tests read.
+    with tarfile.open(BUNDLE / layout.SOURCE_ROLE / layout.ARCHIVE, "w:gz") as archive:
+        archive.add(source_folder(), f"llama_cpp_python-{locked_source()['version']}")
+    print(f"{BUNDLE}: {sum(path.stat().st_size for path in BUNDLE.rglob('*')) / 2**20:.0f} MiB")
+
+
+if __name__ == "__main__":
+    main()

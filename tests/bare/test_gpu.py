@@ -1,0 +1,132 @@
+"""The GPU code, on a machine with nvcc, CMake and PyTorch but no network or containers. See docs/engines.md.
+
+The steps are the real ones, each in a process of its own. With ON_CPU=1 those of llama.cpp are rehearsed without a GPU.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from weightsmith.engines.devices import parse_device
+from weightsmith.engines.llamacpp import layout
+from weightsmith.evaluate.runtimes.engines import cuda
+from weightsmith.host.gpu.machine import find_gpu
+
+pytestmark = pytest.mark.hardware
+
+PROJECT = Path(__file__).parents[2]
+BUNDLE = PROJECT / "bare-gpu"
+LIMITS = {"batch": 1, "context": 512, "prompt": 256}
+
+
+@pytest.fixture
+def gpu():
+    found = find_gpu()
+    return found.device if found else pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture
+def device(request):
+    return parse_device("cpu") if os.environ.get("ON_CPU") else request.getfixturevalue("gpu")
+
+
+def run_step(module, folder, params, variables=None, **inputs):
+    """Returns its output. A step that was cut off finds its scratch folder again."""
+    if not BUNDLE.exists():
+        pytest.skip("needs the files of `uv run tests/bare/prepare.py`")
+    for name in ("in", "out"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    for name in ("in", "out", "tmp"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for role, path in inputs.items():
+        (folder / "in" / role).symlink_to(path)
+    job = {"module": f"weightsmith.{module}", "params": params, "threads": len(os.sched_getaffinity(0))}
+    (folder / "job.json").write_text(json.dumps(job))
+    paths = os.pathsep.join([str(PROJECT / "scripts"), *sys.path])
+    environment = os.environ | {"PYTHONPATH": paths} | (variables or {})
+    done = subprocess.run([sys.executable, "-m", "weightsmith.step"], cwd=folder, env=environment)
+    assert done.returncode == 0, [path.read_text() for path in folder.glob("tmp/failure.json")]
+    return folder / "out"
+
+
+def notes_of(output):
+    return json.loads((output.parent / "tmp/notes.json").read_text())
+
+
+def test_detection_agrees_with_pytorch(gpu):
+    import torch
+
+    seen = torch.cuda.get_device_properties(0)
+    assert gpu.sm == 10 * seen.major + seen.minor
+    assert gpu.memory_gb == pytest.approx(seen.total_memory / 2**30, rel=0.15)
+    assert gpu.jetpack or gpu.name == seen.name
+
+
+def test_the_driver_calls_allocate_and_copy(gpu):
+    cuda.use_first_gpu()
+    values, before = np.random.default_rng(0).normal(size=(256, 1 << 18)).astype(np.float32), cuda.free_bytes()
+    buffer = cuda.Buffer(values.nbytes)
+    buffer.write(values)
+    cuda.Stream().wait()
+    assert np.array_equal(buffer.read(values.shape), values)
+    assert before - cuda.free_bytes() > values.nbytes / 2
+
+
+def test_calibration_measures_what_it_does_on_the_cpu(gpu, tmp_path):
+    checkpoint = BUNDLE / "checkpoint"
+    text = run_step("quantize.text", tmp_path / "text", {"tokens": 1024}, checkpoint=checkpoint)
+    on_gpu, on_cpu = (
+        run_step("quantize.measure", tmp_path / name, {}, variables, checkpoint=checkpoint, calibration=text)
+        for name, variables in (("gpu", {}), ("cpu", {"CUDA_VISIBLE_DEVICES": ""}))
+    )
+    assert "Calibration ran the model on an" in notes_of(on_gpu)["artifact"][0]
+    assert not notes_of(on_cpu)["artifact"]
+    assert (files := list(on_cpu.iterdir()))
+    for path in files:
+        found = load_file(on_gpu / path.name)
+        for name, wanted in load_file(path).items():
+            assert np.linalg.norm(found[name] - wanted) < 1e-4 * np.linalg.norm(wanted), (path.name, name)
+
+
+@pytest.fixture
+def programs(device):
+    """Compiled once, in the bundle. A run that is cut off goes on where it stopped."""
+    folder = BUNDLE / f"compiled-sm{device.sm}"
+    if not (folder / "out/version").exists():
+        source = {layout.SOURCE_ROLE: BUNDLE / layout.SOURCE_ROLE}
+        run_step("engines.llamacpp.compile", folder, {"sm": device.sm, "kernels": []}, **source)
+    return folder / "out"
+
+
+def test_llamacpp_compiles(programs, device):
+    assert (programs / layout.LIBRARIES / "libggml-cuda.so").exists() == (not device.is_cpu)
+
+
+@pytest.mark.parametrize("kind", ["f16", "q4_k_m"])
+def test_a_llamacpp_engine_passes_the_gate(programs, device, tmp_path, kind):
+    handed, on = BUNDLE / f"handoff/gguf-{kind}", {"device": asdict(device)}
+    params = on | {"builder": "llamacpp", "precision": kind, "limits": LIMITS, "cache_tokens": LIMITS["context"]}
+    engine = run_step(
+        "engines.llamacpp.assemble", tmp_path / "build", params, artifact=handed / "artifact", programs=programs
+    )
+    given = {
+        "engine": engine,
+        "reference": BUNDLE / "handoff/likeliest/reference",
+        "expectation": handed / "expectation",
+    }
+    ran = run_step("evaluate.runtimes.engines.llamacpp", tmp_path / "run", on, programs=programs, **given)
+    judged = run_step("evaluate.formats.engine.judge", tmp_path / "judge", {}, engine_run=ran, **given)
+    verdict, speed = json.loads((judged / "verdict.json").read_text()), notes_of(ran)["speed"]
+    print(*(check["detail"] for check in verdict["checks"]), speed, sep="\n")
+    assert {"logits", "logits with the cache"} <= {
+        each["name"] for each in verdict["checks"] if each["status"] == "passed"
+    }
+    assert speed["tokens_per_second"] > 0 and speed["peak_memory_bytes"] > 0

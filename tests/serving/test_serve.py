@@ -1,0 +1,66 @@
+"""Serving GGUF results, and all that is refused. tests/engines/ serves engines."""
+
+import shutil
+import socket
+
+import httpx2
+import pytest
+
+from support import miniatures
+from support.servers import chat, properties, served
+from support.workspace import Workspace
+
+pytestmark = pytest.mark.containers
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    root = tmp_path_factory.mktemp("serving")
+    workspace = Workspace.create(root).with_common_store()
+    workspace.build(miniatures.llama32().save(root / "llama"), "gguf-q8_0", "hf").ok()
+    return workspace
+
+
+def test_a_gguf_is_served_by_its_file_with_the_users_flags_and_to_no_foreign_page(built):
+    with served(built.with_sif_files(), built.gguf("q8_0"), "--", "--seed", "7") as client:
+        assert [model.id for model in client.models.list()] == ["m"]
+        assert client.completions.create(model="m", prompt="Once", max_tokens=1).usage.completion_tokens == 1
+        settings = properties(client)["default_generation_settings"]
+        assert (settings["n_ctx"], settings["params"]["seed"]) == (4096, 7)
+        asked = httpx2.get(f"{client.base_url}models", headers={"Origin": "https://example.org"}, trust_env=False)
+        assert asked.headers.get("access-control-allow-origin") not in ("*", "https://example.org")
+
+
+def test_a_chat_warns_of_a_skipped_gate_and_says_when_a_message_is_too_long(built):
+    run = chat(built, built.result("gguf-q8_0"), "word " * 5000)
+    run.refused("warning: The gate was skipped", "The server refuses that", "/clear")
+
+
+def test_a_server_that_does_not_start_gives_its_reason(built):
+    built.weightsmith("serve", built.result("gguf-q8_0"), "--port", "0", "--", "--no-such").refused("--no-such")
+
+
+def test_a_port_in_use_is_refused(built):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        built.weightsmith("serve", built.result("gguf-q8_0"), "--port", port).refused(f"Can't listen on port {port}")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        (["results/m/hf"], "Only gguf-* and engine-* results can be served"),
+        (["results/m"], "Name a folder of results/<name>/<target>"),
+        (["results/m/gguf-q8_0", "--port", "70000"], "Give one from 1 to 65535"),
+        (["results/m/gguf-q8_0", "--image", "mine.sif"], "--image is for an engine"),
+    ],
+)
+def test_what_cannot_be_served_is_refused(built, arguments, phrase):
+    built.weightsmith("serve", *arguments).refused(phrase)
+
+
+def test_a_changed_file_is_not_served(built, tmp_path):
+    copy = shutil.copytree(built.result("gguf-q8_0"), tmp_path / "copy", copy_function=shutil.copyfile)
+    with (copy / "m-q8_0.gguf").open("ab") as file:
+        file.write(b"\0")
+    built.weightsmith("serve", copy).refused("m-q8_0.gguf is missing, or not the file that was built")

@@ -1,0 +1,48 @@
+"""`weightsmith serve`, from its start to its end."""
+
+import re
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import httpx2
+from openai import DefaultHttpxClient, OpenAI
+
+from support.soundness import leaving_nothing_running
+from support.workspace import PROGRAMS, Run
+
+
+@contextmanager
+def served(workspace, result, *flags, stop=signal.SIGINT):
+    """Gives an OpenAI client. Afterwards no process is left, and nothing listens."""
+    with leaving_nothing_running():
+        process, lines = workspace.start(PROGRAMS / "weightsmith", "serve", result, "--port", "0", *flags), []
+        try:
+            while not (url := re.search(r"^serving \S+ at (http://127\.0\.0\.1:\d+/v1)", "".join(lines[-1:]))):
+                lines.append(process.stdout.readline())
+                assert lines[-1], "".join(lines)
+            with OpenAI(base_url=url[1], api_key="none", http_client=DefaultHttpxClient(trust_env=False)) as client:
+                yield client
+        finally:
+            process.send_signal(stop)
+            output = process.communicate()[0]
+    assert "Traceback" not in output, output
+    assert process.returncode == (-stop if stop == signal.SIGKILL else 0), output
+
+
+def properties(client):
+    """What llama-server says of itself."""
+    return httpx2.get(str(client.base_url).replace("/v1/", "/props"), trust_env=False).json()
+
+
+def chat(workspace, result, typed, *flags):
+    done = subprocess.run(
+        [PROGRAMS / "weightsmith", "chat", result, *flags],
+        cwd=workspace.folder,
+        env=workspace.variables(),
+        input=typed,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    return Run(done.returncode, done.stdout)
