@@ -86,7 +86,8 @@ def assert_the_example_generates(workspace, target, jetpack, opening=""):
     host = workspace.with_environment(PYTHONPATH=STAND_INS, LD_LIBRARY_PATH=driver)
     script = (
         f"import stand_in, tokenizers; tokenizer = tokenizers.Tokenizer.from_file('{result}/tokenizer.json'); "
-        f"ids = tokenizer.encode('{opening}Once upon').ids; print(tokenizer.decode(stand_in.generate(ids, 64)[len(ids):]))"
+        f"ids = tokenizer.encode('{opening}Once upon').ids; "
+        "print(tokenizer.decode(stand_in.generate(ids, 64)[len(ids):]))"
     )
     wanted = host.run(sys.executable, "-c", script).ok().output
     assert len(wanted) > 64

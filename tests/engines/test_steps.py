@@ -13,6 +13,7 @@ import pytest
 from support import miniatures
 from weightsmith.engines import mlc
 from weightsmith.errors import UserError
+from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.runtimes.engines import memory, observe
 from weightsmith.evaluate.runtimes.engines.records import Expectation
 from weightsmith.step import Job
@@ -66,15 +67,16 @@ def test_a_jetsons_peak_memory_leaves_out_the_gates_logits(tmp_path, monkeypatch
 
     def load(description):
         take(5000)
-        return SimpleNamespace(title="stand-in", trial=trial)
+        return SimpleNamespace(title="stand-in", trial=trial, activations=str)
 
     monkeypatch.setattr(memory, "read_meminfo", lambda root: free)
     monkeypatch.setattr(observe, "_quality", lambda *arguments: take(10**6))
+    monkeypatch.setattr(observe, "read_expected", lambda folder: SimpleNamespace(windows=[Window(0, [1])]))
     monkeypatch.setattr(observe, "leave_notes", notes.append)
     for name in ("in/engine", "in/expectation", "out"):
         (tmp_path / name).mkdir(parents=True)
     (tmp_path / "in/engine/engine.json").write_text(json.dumps({"limits": {"prompt": 8}, "precision": "fp16"}))
     Expectation([1], row[None], []).save(tmp_path / "in/expectation")
     with chdir(tmp_path):
-        observe.observe(Job({"device": {"jetpack": "6.2", "name": "Orin"}}, threads=1), load)
+        observe.observe(Job({"device": {"sm": 87, "jetpack": "6.2", "name": "Orin"}}, threads=1), load)
     assert notes[0].speed["peak_memory_bytes"] == 5300
