@@ -97,13 +97,26 @@ def test_calibration_measures_what_it_does_on_the_cpu(gpu, tmp_path):
             assert np.linalg.norm(found[name] - wanted) < 1e-4 * np.linalg.norm(wanted), (path.name, name)
 
 
+def pytorchs_cublas():
+    """CMake's switches for it, since a toolkit that came with PyTorch may have no other."""
+    header = next((found for path in sys.path for found in Path(path).glob("nvidia/*/include/cublas_v2.h")), None)
+    if header is None or Path("/usr/local/cuda/include/cublas_v2.h").exists():
+        return []
+    libraries = {name: next(header.parents[1].glob(f"lib/lib{name}.so*")) for name in ("cublas", "cublasLt")}
+    return [
+        *(f"-DCUDA_{name}_LIBRARY={path}" for name, path in libraries.items()),
+        f"-DCMAKE_CUDA_FLAGS=-Xcompiler=-idirafter,{header.parent}",
+        f"-DCMAKE_SHARED_LINKER_FLAGS=-Wl,-rpath,{header.parents[1] / 'lib'}",
+    ]
+
+
 @pytest.fixture
 def programs(device):
     """Compiled once, in the bundle. A run that is cut off goes on where it stopped."""
     folder = BUNDLE / f"compiled-sm{device.sm}"
     if not (folder / "out/version").exists():
         source = {layout.SOURCE_ROLE: BUNDLE / layout.SOURCE_ROLE}
-        run_step("engines.llamacpp.compile", folder, {"sm": device.sm, "kernels": []}, **source)
+        run_step("engines.llamacpp.compile", folder, {"sm": device.sm, "kernels": pytorchs_cublas()}, **source)
     return folder / "out"
 
 
