@@ -106,6 +106,8 @@ def pytorchs_cublas():
     return [
         *(f"-DCUDA_{name}_LIBRARY={path}" for name, path in libraries.items()),
         f"-DCMAKE_CUDA_FLAGS=-Xcompiler=-idirafter,{header.parent}",
+        # Such a toolkit also lacks the stub of the driver's library, which only this feature links to.
+        "-DGGML_CUDA_NO_VMM=ON",
         f"-DCMAKE_SHARED_LINKER_FLAGS=-Wl,-rpath,{header.parents[1] / 'lib'}",
     ]
 

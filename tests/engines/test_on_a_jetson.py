@@ -15,7 +15,7 @@ from support.jetsons import JETSONS, TEGRA
 from support.registry import running_registry
 from support.releases import unpack
 from support.servers import served
-from support.stand_in_image import STAND_INS, compile_driver, install_model, push_stand_in_image
+from support.stand_in_image import STAND_INS, compile_driver, install_model, push_stand_in_image, python_of_jetpack_6
 from support.steps import Normalized
 from support.workspace import PROGRAMS, SHORT_EVAL, Workspace, cache_with_images, edit, sha256
 from weightsmith.host.images.tools import apptainer_program
@@ -138,6 +138,14 @@ def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jet
     assert_the_example_generates(workspace, "engine-fp16", jetpack, "" if jetpack < "7" else "user: ")
     serving = workspace.weightsmith("serve", workspace.result("engine-fp16"), "--port", "0", "--image", bench.image)
     serving.refused("has no trtllm-serve" if jetpack < "7" else "Edge-LLM has no server", "generate.py")
+
+
+def test_the_llamacpp_builder_loads_in_the_python_of_jetpack_6(bench, tmp_path):
+    modules = ("engines.llamacpp.compile", "engines.llamacpp.assemble", "evaluate.runtimes.llamacpp.on_device")
+    script = "import sys, unittest.mock; sys.modules['llama_cpp'] = unittest.mock.MagicMock(); "
+    script += f"import {', '.join(f'weightsmith.{name}' for name in modules)}; print(sys.version)"
+    workspace = bench.workspace.with_environment(PYTHONPATH=bench.workspace.project / "scripts")
+    assert workspace.run(python_of_jetpack_6(tmp_path), "-B", "-c", script).ok().output.startswith("3.10")
 
 
 def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench, tmp_path):

@@ -16,6 +16,7 @@ from weightsmith.jsonfiles import read_json
 
 STAND_INS = Path(__file__).parents[1] / "stand_ins"
 LOCK = STAND_INS / "image.lock.json"
+NAME = f"stand-in-{hash_file(LOCK)[:16]}"
 ENVIRONMENT = ("PATH=/opt/env/bin:/stand_ins", "PYTHONPATH=/stand_ins", "LD_LIBRARY_PATH=/stand_ins:/opt/env/lib")
 
 
@@ -23,8 +24,7 @@ def push_stand_in_image(registry):
     """Returns its name, with a tag."""
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")
-    name = f"stand-in-{hash_file(LOCK)[:16]}"
-    with made_once(name) as draft, tempfile.TemporaryDirectory() as scratch:
+    with made_once(NAME) as draft, tempfile.TemporaryDirectory() as scratch:
         if draft:
             rootfs.lay_out(Recipe("stand-in", read_json(LOCK), recipe("onnx").drop, ""), Path(scratch, "root"), 2)
             shutil.rmtree(Path(scratch, "root/.singularity.d"))
@@ -33,8 +33,14 @@ def push_stand_in_image(registry):
         compile_driver(programs)
         Path(scratch, "top/usr/local/tensorrt/lib").mkdir(parents=True)
         top = layer(programs.parent)
-    registry.push("nvidia/stand-in:1", [(DOWNLOADS / name / "base.tar.gz").read_bytes(), top], ENVIRONMENT)
+    registry.push("nvidia/stand-in:1", [(DOWNLOADS / NAME / "base.tar.gz").read_bytes(), top], ENVIRONMENT)
     return f"{registry.host}/nvidia/stand-in:1"
+
+
+def python_of_jetpack_6(folder):
+    """That of the image, once it has been pushed."""
+    shutil.unpack_archive(DOWNLOADS / NAME / "base.tar.gz", folder, filter="fully_trusted")
+    return folder / rootfs.PREFIX / "bin/python"
 
 
 def compile_driver(folder):

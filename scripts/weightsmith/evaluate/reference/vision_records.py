@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
+
+if TYPE_CHECKING:
+    # An engine's image may have Python 3.10.
+    from typing import Self
 
 FILE = "vision.npz"
 PICTURES_FILE = "pictures.npz"
@@ -41,7 +45,7 @@ class _Pictures:
         np.savez(folder / PICTURES_FILE, **vars(self))
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Path) -> "Self":
         return cls(**np.load(folder / PICTURES_FILE))
 
 
