@@ -152,7 +152,7 @@ def test_a_foreign_model_with_vision_falls_back_to_the_same_build_and_is_served(
 
 def test_auto_is_fitted_to_the_device_that_it_is_built_for(elsewhere, tmp_path_factory):
     source = write_tiny_model(tmp_path_factory.mktemp("auto") / "tiny")
-    options = ON_CPU | {"quantize": {"tokens": 512}}
+    options = ON_CPU | {"quantize": {"tokens": 1280}}
     elsewhere.build(source, "engine-llamacpp-auto", options=options).ok()
     statement = elsewhere.record("engine-llamacpp-auto", "provenance.json")
     assert statement["predicate"]["buildDefinition"]["externalParameters"]["options"]["quantize"]["fit"] == "cpu"
