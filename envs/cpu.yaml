@@ -3,6 +3,8 @@ conda:
   - python 3.12.*
   - bash
   - cmake
+  # Without its `uname`, CMake finds no processor and ggml gets no SIMD kernels.
+  - coreutils
   - gxx_impl_linux-64 15.2.*
   - ninja
 wheels:
@@ -13,5 +15,6 @@ linux-aarch64:
     - python 3.12.*
     - bash
     - cmake
+    - coreutils
     - gxx_impl_linux-aarch64 15.2.*
     - ninja

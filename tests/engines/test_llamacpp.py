@@ -98,6 +98,11 @@ def test_the_engine_is_judged_on_its_device(device):
     device.weightsmith("verify", device.result(ENGINE)).ok()
 
 
+def test_it_is_compiled_with_simd_kernels(device):
+    log = (device.folder / f"logs/m/{ENGINE}/compile.log").read_text()
+    assert re.search(r"Adding CPU backend variant ggml-cpu: .*(-mavx2|dotprod)", log)
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_the_served_engine_answers_an_openai_client_and_leaves_no_process(device, stop):
     with served(device, device.result(ENGINE), stop=stop) as client:

@@ -35,7 +35,7 @@ def test_a_files_real_types_are_given_and_a_fallback_is_a_warning_without_the_ga
     assert (record["loss"], "Q2_K" in record["tensor_types"]) == (None, False)
     (warning,) = record["warnings"]
     assert "fell back to other types" in warning and warning in run.ok().output
-    assert "% Q4\\_0" in (warm.result("gguf-q2_k") / "README.md").read_text()
+    assert "% Q4_0" in (warm.result("gguf-q2_k") / "README.md").read_text()
 
     for kind, falls_back in (("q2_k", False), ("iq3_m", False), ("mxfp4_moe", True)):
         oracles.llama_cpp("llama-quantize", normalize(miniatures.llama32()).gguf("bf16"), tmp_path / kind, kind)

@@ -30,7 +30,8 @@ from weightsmith.targets.format import Target, Usage
 from weightsmith.targets.hf import HF
 
 CARD = "README.md"
-MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$]|(?<=http):|(?<=https):|(?<=www)\.|^[-+]")
+# An underscore between two letters is no markup, and q4_k_m is easier to read without backslashes.
+MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=http):|(?<=https):|(?<=www)\.|^[-+]")
 
 
 def as_text(value: object) -> str:

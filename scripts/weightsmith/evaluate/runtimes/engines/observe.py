@@ -10,7 +10,7 @@ import numpy as np
 
 from weightsmith.engines.folder import DESCRIPTION
 from weightsmith.evaluate.metrics.logits import Comparison, Logits, completed
-from weightsmith.evaluate.reference.answers import greedy_answer, without_cache
+from weightsmith.evaluate.reference.answers import Question, greedy_answer, without_cache
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.likeliest import NOTE, SourceLogits
 from weightsmith.evaluate.reference.vision_records import Embeddings
@@ -50,6 +50,10 @@ class Runtime(ABC):
         """None where the engine's folder has a tokenizer.json, with which the judge does that."""
         return None
 
+    def answer(self, question: Question) -> list[int]:
+        """Only asked of a runtime that gives logits."""
+        return greedy_answer(question, without_cache(cast(Callable[..., Logits], self.logits)))
+
     @abstractmethod
     def logits(self, ids: list[int]) -> Logits | None:
         """For every position, or None if this runtime can't give them."""
@@ -73,9 +77,7 @@ def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
     expected = read_expected(job.inputs / "reference")
     questions = expected.questions if quality and "perplexity" in quality else []
     fitting = takewhile(lambda question: len(question.ids) + question.most_tokens <= longest, questions)
-    answers = [
-        greedy_answer(question, without_cache(cast(Callable[..., Logits], runtime.logits))) for question in fitting
-    ]
+    answers = list(map(runtime.answer, fitting))
     spelled = [
         Answer(question.text, runtime.spell(question.source_answer) or "", text)
         for question, answer in zip(questions, answers, strict=False)

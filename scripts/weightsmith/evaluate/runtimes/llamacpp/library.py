@@ -12,6 +12,7 @@ import llama_cpp as llama
 import numpy as np
 
 from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.answers import Question, greedy_answer
 from weightsmith.records.verdict import CheckFailed
 
 WARNING_AND_ERROR = (3, 4)
@@ -137,6 +138,10 @@ class Runtime:
         if not wanted:
             return np.empty((0, self._size), np.float32)
         return np.ctypeslib.as_array(llama.llama_get_logits(context), (wanted, self._size))
+
+    def answer(self, question: Question) -> list[int]:
+        with self.context(allocated(len(question.ids) + question.most_tokens), len(question.ids)) as context:
+            return greedy_answer(question, lambda ids, position: self.decode(context, ids, position)[-1])
 
     def embed(self, ids: Sequence[int]) -> Logits:
         """Pooled as the file says."""

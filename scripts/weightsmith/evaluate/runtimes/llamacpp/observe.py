@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from weightsmith.evaluate.metrics.logits import Logits
-from weightsmith.evaluate.reference.answers import Question, greedy_answer
 from weightsmith.evaluate.reference.expected import Expected, Window, read_expected
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
 from weightsmith.evaluate.runtimes.llamacpp.graph import EXACT_GELU
@@ -63,7 +62,7 @@ def run(job: Job) -> None:
         load = ProcessorLoad()
         generated, seconds = _generate(runtime, expected.windows[0].ids[:GENERATED_TOKENS])
         note_speed(seconds, job.threads, load)
-        answers = [_answer(runtime, question) for question in expected.questions]
+        answers = [runtime.answer(question) for question in expected.questions]
     with on_fixed_day(job.scratch):
         chats = chat_prompts(path, expected.chats, job.scratch)
     Observed(token_ids, stop_ids, chats, quality if is_finite and generated else None, samples, answers).save(
@@ -104,11 +103,6 @@ def _activations(expected: Expected, tokens: int) -> str:
         return "tabulated GELU" if expected.has_gelu else "float32"
     narrowest = min(settings["hidden_size"], settings["intermediate_size"], settings["kv_heads"] * settings["head_dim"])
     return "float32" if min(narrowest, tokens) >= SMALLEST_FLOAT32_PRODUCT else "int8"
-
-
-def _answer(runtime: Runtime, question: Question) -> list[int]:
-    with runtime.context(allocated(len(question.ids) + question.most_tokens), len(question.ids)) as context:
-        return greedy_answer(question, lambda ids, position: runtime.decode(context, ids, position)[-1])
 
 
 def _generate(runtime: Runtime, ids: list[int]) -> tuple[bool, list[float]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.runtimes.engines import observe
 from weightsmith.evaluate.runtimes.engines.observe import CACHED, PREFILL, Trial
 from weightsmith.evaluate.runtimes.engines.records import Expectation
@@ -31,6 +32,9 @@ class LlamaCpp(observe.Runtime):
 
     def spell(self, ids: list[int]) -> str:
         return self._runtime.detokenize(ids)
+
+    def answer(self, question: Question) -> list[int]:
+        return self._runtime.answer(question)
 
     def logits(self, ids: list[int]) -> Logits:
         with self._runtime.context(allocated(len(ids)), MOST_TOKENS_AT_ONCE) as context:
