@@ -35,13 +35,13 @@ rule all:
 
 
 onstart:
-    announce(plan, this_run)
+    announce(plan, this_run, narrator)
     outdate_planned_results(plan, this_run)
 
 
 onsuccess:
-    conclude(plan)
+    conclude(plan, narrator)
 
 
 onerror:
-    conclude(plan)
+    conclude(plan, narrator)

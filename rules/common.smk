@@ -12,9 +12,10 @@ from weightsmith.host.plan.resources import needs
 from weightsmith.host.plan.wiring import Wiring, one_of
 from weightsmith.host.snakemake.internals import Snakemake
 from weightsmith.host.snakemake.workflow import prepare
+from weightsmith.host.terminal.narrator import Narrator
 
-this_run = Snakemake(workflow)
-plan = prepare(config, this_run)
+this_run, narrator = Snakemake(workflow), Narrator()
+plan = prepare(config, this_run, narrator)
 orders, wiring = Orders(plan), Wiring(plan)
 
 START = f"{shlex.quote(sys.executable)} -m weightsmith.host.start"

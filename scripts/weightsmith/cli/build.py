@@ -1,5 +1,6 @@
 """`weightsmith build`: the workflow with no config file."""
 
+import os
 import re
 from argparse import Namespace
 from pathlib import PurePosixPath
@@ -7,12 +8,15 @@ from pathlib import PurePosixPath
 from weightsmith.errors import UserError
 from weightsmith.host.config.addresses import Address, HubAddress, Links, local_folder, parse_source, public
 from weightsmith.host.config.checking import checked_config
+from weightsmith.host.config.flags import COMMAND_LINE_VARIABLE, FLAGS, parse_setting
 from weightsmith.host.ownership import refuse_working_inside
 from weightsmith.host.snakemake.invocation import run_workflow
 from weightsmith.jsonfiles import Json
 from weightsmith.sources.weight_sets import SHARD
 
 LONGEST_NAME = 100
+DRY_RUN = ("--dry-run", "--quiet", "rules", "host", "reason")
+VERBOSE = ("--printshellcmds",)
 
 
 def run(arguments: Namespace) -> int:
@@ -20,26 +24,35 @@ def run(arguments: Namespace) -> int:
     # Here too, since Snakemake makes its own folder before it reads the workflow.
     refuse_working_inside(filter(None, [local_folder(source)]))
     name = arguments.name or default_name(source)
+    os.environ[COMMAND_LINE_VARIABLE] = "1"
     targets = [target.strip() for target in arguments.to.split(",")]
-    options: Json = {
-        "normalize": {key: value for key in ("base", "text_only") if (value := getattr(arguments, key))},
-        "eval": {"enabled": not arguments.no_eval},
-    }
-    if arguments.tasks is not None:
-        if arguments.no_eval:
-            raise UserError("--no-eval skips the gate, which is what answers --tasks. Leave out one of them.")
-        options["eval"]["tasks"] = arguments.tasks
-    if arguments.calibrate is not None:
-        options["quantize"] = {"method": "gptq"} | (
-            {} if arguments.calibrate is True else {"text": arguments.calibrate}
-        )
-    if arguments.fit is not None:
-        options.setdefault("quantize", {})["fit"] = arguments.fit
-    config = {"models": {name: {"source": arguments.source, "targets": targets, "options": options}}}
-    # Other flags may bring the options that a target needs.
+    config = {"models": {name: {"source": arguments.source, "targets": targets, "options": _options(arguments)}}}
+    # Snakemake's flags may bring the options that a target needs.
     if not arguments.passed_flags:
         checked_config(config)
-    return run_workflow(config, arguments.profile, arguments.passed_flags)
+    flags = [*(DRY_RUN if arguments.dry_run else ()), *(VERBOSE if arguments.verbose else ()), *arguments.passed_flags]
+    return run_workflow(config, arguments.profile, flags)
+
+
+def _options(arguments: Namespace) -> Json:
+    given = {key: getattr(arguments, flag.removeprefix("--").replace("-", "_")) for key, flag in FLAGS.items()}
+    values = {key: value for key, value in given.items() if value not in (None, False)}
+    if arguments.calibrate is not None:
+        values["quantize.method"] = "gptq"
+    if arguments.calibrate is True:
+        del values["quantize.text"]
+    if arguments.no_eval:
+        if needs_gate := [FLAGS[key] for key in values if key.startswith("eval.")]:
+            raise UserError(f"--no-eval skips the gate, which is what answers {needs_gate[0]}. Leave out one of them.")
+        values["eval.enabled"] = False
+    for key, value in map(parse_setting, arguments.set):
+        if values.setdefault(key, value) != value:
+            raise UserError(f"--set {key} contradicts another flag, which has given it a value. Leave out one of them.")
+    options: Json = {}
+    for key, value in values.items():
+        block, _, name = key.partition(".")
+        options.setdefault(block, {})[name] = value
+    return options
 
 
 def default_name(source: Address) -> str:

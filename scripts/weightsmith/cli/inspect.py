@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from weightsmith.errors import readable_size
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.plan.survey import survey_source
 from weightsmith.host.steps.execution import Console, Task
@@ -11,6 +12,7 @@ from weightsmith.host.store.access import run_in_cache
 from weightsmith.sources.options import NormalizeOptions
 
 THREADS = 2
+SIZES_A_LINE = 3
 
 
 def run(arguments: Namespace) -> int:
@@ -29,4 +31,9 @@ def run(arguments: Namespace) -> int:
     print("\ntargets:")
     for targets, route in report.targets.items():
         print(f"  {targets}: {route}")
+        sizes = sorted(report.sizes.get(targets, {}).items(), key=lambda pair: -pair[1])
+        cells = [f"{kind:<14}{readable_size(size):>9}" for kind, size in sizes]
+        for start in range(0, len(cells), SIZES_A_LINE):
+            print("", *cells[start : start + SIZES_A_LINE], sep="    ")
+    print("\nThe sizes are predictions, for the default options.")
     return 0

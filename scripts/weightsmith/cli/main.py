@@ -26,7 +26,9 @@ def _add_source(command: argparse.ArgumentParser) -> None:
 
 def _add_release_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     verify = commands.add_parser("verify", help="check a result's files against its record")
-    verify.add_argument("folder", type=Path, metavar="FOLDER")
+    verify.add_argument(
+        "folder", type=Path, metavar="FOLDER", help="a result, a published repository, or a GGUF in one"
+    )
     verify.add_argument("--key", type=Path, help="the publisher's public key, which must have signed it")
 
     reproduce = commands.add_parser(
@@ -46,12 +48,21 @@ def _add_release_commands(commands: "argparse._SubParsersAction[argparse.Argumen
     audit.add_argument("--source", nargs="+", required=True, help=SOURCE_HELP)
     audit.add_argument("--base", metavar="SOURCE", help=BASE_HELP)
 
-    publish = commands.add_parser("publish", help="upload a result that has passed the gate")
-    publish.add_argument("folder", type=Path, metavar="FOLDER")
+    publish = commands.add_parser("publish", help="upload results that have passed the gate")
+    publish.add_argument(
+        "folder", type=Path, metavar="FOLDER", help="results/NAME for all its GGUF files, or one result's folder"
+    )
     publish.add_argument("destination", metavar="DESTINATION", help=PUBLISHED)
     publish.add_argument("--key", type=Path, help="a private key to sign it with")
     publish.add_argument("--public", action="store_true", help="make a new repository on the Hub public")
-    publish.add_argument("--dry-run", action="store_true", help="check and list the files, and upload nothing")
+    publish.add_argument("-n", "--dry-run", action="store_true", help="check and list the files, and upload nothing")
+    repository = publish.add_argument_group("for all of a model's GGUF files")
+    repository.add_argument("--card-text", type=Path, metavar="FILE", help="your own Markdown for the model card")
+    repository.add_argument("--license", metavar="NAME", help="the card's licence, such as mit (default: the source's)")
+    repository.add_argument("--base-model", metavar="ORG/NAME", help="the card's base model (default: the source)")
+    repository.add_argument(
+        "--split", metavar="SIZE", help="split larger files into shards of this size (default: 48GB)"
+    )
 
 
 def _add_serving_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -76,7 +87,12 @@ def _parser() -> argparse.ArgumentParser:
         "build", help="build a model's targets into results/", epilog="What follows `--` goes to Snakemake."
     )
     _add_source(build)
-    build.add_argument("--to", required=True, metavar="T[,T...]", help="targets, such as gguf-q8_0,hf")
+    build.add_argument(
+        "--to",
+        required=True,
+        metavar="T[,T...]",
+        help="targets, such as q4_k_m,onnx-int4; `weightsmith targets` lists them",
+    )
     build.add_argument("--name", help="the folder in results/ (default: the source's name)")
     build.add_argument(
         "--calibrate",
@@ -89,12 +105,27 @@ def _parser() -> argparse.ArgumentParser:
         "--fit", metavar="SIZE|DEVICE", help="what gguf-auto must fit, such as 90MB or orin-nano-8gb-jp6.2"
     )
     build.add_argument("--tasks", metavar="FILE", help="score the artifacts on JSON rows of `prompt` and `expected`")
-    build.add_argument("--no-eval", action="store_true", help="skip the gate")
+    build.add_argument("--device", help="what engines are built for, such as orin-nano-8gb-jp6.2, h100 or cpu")
+    build.add_argument("--eval-text", metavar="FILE", help="measure the loss of quality on your own text or chats")
+    build.add_argument("--max-kl", metavar="KL", help="fail an artifact whose mean KL divergence is above this")
+    build.add_argument(
+        "--no-eval", action="store_true", help="skip the gate, which compares each artifact with its source"
+    )
+    build.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="any option, such as eval.tokens=128; repeatable",
+    )
+    build.add_argument("-n", "--dry-run", action="store_true", help="count the jobs that would run, and run none")
+    build.add_argument("-v", "--verbose", action="store_true", help="show Snakemake's own log")
     build.add_argument("--text-only", action="store_true", help="leave out a vision part where a target can't hold it")
     build.add_argument("--profile", help=PROFILE_HELP)
 
     inspect = commands.add_parser("inspect", help="say what a model is and what it can become")
     _add_source(inspect)
+    commands.add_parser("targets", help="list what can be built, with each target's runtime and bits")
 
     _add_serving_commands(commands)
     _add_release_commands(commands)
@@ -127,9 +158,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = importlib.import_module(f"weightsmith.cli.{arguments.command}").run(arguments)
     except (UserError, OSError) as error:
         # Imported here because `--help` should not wait for it.
+        from weightsmith.host.config.flags import with_flags
         from weightsmith.host.disk_faults import explained
 
-        print(f"error: {explained(error)}", file=sys.stderr)
+        print(f"error: {with_flags(explained(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -1,23 +1,65 @@
-"""`weightsmith publish`: ships a result that has passed the gate."""
+"""`weightsmith publish`: ships one result, or all of a model's GGUF results, if they have passed the gate."""
 
+import re
 from argparse import Namespace
+from pathlib import Path
 
+import yaml
+
+from weightsmith.amounts import SIZE_UNITS, parse_amount
 from weightsmith.errors import UserError, listing, printable, readable_size
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.access import run_in_cache
+from weightsmith.jsonfiles import read_json
+from weightsmith.records.codec import from_json
+from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.loss import SEVERE, grade_loss, severe_loss_warning
 from weightsmith.records.provenance import PROVENANCE
+from weightsmith.release import plots
+from weightsmith.release.card import CARD
 from weightsmith.release.claims import contradiction, in_words
 from weightsmith.release.destinations import destination
+from weightsmith.release.folders import encoded
 from weightsmith.release.outdated import why_outdated
-from weightsmith.release.record import read_record
+from weightsmith.release.record import Record, read_record
+from weightsmith.release.repository.card import Additions, repository_card
+from weightsmith.release.repository.gathering import Quant, gather, gguf_results, refuse_incomparable
+from weightsmith.release.repository.layout import PLOT
 from weightsmith.release.signing import SIGNATURE, sign
+from weightsmith.release.templates import render
 from weightsmith.release.verification import faults_in
+from weightsmith.textfiles import read_text
+
+# The Hub takes no file above 50 GB through plain HTTP, and a shard's header comes on top of this.
+LARGEST_SHARD = "48GB"
+REPOSITORY_FLAGS = ("card_text", "license", "base_model", "split")
+SIDE_FILES = (CARD, EVALUATION, "Modelfile")
 
 
 def run(arguments: Namespace) -> int:
     folder, place = arguments.folder, destination(arguments.destination)
+    with run_in_cache(), scratch_folder(cache_folder() / "tmp") as scratch:
+        if folder.is_dir() and not (folder / PROVENANCE).exists():
+            files = _repository(arguments, scratch)
+        elif given := [name for name in REPOSITORY_FLAGS if getattr(arguments, name) is not None]:
+            raise UserError(
+                f"--{given[0].replace('_', '-')} is for a repository of a model's GGUF files, since one result's files "
+                f"are fixed by its record. Publish {folder.parent} in place of {folder}."
+            )
+        else:
+            files = _result(folder, arguments.key, scratch)[1]
+        if arguments.dry_run:
+            print(f"would publish to {arguments.destination}, which has not been contacted:")
+            print(*(f"  {name}  {readable_size(path.stat().st_size)}" for name, path in files.items()), sep="\n")
+            if PROVENANCE not in files:
+                print(f"\nIts {CARD}:\n", *map(printable, files[CARD].read_text().splitlines()), sep="\n")
+        else:
+            print(f"published: {place.upload(files, public=arguments.public)}")
+    return 0
+
+
+def _result(folder: Path, key: Path | None, scratch: Path) -> tuple[Record, dict[str, Path]]:
     record = read_record(folder / PROVENANCE)
     if reason := why_outdated(folder):
         raise UserError(f"{folder} is outdated, so it is not published. {printable(reason)}")
@@ -35,15 +77,39 @@ def run(arguments: Namespace) -> int:
     if grade_loss(record.gate.quality) == SEVERE:
         print(f"warning: {printable(severe_loss_warning(record.target, record.gate.quality))}")
     files = {name: folder / name for name in (*record.files, *record.beside, PROVENANCE)}
-    with run_in_cache(), scratch_folder(cache_folder() / "tmp") as scratch:
-        if arguments.key:
-            sign(folder, files, arguments.key, scratch / SIGNATURE)
-            files[SIGNATURE] = scratch / SIGNATURE
-        elif (folder / SIGNATURE).is_file():
-            files[SIGNATURE] = folder / SIGNATURE
-        if arguments.dry_run:
-            print(f"would publish to {arguments.destination}, which has not been contacted:")
-            print(*(f"  {name}  {readable_size(path.stat().st_size)}" for name, path in files.items()), sep="\n")
-        else:
-            print(f"published: {place.upload(files, public=arguments.public)}")
-    return 0
+    if key:
+        sign(folder, files, key, signature := scratch / f"{folder.resolve().name}.sig")
+        files[SIGNATURE] = signature
+    elif (folder / SIGNATURE).is_file():
+        files[SIGNATURE] = folder / SIGNATURE
+    return record, files
+
+
+def _repository(arguments: Namespace, scratch: Path) -> dict[str, Path]:
+    additions, quants = _additions(arguments), []
+    if not (most_bytes := int(parse_amount(arguments.split or LARGEST_SHARD, SIZE_UNITS) or 0)):
+        raise UserError(f"--split takes a size, such as {LARGEST_SHARD}.")
+    for folder in gguf_results(arguments.folder):
+        record, own = _result(folder, arguments.key, scratch)
+        if record.target != folder.name:
+            raise UserError(f"{folder} holds a {printable(record.target)}. Give the folder that name again.")
+        gate = from_json(read_json(folder / EVALUATION), Evaluation, f"{folder / EVALUATION}: damaged", "Build again.")
+        quants.append(Quant(record, gate, own))
+    refuse_incomparable(quants)
+    files, first = gather(quants, most_bytes, scratch), quants[0]
+    files |= {name: first.files[name] for name in first.record.beside if name not in SIDE_FILES}
+    if plot := plots.size_against_loss({quant.record.target: quant.gate for quant in quants}):
+        (scratch / PLOT).write_text(render("quality", plot=plot), encoding="utf-8")
+        files[PLOT] = scratch / PLOT
+    header = next(yaml.safe_load_all(first.files[CARD].read_text(encoding="utf-8").partition("\n---")[0]))
+    (scratch / CARD).write_bytes(encoded(repository_card(quants, files, header, additions)))
+    return files | {CARD: scratch / CARD}
+
+
+def _additions(arguments: Namespace) -> Additions:
+    if arguments.base_model is not None and not re.fullmatch(r"[\w.-]+/[\w.-]+", arguments.base_model, re.ASCII):
+        raise UserError("--base-model takes a repository of the Hub, written org/name.")
+    if arguments.license is not None and not re.fullmatch(r"[\w.+-]+", arguments.license, re.ASCII):
+        raise UserError("--license takes the Hub's name for a licence, such as apache-2.0, mit or other.")
+    text = read_text(arguments.card_text, "--card-text") if arguments.card_text else ""
+    return Additions(text, arguments.license and arguments.license.lower(), arguments.base_model)

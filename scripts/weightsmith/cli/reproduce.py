@@ -17,6 +17,7 @@ from weightsmith.release.destinations import destination
 from weightsmith.release.rebuild_config import known_options
 from weightsmith.release.rebuilding import Rebuilder
 from weightsmith.release.record import read_record
+from weightsmith.release.repository.layout import members_named
 from weightsmith.release.reproduction import (
     NOT_CHECKED,
     REFUTED,
@@ -34,7 +35,7 @@ RECORD_ALONE = {
 
 def run(arguments: Namespace) -> int:
     with run_in_cache(), scratch_folder(cache_folder() / "tmp") as scratch:
-        cases = [_load(address, scratch / str(number)) for number, address in enumerate(arguments.records)]
+        cases = [case for number, each in enumerate(arguments.records) for case in _load(each, scratch / str(number))]
         # An empty store, so that every step has to run. The images are kept.
         os.environ.update(
             {"WEIGHTSMITH_CACHE": str(cache_folder()), store.PRIVATE_STORE_VARIABLE: str(scratch / "store")}
@@ -50,19 +51,25 @@ def run(arguments: Namespace) -> int:
     return int(not all(answers))
 
 
-def _load(address: str, scratch: Path) -> Case:
-    if "://" in address:
-        scratch.mkdir()
-        destination(address).download(scratch)
-        return Case(replace(read_record(scratch), origin=address), scratch)
-    path = Path(address).expanduser()
+def _load(address: str, scratch: Path) -> list[Case]:
+    is_published = "://" in address
+    path = destination(address).download(scratch / "download") if is_published else Path(address).expanduser()
+    if members := members_named(path):
+        return [
+            Case(replace(member.record, origin=address), member.assemble(scratch / str(number)))
+            for number, member in enumerate(members)
+        ]
+    if is_published:
+        return [Case(replace(read_record(scratch / "download"), origin=address), scratch / "download")]
+    if path.suffix == ".gguf":
+        path = path.parent
     record = read_record(path)
     if not path.is_dir():
-        return Case(record, None)
+        return [Case(record, None)]
     if path.resolve().is_relative_to(REPRODUCED.resolve()):
         # The rebuild would replace it before it is measured.
-        return Case(record, shutil.copytree(path, scratch))
-    return Case(record, path)
+        return [Case(record, shutil.copytree(path, scratch))]
+    return [Case(record, path)]
 
 
 def _tell(case: Case, *, measure: bool) -> bool:

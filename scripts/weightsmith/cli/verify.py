@@ -1,26 +1,62 @@
 """`weightsmith verify`: whether a folder holds what its record says."""
 
 from argparse import Namespace
+from pathlib import Path
 
-from weightsmith.errors import UserError, printable
+from weightsmith.errors import UserError, listing, printable
+from weightsmith.host.files import scratch_folder
+from weightsmith.host.locations import cache_folder
+from weightsmith.host.store.access import run_in_cache
+from weightsmith.records.provenance import PROVENANCE
+from weightsmith.release.card import CARD
 from weightsmith.release.claims import claims_anything, contradiction, in_words
 from weightsmith.release.outdated import why_outdated
 from weightsmith.release.record import read_record
+from weightsmith.release.repository.layout import PLOT, Member, members_named, members_of, unrecorded
 from weightsmith.release.signing import SIGNATURE, signature_fault
 from weightsmith.release.verification import faults_in
 
 
 def run(arguments: Namespace) -> int:
-    folder, key = arguments.folder, arguments.key
-    if not folder.is_dir():
-        raise UserError(f"{folder} is no folder. Name a result's folder, or a download of a published one.")
+    path, key = arguments.folder, arguments.key
+    if members := members_named(path):
+        return int(not _verify_repository(members, key, whole=path == members[0].root))
+    if path.is_file() and (path.parent / PROVENANCE).is_file():
+        path = path.parent
+    if not path.is_dir():
+        raise UserError(f"{path} is no folder. Name a result's folder, or a download of a published one.")
+    return int(not _verify(path, key))
+
+
+def _verify_repository(members: list[Member], key: Path | None, *, whole: bool) -> bool:
+    answers = []
+    for member in members:
+        print(printable(f"{member.folder.name}:"))
+        with run_in_cache(), scratch_folder(cache_folder() / "tmp") as scratch:
+            answers.append(_verify(member.assemble(scratch / "result"), key))
+        print()
+    if not whole:
+        return all(answers)
+    root = members[0].root
+    if absent := [member.folder.name for member in members_of(root) if not member.is_here]:
+        print(printable(f"not here, and so not checked: {', '.join(absent)}"))
+    for_people = {CARD, PLOT, *members[0].record.beside}
+    strangers = [name for name in unrecorded(root) if name not in for_people]
+    if texts := [name for name in unrecorded(root) if name in for_people]:
+        print(printable(f"not checked: {listing(texts)}. They are the publisher's own, and in no record."))
+    for name in strangers:
+        print(f"failed: {printable(name)} is in no record")
+    return all(answers) and not strangers
+
+
+def _verify(folder: Path, key: Path | None) -> bool:
     record = read_record(folder)
     faults = [*faults_in(folder, record), *filter(None, [key and signature_fault(folder, key)])]
     faults = faults or list(filter(None, [contradiction(record, folder)]))
     for fault in faults:
         print(f"failed: {printable(fault)}")
     if faults:
-        return 1
+        return False
     count = len(record.files) + len(record.beside)
     print(printable(f"verified: {count} files are those of the record of {record.name} {record.target}"))
     if claims_anything(record.gate):
@@ -36,4 +72,4 @@ def run(arguments: Namespace) -> int:
         print("warning: the signature was not checked. Give the publisher's public key with --key.")
     else:
         print("signature: none, so anyone could have written the record. `weightsmith reproduce` needs none.")
-    return 0
+    return True

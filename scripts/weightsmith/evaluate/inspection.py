@@ -19,6 +19,7 @@ from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.hf import HF
 from weightsmith.targets.refusals import TEXT_ONLY, refuse_too_large
 from weightsmith.targets.routes import choose_route, holds_vision, refuse_impossible, refuse_known_fault
+from weightsmith.targets.sizes import weights_of
 
 KIND_NAMES = {"hf": "Hugging Face", "meta": "Meta", "gguf": "GGUF", "adapter": "LoRA adapter"}
 
@@ -29,8 +30,14 @@ def run(job: Job) -> None:
     kind = open_source(job.inputs / "source", options, Notes()).layout.kind
     targets = {HF.name: "native. It is the canonical checkpoint."}
     targets |= {group: _route(model, target) for group, target in _example_targets().items()}
+    weights = weights_of({name: tensor.shape for name, tensor in model.tensors.items()}, model.spec.vocab_size)
+    sizes: dict[str, dict[str, int]] = {}
+    for target in ARTIFACTS.values():
+        is_possible = target.traits.offered and not targets.get(_group(target), "impossible").startswith("impossible")
+        if is_possible and (size := target.predicted_bytes(weights)):
+            sizes.setdefault(_group(target), {})[target.kind] = int(size)
     facts = {"format": KIND_NAMES[kind], **_facts(model)}
-    write_json(job.output / INSPECTION_FILE, asdict(Inspection(facts, notes.entries, targets)))
+    write_json(job.output / INSPECTION_FILE, asdict(Inspection(facts, notes.entries, targets, sizes)))
 
 
 def _example_targets() -> dict[str, Target]:
@@ -38,8 +45,12 @@ def _example_targets() -> dict[str, Target]:
     examples: dict[str, Target] = {}
     for target in ARTIFACTS.values():
         if target.traits.offered and target.format is not HF:
-            examples.setdefault(f"{target.format.name}-{target.traits.dialect}*", target)
+            examples.setdefault(_group(target), target)
     return examples
+
+
+def _group(target: Target) -> str:
+    return f"{target.format.name}-{target.traits.dialect}*"
 
 
 def _facts(model: AnyModel) -> Json:

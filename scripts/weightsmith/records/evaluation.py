@@ -45,6 +45,7 @@ class Evaluation(Struct):
     kl_by_kind: dict[str, float] = {}
     tasks: TaskScores | None = None
     lm_eval: list[BenchmarkScore] = []
+    prompt_format: str | None = None
 
     def __post_init__(self) -> None:
         # Always from the figures, so that 0.1.0's records have one too, and no record has another.

@@ -14,6 +14,8 @@ class Inspection:
     notes: list[Note]
     targets: dict[str, str]
     """The route of each group of targets, with its reason."""
+    sizes: dict[str, dict[str, int]]
+    """The predicted bytes of each kind in those groups that are possible."""
 
 
 @dataclass(frozen=True)

@@ -41,5 +41,7 @@ class StepNotes:
     warnings: list[str] = field(default_factory=list)
     modelfile: str | None = None
     """What follows the FROM lines in Ollama's Modelfile."""
+    prompt_format: str | None = None
+    """A chat's prompt, with placeholders for the messages."""
     mix: list[str] = field(default_factory=list)
     """The types that gguf-auto has chosen, as options.quantize.mix takes them."""

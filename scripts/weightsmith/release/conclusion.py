@@ -11,6 +11,7 @@ from weightsmith.host.plan.plan import Plan
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.internals import Snakemake, cancel_timers
 from weightsmith.host.snakemake.ledger import Event
+from weightsmith.host.terminal.narrator import Narrator
 from weightsmith.release.outdated import UNFINISHED, mark_outdated
 from weightsmith.release.report import write_report
 from weightsmith.release.summary import summary
@@ -24,10 +25,12 @@ def outdate_planned_results(plan: Plan, snakemake: Snakemake) -> None:
         mark_outdated(folder, UNFINISHED)
 
 
-def conclude(plan: Plan) -> None:
+def conclude(plan: Plan, narrator: Narrator) -> None:
+    narrator.close()
     cancel_timers()
     started_at = ledger.started_at()
     events, not_made = ledger.close_run()
+    events += narrator.silent_failures(events)
     made = {pair: path not in not_made and Path(path).exists() for pair, path in plan.results().items()}
     failures = {}
     for (name, target), folder, _ in _results_among(plan, not_made):
@@ -40,6 +43,8 @@ def conclude(plan: Plan) -> None:
         if failures or str(report_paths()["html"]) in not_made:
             write_report()
     print(summary(made, plan.deferred(), events, started_at), flush=True)
+    if narrator.is_interrupted:
+        print("interrupted: finished steps are kept, so the same command goes on from here.", flush=True)
 
 
 def _results_among(plan: Plan, outputs: Collection[str]) -> Iterator[tuple[tuple[str, str], Path, Path]]:

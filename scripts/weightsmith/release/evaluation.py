@@ -82,6 +82,7 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         kl_by_kind={name.removeprefix(KIND_PREFIX): value for name, value in by_kind.items()},
         tasks=exams["tasks"].tasks if "tasks" in exams else None,
         lm_eval=exams["lm_eval"].lm_eval if "lm_eval" in exams else [],
+        prompt_format=next((step.notes.prompt_format for step in steps if step.notes.prompt_format), None),
     )
 
 

@@ -1,6 +1,6 @@
 """Notices where one name in results/ has come to stand for two models, as with `runA/final` and `runB/final`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from weightsmith.errors import listing
@@ -27,15 +27,18 @@ def warn_of_replacing(folder: Path, new: Statement) -> None:
 
 def mixed_sources(name: str) -> str | None:
     """A warning, if a model's results do not all come from one source."""
+    return mixed_sources_in(RESULTS / name, sorted((RESULTS / name).glob("[!.]*/")))
+
+
+def mixed_sources_in(folder: Path, results: Iterable[Path]) -> str | None:
     groups: dict[str, list[str]] = {}
-    for target, statement in _statements(RESULTS / name).items():
+    for target, statement in _statements(results).items():
         groups.setdefault(model_digest(statement), []).append(target)
     if len(groups) < 2:
         return None
     apart = "; ".join(f"{listing(targets)} from {digest[:8]}" for digest, targets in groups.items())
-    return f"{RESULTS / name} mixes {len(groups)} different sources: {apart}. Build the older targets again. {APART}"
+    return f"{folder} mixes {len(groups)} different sources: {apart}. Build the older targets again. {APART}"
 
 
-def _statements(folder: Path) -> Mapping[str, Statement]:
-    paths = sorted(folder.glob(f"[!.]*/{PROVENANCE}"))
-    return {path.parent.name: statement for path in paths if (statement := load_record(path, Statement))}
+def _statements(results: Iterable[Path]) -> Mapping[str, Statement]:
+    return {path.name: statement for path in results if (statement := load_record(path / PROVENANCE, Statement))}

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec import structs
 
-from weightsmith.errors import readable_size
 from weightsmith.host.files import drafts_for, load_record, save_text
 from weightsmith.host.locations import HANDOFF, RESULTS, result_folder, work
 from weightsmith.host.ownership import report_paths
@@ -27,12 +26,11 @@ from weightsmith.release.figures import (
     figures,
     loss_in_words,
     remarks_on,
-    shown_figures,
     speed_conditions,
-    standing,
 )
-from weightsmith.release.origins import mixed_sources
+from weightsmith.release.origins import mixed_sources, model_digest
 from weightsmith.release.outdated import why_outdated
+from weightsmith.release.templates import render
 
 REPORT_VERSION = 1
 # New ones go last, for those who read the columns by their place.
@@ -54,6 +52,7 @@ class Result:
     manifest: Manifest
     """Empty for a result that was not made in this folder."""
     outdated: str | None
+    model_digest: str | None
 
     def row(self) -> Json:
         gate = self.gate
@@ -115,7 +114,8 @@ def _read_result(path: Path) -> Result | None:
     statement = load_record(path.with_name(PROVENANCE), Statement)
     uri = statement.predicate.build_definition.external_parameters.sources["source"] if statement else None
     manifest = find_manifest(Path(work(f"{target}/result", model))) or Manifest({})
-    return Result(model, target, gate, source_label(uri), manifest, why_outdated(path.parent))
+    digest = model_digest(statement) if statement else None
+    return Result(model, target, gate, source_label(uri), manifest, why_outdated(path.parent), digest)
 
 
 def _read_handoffs() -> Iterator[HandedOff]:
@@ -143,18 +143,30 @@ def _page(results: list[Result], handed: list[HandedOff]) -> str:
     models: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda result: (result.model, -result.gate.quality["size_bytes"])):
         models.setdefault(result.model, []).append(result)
-    # Imported here because every release job would wait for it.
-    import jinja2
+    return render(
+        "report",
+        models={name: _section(own, results) for name, own in models.items()},
+        variants=list(_variants(results)),
+        handed=handed,
+        count=len(results),
+        columns=COLUMNS,
+        levels=LEVELS,
+        version=VERSION,
+    )
 
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"size": readable_size, "figures": shown_figures, "standing": standing}
-    template = environment.from_string(Path(__file__).with_suffix(".jinja").read_text(encoding="utf-8"))
-    sections = {name: _section(own, results) for name, own in models.items()}
-    return template.render(
-        models=sections, handed=handed, count=len(results), columns=COLUMNS, levels=LEVELS, version=VERSION
-    )
+
+def _variants(results: list[Result]) -> Iterator[Json]:
+    """A chart for each source that was built under several names. An equal perplexity of it shows the same text."""
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        if result.model_digest and "source_perplexity" in result.gate.quality:
+            groups.setdefault((result.model_digest, f"{result.gate.quality['source_perplexity']:.4g}"), []).append(
+                result
+            )
+    for group in groups.values():
+        if len(names := sorted({result.model for result in group})) > 1:
+            gates = {f"{result.model} {result.target}": result.gate for result in group}
+            yield {"names": names, "plot": plots.size_against_loss(gates)}
 
 
 def _section(results: list[Result], of_all_models: list[Result]) -> Json:

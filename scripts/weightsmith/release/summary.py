@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from tabulate import tabulate
 
 from weightsmith.errors import printable
+from weightsmith.host.config.flags import with_flags
 from weightsmith.host.files import load_record
 from weightsmith.host.locations import HANDOFF, REPORT_STEMS, result_folder
 from weightsmith.host.ownership import report_paths
@@ -66,14 +67,13 @@ def summary(
     # Last, where they are not overlooked.
     remarks.sort(key=lambda remark: SEVERE_WARNING in remark)
     failures = {event.message: event.label for event in events if event.status == "failed"}
-    remarks += [f"error: {label}: {message}" for message, label in failures.items()]
+    errors = [f"error: {label}: {with_flags(message)}" for message, label in failures.items()]
     if any(made[pair] for pair in deferred):
         remarks.append(HOW_TO_FINISH)
     counts = Counter(event.status for event in events)
     table = tabulate([row + [""] * (len(HEADERS) - len(row)) for row in rows], HEADERS, disable_numparse=True)
-    return "\n".join(
-        ["", table, *scores, *dict.fromkeys(remarks), f"steps: {counts['ran']} ran, {counts['cached']} cached"]
-    )
+    steps = f"steps: {counts['ran']} ran, {counts['cached']} cached"
+    return "\n".join(["", table, *scores, *dict.fromkeys(remarks), steps, *errors])
 
 
 def doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:

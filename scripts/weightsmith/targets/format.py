@@ -15,6 +15,7 @@ from weightsmith.model.spec import Spec
 from weightsmith.quantize.options import QuantizeOptions
 from weightsmith.records.notes import StepNotes
 from weightsmith.records.options import NoOptions, Route, stated
+from weightsmith.targets.sizes import Weights
 
 if TYPE_CHECKING:
     from weightsmith.model.checkpoint import AnyModel, Model
@@ -96,6 +97,10 @@ class Format:
     """By their stable names, which records hold and which therefore never change."""
     usage: Callable[[str, Sequence[str]], Usage]
     """Takes the kind and the names of the artifact's files."""
+    runtime: str = ""
+    """What runs it."""
+    predicted_bytes: Callable[[str, Weights], float | None] | None = None
+    """With the default options. Without this, every weight is taken to have its kind's bits."""
     embedder_usage: Callable[[Sequence[str]], Usage] | None = None
     options: type = NoOptions
     with_defaults: Callable[[str, Any, Route], Any] = _unchanged
@@ -137,6 +142,11 @@ class Target:
     @property
     def traits(self) -> Kind:
         return self.format.kinds[self.kind]
+
+    def predicted_bytes(self, weights: Weights) -> float | None:
+        if self.format.predicted_bytes:
+            return self.format.predicted_bytes(self.kind, weights)
+        return weights.bytes_at(self.traits.bits, self.traits.bits)
 
     @property
     def upstream(self) -> Upstream | None:

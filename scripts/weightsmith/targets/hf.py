@@ -7,6 +7,7 @@ EMBED = 'from sentence_transformers import SentenceTransformer\n\nprint(Sentence
 
 HF = Format(
     name="hf",
+    runtime="transformers",
     kinds={"": Kind(bits=16)},
     families=None,
     steps={

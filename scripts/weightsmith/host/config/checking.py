@@ -14,7 +14,7 @@ from weightsmith.engines.devices import OPTION, parse_device
 from weightsmith.errors import UserError, suggestion
 from weightsmith.host.config.addresses import public
 from weightsmith.host.config.options import ModelOptions, options_schema, read_model_options
-from weightsmith.host.config.targets import TARGETS, AnyTarget
+from weightsmith.host.config.targets import TARGETS, AnyTarget, hint_at_target, usual_spelling
 from weightsmith.host.locations import REPORT_NAMES, WORKFLOW
 from weightsmith.jsonfiles import Json
 from weightsmith.quantize.fit import parse_fit
@@ -52,7 +52,10 @@ def checked_config(given: Mapping[str, Any]) -> Config:
     defaults = {} if "models" in given else yaml.safe_load((WORKFLOW / "config/config.yaml").read_text())
     config: Json = _with_types({**defaults, **given}, _schema())
     errors = Draft202012Validator(_schema()).iter_errors(config)
-    faults = [fault for error in errors for fault in _explain(error)] or list(_target_faults(config))
+    if not (faults := [fault for error in errors for fault in _explain(error)]):
+        for model in config["models"].values():
+            model["targets"] = list(dict.fromkeys(map(usual_spelling, model["targets"])))
+        faults = list(_target_faults(config))
     if faults:
         raise UserError("\n  ".join(["The config is not valid (config/README.md lists its keys):", *faults]))
     models = {
@@ -130,7 +133,7 @@ def _parsing_faults(place: str, value: Any, parse: Callable[[Any], object]) -> I
 
 def _target_fault(name: str, options: ModelOptions) -> str | None:
     if name not in TARGETS:
-        return f"unknown target `{name}`. {suggestion(name, TARGETS)}"
+        return f"unknown target `{name}`. {hint_at_target(name)}"
     target = TARGETS[name]
     if isinstance(target, Target) and target.format.option_fault:
         return target.format.option_fault(target.kind, options.of(target.format), options.quantize)

@@ -1,12 +1,38 @@
 """The targets that a config can name. A target's name is looked up here, and never taken apart."""
 
+import difflib
+
 from weightsmith.engines.builders import ENGINE_TARGETS, EngineTarget
 from weightsmith.targets.format import Target
 from weightsmith.targets.formats import ARTIFACTS
+from weightsmith.targets.gguf.format import GGUF
 
 AnyTarget = Target | EngineTarget
 
+# For a user who has named only a format.
+FIRST_CHOICES = {
+    "gguf": "`gguf-q4_k_m`, the usual choice, or `gguf-q8_0`, which loses almost nothing",
+    "onnx": "`onnx-int4` or `onnx-fp16`",
+    "trtllm": "`trtllm-int4` or `trtllm-fp16`",
+    "mlc": "`mlc-q4f16_1`",
+    "vllm": "`vllm-int4` or `vllm-fp8`",
+    "engine": "`engine-llamacpp-q4_k_m` or `engine-fp16`",
+}
 TARGETS: dict[str, AnyTarget] = {
     **{name: target for name, target in ARTIFACTS.items() if target.traits.offered},
     **ENGINE_TARGETS,
 }
+
+
+def usual_spelling(name: str) -> str:
+    """Any letter case will do, and a GGUF type needs no `gguf-`. A name that is no target stays as it is."""
+    return next((each for each in (name.lower(), f"{GGUF.name}-{name.lower()}") if each in TARGETS), name)
+
+
+def hint_at_target(name: str) -> str:
+    if first_choices := FIRST_CHOICES.get(name.lower()):
+        return f"Name a precision too, such as {first_choices}. `weightsmith targets` lists them all."
+    nearest = difflib.get_close_matches(name.lower(), TARGETS, 1) or difflib.get_close_matches(
+        f"gguf-{name.lower()}", TARGETS, 1, 0.8
+    )
+    return f"Did you mean `{nearest[0]}`?" if nearest else "`weightsmith targets` lists them all."

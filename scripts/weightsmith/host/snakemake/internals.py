@@ -8,17 +8,24 @@ import threading
 from base64 import urlsafe_b64decode
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from snakemake.jobs import Job
 
 from weightsmith.host.files import files_below
+from weightsmith.host.terminal.narrator import Narrator
 from weightsmith.textfiles import read_text
 
 OWN_FOLDER = Path(".snakemake")
-# `--quiet progress` leaves these, some of them for every job.
-CHATTER = ("Building DAG", "Using shell", "Select jobs", "Execute ")
+CHATTER_EVENTS = ("run_info", "resources_info", "progress", "job_started", "group_info", "group_error", "shellcmd")
+CHATTER = re.compile(
+    r"Building DAG|Using shell|Select jobs|Execute \d|Assuming unrestricted|host: |Complete log|Elapsed time"
+    r"|Exiting because a job|Shutting down|Removing output files|Job failed, going on|Will exit after finishing"
+    r"|Waiting for more resources|Errors occurred but|\w+:\s+(CalledProcessError|At least one job did not)"
+)
+INTERRUPTED = "Terminating processes on user request"
 
 NeedsNoWork = Callable[[Path, list[Path], Path], bool]
 """Takes a job's order, its inputs and its output."""
@@ -53,9 +60,18 @@ class Snakemake:
         settings = (word.partition("=") for word in sys.argv if re.match(r"\w+=", word))
         return files | {f"--config {key}": value for key, _, value in settings}
 
-    def silence_chatter_if_quiet(self) -> None:
-        if "progress" in map(str, self._workflow.output_settings.quiet or ()):
-            logging.getLogger("snakemake.logging").addFilter(lambda record: not str(record.msg).startswith(CHATTER))
+    @property
+    def wants_own_log(self) -> bool:
+        """With --verbose, -p or --debug-dag, and in a dry run, where that log is the answer."""
+        settings = self._workflow.output_settings
+        return bool(settings.verbose or settings.printshellcmds or settings.debug_dag or settings.dryrun)
+
+    def hand_screen_to(self, narrator: Narrator) -> None:
+        """Log files and logger plugins still get everything, and a message that we don't know still shows."""
+        for handler in logging.getLogger("snakemake.logging").handlers:
+            if handler.name == "DefaultStreamHandler":
+                # First, since --quiet's filter would hide the jobs from us.
+                handler.filters.insert(0, partial(_shows, narrator))
 
     def planned_outputs(self) -> dict[str, bool]:
         """The first output of each job that will run, and whether the user has forced that job."""
@@ -95,6 +111,22 @@ class Snakemake:
 
     def _planned_jobs(self) -> list[Any]:
         return [job for job in self._workflow.dag.needrun_jobs() if job.output]
+
+
+def _shows(narrator: Narrator, record: logging.LogRecord) -> bool:
+    said, event = vars(record), str(getattr(record, "event", ""))
+    if event == "job_info":
+        # The rule `all` has no log, and does nothing.
+        if said["log"]:
+            narrator.job_started(said["jobid"], Path(said["log"][0]))
+    elif event == "job_finished":
+        narrator.job_finished(said["job_id"])
+    elif event == "job_error" and said["log"] and said["output"]:
+        narrator.job_failed(str(said["output"][0]), Path(said["log"][0]), said["rule_msg"])
+    else:
+        narrator.is_interrupted |= str(record.msg).startswith(INTERRUPTED)
+        return event not in CHATTER_EVENTS and not CHATTER.match(str(record.msg))
+    return False
 
 
 def remove_incomplete_outputs(is_ours: Callable[[Path], bool]) -> None:

@@ -12,7 +12,6 @@ from weightsmith.host.locations import WORK, WORKFLOW
 from weightsmith.jsonfiles import Json, write_json
 
 PR_SET_PDEATHSIG = 1
-QUIET = ("--quiet", "rules", "progress", "host")
 
 
 def run_workflow(config: Json, profile: str | None, flags: Sequence[str], folder: Path = Path()) -> int:
@@ -28,7 +27,7 @@ def run_workflow(config: Json, profile: str | None, flags: Sequence[str], folder
                 *(["--directory", str(folder.absolute())] if folder != Path() else []),
                 *(["--profile", _profile(profile)] if profile else ["--cores", "all"]),
                 "--keep-going",
-                *(flags or QUIET),
+                *flags,
             ]
         )
 

@@ -13,6 +13,7 @@ from weightsmith.disk import require_space
 from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
 from weightsmith.errors import UserError
 from weightsmith.host.config.duplicates import refuse_duplicate_keys
+from weightsmith.host.config.flags import with_flags
 from weightsmith.host.disk_faults import LEAST_FREE_BYTES, explained
 from weightsmith.host.locations import IMAGE_SUFFIX
 from weightsmith.host.plan.estimates import least_space
@@ -24,13 +25,15 @@ from weightsmith.host.snakemake.orphans import RUNNER_VARIABLE
 from weightsmith.host.snakemake.recovery import enter_folder, forget_what_is_gone
 from weightsmith.host.start import end_quietly_on_interrupt
 from weightsmith.host.store.access import run_in_cache
+from weightsmith.host.terminal.narrator import Narrator
 
 
-def prepare(config: Mapping[str, Any], snakemake: Snakemake) -> Plan:
+def prepare(config: Mapping[str, Any], snakemake: Snakemake, narrator: Narrator) -> Plan:
     # Spares the interpreter a last walk over everything that was imported, which takes half a second.
     atexit.register(gc.freeze)
     end_quietly_on_interrupt()
-    snakemake.silence_chatter_if_quiet()
+    if snakemake.is_main_process and not snakemake.wants_own_log:
+        snakemake.hand_screen_to(narrator)
     try:
         site = current_site(snakemake.resource_scopes, main_process=snakemake.is_main_process)
         if not snakemake.is_main_process:
@@ -46,7 +49,7 @@ def prepare(config: Mapping[str, Any], snakemake: Snakemake) -> Plan:
         if has_folder:
             forget_what_is_gone(plan)
     except (UserError, OSError) as error:
-        sys.exit(f"error: {explained(error)}")
+        sys.exit(f"error: {with_flags(explained(error))}")
     _explain_engines(plan)
     return plan
 
@@ -74,7 +77,7 @@ def needed_images(plan: Plan, snakemake: Snakemake) -> list[str]:
     return [*sorted(images), *refused]
 
 
-def announce(plan: Plan, snakemake: Snakemake) -> None:
+def announce(plan: Plan, snakemake: Snakemake, narrator: Narrator) -> None:
     planned = snakemake.planned_outputs()
     forced = [output for output, is_forced in planned.items() if is_forced]
     ledger.open_run(ledger.Schedule(list(planned), forced, least_space(plan.models.values(), planned)))
@@ -82,6 +85,8 @@ def announce(plan: Plan, snakemake: Snakemake) -> None:
     os.environ[RUNNER_VARIABLE] = str(0 if snakemake.uses_queue else os.getpid())
     if snakemake.uses_queue:
         snakemake.keep_out_of_queue(_needs_no_work)
+    if not snakemake.wants_own_log:
+        narrator.open(len(planned))
 
 
 def _needs_no_work(order: Path, inputs: list[Path], output: Path) -> bool:

@@ -22,6 +22,7 @@ from weightsmith.host.programs import guarded
 from weightsmith.host.steps.apptainer import PYTHON, Apptainer, Mount, probe
 from weightsmith.host.steps.failures import LAST_LINES, step_error
 from weightsmith.host.steps.program import ENTRY_MODULE, stage_program, step_variables
+from weightsmith.host.terminal.progress import Reporter
 from weightsmith.jsonfiles import Json
 from weightsmith.outputs import state_of
 from weightsmith.records.images import ImageName
@@ -200,11 +201,12 @@ def _mount_point(folder: Path, mount: Mount) -> Path:
 
 def _watch(process: "subprocess.Popen[str]", secrets: list[str], console: Console) -> tuple[int, list[str]]:
     """Returns the exit status and the last lines."""
-    last_lines: deque[str] = deque(maxlen=LAST_LINES)
+    last_lines, reporter = deque[str](maxlen=LAST_LINES), Reporter(console.label)
     for line in process.stdout or ():
         text = _redact(line.rstrip("\n"), secrets)
         if text.startswith(PROGRESS_MARK):
-            console.say(text.removeprefix(PROGRESS_MARK))
+            reporter.report(text.removeprefix(PROGRESS_MARK))
+            print(text.removeprefix(PROGRESS_MARK), file=console.log, flush=True)
         else:
             print(text, file=console.log, flush=True)
             if text.strip():

@@ -20,6 +20,7 @@ from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.ledger import Status
 from weightsmith.host.steps.execution import Task, ordered_task
 from weightsmith.host.steps.inspection import inspect_source
+from weightsmith.host.steps.reasons import note_causes, why_again
 from weightsmith.host.steps.request import Jobs, Request, serve
 from weightsmith.host.steps.runner import Inputs, StepResult, find_result, run_step
 from weightsmith.host.store import store
@@ -96,8 +97,9 @@ def fetch(order: FetchOrder, request: Request) -> Status:
     task = replace(_task(order, request.inputs), network=True, least_space=ledger.least_space(request.output))
     result = run_step(task, {}, request.console, force=ledger.is_forced(request.output), prepare=_with_known_files)
     origin = structs.replace(order.origin, files=result.manifest.files)
-    structs.replace(result.manifest, sources={request.output.stem: origin}).save(request.output)
-    return _tell(request, result)
+    manifest = structs.replace(result.manifest, sources={request.output.stem: origin})
+    manifest.save(request.output)
+    return _tell(request, StepResult(manifest, result.ran))
 
 
 def fetch_datasets(order: DatasetsOrder, request: Request) -> Status:
@@ -179,8 +181,13 @@ def _manifests(inputs: Sequence[Path]) -> Inputs:
 
 
 def _tell(request: Request, result: StepResult) -> Status:
-    request.console.say(f"ran in {result.manifest.steps[-1].seconds:.1f} s" if result.ran else "cached")
-    return "ran" if result.ran else "cached"
+    before, now = note_causes(request.output, result.manifest)
+    if not result.ran:
+        request.console.say("cached")
+        return "cached"
+    reason = "it was forced" if ledger.is_forced(request.output) else before and why_again(before, now)
+    request.console.say(f"ran in {result.manifest.steps[-1].seconds:.1f} s" + (f", since {reason}" if reason else ""))
+    return "ran"
 
 
 JOBS: Jobs = {

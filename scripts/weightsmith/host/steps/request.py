@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import signal
 import sys
 from collections.abc import Callable, Mapping
@@ -18,6 +19,7 @@ from weightsmith.host.snakemake.orphans import end_with_snakemake
 from weightsmith.host.steps.execution import Console
 from weightsmith.host.steps.failures import OutOfMemory
 from weightsmith.host.store.access import job_in_cache
+from weightsmith.host.terminal.progress import LABEL_VARIABLE, label_of
 from weightsmith.records.orders import AnyOrder, FetchOrder, Order, StepOrder
 
 
@@ -51,7 +53,7 @@ def serve(jobs: Jobs) -> NoReturn:
     # Unwinds, so that the container is ended and its scratch folder removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     end_with_snakemake()
-    label = " ".join(arguments.log.with_suffix("").parts[1:])
+    label = os.environ[LABEL_VARIABLE] = label_of(arguments.log)
     try:
         status = _do(jobs, arguments, label)
     # Where even the order can't be read, or the log or the ledger can't be written.
@@ -70,15 +72,20 @@ def _do(jobs: Jobs, arguments: argparse.Namespace, label: str) -> int:
     with arguments.log.open("w", encoding="utf-8", errors="backslashreplace") as log:
         console = Console(label, log, arguments.threads)
         if fault := ledger.lasting_fault(arguments.output):
-            console.say(f"error: {fault}")
+            print(f"error: {fault}", file=log)
             return 1
         try:
             with job_in_cache():
                 status = jobs[type(order)](order, Request(arguments.inputs, arguments.output, console))
         except (UserError, OSError) as error:
             message = explained(error)
-            console.say(f"error: {message}")
-            ledger.record(arguments.output, label, "failed", message)
+            try:
+                ledger.record(arguments.output, label, "failed", message)
+            # On a full disk. The summary can't give the message then.
+            except OSError:
+                raise error from None
+            print(f"{label}: failed", file=sys.stderr, flush=True)
+            print(f"error: {message}", file=log)
             if _would_fail_again(order, error):
                 ledger.record_lasting_fault(arguments.output, message)
             return 1

@@ -34,6 +34,15 @@ class TensorEntry:
     offset: int
 
 
+@dataclass(frozen=True)
+class Layout:
+    metadata: dict[str, Any]
+    tensors: list[TensorEntry]
+    """In the order of their data."""
+    keys_end: int
+    """Where in the file the metadata ends."""
+
+
 class _Reader:
     def __init__(self, handle: BinaryIO, path: Path) -> None:
         self._handle, self._path = handle, path
@@ -94,6 +103,11 @@ class _Reader:
 
 
 def read_header(path: Path) -> tuple[dict[str, Any], list[TensorEntry]]:
+    layout = read_layout(path)
+    return layout.metadata, layout.tensors
+
+
+def read_layout(path: Path) -> Layout:
     with path.open("rb") as handle:
         header = _Reader(handle, path)
         if header.take(4) != b"GGUF":
@@ -102,6 +116,7 @@ def read_header(path: Path) -> tuple[dict[str, Any], list[TensorEntry]]:
             raise UserError(f"{path.name}: GGUF version {version}. Use a little-endian file of version 2 or 3.")
         tensor_count, key_count = header.count(8, MAX_TENSORS, "tensors"), header.count(8, MAX_KEYS, "keys")
         metadata = {header.string(): header.value() for _ in range(key_count)}
+        keys_end = header.position
         entries = [header.tensor() for _ in range(tensor_count)]
     alignment = metadata.get("general.alignment", USUAL_ALIGNMENT)
     if type(alignment) is not int or alignment < 1:
@@ -117,4 +132,4 @@ def read_header(path: Path) -> tuple[dict[str, Any], list[TensorEntry]]:
         raise header.damaged("a key or a tensor name occurs twice")
     if tensors and end > header.file_size:
         raise header.damaged(f"its header describes {end} bytes and the file has {header.file_size}")
-    return metadata, list(tensors.values())
+    return Layout(metadata, list(tensors.values()), keys_end)

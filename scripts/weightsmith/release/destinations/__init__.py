@@ -1,4 +1,7 @@
-"""Where results are published. Each kind has `upload(files, public=...)` and `download(folder)`."""
+"""Where results are published.
+
+Each kind has `upload(files, public=...)`, and `download(folder)`, which returns the path that its address names.
+"""
 
 from typing import TYPE_CHECKING
 

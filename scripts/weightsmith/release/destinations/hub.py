@@ -1,6 +1,7 @@
 """A result in a repository of the Hugging Face Hub, put there in one commit."""
 
 import posixpath
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,11 +12,17 @@ from weightsmith.host.config.addresses import HubAddress, parse_source
 from weightsmith.host.network import trust_on_host
 from weightsmith.jsonfiles import parse_json
 from weightsmith.records.provenance import PROVENANCE
-from weightsmith.release.record import parse_record, read_record
+from weightsmith.release.record import Record, parse_record, read_record
+from weightsmith.release.repository.layout import RECORDS, is_record, stored_as
 from weightsmith.release.signing import SIGNATURE
 from weightsmith.sources import hub
 
 REFUSALS = (401, 403)
+
+
+def _root_and_member(path: str) -> tuple[str, str]:
+    member = re.search(rf"(?:^|/)({RECORDS}/[^/]+|[^/]+\.gguf)$", path)
+    return (path[: member.start()], member[1]) if member else (path, "")
 
 
 class HubDestination:
@@ -25,16 +32,29 @@ class HubDestination:
         self._address = parsed
         trust_on_host()
 
-    def download(self, folder: Path) -> None:
-        """Brings the files of its folder, and of the subfolders those that its record names."""
+    def download(self, folder: Path) -> Path:
+        """Brings a result's folder, or of a repository its records and the GGUF files that the address names."""
         address = self._address
-        listed = hub.resolve(address.repository, address.revision, address.path)
-        if PROVENANCE not in listed["files"]:
-            raise UserError(f"{address} has no {PROVENANCE}. Name what `weightsmith publish` has put there.")
+        root, named = _root_and_member(address.path)
+        listed = hub.resolve(address.repository, address.revision, root)
         params = listed | {"repository": address.repository, "files": listed["files"] | listed["nested"]}
-        record = parse_record(parse_json(hub.read_small_file(params, PROVENANCE), PROVENANCE), str(address))
-        for name in (*listed["files"], *(record.files.keys() & listed["nested"].keys())):
+
+        def record_at(name: str) -> Record:
+            return parse_record(parse_json(hub.read_small_file(params, name), name), str(address))
+
+        if PROVENANCE in listed["files"]:
+            names = [*listed["files"], *(record_at(PROVENANCE).files.keys() & listed["nested"].keys())]
+        else:
+            names = [name for name in params["files"] if name.startswith(f"{RECORDS}/")]
+            for name in list(filter(is_record, names)):
+                stored = [each for file in record_at(name).files for each in stored_as(file, listed["files"])]
+                if named in ("", posixpath.dirname(name), *stored):
+                    names += stored
+        if not any(name == PROVENANCE or is_record(name) for name in names):
+            raise UserError(f"{address} has no {PROVENANCE}. Name what `weightsmith publish` has put there.")
+        for name in dict.fromkeys(names):
             hub.download_file(params, name, folder / name, lambda done, size: None)
+        return folder / named
 
     def _read_provenance(self) -> bytes:
         address = self._address
@@ -44,21 +64,27 @@ class HubDestination:
     def upload(self, files: Mapping[str, Path], *, public: bool) -> str:
         """Returns the address that will always mean these files."""
         address, api = self._address, HfApi()
-        target = read_record(files[PROVENANCE]).target
+        records = [read_record(path) for name, path in files.items() if name == PROVENANCE or is_record(name)]
         with hub.explained(address.repository):
             try:
                 api.create_repo(address.repository, private=not public, exist_ok=True)
                 if address.revision != "main":
                     api.create_branch(address.repository, branch=address.revision, exist_ok=True)
-                there = set(api.list_repo_files(address.repository, revision=address.revision))
-                stale = {self._placed(name) for name in self._earlier_files(there, target) - files.keys()} & there
+                listed, prefix = api.list_repo_files(address.repository, revision=address.revision), self._placed("")
+                there = {name.removeprefix(prefix) for name in listed if name.startswith(prefix)}
+                earlier = (
+                    self._earlier_result(there, records[0])
+                    if PROVENANCE in files
+                    else self._earlier_quants(there, records)
+                )
+                stale = map(self._placed, earlier & there - files.keys())
                 commit = api.create_commit(
                     address.repository,
                     [
                         *(CommitOperationAdd(self._placed(name), path) for name, path in files.items()),
                         *map(CommitOperationDelete, sorted(stale)),
                     ],
-                    commit_message=f"Publish {target}",
+                    commit_message=f"Publish {', '.join(record.target for record in records)}",
                     revision=address.revision,
                 )
             except errors.HfHubHTTPError as error:
@@ -75,14 +101,27 @@ class HubDestination:
     def _placed(self, name: str) -> str:
         return posixpath.join(self._address.path, name)
 
-    def _earlier_files(self, there: set[str], target: str) -> set[str]:
-        """Those of an earlier result in the same place, which this one replaces."""
-        if self._placed(PROVENANCE) not in there:
+    def _earlier_result(self, there: set[str], record: Record) -> set[str]:
+        """The files of an earlier result in the same place, which this one replaces."""
+        if any(map(is_record, there)):
+            raise self._taken("a repository of GGUF files, whose card", record.target)
+        if PROVENANCE not in there:
             return set()
         earlier = parse_record(parse_json(self._read_provenance(), PROVENANCE), str(self._address))
-        if earlier.target != target:
-            raise UserError(
-                f"{self._address} holds a {printable(earlier.target)}, whose record would be lost. Publish to a folder "
-                f"of its own, such as hf://{self._address.repository}/{target}."
-            )
+        if earlier.target != record.target:
+            raise self._taken(f"a {printable(earlier.target)}, whose record", record.target)
         return {*earlier.files, *earlier.beside, SIGNATURE}
+
+    def _earlier_quants(self, there: set[str], records: list[Record]) -> set[str]:
+        """The files that these records replace. Any other quant stays, with its record."""
+        if PROVENANCE in there:
+            raise self._taken("a single result, whose record", "gguf")
+        folders = tuple(f"{RECORDS}/{record.target}/" for record in records)
+        stored = {each for record in records for name in record.files for each in stored_as(name, there)}
+        return stored | {name for name in there if name.startswith(folders)}
+
+    def _taken(self, holding: str, folder: str) -> UserError:
+        return UserError(
+            f"{self._address} holds {holding} would be lost. Publish to a folder of its own, such as "
+            f"hf://{self._address.repository}/{folder}."
+        )

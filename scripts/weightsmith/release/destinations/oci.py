@@ -18,6 +18,7 @@ from weightsmith.host.store.digests import hash_file
 from weightsmith.jsonfiles import parse_json
 from weightsmith.records.codec import require_plain_names
 from weightsmith.records.provenance import PROVENANCE
+from weightsmith.release.repository.layout import is_record
 
 ADVICE = "Write an address like oci://REGISTRY/NAME:TAG, with the name in lower case."
 CREDENTIALS = ("ORAS_USER", "ORAS_PASS")
@@ -58,7 +59,7 @@ class OciDestination:
             repository.put_manifest(manifest := json.dumps(oras.oci.NewManifest() | fields).encode())
         return f"oci://{self._registry_name.untagged}@{_digest(manifest)}"
 
-    def download(self, folder: Path) -> None:
+    def download(self, folder: Path) -> Path:
         with Repository(self._registry_name, CREDENTIALS).explained(self._address, RETRY) as repository:
             manifest = repository.manifest()
             is_whole = self._registry_name.digest in (None, _digest(manifest))
@@ -68,6 +69,7 @@ class OciDestination:
                 is_whole &= f"sha256:{hash_file(folder / name)}" == digest
         if not is_whole:
             raise UserError(f"{self._address}: the registry's answer does not have its digest. Do not trust it.")
+        return folder
 
     def _layers(self, manifest: bytes) -> dict[str, str]:
         """The digest of each file."""
@@ -80,6 +82,6 @@ class OciDestination:
             )
         except (KeyError, TypeError, ValueError, AttributeError):
             is_result = False
-        if not is_result or PROVENANCE not in files:
+        if not is_result or not (PROVENANCE in files or any(map(is_record, files))):
             raise UserError(f"{self._address} has no {PROVENANCE}. Name what `weightsmith publish` has put there.")
         return files

@@ -15,7 +15,7 @@ from weightsmith.targets.gguf.container import TYPES, Writer, write_file
 from weightsmith.targets.gguf.description import add_origin, name_of
 from weightsmith.targets.gguf.encoding import stored_type
 from weightsmith.targets.gguf.kinds import LOSSLESS
-from weightsmith.targets.gguf.modelfile import modelfile
+from weightsmith.targets.gguf.modelfile import modelfile, prompt_format
 from weightsmith.targets.gguf.projector import write_projector
 from weightsmith.targets.gguf.settings import add_settings, rope_tensors
 from weightsmith.targets.gguf.vocabulary import add_vocabulary
@@ -29,7 +29,7 @@ def run(job: Job) -> None:
     write_gguf(model, job.output / MODEL_FILE, stored_as, job.threads, job.params)
     if model.vision:
         write_projector(model.vision, job.output, kind, job.threads)
-    leave_notes(StepNotes(modelfile=modelfile(model)))
+    leave_notes(StepNotes(modelfile=modelfile(model), prompt_format=prompt_format(model)))
 
 
 def _lossless_kind(model: Model) -> str:

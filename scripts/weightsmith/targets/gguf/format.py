@@ -17,6 +17,7 @@ from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
 from weightsmith.targets.gguf.contents import contents
 from weightsmith.targets.gguf.kinds import AUTO, BITS, LOSSLESS, NEED_IMATRIX, QUANTIZED
 from weightsmith.targets.gguf.options import GgufOptions, step_params
+from weightsmith.targets.gguf.sizes import predicted_bytes
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, refuse_inexpressible
 
 if TYPE_CHECKING:
@@ -99,6 +100,7 @@ def _rehearse_upstream(model: "AnyModel") -> str:
 
 GGUF = Format(
     name="gguf",
+    runtime="llama.cpp, Ollama",
     kinds={kind: Kind(bits, calibrated=kind in QUANTIZED) for kind, bits in BITS.items()}
     | {AUTO: Kind(2, calibrated=True), LOSSLESS: Kind(16, offered=False)},
     # Each family states its own GGUF architecture.
@@ -121,6 +123,7 @@ GGUF = Format(
         "evaluate.gguf.audit": StepCode("evaluate.formats.gguf.audit"),
     },
     usage=_usage,
+    predicted_bytes=predicted_bytes,
     embedder_usage=_embedder_usage,
     side_files=_modelfile,
     options=GgufOptions,

@@ -60,6 +60,12 @@ def modelfile(model: AnyModel) -> str:
     return "".join([template, *stops, *settings])
 
 
+def prompt_format(model: AnyModel) -> str | None:
+    """For a card. A template may refuse the system message."""
+    chat = [{"role": "system", "content": "{system}"}, {"role": "user", "content": "{prompt}"}]
+    return None if model.embeds else render_chat(model.tokenizer, chat) or render_chat(model.tokenizer, chat[1:])
+
+
 def _is_stop_text(token: str) -> bool:
     return token.isprintable() and bool(STOP.fullmatch(token))
 

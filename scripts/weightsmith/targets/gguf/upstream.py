@@ -10,7 +10,7 @@ from weightsmith.model.gguf.projector import projector_file, projector_kind
 from weightsmith.records.notes import StepNotes
 from weightsmith.step import Job, leave_notes
 from weightsmith.targets.gguf.converter import Converter
-from weightsmith.targets.gguf.modelfile import modelfile
+from weightsmith.targets.gguf.modelfile import modelfile, prompt_format
 from weightsmith.targets.gguf.projector import write_projector
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER
 from weightsmith.targets.upstream import converting
@@ -28,7 +28,14 @@ def run(job: Job) -> None:
         write_projector(model.vision, job.output, kind, job.threads)
     version = (Path(sys.prefix) / "llamacpp-version").read_text()
     title = f"{UPSTREAM_CONVERTER}, from llama-cpp-python {version}"
-    leave_notes(StepNotes(converter=title, warnings=_left_out(converter.unread()), modelfile=modelfile(model)))
+    leave_notes(
+        StepNotes(
+            converter=title,
+            warnings=_left_out(converter.unread()),
+            modelfile=modelfile(model),
+            prompt_format=prompt_format(model),
+        )
+    )
 
 
 def _left_out(names: list[str]) -> list[str]:

@@ -24,6 +24,7 @@ def _scheme(kind: str, options: support.MlcOptions) -> Scheme:
 
 MLC = Format(
     name="mlc",
+    runtime="MLC LLM",
     kinds={"q0f16": Kind(bits=16)} | dict.fromkeys(("q4f16_1", "q4f32_1"), Kind(bits=4.5, calibrated=True)),
     families=tuple(support.ROPE_KINDS),
     steps={

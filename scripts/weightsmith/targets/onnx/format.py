@@ -8,6 +8,8 @@ from weightsmith.targets.onnx import support
 from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, step_params, with_defaults
 
 BITS = {"fp32": 32, "fp16": 16, "int8": 8, "int4": 4}
+# In the layers and in the embedding, with the scales and the matrices that are kept in 8 bits.
+USUAL_BITS = {"int8": (9.25, 9.25), "int4": (5.4, 9.25), "portable-int8": (8.25, 8.25), "portable-int4": (4.5, 8.25)}
 RUN_IN_GENAI = """\
 import onnxruntime_genai as og
 
@@ -41,6 +43,7 @@ def _scheme(kind: str, options: OnnxOptions) -> Scheme:
 
 ONNX = Format(
     name="onnx",
+    runtime="ONNX Runtime",
     kinds={precision: Kind(bits, calibrated=bits == 4) for precision, bits in BITS.items()}
     | {
         PORTABLE + precision: Kind(bits, dialect=PORTABLE, native_only=True, calibrated=bits == 4)
@@ -57,6 +60,9 @@ ONNX = Format(
         "evaluate.onnx.judge_upstream": StepCode("evaluate.formats.onnx.judge_upstream"),
     },
     usage=_usage,
+    predicted_bytes=lambda kind, weights: weights.bytes_at(
+        *USUAL_BITS.get(kind) or [BITS[kind.removeprefix(PORTABLE)]] * 2
+    ),
     options=OnnxOptions,
     with_defaults=with_defaults,
     step_params=step_params,

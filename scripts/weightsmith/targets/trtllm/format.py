@@ -26,6 +26,7 @@ def _refuse_inexpressible(spec: Spec, kind: str, options: TrtllmOptions) -> None
 
 TRTLLM = Format(
     name="trtllm",
+    runtime="TensorRT-LLM",
     # int8 holds 16-bit weights, which the engine's build quantises.
     kinds=dict.fromkeys(("fp16", "bf16", "int8"), Kind(bits=16)) | {"int4": Kind(bits=4, calibrated=True)},
     families=tuple(support.ROPE_KINDS),
@@ -34,6 +35,7 @@ TRTLLM = Format(
         "evaluate.trtllm.judge": StepCode("evaluate.formats.trtllm.judge"),
     },
     usage=lambda kind, files: Usage("sh", BUILD_IT),
+    predicted_bytes=lambda kind, weights: weights.bytes_at(4.25 if kind == "int4" else 16, 16, unties=True),
     options=TrtllmOptions,
     with_defaults=support.with_defaults,
     scheme=_scheme,

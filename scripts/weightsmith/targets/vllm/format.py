@@ -6,8 +6,12 @@ from weightsmith.targets.format import Format, Kind, StepCode, Usage
 from weightsmith.targets.vllm.schemes import INT4_GRID
 from weightsmith.targets.vllm.support import takes_foreign
 
+# With the scales. The embedding and the head keep 16 bits.
+USUAL_BITS = {"int4": 4.25, "fp8": 8, "nvfp4": 4.5}
+
 VLLM = Format(
     name="vllm",
+    runtime="vLLM",
     kinds={"int4": Kind(bits=4, calibrated=True), "fp8": Kind(bits=8), "nvfp4": Kind(bits=4.5)},
     # The folder is the canonical checkpoint, but for its matrices.
     families=tuple(BY_MODEL_TYPE),
@@ -17,5 +21,6 @@ VLLM = Format(
         "evaluate.vllm.judge": StepCode("evaluate.formats.vllm.judge"),
     },
     usage=lambda kind, files: Usage("sh", "vllm serve ."),
+    predicted_bytes=lambda kind, weights: weights.bytes_at(USUAL_BITS[kind], 16),
     scheme=lambda kind, options: Scheme(INT4_GRID, EMBEDDING_AND_HEAD),
 )

@@ -12,6 +12,7 @@ from weightsmith.host.images.locks import OLDEST_HOST_GLIBC, PYTHON_OF_TOOLS, Pl
 from weightsmith.host.images.packages import install_conda, install_wheels
 from weightsmith.host.locations import WORKFLOW, cache_folder
 from weightsmith.host.programs import guarded
+from weightsmith.host.terminal.progress import Reporter
 from weightsmith.jsonfiles import Json
 from weightsmith.meminfo import read_meminfo
 
@@ -74,8 +75,13 @@ def _settings(scratch: Path, platform: Platform, libraries: Path) -> dict[str, o
 
 def _run(command: list[str], scratch: Path) -> None:
     environment = {"PATH": str(scratch / "tools/bin"), "TMPDIR": str(scratch), "SOURCE_DATE_EPOCH": "0"}
+    lines, reporter = [], Reporter()
     with guarded(command, environment, scratch) as process:
-        lines = process.communicate()[0].splitlines()
+        for line in process.stdout or ():
+            lines.append(line.rstrip())
+            if count := re.match(r"\[(\d+)/(\d+)\]", line):
+                reporter.report(f"compiling llama.cpp {int(count[1]) / int(count[2]):.0%}")
+        process.wait()
     if process.returncode:
         causes = [line[:300] for line in lines if CAUSE.search(line)][:6] or lines[-6:]
         raise UserError("\n".join(["llama.cpp can't be compiled. It needs 2 GB each of memory and disk.", *causes]))

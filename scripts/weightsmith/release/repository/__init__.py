@@ -1,0 +1,1 @@
+"""All of a model's GGUF files as one repository, with one card that compares them."""

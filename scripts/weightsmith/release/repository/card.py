@@ -1,0 +1,127 @@
+"""README.md of a repository: its GGUF files side by side, and which one to take."""
+
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import yaml
+
+from weightsmith.errors import readable_size
+from weightsmith.records.loss import NOTICEABLE, SEVERE
+from weightsmith.release.card import as_text, source_label
+from weightsmith.release.figures import COLUMNS, loss_in_words, shown_figures
+from weightsmith.release.repository.gathering import Quant
+from weightsmith.release.repository.layout import PLOT, RECORDS, stored_as
+from weightsmith.targets.gguf.format import GGUF
+
+SHOWN = ("size_bytes", "bits_per_weight", "loss", "mean_kl", "top1_agreement", "perplexity")
+MOST_TASK_DROP = 0.05
+FIGURES = (
+    "Each file was run in llama.cpp and compared with the source model in float32. The mean KL divergence says how far "
+    "its predictions are from the source's, and 0 is the same. Top-1 is how often both pick the same next token."
+)
+
+
+@dataclass(frozen=True)
+class Additions:
+    """What the publisher says, and no record."""
+
+    text: str
+    licence: str | None
+    base_model: str | None
+
+
+def recommended(quants: Sequence[Quant]) -> tuple[Quant, str]:
+    """With the reason."""
+    good = [
+        quant
+        for quant in quants
+        if quant.gate.loss not in (NOTICEABLE, SEVERE) and quant.gate.quality.get("task_drop", 0) <= MOST_TASK_DROP
+    ]
+    if good:
+        tasks = ", and that does the tasks about as well as the source" if good[0].gate.tasks else ""
+        return min(good, key=_size), f"It is the smallest file whose loss of quality is at most small{tasks}."
+    best = min(quants, key=lambda quant: quant.gate.quality.get("mean_kl", -quant.gate.quality.get("mean_cosine", 0)))
+    return best, f"It is the closest to the source, but try it on your task first. {loss_in_words(best.gate)}"
+
+
+def _size(quant: Quant) -> float:
+    return quant.gate.quality["size_bytes"]
+
+
+def repository_card(quants: Sequence[Quant], names: Collection[str], header: dict[str, object], more: Additions) -> str:
+    """`names` are those of the repository's files, and `header` is that of one result's own card."""
+    choice, reason = recommended(quants)
+    files = [stored_as(name, names)[0] for name in choice.record.files]
+    embeds = "mean_cosine" in choice.gate.quality
+    usage = GGUF.embedder_usage(files) if embeds and GGUF.embedder_usage else GGUF.usage("", files)
+    origin = ", merged into ".join(
+        as_text(source_label(choice.record.sources[role]))
+        for role in ("source", "base")
+        if role in choice.record.sources
+    )
+    stated = {"license": more.licence, "base_model": more.base_model and [more.base_model]}
+    header = header | {key: value for key, value in stated.items() if value}
+    sections = [
+        f"---\n{yaml.safe_dump(header)}---",
+        f"# {as_text(choice.record.name)}, GGUF",
+        f"Converted by Weightsmith from {origin}.",
+        more.text.strip(),
+        f"## Which file\n\n**Take {as_text(files[0])}** ({readable_size(_size(choice))}). {reason}",
+        _table(sorted(quants, key=_size), names),
+        f"![Size against loss of quality]({PLOT})" if PLOT in names else "",
+        f"## Run it\n\n```{usage.language}\n{usage.code}\n```",
+        _prompt_format(choice.gate.prompt_format),
+        "## How it was made and measured\n\n" + "\n".join(f"- {line}" for line in _method(quants, choice)),
+        f"## Check it\n\n`{RECORDS}/` has each file's checks and recipe. Download it with the file into `FOLDER`:",
+        f"```sh\nweightsmith verify FOLDER\nweightsmith reproduce FOLDER/{shlex.quote(files[0])} --measure\n```",
+        _terms(header.get("license"), [name for name in choice.record.beside if name in names and name != "README.md"]),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _table(quants: Sequence[Quant], names: Collection[str]) -> str:
+    keys = [key for key in SHOWN if any(shown_figures(quant.gate)[key] for quant in quants)]
+    has_tasks = all(quant.gate.tasks for quant in quants)
+    titles = ["file", *(COLUMNS[key].title for key in keys), *(["tasks right"] if has_tasks else []), "calibrated"]
+    rows = [titles, ["---"] * len(titles)]
+    for quant in quants:
+        first, *others = stored_as(next(iter(quant.record.files)), names)
+        link = f"[{as_text(first)}]({first})" + (f" and {len(others)} more" if others else "")
+        tasks = [f"{quant.gate.tasks.artifact:.0%}"] if has_tasks and quant.gate.tasks else []
+        figures = shown_figures(quant.gate)
+        rows.append([link, *(figures[key] for key in keys), *tasks, "yes" if quant.gate.calibrated else "no"])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _prompt_format(text: str | None) -> str:
+    if not text:
+        return ""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"## Prompt format\n\nllama.cpp applies it by itself in a chat.\n\n{fence}text\n{text}\n{fence}"
+
+
+def _method(quants: Sequence[Quant], choice: Quant) -> list[str]:
+    quality, sources = choice.gate.quality, choice.record.sources
+    text = "Weightsmith's built-in text: prose, chats, code, maths and several languages"
+    if "text" in sources:
+        text = as_text(source_label(sources["text"])) if sources["text"] else "a text of the publisher's"
+    lines = [FIGURES if "mean_kl" in quality else "Each file's vectors were compared with the source's in float32."]
+    lines.append(f"The evaluation text is {text}.")
+    if "source_perplexity" in quality:
+        tokens, perplexity = quality["tokens"], quality["source_perplexity"]
+        lines[-1] += f" On its {tokens:,.0f} scored tokens the source's perplexity is {perplexity:.2f}."
+    if tasks := choice.gate.tasks:
+        lines.append(f"The {tasks.total} tasks are the publisher's. The source gets {tasks.source:.0%} of them right.")
+    calibrations = [note for quant in quants for note in quant.gate.notes if note.startswith("Calibrated on")]
+    is_calibrated = any(quant.gate.calibrated for quant in quants)
+    plain = "The calibrated files have an importance matrix." if is_calibrated else "No file was calibrated."
+    lines += map(as_text, dict.fromkeys(calibrations or [plain]))
+    return [*lines, *map(as_text, dict.fromkeys(warning for quant in quants for warning in quant.gate.warnings))]
+
+
+def _terms(licence: object, files: Sequence[str]) -> str:
+    links = ", ".join(f"[{as_text(name)}]({name})" for name in files)
+    sentences = [f"{as_text(licence)}." if licence else "That of its source.", f"See {links}." if files else ""]
+    return f"## Licence\n\n{' '.join(sentences).strip()}"
