@@ -7,27 +7,16 @@ import sys
 import oras.client
 import pytest
 import yaml
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from support import miniatures
 from support.hub import REPOSITORY, Hub
 from support.registry import USERS, running_registry
+from support.signing import key_pair
 from support.workspace import SHORT_EVAL, Workspace, digests
 
 pytestmark = pytest.mark.containers
 
 LICENCE = "Use it kindly. \N{COPYRIGHT SIGN} Acme\r\n"
-
-
-def key_pair(folder, name):
-    key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (folder / f"{name}.key").write_bytes(private)
-    (folder / f"{name}.pub").write_bytes(
-        key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
-    )
-    return folder / f"{name}.key", folder / f"{name}.pub"
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,10 @@ from weightsmith.host.terminal.narrator import Narrator
 from weightsmith.textfiles import read_text
 
 OWN_FOLDER = Path(".snakemake")
-CHATTER_EVENTS = ("run_info", "resources_info", "progress", "job_started", "group_info", "group_error", "shellcmd")
+CHATTER_EVENTS = (
+    *("workflow_started", "run_info", "resources_info", "progress"),
+    *("job_started", "group_info", "group_error", "shellcmd"),
+)
 CHATTER = re.compile(
     r"Building DAG|Using shell|Select jobs|Execute \d|Assuming unrestricted|host: |Complete log|Elapsed time"
     r"|Exiting because a job|Shutting down|Removing output files|Job failed, going on|Will exit after finishing"

@@ -4,9 +4,9 @@ import os
 import re
 import sys
 import threading
-import time
 from dataclasses import dataclass
 from datetime import timedelta
+from time import monotonic
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
@@ -30,10 +30,10 @@ class _Row:
 
     def time_left(self, activity: str, percent: int) -> str:
         if activity != self.activity or percent < self.first_percent:
-            self.activity, self.first_percent, self.first_time = activity, percent, time.monotonic()
+            self.activity, self.first_percent, self.first_time = activity, percent, monotonic()
         if percent == self.first_percent:
             return ""
-        seconds = (time.monotonic() - self.first_time) * (100 - percent) / (percent - self.first_percent)
+        seconds = (monotonic() - self.first_time) * (100 - percent) / (percent - self.first_percent)
         return f"{timedelta(seconds=round(seconds))} left"
 
 

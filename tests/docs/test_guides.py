@@ -1,0 +1,71 @@
+"""Runs the commands of the README and the guides, with a miniature in SmolLM2's place and a stand-in for the Hub."""
+
+import re
+import shlex
+
+import pytest
+
+from support import miniatures
+from support.hub import REPOSITORY, Hub
+from support.workspace import Workspace
+from weightsmith.host.locations import WORKFLOW
+
+PAGES = [WORKFLOW / "README.md", *sorted(WORKFLOW.glob("docs/guides/*.md"))]
+ALL_PAGES = [*PAGES, *WORKFLOW.glob("docs/*.md"), WORKFLOW / "config/README.md"]
+STAND_INS = {"HuggingFaceTB/SmolLM2-135M-Instruct": REPOSITORY, "hf://you": f"hf://{REPOSITORY}", "90MB": "900kB"}
+SHORTER = ["--set", "eval.tokens=128", "--set", "quantize.tokens=1280"]
+# With the real model, by test_default_run.py and test_install.py, or by .ci/run itself.
+RUN_ELSEWHERE = (
+    "uv run snakemake --cores all",
+    "uv run snakemake --profile jetson",
+    "uv tool install .",
+    "uv run pytest",
+)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    lines = [line.partition(" #")[0].strip() for block in blocks(page, "sh") for line in block.splitlines()]
+    return [line for line in lines if line.removeprefix("pip install uv && ") not in RUN_ELSEWHERE]
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    root = tmp_path_factory.mktemp("guides")
+    workspace = Workspace.create(root).with_common_store()
+    with Hub(miniatures.llama32().save(workspace.folder / "tuned")) as hub:
+        yield workspace.with_environment(
+            HF_ENDPOINT=hub.address,
+            HF_HOME=root / "hf",
+            HF_HUB_DISABLE_XET=1,
+            NO_PROXY="127.0.0.1",
+            HF_TOKEN=hub.writer,
+        )
+
+
+@pytest.mark.containers
+@pytest.mark.extended
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_command_works(reader, page):
+    (reader.folder / "tasks.jsonl").write_text("".join(blocks(page, "json")))
+    (reader.folder / "about.md").write_text("About it.")
+    assert commands(page)
+    for line in commands(page):
+        for real, stand_in in STAND_INS.items():
+            line = line.replace(real, stand_in)
+        program, *words = shlex.split(line)
+        assert program == "weightsmith"
+        reader.weightsmith(*words, *(SHORTER if words[0] == "build" else ())).ok()
+
+
+@pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: f"{page.parent.name}/{page.stem}")
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
