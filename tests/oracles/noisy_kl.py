@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from weightsmith.evaluate.reference.streamed import read_config, safetensors_loaders
+from weightsmith.quantize.layerwise import workers
 from weightsmith.quantize.sensitivity import SensitivityMeter
 
 NOISE = 1e-3
@@ -18,7 +19,7 @@ def answer(folder, names):
     totals = []
     for is_small in (True, False):
         with patch.object(SensitivityMeter, "is_small", is_small):
-            meter = SensitivityMeter(read_config(Path(folder)), lambda name: loaders[name]())
+            meter = SensitivityMeter(read_config(Path(folder)), lambda name: loaders[name](), workers(1))
         for text in texts:
             meter.add(text.tolist())
         totals.append([float(meter.results()[name].rows.sum()) * NOISE**2 / 2 for name in names])

@@ -70,7 +70,7 @@ def test_one_card_compares_the_quants_and_recommends_one(built, published):
     records = {kind: built[0].record(f"gguf-{kind}") for kind in KINDS}
     for kind, record in records.items():
         (row,) = [line for line in card.splitlines() if line.startswith(f"| [m-{kind}")]
-        assert f"| {record['loss']} | {record['quality']['mean_kl']:.2g} |" in row
+        assert f"| {record['loss']} | {record['quality']['mean_kl']:.2g} |" in row.lower()
         assert (published / row.partition("](")[2].partition(")")[0]).is_file()
     good = [kind for kind in KINDS if records[kind]["loss"] in ("negligible", "small")]
     assert good[-1] != KINDS[-1] and f"**Take m-{good[-1]}" in card

@@ -79,7 +79,8 @@ def test_each_result_and_the_example_are_reproduced_from_their_records_alone(clo
         records.append(shutil.copy(folder / "provenance.json", tmp_path / f"{folder.name}.json"))
     run = stranger.weightsmith("reproduce", *records).ok()
     assert run.output.count("\nverdict: identical\n") == 6
-    assert "steps: 9 ran, 0 cached" in run.output
+    # The example has other options, and so a model of its own, which shares the download and the checkpoint.
+    assert "steps: 9 ran, 2 cached" in run.output
 
 
 @pytest.fixture(scope="module")

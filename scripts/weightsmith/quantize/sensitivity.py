@@ -4,6 +4,7 @@ Small, independent errors give a KL of half the sum of their squares times that 
 model, so only its sums along rows and along columns are kept.
 """
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +17,8 @@ from weightsmith.evaluate.reference.streamed import Loader, StreamedModel
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import Array
 
+TILE_ROWS = 192
+
 
 @dataclass(frozen=True)
 class Sensitivity:
@@ -25,24 +28,31 @@ class Sensitivity:
     columns: Array
 
 
+def _tiled(pool: Executor, values: Any, weight: Any) -> Any:
+    """values @ weight.T in tiles of a fixed size, since BLAS would sum in another order with more threads."""
+    tiles = weight.split(TILE_ROWS if weight.is_cpu else len(weight))
+    return torch.cat(list(pool.map(partial(product, values.detach()), tiles)), dim=-1)
+
+
 class _Product(torch.autograd.Function):  # type: ignore[misc]
     """Loads its weights again on the way back, where autograd would hold those of the whole model."""
 
     @staticmethod
-    def forward(context: Any, values: Any, load: Any, note: Any) -> Any:
+    def forward(context: Any, values: Any, load: Any, note: Any, pool: Executor) -> Any:
         context.save_for_backward(values)
-        context.load, context.note = load, note
-        return product(values, load())
+        context.load, context.note, context.pool = load, note, pool
+        return _tiled(pool, values, load())
 
     @staticmethod
     def backward(context: Any, gradients: Any) -> Any:
         context.note(context.saved_tensors[0][0], gradients[0])
-        return gradients @ context.load().float(), None, None
+        return _tiled(context.pool, gradients, context.load().T), None, None, None
 
 
 class SensitivityMeter(StreamedModel):
-    def __init__(self, config: Any, load: Loader, device: str = "cpu") -> None:
+    def __init__(self, config: Any, load: Loader, pool: Executor, device: str = "cpu") -> None:
         super().__init__(config, load, device)
+        self._pool = pool
         self._sums: dict[str, list[Any]] = {}
         self._tokens, self._random = 0, torch.Generator().manual_seed(0)
         # A larger model's activations are computed again, so that memory holds those of one layer.
@@ -67,7 +77,7 @@ class SensitivityMeter(StreamedModel):
 
     def _linear(self, prefix: str, has_bias: bool, values: Any) -> Any:
         name = f"{prefix}.weight"
-        result = _Product.apply(values, partial(self._stored, name), partial(self._note_product, name))
+        result = _Product.apply(values, partial(self._stored, name), partial(self._note_product, name), self._pool)
         return result + self._stored(f"{prefix}.bias").float() if has_bias else result
 
     def _look_up(self, prefix: str, ids: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from compressed_tensors.utils.match import match_name
 
 from weightsmith.evaluate.checks.decoded import Runnable
 from weightsmith.evaluate.checks.tensors import Stored
@@ -31,7 +32,8 @@ def in_transformers(
     model: AnyModel, stored: Mapping[str, Stored], inputs: Path, *, float32_activations: bool = False
 ) -> Runnable:
     config, weights = read_json(inputs / "artifact" / CONFIG), {name: each.tensor for name, each in stored.items()}
-    (scheme,) = config.pop("quantization_config")["config_groups"].values()
+    quantization = config.pop("quantization_config")
+    (scheme,) = quantization["config_groups"].values()
     runnable: Runnable
     if isinstance(model, Model):
         settings = transformers.AutoConfig.for_model(**config)
@@ -39,8 +41,11 @@ def in_transformers(
     else:
         runnable = on_foreign_weights(model, weights, inputs / "checkpoint")
     if scheme["input_activations"] and not float32_activations:
-        for module in runnable.module.get_decoder().modules():
-            if isinstance(module, torch.nn.Linear):
+        for name, module in runnable.module.named_modules():
+            # A layer that stays in floats, such as a router, gets its input in floats too.
+            if isinstance(module, torch.nn.Linear) and not any(
+                match_name(name, each) for each in quantization["ignore"]
+            ):
                 module.register_forward_pre_hook(_to_fp8)
     return runnable
 

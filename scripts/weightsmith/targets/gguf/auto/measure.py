@@ -9,6 +9,7 @@ from weightsmith.gpu import choose_device
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.gguf.names import gguf_name, is_interleaved
 from weightsmith.model.tensors import F32, array_tensor, halves_to_pairs
+from weightsmith.quantize.layerwise import workers
 from weightsmith.quantize.measure import WINDOW_TOKENS, calibration_windows
 from weightsmith.quantize.sensitivity import SensitivityMeter
 from weightsmith.step import Job, Progress, leave_notes
@@ -21,12 +22,13 @@ DAMPING = 0.02
 def run(job: Job) -> None:
     folder, (device, notes) = job.inputs / "checkpoint", choose_device("Calibration")
     spec, loaders = read_checkpoint(folder).spec, safetensors_loaders(folder.glob("*.safetensors"))
-    meter = SensitivityMeter(read_config(folder), lambda name: loaders[name](), device)
     windows = calibration_windows(job.inputs, min(WINDOW_TOKENS, spec.context))
     progress = Progress("measuring how much each tensor matters", len(windows))
-    for window in windows:
-        meter.add(window[0].tolist())
-        progress.advance()
+    with workers(job.threads) as pool:
+        meter = SensitivityMeter(read_config(folder), lambda name: loaders[name](), pool, device)
+        for window in windows:
+            meter.add(window[0].tolist())
+            progress.advance()
     writer = gguf.GGUFWriter(job.output / IMATRIX_FILE, "imatrix")
     writer.add_array("imatrix.datasets", ["calibration"])
     writer.add_uint32("imatrix.chunk_count", len(windows))
