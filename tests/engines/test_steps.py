@@ -67,7 +67,7 @@ def test_a_jetsons_peak_memory_leaves_out_the_gates_logits(tmp_path, monkeypatch
 
     def load(description):
         take(5000)
-        return SimpleNamespace(title="stand-in", trial=trial, activations=str)
+        return SimpleNamespace(title="stand-in", trial=trial, activations=str, answer=None)
 
     monkeypatch.setattr(memory, "read_meminfo", lambda root: free)
     monkeypatch.setattr(observe, "_quality", lambda *arguments: take(10**6))

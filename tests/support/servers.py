@@ -18,7 +18,7 @@ def served(workspace, result, *flags, stop=signal.SIGINT):
     with leaving_nothing_running():
         process, lines = workspace.start(PROGRAMS / "weightsmith", "serve", result, "--port", "0", *flags), []
         try:
-            while not (url := re.search(r"^serving \S+ at (http://127\.0\.0\.1:\d+/v1)", "".join(lines[-1:]))):
+            while not (url := re.search(r"serving \S+ at (http://127\.0\.0\.1:\d+/v1)", "".join(lines[-1:]))):
                 lines.append(process.stdout.readline())
                 assert lines[-1], "".join(lines)
             with OpenAI(base_url=url[1], api_key="none", http_client=DefaultHttpxClient(trust_env=False)) as client:

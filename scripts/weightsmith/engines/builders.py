@@ -152,7 +152,9 @@ def refuse_model(
     if builder is not LLAMACPP and isinstance(spec, Foreign):
         raise UserError(f"{builder.title} is not given a `{spec.model_type}` model. {TAKE_LLAMACPP}")
     if builder is not LLAMACPP and needs_vision:
-        raise UserError(f"{builder.title} would lose the vision part. {TAKE_LLAMACPP} Or pass --text-only.")
+        raise UserError(
+            f"{builder.title} would lose the vision part. {TAKE_LLAMACPP} Or set options.normalize.text_only."
+        )
     if builder.name == "trtllm" and options.tensor_parallel > 1:
         raise UserError("An engine is for one GPU, and options.trtllm.tensor_parallel is above 1.")
     if spec:

@@ -208,7 +208,8 @@ def _watch(process: "subprocess.Popen[str]", secrets: list[str], console: Consol
             reporter.report(text.removeprefix(PROGRESS_MARK))
             print(text.removeprefix(PROGRESS_MARK), file=console.log, flush=True)
         else:
-            print(text, file=console.log, flush=True)
+            # In one write, since a server's log shares the terminal with another thread's lines.
+            print(f"{text}\n", end="", file=console.log, flush=True)
             if text.strip():
                 last_lines.append(text.strip())
     return process.wait(), list(last_lines)

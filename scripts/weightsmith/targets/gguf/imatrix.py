@@ -8,6 +8,9 @@ from weightsmith.targets.gguf.tools import run_tool
 from weightsmith.textfiles import read_text
 
 CHUNK_TOKENS = 512
+# From 32 tokens on ggml calls BLAS, whose sums depend on the number of threads. llama-imatrix skips a batch of under
+# 16, and this leaves just 16 at the end of a chunk.
+BATCH_TOKENS = 31
 CHUNK_COUNT = re.compile(r"computing over (\d+) chunks")
 CHUNKS_DONE = re.compile(r"after (\d+) chunks")
 
@@ -30,6 +33,7 @@ def run(job: Job) -> None:
         [
             *("llama-imatrix", "--model", job.inputs / "artifact" / MODEL_FILE, "--file", text),
             *("--output", job.output / "imatrix.gguf", "--ctx-size", str(CHUNK_TOKENS), "--no-ppl"),
+            *("--batch-size", str(CHUNK_TOKENS), "--ubatch-size", str(BATCH_TOKENS)),
             *("--parse-special", "--no-escape", "--threads", str(job.threads), "--verbose"),
         ],
         f"Give options.gguf.imatrix or options.quantize.text a text of at least {2 * CHUNK_TOKENS} tokens.",
