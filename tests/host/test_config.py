@@ -31,7 +31,7 @@ def test_values_that_snakemake_hands_over_as_strings_are_read():
         (config() | {"isolation": "require"}, "Did you mean `required`?"),
         (config(target=["hf"]), "models.m: unknown key `target`. Did you mean `targets`?"),
         (config(targets="hf"), "Write a list"),
-        (config(targets=["gguf-Q4_K_M"]), "Did you mean `gguf-q4_k_m`?"),
+        (config(targets=["gguf-Q4KM"]), "Did you mean `gguf-q4_k_m`?"),
         (config(targets=["gguf-iq1_s"]), "needs an importance matrix"),
         (config(options={"eval": {"max_kl": float("nan")}}), "'nan' is not of type 'number'"),
         (config(options={"eval": {"min_top1": 95}}), "models.m.options.eval.min_top1"),

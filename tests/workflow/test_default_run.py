@@ -35,6 +35,7 @@ def clone(tmp_path_factory):
 def test_the_default_run_passes_the_gate_and_leaves_the_clone_clean(clone):
     workspace, run = clone
     assert "steps: 18 ran, 0 cached" in run.output
+    assert len(run.output.splitlines()) < 80
     figures = {}
     for kind in ("q8_0", "q4_k_m"):
         record = workspace.record(f"gguf-{kind}", name="smollm2")
