@@ -40,7 +40,9 @@ def hub(tmp_path_factory):
 def start(workspace, hub):
     user = workspace.with_environment(HF_ENDPOINT=hub.address, HF_HUB_CACHE=workspace.folder / "hub", no_proxy="*")
     # Whoever started the tests may have had Ctrl-C ignored.
-    return user.after("env", "--default-signal=INT").start_build(REPOSITORY, TARGET, options={"eval": {"tokens": 64}})
+    user = user.after("env", "--default-signal=INT")
+    # With Snakemake's own log, which says when each job starts.
+    return user.start_build(REPOSITORY, TARGET, options={"eval": {"tokens": 64}}, flags=["-p"])
 
 
 def jobs_of(process, said):

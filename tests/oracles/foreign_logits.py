@@ -6,6 +6,16 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
+
+
+def round_activations(model, quantization):
+    """Dequantising has dropped the schemes. The weights are rounded already, so only FP8's inputs are left."""
+    config = QuantizationConfig.model_validate(quantization)
+    (scheme,) = config.config_groups.values()
+    if scheme.input_activations:
+        scheme.weights = None
+        apply_quantization_config(model, config)
 
 
 def answer(folders, ids):
@@ -16,11 +26,8 @@ def answer(folders, ids):
         options = {"quantization_config": transformers.CompressedTensorsConfig(dequantize=True)} if is_packed else {}
         model, loading = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True, **options)
         missing += sorted(loading["missing_keys"])
-        # The weights are rounded already, so only the activations of FP8 are left to round.
-        for module in model.modules():
-            module.quantization_enabled = bool(
-                getattr(getattr(module, "quantization_scheme", 0), "input_activations", 0)
-            )
+        if is_packed:
+            round_activations(model, json.loads((Path(folder) / "config.json").read_text())["quantization_config"])
         with torch.no_grad():
             np.save(f"{folder}.npy", torch.nn.Module.float(model)(torch.tensor([ids])).logits[0].numpy())
     return missing
