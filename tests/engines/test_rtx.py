@@ -37,5 +37,5 @@ def test_engines_are_built_from_our_graph_without_a_gpu(warm, llama):
 def test_with_a_stand_in_nvidia_smi_the_gate_asks_for_the_real_driver(warm, llama, tmp_path):
     programs = stand_in_nvidia_smi(tmp_path / "bin", RTX_4090)
     workspace = warm.with_programs(programs).with_environment(CUDA_VISIBLE_DEVICES=1)
-    workspace.build(llama, "engine-rtx-fp16", options=SHORT_EVAL).refused("engine-rtx-fp16 run: error:", "CUDA")
+    workspace.build(llama, "engine-rtx-fp16", options=SHORT_EVAL).refused("error: m engine-rtx-fp16 run: CUDA")
     assert not workspace.result("engine-rtx-fp16").exists()
