@@ -40,9 +40,9 @@ def _verify_repository(members: list[Member], key: Path | None, *, whole: bool) 
     root = members[0].root
     if absent := [member.folder.name for member in members_of(root) if not member.is_here]:
         print(printable(f"not here, and so not checked: {', '.join(absent)}"))
-    for_people = {CARD, PLOT, *members[0].record.beside}
-    strangers = [name for name in unrecorded(root) if name not in for_people]
-    if texts := [name for name in unrecorded(root) if name in for_people]:
+    others, for_people = unrecorded(root), {CARD, PLOT, *members[0].record.beside}
+    strangers = [name for name in others if name not in for_people]
+    if texts := [name for name in others if name in for_people]:
         print(printable(f"not checked: {listing(texts)}. They are the publisher's own, and in no record."))
     for name in strangers:
         print(f"failed: {printable(name)} is in no record")

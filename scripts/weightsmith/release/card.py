@@ -30,6 +30,7 @@ from weightsmith.targets.format import Target, Usage
 from weightsmith.targets.hf import HF
 
 CARD = "README.md"
+MODEL_ROLES = ("source", "base")
 # An underscore between two letters is no markup, and q4_k_m is easier to read without backslashes.
 MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=http):|(?<=https):|(?<=www)\.|^[-+]")
 
@@ -54,21 +55,29 @@ def source_label(uri: Uri) -> str:
     return uri if isinstance(uri, str) else uri[0].partition("#")[0]
 
 
+def origin_in_words(uris: Mapping[str, Uri]) -> str:
+    """Takes the addresses by their roles."""
+    return ", merged into ".join(as_text(source_label(uris[role])) for role in MODEL_ROLES if role in uris)
+
+
+def code_block(usage: Usage) -> str:
+    return f"```{usage.language}\n{usage.code}\n```"
+
+
 def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, Origin], gate: Evaluation) -> str:
     target = TARGETS[order.target]
-    uris = {role: sources[role].uri for role in ("source", "base") if role in sources}
+    uris = {role: sources[role].uri for role in MODEL_ROLES if role in sources}
     licence = next((each.name for each in order.licences.values() if each.name), None)
     if isinstance(target, Target):
         usage = _usage(target, files, sources)
-        task, how = usage.task, f"```{usage.language}\n{usage.code}\n```"
+        task, how = usage.task, code_block(usage)
     else:
         task, how = Usage.task, engine_usage(BUILDERS[str(order.builder)])
-    origin = ", merged into ".join(as_text(source_label(uri)) for uri in uris.values())
     converter = "" if gate.converter == OWN_CONVERTER else f", with {as_text(gate.converter)}"
     sections = [
         _header(target, uris, licence, task),
         f"# {as_text(order.name)}, {target.name}",
-        f"Converted by Weightsmith from {origin}{converter}.",
+        f"Converted by Weightsmith from {origin_in_words(uris)}{converter}.",
         f"## Run it\n\n{how}",
         *_quality(gate),
         "## Check it\n\n`eval.json` has every check, and `provenance.json` the recipe. With these files in `FOLDER`:",

@@ -52,9 +52,9 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 def with_flags(message: str) -> str:
     """Adds how to set the options that an error names, for a user who has no config file."""
-    named = [key for key in dict.fromkeys(re.findall(r"options\.(\w+\.\w+)", message)) if key in _rules()]
-    ways = [f"{FLAGS.get(key) or f'--set {key}=VALUE'} for options.{key}" for key in named]
-    ways = [way for way in ways if way.partition(" for ")[0] not in message]
-    if not ways or not os.environ.get(COMMAND_LINE_VARIABLE):
+    if not os.environ.get(COMMAND_LINE_VARIABLE):
         return message
-    return f"{message}\n  On the command line, use {', and '.join(ways)}."
+    known, named = _rules(), re.findall(r"options\.(\w+\.\w+)", message)
+    flags = {key: FLAGS.get(key, f"--set {key}=VALUE") for key in named if key in known}
+    ways = [f"{flag} for options.{key}" for key, flag in flags.items() if flag not in message]
+    return f"{message}\n  On the command line, use {', and '.join(ways)}." if ways else message

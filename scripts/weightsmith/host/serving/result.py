@@ -67,11 +67,12 @@ def servable(folder: Path, target_name: str, files: Sequence[str], context: int 
         )
     if image:
         raise UserError("--image is for an engine. A GGUF is served by Weightsmith's own llama.cpp.")
-    file = min(name for name in files if name != _projector(files))
+    projector = _projector(files)
+    file = min(name for name in files if name != projector)
     keys = model_keys(read_header(folder / file)[0])
     embeds = bool(keys.get("pooling_type"))
     length = min(context or (MOST_EMBEDDED_TOKENS if embeds else USUAL_CONTEXT), keys["context_length"])
-    return Servable(LLAMACPP.name, file, Limits(1, length, length), "llamacpp", None, _projector(files), embeds)
+    return Servable(LLAMACPP.name, file, Limits(1, length, length), "llamacpp", None, projector, embeds)
 
 
 def _engine(folder: Path, files: Sequence[str], image: str | None) -> Servable:

@@ -9,7 +9,7 @@ import yaml
 
 from weightsmith.errors import readable_size
 from weightsmith.records.loss import NOTICEABLE, SEVERE
-from weightsmith.release.card import as_text, source_label
+from weightsmith.release.card import CARD, as_text, code_block, origin_in_words, source_label
 from weightsmith.release.figures import COLUMNS, loss_in_words, shown_figures
 from weightsmith.release.repository.gathering import Quant
 from weightsmith.release.repository.layout import PLOT, RECORDS, stored_as
@@ -56,27 +56,22 @@ def repository_card(quants: Sequence[Quant], names: Collection[str], header: dic
     files = [stored_as(name, names)[0] for name in choice.record.files]
     embeds = "mean_cosine" in choice.gate.quality
     usage = GGUF.embedder_usage(files) if embeds and GGUF.embedder_usage else GGUF.usage("", files)
-    origin = ", merged into ".join(
-        as_text(source_label(choice.record.sources[role]))
-        for role in ("source", "base")
-        if role in choice.record.sources
-    )
     stated = {"license": more.licence, "base_model": more.base_model and [more.base_model]}
     header = header | {key: value for key, value in stated.items() if value}
     sections = [
         f"---\n{yaml.safe_dump(header)}---",
         f"# {as_text(choice.record.name)}, GGUF",
-        f"Converted by Weightsmith from {origin}.",
+        f"Converted by Weightsmith from {origin_in_words(choice.record.sources)}.",
         more.text.strip(),
         f"## Which file\n\n**Take {as_text(files[0])}** ({readable_size(_size(choice))}). {reason}",
         _table(sorted(quants, key=_size), names),
         f"![Size against loss of quality]({PLOT})" if PLOT in names else "",
-        f"## Run it\n\n```{usage.language}\n{usage.code}\n```",
+        f"## Run it\n\n{code_block(usage)}",
         _prompt_format(choice.gate.prompt_format),
         "## How it was made and measured\n\n" + "\n".join(f"- {line}" for line in _method(quants, choice)),
         f"## Check it\n\n`{RECORDS}/` has each file's checks and recipe. Download it with the file into `FOLDER`:",
         f"```sh\nweightsmith verify FOLDER\nweightsmith reproduce FOLDER/{shlex.quote(files[0])} --measure\n```",
-        _terms(header.get("license"), [name for name in choice.record.beside if name in names and name != "README.md"]),
+        _terms(header.get("license"), [name for name in choice.record.beside if name in names and name != CARD]),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
