@@ -26,7 +26,8 @@ def test_a_budget_fails_the_job_and_the_users_text_is_used(workspace, llama, tmp
 
 
 def test_an_importance_matrix_is_one_cached_step_for_all_types(warm, llama, tmp_path):
-    (tmp_path / "calibration.txt").write_text(" ".join(tokenizers.corpus()) + "\n\n")
+    # A text that no other test has put into the common store.
+    (tmp_path / "calibration.txt").write_text(" ".join([*tokenizers.corpus(), "One step for all types."]))
     options = SHORT_EVAL | {"gguf": {"imatrix": tmp_path / "calibration.txt"}}
     assert "imatrix" in warm.build(llama, "gguf-iq2_xs", options=options).ok().ran
     assert "imatrix" not in warm.build(llama, "gguf-q4_k_m", options=options | NO_EVAL).ok().ran

@@ -69,7 +69,9 @@ def test_one_calibration_serves_all_formats_and_is_reproduced_with_other_threads
     run = warm.build(llama, "vllm-int4", "gguf-iq3_xs", options=options).ok()
     assert "overlaps the evaluation text" in run.output
     assert digests(warm.result("vllm-int4"))["model.safetensors"] != before["model.safetensors"]
-    assert warm.record("gguf-iq3_xs")["calibrated"] and "imatrix" in run.ran
+    assert warm.record("gguf-iq3_xs")["calibrated"]
+    recipe = warm.record("gguf-iq3_xs", "provenance.json")["predicate"]["buildDefinition"]["internalParameters"]
+    assert "targets.gguf.imatrix" in [step["step"] for step in recipe["steps"]]
     warm.weightsmith("reproduce", warm.result("vllm-int4"), "--source", llama).refused("calibration text was local")
 
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 FILE = "vision.npz"
 PICTURES_FILE = "pictures.npz"
 IMAGE_MARK = "<the image>"
+# The relative error of image embeddings. float16 weights give under 0.001, and a fault in the wiring 0.1 or more.
+MOST_ERROR = 0.03
 Embeddings = npt.NDArray[Any]
 """By slice, query and dimension."""
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from weightsmith.engines.folder import DESCRIPTION
-from weightsmith.evaluate.checks.exact import closest_rows
+from weightsmith.evaluate.checks.experts import check_routed_sample
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_sample
 from weightsmith.evaluate.metrics.logits import completed
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.spelling import spelled
-from weightsmith.evaluate.reference.vision_records import relative_error
+from weightsmith.evaluate.reference.vision_records import MOST_ERROR, relative_error
 from weightsmith.evaluate.runtimes.engines.records import PICTURE, read_expectation, read_run
 from weightsmith.jsonfiles import read_json
 from weightsmith.records.verdict import Verdict
@@ -16,8 +16,6 @@ from weightsmith.step import Job
 
 # Rounding can swap two tokens that are this close. A wrong cache picks at random, several units lower.
 MOST_REGRET = 0.5
-# As for a projector against transformers.
-MOST_PICTURE_ERROR = 0.03
 
 
 def run(job: Job) -> None:
@@ -25,21 +23,19 @@ def run(job: Job) -> None:
     engine_run, expectation = read_run(folder), read_expectation(job.inputs / "expectation")
     expected = read_expected(job.inputs / "reference")
     check_finite(engine_run.quality, engine_run.runtime, "engine-bf16 or engine-fp32", verdict)
+    check = check_routed_sample if expected.has_experts else check_sample
     for sample in engine_run.samples:
         found, wanted = sample.logits(folder), expectation.logits[sample.rows]
         if expected.has_reference and "perplexity" not in verdict.quality:
             found = completed(found, wanted)
-        if expected.has_experts and np.isfinite(found).all():
-            kept = closest_rows(wanted, found)
-            found, wanted = found[kept], wanted[kept]
-        check_sample(sample, wanted, found, engine_run.runtime, verdict, expectation.oracle)
+        check(sample, wanted, found, engine_run.runtime, verdict, expectation.oracle)
     if expectation.picture is not None:
         error = relative_error(expectation.picture, np.load(folder / PICTURE))
         detail = (
             f"The projector's output has a relative error of {error:.2g} from {expectation.oracle}; the limit is "
-            f"{MOST_PICTURE_ERROR:g}."
+            f"{MOST_ERROR:g}."
         )
-        verdict.require("image embeddings", error <= MOST_PICTURE_ERROR, detail)
+        verdict.require("image embeddings", error <= MOST_ERROR, detail)
     if engine_run.regrets:
         worst = float(np.max(engine_run.regrets))
         detail = (

@@ -5,15 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from weightsmith.evaluate.reference.vision_records import Embeddings, ExpectedPictures, ObservedPictures, relative_error
+from weightsmith.evaluate.reference.vision_records import (
+    MOST_ERROR,
+    Embeddings,
+    ExpectedPictures,
+    ObservedPictures,
+    relative_error,
+)
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.projector import find_projector
 from weightsmith.model.tokenizer import Tokenizer
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 CHECK = "image embeddings"
-# float16 weights give under 0.001. A fault in the wiring gives 0.1 or more.
-MOST_ERROR = 0.03
 # It leaves room for another resampling filter. Patches with rows and columns swapped give 0.17.
 MOST_RESAMPLED_ERROR = 0.1
 
