@@ -66,6 +66,16 @@ def test_off_a_terminal_each_step_has_one_line_and_says_why_it_runs_again(worksp
     assert "localrule convert_onnx:" in steps("--verbose")
 
 
+def test_a_dry_run_lists_each_job_once_and_builds_nothing(warm, llama):
+    command = ("build", llama, "--name=m", "--to=f16", "--no-eval")
+    *jobs, last = warm.weightsmith(*command, "-n").ok().output.splitlines()
+    wanted = ("image convert", "m source", "m normalize", "m gguf-f16 convert", "m gguf-f16 release", "report")
+    assert sorted(jobs) == sorted(f"{label}: to do" for label in wanted)
+    assert last.startswith("jobs: 6 to do") and not warm.result("gguf-f16").exists()
+    warm.weightsmith(*command).ok()
+    assert warm.weightsmith(*command, "-n").ok().output.startswith("Nothing to be done")
+
+
 def test_an_error_comes_once_and_last_with_its_flag(workspace, llama):
     run = workspace.weightsmith(
         "build", llama, "--name=m", "--to=trtllm-fp16", "--no-eval", "--set=trtllm.tensor_parallel=3"

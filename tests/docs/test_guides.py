@@ -13,7 +13,7 @@ from weightsmith.host.locations import WORKFLOW
 PAGES = [WORKFLOW / "README.md", *sorted(WORKFLOW.glob("docs/guides/*.md"))]
 ALL_PAGES = [*PAGES, *WORKFLOW.glob("docs/*.md"), WORKFLOW / "config/README.md"]
 STAND_INS = {"HuggingFaceTB/SmolLM2-135M-Instruct": REPOSITORY, "hf://you": f"hf://{REPOSITORY}", "90MB": "900kB"}
-SHORTER = ["--set", "eval.tokens=128", "--set", "quantize.tokens=1280"]
+SHORTER = ["--set", "eval.tokens=256", "--set", "quantize.tokens=1280"]
 # With the real model, by test_default_run.py and test_install.py, or by .ci/run itself.
 RUN_ELSEWHERE = (
     "uv run snakemake --cores all",

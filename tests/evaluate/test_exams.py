@@ -7,7 +7,7 @@ import pytest
 
 from support import gate, miniatures, oracles
 from support.hub import Hub
-from support.workspace import SMOLLM2
+from support.workspace import SHORT_EVAL, SMOLLM2
 from weightsmith.host.config.pins import PINS_FILE
 from weightsmith.model.tokenizer import FIXED_DAY
 
@@ -72,7 +72,7 @@ def test_tasks_tell_a_broken_quant_from_a_working_one_and_a_budget_fails_it(warm
     rows = [{"prompt": f"What is the capital of {land}?", "expected": city} for land, city in CAPITALS.items()]
     rows.append({"prompt": "<b>Say\x1b[2J hello</b>"})
     tasks = write_rows(tmp_path / "mine.jsonl", [row | {"max_tokens": 16} for row in rows])
-    targets, options = ("gguf-q8_0", "gguf-tq2_0"), {"tokens": 64, "tasks": tasks}
+    targets, options = ("gguf-q8_0", "gguf-tq2_0"), SHORT_EVAL["eval"] | {"tasks": tasks}
     run = warm.build(SMOLLM2, *targets, options={"eval": options}).ok()
     working, broken = (warm.record(target)["tasks"] for target in targets)
     assert (working["source"], working["total"], broken["artifact"]) == (1, 6, 0) and working["artifact"] >= 5 / 6
@@ -129,7 +129,7 @@ def test_an_exact_artifact_has_the_scores_of_the_harness_run_by_hand_on_the_sour
     for name, text in HARNESS_TASKS.items():
         (folder / f"{name}.yaml").write_text(f"task: {name}\n{data}{text}")
     tasks = [f"mine/{name}.yaml" for name in HARNESS_TASKS]
-    run = warm.build(llama, "onnx-fp32", "gguf-f32", options={"eval": {"tokens": 64, "lm_eval": tasks}}).ok()
+    run = warm.build(llama, "onnx-fp32", "gguf-f32", options={"eval": SHORT_EVAL["eval"] | {"lm_eval": tasks}}).ok()
 
     harness = next(oracles.program("lmeval", "python").parents[1].glob("lib/python3*/site-packages"))
     by_hand = oracles.ask("harness_by_hand", harness=harness, folder=warm.folder, source=llama, tasks=tasks)
@@ -154,7 +154,7 @@ def test_a_named_tasks_data_is_fetched_pinned_and_cached(warm, llama, tmp_path):
 
     (tmp_path / "piqa").mkdir()
     publish(4)
-    options = {"eval": {"tokens": 64, "lm_eval": "piqa", "lm_eval_limit": 3}}
+    options = {"eval": SHORT_EVAL["eval"] | {"lm_eval": "piqa", "lm_eval_limit": 3}}
     with Hub(tmp_path / "piqa", repository="datasets/baber/piqa") as hub:
         online, first = warm.with_environment(HF_ENDPOINT=hub.address), hub.main
         online.build(llama, "hf", options=options).ok()

@@ -141,7 +141,7 @@ def test_a_file_that_is_only_rewritten_passes(verdicts, kind):
 
 
 def test_a_fault_that_the_writer_and_the_checker_share_is_caught_by_the_runtime(workspace, llama):
-    workspace = workspace.with_own_code()
+    workspace = workspace.with_own_code().with_common_store()
     edit(workspace.code("model/families/llama.py"), "gguf_interleaves_rope=True", "gguf_interleaves_rope=False")
     workspace.build(llama, "gguf-q8_0", options=SHORT_EVAL).refused("`logits` failed")
     assert not workspace.result("gguf-q8_0").exists()

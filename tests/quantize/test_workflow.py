@@ -5,7 +5,7 @@ import pytest
 
 from support import miniatures, tokenizers
 from support.jetsons import H100, stand_in_nvidia_smi
-from support.workspace import NO_EVAL, SMOLLM2, digests
+from support.workspace import NO_EVAL, SHORT_EVAL, SMOLLM2, digests
 from weightsmith.errors import UserError
 from weightsmith.host.gpu.machine import find_gpu
 from weightsmith.host.locations import WORKFLOW
@@ -44,12 +44,15 @@ def test_what_cannot_be_calibrated_is_refused_before_any_work(own_cache, llama, 
 @pytest.mark.containers
 @pytest.mark.extended
 def test_one_calibration_serves_all_formats_and_is_reproduced_with_other_threads(warm, llama, tmp_path):
-    options = {"quantize": {"tokens": 1280}, "eval": {"tokens": 64}}
+    options = SHORT_EVAL | {"quantize": {"tokens": 1280}}
     flags = ["--", "--config", f"models={json.dumps({'m': {'options': options}})}"]
-    assert "Pass --calibrate" in warm.build(llama, "vllm-int4", options={"eval": {"tokens": 64}}).ok().output
+    assert "Pass --calibrate" in warm.build(llama, "vllm-int4", options=SHORT_EVAL).ok().output
     (warm.folder / "results/m").rename(warm.folder / "results/plain")
     run = warm.weightsmith("build", llama, "--name=m", "--calibrate", "--to=vllm-int4,gguf-q4_0", *flags, "-c1").ok()
-    assert [step for step in run.ran if step.startswith("quantize")] == ["quantize measure", "quantize text"]
+    assert re.findall(r"^m (quantize \w+): (?:ran|cached)", run.output, re.MULTILINE) == [
+        "quantize text",
+        "quantize measure",
+    ]
     assert "Pass --calibrate" not in run.output and "of text that the model wrote itself" in run.output
     kls = [f"{warm.record('vllm-int4', name=name)['quality']['mean_kl']:.2g}" for name in ("plain", "m")]
     table = (warm.folder / "results/report.html").read_text().partition('class="calibration"')[2]

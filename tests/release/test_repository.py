@@ -11,7 +11,7 @@ from support import miniatures, oracles
 from support.hub import REPOSITORY, Hub
 from support.registry import running_registry
 from support.signing import key_pair
-from support.workspace import Workspace, digests
+from support.workspace import SHORT_EVAL, Workspace, digests
 from weightsmith.errors import UserError
 from weightsmith.model.gguf.shards import joined, split
 from weightsmith.targets.formats import ARTIFACTS
@@ -20,7 +20,6 @@ from weightsmith.targets.sizes import weights_of
 pytestmark = pytest.mark.containers
 
 KINDS = ("f16", "q8_0", "q6_k", "q4_k_m", "q2_k")
-OPTIONS = {"eval": {"tokens": 128}}
 SPLIT = ("--split", "1500kB")
 
 
@@ -36,7 +35,7 @@ def built(tmp_path_factory):
             NO_PROXY="127.0.0.1",
             HF_TOKEN=hub.writer,
         )
-        workspace.build(REPOSITORY, *(f"gguf-{kind}" for kind in KINDS), options=OPTIONS).ok()
+        workspace.build(REPOSITORY, *(f"gguf-{kind}" for kind in KINDS), options=SHORT_EVAL).ok()
         yield workspace, hub
 
 
@@ -130,7 +129,7 @@ def test_shards_are_those_of_llama_cpps_own_tool_and_join_exactly(built, tmp_pat
 def test_quants_that_were_measured_on_different_texts_get_no_common_card(built, tmp_path):
     workspace = built[0].elsewhere()
     shutil.copytree(built[0].result("gguf-f16"), workspace.result("gguf-f16"))
-    workspace.build(REPOSITORY, "gguf-q8_0", options={"eval": {"tokens": 256}}).ok()
+    workspace.build(REPOSITORY, "gguf-q8_0", options={"eval": {"tokens": 128}}).ok()
     workspace.weightsmith("publish", "results/m", "hf://a/b", "-n").refused("measured on different texts")
     workspace.weightsmith("publish", "results/m/gguf-f16", "hf://a/b", "--license=mit").refused("Publish results/m in")
 
@@ -138,7 +137,7 @@ def test_quants_that_were_measured_on_different_texts_get_no_common_card(built, 
 def test_the_report_has_one_chart_for_the_variants_of_a_source(built):
     workspace = built[0].elsewhere("variants")
     models = {
-        name: {"source": REPOSITORY, "targets": [kind], "options": OPTIONS}
+        name: {"source": REPOSITORY, "targets": [kind], "options": SHORT_EVAL}
         for name, kind in (("a", "f16"), ("b", "q2_k"))
     }
     workspace.snakemake({"models": models}).ok()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.containers
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
     workspace = Workspace.create(tmp_path_factory.mktemp("default")).with_sif_files().with_own_code()
+    workspace = workspace.with_common_store()
     # The gate's whole text would take minutes. A miniature goes through all of it in test_install.py.
     with (workspace.project / "config/config.yaml").open("a") as config:
         config.write(f"    options: {json.dumps(SHORT_EVAL)}\n")
@@ -34,7 +36,7 @@ def clone(tmp_path_factory):
 
 def test_the_default_run_passes_the_gate_and_leaves_the_clone_clean(clone):
     workspace, run = clone
-    assert "steps: 18 ran, 0 cached" in run.output
+    assert sum(map(int, re.search(r"steps: (\d+) ran, (\d+) cached", run.output).groups())) == 18
     assert len(run.output.splitlines()) < 80
     figures = {}
     for kind in ("q8_0", "q4_k_m"):

@@ -11,11 +11,12 @@ from weightsmith.host.config.checking import checked_config
 from weightsmith.host.config.flags import COMMAND_LINE_VARIABLE, FLAGS, parse_setting
 from weightsmith.host.ownership import refuse_working_inside
 from weightsmith.host.snakemake.invocation import run_workflow
+from weightsmith.host.terminal.narrator import LISTING_VARIABLE
 from weightsmith.jsonfiles import Json
 from weightsmith.sources.weight_sets import SHARD
 
 LONGEST_NAME = 100
-DRY_RUN = ("--dry-run", "--quiet", "rules", "host", "reason")
+DRY_RUN = ("--dry-run",)
 VERBOSE = ("--printshellcmds",)
 
 
@@ -30,6 +31,8 @@ def run(arguments: Namespace) -> int:
     # Snakemake's flags may bring the options that a target needs.
     if not arguments.passed_flags:
         checked_config(config)
+    if arguments.dry_run and not arguments.verbose:
+        os.environ[LISTING_VARIABLE] = "1"
     flags = [*(DRY_RUN if arguments.dry_run else ()), *(VERBOSE if arguments.verbose else ()), *arguments.passed_flags]
     return run_workflow(config, arguments.profile, flags)
 

@@ -118,7 +118,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="any option, such as eval.tokens=128; repeatable",
     )
-    build.add_argument("-n", "--dry-run", action="store_true", help="count the jobs that would run, and run none")
+    build.add_argument("-n", "--dry-run", action="store_true", help="list the jobs that would run, and run none")
     build.add_argument("-v", "--verbose", action="store_true", help="show Snakemake's own log")
     build.add_argument("--text-only", action="store_true", help="leave out a vision part where a target can't hold it")
     build.add_argument("--profile", help=PROFILE_HELP)

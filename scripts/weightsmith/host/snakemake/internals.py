@@ -28,6 +28,7 @@ CHATTER = re.compile(
     r"|Exiting because a job|Shutting down|Removing output files|Job failed, going on|Will exit after finishing"
     r"|Waiting for more resources|Errors occurred but|\w+:\s+(CalledProcessError|At least one job did not)"
 )
+DRY_RUN_ENDED, NOTHING_TO_DO = "This was a dry-run", "Nothing to be done"
 INTERRUPTED = "Terminating processes on user request"
 
 NeedsNoWork = Callable[[Path, list[Path], Path], bool]
@@ -126,6 +127,10 @@ def _shows(narrator: Narrator, record: logging.LogRecord) -> bool:
         narrator.job_finished(said["job_id"])
     elif event == "job_error" and said["log"] and said["output"]:
         narrator.job_failed(str(said["output"][0]), Path(said["log"][0]), said["rule_msg"])
+    elif narrator.only_lists and record.levelno <= logging.INFO:
+        if str(record.msg).startswith(DRY_RUN_ENDED):
+            narrator.listing_ended()
+        return str(record.msg).startswith(NOTHING_TO_DO)
     else:
         narrator.is_interrupted |= str(record.msg).startswith(INTERRUPTED)
         return event not in CHATTER_EVENTS and not CHATTER.match(str(record.msg))

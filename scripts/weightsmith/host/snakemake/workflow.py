@@ -32,7 +32,7 @@ def prepare(config: Mapping[str, Any], snakemake: Snakemake, narrator: Narrator)
     # Spares the interpreter a last walk over everything that was imported, which takes half a second.
     atexit.register(gc.freeze)
     end_quietly_on_interrupt()
-    if snakemake.is_main_process and not snakemake.wants_own_log:
+    if snakemake.is_main_process and (narrator.only_lists or not snakemake.wants_own_log):
         snakemake.hand_screen_to(narrator)
     try:
         site = current_site(snakemake.resource_scopes, main_process=snakemake.is_main_process)

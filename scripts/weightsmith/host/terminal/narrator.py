@@ -12,10 +12,14 @@ from weightsmith.host.terminal.progress import label_of
 if TYPE_CHECKING:
     from weightsmith.host.terminal.live import LiveView
 
+LISTING_VARIABLE = "WEIGHTSMITH_LIST_JOBS"
+
 
 class Narrator:
     def __init__(self) -> None:
         self.is_interrupted = False
+        self.only_lists = bool(os.environ.get(LISTING_VARIABLE))
+        """For `build -n`, whose jobs are announced and never run."""
         self._view: LiveView | None = None
         self._labels: dict[int, str] = {}
         self._failures: dict[str, Event] = {}
@@ -34,12 +38,17 @@ class Narrator:
 
     def job_started(self, number: int, log: Path) -> None:
         self._labels[number] = label_of(log)
+        if self.only_lists:
+            print(f"{self._labels[number]}: to do", file=sys.stderr)
         if self._view:
             self._view.begin(self._labels[number])
 
     def job_finished(self, number: int) -> None:
         if self._view and number in self._labels:
             self._view.end(self._labels[number], is_done=True)
+
+    def listing_ended(self) -> None:
+        print(f"jobs: {len(self._labels)} to do, of which the cache may hold some. Nothing was built.", file=sys.stderr)
 
     def job_failed(self, output: str, log: Path, reason: str | None) -> None:
         """`reason` is what a cluster says of it."""
