@@ -43,7 +43,7 @@ def parse_json(data: bytes, origin: str) -> Json:
 
 def read_json(path: Path) -> Json:
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path.name}: larger than {MAX_BYTES >> 20} MiB, so it is not what its name says.")
+        raise UserError(f"{path.name}: larger than {MAX_BYTES >> 20} MiB, which is too large for a file of its kind.")
     return parse_json(path.read_bytes(), path.name)
 
 

@@ -141,8 +141,8 @@ def test_an_engine_that_cannot_be_is_refused_before_any_work(plan, target, argum
         ({}, "m: engine-fp16 needs an NVIDIA GPU, and this machine has none"),
         ({"on": "h100", "device": "l4"}, "needs l4 (SM 89, 22 GB), and this machine has NVIDIA H100"),
         ({"profile": CLUSTER}, "needs to know the cluster's GPU"),
-        ({"profile": JETSON, "device": "h100"}, "which is no Jetson"),
-        ({"device": "orin"}, "models.m.options.engine.device: `orin` is no known device"),
+        ({"profile": JETSON, "device": "h100"}, "which is not a Jetson"),
+        ({"device": "orin"}, "models.m.options.engine.device: `orin` is not a known device"),
     ],
 )
 def test_a_missing_gpu_stops_the_run_before_its_source_is_looked_at(plan, monkeypatch, arguments, message):

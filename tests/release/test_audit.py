@@ -48,7 +48,9 @@ def test_the_command_accepts_their_file_and_names_an_altered_row(theirs, tmp_pat
     file.keys["acme.note"] = "new"
     run = workspace.weightsmith("audit", file.save(tmp_path / "weighted.gguf"), "--source", theirs / "llama")
     run.refused("verdict: inconclusive", "and so could an edit", "were not compared: acme.note")
-    workspace.weightsmith("audit", theirs / "llama/config.json", "--source", theirs / "llama").refused("no GGUF file")
+    workspace.weightsmith("audit", theirs / "llama/config.json", "--source", theirs / "llama").refused(
+        "not a GGUF file"
+    )
     assert not list(workspace.folder.iterdir())
 
 

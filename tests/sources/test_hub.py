@@ -66,7 +66,10 @@ def test_a_source_is_taken_as_people_paste_it(text, revision, path):
 
 def test_a_link_with_its_digest_stays_a_link_and_other_pages_are_refused():
     assert isinstance(parse_source(f"https://huggingface.co/acme/tiny/resolve/main/m.gguf#sha256={'0' * 64}"), Links)
-    for text, phrase in (("https://huggingface.co/datasets/acme/tiny", "no model's page"), ("a/b/c", "no such file")):
+    for text, phrase in (
+        ("https://huggingface.co/datasets/acme/tiny", "not a model's page"),
+        ("a/b/c", "no such file"),
+    ):
         with pytest.raises(UserError, match=phrase):
             parse_source(text)
 

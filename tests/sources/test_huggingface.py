@@ -73,7 +73,7 @@ def test_a_missing_a_strange_and_a_misshapen_tensor_are_named(refused, model):
     model.weights[UP] = up[:-1]
     refused(model, f"model.safetensors: {UP} has the shape [511, 256]", "[512, 256]")
     model.weights |= {UP: up, "steering.weight": up}
-    refused(model, "model.safetensors: steering.weight", "no part of a llama model")
+    refused(model, "model.safetensors: steering.weight", "not part of a llama model")
 
 
 def test_one_complete_set_of_weights_is_chosen(same_as_plain, model, tmp_path):

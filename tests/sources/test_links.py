@@ -23,7 +23,7 @@ def signed(server, folder, query=SIGNATURE):
         (f"https://example.org/?{SIGNATURE}#sha256={DIGEST}", "&name=FILE"),
         (f"https://example.org/a#sha256={DIGEST}&name=../up", "&name=FILE"),
         ([f"https://example.org/{part}/a#sha256={DIGEST}" for part in "12"], "no name of its own"),
-        (f"https://example.org:port/a?{SIGNATURE}#sha256={DIGEST}", "no valid URL"),
+        (f"https://example.org:port/a?{SIGNATURE}#sha256={DIGEST}", "not a valid URL"),
         (f"s3://bucket/a?{SIGNATURE}", "is not a source"),
         ({"url": f"https://example.org/a?{SIGNATURE}"}, "URL#sha256=DIGEST"),
     ],

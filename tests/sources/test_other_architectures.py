@@ -108,7 +108,7 @@ def test_each_target_is_native_upstream_or_impossible(planned):
     unknown = planned(granite(model_type="novel", architectures=["NovelForCausalLM"]), "hf", "gguf-f16")
     assert list(unknown.refusals) == ["gguf-f16"]
     assert "NovelForCausalLM is unknown" in unknown.refusals["gguf-f16"]
-    assert "own families" in planned(granite(), "gguf-f16", gguf={"converter": "native"}).refusals["gguf-f16"]
+    assert "natively supported" in planned(granite(), "gguf-f16", gguf={"converter": "native"}).refusals["gguf-f16"]
 
 
 def test_an_option_sends_a_family_upstream(planned):

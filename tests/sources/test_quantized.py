@@ -121,7 +121,7 @@ def test_gptq_in_its_other_layouts_and_with_parts_that_do_not_fit(root, checkpoi
         ),
         ({"quantization_config": {"quant_method": "awq", "version": "GEMV"}}, "AWQ in the layout `gemv`"),
         ({"quantization_config": {"quant_method": "compressed-tensors", "format": "marlin-24"}}, "`marlin-24`"),
-        ({"quantization_config": {"quant_method": "hqq"}}, "hqq, which is not read"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "hqq, which is not supported"),
         ({"quantization": {"bits": 4, "mode": "mxfp4"}}, "mlx_lm.convert --dequantize"),
     ],
 )

@@ -89,5 +89,5 @@ def test_int4_is_in_groups_where_the_sizes_allow_and_in_rows_on_request(normaliz
     assert written(checkpoint)[0]["group_size"] == 64
     assert written(checkpoint, group_size=0) == ({"quant_algo": "W4A16"}, {"weight": ("float16", (256, 512))})
     assert written(odd)[0] == {"quant_algo": "W4A16"}
-    with pytest.raises(UserError, match="a side of 200, which is no multiple of it"):
+    with pytest.raises(UserError, match="a side of 200, which is not a multiple of it"):
         written(odd, group_size=128)

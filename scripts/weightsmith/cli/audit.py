@@ -54,7 +54,7 @@ def _parts_of(file: Path) -> dict[str, str]:
         order = survey.inputs["source"].order
         if isinstance(order, LocalOrder) and survey.layouts["source"].kind == "gguf":
             return order.paths
-    raise UserError(f"{file} is no GGUF file. Download the file, or the first of its parts, and name it.")
+    raise UserError(f"{file} is not a GGUF file. Download the file, or the first of its parts, and name it.")
 
 
 def _absolute(source: list[str]) -> list[str]:

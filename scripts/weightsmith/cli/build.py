@@ -46,7 +46,7 @@ def _options(arguments: Namespace) -> Json:
         del values["quantize.text"]
     if arguments.no_eval:
         if needs_gate := [FLAGS[key] for key in values if key.startswith("eval.")]:
-            raise UserError(f"--no-eval skips the gate, which is what answers {needs_gate[0]}. Leave out one of them.")
+            raise UserError(f"--no-eval skips the gate, which is needed for {needs_gate[0]}. Leave out one of them.")
         values["eval.enabled"] = False
     for key, value in map(parse_setting, arguments.set):
         if values.setdefault(key, value) != value:

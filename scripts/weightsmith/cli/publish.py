@@ -65,7 +65,8 @@ def _result(folder: Path, key: Path | None, scratch: Path) -> tuple[Record, dict
         raise UserError(f"{folder} is outdated, so it is not published. {printable(reason)}")
     if faults := faults_in(folder, record) or list(filter(None, [contradiction(record, folder)])):
         raise UserError(
-            f"{folder} is not what its record says: {printable(listing(faults))}. Move your own files out of it, "
+            f"{folder} does not match its provenance.json: {printable(listing(faults))}. "
+            "Move your own files out of it, "
             "or build it again."
         )
     if not record.gate.passed:
@@ -92,7 +93,7 @@ def _repository(arguments: Namespace, scratch: Path) -> dict[str, Path]:
     for folder in gguf_results(arguments.folder):
         record, own = _result(folder, arguments.key, scratch)
         if record.target != folder.name:
-            raise UserError(f"{folder} holds a {printable(record.target)}. Give the folder that name again.")
+            raise UserError(f"{folder} holds a {printable(record.target)}. Rename the folder to that target.")
         gate = from_json(read_json(folder / EVALUATION), Evaluation, f"{folder / EVALUATION}: damaged", "Build again.")
         quants.append(Quant(record, gate, own))
     refuse_incomparable(quants)

@@ -24,7 +24,7 @@ def run(arguments: Namespace) -> int:
     if path.is_file() and (path.parent / PROVENANCE).is_file():
         path = path.parent
     if not path.is_dir():
-        raise UserError(f"{path} is no folder. Name a result's folder, or a download of a published one.")
+        raise UserError(f"{path} is not a folder. Name a result's folder, or a download of a published one.")
     return int(not _verify(path, key))
 
 

@@ -150,7 +150,7 @@ def refuse_model(
 ) -> None:
     """Takes the options of the format that the engine is built from."""
     if builder is not LLAMACPP and isinstance(spec, Foreign):
-        raise UserError(f"{builder.title} is not given a `{spec.model_type}` model. {TAKE_LLAMACPP}")
+        raise UserError(f"{builder.title} does not support a `{spec.model_type}` model. {TAKE_LLAMACPP}")
     if builder is not LLAMACPP and needs_vision:
         raise UserError(
             f"{builder.title} would lose the vision part. {TAKE_LLAMACPP} Or set options.normalize.text_only."

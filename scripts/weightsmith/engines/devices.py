@@ -84,7 +84,8 @@ def parse_device(text: str) -> Device:
     board, _, release = name.partition("-jp")
     if board not in JETSONS:
         raise UserError(
-            f"`{text}` is no known device. {suggestion(board, [*JETSONS, *CARDS, CPU])} A Jetson is written with its "
+            f"`{text}` is not a known device. {suggestion(board, [*JETSONS, *CARDS, CPU])} A Jetson is written "
+            "with its "
             f"JetPack, as in {SMALLEST_COMMON_JETSON}, and any other GPU like sm86-24gb."
         )
     sm, memory = JETSONS[board]

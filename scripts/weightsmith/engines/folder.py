@@ -33,7 +33,7 @@ def copy_from_artifact(job: Job, names: Iterable[str] = SIDE_FILES) -> None:
 
 def finish(job: Job, engine_file: str, toolchain: str) -> None:
     if not (job.output / engine_file).is_file() or not (job.output / engine_file).stat().st_size:
-        raise UserError(f"{toolchain} reported no fault, but wrote no {engine_file}. The step's log has its output.")
+        raise UserError(f"{toolchain} reported no error, but wrote no {engine_file}. The step's log has its output.")
     record = {"format_version": DESCRIPTION_VERSION, "file": engine_file, "toolchain": toolchain, **job.params}
     write_json(job.output / DESCRIPTION, record)
 

@@ -66,7 +66,7 @@ def refuse_too_large(sizing: Sizing, room: Room, device: Device | None) -> None:
     raise UserError(
         f"This engine needs about {needed / 1e9:.1f} GB to {verb}, and {device or 'the GPU'} has {there / 1e9:.1f} GB "
         f"for that. To make it fit, {', or '.join(remedies) or 'take a smaller model or a larger device'}. "
-        "options.engine.memory_gb overrules what the device is taken to have."
+        "options.engine.memory_gb overrides the device's assumed memory."
     )
 
 

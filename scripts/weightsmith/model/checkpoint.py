@@ -200,7 +200,9 @@ def _write_tokenizer(tokenizer: Tokenizer, context: int | None, folder: Path) ->
 def read_checkpoint(folder: Path) -> Model:
     model = read_any_checkpoint(folder)
     if not isinstance(model, Model):
-        raise UserError(f"This needs a model of Weightsmith's own families, and `{model.spec.model_type}` is none.")
+        raise UserError(
+            f"This needs a model of a natively supported architecture, and `{model.spec.model_type}` is not one."
+        )
     return model
 
 

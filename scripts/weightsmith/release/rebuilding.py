@@ -101,7 +101,7 @@ def _standing_in(record: Record, folder: Path, rebuilt: Record) -> Iterator[None
     if isinstance(target, Target) and target.format.name_files:
         own_names = target.format.name_files(own_names, record.name, target.kind)
     if own_names.keys() != record.files.keys():
-        raise UserError(f"It has other files than a rebuild, which has {', '.join(own_names)}.")
+        raise UserError(f"Its files are not those of a rebuild, which has {', '.join(own_names)}.")
     with scratch_folder(cache_folder() / "tmp") as scratch:
         copies = {
             own: shutil.copyfile(folder / name, scratch / str(n)) for n, (name, own) in enumerate(own_names.items())

@@ -28,7 +28,9 @@ def read_embedder_files(folder: Path, notes: Notes) -> dict[str, Any]:
         raise UserError(f"{POOLING}: it leaves the prompt out of the pooling, which llama.cpp can't do. {REMEDY}")
     length = Fields(optional_json(folder / LENGTH_FILE), LENGTH_FILE)
     if length.flag("do_lower_case", False):
-        raise UserError(f"{LENGTH_FILE}: it lower-cases a text outside its tokenizer, which a GGUF can't say. {REMEDY}")
+        raise UserError(
+            f"{LENGTH_FILE}: it lower-cases a text outside its tokenizer, which a GGUF can't express. {REMEDY}"
+        )
     files: dict[str, Any] = {
         MODULES: [
             {"idx": index, "name": str(index), "path": PATHS[name], "type": f"sentence_transformers.models.{name}"}

@@ -96,7 +96,7 @@ def _find_layout(source: Listing, notes: Notes) -> Layout:
             "Copy it from the model that this one was made from."
         )
     if is_embedder(names) and kind != "hf":
-        raise UserError("this embedding model is no plain Hugging Face folder. Merge it in sentence-transformers.")
+        raise UserError("this embedding model is not a plain Hugging Face folder. Merge it in sentence-transformers.")
     companions = EMBEDDER_FILES if is_embedder(names) else PROCESSOR_FILES if kind == "hf" else ()
     optional = (*SIDE_FILES, *companions, weights.index, CHECKLIST if kind == "meta" else None)
     side_files = [name for name in names if name in optional or is_named_template(name)]

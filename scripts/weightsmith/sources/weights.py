@@ -45,7 +45,7 @@ def require_shapes(tensors: Mapping[str, Tensor], shapes: Mapping[str, Shape], f
         untied = " The config does not tie it; if it should, set tie_word_embeddings." if missing == [HEAD] else ""
         raise UserError(f"{files}: {listing(missing)} is missing.{untied} Download the model again, or save it whole.")
     if extra := [tensor.origin for name, tensor in tensors.items() if name not in shapes]:
-        raise UserError(f"{listing(extra, 3)}: no part of a {family} model of these settings. {REMEDY}")
+        raise UserError(f"{listing(extra, 3)}: not part of a {family} model of these settings. {REMEDY}")
     for name, shape in shapes.items():
         tensor = tensors[name]
         if tensor.shape != shape:

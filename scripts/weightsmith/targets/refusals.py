@@ -21,7 +21,7 @@ def no_native_writer(spec: Foreign) -> UserError:
     possible = spec.upstream_formats
     remedy = " or ".join(f"{name}-* with `options.{name}.converter: upstream`" for name in possible)
     return UserError(
-        f"config.json: `{spec.model_type}` is none of Weightsmith's own families, which this needs. "
+        f"config.json: `{spec.model_type}` is not a natively supported architecture, which this target needs. "
         f"Ask for {remedy or '`hf`, since no upstream converter knows it either'}."
     )
 

@@ -20,7 +20,11 @@ def check_budgets(budgets: Mapping[str, float], verdict: Verdict) -> list[Check]
         if option not in budgets:
             continue
         if verdict.level == NO_REFERENCE:
-            raise CheckFailed(option, f"This model has no reference, so remove options.eval.{option}.")
+            raise CheckFailed(
+                option,
+                "transformers can't run this model, so there is nothing to compare with. "
+                f"Remove options.eval.{option}.",
+            )
         if figure not in verdict.quality:
             raise CheckFailed(option, f"This runtime gives no {figure}. Use max_kl instead.")
         detail = f"{figure} is {verdict.quality[figure]:.4g}, and options.eval.{option} is {budgets[option]}."

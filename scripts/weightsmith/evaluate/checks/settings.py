@@ -67,7 +67,11 @@ def check_rotations(expected: list[list[float]], found: list[list[float]], runti
     if not found:
         return
     if not expected:
-        verdict.warn(check, "transformers does not show this model's, so a fault past 1,024 tokens would be missed.")
+        verdict.warn(
+            check,
+            "transformers does not expose this model's rotary frequencies, "
+            "so a fault past 1,024 tokens would be missed.",
+        )
         return
     odd = unmatched_frequencies(expected, found)
     is_still = [frequency <= STILL for each in found for frequency in each]

@@ -77,7 +77,10 @@ class Comparison:
 
     def figures(self) -> Figures:
         if not self.predictions:
-            raise UserError("No answer of the evaluation text fits this runtime. Set options.eval.chat_turns to all.")
+            raise UserError(
+                "No assistant turn of the evaluation text fits this runtime's context. "
+                "Set options.eval.chat_turns to all."
+            )
         source, found = (
             math.exp(min(loss / self.predictions, LARGEST_LOG)) for loss in (self.expected_loss, self.found_loss)
         )

@@ -78,7 +78,7 @@ def local_folder(address: Address) -> Path | None:
 
 def parse_hub_address(text: str) -> HubAddress | None:
     if OTHER_HUB_PAGE.match(text):
-        raise UserError(f"{public(text)} is no model's page. Name a model, as in https://huggingface.co/org/name.")
+        raise UserError(f"{public(text)} is not a model's page. Name a model, as in https://huggingface.co/org/name.")
     if match := HUB_ADDRESS.fullmatch(text):
         return HubAddress(match[1], unquote(match[2] or "main"), (match[3] or "").strip("/"))
     if match := HUB_PAGE.fullmatch(text):
@@ -93,7 +93,7 @@ def _parse_links(texts: list[str]) -> Links:
     for text in texts:
         url, _, fragment = text.strip().partition("#")
         if not url.startswith(WEB_SCHEMES) or not url.isprintable() or not _is_url(url):
-            raise UserError(f"{public(text)} is no valid URL. A source is one folder, or the URLs of its files.")
+            raise UserError(f"{public(text)} is not a valid URL. A source is one folder, or the URLs of its files.")
         settings = {key: values[-1] for key, values in parse_qs(fragment).items()}
         if not re.fullmatch(r"[0-9a-fA-F]{64}", settings.get("sha256", "")):
             raise UserError(

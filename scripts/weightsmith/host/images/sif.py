@@ -73,4 +73,4 @@ def _system_offset(image: Path) -> int:
                 kind, used, _, _, _, offset, *_, extra = DESCRIPTOR.unpack(handle.read(DESCRIPTOR.size))
                 if used and kind == PARTITION and struct.unpack_from("<2i", extra) == (SQUASHFS, PRIMARY_SYSTEM):
                     return int(offset)
-    raise UserError(f"{image} is no SIF file with a root file system. Make it with `apptainer pull`.")
+    raise UserError(f"{image} is not a SIF file with a root file system. Make it with `apptainer pull`.")

@@ -99,7 +99,7 @@ def locate(target: EngineTarget, options: EngineOptions, site: Site, *, handed: 
         return declared or serving, Place.HERE if serving else Place.NOWHERE
     if site.profile == JETSON and not handed:
         if declared and not declared.jetpack:
-            raise UserError(f"{OPTION} is {declared.name}, which is no Jetson. Name one, or use another profile.")
+            raise UserError(f"{OPTION} is {declared.name}, which is not a Jetson. Name one, or use another profile.")
         if not (serving and serving.jetpack):
             return declared or parse_device(SMALLEST_COMMON_JETSON), Place.DEFERRED
     if serving is None:

@@ -32,7 +32,7 @@ class LinkListing:
         return sorted(name for name in self.address.files if not name.endswith(INDEX_SUFFIX))
 
     def extract(self, name: str, select: Callable[[Json], Any]) -> Any:
-        raise UserError(f"{name} can't be read before it is fetched.")
+        raise UserError(f"{name} can't be read before it is downloaded.")
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def free_address(host: str, port: int) -> Address:
 
 class Server:
     def __init__(self, running: Running) -> None:
-        self._ended, self._error = threading.Event(), UserError("The server has ended by itself.")
+        self._ended, self._error = threading.Event(), UserError("The server has stopped unexpectedly.")
         threading.Thread(target=self._watch, args=(running,), daemon=True).start()
 
     def _watch(self, running: Running) -> None:

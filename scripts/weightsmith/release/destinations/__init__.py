@@ -25,4 +25,4 @@ def destination(address: str) -> "HubDestination | OciDestination":
         from weightsmith.release.destinations.oci import OciDestination
 
         return OciDestination(address)
-    raise UserError(f"{public(address)} is no published address. {ADVICE}")
+    raise UserError(f"{public(address)} is not a Hub or registry address. {ADVICE}")

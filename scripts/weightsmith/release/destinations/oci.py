@@ -42,7 +42,10 @@ class OciDestination:
     def upload(self, files: Mapping[str, Path], *, public: bool) -> str:
         """Returns the address that will always mean these files. The tag moves last."""
         if self._registry_name.digest or public:
-            raise UserError("A registry takes a tag and no digest, and decides by itself what is public.")
+            raise UserError(
+                "Publish to a registry with a tag, not a digest, and without --public: "
+                "the registry decides what is public."
+            )
         with (
             Repository(self._registry_name, CREDENTIALS).explained(self._address, RETRY) as repository,
             scratch_folder(cache_folder() / "tmp") as scratch,

@@ -32,7 +32,7 @@ def gguf_results(folder: Path) -> list[Path]:
     found = [folder / name for name in names if (folder / name / PROVENANCE).is_file()]
     if not found:
         raise UserError(
-            f"{folder} is no result, and holds no GGUF result. Name results/<name> for all of a model's GGUF files, "
+            f"{folder} is not a result, and holds no GGUF result. Name results/<name> for all of a model's GGUF files, "
             "or results/<name>/<target> for one result of any format."
         )
     if mixed := mixed_sources_in(folder, found):

@@ -32,7 +32,10 @@ def merged_by_name(
     def place(name: str, origin: str, *, is_whole: bool) -> str:
         is_embedding = ANY_EMBEDDING.fullmatch(name)
         if (is_embedding and not is_whole) or (is_tied and (is_embedding or HEAD.fullmatch(name))):
-            raise UserError(f"{origin} changes the embedding or a tied head, which is not merged here. {REMEDY}")
+            raise UserError(
+                f"{origin} changes the embedding or a tied head, "
+                f"which Weightsmith can't merge for this architecture. {REMEDY}"
+            )
         if len(found := stored.get(_essential(name), [])) != 1:
             module = name.removesuffix(".weight")
             raise UserError(f"{origin} adapts {module}, which the base does not have. {OTHER_BASE}")

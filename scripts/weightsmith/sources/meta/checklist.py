@@ -22,7 +22,7 @@ def parse_checklist(text: str) -> dict[str, str]:
         if match := LINE.fullmatch(line.strip()):
             sums[PurePosixPath(match[2]).name] = match[1].lower()
         elif line.strip():
-            raise UserError(f"{CHECKLIST}: line {number} is no MD5 sum. Download it again, {WITHOUT_IT}.")
+            raise UserError(f"{CHECKLIST}: line {number} is not an MD5 sum. Download it again, {WITHOUT_IT}.")
     return sums
 
 

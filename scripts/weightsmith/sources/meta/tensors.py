@@ -46,7 +46,7 @@ def join_shards(shards: Mapping[str, Mapping[str, Tensor]], hidden_size: int, kv
         parts = [shard[name] for shard in shards.values()]
         first = parts[0]
         if odd := [part for part in parts if (part.shape, part.dtype) != (first.shape, first.dtype)]:
-            raise UserError(f"{odd[0].origin} is unlike {first.origin}. Use the shards of one model.")
+            raise UserError(f"{odd[0].origin} does not match {first.origin}. Use the shards of one model.")
         if name.endswith((".wk.weight", ".wv.weight")):
             # With more shards than key-value heads, neighbours hold copies of one head.
             parts = parts[:: max(1, len(parts) // kv_heads)]

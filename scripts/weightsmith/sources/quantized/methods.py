@@ -115,4 +115,4 @@ def refuse_packed(names: Iterable[str]) -> None:
 
 def _refusal(subject: str, method: str, detail: str = "") -> UserError:
     remedy = REMEDIES.get(method, "Use the float model that it was made from.")
-    return UserError(f"{subject} quantised with {method}{detail}, which is not read. {remedy}")
+    return UserError(f"{subject} quantised with {method}{detail}, which is not supported. {remedy}")

@@ -48,7 +48,7 @@ def merges_of(vocabulary: Mapping[str, int]) -> list[list[str]]:
 
 def read_ranks(path: Path, named: Mapping[int, str] = NAMED_IN_3_1) -> Tokenizer:
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path.name}: larger than {MAX_BYTES >> 20} MiB, so it is not what its name says.")
+        raise UserError(f"{path.name}: larger than {MAX_BYTES >> 20} MiB, which is too large for a file of its kind.")
     vocabulary = parse_ranks(path.read_bytes(), path.name)
     merges = merges_of(vocabulary)
     reserved = (f"reserved_special_token_{number}" for number in range(SPECIAL_TOKENS))

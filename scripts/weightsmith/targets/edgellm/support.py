@@ -19,7 +19,7 @@ def refuse_inexpressible(spec: Spec, kind: str) -> None:
         f"a head_dim of {spec.head_dim}": spec.head_dim not in (64, 128),
         "a sliding window": spec.sliding_window,
         "biases": spec.biased,
-        f"4-bit matrices whose sides are no multiple of {GROUP}": kind == "int4"
+        f"4-bit matrices whose sides are not a multiple of {GROUP}": kind == "int4"
         and (spec.hidden_size % GROUP or spec.intermediate_size % GROUP),
     }
     refuse_any("TensorRT Edge-LLM", faults, spec)

@@ -34,7 +34,7 @@ class MlcOptions:
 def refuse_inexpressible(spec: Spec, options: MlcOptions) -> None:
     family = spec.family.model_type
     if family not in ROPE_KINDS:
-        raise UserError(f"config.json: a {family} model is not written for MLC. Ask for another target.")
+        raise UserError(f"config.json: a {family} model can't be converted for MLC. Ask for another target.")
     faults = {
         f"{spec.rope.kind} rope scaling": spec.rope.kind not in ROPE_KINDS[family],
         "an attention factor of its own": has_own_attention_factor(spec),

@@ -44,7 +44,7 @@ def refuse_inexpressible(spec: Spec, kind: str, options: OnnxOptions) -> None:
     if spec.rope.kind == "dynamic":
         raise inexpressible("An ONNX graph with a table of frequencies", "dynamic rope scaling", spec)
     if not kind.startswith(PORTABLE) and (spec.head_dim % ROTARY_STEP or spec.rope.width % ROTARY_STEP):
-        raise inexpressible("ONNX Runtime's attention", f"heads that are no multiple of {ROTARY_STEP}", spec)
+        raise inexpressible("ONNX Runtime's attention", f"heads that are not a multiple of {ROTARY_STEP}", spec)
     if (kind, options.provider) == ("fp32", "cuda"):
         raise UserError("ONNX Runtime's attention has no float32 on CUDA. Ask for onnx-fp16, or the provider cpu.")
     modules = ["lm_head", *(name.rpartition(".")[0] for name, shape in spec.unfused().shapes().items() if shape[1:])]

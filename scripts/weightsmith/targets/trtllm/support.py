@@ -29,7 +29,7 @@ def with_defaults(kind: str, options: TrtllmOptions, route: Route) -> TrtllmOpti
 
 
 def ungrouped_size(spec: Spec, options: TrtllmOptions) -> int | None:
-    """A side of one rank's matrices that is no multiple of the group size, as the kernels need it."""
+    """A side of one rank's matrices that is not a multiple of the group size, as the kernels need it."""
     ranks, group = options.tensor_parallel, options.group_size or 1
     queries, keys = spec.heads // ranks * spec.head_dim, max(1, spec.kv_heads // ranks) * spec.head_dim
     sizes = (spec.hidden_size, spec.intermediate_size // ranks, queries, queries + 2 * keys)
@@ -49,7 +49,7 @@ def refuse_inexpressible(spec: Spec, options: TrtllmOptions) -> None:
     }
     refuse_any("TensorRT-LLM", faults, spec)
     if spec.biased:
-        raise UserError("config.json: a Llama with biases is not written for TensorRT-LLM. Ask for another target.")
+        raise UserError("config.json: a Llama with biases can't be converted for TensorRT-LLM. Ask for another target.")
     possible = [ranks for ranks in range(1, spec.heads + 1) if _divides(spec, ranks)]
     if options.tensor_parallel not in possible:
         reason = (

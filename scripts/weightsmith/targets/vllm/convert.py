@@ -77,7 +77,9 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     if codes:
         notes.append(SIGNED_NOTE)
     if left_float:
-        notes.append(f"{len(left_float)} matrices stay in 16 bits, since their rows are no multiple of {GROUPS[kind]}.")
+        notes.append(
+            f"{len(left_float)} matrices stay in 16 bits, since their rows are not a multiple of {GROUPS[kind]}."
+        )
     return notes
 
 

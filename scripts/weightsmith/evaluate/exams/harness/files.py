@@ -79,7 +79,7 @@ def _data_file(task_file: Path, written: str) -> Path:
     for path in (Path(written).absolute(), task_file.parent / written):
         if path.is_file():
             return path
-    raise UserError(f"{task_file}: `{written}` is no local file. Name each one in `data_files` by its path.")
+    raise UserError(f"{task_file}: `{written}` is not a local file. Name each one in `data_files` by its path.")
 
 
 def _read_task_file(path: Path) -> tuple[dict[str, Any], list[str]]:

@@ -41,5 +41,5 @@ def _results(job: Job, tasks: tuple[Any, list[str]], replies: Path) -> Any:
     model = StandIn(job.inputs / "checkpoint", read_replies(replies))
     results = run_harness(job, model, tasks, scored=True)["results"]
     if model.exam != read_exam(job.inputs / "exam"):
-        raise UserError(f"A task of {OPTION} asks other questions each time that it is run. Give it a fixed seed.")
+        raise UserError(f"A task of {OPTION} asks different questions on each run. Give it a fixed seed.")
     return results

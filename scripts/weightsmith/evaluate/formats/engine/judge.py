@@ -48,7 +48,7 @@ def run(job: Job) -> None:
     short = expected.settings["short_context"]
     if short and read_json(job.inputs / "engine" / DESCRIPTION)["limits"]["context"] > short:
         verdict.warn(
-            "not checked", f"The engine was not run past {short} tokens, where long rope's second list starts."
+            "not checked", f"The engine was not run past {short} tokens, where LongRoPE switches to its long factors."
         )
     if engine_run.answers:
         verdict.answers = engine_run.spelled or spelled(expected.questions, engine_run.answers, job.inputs / "engine")

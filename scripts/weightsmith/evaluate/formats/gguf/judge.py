@@ -56,7 +56,7 @@ def run(job: Job) -> None:
     else:
         _check_foreign(job.inputs, model, expected, verdict)
     if all(expected.windows[sample.window].start for sample in observed.samples):
-        verdict.warn("logits", "llama.cpp allocates no context short enough for long rope's first list.")
+        verdict.warn("logits", "llama.cpp allocates no context short enough to use LongRoPE's short factors.")
     if model.vision:
         check_vision(model.vision, model.tokenizer, job.inputs, verdict)
     verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
@@ -81,7 +81,7 @@ def _check_foreign(inputs: Path, model: AnyModel, expected: Expected, verdict: V
         verdict.warn(
             "multi-token prediction",
             f"transformers does not run the {len(drafting)} tensors for multi-token prediction, such as {drafting[0]}. "
-            "So no logits speak for them.",
+            "So only their rounding is checked.",
         )
 
 

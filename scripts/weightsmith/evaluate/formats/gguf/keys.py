@@ -105,7 +105,7 @@ class KeyAccount:
             if not (kind in self._fitting_types(token, added.get(id_)) if id_ in tokens else FILLER.fullmatch(token))
         ]
         if wrong:
-            yield f"These tokens would be read or printed otherwise than the source's: {listing(wrong)}."
+            yield f"These tokens would be read or printed differently from the source's: {listing(wrong)}."
 
     def _fitting_types(self, token: str, added: Json | None) -> tuple[TokenType, ...]:
         bpe = self._model.tokenizer.definition["model"]

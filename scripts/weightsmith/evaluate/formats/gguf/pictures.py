@@ -41,12 +41,13 @@ def check_pictures(tokenizer: Tokenizer, inputs: Path, verdict: Verdict) -> None
     if patterned > MOST_ERROR:
         verdict.warn(
             "image resampling",
-            f"llama.cpp resizes a picture otherwise than the model's processor, which moves the embeddings of a smooth "
+            "llama.cpp resizes a picture differently from the model's processor, "
+            "which moves the embeddings of a smooth "
             f"pattern by {patterned:.0%} of their RMS.",
         )
     _compare_prompts(expected.prompt.tolist(), observed.prompt.tolist(), tokenizer, verdict)
     if read_gguf(path).metadata.get("clip.has_audio_encoder"):
-        verdict.warn("audio", "The projector also holds an encoder for sound, which the gate does not check.")
+        verdict.warn("audio", "The projector also holds an audio encoder, which the gate does not check.")
 
 
 def _least_error(wanted: Embeddings, slices: Embeddings) -> float:
@@ -73,6 +74,7 @@ def _compare_prompts(wanted: list[int], found: list[int], tokenizer: Tokenizer, 
         sizes = [sum(max(-id_, 1) if id_ < 0 else 1 for id_ in ids) for ids in (found, wanted)]
         verdict.warn(
             check,
-            f"llama.cpp puts a picture into the prompt otherwise than the model's processor, as {sizes[0]} tokens and "
+            "llama.cpp puts a picture into the prompt differently from the model's processor, "
+            f"as {sizes[0]} tokens and "
             f"not {sizes[1]}. It first has {ours!r} where the processor has {theirs!r}.",
         )

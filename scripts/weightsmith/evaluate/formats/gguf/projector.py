@@ -110,6 +110,6 @@ def _warn_of_departures(expected: ExpectedVision, spec: VisionSpec, verdict: Ver
     size = spec.slice_size
     verdict.warn(
         "image slices",
-        f"llama.cpp prepares images otherwise than the model's own code: it stretches one within {size}×{size} to "
+        f"llama.cpp prepares images differently from the model's own code: it stretches one within {size}×{size} to "
         f"that square, slices one as soon as a side is above {size}, and pads where the model would stretch.",
     )

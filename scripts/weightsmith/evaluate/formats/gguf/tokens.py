@@ -55,7 +55,7 @@ def check_chat(metadata: Json, model: AnyModel, expected: Expected, observed: Ob
         check, detail = next(iter(differences.items()), ("chat prompt", ""))
         raise CheckFailed(check, f"The file's {faults[0]} is not the source's. {detail}".strip())
     for check, detail in differences.items():
-        verdict.warn(check, f"The file has the source's template, but llama.cpp departs from it. {detail}")
+        verdict.warn(check, f"The file has the source's template, but llama.cpp renders it differently. {detail}")
     if template and not expected.chats:
         verdict.warn("chat prompt", "transformers can't render the source's template, so no prompt was compared.")
     elif expected.chats and not differences:
@@ -87,7 +87,8 @@ def check_stop_ids(metadata: Json, model: AnyModel, observed: Observed, verdict:
         if id_ not in model.stop_ids and any(id_ in chat.get("ids", ()) for chat in observed.chats)
     ]:
         verdict.warn(
-            "stop ids", f"llama.cpp also stops at {tokens[early[0]]}, by its spelling, and the source does not."
+            "stop ids",
+            f"llama.cpp also stops at {tokens[early[0]]}, since it looks like an end token, and the source does not.",
         )
     if not lost:
         verdict.passed("stop ids", f"llama.cpp stops at {list(model.stop_ids)}.")

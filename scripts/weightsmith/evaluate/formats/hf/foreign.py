@@ -30,7 +30,7 @@ def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
         return
     case.compare_logits(model.logits, "transformers")
     if model.unexpected:
-        case.verdict.warn("tensors", f"transformers has no use for {listing(model.unexpected, 3)}.")
+        case.verdict.warn("tensors", f"transformers does not load {listing(model.unexpected, 3)}.")
 
 
 def has_reference(case: Case) -> bool:

@@ -63,6 +63,8 @@ def _config(case: Case, source: Source) -> Any:
     # Its validation raises many kinds.
     except Exception as error:
         fault = " ".join(str(error).split())[:200]
-        case.verdict.warn("config", f"transformers can't read the source's config, so ours stands in for it: {fault}")
+        case.verdict.warn(
+            "config", f"transformers can't read the source's config, so the repaired one is used: {fault}"
+        )
         return read_config(case.inputs / "checkpoint")
     return config

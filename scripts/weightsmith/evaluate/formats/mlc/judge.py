@@ -33,7 +33,8 @@ def run(job: Job) -> None:
     if (short := expected.settings["short_context"]) and stated["context_window_size"] > short:
         verdict.warn(
             "long rope",
-            f"MLC picks long rope's list by the tokens in a step, so it departs from the source after {short} tokens.",
+            "MLC chooses LongRoPE's factors by the number of tokens in one step, "
+            f"so it differs from the source after {short} tokens.",
         )
     weights = {name: stored.tensor for name, stored in decoded.tensors.items()}
     comparison = run_decoded(config, weights, model, expected, job.inputs, verdict)

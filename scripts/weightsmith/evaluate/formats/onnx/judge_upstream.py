@@ -74,4 +74,6 @@ def _check_tensors(exact: dict[str, Tensor], given: dict[str, Tensor], verdict: 
             unknown.append(label)
     check_tensors(wanted, stored, verdict)
     if unknown:
-        verdict.warn("tensors", f"The gate can't decode {listing(unknown, 3)}, so only the figures speak for those.")
+        verdict.warn(
+            "tensors", f"The gate can't decode {listing(unknown, 3)}, so only the quality figures cover those tensors."
+        )

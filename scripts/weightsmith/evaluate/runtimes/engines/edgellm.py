@@ -40,7 +40,11 @@ class EdgeLlm(Runtime):
     def trial(self, ids: list[int], expectation: Expectation) -> Trial:
         prompts = [prompt for prompt in expectation.prompts if prompt["tokens"] <= len(ids)]
         if not prompts:
-            raise CheckFailed("token ids", "No opening of the text keeps its ids. Name another in options.eval.text.")
+            raise CheckFailed(
+                "token ids",
+                "Every prefix of the evaluation text gets other ids when it is tokenised again. "
+                "Name another text in options.eval.text.",
+            )
         rows = {prompt["tokens"] - 1: self._best_after(prompt, expectation.logits.shape[1]) for prompt in prompts}
         started = time.perf_counter()
         count = len(self._ask(prompts[0]["text"], min(GENERATED_TOKENS, len(ids)), 0).output_ids[0])

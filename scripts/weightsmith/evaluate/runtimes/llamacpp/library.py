@@ -148,7 +148,9 @@ class Runtime:
         with self.context(len(ids), len(ids), embeddings=True) as context:
             _evaluate(context, [Token(id_, position) for position, id_ in enumerate(ids)])
             if not (pooled := llama.llama_get_embeddings_seq(context, 0)):
-                raise CheckFailed("pooling", "llama.cpp finds no pooling in the file, so it gives no text one vector.")
+                raise CheckFailed(
+                    "pooling", "llama.cpp finds no pooling type in the file, so it can't compute one vector for a text."
+                )
             return np.ctypeslib.as_array(pooled, (llama.llama_model_n_embd_out(self.model),)).copy()
 
 
