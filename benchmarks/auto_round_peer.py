@@ -34,7 +34,8 @@ def main(checkpoint: str, text: str, steps: str, *references: str) -> None:
         comparison = Comparison()
         for window in read_expected(folder).windows:
             with torch.no_grad():
-                comparison.add(window.logits(folder), model(torch.tensor([window.ids])).logits[0].numpy())
+                logits = model(torch.tensor([window.ids])).logits[0].numpy()
+            comparison.add(window.logits(folder), logits, kinds=window.kinds)
         divergences.append(comparison.mean_kl)
     print(json.dumps([seconds, *divergences]))
 

@@ -1,6 +1,6 @@
 """Calibrated rounding beside plain rounding and auto-round: quality, time and memory.
 
-    uv run benchmarks/calibration.py [--size 360M] [--to T,T] [--built-in-only] [--auto-round STEPS]
+    uv run benchmarks/calibration.py [--size 360M] [--to T,T] [--tokens N] [--built-in-only] [--auto-round STEPS]
 
 The model writes its own calibration text. Neither evaluation text played a part in tuning.
 """
@@ -19,9 +19,9 @@ from building import HERE, SIZES, TEXTS, as_folder, build, reference_python, smo
 from weightsmith.host.locations import work
 from weightsmith.host.store.manifest import load_manifest
 from weightsmith.jsonfiles import read_json
+from weightsmith.quantize.options import QuantizeOptions
 
 TARGETS = "trtllm-int4,onnx-int4,mlc-q4f16_1,vllm-int4,gguf-q4_0"
-METHODS = ("rtn", "gptq")
 CAP_MB = 4000
 PEER = ("auto-round==0.16.1", "datasets==5.2.0", "py-cpuinfo==9.0.0")
 
@@ -49,27 +49,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", default="135M", choices=SIZES)
     parser.add_argument("--to", default=TARGETS)
+    parser.add_argument("--tokens", type=int, default=QuantizeOptions().tokens, help="to calibrate on")
     parser.add_argument("--built-in-only", action="store_true")
     parser.add_argument("--auto-round", type=int, metavar="STEPS")
     arguments = parser.parse_args()
     source, targets = smollm2(arguments.size), arguments.to.split(",")
     texts = ["built-in"] if arguments.built_in_only else list(TEXTS)
+    methods = {"rtn": {"method": "rtn"}, "gptq": {"method": "gptq", "tokens": arguments.tokens}}
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         use_empty_store()
         build(source, ["hf"], {"timed": {"eval": {"enabled": False}}})
         for target in targets:
-            options = {"quantize": {"method": "gptq"}, "eval": {"enabled": False}}
+            options = {"quantize": methods["gptq"], "eval": {"enabled": False}}
             cost = build(source, [target], {"timed": options}, CAP_MB)
             steps = load_manifest(Path(work(f"{target}/artifact", "timed"))).steps
             own = ", ".join(f"{step.step} {step.seconds:.0f} s" for step in steps if step.step.startswith("quantize."))
             print(f"{target}: {cost.seconds:.0f} s, {cost.anonymous_mb:.0f} MB ({own})", flush=True)
-        models = {f"{m}-{text}": {"quantize": {"method": m}, "eval": TEXTS[text]} for m in METHODS for text in texts}
+        models = {f"{m}-{text}": {"quantize": methods[m], "eval": TEXTS[text]} for m in methods for text in texts}
         build(source, targets, models)
         rows = []
         for target in targets:
             for text in texts:
-                plain, ours = (read_json(Path(f"results/{m}-{text}/{target}/eval.json"))["quality"] for m in METHODS)
+                plain, ours = (read_json(Path(f"results/{m}-{text}/{target}/eval.json"))["quality"] for m in methods)
                 sizes, kls = ([each[key] for each in (plain, ours)] for key in ("size_bytes", "mean_kl"))
                 rows.append([target, text, plain["tokens"], *sizes, *kls, kls[1] / kls[0], ours["top1_agreement"]])
         headers = ["", "text", "tokens", "plain bytes", "bytes", "plain KL", "KL", "ratio", "top-1"]
