@@ -58,6 +58,11 @@ def test_rows_as_people_save_them(tmp_path):
         assert [(task.prompt, task.expected) for task in read(tmp_path, content)] == [("Größe?", ["3"]), ("Hi", None)]
 
 
+def test_numbers_and_gaps_as_pandas_saves_them(tmp_path):
+    rows = [{"prompt": "a", "expected": 42.0, "max_tokens": 32.0}, {"prompt": "b", "expected": 2.5, "max_tokens": None}]
+    assert [(task.expected, task.most_tokens) for task in read(tmp_path, rows)] == [(["42"], 32), (["2.5"], 128)]
+
+
 @pytest.mark.parametrize(
     ("content", "phrase"),
     [

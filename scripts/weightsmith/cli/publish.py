@@ -53,7 +53,8 @@ def run(arguments: Namespace) -> int:
             print(f"would publish to {arguments.destination}, which has not been contacted:")
             print(*(f"  {name}  {readable_size(path.stat().st_size)}" for name, path in files.items()), sep="\n")
             if PROVENANCE not in files:
-                print(f"\nIts {CARD}:\n", *map(printable, files[CARD].read_text().splitlines()), sep="\n")
+                card = files[CARD].read_text(encoding="utf-8")
+                print(f"\nIts {CARD}:\n", *map(printable, card.splitlines()), sep="\n")
         else:
             print(f"published: {place.upload(files, public=arguments.public)}")
     return 0

@@ -53,12 +53,19 @@ def _task(place: str, row: Any) -> Task:
     row = {"prompt": row} if isinstance(row, str) else row
     if not isinstance(row, dict) or not (messages := _messages(row)):
         raise UserError(f"{place}: {SHAPE}")
-    tools, most_tokens = row.get("tools"), row.get("max_tokens", USUAL_TOKENS)
+    tools, most_tokens = row.get("tools"), _as_typed(row.get("max_tokens"))
+    if most_tokens is None:
+        most_tokens = USUAL_TOKENS
     if tools is not None and not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
         raise UserError(f"{place}: write `tools` as a list of tool definitions.")
     if type(most_tokens) is not int or not 1 <= most_tokens <= MOST_TOKENS:
         raise UserError(f"{place}: write `max_tokens` as a whole number from 1 to {MOST_TOKENS}.")
     return Task(place, messages, tools or None, *_expectation(place, row), most_tokens)
+
+
+def _as_typed(value: Any) -> Any:
+    """pandas saves 42 as 42.0 where its column has a gap."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _messages(row: Json) -> list[Json] | None:
@@ -84,7 +91,7 @@ def _expectation(place: str, row: Json) -> tuple[Any, str]:
     if match in ("json", "tool_call"):
         return _structured(place, expected, match), match
     choices = expected if isinstance(expected, list) else [expected]
-    texts = [each if isinstance(each, str) else json.dumps(each) for each in choices]
+    texts = [each if isinstance(each, str) else json.dumps(_as_typed(each)) for each in choices]
     if not texts or not all(text.strip() for text in texts):
         raise UserError(f"{place}: `expected` is empty. Leave it out to compare with the source's answer.")
     for text in texts if match == "pattern" else ():
