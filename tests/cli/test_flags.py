@@ -52,7 +52,7 @@ def test_a_target_has_any_case_and_a_gguf_type_no_prefix(built):
         (["--to=hf", "--set=eval.tokens=["], "--set eval.tokens=VALUE for options.eval.tokens"),
         (["--to=hf", "--max-kl=low"], "use --max-kl for"),
         (["--to=hf", "--max-kl=1", "--set=eval.max_kl=2"], "contradicts another flag"),
-        (["--to=hf", "--max-kl=1", "--no-eval"], "what answers --max-kl"),
+        (["--to=hf", "--max-kl=1", "--no-eval"], "is needed for --max-kl"),
     ],
 )
 def test_a_wrong_flag_gets_its_remedy(built, capsys, flags, phrase):

@@ -119,7 +119,7 @@ def test_two_ordinary_users_share_a_store(workspace, mounts, source, undisturbed
         own = workspace.elsewhere(f"user-{uid}")
         os.chown(own.folder, uid, GROUP)
         become = ("setpriv", f"--reuid={uid}", f"--regid={GROUP}", "--clear-groups")
-        return mounts.inside(own, *become).with_environment(HOME=own.folder)
+        return mounts.inside(own, *become).with_environment(HOME=own.folder, XDG_CACHE_HOME=own.folder / ".cache")
 
     (source / "model.safetensors").chmod(0o644)
     first, second = user(65534), user(1)

@@ -60,7 +60,7 @@ def refuse_inexpressible(spec: Spec, options: TrtllmOptions) -> None:
         )
     if (options.group_size or 0) > SMALLEST_GROUP and (size := ungrouped_size(spec, options)):
         raise UserError(
-            f"options.trtllm.group_size is {options.group_size}, and a matrix has a side of {size}, which is no "
+            f"options.trtllm.group_size is {options.group_size}, and a matrix has a side of {size}, which is not a "
             f"multiple of it. Use {SMALLEST_GROUP}."
         )
 
