@@ -67,8 +67,7 @@ def _result(folder: Path, key: Path | None, scratch: Path) -> tuple[Record, dict
     if faults := faults_in(folder, record) or list(filter(None, [contradiction(record, folder)])):
         raise UserError(
             f"{folder} does not match its provenance.json: {printable(listing(faults))}. "
-            "Move your own files out of it, "
-            "or build it again."
+            "Move your own files out of it, or build it again."
         )
     if not record.gate.passed:
         raise UserError(

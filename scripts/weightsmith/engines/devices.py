@@ -85,8 +85,7 @@ def parse_device(text: str) -> Device:
     if board not in JETSONS:
         raise UserError(
             f"`{text}` is not a known device. {suggestion(board, [*JETSONS, *CARDS, CPU])} A Jetson is written "
-            "with its "
-            f"JetPack, as in {SMALLEST_COMMON_JETSON}, and any other GPU like sm86-24gb."
+            f"with its JetPack, as in {SMALLEST_COMMON_JETSON}, and any other GPU like sm86-24gb."
         )
     sm, memory = JETSONS[board]
     jetpack = ".".join(release.split(".")[:2])

@@ -15,16 +15,12 @@ def check_routed_sample(
     sample: Sample, wanted: Logits, found: Logits, runtime: str, verdict: Verdict, oracle: str
 ) -> None:
     """The closest tokens must meet the usual limit, and all of them together a wider one."""
-    # The rerouted tokens may add as much again as rounding does, and no less than float16's rounding.
-    overall, limit = _mean_kl(wanted, found), max(2 * KL_LIMITS[sample.activations], KL_LIMITS["float16"])
-    detail = f"{runtime} has a mean KL of {overall:.2g} from {oracle} over all tokens; the limit is {limit:g}."
-    verdict.require(f"{sample.check} with rerouted tokens", overall <= limit, detail)
-    rows = sorted(range(len(found)), key=lambda row: _mean_kl(wanted[row, None], found[row, None]))
-    kept = rows[: math.ceil(len(rows) * (1 - REROUTED_SHARE))]
-    check_sample(sample, wanted[kept], found[kept], runtime, verdict, oracle)
-
-
-def _mean_kl(wanted: Logits, found: Logits) -> float:
     comparison = Comparison()
     comparison.add(wanted, found)
-    return comparison.mean_kl
+    # The rerouted tokens may add as much again as rounding does, and no less than float16's rounding.
+    overall, limit = comparison.mean_kl, max(2 * KL_LIMITS[sample.activations], KL_LIMITS["float16"])
+    detail = f"{runtime} has a mean KL of {overall:.2g} from {oracle} over all tokens; the limit is {limit:g}."
+    verdict.require(f"{sample.check} with rerouted tokens", overall <= limit, detail)
+    rows = sorted(range(len(found)), key=lambda row: abs(comparison.divergences[row]))
+    kept = rows[: math.ceil(len(rows) * (1 - REROUTED_SHARE))]
+    check_sample(sample, wanted[kept], found[kept], runtime, verdict, oracle)

@@ -42,8 +42,7 @@ def check_pictures(tokenizer: Tokenizer, inputs: Path, verdict: Verdict) -> None
         verdict.warn(
             "image resampling",
             "llama.cpp resizes a picture differently from the model's processor, "
-            "which moves the embeddings of a smooth "
-            f"pattern by {patterned:.0%} of their RMS.",
+            f"which moves the embeddings of a smooth pattern by {patterned:.0%} of their RMS.",
         )
     _compare_prompts(expected.prompt.tolist(), observed.prompt.tolist(), tokenizer, verdict)
     if read_gguf(path).metadata.get("clip.has_audio_encoder"):
@@ -75,6 +74,5 @@ def _compare_prompts(wanted: list[int], found: list[int], tokenizer: Tokenizer, 
         verdict.warn(
             check,
             "llama.cpp puts a picture into the prompt differently from the model's processor, "
-            f"as {sizes[0]} tokens and "
-            f"not {sizes[1]}. It first has {ours!r} where the processor has {theirs!r}.",
+            f"as {sizes[0]} tokens and not {sizes[1]}. It first has {ours!r} where the processor has {theirs!r}.",
         )
