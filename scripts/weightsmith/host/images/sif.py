@@ -19,6 +19,7 @@ DESCRIPTORS_OFFSET = 4096
 DATA_OFFSET = 8192
 PARTITION, SQUASHFS, PRIMARY_SYSTEM = 0x4004, 1, 2
 FIRST_GROUP = 0xF0000001
+COMPRESSION = ("-comp", "zstd", "-Xcompression-level", "3")
 
 
 def pack(root: Path, target: Path, threads: int) -> None:
@@ -26,7 +27,7 @@ def pack(root: Path, target: Path, threads: int) -> None:
         [
             *(locked_program("squashfs", "mksquashfs"), root, target, "-offset", str(DATA_OFFSET)),
             *("-noappend", "-all-root", "-no-xattrs", "-no-hardlinks", "-all-time", "0", "-mkfs-time", "0"),
-            *("-comp", "zstd", "-Xcompression-level", "3", "-processors", str(threads), "-mem", "256M"),
+            *(*COMPRESSION, "-processors", str(threads), "-mem", "256M"),
             *("-quiet", "-no-progress", "-exit-on-error"),
         ],
         "The image can't be packed. Check that the cache has free space.",

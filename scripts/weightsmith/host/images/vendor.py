@@ -11,6 +11,7 @@ from weightsmith.engines.options import EngineOptions
 from weightsmith.errors import UserError
 from weightsmith.host.images.locks import this_platform
 from weightsmith.host.images.registry_names import parse_registry_name
+from weightsmith.host.images.sif import COMPRESSION
 from weightsmith.host.images.tags import ADVICE, pinned
 from weightsmith.host.images.tools import apptainer_program
 from weightsmith.host.locations import WORKFLOW
@@ -66,13 +67,15 @@ def pull(pinned_name: str, target: Path) -> None:
         apptainer_program(),
         ["--no-https"] if parse_registry_name(pinned_name, ADVICE).is_on_loopback else [],
     )
-    # /tmp is too small for these images, and on some machines it is memory.
     settings = {
+        # The default, gzip at its highest level, takes several times as long. `pull` would ignore this setting.
+        "APPTAINER_MKSQUASHFS_ARGS": " ".join(COMPRESSION),
+        # /tmp is too small for these images, and on some machines it is memory.
         "APPTAINER_TMPDIR": str(target.parent),
         "PATH": f"{program.parent}:{os.environ.get('PATH', os.defpath)}",
     }
     run_program(
-        [program, "--quiet", "--nocolor", "pull", "--disable-cache", *insecure, target, f"docker://{pinned_name}"],
+        [program, "--quiet", "--nocolor", "build", "--disable-cache", *insecure, target, f"docker://{pinned_name}"],
         f"{pinned_name} can't be pulled. Check the network, and that the cache has room for three times its size.",
         env=os.environ | settings,
     )

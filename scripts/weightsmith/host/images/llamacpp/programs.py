@@ -56,7 +56,7 @@ def _obtain(identity: Identity, archive: Path, threads: int) -> None:
     if (record := shared.find_step(key_of(identity))) and shared.download(record):
         shutil.copyfile(store.blob_path(record.outputs[ARCHIVE]), archive)
         return
-    print("image llamacpp: compiling llama.cpp, once. That takes three minutes on two cores.", file=sys.stderr)
+    print("image llamacpp: compiling llama.cpp, once. That takes about four minutes on two cores.", file=sys.stderr)
     started = time.monotonic()
     compile_llamacpp(read_lock(COMPILER), this_platform(), archive, min(threads + 1, len(os.sched_getaffinity(0))))
     if shared.address_to_write():
