@@ -39,7 +39,7 @@ def check_settings(expected: Json, found: Json, verdict: Verdict, keys: dict[str
 
 def warn_of_sliding_window(expected: Json, runtime: str, verdict: Verdict) -> None:
     if window := expected["sliding_window"]:
-        detail = f"{runtime} ignores this model's sliding window, so it departs from the source after {window} tokens."
+        detail = f"{runtime} ignores this model's sliding window, so it differs from the source after {window} tokens."
         verdict.warn("sliding window", detail)
 
 

@@ -58,7 +58,7 @@ def _warn_of_genai(folder: Path, expected: Expected, observed: Observed, verdict
     if texts := differing(wanted, observed.token_ids):
         verdict.warn(
             "token ids in GenAI",
-            f"GenAI's own tokenizer departs from tokenizer.json on {len(texts)} of {len(wanted)} hard strings. "
+            f"GenAI's own tokenizer differs from tokenizer.json on {len(texts)} of {len(wanted)} hard strings. "
             + describe(texts[0], wanted, observed.token_ids, "GenAI"),
         )
     for probe, prompt in zip(expected.chats, observed.chats, strict=True):
