@@ -18,7 +18,8 @@ this_run, narrator = Snakemake(workflow), Narrator()
 plan = prepare(config, this_run, narrator)
 orders, wiring = Orders(plan), Wiring(plan)
 
-START = f"{shlex.quote(sys.executable)} -m weightsmith.host.start"
+# Python would print a traceback for a Ctrl-C during its own start. A job that misses one then hears of it from the ledger.
+START = f"trap '' INT; exec {shlex.quote(sys.executable)} -m weightsmith.host.start"
 ARGUMENTS = "{params.order:q} --threads {threads} --log {log:q} --output {output[0]:q}"
 JOB = f"{START} weightsmith.host.steps.jobs {ARGUMENTS} --inputs {{input:q}}"
 REPORT_JOB = f"{START} weightsmith.release.jobs {ARGUMENTS}"

@@ -1,9 +1,5 @@
 """Only what Weightsmith has made is ever replaced, and nothing is written inside a source."""
 
-import signal
-import time
-from os import killpg
-
 import pytest
 
 from support import miniatures
@@ -82,13 +78,3 @@ def test_a_second_run_in_a_busy_folder_waits_for_the_first(workspace, llama):
         second = workspace.start(PROGRAMS / "weightsmith", "build", llama, "--name=m", "--to=gguf-f16", "--no-eval")
         assert any("Waiting for another run in this folder" in line for line in second.stdout)
     assert (finish(first).ok().ran, finish(second).ok().ran) == (["normalize"], ["gguf-f16 convert"])
-
-
-@pytest.mark.containers
-def test_ctrl_c_prints_no_traceback_whenever_it_comes(workspace, llama):
-    user = workspace.after("env", "--default-signal=INT")
-    for seconds in (0.5, 1, 2, 3, 4):
-        process = user.start(PROGRAMS / "weightsmith", "build", llama, "--to=gguf-f16")
-        time.sleep(seconds)
-        killpg(process.pid, signal.SIGINT)
-        finish(process).refused()

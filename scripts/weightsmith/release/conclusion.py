@@ -28,9 +28,10 @@ def outdate_planned_results(plan: Plan, snakemake: Snakemake) -> None:
 def conclude(plan: Plan, narrator: Narrator) -> None:
     narrator.close()
     cancel_timers()
-    started_at = ledger.started_at()
+    started_at, is_interrupted = ledger.started_at(), ledger.is_interrupted()
     events, not_made = ledger.close_run()
-    events += narrator.silent_failures(events)
+    if not is_interrupted:
+        events += narrator.silent_failures(events)
     made = {pair: path not in not_made and Path(path).exists() for pair, path in plan.results().items()}
     failures = {}
     for (name, target), folder, _ in _results_among(plan, not_made):
@@ -43,7 +44,7 @@ def conclude(plan: Plan, narrator: Narrator) -> None:
         if failures or str(report_paths()["html"]) in not_made:
             write_report()
     print(summary(made, plan.deferred(), events, started_at), flush=True)
-    if narrator.is_interrupted:
+    if is_interrupted:
         print("interrupted: finished steps are kept, so the same command goes on from here.", flush=True)
 
 

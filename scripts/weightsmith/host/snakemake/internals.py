@@ -77,6 +77,16 @@ class Snakemake:
                 # First, since --quiet's filter would hide the jobs from us.
                 handler.filters.insert(0, partial(_shows, narrator))
 
+    def on_interrupt(self, react: Callable[[], None]) -> None:
+        """Snakemake takes the signal, and says so only in its log."""
+
+        def notice(record: logging.LogRecord) -> bool:
+            if str(record.msg).startswith(INTERRUPTED):
+                react()
+            return True
+
+        logging.getLogger("snakemake.logging").addFilter(notice)
+
     def planned_outputs(self) -> dict[str, bool]:
         """The first output of each job that will run, and whether the user has forced that job."""
         return {str(job.output[0]): bool(self._workflow.dag.reason(job).forced) for job in self._planned_jobs()}
@@ -132,7 +142,6 @@ def _shows(narrator: Narrator, record: logging.LogRecord) -> bool:
             narrator.listing_ended()
         return str(record.msg).startswith(NOTHING_TO_DO)
     else:
-        narrator.is_interrupted |= str(record.msg).startswith(INTERRUPTED)
         return event not in CHATTER_EVENTS and not CHATTER.match(str(record.msg))
     return False
 

@@ -40,16 +40,19 @@ def _profile(name: str) -> str:
 
 def _tie_to_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    # A shell has its background jobs ignore this, and it is how we pass SIGTERM on.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _wait_for(command: list[str]) -> int:
     interrupts: list[int] = []
+    # The child inherits this, so a Ctrl-C waits until it can end quietly.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     with subprocess.Popen(command, preexec_fn=_tie_to_parent) as process:
         # The terminal sends Ctrl-C to Snakemake too, which then needs time to end its jobs.
         before = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
         signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT))
+        if signal.SIGINT in signal.sigpending():
+            process.send_signal(signal.SIGINT)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     signal.signal(signal.SIGINT, before)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if interrupts or process.returncode == -signal.SIGINT:

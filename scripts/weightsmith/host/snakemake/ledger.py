@@ -3,6 +3,7 @@
 import os
 import shutil
 import uuid
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -64,6 +65,16 @@ def least_space(output: Path) -> int:
 
 def is_forced(output: Path) -> bool:
     return str(output) in _schedule(_folder()).forced
+
+
+def note_interrupt() -> None:
+    # A full disk must not keep the run from ending.
+    with suppress(OSError):
+        (_folder() / "interrupted").touch()
+
+
+def is_interrupted() -> bool:
+    return (_folder() / "interrupted").exists()
 
 
 def _fault_path(output: Path | str) -> Path:

@@ -1,4 +1,4 @@
-"""Ends a job whose Snakemake was killed outright. It would run on unseen."""
+"""Ends a job whose Snakemake was killed outright, or interrupted. Snakemake itself would only wait for it."""
 
 import os
 import signal
@@ -6,6 +6,8 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+
+from weightsmith.host.snakemake import ledger
 
 RUNNER_VARIABLE = "WEIGHTSMITH_SNAKEMAKE_PID"
 SECONDS_BETWEEN_LOOKS = 0.2
@@ -17,7 +19,7 @@ def end_with_snakemake() -> None:
 
 
 def _watch(runner: int) -> None:
-    while _descends_from(runner):
+    while _descends_from(runner) and not ledger.is_interrupted():
         time.sleep(SECONDS_BETWEEN_LOOKS)
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 

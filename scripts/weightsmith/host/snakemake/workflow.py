@@ -83,6 +83,7 @@ def announce(plan: Plan, snakemake: Snakemake, narrator: Narrator) -> None:
     ledger.open_run(ledger.Schedule(list(planned), forced, least_space(plan.models.values(), planned)))
     # A queue's jobs are no descendants of ours.
     os.environ[RUNNER_VARIABLE] = str(0 if snakemake.uses_queue else os.getpid())
+    snakemake.on_interrupt(ledger.note_interrupt)
     if snakemake.uses_queue:
         snakemake.keep_out_of_queue(_needs_no_work)
     if not snakemake.wants_own_log:

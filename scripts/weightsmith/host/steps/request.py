@@ -5,7 +5,8 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -50,12 +51,11 @@ def serve(jobs: Jobs) -> NoReturn:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--inputs", type=Path, nargs="*", default=[])
     arguments = parser.parse_args()
-    # Unwinds, so that the container is ended and its scratch folder removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     end_with_snakemake()
     label = os.environ[LABEL_VARIABLE] = label_of(arguments.log)
     try:
-        status = _do(jobs, arguments, label)
+        with _unwinding_on_signals():
+            status = _do(jobs, arguments, label)
     # Where even the order can't be read, or the log or the ledger can't be written.
     except (UserError, OSError) as error:
         print(f"{label}: error: {explained(error)}", file=sys.stderr)
@@ -65,6 +65,23 @@ def serve(jobs: Jobs) -> NoReturn:
     # Spares the interpreter a last walk over everything that was imported.
     gc.freeze()
     sys.exit(status)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """So that the container is ended and its scratch folder removed."""
+
+    def unwind(*_: object) -> NoReturn:
+        # Our own SIGTERM follows a Ctrl-C, and must not cut that short.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, unwind) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _do(jobs: Jobs, arguments: argparse.Namespace, label: str) -> int:

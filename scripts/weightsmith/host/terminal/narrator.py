@@ -17,7 +17,6 @@ LISTING_VARIABLE = "WEIGHTSMITH_LIST_JOBS"
 
 class Narrator:
     def __init__(self) -> None:
-        self.is_interrupted = False
         self.only_lists = bool(os.environ.get(LISTING_VARIABLE))
         """For `build -n`, whose jobs are announced and never run."""
         self._view: LiveView | None = None
@@ -60,4 +59,4 @@ class Narrator:
     def silent_failures(self, events: list[Event]) -> list[Event]:
         """Of the jobs that crashed or were killed, and so could not say why."""
         told = {event.output for event in events}
-        return [] if self.is_interrupted else [event for event in self._failures.values() if event.output not in told]
+        return [event for event in self._failures.values() if event.output not in told]
