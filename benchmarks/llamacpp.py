@@ -17,11 +17,12 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
+from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.host.images import rootfs
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.llamacpp import compiling, parts
 from weightsmith.host.images.llamacpp.programs import programs_archive
-from weightsmith.host.images.llamacpp.source import LLAMA_CPP, source_folder
+from weightsmith.host.images.llamacpp.source import source_folder
 from weightsmith.host.images.locks import PLATFORMS, read_lock, this_platform
 from weightsmith.host.images.packages import install_conda
 from weightsmith.host.images.recipes import recipe

@@ -9,10 +9,11 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from support import miniatures, oracles
+from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.errors import UserError
 from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
 from weightsmith.evaluate.reference.probes import HARD_STRINGS
-from weightsmith.host.images.llamacpp.source import LLAMA_CPP, source_folder
+from weightsmith.host.images.llamacpp.source import source_folder
 from weightsmith.model import tokenizer as own
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZER_ALIASES, PRE_TOKENIZERS, split_on

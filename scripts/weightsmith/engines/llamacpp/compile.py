@@ -2,22 +2,19 @@
 
 import os
 import platform
-import re
 import shutil
 import tarfile
 from functools import partial
 from pathlib import Path
 
 from weightsmith.engines.folder import run_tool
-from weightsmith.engines.llamacpp import layout
+from weightsmith.engines.llamacpp import layout, ninja
+from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.meminfo import read_meminfo
 from weightsmith.step import Job, Progress
 
-LLAMA_CPP = "vendor/llama.cpp"
-# What the largest group of files takes.
-BYTES_A_JOB = 2 << 30
 # The gate calls only the C functions, and the rest of the package would need more wheels.
 BINDING_FILES = ("llama_cpp.py", "mtmd_cpp.py", "_ctypes_extensions.py")
 # CMake and Ninja where they come as wheels beside a vendor's image, and nvcc.
@@ -28,7 +25,7 @@ REMEDY = "Name an image with CUDA's toolkit, g++, CMake 3.28 and Ninja in option
 def run(job: Job) -> None:
     source, build = unpack_source(job), job.scratch / "build"
     run_tool("CMake", configuring(job.inputs / layout.SOURCE_ROLE, source, build, job.params))
-    jobs = max(1, min(job.threads, read_meminfo(Path("/"))["MemAvailable"] // BYTES_A_JOB))
+    jobs = ninja.parallel_jobs(job.threads, read_meminfo(Path("/"))["MemAvailable"])
     run_tool("The compiler", building(build, jobs), partial(_report, Progress("compiling llama.cpp, once", 100)))
     collect(source, build, job.output)
 
@@ -85,8 +82,8 @@ def collect(source: Path, build: Path, output: Path) -> None:
 
 
 def _report(progress: Progress, line: str) -> None:
-    if count := re.match(r"\[(\d+)/(\d+)\]", line):
-        progress.reach(100 * int(count[1]) // int(count[2]))
+    if percent := ninja.percent_done(line):
+        progress.reach(percent)
 
 
 def _find(*names: str) -> str:

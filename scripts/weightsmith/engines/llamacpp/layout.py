@@ -2,6 +2,7 @@
 
 ARCHIVE = "source.tar.gz"
 PROJECT = "CMakeLists.txt"
+LLAMA_CPP = "vendor/llama.cpp"
 SOURCE_ROLE = "llamacpp_source"
 BINDINGS = "bindings"
 SERVER = "bin/llama-server"

@@ -4,10 +4,12 @@ import re
 import tarfile
 from pathlib import Path
 
+from weightsmith.engines.llamacpp import ninja
+from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.errors import UserError
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.llamacpp.kernels import kernel_switches
-from weightsmith.host.images.llamacpp.source import LLAMA_CPP, source_folder
+from weightsmith.host.images.llamacpp.source import source_folder
 from weightsmith.host.images.locks import OLDEST_HOST_GLIBC, PYTHON_OF_TOOLS, Platform
 from weightsmith.host.images.packages import install_conda, install_wheels
 from weightsmith.host.locations import WORKFLOW, cache_folder
@@ -18,8 +20,6 @@ from weightsmith.meminfo import read_meminfo
 
 COMPILER = "compiler"
 PROJECT = WORKFLOW / "containers/llamacpp"
-# What the largest group of files takes.
-BYTES_A_JOB = 2 << 30
 CAUSE = re.compile(r"error\b|Error\b|Killed")
 
 
@@ -40,7 +40,7 @@ def compile_llamacpp(
         settings = _settings(scratch, platform, libraries or tools)
         switches = [*(f"-D{name}={value}" for name, value in settings.items()), *kernel_switches(platform)]
         _run([cmake, "-S", str(PROJECT), "-B", str(build), "-G", "Ninja", *switches], scratch)
-        jobs = max(1, min(threads, read_meminfo(Path("/"))["MemTotal"] // BYTES_A_JOB))
+        jobs = ninja.parallel_jobs(threads, read_meminfo(Path("/"))["MemTotal"])
         _run([cmake, "--build", str(build), "--parallel", str(jobs)], scratch)
         _pack(build / "bin", archive)
 
@@ -79,8 +79,8 @@ def _run(command: list[str], scratch: Path) -> None:
     with guarded(command, environment, scratch) as process:
         for line in process.stdout or ():
             lines.append(line.rstrip())
-            if count := re.match(r"\[(\d+)/(\d+)\]", line):
-                reporter.report(f"compiling llama.cpp {int(count[1]) / int(count[2]):.0%}")
+            if percent := ninja.percent_done(line):
+                reporter.report(f"compiling llama.cpp {percent}%")
         process.wait()
     if process.returncode:
         causes = [line[:300] for line in lines if CAUSE.search(line)][:6] or lines[-6:]

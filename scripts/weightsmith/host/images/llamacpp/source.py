@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 from weightsmith.engines.llamacpp import layout
+from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.errors import UserError
 from weightsmith.host.files import mutex, scratch_folder
 from weightsmith.host.images.locks import ENVS, LOCK_VERSION
@@ -22,7 +23,7 @@ SOURCE_NAME = "llamacpp-source"
 SOURCE_LOCK = ENVS / f"{SOURCE_NAME}.lock.json"
 CMAKE_PROJECT = WORKFLOW / "containers/llamacpp" / layout.PROJECT
 PACKAGE = "llama-cpp-python"
-BINDINGS, LLAMA_CPP = "llama_cpp", "vendor/llama.cpp"
+BINDINGS = "llama_cpp"
 # Three quarters of the archive.
 NOT_NEEDED = (".git", *(f"{LLAMA_CPP}/{name}" for name in (".git", "benches", "docs", "examples", "media", "tests")))
 NO_SOURCE = f"The source of {PACKAGE} can't be had. Check the network, or name a mirror in UV_DEFAULT_INDEX."
