@@ -1,7 +1,6 @@
 """What the one step with a network is told about it, and what must then stay out of its log."""
 
 import os
-import ssl
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -56,6 +55,9 @@ def trusted_certificates() -> str:
     """All that this machine trusts, as one PEM text, since an image knows none of it."""
     files = _chosen_bundles()
     if not files:
+        # Imported here because every job would wait for it.
+        import ssl
+
         candidates = (ssl.get_default_verify_paths().cafile, *SYSTEM_BUNDLES)
         files += [Path(path) for path in candidates if path and Path(path).is_file()][:1]
     for folder in filter(None, os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)):

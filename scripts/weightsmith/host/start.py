@@ -5,10 +5,14 @@
 Python's own start would print one too, so whoever starts this has SIGINT ignored or blocked until then.
 """
 
+import gc
 import runpy
 import signal
 import sys
 from types import TracebackType
+
+# At its default rate, the collector takes a tenth of the time of importing Snakemake.
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def end_quietly_on_interrupt() -> None:
@@ -27,5 +31,6 @@ if __name__ == "__main__":
     # There is nothing to clean up until the module sets its own handler, and an import can swallow an exception.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     sys.argv.pop(0)
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

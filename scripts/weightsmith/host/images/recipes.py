@@ -32,7 +32,8 @@ class Recipe:
 
 @cache
 def _definitions() -> Json:
-    definitions: Json = yaml.safe_load((WORKFLOW / "containers/images.yaml").read_text())
+    # In C, since every job reads this.
+    definitions: Json = yaml.load((WORKFLOW / "containers/images.yaml").read_text(), yaml.CSafeLoader)
     return definitions
 
 
