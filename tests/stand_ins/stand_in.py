@@ -36,11 +36,15 @@ def _session():
     return session(DRIVER / "model/model.onnx")
 
 
-def logits(ids):
-    feed = {"input_ids": np.array([ids]), "position_ids": np.arange(len(ids))[None]}
-    for given in _session().get_inputs()[2:]:
-        feed[given.name] = np.zeros((1, given.shape[1], 0, given.shape[3]), np.float32)
-    return _session().run(["logits"], feed)[0][0]
+def logits(ids, kv_cache=None):
+    """Of the tokens that follow those in the cache, which is a list that this fills."""
+    inputs, kv_cache = _session().get_inputs()[2:], [] if kv_cache is None else kv_cache
+    past = kv_cache or [np.zeros((1, given.shape[1], 0, given.shape[3]), np.float32) for given in inputs]
+    feed = {"input_ids": np.array([ids]), "position_ids": past[0].shape[2] + np.arange(len(ids))[None]}
+    rows, *kv_cache[:] = _session().run(
+        None, feed | {given.name: each for given, each in zip(inputs, past, strict=True)}
+    )
+    return rows[0]
 
 
 def generate(ids, count):

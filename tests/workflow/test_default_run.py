@@ -21,6 +21,13 @@ from weightsmith.release.record import read_record
 
 pytestmark = pytest.mark.containers
 
+DEFAULT_STEPS = (
+    *("source", "normalize", "reference", "judge", "gguf-lossless convert"),
+    *("gguf-q4_k_m quantize", "gguf-q4_k_m run", "gguf-q4_k_m judge"),
+    *(f"{target} {step}" for target in ("gguf-q8_0", "onnx-int4") for step in ("convert", "run", "judge")),
+    *(f"{target} {step}" for target in ("trtllm-fp16", "mlc-q4f16_1") for step in ("convert", "judge")),
+)
+
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
@@ -36,7 +43,9 @@ def clone(tmp_path_factory):
 
 def test_the_default_run_passes_the_gate_and_leaves_the_clone_clean(clone):
     workspace, run = clone
-    assert sum(map(int, re.search(r"steps: (\d+) ran, (\d+) cached", run.output).groups())) == 18
+    # Another test may have put some into the common store.
+    steps = re.findall(r"^smollm2 (.+): (?:ran in|cached)", run.output, re.MULTILINE)
+    assert sorted(steps) == sorted(DEFAULT_STEPS)
     assert len(run.output.splitlines()) < 80
     figures = {}
     for kind in ("q8_0", "q4_k_m"):

@@ -12,8 +12,8 @@ class DebugChat:
         return list(data_inputs[0]), len(data_inputs[0])
 
     def _prefill(self, embedding, input_len):
-        return stand_in.Tensor([stand_in.logits(embedding)[-1:]]), embedding
+        kv_caches = []
+        return stand_in.Tensor([stand_in.logits(embedding, kv_caches)[-1:]]), kv_caches
 
     def _decode(self, token, kv_caches):
-        kv_caches.append(token)
-        return self._prefill(kv_caches, len(kv_caches))[0]
+        return stand_in.Tensor([stand_in.logits([token], kv_caches)])
