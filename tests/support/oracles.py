@@ -65,12 +65,12 @@ def packages(requirements):
     return DOWNLOADS / name
 
 
-def _run(command, **variables):
+def _run(command, *, with_log=False, **variables):
     done = subprocess.run(
         command, env=os.environ | variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-6000:]
-    return done.stdout
+    return done.stdout + done.stderr if with_log else done.stdout
 
 
 def _variables(interpreter, path):
@@ -115,9 +115,9 @@ def ask(script, *using, image="reference", **request):
         return json.loads(exchange.read_text())
 
 
-def llama_cpp(name, *arguments):
+def llama_cpp(name, *arguments, with_log=False):
     """Give a program that runs a model `-t 1`: OpenBLAS hangs on more threads than OMP_NUM_THREADS."""
-    return _run([program("llamacpp", name), *map(str, arguments)])
+    return _run([program("llamacpp", name), *map(str, arguments)], with_log=with_log)
 
 
 def upstream_ggufs(*conversions):

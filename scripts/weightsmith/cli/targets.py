@@ -9,7 +9,7 @@ from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.kinds import AUTO
 
 FOOTNOTE = (
-    "`bits` is the least that a weight takes. `weightsmith inspect SOURCE` predicts each size for your model.\n"
+    "`bits` is the least that a weight takes on disk. `weightsmith inspect SOURCE` predicts each size for your model.\n"
     "If in doubt, start with gguf-q4_k_m, or with engine-llamacpp-q4_k_m on a Jetson."
 )
 
@@ -19,7 +19,7 @@ def run(arguments: Namespace) -> int:
         (
             name,
             target.format.runtime,
-            "by --fit" if target.kind == AUTO else f"{target.traits.bits:g}",
+            "by --fit" if target.kind == AUTO else f"{target.traits.bits:.3g}",
             "yes" if target.traits.calibrated else "",
         )
         for name, target in ARTIFACTS.items()

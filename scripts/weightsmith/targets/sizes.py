@@ -15,6 +15,8 @@ VISION_NAMES = ("vision", "visual", "vpm.", "resampler.", "projector", "connecto
 class Weights:
     layers: dict[int, int]
     """The number of weights in the layers' matrices, by the length of their rows."""
+    experts: int
+    """How many of those belong to the routed experts of a mixture."""
     table: int
     """Of the embedding, and again of the head unless that is tied to it."""
     width: int
@@ -29,7 +31,7 @@ class Weights:
 
 def weights_of(shapes: Mapping[str, Shape], vocabulary: int) -> Weights:
     layers: dict[int, int] = {}
-    tables, other_bytes = [], vocabulary * BYTES_A_TOKEN
+    tables, experts, other_bytes = [], 0, vocabulary * BYTES_A_TOKEN
     for name, shape in shapes.items():
         if len(shape) < 2 or any(part in name for part in VISION_NAMES):
             other_bytes += 2 * math.prod(shape)
@@ -37,5 +39,7 @@ def weights_of(shapes: Mapping[str, Shape], vocabulary: int) -> Weights:
             tables.append(shape)
         else:
             layers[shape[-1]] = layers.get(shape[-1], 0) + math.prod(shape)
+            if ".experts." in name:
+                experts += math.prod(shape)
     table = tables[0] if tables else (0, 0)
-    return Weights(layers, math.prod(table), table[-1], len(tables) < 2, other_bytes)
+    return Weights(layers, experts, math.prod(table), table[-1], len(tables) < 2, other_bytes)

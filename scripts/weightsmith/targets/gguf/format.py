@@ -15,7 +15,7 @@ from weightsmith.quantize.options import FIT_OPTION, QuantizeOptions
 from weightsmith.records.notes import StepNotes
 from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
 from weightsmith.targets.gguf.contents import contents
-from weightsmith.targets.gguf.kinds import AUTO, BITS, LOSSLESS, NEED_IMATRIX, QUANTIZED
+from weightsmith.targets.gguf.kinds import AUTO, BITS, IGNORE_IMATRIX, LOSSLESS, NEED_IMATRIX, QUANTIZED
 from weightsmith.targets.gguf.options import GgufOptions, step_params
 from weightsmith.targets.gguf.sizes import predicted_bytes
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, refuse_inexpressible
@@ -101,7 +101,7 @@ def _rehearse_upstream(model: "AnyModel") -> str:
 GGUF = Format(
     name="gguf",
     runtime="llama.cpp, Ollama",
-    kinds={kind: Kind(bits, calibrated=kind in QUANTIZED) for kind, bits in BITS.items()}
+    kinds={kind: Kind(bits, calibrated=kind in QUANTIZED and kind not in IGNORE_IMATRIX) for kind, bits in BITS.items()}
     | {AUTO: Kind(2, calibrated=True), LOSSLESS: Kind(16, offered=False)},
     # Each family states its own GGUF architecture.
     families=tuple(BY_MODEL_TYPE),

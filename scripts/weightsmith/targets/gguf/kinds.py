@@ -2,23 +2,34 @@
 
 import re
 
-# The fewest bits a weight. llama-quantize gives some tensors a wider type.
+# The bits a weight of the type that most tensors have. llama-quantize gives some a wider one.
 BITS = {
     "f32": 32,
     "f16": 16,
     "bf16": 16,
     "q8_0": 8.5,
-    "q6_k": 6.5,
-    **dict.fromkeys(("q5_k", "q5_k_s", "q5_k_m", "q5_0", "q5_1"), 5.5),
-    **dict.fromkeys(("q4_k", "q4_k_s", "q4_k_m", "q4_0", "q4_1", "iq4_nl", "iq4_xs", "mxfp4_moe"), 4.25),
-    **dict.fromkeys(("q3_k", "q3_k_s", "q3_k_m", "q3_k_l", "iq3_xxs", "iq3_xs", "iq3_s", "iq3_m"), 3),
-    **dict.fromkeys(("q2_k", "q2_k_s", "iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "tq2_0"), 2),
-    **dict.fromkeys(("iq1_s", "iq1_m", "tq1_0"), 1.5),
+    "q6_k": 6.5625,
+    "q5_1": 6,
+    **dict.fromkeys(("q5_k", "q5_k_s", "q5_k_m", "q5_0"), 5.5),
+    "q4_1": 5,
+    **dict.fromkeys(("q4_k", "q4_k_s", "q4_k_m", "q4_0", "iq4_nl"), 4.5),
+    **dict.fromkeys(("iq4_xs", "mxfp4_moe"), 4.25),
+    **dict.fromkeys(("q3_k", "q3_k_s", "q3_k_m", "q3_k_l", "iq3_s", "iq3_m"), 3.4375),
+    # The first mixes IQ3_S with the second's type.
+    **dict.fromkeys(("iq3_xs", "iq3_xxs"), 3.0625),
+    **dict.fromkeys(("q2_k", "q2_k_s"), 2.625),
+    "iq2_m": 2.5625,
+    **dict.fromkeys(("iq2_xs", "iq2_s"), 2.3125),
+    **dict.fromkeys(("iq2_xxs", "tq2_0"), 2.0625),
+    "iq1_m": 1.75,
+    "tq1_0": 1.6875,
+    "iq1_s": 1.5625,
 }
 NATIVE = ("f32", "f16", "bf16", "q8_0")
 QUANTIZED = tuple(kind for kind in BITS if kind not in NATIVE)
 """Made by llama-quantize."""
 NEED_IMATRIX = ("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "iq3_xxs", "iq3_xs", "q2_k_s")
+IGNORE_IMATRIX = ("mxfp4_moe", "tq1_0", "tq2_0")
 # What llama-quantize starts from: the model's own float type, so that nothing is rounded twice.
 LOSSLESS = "lossless"
 # Its mix of types is chosen for the model, to fit a size.

@@ -32,11 +32,12 @@ def predicted_bytes(kind: str, weights: Weights) -> float | None:
         return None
     if kind in NATIVE:
         return weights.bytes_at(BITS[kind], BITS[kind])
+    if kind == "mxfp4_moe":
+        return weights.bytes_at(BITS["q8_0"], BITS["q8_0"]) - weights.experts * (BITS["q8_0"] - BITS[kind]) / 8
     main, extra = main_type(kind), EXTRA_BITS.get(kind, 0)
-    layers = sum(
-        count * (_bits(main, width) + (extra if _fits(main, width) else 0)) for width, count in weights.layers.items()
-    )
-    head = _bits("Q6_K" if BITS[kind] >= 3 or not kind.startswith("iq") else "Q5_K", weights.width)
+    layers = sum(count * (_bits(main, width) + extra) for width, count in weights.layers.items())
+    has_narrow_head = main.startswith(("IQ1", "IQ2", "IQ3_XXS")) and _fits(main, weights.width)
+    head = _bits("Q5_K" if has_narrow_head else "Q6_K", weights.width)
     embedding = 0 if weights.tied else max(_bits(main, weights.width), _bits("Q2_K", weights.width))
     return (layers + weights.table * (head + embedding)) / 8 + weights.other_bytes
 
