@@ -121,3 +121,4 @@ def test_an_impossible_pairing_is_refused_before_any_work(workspace, tmp_path):
     shown = workspace.weightsmith("inspect", source).ok().output
     assert "mlc-*: native." in shown
     assert "trtllm-*: impossible." in shown
+    assert shown.split("onnx-portable-*: ")[1].splitlines()[1].split()[0] == "fp32"

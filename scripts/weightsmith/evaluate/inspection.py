@@ -35,7 +35,7 @@ def run(job: Job) -> None:
     for target in ARTIFACTS.values():
         is_possible = target.traits.offered and not targets.get(_group(target), "impossible").startswith("impossible")
         if is_possible and (size := target.predicted_bytes(weights)):
-            sizes.setdefault(_group(target), {})[target.kind] = int(size)
+            sizes.setdefault(_group(target), {})[target.kind.removeprefix(target.traits.dialect)] = int(size)
     facts = {"format": KIND_NAMES[kind], **_facts(model)}
     write_json(job.output / INSPECTION_FILE, asdict(Inspection(facts, notes.entries, targets, sizes)))
 

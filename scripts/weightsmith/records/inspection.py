@@ -15,7 +15,7 @@ class Inspection:
     targets: dict[str, str]
     """The route of each group of targets, with its reason."""
     sizes: dict[str, dict[str, int]]
-    """The predicted bytes of each kind in those groups that are possible."""
+    """The predicted bytes in those groups that are possible, by what takes the place of the `*`."""
 
 
 @dataclass(frozen=True)
