@@ -24,6 +24,8 @@ class Hub:
         """If set, the repository is gated to this token."""
         self.writer, self.created, self.large = "hf_writer", None, {}
         self.hides_digests = False
+        self.unlisted = set()
+        """Commits that it names but has no list of files for, as a mirror may."""
         self.quota_seconds = []
         """For each of the next requests, how long it is told to wait."""
         self.before_download = lambda name: None
@@ -77,6 +79,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(
                 200, body=json.dumps({"id": REPOSITORY, "sha": commit, "tags": ["license:mit"]}).encode()
             )
+        if action == "tree" and commit in self.hub.unlisted:
+            return self._reply(404)
         if action == "tree":
             entries = [_entry(*item) for item in files.items()]
             for entry in entries:

@@ -90,6 +90,14 @@ def test_what_is_missing_is_named(user, source, phrase):
     user.weightsmith("inspect", source).refused(phrase)
 
 
+def test_a_mirror_that_lacks_the_newest_commit_is_not_taken_for_a_wrong_name(user, hub):
+    older = hub.main
+    hub.commit(hub.commits[older] | {"NOTES.md": b"Newer."})
+    hub.unlisted.add(hub.main)
+    user.weightsmith("inspect", REPOSITORY).refused(f"`main` is commit {hub.main}", f"{REPOSITORY}@COMMIT")
+    user.build(f"{REPOSITORY}@{older}", "hf").ok()
+
+
 def test_offline_mode_uses_the_hub_cache_and_so_does_a_snapshot_path(user, hub, tmp_path):
     offline = user.with_environment(HF_HUB_OFFLINE=1)
     offline.build(REPOSITORY, "hf").refused("not in your Hub cache")

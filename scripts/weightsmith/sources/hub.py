@@ -114,7 +114,15 @@ def _list_online(repository: str, revision: str) -> tuple[str, Json, str | None]
     api = HfApi()
     info = api.repo_info(revision=revision, timeout=60, **_repo(repository))
     commit = info.sha or revision
-    entries = api.list_repo_tree(revision=commit, recursive=True, **_repo(repository))
+    try:
+        entries = list(api.list_repo_tree(revision=commit, recursive=True, **_repo(repository)))
+    except errors.HfHubHTTPError as error:
+        if error.response.status_code != 404:
+            raise
+        raise UserError(
+            f"{repository}: the Hub says that `{revision}` is commit {commit}, but cannot list its files (404). "
+            f"This happens with a mirror that lacks that commit. Name one that it has: {repository}@COMMIT."
+        ) from None
     files = {
         entry.path: {"size": entry.size} | ({"sha256": entry.lfs.sha256} if entry.lfs else {"git_sha1": entry.blob_id})
         for entry in entries
