@@ -11,14 +11,19 @@ from weightsmith.host.store.manifest import load_manifest
 from weightsmith.jsonfiles import Json, write_json
 
 HERE = Path(__file__).absolute().parent
-SIZES = ("135M", "360M", "1.7B")
+COMMITS = {
+    "135M": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    "360M": "a10cc1512eabd3dde888204e902eca88bddb4951",
+    "1.7B": "31b70e2e869a7173562077fd711b654946d38674",
+}
+SIZES = tuple(COMMITS)
 TEXTS: dict[str, Json] = {"built-in": {}, "prose": {"text": str(HERE / "prose.txt")}}
 """options.eval for two texts that played no part in tuning."""
 THREADS = 2
 
 
 def smollm2(size: str) -> str:
-    return f"HuggingFaceTB/SmolLM2-{size}-Instruct"
+    return f"hf://HuggingFaceTB/SmolLM2-{size}-Instruct@{COMMITS[size]}"
 
 
 def build(source: str, targets: list[str], models: dict[str, Json], cap_mb: int | None = None) -> Measured:

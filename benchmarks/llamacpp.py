@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
+from building import smollm2
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.host.images import rootfs
 from weightsmith.host.images.images import ensure_image
@@ -30,7 +31,7 @@ from weightsmith.host.images.solver import solve
 from weightsmith.host.store.digests import hash_file
 from weightsmith.jsonfiles import read_json
 
-SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SOURCE = smollm2("135M")
 THREADS, ROUNDS = 2, 7
 KINDS = ("q8_0", "q4_k_m")
 CROSS_COMPILER = ["gxx_impl_linux-aarch64 15.2.*", "sysroot_linux-aarch64 2.28.*"]

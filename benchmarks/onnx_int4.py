@@ -16,6 +16,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from building import smollm2
 from weightsmith.host.files import files_below
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.locations import WORKFLOW, work
@@ -26,7 +27,7 @@ from weightsmith.host.store.digests import hash_file
 from weightsmith.host.store.manifest import Manifest, load_manifest
 from weightsmith.jsonfiles import Json, read_json, write_json
 
-SOURCE = "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
+SOURCE = smollm2("135M")
 THREADS = 2
 ROUNDS = 15
 PROMPT_TOKENS, NEW_TOKENS = 32, 128
