@@ -110,6 +110,15 @@ def test_a_gguf_is_sized_by_its_file_and_its_cache(normalize):
     assert sized(large, "q4_k_m", builder="llamacpp").limits.context == 1024
 
 
+def test_a_tensorrt_builds_estimate_grows_as_its_measured_peak_does():
+    # SmolLM2-135M's int4 and fp32 engines, from docs/performance.md.
+    measured = (2.45e9 - 1.07e9) / (551e6 - 129e6)
+    half, full = (sized(ONE_B, precision, builder="tensorrt") for precision in ("fp16", "fp32"))
+    # The engine holds the tied embedding a second time, as its head.
+    weights = ONE_B.parameters + ONE_B.vocab_size * ONE_B.hidden_size
+    assert full.build_bytes - half.build_bytes >= measured * 2 * weights
+
+
 def test_swap_helps_a_build_but_not_an_engine():
     sizing, usable = sized(THREE_B, "int8"), NANO.usable_bytes
     assert "GB to build" in refusal(sizing, Room(usable, usable))

@@ -18,7 +18,7 @@ PROPOSED_GGUF_BITS = {"q8_0": 8.6, "q4_k_m": 5.5}
 # CUDA's context, the libraries, and Python or llama.cpp's buffers.
 RUNTIME_BYTES = 0.8e9
 # The slope of TensorRT for RTX's peak over its engine's size, which docs/performance.md gives.
-TENSORRT_COPIES = 2.8
+TENSORRT_COPIES = 3.3
 MLC_COMPILER_BYTES = 2e9
 # Of one tensor, up to TensorRT 10.10.
 MOST_ELEMENTS = 2**31 - 1
