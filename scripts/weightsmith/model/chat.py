@@ -5,10 +5,10 @@ import re
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import NoReturn
 
-from jinja2 import TemplateError
+from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from weightsmith.errors import UserError
@@ -51,10 +51,19 @@ def _raise_exception(message: str) -> NoReturn:
 
 
 def render_chat(
-    tokenizer: Tokenizer, messages: list[Json], *, open_turn: bool = True, name: str = DEFAULT_TEMPLATE
+    tokenizer: Tokenizer,
+    messages: list[Json],
+    *,
+    open_turn: bool = True,
+    name: str = DEFAULT_TEMPLATE,
+    variables: Json | None = None,
 ) -> str | None:
-    """`open_turn` starts the assistant's next turn. None where there is no template, or it refuses this chat."""
-    return in_either_form(partial(_render, tokenizer, open_turn=open_turn, name=name), messages)
+    """The prompt of a chat. None where there is no template, or it refuses this chat.
+
+    `open_turn` starts the assistant's next turn. The template also sees `variables`, such as `enable_thinking`.
+    """
+    render = partial(_render, tokenizer, open_turn=open_turn, name=name, variables=variables or {})
+    return in_either_form(render, messages)
 
 
 def in_either_form(render: Callable[[list[Json]], str | None], messages: list[Json]) -> str | None:
@@ -74,11 +83,18 @@ def in_either_form(render: Callable[[list[Json]], str | None], messages: list[Js
     return other if other and texts[-1] in other and "'type': 'text'" not in other else prompt
 
 
-def _render(tokenizer: Tokenizer, messages: list[Json], *, open_turn: bool, name: str) -> str | None:
+@lru_cache(maxsize=4)
+def compiled_template(text: str) -> Template:
+    """Call it in bounded time, since Jinja works out constants while it compiles."""
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
+    plain = GENERATION_TAG.sub(lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", text)
+    return environment.from_string(plain)
+
+
+def _render(tokenizer: Tokenizer, messages: list[Json], *, open_turn: bool, name: str, variables: Json) -> str | None:
     given = {f"{role}_token": token for role, token in tokenizer.special.items()}
     helpers = {
         "raise_exception": _raise_exception,
@@ -88,12 +104,8 @@ def _render(tokenizer: Tokenizer, messages: list[Json], *, open_turn: bool, name
     }
     with in_bounded_time():
         try:
-            text = GENERATION_TAG.sub(
-                lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", tokenizer.chat_templates[name]
-            )
-            return environment.from_string(text).render(
-                messages=messages, add_generation_prompt=open_turn, **given, **helpers
-            )
+            template = compiled_template(tokenizer.chat_templates[name])
+            return template.render(messages=messages, add_generation_prompt=open_turn, **(given | helpers | variables))
         # A template is a program, and can raise anything.
         except Exception:
             return None
