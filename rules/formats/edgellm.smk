@@ -1,5 +1,13 @@
 # Needs the canonical checkpoint. Makes what TensorRT Edge-LLM builds from, and its verdict.
 
+from weightsmith.targets.edgellm.support import GROUP
+
+
+def export_params(wildcards):
+    """With the size of the groups, which a hand-off is later checked for."""
+    groups = {"group_size": GROUP} if wildcards.kind == "int4" else {}
+    return wiring.conversion("edgellm")(wildcards) | groups
+
 
 rule export_edgellm:
     input:
@@ -14,7 +22,7 @@ rule export_edgellm:
     resources:
         **needs(plan, 3000, times_size=3),
     params:
-        order=orders.step("engines.edgellm_export", wiring.conversion("edgellm")),
+        order=orders.step("engines.edgellm_export", export_params),
     shell:
         JOB
 

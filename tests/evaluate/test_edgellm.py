@@ -9,7 +9,9 @@ import pytest
 
 from support import gate, miniatures, tokenizers
 from support.workspace import NO_EVAL
+from weightsmith.engines.builders import ENGINE_TARGETS
 from weightsmith.host.locations import WORKFLOW
+from weightsmith.host.plan.handoff import read_handoffs
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
@@ -47,6 +49,14 @@ def in_data(part, change):
     return plant
 
 
+def state_groups_of_64(folder):
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    sizes = [each for node in model.graph.node for each in node.attribute if each.name == "group_size"]
+    assert {each.i for each in sizes} == {128}
+    sizes[0].i = 64
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+
+
 INT4_FAULTS = (
     in_data("qweight", lambda data: (data << 4) | (data >> 4)),
     in_data("qweight", lambda data: ((data + 1) & 15) | ((data + 16) & 240)),
@@ -55,12 +65,14 @@ INT4_FAULTS = (
 
 
 def test_a_4_bit_export_holds_our_codes_and_planted_faults_are_named(workspace, normalize, tmp_path):
-    """The sides are odd multiples of 64, which the kernel's tiles pad."""
-    checkpoint = normalize(miniatures.qwen(2, intermediate_size=320))
+    """The keys and values have 64 outputs, which the kernel's tiles pad."""
+    checkpoint = normalize(miniatures.qwen(2, intermediate_size=384, num_key_value_heads=1))
     (text := tmp_path / "text.txt").write_text("\n".join(tokenizers.corpus()))
     quantize = {"method": "gptq", "text": text, "tokens": 1280}
     options = NO_EVAL | {"engine": {"device": "thor-128gb-jp7.1"}, "quantize": quantize}
     workspace.build(checkpoint.folder, "engine-int4", options=options, flags=["--profile", WORKFLOW / "jetson"]).ok()
+    handoff = read_handoffs(workspace.folder / "handoff")["m"]
+    assert handoff.builder(ENGINE_TARGETS["engine-int4"]).name == "edgellm"
     (codes := tmp_path / "codes").mkdir()
     manifest = json.loads(
         (workspace.folder / ".snakemake/weightsmith/models/m/edgellm-int4/quantized.json").read_text()
@@ -68,13 +80,14 @@ def test_a_4_bit_export_holds_our_codes_and_planted_faults_are_named(workspace, 
     for name, digest in manifest["files"].items():
         (codes / name).symlink_to(workspace.cache / "store/blobs" / digest[:2] / digest)
     (reference,), cases = gate.references([checkpoint]), []
-    for number, plant in enumerate((None, *INT4_FAULTS)):
+    for number, plant in enumerate((None, state_groups_of_64, *INT4_FAULTS)):
         export = workspace.folder / "handoff/m/edgellm-int4/artifact"
         copy = shutil.copytree(export, tmp_path / f"export-{number}", copy_function=shutil.copyfile)
         if plant:
             plant(copy)
         cases.append(("edgellm-int4", copy, checkpoint, reference, codes))
-    right, *faulty = gate.judge_all(cases)
+    right, regrouped, *faulty = gate.judge_all(cases)
+    assert "has groups of 64, and Edge-LLM's kernels read groups of 128" in regrouped
     assert isinstance(right, dict), right
     assert "14 matrices hold exactly" in next(check["detail"] for check in right["checks"] if check["name"] == "codes")
     assert right["quality"]["mean_kl"] > 1e-3

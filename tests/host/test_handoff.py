@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from weightsmith.engines.builders import ENGINE_TARGETS
 from weightsmith.errors import UserError
 from weightsmith.host.plan.handoff import handed_models, read_handoffs
 
@@ -51,3 +52,11 @@ def test_a_missing_folder_or_file_is_named(tmp_path):
         read_handoffs(tmp_path)
     with pytest.raises(UserError, match=r"checkpoint/config\.json is missing"):
         read_handoffs(saved(tmp_path))["m"].spec()
+
+
+def test_an_edgellm_export_in_an_earlier_releases_groups_is_not_built(tmp_path):
+    engines = dict.fromkeys(["engine-int4", "engine-fp16"], "edgellm")
+    handoff = read_handoffs(saved(tmp_path, engines=engines, parts={"edgellm-int4/artifact": PART}))["m"]
+    assert handoff.builder(ENGINE_TARGETS["engine-fp16"]).name == "edgellm"
+    with pytest.raises(UserError, match=r"Edge-LLM misreads\. Make the hand-off again"):
+        handoff.builder(ENGINE_TARGETS["engine-int4"])

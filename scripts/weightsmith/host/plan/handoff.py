@@ -24,8 +24,10 @@ from weightsmith.records.codec import from_json
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
 from weightsmith.records.orders import HandedOrder
 from weightsmith.records.releases import with_released_defaults
+from weightsmith.targets.edgellm.support import GROUP
 
 COPY_AGAIN = "Copy the hand-off again."
+EDGELLM_INT4 = "edgellm-int4"
 
 
 def checked_part(order: HandedOrder) -> Manifest:
@@ -44,7 +46,16 @@ class Handoff:
         builder = BUILDERS.get(self.record.engines[target.name])
         if builder is None or builder.own_precision(target.precision) not in builder.portables:
             raise UserError(f"{self.folder / HANDOFF_FILE}: {target.name} has no builder here. Upgrade Weightsmith.")
+        if builder.portable(target.precision).name == EDGELLM_INT4 and not self._has_edgellms_groups():
+            raise UserError(
+                f"{self.folder} is from Weightsmith 0.2.0 or earlier, whose 4-bit groups TensorRT Edge-LLM misreads. "
+                "Make the hand-off again with this release."
+            )
         return builder
+
+    def _has_edgellms_groups(self) -> bool:
+        export = self.record.parts.get(f"{EDGELLM_INT4}/artifact")
+        return export is not None and any(step.params.get("group_size") == GROUP for step in export.steps)
 
     def order(self, part: str) -> HandedOrder:
         if part not in self.record.parts:

@@ -5,7 +5,8 @@ from weightsmith.model.spec import Spec
 from weightsmith.targets.refusals import refuse_any
 
 FAMILIES = ("llama", "qwen2", "qwen3")
-GROUP = 64
+# The one size that its 4-bit kernels are compiled for. Its exporter and its builder take any other without a word.
+GROUP = 128
 EXPORTER = "Edge-LLM's exporter"
 # A weight in float16.
 EXPORTER_BYTES = 2
@@ -19,7 +20,11 @@ def refuse_inexpressible(spec: Spec, kind: str) -> None:
         f"a head_dim of {spec.head_dim}": spec.head_dim not in (64, 128),
         "a sliding window": spec.sliding_window,
         "biases": spec.biased,
-        f"4-bit matrices whose sides are not a multiple of {GROUP}": kind == "int4"
-        and (spec.hidden_size % GROUP or spec.intermediate_size % GROUP),
     }
     refuse_any("TensorRT Edge-LLM", faults, spec)
+    row_lengths = (spec.hidden_size, spec.intermediate_size, spec.heads * spec.head_dim)
+    if kind == "int4" and (ungrouped := [length for length in row_lengths if length % GROUP]):
+        raise UserError(
+            f"TensorRT Edge-LLM's 4-bit kernels need rows that are a multiple of {GROUP} long, and this model has rows "
+            f"of {ungrouped[0]}. Ask for another builder, such as engine-llamacpp-q4_k_m, or for engine-edgellm-fp16."
+        )

@@ -23,6 +23,8 @@ PROJECTIONS = (
 NAME_PREFIX = "_model."
 INT4_PRODUCT = "Int4GroupwiseGemmPluginV2"
 TILE_INPUTS = 64
+# The kernels apply one scale to this many weights, whatever the node says.
+KERNEL_GROUP = 128
 
 
 def read_export(folder: Path, spec: Spec) -> dict[str, Stored]:
@@ -57,6 +59,10 @@ def _in_4_bits(node: onnx.NodeProto, before: onnx.NodeProto, constants: dict[str
     sizes = {attribute.name: attribute.i for attribute in node.attribute}
     outputs, inputs, group = sizes["gemm_n"], sizes["gemm_k"], sizes["group_size"]
     codes, scales = constants[node.input[1]], constants[node.input[2]]
+    if group != KERNEL_GROUP:
+        raise CheckFailed(
+            CHECK, f"{codes.origin} has groups of {group}, and Edge-LLM's kernels read groups of {KERNEL_GROUP}."
+        )
     if before.op_type == "Gather" and not np.array_equal(constants[before.input[1]].whole(), np.arange(inputs)):
         raise CheckFailed(CHECK, f"The export reorders the inputs of {codes.origin}.")
 
