@@ -2,8 +2,10 @@
 
 import re
 import shlex
+import tomllib
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
 from support import miniatures
 from support.hub import REPOSITORY, Hub
@@ -14,12 +16,15 @@ PAGES = [WORKFLOW / "README.md", *sorted(WORKFLOW.glob("docs/guides/*.md"))]
 ALL_PAGES = [*PAGES, *WORKFLOW.glob("docs/*.md"), WORKFLOW / "config/README.md"]
 STAND_INS = {"HuggingFaceTB/SmolLM2-135M-Instruct": REPOSITORY, "hf://you": f"hf://{REPOSITORY}", "90MB": "900kB"}
 SHORTER = ["--set", "eval.tokens=256", "--set", "quantize.tokens=1280"]
+INSTALL_UV = "python3 -m venv ~/.uv && ~/.uv/bin/pip install uv"
 # With the real model, by test_default_run.py and test_install.py, or by .ci/run itself.
 RUN_ELSEWHERE = (
     "uv run snakemake --cores all",
     "uv run snakemake --profile jetson",
     "uv tool install .",
-    "uv run pytest",
+    INSTALL_UV,
+    'export PATH="$PATH:$HOME/.uv/bin:$HOME/.local/bin"',
+    f"{INSTALL_UV} && ~/.uv/bin/uv run pytest",
 )
 
 
@@ -29,7 +34,7 @@ def blocks(page, language):
 
 def commands(page):
     lines = [line.partition(" #")[0].strip() for block in blocks(page, "sh") for line in block.splitlines()]
-    return [line for line in lines if line.removeprefix("pip install uv && ") not in RUN_ELSEWHERE]
+    return [line for line in lines if line not in RUN_ELSEWHERE]
 
 
 @pytest.fixture(scope="module")
@@ -69,3 +74,14 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
+
+
+def test_no_page_installs_into_the_systems_python():
+    """Ubuntu 24.04, and so JetPack 7, refuses that."""
+    assert not [page.name for page in ALL_PAGES if re.search(r"(?<!/bin/)pip3? install uv", page.read_text())]
+    assert all(INSTALL_UV in (WORKFLOW / name).read_text() for name in ("README.md", "docs/jetson.md"))
+
+
+def test_uv_fetches_no_python_that_the_pinned_packages_lack_wheels_for():
+    admitted = SpecifierSet(tomllib.loads((WORKFLOW / "pyproject.toml").read_text())["project"]["requires-python"])
+    assert [minor for minor in range(9, 20) if f"3.{minor}.0" in admitted] == [11, 12, 13, 14]

@@ -71,7 +71,8 @@ def test_doctor_gives_the_commands_for_what_jetpack_6_lacks(root, capsys):
     JETSONS["6.2"].save(root)
     assert not doctor_gpu.report()
     output = capsys.readouterr().out
-    assert all(text in output for text in ("JetPack 6.2", "uv python install", "mkswap", "install nvidia-l4t-cuda"))
+    assert all(text in output for text in ("JetPack 6.2", "mkswap", "install nvidia-l4t-cuda"))
+    assert "--device orin-nano-8gb-jp6.2" in output
 
     JETSONS["7.2"].save(root, swap_kb=16_000_000)
     (root / JETSONS["7.2"].driver / "libcuda.so.1").touch()

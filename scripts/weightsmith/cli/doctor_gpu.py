@@ -1,7 +1,6 @@
 """The part of `weightsmith doctor` about the GPU, and about what a Jetson lacks as it is flashed."""
 
 import os
-import re
 
 from weightsmith.engines.devices import Device
 from weightsmith.errors import UserError, readable_size
@@ -9,9 +8,7 @@ from weightsmith.host.gpu import machine
 from weightsmith.host.gpu.image_needs import what_machine_lacks
 from weightsmith.host.images.vendor import definitions_for
 
-OLDEST_PYTHON = (3, 11)
 ENOUGH_MEMORY_GB = 32
-PYTHON_REMEDY = "pip install uv && uv python install 3.12 && uv run snakemake --profile jetson"
 SWAP_REMEDY = (
     "sudo fallocate -l 16G /swapfile && sudo chmod 600 /swapfile && sudo mkswap /swapfile && sudo swapon /swapfile"
 )
@@ -29,6 +26,7 @@ def report() -> bool:
         print("gpu: none. engine-rtx-* is built without one, and `--profile jetson` prepares a hand-off.")
         return True
     print(f"gpu: {gpu.device}, {f'L4T {gpu.device.l4t}' if gpu.device.jetpack else f'driver {gpu.device.driver}'}")
+    print(f"  To build for it on another machine: --device {gpu.device.written}")
     images = definitions_for(gpu.device).values()
     lacks = dict.fromkeys(lack for image in images for lack in what_machine_lacks(image, gpu.device))
     for lack in lacks:
@@ -41,9 +39,6 @@ def _report_jetson(device: Device) -> bool:
     print(f"  memory: {readable_size(machine.available_memory())} available, {readable_size(swap)} of swap on disk")
     if not swap and device.memory_gb < ENOUGH_MEMORY_GB:
         print(f"  A build takes more memory than its engine, and zram does not help. Add swap with: {SWAP_REMEDY}")
-    version = re.fullmatch(r"python(\d+)\.(\d+)", (root / "usr/bin/python3").resolve().name)
-    if version and tuple(map(int, version.groups())) < OLDEST_PYTHON:
-        print(f"  The system's {version[0]} is too old for Snakemake. uv brings a newer one: {PYTHON_REMEDY}")
     folders = machine.tegra_libraries(device)
     has_driver = any((path / "libcuda.so.1").exists() for path in folders.values())
     print(f"  driver: {', '.join(folders)}" if has_driver else "  libcuda is missing: sudo apt install nvidia-l4t-cuda")
