@@ -38,7 +38,7 @@ def plan(tmp_path, monkeypatch, own_cache, llama):
             stand_in_nvidia_smi(tmp_path / "bin", H100)
         elif on:
             JETSONS[on].save(tmp_path / "root")
-        model = {"source": str(source), "targets": [target], "options": {"engine": engine, **(options or {})}}
+        model = {"source": str(source), "targets": target.split(","), "options": {"engine": engine, **(options or {})}}
         with chdir(tmp_path):
             return Plan({"models": {"m": model}}, Site(profile, online=False))
 
@@ -110,6 +110,36 @@ def test_a_jetson_without_the_dla_compiler_is_refused_before_the_pull(plan, tmp_
     (JETSONS["6.2"].save(tmp_path / "root") / TEGRA / "libnvdla_compiler.so").unlink()
     assert "sudo apt install nvidia-l4t-dla-compiler" in plan("engine-fp16").models["m"].refusals["engine-fp16"]
     assert only_engine(plan("engine-mlc-fp16"))
+
+
+def test_edgellm_gets_4_bits_only_in_the_groups_that_its_kernels_read(plan, tmp_path):
+    model = plan("engine-int4", on="7.2", options={"quantize": {"method": "gptq"}}).models["m"]
+    assert model.scheme(model.engines["engine-int4"].portable).grid.group == 128
+    for number, sizes in enumerate([{"intermediate_size": 320}, {"num_attention_heads": 3, "num_key_value_heads": 1}]):
+        source = miniatures.qwen(3, head_dim=64, **sizes).save(tmp_path / f"odd-{number}")
+        engine = only_engine(plan("engine-int4", on="7.2", source=source))
+        assert engine.builder.name == "llamacpp" and "a multiple of 128" in engine.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("targets", "block", "wanted"),
+    [
+        (["engine-llamacpp-auto", "engine-llamacpp-q4_0"], "quantize", {"fit": "900kB", "tokens": 2000}),
+        (["engine-trtllm-int4", "engine-trtllm-fp16"], "trtllm", {"group_size": 128}),
+    ],
+)
+def test_a_handoff_keeps_the_options_of_all_its_engines_in_any_order(plan, targets, block, wanted):
+    for order in (targets, targets[::-1]):
+        model = plan(",".join(order), profile=JETSON, options={block: wanted}).models["m"]
+        assert wanted.items() <= model.recorded_options(*model.deferred)[block].items()
+
+
+@pytest.mark.parametrize("jetpack", JETSONS)
+def test_the_jetson_guides_config_builds_its_engine_on_every_jetpack(plan, jetpack):
+    (config,) = re.findall(r"```yaml\n(.*?)```", (WORKFLOW / "docs/jetson.md").read_text(), re.DOTALL)
+    (model,) = yaml.safe_load(config)["models"].values()
+    made = plan(*model["targets"], on=jetpack, profile=JETSON, options=model.get("options"))
+    assert only_engine(made).place is Place.HERE
 
 
 def test_edgellms_exporter_and_builder_are_of_one_version():

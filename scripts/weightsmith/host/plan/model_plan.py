@@ -180,20 +180,26 @@ class PlannedModel:
         # Without any device, so that a record can be rebuilt on any machine. Its steps name their images.
         del blocks["eval"]["device"]
         for name in names:
-            target = self.targets[name]
-            if isinstance(target, EngineTarget):
-                blocks["engine"], target = stated(self.options.engine), self.engines[name].portable
-            if target.traits.calibrated:
-                keys = ["method", "tokens"] if self.is_calibrated(target) else ["method"]
-                blocks["quantize"] = stated(self.options.quantize, *keys)
-            if target.kind == AUTO:
-                blocks["quantize"] |= stated(self.options.quantize, "fit")
-                if context := self.fit_params["context"]:
-                    blocks.setdefault("engine", {"context": context})
-            if (format_ := target.format).name in BLOCKS:
-                options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
-                blocks[format_.name] = stated(options)
+            for block, options in self._own_options(name).items():
+                blocks[block] = blocks.get(block, {}) | options
         return dict(sorted(blocks.items()))
+
+    def _own_options(self, name: str) -> dict[str, Json]:
+        """Those that bear on one target, beside what all have in common."""
+        target, blocks = self.targets[name], {}
+        if isinstance(target, EngineTarget):
+            blocks["engine"], target = stated(self.options.engine), self.engines[name].portable
+        if target.traits.calibrated:
+            keys = ["method", "tokens"] if self.is_calibrated(target) else ["method"]
+            blocks["quantize"] = stated(self.options.quantize, *keys)
+        if target.kind == AUTO:
+            blocks["quantize"] |= stated(self.options.quantize, "fit")
+            if context := self.fit_params["context"]:
+                blocks.setdefault("engine", {"context": context})
+        if (format_ := target.format).name in BLOCKS:
+            options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
+            blocks[format_.name] = stated(options)
+        return blocks
 
 
 def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | None) -> PlannedModel:
