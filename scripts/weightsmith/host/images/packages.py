@@ -64,23 +64,28 @@ def install_conda(entries: list[Json], prefix: Path, final_prefix: Path) -> None
 
 
 def install_wheels(entries: list[Json], site_packages: Path, python_version: str, glibc: str) -> None:
-    from uv import find_uv_bin
-
     lines = [
         f"{entry['name']}=={entry['version']}" + "".join(f" --hash=sha256:{item}" for item in entry["sha256"])
         for entry in entries
     ]
     with scratch_folder(cache_folder() / "tmp") as folder:
         (folder / "locked.txt").write_text("\n".join(lines))
-        run_program(
+        run_uv_pip(
             [
-                *(find_uv_bin(), "pip", "install", "--requirements", folder / "locked.txt"),
-                *("--python", sys.executable, "--target", site_packages, "--cache-dir", packages_folder() / "wheels"),
+                *("install", "--requirements", folder / "locked.txt"),
+                *("--target", site_packages, "--cache-dir", packages_folder() / "wheels"),
                 *("--require-hashes", "--no-deps", "--only-binary=:all:", "--link-mode=copy"),
                 *("--no-compile-bytecode", "--no-installer-metadata"),
                 *(f"--python-version={python_version}", f"--python-platform={this_platform().wheel_tag(glibc)}"),
             ],
             "The locked wheels can't be installed. Check the network, or name a mirror in UV_DEFAULT_INDEX.",
-            # Behind a proxy that signs its own certificates, only the system's store knows them.
-            env={"UV_SYSTEM_CERTS": "1", **os.environ},
         )
+
+
+def run_uv_pip(arguments: list[str | Path], failure: str) -> str:
+    """Runs `uv pip` with this Python. It would otherwise download one, and report a failure of that first."""
+    from uv import find_uv_bin
+
+    command = [find_uv_bin(), "pip", *arguments, "--python", sys.executable]
+    # Behind a proxy that signs its own certificates, only the system's store knows them.
+    return run_program(command, failure, env={"UV_SYSTEM_CERTS": "1", **os.environ, "UV_PYTHON_DOWNLOADS": "never"})

@@ -8,7 +8,6 @@ from pathlib import Path
 import rattler
 import yaml
 from rattler.exceptions import GatewayError, SolverError
-from uv import find_uv_bin
 
 from weightsmith.errors import UserError
 from weightsmith.host.files import scratch_folder
@@ -22,9 +21,9 @@ from weightsmith.host.images.locks import (
     lock_path,
     this_platform,
 )
+from weightsmith.host.images.packages import run_uv_pip
 from weightsmith.host.images.recipes import IMAGE_GLIBC, image_names
 from weightsmith.host.locations import cache_folder
-from weightsmith.host.programs import run_program
 from weightsmith.jsonfiles import Json
 
 WHEEL_NAMES = {"pytorch": "torch"}
@@ -98,9 +97,9 @@ def _solve_wheels(wanted: list[str], without: list[str], records: list[rattler.R
     with scratch_folder(cache_folder() / "tmp") as folder:
         (folder / "wanted.txt").write_text("\n".join(wanted))
         (folder / "excluded.txt").write_text("\n".join([*from_conda, *without]))
-        solution = run_program(
+        solution = run_uv_pip(
             [
-                *(find_uv_bin(), "pip", "compile", folder / "wanted.txt", "--format=pylock.toml"),
+                *("compile", folder / "wanted.txt", "--format=pylock.toml"),
                 *("--excludes", folder / "excluded.txt", "--only-binary=:all:"),
                 f"--python-version={versions.get('python', PYTHON_OF_TOOLS)}",
                 f"--python-platform={tag}",

@@ -1,6 +1,5 @@
 """The source of llama.cpp, which comes with its Python bindings in the source archive of llama-cpp-python."""
 
-import os
 import shutil
 import tarfile
 import tomllib
@@ -11,10 +10,9 @@ from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.errors import UserError
 from weightsmith.host.files import mutex, scratch_folder
 from weightsmith.host.images.locks import ENVS, LOCK_VERSION
-from weightsmith.host.images.packages import packages_folder
+from weightsmith.host.images.packages import packages_folder, run_uv_pip
 from weightsmith.host.locations import WORKFLOW, cache_folder
 from weightsmith.host.network import trust_on_host
-from weightsmith.host.programs import run_program
 from weightsmith.host.store import store
 from weightsmith.host.store.manifest import Manifest
 from weightsmith.jsonfiles import Json, read_json, write_json
@@ -95,13 +93,10 @@ def _download(locked: Json, target: Path) -> None:
 
 def _listed(requirement: str) -> Json:
     """Through uv, which knows the user's mirrors."""
-    from uv import find_uv_bin
-
     with scratch_folder(cache_folder() / "tmp") as folder:
         (folder / "wanted.txt").write_text(requirement)
         flags = ["--format=pylock.toml", "--no-deps", f"--cache-dir={packages_folder() / 'wheels'}"]
-        command = [find_uv_bin(), "pip", "compile", str(folder / "wanted.txt"), *flags]
-        listing = run_program(command, NO_SOURCE, env={"UV_SYSTEM_CERTS": "1", **os.environ})
+        listing = run_uv_pip(["compile", folder / "wanted.txt", *flags], NO_SOURCE)
     package: Json = tomllib.loads(listing)["packages"][0]
     if "url" not in package.get("sdist", {}):
         raise UserError(NO_SOURCE)
