@@ -1,6 +1,7 @@
 """conda-forge's Ollama, on loopback and with a store of its own."""
 
 import json
+import os
 import socket
 import subprocess
 import time
@@ -32,6 +33,13 @@ class Ollama:
         assert "error" not in answer, answer
         return answer
 
+    def prompt(self, name, messages, **request):
+        """What Ollama would give the model for a chat, or else its error."""
+        options = {"num_thread": 1, "num_ctx": 4096}
+        body = {"model": name, "messages": messages, "options": options, "truncate": False, **request}
+        answer = self.client.post("/api/chat", json=body | {"stream": False, "_debug_render_only": True}).json()
+        return answer.get("error") or answer["_debug_info"]["rendered_template"]
+
 
 @contextmanager
 def running_ollama(home):
@@ -43,6 +51,8 @@ def running_ollama(home):
         port = free.getsockname()[1]
     program = DOWNLOADS / name / "env/bin/ollama"
     variables = {"HOME": str(home), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+    # Some prompts hold today's date.
+    variables |= {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
     ollama = Ollama(program, variables)
     with guarded(["/bin/sh", "-c", 'exec "$0" serve >ollama.log 2>&1', str(program)], variables, home) as server:
         while server.poll() is None:

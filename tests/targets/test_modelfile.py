@@ -8,12 +8,35 @@ from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.vocabulary import strips_spaces
-from weightsmith.targets.gguf.modelfile import modelfile
+from weightsmith.targets.gguf.modelfile import modelfile, ollama_remarks
 from weightsmith.targets.gguf.options import GgufOptions, described
 from weightsmith.targets.gguf.vocabulary import model_name
 
 AWKWARD = 'Say """hi""" {x} \\n {{ "{{ .Prompt }}" }}\t\u00e9\U0001f642\nFROM /etc/hostname\n{{ "{" }}'
-LAST_TURN_ONLY = "{{ messages[-1]['content'] }}<|im_end|>"
+
+
+def chatml_printing(content, messages="messages"):
+    plain = tokenizers.CHATML_TEMPLATE
+    return plain.replace("m['content']", content).replace("m in messages", f"m in {messages}")
+
+
+BEYOND_GO = {
+    "only the last turn": "{{ messages[-1]['content'] }}<|im_end|>",
+    "only recent turns": chatml_printing("m.content", "messages[-24:]"),
+    "drops thoughts": chatml_printing("m.content.split('[/MUSE]')[-1]"),
+    "keeps thoughts": chatml_printing("m.reasoning_content ~ m.content"),
+    "switches thinking": tokenizers.CHATML_TEMPLATE + "{{ 'Done.' if enable_thinking is false else '' }}",
+    "obeys a command": tokenizers.CHATML_TEMPLATE + "{{ 'Done.' if messages[-1].content.endswith('/fast') else '' }}",
+    "moves the system message": chatml_printing(
+        "(messages[0].content if loop.last and messages[0].role == 'system' else '') ~ m.content",
+        "messages if m.role != 'system'",
+    ),
+    "numbers the turns": chatml_printing("loop.index ~ m.content"),
+    "cuts long messages": chatml_printing("m.content[:3000]"),
+    "escapes": chatml_printing("m.content | e"),
+    "names the weekday": "{{ strftime_now('%A') }}" + tokenizers.CHATML_TEMPLATE,
+    "tells the time": "{{ strftime_now('%H:%M') }}" + tokenizers.CHATML_TEMPLATE,
+}
 
 
 def qwen_with(template):
@@ -31,10 +54,13 @@ def test_it_has_the_sources_stops_and_sampling_and_no_second_bos(normalize):
     )
 
 
-def test_a_template_that_fixed_texts_cannot_give_is_left_out_with_a_remark(normalize):
-    text = modelfile(read_checkpoint(normalize(qwen_with(LAST_TURN_ONLY)).folder))
-    assert text.startswith("# ")
+@pytest.mark.parametrize("template", BEYOND_GO.values(), ids=BEYOND_GO)
+def test_a_template_that_go_cannot_follow_is_left_to_an_ollama_that_reads_jinja(normalize, template):
+    model = read_checkpoint(normalize(qwen_with(template)).folder)
+    text = modelfile(model)
+    assert text.startswith("# Ollama 0.30.0 or later") and "\nREQUIRES 0.30.0\n" in text
     assert "TEMPLATE" not in text
+    assert "Ollama 0.30.0 or later" in ollama_remarks(model)[0]
 
 
 @pytest.mark.containers

@@ -13,6 +13,7 @@ from weightsmith.release.claims import claims_anything, contradiction, in_words
 from weightsmith.release.outdated import why_outdated
 from weightsmith.release.record import read_record
 from weightsmith.release.repository.layout import PLOT, Member, members_named, members_of, unrecorded
+from weightsmith.release.repository.ollama import PARAMS, TEMPLATE
 from weightsmith.release.signing import SIGNATURE, signature_fault
 from weightsmith.release.verification import faults_in
 
@@ -40,7 +41,7 @@ def _verify_repository(members: list[Member], key: Path | None, *, whole: bool) 
     root = members[0].root
     if absent := [member.folder.name for member in members_of(root) if not member.is_here]:
         print(printable(f"not here, and so not checked: {', '.join(absent)}"))
-    others, for_people = unrecorded(root), {CARD, PLOT, *members[0].record.beside}
+    others, for_people = unrecorded(root), {CARD, PLOT, TEMPLATE, PARAMS, *members[0].record.beside}
     strangers = [name for name in others if name not in for_people]
     if texts := [name for name in others if name in for_people]:
         print(printable(f"not checked: {listing(texts)}. They are the publisher's own, and in no record."))

@@ -1,63 +1,64 @@
-"""What Ollama must be told of a model: its chat template in Go's syntax, its stop tokens and its sampling.
+"""What Ollama must be told of a model: how to make a chat's prompt, its stop tokens and its sampling.
 
-Ollama reads no Jinja. So the template is rendered on marked chats, and the texts between the marks are kept.
+Every Ollama takes a template in Go's syntax, which is written only where it gives the source's prompts. Otherwise
+Ollama is left to the file's own Jinja, which it reads from 0.30 on.
 """
 
 import re
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from weightsmith.jsonfiles import Json
 from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import AnyModel
-from weightsmith.model.tokenizer import Tokenizer
+from weightsmith.model.foreign import Foreign
+from weightsmith.targets.gguf.chat_layout import find_layout
+from weightsmith.targets.gguf.go_template import go_template
+from weightsmith.targets.gguf.ollama_renderers import fitting_renderer, renderers_for
 
-SYSTEM = "Keep quiet0"
-TURNS = ("Question1", "Answer2", "Question3", "Answer4", "Question5")
 PARAMETERS = {
     "temperature": "temperature",
     "top_k": "top_k",
     "top_p": "top_p",
     "min_p": "min_p",
     "repetition_penalty": "repeat_penalty",
+    "max_new_tokens": "num_predict",
 }
-# What both a Modelfile and a Go template leave as it is.
-PLAIN = re.compile(r"[\n !#-z|~]*")
+WHOLE_NUMBERS = ("top_k", "max_new_tokens")
 STOP = re.compile(r'[^\s"]+')
-NO_TEMPLATE = "# The chat template changes earlier turns as a chat grows, so Ollama is left to choose one of its own.\n"
+READS_JINJA = "0.30.0"
+NEEDS_JINJA = (
+    f"Ollama {READS_JINJA} or later is needed, which reads the chat template in the GGUF. Ollama's own template "
+    "language can't give the same prompts."
+)
+NO_RENDERER = (
+    "Ollama forces a chat format of its own on this architecture, and has none that gives this model's prompts. "
+    "So it refuses all but raw prompts. Use llama-server to chat."
+)
 
 
 @dataclass(frozen=True)
-class Seams:
-    """The texts that a template puts around the messages."""
+class Prompting:
+    """How Ollama is to make a chat's prompt."""
 
-    opening: str
-    """Where there is no system message. It may hold a default one."""
-    before_system: str
-    after_system: str
-    after_question: str
-    after_answer: str
-    ending: str
+    lines: str
+    """Of the Modelfile."""
+    remark: str = ""
+    """What a user must know for it to work."""
 
 
 def modelfile(model: AnyModel) -> str:
     """All but its FROM lines, which name the files in results/."""
     if model.embeds:
         return ""
-    seams = find_seams(model.tokenizer)
-    if seams:
-        template = f'TEMPLATE """{_go_template(seams)}"""\n'
-    else:
-        template = NO_TEMPLATE if model.tokenizer.chat_templates else 'TEMPLATE """{{ .Prompt }}"""\n'
-    tokens = model.tokenizer.tokens()
+    prompting, tokens = _prompting(model), model.tokenizer.tokens()
+    comment = f"# {prompting.remark}\n" if prompting.remark else ""
     stops = [f'PARAMETER stop "{tokens[id_]}"\n' for id_ in model.stop_ids if _is_stop_text(tokens[id_])]
-    # Ollama's own default penalises repeats, which changes even a greedy answer.
-    sampling = {"repetition_penalty": 1} | model.sampling
-    settings = [
-        f"PARAMETER {name} {int(sampling[key]) if key == 'top_k' else float(sampling[key]):g}\n"
-        for key, name in PARAMETERS.items()
-        if key in sampling
-    ]
-    return "".join([template, *stops, *settings])
+    return "".join([comment, prompting.lines, *stops, *_sampling_lines(model.sampling)])
+
+
+def ollama_remarks(model: AnyModel) -> list[str]:
+    """For a result's card: which Ollama the model needs, unless any will do."""
+    return [] if model.embeds else list(filter(None, [_prompting(model).remark]))
 
 
 def prompt_format(model: AnyModel) -> str | None:
@@ -66,51 +67,40 @@ def prompt_format(model: AnyModel) -> str | None:
     return None if model.embeds else render_chat(model.tokenizer, chat) or render_chat(model.tokenizer, chat[1:])
 
 
+def _prompting(model: AnyModel) -> Prompting:
+    template = _template_line(model)
+    renderers = renderers_for(model.spec.model_type) if isinstance(model.spec, Foreign) else ()
+    if not renderers:
+        return Prompting(template) if template else Prompting(f"REQUIRES {READS_JINJA}\n", NEEDS_JINJA)
+    # A template still serves those who pull the model from the Hub, which forces no renderer.
+    if renderer := fitting_renderer(renderers, model.tokenizer):
+        return Prompting(
+            f"REQUIRES {renderer.since}\nRENDERER {renderer.name}\nPARSER {renderer.parser}\n{template}",
+            f"Ollama {renderer.since} or later is needed, which makes the prompts with its `{renderer.name}` renderer.",
+        )
+    # No renderer has this name, so Ollama quotes it in an error where it would have made a wrong prompt.
+    return Prompting(f'RENDERER "{NO_RENDERER}"\n{template}', NO_RENDERER)
+
+
+def _template_line(model: AnyModel) -> str:
+    """Empty where no template gives the source's prompts."""
+    if not model.tokenizer.chat_templates:
+        return 'TEMPLATE """{{ .Prompt }}"""\n'
+    layout = find_layout(model.tokenizer)
+    return f'TEMPLATE """{go_template(layout)}"""\n' if layout else ""
+
+
+def _sampling_lines(stated: Json) -> list[str]:
+    # Ollama's own default penalises repeats, which changes even a greedy answer.
+    sampling = {"repetition_penalty": 1} | stated
+    if not sampling.get("do_sample", True):
+        sampling["temperature"] = 0
+    return [
+        f"PARAMETER {name} {int(sampling[key]) if key in WHOLE_NUMBERS else format(sampling[key], 'g')}\n"
+        for key, name in PARAMETERS.items()
+        if key in sampling
+    ]
+
+
 def _is_stop_text(token: str) -> bool:
     return token.isprintable() and bool(STOP.fullmatch(token))
-
-
-def find_seams(tokenizer: Tokenizer) -> Seams | None:
-    """None where no fixed texts give the template's prompts."""
-    plain = _around(tokenizer, TURNS, system=False)
-    if plain is None:
-        return None
-    # As is usual for a template that refuses a system message.
-    with_system = _around(tokenizer, TURNS, system=True) or [plain[0], "\n\n", *plain[1:]]
-    seams = Seams(plain[0], with_system[0], with_system[1], plain[1], plain[2], plain[-1])
-    between = [seams.after_question, seams.after_answer] * 2
-    is_regular = plain[1:-1] == between and with_system[2:] == plain[1:]
-    return seams if is_regular and _around(tokenizer, TURNS[:1], system=False) == [plain[0], plain[-1]] else None
-
-
-def _around(tokenizer: Tokenizer, turns: tuple[str, ...], *, system: bool) -> list[str] | None:
-    messages: list[Json] = [{"role": "system", "content": SYSTEM}] if system else []
-    messages += [{"role": "assistant" if n % 2 else "user", "content": text} for n, text in enumerate(turns)]
-    marks = [message["content"] for message in messages]
-    found = re.fullmatch(
-        "(.*?)" + "".join(f"{mark}(.*?)" for mark in marks), render_chat(tokenizer, messages) or "", re.S
-    )
-    if not found:
-        return None
-    # Ollama puts these first by itself.
-    added = "".join(tokenizer.tokens()[id_] for id_ in tokenizer.frame()[0])
-    return [found[1].removeprefix(added), *found.groups()[1:]]
-
-
-def _go_template(seams: Seams) -> str:
-    opening, before_system, after_system, after_question, after_answer, ending = map(_literal, astuple(seams))
-    return (
-        "{{ if .System }}" + before_system + "{{ .System }}" + after_system + "{{ else }}" + opening + "{{ end }}"
-        "{{ range $index, $_ := .Messages }}{{ $last := eq (len (slice $.Messages $index)) 1 }}"
-        '{{ if eq .Role "user" }}{{ .Content }}{{ if $last }}' + ending + "{{ else }}" + after_question + "{{ end }}"
-        '{{ else if eq .Role "assistant" }}{{ .Content }}{{ if not $last }}'
-        + after_answer
-        + "{{ end }}{{ end }}{{ end }}"
-    )
-
-
-def _literal(text: str) -> str:
-    if PLAIN.fullmatch(text):
-        return text
-    escaped = "".join(each if PLAIN.fullmatch(each) and each not in "\n\\" else f"\\U{ord(each):08x}" for each in text)
-    return f'{{{{ "{escaped}" }}}}'
