@@ -97,13 +97,13 @@ def test_activations_past_float16_fail_every_target_that_runs_in_it(outcomes):
 
 
 def test_phi3_with_long_rope_becomes_mlc_and_the_result_says_what_to_know(warm, tmp_path):
-    options = SHORT_EVAL | {"mlc": {"context": 2048, "prefill_chunk": 512}, "trtllm": {"group_size": 0}}
+    options = SHORT_EVAL | {"mlc": {"context": 192, "prefill_chunk": 64}, "trtllm": {"group_size": 0}}
     run = warm.build(miniatures.phi3().save(tmp_path / "phi3"), "mlc-q0f16", "trtllm-int4", options=options).ok()
     config = warm.record("mlc-q0f16", "mlc-chat-config.json")
     assert config["eos_token_id"] == config["conv_template"]["stop_token_ids"] == [1000, 1001, 1007]
     assert (config["conv_template"]["name"], config["model_config"]["rope_scaling"]["type"]) == ("phi-3", "longrope")
     for place in (config, config["model_config"]):
-        assert (place["context_window_size"], place["prefill_chunk_size"]) == (2048, 512)
+        assert (place["context_window_size"], place["prefill_chunk_size"]) == (192, 64)
     (note,) = warm.record("trtllm-int4")["notes"]
     assert "holds float16 weights" in note
     assert note in run.output

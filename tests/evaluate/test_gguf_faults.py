@@ -86,7 +86,7 @@ FAULTS = [
     (double_bos, "f16", "`BOS count`", "2 BOS tokens in llama.cpp and 1 in transformers"),
     (no_bos, "f16", "`BOS count`", "the source puts [768]"),
     (lost_stop_id, "f16", "`stop ids`", "778 (<|python_tag|>)"),
-    (added_stop_id, "f16", "`other keys`", "stops where the source does not"),
+    (added_stop_id, "f16", "`stop ids`", "stops where the source does not"),
     (lost_tensor, "f16", "`runs in llama.cpp`", "blk.0.ffn_down.weight"),
 ]
 

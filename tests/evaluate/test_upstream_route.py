@@ -26,6 +26,10 @@ def plant_faults(route):
         file = ggufs.Editable(path := route.copy("gemma3_text", target, "window") / "model.gguf")
         file.keys["gemma3.attention.sliding_window"] = 4096
         file.save(path)
+    for target in ("gguf-q8_0", "gguf-lossless"):
+        file = ggufs.Editable(path := route.copy("starcoder2", target, "context") / "model.gguf")
+        file.keys["starcoder2.context_length"] = 4096
+        file.save(path)
     file = ggufs.Editable(path := route.copy("mixtral", "gguf-q8_0", "experts") / "model.gguf")
     file.tensors["blk.1.ffn_up_exps.weight"] = file.tensors["blk.1.ffn_up_exps.weight"][::-1]
     file.save(path)
@@ -56,6 +60,7 @@ def test_an_architecture_passes_the_gate(route, case):
     ("name", "target", "phrase"),
     [
         ("gemma3_text", "gguf-q8_0+window", "`logits` failed"),
+        ("starcoder2", "gguf-q8_0+context", "`context` failed"),
         ("mixtral", "gguf-q8_0+experts", "blk.1.ffn_up_exps.weight differs"),
         ("granite", "onnx-int8+bytes", "`tensors` failed"),
     ],

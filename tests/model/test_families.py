@@ -10,7 +10,7 @@ from support.steps import Normalized, mean_kl, native_params
 pytestmark = pytest.mark.containers
 
 LLAMA_CPP_LIMITS = {
-    "mistral": ["ignores this model's sliding window", "puts a space before every stretch"],
+    "mistral": ["puts a space before every stretch"],
     "nemo": ["by a simpler pattern"],
     "phi3": [],
     "phi4": ["by a simpler pattern"],

@@ -17,7 +17,10 @@ pytestmark = pytest.mark.containers
 def built(tmp_path_factory):
     root = tmp_path_factory.mktemp("serving")
     workspace = Workspace.create(root).with_common_store()
-    workspace.build(miniatures.llama32().save(root / "llama"), "gguf-q8_0", "hf").ok()
+    model = miniatures.llama32()
+    model.files["generation_config.json"] |= {"top_k": 5, "repetition_penalty": 1.3, "max_new_tokens": 9}
+    model.files["generation_config.json"] |= {"typical_p": 0.5, "suppress_tokens": [769, 776, 777]}
+    workspace.build(model.save(root / "llama"), "gguf-q8_0", "hf").ok()
     return workspace
 
 
@@ -27,6 +30,11 @@ def test_a_gguf_is_served_by_its_file_with_the_users_flags_and_to_no_foreign_pag
         assert client.completions.create(model="m", prompt="Once", max_tokens=1).usage.completion_tokens == 1
         settings = properties(client)["default_generation_settings"]
         assert (settings["n_ctx"], settings["params"]["seed"]) == (4096, 7)
+        wanted = {"temperature": 0.6, "top_k": 5, "top_p": 0.9, "min_p": 0, "repeat_penalty": 1.3, "typical_p": 0.5}
+        assert {name: settings["params"][name] for name in wanted} == pytest.approx(wanted)
+        assert settings["params"]["samplers"].index("temperature") < settings["params"]["samplers"].index("top_p")
+        chatted = client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hello"}])
+        assert chatted.usage.completion_tokens == 9
         asked = httpx2.get(f"{client.base_url}models", headers={"Origin": "https://example.org"}, trust_env=False)
         assert asked.headers.get("access-control-allow-origin") not in ("*", "https://example.org")
 

@@ -199,7 +199,6 @@ def test_long_rope_under_all_its_names(normalize):
         ({"hidden_act": "gelu"}, "`hidden_act` is 'gelu'"),
         ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
         ({"partial_rotary_factor": 0.5}, "has no `partial_rotary_factor`"),
-        ({"eos_token_id": 5000}, "the stop id 5000 is not in the tokenizer"),
         ({"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1}, "`use_sliding_window`"),
     ],
 )

@@ -21,7 +21,8 @@ CONFIGS = {
     "granite": OTHER | {"embedding_multiplier": 12.0, "residual_multiplier": 0.22, "attention_multiplier": 0.1},
     "olmo2": OTHER,
     "gpt_neox": OTHER | {"num_key_value_heads": 4},
-    "starcoder2": OTHER,
+    # llama.cpp ignores this window.
+    "starcoder2": OTHER | {"sliding_window": 1024},
     "phi": OTHER | {"num_key_value_heads": 4, "intermediate_size": 1024},
     "mamba": {key: OTHER[key] for key in OTHER if key.endswith(("_id", "vocab_size", "hidden_size", "layers"))},
 }

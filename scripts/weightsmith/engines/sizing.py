@@ -17,11 +17,15 @@ def size_engine(
     spec: Spec | GgufShape, builder: Builder, precision: str, device: Device | None, options: EngineOptions
 ) -> Sizing:
     """Depends on the device as sold and not on what is free now, since the limits are part of the key."""
-    if options.context and options.context > spec.context:
-        raise UserError(f"options.engine.context is {options.context}, and the model's is {spec.context}. Lower it.")
+    longest = builder.portables[precision].format.longest_context(spec) if isinstance(spec, Spec) else spec.context
+    if options.context and options.context > longest:
+        limit = f"the model's is {longest}"
+        if longest < spec.context:
+            limit = f"{builder.title} computes this model as its source does only up to {longest} tokens"
+        raise UserError(f"options.engine.context is {options.context}, and {limit}. Lower it.")
     memory_gb = options.memory_gb or (device.memory_gb if device else 8)
     usual = 2048 if memory_gb <= 8 else 4096 if memory_gb <= 32 else 8192
-    context = options.context or min(max(usual, (options.prompt or 0) + 1), spec.context)
+    context = options.context or min(max(usual, (options.prompt or 0) + 1), longest)
     if options.prompt and options.prompt >= context:
         raise UserError(f"options.engine.prompt is {options.prompt}, and the context has {context} tokens. Lower it.")
     has_room_for_batches = (

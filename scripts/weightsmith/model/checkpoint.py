@@ -21,9 +21,11 @@ from weightsmith.model.companions import (
 )
 from weightsmith.model.config import CONFIG, read_spec, spec_config
 from weightsmith.model.families import BY_MODEL_TYPE
+from weightsmith.model.fields import Fields
 from weightsmith.model.foreign import Foreign, read_foreign
 from weightsmith.model.notes import Notes
 from weightsmith.model.safetensors_file import read_safetensors, write_safetensors
+from weightsmith.model.sampling import SETTINGS
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import INFINITY_BITS, Array, DType, Tensor, all_finite, encoded_blocks
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, ROLES, Tokenizer, merge_pairs
@@ -51,7 +53,7 @@ class AnyModel:
     tokenizer: Tokenizer
     stop_ids: tuple[int, ...]
     sampling: Json
-    """The publisher's generation defaults, such as the temperature."""
+    """The publisher's generation settings, such as the temperature. model/sampling.py lists them."""
     dequantized_from: str | None = None
     """The types that the weights were once rounded to. Every artifact carries this mark."""
     vision: Vision | None = None
@@ -112,7 +114,8 @@ def write_checkpoint(model: AnyModel, folder: Path, threads: int) -> None:
     }
     dtype = model.dtype.name
     if isinstance(model.spec, Foreign):
-        write_json(folder / CONFIG, model.spec.config | {"dtype": dtype, "torch_dtype": dtype} | model.marks)
+        config = _without_stale_stops(model.spec.config, model.stop_ids)
+        write_json(folder / CONFIG, config | {"dtype": dtype, "torch_dtype": dtype} | model.marks)
     else:
         write_json(folder / CONFIG, spec_config(model.spec, dtype) | ids | model.marks)
     write_json(folder / GENERATION_CONFIG, ids | dict(sorted(model.sampling.items())))
@@ -128,6 +131,16 @@ def write_checkpoint(model: AnyModel, folder: Path, threads: int) -> None:
         (folder / VISION_FOLDER).mkdir()
         write_json(folder / VISION_FOLDER / CONFIG, asdict(model.vision.spec))
         _write_weights(model.vision.tensors, folder / VISION_FOLDER, threads)
+
+
+def _without_stale_stops(config: Json, stop_ids: tuple[int, ...]) -> Json:
+    """Corrects a passed-on config's stop ids, since upstream's converters read them from there."""
+    mended = dict(config)
+    if not set(Fields(config, CONFIG).ids("eos_token_id")) <= set(stop_ids):
+        mended["eos_token_id"] = next(iter(stop_ids), None)
+    if isinstance(text := config.get("text_config"), dict):
+        mended["text_config"] = _without_stale_stops(text, stop_ids)
+    return mended
 
 
 def _write_weights(tensors: Mapping[str, Tensor], folder: Path, threads: int) -> None:
@@ -222,7 +235,7 @@ def read_any_checkpoint(folder: Path) -> AnyModel:
             definition, special, named_templates(config.get("chat_template")), config.get("extra_special_tokens", {})
         ),
         (stops,) if isinstance(stops, int) else tuple(stops or ()),
-        {key: value for key, value in generation.items() if not key.endswith("_token_id")},
+        {name: value for name, value in generation.items() if name in SETTINGS},
         settings.get(DEQUANTIZED_FROM),
         read_vision(folder),
     )

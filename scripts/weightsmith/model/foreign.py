@@ -42,6 +42,15 @@ class Foreign:
         return str(self.config["architectures"][0])
 
     @property
+    def sliding_window(self) -> int | None:
+        """The window of its attention in some or all layers, if that is shorter than the context."""
+        text = self.config.get("text_config") or self.config
+        window, layers = text.get("sliding_window"), text.get("layer_types")
+        if text.get("use_sliding_window") is False or (isinstance(layers, list) and "sliding_attention" not in layers):
+            return None
+        return window if type(window) is int and 0 < window < (self.context or 0) else None
+
+    @property
     def has_vision(self) -> bool:
         return bool(self.config.get("vision_config"))
 

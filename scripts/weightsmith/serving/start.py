@@ -2,22 +2,32 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from weightsmith.engines.folder import EXAMPLE
 from weightsmith.engines.llamacpp import layout
 from weightsmith.errors import UserError
+from weightsmith.model.gguf.header import read_header
+from weightsmith.model.gguf.sampling import sampling_flags
 from weightsmith.serving.commands import FOLDER, Serving, server_command
 from weightsmith.step import Job
 
 
 def run(job: Job) -> None:
-    command = server_command(Serving(**job.params))
+    command = server_command(_with_sampling(Serving(**job.params)))
     program = _own_server(job.scratch) if (FOLDER / layout.SERVER).exists() else shutil.which(command[0])
     if program is None:
         raise UserError(f"This engine's image has no {command[0]}. The result's {EXAMPLE} loads it and generates.")
     print("running:", *command, flush=True)
     os.execv(program, command)
+
+
+def _with_sampling(serving: Serving) -> Serving:
+    """Adds the source's settings that llama-server takes only as flags. The user's own come later, and so prevail."""
+    if serving.runtime != "llamacpp":
+        return serving
+    return replace(serving, flags=[*sampling_flags(read_header(FOLDER / serving.file)[0]), *serving.flags])
 
 
 def _own_server(scratch: Path) -> Path:

@@ -39,7 +39,7 @@ def read_huggingface(source: Source) -> AnyModel:
         tensors = from_meta(tensors, spec) if META_EMBEDDING in tensors else renamed(tensors, canonical_name, notes)
     dequantized_from = rounded_to or Fields(config, CONFIG).text(DEQUANTIZED_FROM, "") or None
     tokenizer = read_tokenizer(source.folder, notes, any_kind=source.layout.embeds)
-    rest = (tensors, *read_generation(source.folder, tokenizer), dequantized_from, vision)
+    rest = (tensors, *read_generation(source, tokenizer), dequantized_from, vision)
     if not isinstance(spec, Foreign):
         return Model(spec, *rest)
     model = AnyModel(spec, *rest, _companions(source, spec))

@@ -83,6 +83,10 @@ def _unchanged(kind: str, options: Any, route: Route) -> Any:
     return options
 
 
+def _whole_context(spec: Spec) -> int:
+    return spec.context
+
+
 def _all_options(kind: str, options: Any) -> Json:
     return stated(options)
 
@@ -113,6 +117,8 @@ class Format:
     """Why the config is not valid for this kind, whatever the model."""
     refuse_inexpressible: Callable[[Spec, str, Any], None] | None = None
     """Raises where the runtime would compute this model wrongly."""
+    longest_context: Callable[[Spec], int] = _whole_context
+    """The most tokens on which its runtime computes what the source does."""
     rehearse: Callable[["Model"], None] | None = None
     """For `inspect`: raises the refusals that need more than the config."""
     upstream: Upstream | None = None

@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub.errors import StrictDataclassError
 
 from weightsmith.evaluate.checks.codes import held_to_codes
-from weightsmith.evaluate.checks.settings import check_settings, warn_of_sliding_window
+from weightsmith.evaluate.checks.settings import check_ends_at_window, check_settings, with_whole_context
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logits
 from weightsmith.evaluate.reference.answers import Question
@@ -54,8 +54,8 @@ def check_decoded(
     found = on_tensors(config, {}).settings()
     if found["sliding_window"] is None:
         del found["sliding_window"]
-        if reach > (expected.settings["sliding_window"] or reach):
-            warn_of_sliding_window(expected.settings, decoded.runtime, verdict)
+        check_ends_at_window(reach, expected.settings["sliding_window"], decoded.runtime, verdict)
+        found = with_whole_context(found, expected.settings)
     check_settings(expected.settings, found, verdict)
     canonical = unfused(model.spec, model.tensors)
     if not decoded.config["tie_word_embeddings"]:

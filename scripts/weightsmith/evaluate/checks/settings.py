@@ -37,10 +37,21 @@ def check_settings(expected: Json, found: Json, verdict: Verdict, keys: dict[str
     verdict.passed("hyperparameters", f"{len(names)} settings equal the source's.")
 
 
-def warn_of_sliding_window(expected: Json, runtime: str, verdict: Verdict) -> None:
-    if window := expected["sliding_window"]:
-        detail = f"{runtime} ignores this model's sliding window, so it differs from the source after {window} tokens."
-        verdict.warn("sliding window", detail)
+def check_context(reach: int, limit: int | None, fault: str, verdict: Verdict) -> None:
+    """`reach` is the longest text that the artifact takes. Past a `limit`, its runtime has the `fault`."""
+    if limit:
+        detail = f"The artifact takes {reach:,} tokens. {fault}, so it differs from the source after {limit:,}."
+        verdict.require("context", reach <= limit, detail)
+
+
+def check_ends_at_window(reach: int, window: int | None, runtime: str, verdict: Verdict) -> None:
+    check_context(reach, window, f"{runtime} ignores this model's sliding window", verdict)
+
+
+def with_whole_context(found: Json, expected: Json) -> Json:
+    """Takes a context that ends at the sliding window for the source's, since only that part of it is right."""
+    is_cut = found["context"] == expected["sliding_window"]
+    return found | {"context": expected["context"]} if is_cut else found
 
 
 def _check_rotation(label: str, expected: Json, found: Json) -> None:

@@ -48,4 +48,6 @@ def check_stop_ids(model: AnyModel, stated: int | list[int] | None, place: str, 
     stops, tokens = stated if isinstance(stated, list) else [stated], model.tokenizer.tokens()
     if lost := [id_ for id_ in model.stop_ids if id_ not in stops]:
         raise CheckFailed("stop ids", f"{place} lacks the stop id {lost[0]} ({tokens[lost[0]]}).")
+    if extra := [id_ for id_ in stops if id_ is not None and id_ not in model.stop_ids]:
+        raise CheckFailed("stop ids", f"{place} stops at {extra[0]} ({tokens.get(extra[0])}), and the source does not.")
     verdict.passed("stop ids", f"{place} has {list(model.stop_ids)}.")

@@ -86,6 +86,8 @@ class Observed:
     answers: list[list[int]]
     rotations: list[list[float]] = field(default_factory=list)
     """The frequencies of each of a foreign decoder's rotary embeddings."""
+    sliding_window: int = 0
+    """The one that llama.cpp applies, if any."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD, asdict(self))

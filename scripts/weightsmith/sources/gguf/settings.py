@@ -18,7 +18,7 @@ from weightsmith.sources.gguf.rope import scaling_from_divisors
 from weightsmith.sources.source import Source
 
 
-def _decimal(value: Any) -> Any:
+def shortest_decimal(value: Any) -> Any:
     """The shortest number that rounds to a float32, which is what the config once said."""
     with np.errstate(over="ignore"):
         return float(str(np.float32(value))) if isinstance(value, float) else value
@@ -26,7 +26,7 @@ def _decimal(value: Any) -> Any:
 
 def read_settings(file: GgufFile, source: Source) -> Spec:
     origin = source.layout.weights[0]
-    keys = Fields({key: _decimal(value) for key, value in file.metadata.items()}, origin)
+    keys = Fields({key: shortest_decimal(value) for key, value in file.metadata.items()}, origin)
     name = keys.text("general.architecture")
     family = BY_MODEL_TYPE.get(name)
     if family is None or family.gguf_architecture != name or keys.values.get(f"{name}.expert_count"):
@@ -67,7 +67,9 @@ def _scaling(file: GgufFile, keys: Fields, rope: str, source: Source, context: i
     original = keys.size(f"{rope}.scaling.original_context_length", context)
     if all(name in file.tensors for name in ROPE_LISTS.values()):
         lists = {
-            key: [1.0] * (width // 2) if source.headers_only else list(map(_decimal, _values(file, name, width)))
+            key: [1.0] * (width // 2)
+            if source.headers_only
+            else list(map(shortest_decimal, _values(file, name, width)))
             for key, name in ROPE_LISTS.items()
         }
         stated, usual = (

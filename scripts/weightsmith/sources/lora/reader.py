@@ -31,7 +31,7 @@ def read_adapter(source: Source, base: AnyModel) -> AnyModel:
         own = read_tokenizer(source.folder, notes)
         tokenizer = replace(own, special={**base.tokenizer.special, **own.special}, named=base.tokenizer.named)
     tokenizer = replace(tokenizer, chat_templates=chat_templates(source.folder) or base.tokenizer.chat_templates)
-    tokenizer, stop_ids, sampling = read_generation(source.folder, tokenizer)
+    tokenizer, stop_ids, sampling = read_generation(source, tokenizer)
     stop_ids += tuple(id_ for id_ in base.stop_ids if id_ in tokenizer.tokens())
     spec = replace(base.spec, tied=False) if isinstance(base, Model) else base.spec
     return replace(

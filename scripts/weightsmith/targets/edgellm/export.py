@@ -5,11 +5,13 @@ import sys
 
 from weightsmith.engines.folder import run_tool
 from weightsmith.model.quantized import QUANTIZED, read_quantized
-from weightsmith.step import Job
+from weightsmith.records.notes import StepNotes
+from weightsmith.step import Job, leave_notes
 from weightsmith.targets.edgellm.gptq import write_gptq
 from weightsmith.targets.edgellm.support import EXPORTER, EXPORTER_BYTES, refuse_inexpressible
 from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.refusals import refuse_too_large
+from weightsmith.targets.side_files import unheld_settings
 
 
 def run(job: Job) -> None:
@@ -24,3 +26,4 @@ def run(job: Job) -> None:
     run_tool(EXPORTER, [sys.executable, "-m", "tensorrt_edgellm.scripts.export", checkpoint, export])
     for path in (export / "llm").iterdir():
         shutil.move(path, job.output)
+    leave_notes(StepNotes(warnings=unheld_settings(job.inputs / "checkpoint", (), "Edge-LLM")))

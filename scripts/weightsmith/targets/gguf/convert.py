@@ -11,13 +11,16 @@ from weightsmith.model.gguf.names import MODEL_FILE, gguf_name, is_interleaved
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, array_tensor, halves_to_pairs
 from weightsmith.records.notes import StepNotes
 from weightsmith.step import Job, leave_notes
+from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.gguf.container import TYPES, Writer, write_file
 from weightsmith.targets.gguf.description import add_origin, name_of
 from weightsmith.targets.gguf.encoding import stored_type
 from weightsmith.targets.gguf.kinds import LOSSLESS
 from weightsmith.targets.gguf.modelfile import modelfile, prompt_format
 from weightsmith.targets.gguf.projector import write_projector
+from weightsmith.targets.gguf.sampling import add_sampling, sampling_warnings
 from weightsmith.targets.gguf.settings import add_settings, rope_tensors
+from weightsmith.targets.gguf.support import longest_context
 from weightsmith.targets.gguf.vocabulary import add_vocabulary
 from weightsmith.targets.language_model import read_language_model
 
@@ -29,7 +32,14 @@ def run(job: Job) -> None:
     write_gguf(model, job.output / MODEL_FILE, stored_as, job.threads, job.params)
     if model.vision:
         write_projector(model.vision, job.output, kind, job.threads)
-    leave_notes(StepNotes(modelfile=modelfile(model), prompt_format=prompt_format(model)))
+    leave_notes(
+        StepNotes(
+            artifact=cut_context_notes("llama.cpp", model.spec, longest_context(model.spec)),
+            warnings=sampling_warnings(model),
+            modelfile=modelfile(model),
+            prompt_format=prompt_format(model),
+        )
+    )
 
 
 def _lossless_kind(model: Model) -> str:
@@ -51,6 +61,7 @@ def write_gguf(model: Model, path: Path, kind: str, threads: int, params: Json |
     _add_identity(writer, model, file_type, params or {})
     add_settings(writer, model.spec)
     add_vocabulary(writer, model, model.spec.vocab_size)
+    add_sampling(writer, model)
     tensors = {name: (tensor, stored_type(tensor, wanted)) for name, tensor in _file_tensors(model).items()}
     write_file(writer, tensors, kind, threads)
 

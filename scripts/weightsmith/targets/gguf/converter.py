@@ -23,6 +23,8 @@ from weightsmith.targets.gguf.description import add_origin, name_of
 from weightsmith.targets.gguf.encoder_vocabulary import add_encoder_vocabulary
 from weightsmith.targets.gguf.kinds import LOSSLESS
 from weightsmith.targets.gguf.pipeline import recognise
+from weightsmith.targets.gguf.sampling import add_sampling
+from weightsmith.targets.gguf.settings import end_context_at_window
 from weightsmith.targets.gguf.vocabulary import add_vocabulary
 from weightsmith.targets.upstream import older_spellings
 
@@ -39,6 +41,7 @@ class Converter:
     def __init__(self, checkpoint: Path, model: AnyModel, params: Json) -> None:
         self._checkpoint, self._model, self._params = checkpoint, model, params
         self._read: set[tuple[Path, int]] = set()
+        self.shortened_context: int | None = None
         logging.basicConfig(level=logging.INFO)
 
     def write_model(self, path: Path, kind: str) -> None:
@@ -121,6 +124,8 @@ class Converter:
     def _add_keys(self, converter: Any, kind: str) -> None:
         model, writer = self._model, converter.gguf_writer
         add_origin(writer, model, self._params)
+        add_sampling(writer, model)
+        self.shortened_context = end_context_at_window(writer, model.spec.sliding_window)
         if model.embeds:
             writer.add_pooling_type(gguf.PoolingType(POOLING_TYPES[model.pooling]))
         if writer.arch.endswith("bert") or "token_types.weight" in writer.tensors[0]:

@@ -18,7 +18,7 @@ from weightsmith.targets.gguf.contents import contents
 from weightsmith.targets.gguf.kinds import AUTO, BITS, IGNORE_IMATRIX, LOSSLESS, NEED_IMATRIX, QUANTIZED
 from weightsmith.targets.gguf.options import GgufOptions, step_params
 from weightsmith.targets.gguf.sizes import predicted_bytes
-from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, refuse_inexpressible
+from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, longest_context, refuse_inexpressible
 
 if TYPE_CHECKING:
     from weightsmith.model.checkpoint import AnyModel, Model
@@ -132,6 +132,7 @@ GGUF = Format(
     scheme=_scheme,
     option_fault=_option_fault,
     refuse_inexpressible=lambda spec, kind, options: refuse_inexpressible(spec),
+    longest_context=longest_context,
     rehearse=_rehearse,
     upstream=Upstream(UPSTREAM_CONVERTER, rehearse=_rehearse_upstream),
     holds_vision=True,

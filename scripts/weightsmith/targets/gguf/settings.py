@@ -8,13 +8,16 @@ from weightsmith.model.gguf.rope import llama3_divisors
 from weightsmith.model.rope import ORIGINAL_CONTEXT, Rope
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import F32, Array
-from weightsmith.targets.gguf.support import refuse_inexpressible
+from weightsmith.targets.gguf.support import longest_context, refuse_inexpressible
+
+# Their files state a sliding window, and llama.cpp does not use it.
+WINDOW_IS_IGNORED = ("phi3", "phimoe")
 
 
 def add_settings(writer: gguf.GGUFWriter, spec: Spec) -> None:
     refuse_inexpressible(spec)
     writer.add_vocab_size(spec.vocab_size)
-    writer.add_context_length(spec.context)
+    writer.add_context_length(longest_context(spec))
     writer.add_embedding_length(spec.hidden_size)
     writer.add_feed_forward_length(spec.intermediate_size)
     writer.add_block_count(spec.layers)
@@ -35,6 +38,17 @@ def add_settings(writer: gguf.GGUFWriter, spec: Spec) -> None:
         writer.add_rope_scaling_orig_ctx_len(rope.scaling[ORIGINAL_CONTEXT])
     if rope.kind == "longrope":
         writer.add_rope_scaling_attn_factors(rope.scaling["attention_factor"])
+
+
+def end_context_at_window(writer: gguf.GGUFWriter, window: int | None) -> int | None:
+    """Shortens the context that upstream's converter wrote, if llama.cpp ignores the window. Returns the new one."""
+    keys = writer.kv_data[0]
+    slides = f"{writer.arch}.attention.sliding_window" in keys and writer.arch not in WINDOW_IS_IGNORED
+    if window is None or slides:
+        return None
+    keys.pop(f"{writer.arch}.context_length", None)
+    writer.add_context_length(window)
+    return window
 
 
 def rope_tensors(rope: Rope) -> dict[str, Array]:

@@ -2,10 +2,16 @@
 
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec
+from weightsmith.targets.context import within_window
 from weightsmith.targets.refusals import inexpressible
 
 UPSTREAM_CONVERTER = "convert_hf_to_gguf.py of llama.cpp"
 YARN_DEFAULTS = {"beta_fast": 32.0, "beta_slow": 1.0}
+
+
+def longest_context(spec: Spec) -> int:
+    """llama.cpp has no sliding window for any of the families."""
+    return within_window(spec)
 
 
 def refuse_inexpressible(spec: Spec) -> None:

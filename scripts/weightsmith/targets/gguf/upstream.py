@@ -9,9 +9,11 @@ from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import projector_file, projector_kind
 from weightsmith.records.notes import StepNotes
 from weightsmith.step import Job, leave_notes
+from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.gguf.converter import Converter
 from weightsmith.targets.gguf.modelfile import modelfile, prompt_format
 from weightsmith.targets.gguf.projector import write_projector
+from weightsmith.targets.gguf.sampling import sampling_warnings
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER
 from weightsmith.targets.upstream import converting
 
@@ -31,7 +33,8 @@ def run(job: Job) -> None:
     leave_notes(
         StepNotes(
             converter=title,
-            warnings=_left_out(converter.unread()),
+            artifact=cut_context_notes("llama.cpp", model.spec, converter.shortened_context),
+            warnings=[*_left_out(converter.unread()), *sampling_warnings(model)],
             modelfile=modelfile(model),
             prompt_format=prompt_format(model),
         )

@@ -4,20 +4,23 @@ from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.config import size_config
 from weightsmith.model.rope import ORIGINAL_CONTEXT
+from weightsmith.model.sampling import SETTINGS, runtime_sampling
 from weightsmith.model.spec import Spec
 from weightsmith.model.tokenizer import PREPEND_MARK, Tokenizer
 from weightsmith.targets.mlc.names import stays_tied
-from weightsmith.targets.mlc.support import MlcOptions
+from weightsmith.targets.mlc.support import MlcOptions, longest_context
 from weightsmith.targets.side_files import TOKENIZER_FILES
 
 BATCH_SIZE = 128
-SAMPLING_DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "repetition_penalty": 1.0}
+SAMPLING_KEYS = ("temperature", "top_p", "repetition_penalty", "presence_penalty", "frequency_penalty")
+# MLC's engine does not read repetition_penalty from the config, though WebLLM does.
+HELD_SETTINGS = ("do_sample", "temperature", "top_p", "presence_penalty", "frequency_penalty", "stop_strings")
 UNLIMITED = -1
 
 
 def chat_config(model: Model, kind: str, options: MlcOptions, conversation: Json) -> Json:
     spec, tokenizer, windows = model.spec, model.tokenizer, _windows(model.spec, options)
-    fallback = next(iter(model.stop_ids), 0)
+    fallback, sampling = next(iter(model.stop_ids), 0), runtime_sampling(model.sampling)
     roles = {role: tokenizer.role_id(role) for role in ("bos", "pad")}
     return {
         "version": "0.1.0",
@@ -31,20 +34,18 @@ def chat_config(model: Model, kind: str, options: MlcOptions, conversation: Json
         **windows,
         "tensor_parallel_shards": 1,
         "pipeline_parallel_stages": 1,
-        **{key: float(model.sampling.get(key, usual)) for key, usual in SAMPLING_DEFAULTS.items()},
-        "presence_penalty": 0.0,
-        "frequency_penalty": 0.0,
+        **{key: float(sampling.get(key, SETTINGS[key].usual)) for key in SAMPLING_KEYS},
         **{f"{role}_token_id": fallback if id_ is None else id_ for role, id_ in roles.items()},
         "eos_token_id": list(model.stop_ids) if len(model.stop_ids) > 1 else fallback,
         "tokenizer_files": list(TOKENIZER_FILES),
         "tokenizer_info": _tokenizer_info(tokenizer),
-        "conv_template": conversation,
+        "conv_template": conversation | {"stop_str": sampling.get("stop_strings", [])},
         **model.marks,
     }
 
 
 def _windows(spec: Spec, options: MlcOptions) -> Json:
-    context = options.context or spec.context
+    context = min(options.context or spec.context, longest_context(spec))
     windows = {"context_window_size": context}
     if spec.family.model_type == "mistral":
         # MLC's Mistral refuses a negative attention sink, even without a window.

@@ -13,21 +13,22 @@ from weightsmith.quantize.plain import round_as_mlc
 from weightsmith.records.notes import StepNotes
 from weightsmith.records.options import read_options
 from weightsmith.step import Job, Progress, leave_notes
+from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.language_model import read_language_model
-from weightsmith.targets.mlc.chat_config import chat_config
+from weightsmith.targets.mlc.chat_config import HELD_SETTINGS, chat_config
 from weightsmith.targets.mlc.conversation import conversation
 from weightsmith.targets.mlc.names import mlc_tensors
 from weightsmith.targets.mlc.shards import Shards
-from weightsmith.targets.mlc.support import GROUP, MlcOptions, refuse_inexpressible
-from weightsmith.targets.side_files import copy_side_files
+from weightsmith.targets.mlc.support import GROUP, MlcOptions, longest_context, refuse_inexpressible
+from weightsmith.targets.side_files import copy_side_files, unheld_settings
 
 CODES_A_WORD = 8
 
 
 def run(job: Job) -> None:
     notes = write_mlc(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
-    leave_notes(StepNotes(artifact=notes))
+    leave_notes(StepNotes(artifact=notes, warnings=unheld_settings(job.inputs / "checkpoint", HELD_SETTINGS, "MLC")))
 
 
 def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> list[str]:
@@ -49,7 +50,7 @@ def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int, quanti
             shards.add(name, tensor.shape, tensor.dtype, mapped_blocks(tensor, np.asarray, threads))
         progress.advance()
     shards.write_index(sum(tensor.size for tensor in tensors.values()))
-    return notes
+    return [*notes, *cut_context_notes("MLC", model.spec, longest_context(model.spec))]
 
 
 def _add_quantized(shards: Shards, module: str, tensor: Tensor, dtype: DType, threads: int) -> None:

@@ -34,6 +34,7 @@ MLC = Format(
     usage=lambda kind, files: Usage("sh", "mlc_llm chat ."),
     options=support.MlcOptions,
     refuse_inexpressible=lambda spec, kind, options: support.refuse_inexpressible(spec, options),
+    longest_context=support.longest_context,
     scheme=_scheme,
     rehearse=_rehearse,
 )

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from weightsmith.errors import UserError
+from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec
 from weightsmith.records.options import option
+from weightsmith.targets.context import within_window
 from weightsmith.targets.refusals import has_own_attention_factor, refuse_any
 
 GROUP = 32
@@ -29,6 +31,12 @@ class MlcOptions:
         "The most tokens of a prompt that are computed at once.", LONGEST_PREFILL_CHUNK, minimum=1
     )
     conv_template: ConversationName | None = option("The conversation template to use where none fits the model's own.")
+
+
+def longest_context(spec: Spec) -> int:
+    """Only MLC's Mistral has a sliding window. Its LongRoPE goes by the tokens in one step, and not by the position."""
+    context = spec.context if spec.family.model_type == "mistral" else within_window(spec)
+    return min(context, spec.rope.scaling[ORIGINAL_CONTEXT]) if spec.rope.kind == "longrope" else context
 
 
 def refuse_inexpressible(spec: Spec, options: MlcOptions) -> None:

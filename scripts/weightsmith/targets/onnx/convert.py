@@ -5,11 +5,12 @@ from pathlib import Path
 from weightsmith.jsonfiles import Json, write_json
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.outputs import HashedFile
+from weightsmith.records.notes import StepNotes
 from weightsmith.records.options import read_options
-from weightsmith.step import Job, Progress
+from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.onnx.fused import FusedDecoder
-from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, genai_config
+from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, genai_config, sampling_warnings
 from weightsmith.targets.onnx.graph import DATA_FILE, Graph
 from weightsmith.targets.onnx.options import OnnxOptions
 from weightsmith.targets.onnx.portable import PortableDecoder
@@ -24,10 +25,12 @@ QUANTIZED_OPSET = 21
 
 
 def run(job: Job) -> None:
-    write_onnx(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
+    warnings = write_onnx(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
+    leave_notes(StepNotes(warnings=warnings))
 
 
-def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> None:
+def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> list[str]:
+    """Returns the warnings."""
     model = read_language_model(checkpoint, params)
     kind, options = params["kind"], read_options(OnnxOptions, params)
     refuse_inexpressible(model.spec, kind, options)
@@ -41,3 +44,5 @@ def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int, quant
         dialect = PortableDecoder if precisions.portable else FusedDecoder
         dialect(graph, model, precisions, read_quantized(quantized)).build()
     graph.save(folder / GRAPH_FILE, {"context_length": str(model.spec.context)} | model.marks)
+    # A portable graph has no runtime of its own, and generation_config.json is beside it.
+    return [] if precisions.portable else sampling_warnings(model, options.provider)

@@ -3,9 +3,10 @@
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel, Model
+from weightsmith.model.sampling import SETTINGS, in_effect, name_the_rest
 
 GENAI_CONFIG = "genai_config.json"
-SEARCH_DEFAULTS = {"do_sample": False, "temperature": 1.0, "top_k": 50, "top_p": 1.0, "repetition_penalty": 1.0}
+ALWAYS_STATED = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty")
 
 
 def token_ids(model: AnyModel) -> Json:
@@ -14,6 +15,25 @@ def token_ids(model: AnyModel) -> Json:
     roles = {role: model.tokenizer.role_id(role) for role in ("bos", "pad")}
     ids = {f"{role}_token_id": model.stop_ids[0] if id_ is None else id_ for role, id_ in roles.items()}
     return {**ids, "eos_token_id": list(model.stop_ids)}
+
+
+def held_settings(model: AnyModel, provider: str) -> list[str]:
+    """GenAI fails if it is to sample from beams, or to ban repeated n-grams anywhere but on a CPU."""
+    beams = () if model.sampling.get("do_sample") else ("num_beams", "length_penalty")
+    ngrams = ("no_repeat_ngram_size",) if provider == "cpu" else ()
+    return [*ALWAYS_STATED, "min_length", "max_length", *beams, *ngrams]
+
+
+def sampling_warnings(model: AnyModel, provider: str) -> list[str]:
+    return name_the_rest(model.sampling, model.spec.context, held_settings(model, provider), "ONNX Runtime GenAI")
+
+
+def search(model: AnyModel, provider: str) -> Json:
+    """Returns the source's generation settings under GenAI's names, which are transformers'."""
+    found = {name: SETTINGS[name].kind(model.sampling.get(name, SETTINGS[name].usual)) for name in ALWAYS_STATED}
+    effective = in_effect(model.sampling, model.spec.context)
+    others = (name for name in held_settings(model, provider) if name in effective and name not in found)
+    return found | {name: effective[name] for name in others}
 
 
 def genai_config(model: Model, graph_file: str, provider: str) -> Json:
@@ -45,9 +65,5 @@ def genai_config(model: Model, graph_file: str, provider: str) -> Json:
                 },
             },
         },
-        "search": {
-            "max_length": spec.context,
-            "past_present_share_buffer": True,
-            **{key: type(usual)(model.sampling.get(key, usual)) for key, usual in SEARCH_DEFAULTS.items()},
-        },
+        "search": {"max_length": spec.context, "past_present_share_buffer": True, **search(model, provider)},
     }

@@ -13,7 +13,7 @@ from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.records.notes import StepNotes
 from weightsmith.records.options import read_options
 from weightsmith.step import Job, leave_notes
-from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, token_ids
+from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, sampling_warnings, search, token_ids
 from weightsmith.targets.onnx.options import OnnxOptions
 from weightsmith.targets.onnx.support import BUILDER_BYTES, UPSTREAM_CONVERTER, refuse_for_upstream
 from weightsmith.targets.refusals import refuse_too_large
@@ -27,6 +27,7 @@ SWITCHES = (
     # With such a cache GenAI fails whenever `max_length` is below the sliding window.
     "windowed_kv_cache=false",
 )
+NEUTRAL_SEARCH = {"num_beams": 1, "no_repeat_ngram_size": 0}
 
 
 def run(job: Job) -> None:
@@ -45,8 +46,11 @@ def run(job: Job) -> None:
     config = read_json(built / GENAI_CONFIG)
     if options.provider == "cpu":
         config["model"]["decoder"]["session_options"]["provider_options"] = []
+    # The builder copies some settings that GenAI then fails on, and leaves out others.
+    config["search"] |= NEUTRAL_SEARCH | {"max_length": config["model"]["context_length"]}
+    config["search"] |= search(model, options.provider)
     write_json(job.output / GENAI_CONFIG, config | {"model": config["model"] | ids})
-    leave_notes(StepNotes(converter=UPSTREAM_CONVERTER))
+    leave_notes(StepNotes(converter=UPSTREAM_CONVERTER, warnings=sampling_warnings(model, options.provider)))
 
 
 def _build(checkpoint: Path, folder: Path, kind: str, options: OnnxOptions) -> None:

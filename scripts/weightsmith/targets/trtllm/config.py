@@ -4,6 +4,7 @@ from weightsmith.jsonfiles import Json
 from weightsmith.model.config import size_config
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec
+from weightsmith.targets.context import within_window
 
 QUANT_ALGORITHMS = {"int8": "W8A16", "int4": "W4A16"}
 FAMILY_KEYS: dict[str, Json] = {
@@ -22,7 +23,7 @@ def checkpoint_config(spec: Spec, dtype: str, kind: str, ranks: int, group: int 
         "logits_dtype": "float32",
         **size_config(spec),
         "head_size": spec.head_dim,
-        "max_position_embeddings": spec.context,
+        "max_position_embeddings": within_window(spec),
         "norm_epsilon": spec.norm_eps,
         **_rope(spec),
         "use_parallel_embedding": False,

@@ -11,10 +11,11 @@ from weightsmith.model.tensors import BF16, F16, Array, Tensor, mapped_blocks, r
 from weightsmith.records.notes import StepNotes
 from weightsmith.records.options import read_options
 from weightsmith.step import Job, Progress, leave_notes
+from weightsmith.targets.context import cut_context_notes, within_window
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import write_in_order
 from weightsmith.targets.language_model import read_language_model
-from weightsmith.targets.side_files import copy_side_files
+from weightsmith.targets.side_files import copy_side_files, unheld_settings
 from weightsmith.targets.trtllm.config import QUANT_ALGORITHMS, checkpoint_config
 from weightsmith.targets.trtllm.groups import grouped_tensors
 from weightsmith.targets.trtllm.shards import rank_tensors
@@ -23,7 +24,8 @@ from weightsmith.targets.trtllm.support import TrtllmOptions, refuse_inexpressib
 
 def run(job: Job) -> None:
     notes = write_trtllm(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
-    leave_notes(StepNotes(artifact=notes))
+    # The folder has all settings in generation_config.json, of which the runtime reads only the token ids.
+    leave_notes(StepNotes(artifact=notes, warnings=unheld_settings(job.inputs / "checkpoint", (), "TensorRT-LLM")))
 
 
 def write_trtllm(
@@ -67,4 +69,4 @@ def write_trtllm(
             f"The checkpoint holds float16 weights, which trtllm-build quantises ({QUANT_ALGORITHMS[kind]}) for the "
             "GPU that it runs on. The gate's figures are with that rounding applied."
         )
-    return notes
+    return [*notes, *cut_context_notes("TensorRT-LLM", model.spec, within_window(model.spec))]

@@ -3,11 +3,13 @@
 from weightsmith.model.grid import Grid, Scheme
 from weightsmith.model.spec import Spec
 from weightsmith.quantize.options import QuantizeOptions
+from weightsmith.targets.context import within_window
 from weightsmith.targets.format import Format, Kind, StepCode, Usage
 from weightsmith.targets.trtllm import support
 from weightsmith.targets.trtllm.support import TrtllmOptions
 
-BUILD_IT = "trtllm-build --checkpoint_dir . --output_dir engine --max_batch_size 1 --max_seq_len 2048"
+# Phi-3 has the shortest context of the common models: its sliding window.
+BUILD_IT = "trtllm-build --checkpoint_dir . --output_dir engine --max_batch_size 1 --max_seq_len 2047"
 
 
 def _scheme(kind: str, options: TrtllmOptions) -> Scheme | None:
@@ -38,6 +40,7 @@ TRTLLM = Format(
     predicted_bytes=lambda kind, weights: weights.bytes_at(4.25 if kind == "int4" else 16, 16, unties=True),
     options=TrtllmOptions,
     with_defaults=support.with_defaults,
+    longest_context=within_window,
     scheme=_scheme,
     option_fault=_option_fault,
     refuse_inexpressible=_refuse_inexpressible,

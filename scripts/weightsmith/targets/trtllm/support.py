@@ -43,6 +43,8 @@ def refuse_inexpressible(spec: Spec, options: TrtllmOptions) -> None:
     faults = {
         f"{spec.rope.kind} rope scaling": spec.rope.kind not in ROPE_KINDS[family],
         "an attention factor of its own": has_own_attention_factor(spec),
+        # The context would have to end at the window, and LongRoPE's attention factor is derived from the context.
+        "a sliding window beside LongRoPE": spec.sliding_window and spec.rope.kind == "longrope",
         "a partial rotation": spec.rope.width != spec.head_dim,
         f"a head_dim of {spec.head_dim}": family in ("phi3", "qwen2")
         and spec.heads * spec.head_dim != spec.hidden_size,

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from weightsmith.jsonfiles import Json, read_json, write_json
-from weightsmith.model.checkpoint import AnyModel, Model, has_family, read_any_checkpoint
+from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, Model, has_family, read_any_checkpoint
 from weightsmith.model.config import CONFIG
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.projections import OTHER_PART, is_projection, siblings, with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, read_quantized
+from weightsmith.model.sampling import is_greedy
 from weightsmith.model.slices import fused
 from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.notes import StepNotes
@@ -19,11 +20,12 @@ from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import write_in_order
 from weightsmith.targets.language_model import read_language_model
-from weightsmith.targets.side_files import copy_side_files
+from weightsmith.targets.side_files import copy_side_files, unheld_settings
 from weightsmith.targets.vllm.layouts import fp8_parts, int4_parts, nvfp4_parts
 from weightsmith.targets.vllm.schemes import GROUPS, quantization_config
 from weightsmith.targets.vllm.support import takes_foreign
 
+HELD_SETTINGS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_new_tokens")
 FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on."
 # vllm#48905.
 SIGNED_NOTE = "Some scales are negative, so don't set VLLM_MARLIN_INPUT_DTYPE=int8, whose kernel misreads those."
@@ -31,7 +33,7 @@ SIGNED_NOTE = "Some scales are negative, so don't set VLLM_MARLIN_INPUT_DTYPE=in
 
 def run(job: Job) -> None:
     notes = write_vllm(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
-    leave_notes(StepNotes(artifact=notes))
+    leave_notes(StepNotes(artifact=notes, warnings=unheld_settings(job.inputs / "checkpoint", HELD_SETTINGS, "vLLM")))
 
 
 def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> list[str]:
@@ -71,6 +73,9 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     }
     write_json(folder / CONFIG, read_json(checkpoint / CONFIG) | changes)
     copy_side_files(checkpoint, folder, generation=True)
+    if is_greedy(model.sampling):
+        # vLLM does not read `do_sample`.
+        write_json(folder / GENERATION_CONFIG, read_json(checkpoint / GENERATION_CONFIG) | {"temperature": 0.0})
     for name in (*model.companions, *(path.name for path in checkpoint.glob("*.jinja"))):
         shutil.copyfile(checkpoint / name, folder / name)
     notes = [FP8_NOTE] if kind == "fp8" else []

@@ -6,18 +6,19 @@ from pathlib import Path
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED, check_exact_logits
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_logits
-from weightsmith.evaluate.checks.settings import check_rotations, unmatched_frequencies
+from weightsmith.evaluate.checks.settings import check_ends_at_window, check_rotations, unmatched_frequencies
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.gguf.exact import check_against_exact
 from weightsmith.evaluate.formats.gguf.keys import KeyAccount
 from weightsmith.evaluate.formats.gguf.pictures import check_pictures
 from weightsmith.evaluate.formats.gguf.projector import check_vision
+from weightsmith.evaluate.formats.gguf.sampling import check_sampling
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
 from weightsmith.evaluate.formats.gguf.tokens import check_chat, check_stop_ids, check_token_ids
 from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, read_expected
 from weightsmith.evaluate.reference.spelling import spelled
-from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
+from weightsmith.evaluate.runtimes.observed import EXACT, Observed, read_observed
 from weightsmith.model.checkpoint import AnyModel, Model, read_any_checkpoint
 from weightsmith.model.gguf.file import GgufFile, read_gguf
 from weightsmith.model.gguf.grids import GRIDS
@@ -27,6 +28,8 @@ from weightsmith.records.verdict import CheckFailed, Verdict
 from weightsmith.step import Job
 
 WIDER = "gguf-bf16 or gguf-f32"
+# llama.cpp slides their window, and reports none.
+UNREPORTED_WINDOWS = ("deepseek4", "deepseek41")
 
 
 def run(job: Job) -> None:
@@ -42,6 +45,8 @@ def run(job: Job) -> None:
             decoded = {name: entry.tensor for name, entry in stored.items()}
     else:
         check_against_exact(file, read_gguf(job.inputs / EXACT / MODEL_FILE), verdict)
+    _check_context(file, model, expected, observed, verdict)
+    check_sampling(file.metadata, model, verdict)
     check_token_ids(file.metadata, model, expected, observed, verdict)
     check_chat(file.metadata, model, expected, observed, verdict)
     check_stop_ids(file.metadata, model, observed, verdict)
@@ -61,6 +66,13 @@ def run(job: Job) -> None:
         check_vision(model.vision, model.tokenizer, job.inputs, verdict)
     verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
     verdict.save(job.output)
+
+
+def _check_context(file: GgufFile, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
+    window = expected.settings["sliding_window"] if isinstance(model, Model) else model.spec.sliding_window
+    architecture = file.metadata["general.architecture"]
+    if not observed.sliding_window and architecture not in UNREPORTED_WINDOWS:
+        check_ends_at_window(file.metadata.get(f"{architecture}.context_length", 0), window, "llama.cpp", verdict)
 
 
 def _check_foreign(inputs: Path, model: AnyModel, expected: Expected, verdict: Verdict) -> None:

@@ -1,6 +1,5 @@
 """Accounts for every key of a GGUF file: it is compared with the source, known to be harmless, or named."""
 
-import math
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -8,6 +7,7 @@ from itertools import pairwise
 from gguf import TokenType
 
 from weightsmith.errors import listing
+from weightsmith.evaluate.formats.gguf.sampling import COMPARED_KEYS, contradictions
 from weightsmith.evaluate.formats.gguf.settings import KEYS
 from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel, Model
@@ -32,13 +32,6 @@ HARMLESS = re.compile(
     r"|\w+\.rope\.scaling\.finetuned"
     r"|tokenizer\.ggml\.((unknown|padding|seperator|cls|mask)_token_id|add_sep_token|token_type_count)"
 )
-SAMPLING = {
-    "temp": "temperature",
-    "top_k": "top_k",
-    "top_p": "top_p",
-    "min_p": "min_p",
-    "penalty_repeat": "repetition_penalty",
-}
 # llama.cpp also stops at the last three.
 INFILL_ROLES = ("fim_pre", "fim_suf", "fim_mid", "prefix", "suffix", "middle", "fim_pad", "fim_rep", "fim_sep")
 # llama.cpp's converter hides these when printed, whether or not the source calls them special.
@@ -53,14 +46,14 @@ class KeyAccount:
     def __init__(self, metadata: Json, model: Model) -> None:
         self._metadata, self._model = metadata, model
         self._own = f"{metadata.get('general.architecture')}."
-        elsewhere = {self._own + key for key in SETTINGS_COMPARED_ELSEWHERE}
+        elsewhere = {self._own + key for key in SETTINGS_COMPARED_ELSEWHERE} | {*COMPARED_KEYS}
         self._unread = {
             key: value
             for key, value in metadata.items()
             if key not in elsewhere and not COMPARED_ELSEWHERE.fullmatch(key) and not HARMLESS.fullmatch(key)
         }
         # Each key is taken out as it is compared.
-        self.settings = [*self._settings(), *self._sampling()]
+        self.settings = [*self._settings(), *contradictions(metadata, model)]
         self.tokenizer = [*self._token_types(), *self._scores(), *self._roles(), *self._spaces()]
         for key, value in self._unread.items():
             if key.startswith((self._own, TOKENIZER, "general.sampling.")):
@@ -85,15 +78,6 @@ class KeyAccount:
         for key, value in wanted.items():
             if (found := self._unread.pop(self._own + key, value)) != value:
                 yield f"{self._own}{key} is {found}, and the source has {value}."
-
-    def _sampling(self) -> Iterator[str]:
-        for key, name in SAMPLING.items():
-            found, wanted = self._unread.pop(f"general.sampling.{key}", None), self._model.sampling.get(name)
-            is_same = (
-                isinstance(found, int | float) and wanted is not None and math.isclose(found, wanted, rel_tol=1e-6)
-            )
-            if found is not None and not is_same:
-                yield f"general.sampling.{key} is {found}, and the source's {name} is {wanted}."
 
     def _token_types(self) -> Iterator[str]:
         stored = self._metadata[f"{TOKENIZER}tokens"]

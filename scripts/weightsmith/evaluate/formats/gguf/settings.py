@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weightsmith.evaluate.checks.settings import check_settings, warn_of_sliding_window
+from weightsmith.evaluate.checks.settings import check_settings, with_whole_context
 from weightsmith.jsonfiles import Json
 from weightsmith.model.gguf.file import GgufFile
 from weightsmith.model.gguf.names import ROPE_DIVISORS, ROPE_LISTS
@@ -36,8 +36,8 @@ def check_file_settings(file: GgufFile, expected: Json, verdict: Verdict) -> Non
     found["short_context"] = original if ROPE_LISTS["long_factor"] in file.tensors else None
     width = stated.get("rope.dimension_count", found["head_dim"])
     found["rotary"] = {regime: _rotation(file, stated, width, original, regime) for regime in ("short", "long")}
-    check_settings(expected, found, verdict, {name: prefix + key for name, key in KEYS.items()})
-    warn_of_sliding_window(expected, "llama.cpp", verdict)
+    keys = {name: prefix + key for name, key in KEYS.items()}
+    check_settings(expected, with_whole_context(found, expected), verdict, keys)
 
 
 def _rotation(file: GgufFile, stated: Json, width: int, original: int, regime: str) -> Json:

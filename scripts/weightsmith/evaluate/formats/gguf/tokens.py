@@ -81,6 +81,11 @@ def check_stop_ids(metadata: Json, model: AnyModel, observed: Observed, verdict:
     tokens = model.tokenizer.tokens()
     lost = ", ".join(f"{id_} ({tokens[id_]})" for id_ in model.stop_ids if id_ not in observed.stop_ids)
     keys_in_use = {metadata.get(key) for key in STOP_KEYS} & set(model.stop_ids)
+    # Upstream's converters name some special tokens of their own accord.
+    plain = tokens.keys() - model.tokenizer.added().keys() - set(model.stop_ids)
+    if wrong := [(key, metadata[key]) for key in STOP_KEYS if metadata.get(key) in plain]:
+        key, id_ = wrong[0]
+        raise CheckFailed("stop ids", f"{key} is {id_} ({tokens[id_]}), so llama.cpp stops where the source does not.")
     if early := [
         id_
         for id_ in observed.stop_ids

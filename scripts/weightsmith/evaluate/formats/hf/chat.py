@@ -1,5 +1,6 @@
 """Holds the checkpoint's chat templates and stop ids against what transformers finds in the source."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,16 +8,18 @@ from typing import Any
 import transformers
 
 from weightsmith.evaluate.formats.hf.comparison import Case
+from weightsmith.evaluate.formats.hf.generation import followed_settings
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.jsonfiles import read_json
-from weightsmith.model.checkpoint import GENERATION_CONFIG
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE
 from weightsmith.records.verdict import CheckFailed
 
 ANSWER = "Four, I believe"
+# What may end a turn without being a special token. The line break after it may not.
+MARKER = re.compile(r"\s*<[^<>\s]+>")
 
 
 def _canonical(case: Case) -> Any:
@@ -64,16 +67,22 @@ def check_templates(case: Case, *folders: Path) -> None:
 
 
 def check_stop_ids(case: Case, folders: Sequence[Path], *, only_these: bool = False) -> None:
-    """With `only_these`, a stop id also needs a reason in the folders' configs or in a template."""
+    """A stop id needs a reason in the folders' configs or in a template. An added token does only with `only_these`."""
     tokenizer, stops = _canonical(case), set(case.model.stop_ids)
-    paths = [path for folder in folders for name in (CONFIG, GENERATION_CONFIG) if (path := folder / name).exists()]
-    stated = {id_ for path in paths for id_ in Fields(read_json(path), path.name).ids("eos_token_id")}
+    stated = {id_ for folder in folders for id_ in Fields(followed_settings(folder), CONFIG).ids("eos_token_id")}
     closings = [_closing_ids(tokenizer, template) for template in _templates_of(tokenizer).values()]
     special = {id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special} - {tokenizer.bos_token_id}
     ends = {marks[0] for ids in closings if (marks := [id_ for id_ in ids if id_ in special])}
     if lost := sorted(((stated & case.model.tokenizer.tokens().keys()) | ends) - stops):
         raise CheckFailed("stop ids", f"The source stops at {_named(tokenizer, lost[0])}, and the checkpoint does not.")
-    if only_these and (extra := sorted(stops.difference(stated, [tokenizer.eos_token_id], *closings))):
+    # transformers does not stop at these beside a generation_config.json. A special one is harmless, and often meant.
+    paths = [path for folder in folders if (path := folder / CONFIG).exists()]
+    unfollowed = {id_ for path in paths for id_ in Fields(read_json(path), CONFIG).ids("eos_token_id")}
+    markers = {id_ for ids in closings for id_ in ids if id_ in special or MARKER.fullmatch(tokenizer.decode(id_))}
+    allowed = stated | markers | {tokenizer.eos_token_id} | (unfollowed & {*special, tokenizer.bos_token_id})
+    if not only_these:
+        allowed |= tokenizer.added_tokens_decoder.keys() if folders else stops
+    if extra := sorted(stops - allowed):
         raise CheckFailed(
             "stop ids", f"The checkpoint stops at {_named(tokenizer, extra[0])}, and the source does not."
         )

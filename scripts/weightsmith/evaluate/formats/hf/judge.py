@@ -1,6 +1,7 @@
 """The step that decides whether the canonical checkpoint still is its source."""
 
 from weightsmith.evaluate.formats.hf.comparison import Case
+from weightsmith.evaluate.formats.hf.generation import check_source_generation
 from weightsmith.evaluate.formats.hf.gguf import check_gguf
 from weightsmith.evaluate.formats.hf.huggingface import check_huggingface
 from weightsmith.evaluate.formats.hf.meta import check_meta
@@ -30,6 +31,7 @@ def run(job: Job) -> None:
     model, expected = read_any_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     case = Case(job.inputs, model, expected, Verdict("ran"))
     CHECKS[source.layout.kind](case, source)
+    check_source_generation(case, source)
     # It starts by reading the model's config, and may fail on one that it does not know.
     if expected.has_reference:
         check_auto_tokenizer(case)

@@ -1,10 +1,12 @@
 """The step that decides whether an MLC folder still is its model."""
 
 from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, check_same_logits, run_decoded
+from weightsmith.evaluate.checks.generation import check_generation
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
+from weightsmith.evaluate.checks.settings import check_context
 from weightsmith.evaluate.checks.side_files import check_stop_ids, check_tokenizer_file
 from weightsmith.evaluate.formats.mlc.chat import check_conversation
-from weightsmith.evaluate.formats.mlc.keys import CHAT_CONFIG, check_keys
+from weightsmith.evaluate.formats.mlc.keys import CHAT_CONFIG, SAMPLING_DEFAULTS, check_keys
 from weightsmith.evaluate.formats.mlc.settings import transformers_config
 from weightsmith.evaluate.formats.mlc.tensors import check_shard_sums, read_tensors
 from weightsmith.evaluate.reference.expected import read_expected
@@ -20,6 +22,8 @@ def run(job: Job) -> None:
     stated = read_json(folder / CHAT_CONFIG)
     template = stated["conv_template"]
     check_stop_ids(model, template["stop_token_ids"], "conv_template.stop_token_ids", verdict)
+    sampling = {name: stated.get(name, usual) for name, usual in SAMPLING_DEFAULTS.items()}
+    check_generation(model, sampling | {"stop_strings": template.get("stop_str", [])}, CHAT_CONFIG, verdict)
     check_keys(folder, stated, model, verdict)
     config = transformers_config(stated, model.spec.context)
     decoded = Decoded("MLC", config, read_tensors(folder, config))
@@ -30,12 +34,8 @@ def run(job: Job) -> None:
     check_conversation(template, model, expected, verdict, chosen=chosen)
     if "f16" in stated["quantization"]:
         check_float16_range(expected.peak_activation, "mlc-q4f32_1", verdict)
-    if (short := expected.settings["short_context"]) and stated["context_window_size"] > short:
-        verdict.warn(
-            "long rope",
-            "MLC chooses LongRoPE's factors by the number of tokens in one step, "
-            f"so it differs from the source after {short} tokens.",
-        )
+    long_rope = "MLC chooses LongRoPE's factors by the number of tokens in one step"
+    check_context(stated["context_window_size"], expected.settings["short_context"], long_rope, verdict)
     weights = {name: stored.tensor for name, stored in decoded.tensors.items()}
     comparison = run_decoded(config, weights, model, expected, job.inputs, verdict)
     if exact:

@@ -19,6 +19,10 @@ SETTINGS = (
     *("rope_theta", "position_embedding_base", "partial_rotary_factor", ORIGINAL_CONTEXT),
     *(f"rope_scaling.{key}" for key in ROPE_SETTINGS),
 )
+SAMPLING_DEFAULTS = {
+    **dict.fromkeys(("temperature", "top_p", "repetition_penalty"), 1.0),
+    **dict.fromkeys(("presence_penalty", "frequency_penalty"), 0.0),
+}
 PROMPT_PIECES = (
     *("system_template", "system_message", "system_prefix_token_ids", "add_role_after_system_message", "seps"),
     *("roles.user", "roles.assistant", "role_content_sep", "role_empty_sep"),
@@ -26,7 +30,8 @@ PROMPT_PIECES = (
 # The template's name is only a label.
 ELSEWHERE = {
     *(f"model_config.{key}" for key in SETTINGS),
-    *(f"conv_template.{key}" for key in (*PROMPT_PIECES, "name")),
+    *(f"conv_template.{key}" for key in (*PROMPT_PIECES, "name", "stop_str")),
+    *SAMPLING_DEFAULTS,
 }
 
 
@@ -46,8 +51,6 @@ def check_keys(folder: Path, stated: Json, model: Model, verdict: Verdict) -> No
         "quantization": _quantization(folder),
         "vocab_size": spec.vocab_size,
         "pipeline_parallel_stages": 1,
-        **{key: model.sampling.get(key, 1) for key in ("temperature", "top_p", "repetition_penalty")},
-        **dict.fromkeys(("presence_penalty", "frequency_penalty"), 0),
         **_tokenizer(folder, model),
         **{f"conv_template.{key}": value for key, value in _conversation(model).items()},
         **model.marks,
@@ -97,7 +100,6 @@ def _conversation(model: Model) -> Json:
     return {
         **{f"role_templates.{role}": f"{{{role}_message}}" for role in ("user", "assistant", "tool")},
         "messages": [],
-        "stop_str": [],
         "stop_token_ids": list(model.stop_ids),
         "function_string": "",
         "use_function_calling": False,

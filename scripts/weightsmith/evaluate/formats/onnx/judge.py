@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from weightsmith.evaluate.checks.codes import held_to_codes
+from weightsmith.evaluate.checks.generation import check_generation, check_generation_file
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_logits
 from weightsmith.evaluate.checks.settings import check_settings
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
@@ -12,14 +13,23 @@ from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.reference.expected import Expected, read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import Observed, read_observed
-from weightsmith.jsonfiles import read_json
+from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, read_checkpoint
+from weightsmith.model.sampling import in_effect
 from weightsmith.model.slices import fused, unfused
 from weightsmith.records.verdict import Verdict
 from weightsmith.step import Job
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG
 
 WIDER = "onnx-fp32 or onnx-portable-fp32"
+GENAI_DEFAULTS = {
+    "do_sample": False,
+    "top_k": 50,
+    "top_p": 0.0,
+    "num_beams": 1,
+    **dict.fromkeys(("temperature", "repetition_penalty", "length_penalty"), 1.0),
+    **dict.fromkeys(("min_length", "no_repeat_ngram_size"), 0),
+}
 
 
 def run(job: Job) -> None:
@@ -41,15 +51,30 @@ def run(job: Job) -> None:
 
 
 def check_texts(inputs: Path, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
-    """Token ids, chat prompts and stop ids."""
+    """Token ids, chat prompts, stop ids and generation settings."""
     folder = inputs / "artifact"
     check_tokenizer_file(folder, expected, verdict)
     check_chat_template(inputs, model, expected, verdict)
     if (folder / GENAI_CONFIG).exists():
         check_stop_ids(model, observed.stop_ids, "ONNX Runtime GenAI", verdict)
+        _check_search(read_json(folder / GENAI_CONFIG), model, verdict)
         _warn_of_genai(folder, expected, observed, verdict)
     else:
         check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
+        check_generation_file(model, folder, verdict)
+
+
+def _check_search(config: Json, model: AnyModel, verdict: Verdict) -> None:
+    defaults = dict(GENAI_DEFAULTS)
+    # GenAI would fail on these, so they are not in its reach.
+    if config["model"]["decoder"]["session_options"]["provider_options"]:
+        del defaults["no_repeat_ngram_size"]
+    if model.sampling.get("do_sample"):
+        del defaults["num_beams"], defaults["length_penalty"]
+    found = {name: config["search"].get(name, usual) for name, usual in defaults.items()}
+    if "max_length" in in_effect(model.sampling, model.spec.context):
+        found["max_length"] = config["search"].get("max_length")
+    check_generation(model, found, GENAI_CONFIG, verdict)
 
 
 def _warn_of_genai(folder: Path, expected: Expected, observed: Observed, verdict: Verdict) -> None:

@@ -1,6 +1,7 @@
 """The step that decides whether a TensorRT-LLM checkpoint still is its model."""
 
 from weightsmith.evaluate.checks.decoded import check_decoded, check_same_logits, run_decoded
+from weightsmith.evaluate.checks.generation import check_generation_file
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
 from weightsmith.evaluate.formats.trtllm.keys import check_keys
@@ -19,10 +20,11 @@ def run(job: Job) -> None:
     stated = read_json(folder / "config.json")
     check_keys(folder, stated, model, verdict)
     decoded = read_trtllm(folder, stated)
-    exact = check_decoded(decoded, model, expected, job.inputs, verdict, reach=model.spec.context)
+    exact = check_decoded(decoded, model, expected, job.inputs, verdict, reach=stated["max_position_embeddings"])
     check_tokenizer_file(folder, expected, verdict)
     check_chat_template(job.inputs, model, expected, verdict)
     check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
+    check_generation_file(model, folder, verdict)
     if stated["dtype"] == "float16":
         check_float16_range(expected.peak_activation, "trtllm-bf16", verdict)
     weights = as_built(decoded.tensors, stated)

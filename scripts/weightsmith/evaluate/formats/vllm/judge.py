@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, run_in_reference
+from weightsmith.evaluate.checks.generation import check_generation_file
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
 from weightsmith.evaluate.checks.tensors import Stored
@@ -32,6 +33,7 @@ def run(job: Job) -> None:
     check_tokenizer_file(folder, expected, verdict)
     check_chat_template(job.inputs, model, expected, verdict)
     check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
+    check_generation_file(model, folder, verdict, reads_do_sample=False)
     if config["dtype"] == "float16":
         check_float16_range(expected.peak_activation, "a source in bfloat16", verdict)
     runnable = in_transformers(model, stored, job.inputs, float32_activations=expected.float32_activations)

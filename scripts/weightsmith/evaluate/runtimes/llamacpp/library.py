@@ -89,6 +89,7 @@ class Runtime:
         self._vocabulary = llama.llama_model_get_vocab(self.model)
         self._size: int = llama.llama_vocab_n_tokens(self._vocabulary)
         self.input_width: int = llama.llama_model_n_embd_inp(self.model)
+        self.sliding_window: int = llama.llama_model_n_swa(self.model)
 
     def close(self) -> None:
         llama.llama_model_free(self.model)

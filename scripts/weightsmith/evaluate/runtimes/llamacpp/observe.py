@@ -51,7 +51,7 @@ def run(job: Job) -> None:
             Observed({}, [], [], counted if is_finite else None, samples, [], rotations(runtime)).save(job.output)
             return
         token_ids = {text: runtime.tokenize(text) for text in expected.token_ids}
-        stop_ids = runtime.stop_ids()
+        stop_ids, window = runtime.stop_ids(), runtime.sliding_window
         if projector := find_projector(path.parent):
             look(runtime, projector, job.inputs / "reference").save(job.output)
         if expected.float32_activations:
@@ -65,9 +65,8 @@ def run(job: Job) -> None:
         answers = [runtime.answer(question) for question in expected.questions]
     with on_fixed_day(job.scratch):
         chats = chat_prompts(path, expected.chats, job.scratch)
-    Observed(token_ids, stop_ids, chats, quality if is_finite and generated else None, samples, answers).save(
-        job.output
-    )
+    figures = quality if is_finite and generated else None
+    Observed(token_ids, stop_ids, chats, figures, samples, answers, sliding_window=window).save(job.output)
 
 
 def _allocated(window: Window) -> int:

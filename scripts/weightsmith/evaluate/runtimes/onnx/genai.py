@@ -59,7 +59,7 @@ class GenAi:
 
     def _generator(self, length: int) -> Any:
         params = genai.GeneratorParams(self._model)
-        params.set_search_options(max_length=length, do_sample=False)
+        params.set_search_options(max_length=length, min_length=0, do_sample=False, num_beams=1)
         return genai.Generator(self._model, params)
 
     def answers(self, questions: list[Question]) -> list[list[int]]:
