@@ -33,6 +33,7 @@ MISTRAL = (
     *("mistral-common==1.13.1", "pillow==12.0.0", "pydantic-extra-types==2.10.6", "pycountry==24.6.1"),
     *("jsonschema==4.17.3", "attrs==25.4.0", "pyrsistent==0.20.0"),
 )
+MLX_VLM = ("mlx-vlm==0.8.6", "pillow==12.0.0")
 SENTENCE_TRANSFORMERS = ("sentence-transformers==6.3.0",)
 MODEL_OPTIMIZER = ("nvidia-modelopt==0.49.0",)
 META = ("llama-models==0.3.0", "fairscale==0.4.13")

@@ -220,7 +220,7 @@ def _gpt_oss():
     return Published(config, files)
 
 
-def _text_model(name, model_type, splitting, **settings):
+def text_model(name, model_type, splitting, **settings):
     special = ["<|startoftext|>", "<|im_start|>", "<|im_end|>"]
     template = _template("", first="{{ bos_token }}")
     files = _byte_level(splitting, special, template, bos_token=special[0], eos_token=special[2])
@@ -231,7 +231,7 @@ def _text_model(name, model_type, splitting, **settings):
 def _nemotron_h(pattern, **settings):
     mamba = {"mamba_num_heads": 8, "mamba_head_dim": 32, "ssm_state_size": 32, "n_groups": 2, "chunk_size": 32}
     layers = {"hybrid_override_pattern": pattern, "num_hidden_layers": len(pattern), "head_dim": 32}
-    return _text_model("NemotronHForCausalLM", "nemotron_h", "tekken", **mamba, **layers, **settings)
+    return text_model("NemotronHForCausalLM", "nemotron_h", "tekken", **mamba, **layers, **settings)
 
 
 def _ministral3():
@@ -281,7 +281,7 @@ MAKERS = {
         moe_shared_expert_intermediate_size=128,
     ),
     "ministral3": _ministral3,
-    "lfm2": lambda: _text_model(
+    "lfm2": lambda: text_model(
         *("Lfm2ForCausalLM", "lfm2", "llama-bpe"),
         num_hidden_layers=3,
         full_attn_idxs=[1],
@@ -292,7 +292,7 @@ MAKERS = {
         block_multiple_of=256,
         norm_eps=1e-5,
     ),
-    "smollm3": lambda: _text_model(
+    "smollm3": lambda: text_model(
         *("SmolLM3ForCausalLM", "smollm3", "smaug-bpe"),
         num_hidden_layers=4,
         no_rope_layers=[1, 1, 1, 0],
@@ -304,10 +304,14 @@ MAKERS = {
 
 def save_recent(root, *names):
     """Returns the folders by name."""
-    models, folders = {name: MAKERS[name]() for name in names}, {name: root / name / "source" for name in names}
-    oracles.ask("foreign_models", configs={str(folders[name]): models[name].config for name in names})
+    return save_published(root, {name: MAKERS[name]() for name in names})
+
+
+def save_published(root, models):
+    folders = {name: root / name / "source" for name in models}
+    oracles.ask("foreign_models", configs={str(folders[name]): models[name].config for name in models})
     for name, model in models.items():
-        (folders[name] / "generation_config.json").unlink()
+        (folders[name] / "generation_config.json").unlink(missing_ok=True)
         for file, content in (model.files | ({} if model.respelled else {"config.json": model.config})).items():
             (folders[name] / file).write_text(content if isinstance(content, str) else json.dumps(content))
     return folders

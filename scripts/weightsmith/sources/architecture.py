@@ -8,6 +8,7 @@ from weightsmith.model.fields import Fields
 from weightsmith.model.foreign import Foreign, read_foreign
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
+from weightsmith.sources.lone_decoder import decoder_config
 from weightsmith.sources.purpose import refuse_other_classes
 
 MINICPMV_LANGUAGES = {"2.5": "llama", "2.6": "qwen2"}
@@ -35,7 +36,7 @@ def minicpmv_version(config: Json, notes: Notes) -> str:
 def language_config(config: Json, notes: Notes) -> Json:
     """MiniCPM-V states its language model's settings at the top level, under its own model type."""
     if not is_minicpmv(config):
-        return config
+        return decoder_config(config, notes)
     return config | {"model_type": MINICPMV_LANGUAGES[minicpmv_version(config, notes)]}
 
 

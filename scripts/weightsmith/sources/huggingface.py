@@ -12,8 +12,10 @@ from weightsmith.model.foreign import Foreign, with_plain_floats
 from weightsmith.sources.architecture import is_minicpmv, read_architecture
 from weightsmith.sources.embedder import read_embedder_files
 from weightsmith.sources.generation import read_generation
+from weightsmith.sources.lone_decoder import without_absent_vision
 from weightsmith.sources.meta.tensors import META_EMBEDDING, from_meta
 from weightsmith.sources.minicpmv import split_off_vision
+from weightsmith.sources.mlx.layout import without_mlx_layout
 from weightsmith.sources.names import canonical_name, foreign_naming, renamed, without_buffers, without_wrappers
 from weightsmith.sources.purpose import refuse_other_heads
 from weightsmith.sources.quantized.methods import MLX, MLX_KEY, read_quantization
@@ -28,13 +30,14 @@ def read_huggingface(source: Source) -> AnyModel:
     quantization = read_quantization(config)
     if quantization.method == MLX:
         del config[MLX_KEY]
-    spec, vision = read_architecture(config, notes, embeds=source.layout.embeds), None
-    tensors, rounded_to = dequantized(without_buffers(read_weight_files(source), notes), quantization, spec, notes)
+    stored = read_weight_files(source)
+    spec, vision = read_architecture(without_absent_vision(config, stored), notes, embeds=source.layout.embeds), None
+    tensors, rounded_to = dequantized(without_buffers(stored, notes), quantization, spec, notes)
     refuse_other_heads(tensors)
     if is_minicpmv(config):
         tensors, vision = split_off_vision(renamed(tensors, without_wrappers, notes), config, source)
     if isinstance(spec, Foreign):
-        tensors = renamed(tensors, foreign_naming(tensors), notes)
+        tensors = without_mlx_layout(renamed(tensors, foreign_naming(tensors, spec.config), notes), spec.config, notes)
     else:
         tensors = from_meta(tensors, spec) if META_EMBEDDING in tensors else renamed(tensors, canonical_name, notes)
     dequantized_from = rounded_to or Fields(config, CONFIG).text(DEQUANTIZED_FROM, "") or None

@@ -10,6 +10,7 @@ from weightsmith.errors import UserError, listing
 from weightsmith.model.checkpoint import AnyModel, Model, main_dtype
 from weightsmith.model.config import CONFIG
 from weightsmith.model.foreign import Foreign
+from weightsmith.model.misnamed import under_other_names
 from weightsmith.model.spec import EMBEDDING, HEAD, Shape, Spec
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, cast, same_values
 from weightsmith.sources.source import Source
@@ -41,10 +42,16 @@ def fit_foreign_weights(model: AnyModel, source: Source) -> AnyModel:
 
 def require_shapes(tensors: Mapping[str, Tensor], shapes: Mapping[str, Shape], family: str, source: Source) -> None:
     files = listing(source.layout.weights, 2)
-    if missing := [name for name in shapes if name not in tensors]:
+    missing, strange = (
+        [name for name in shapes if name not in tensors],
+        [name for name in tensors if name not in shapes],
+    )
+    if missing and strange:
+        raise UserError(f"{files}: {under_other_names(missing, strange)}")
+    if missing:
         untied = " The config does not tie it; if it should, set tie_word_embeddings." if missing == [HEAD] else ""
         raise UserError(f"{files}: {listing(missing)} is missing.{untied} Download the model again, or save it whole.")
-    if extra := [tensor.origin for name, tensor in tensors.items() if name not in shapes]:
+    if extra := [tensors[name].origin for name in strange]:
         raise UserError(f"{listing(extra, 3)}: not part of a {family} model of these settings. {REMEDY}")
     for name, shape in shapes.items():
         tensor = tensors[name]

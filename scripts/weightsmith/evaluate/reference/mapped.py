@@ -24,6 +24,7 @@ from weightsmith.evaluate.reference.peaks import Peaks
 from weightsmith.evaluate.reference.spill import on_disk
 from weightsmith.evaluate.reference.streamed import MOST_WEIGHTS_HELD, left_padded
 from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.misnamed import under_other_names
 
 Loaders = Mapping[str, Callable[[], Any]]
 
@@ -89,15 +90,19 @@ def load_mapped(kind: Any, folder: Path, weights: Loaders | None = None, **setti
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
         raise UserError(f"transformers can't load the model: {cause:.400} Correct config.json.") from None
-    faults = {
-        # sentence-transformers never runs BERT's pooler, and some trainers leave it out.
-        "is missing": sorted(name for name in loading["missing_keys"] if not name.startswith("pooler.")),
-        "has another shape than config.json gives it": sorted(name for name, *_ in loading["mismatched_keys"]),
-    }
-    for fault, names in faults.items():
-        if names:
-            raise UserError(f"{listing(names, 3)} {fault}. Download the model again, or save it whole.")
-    return model.eval().requires_grad_(False), sorted(loading["unexpected_keys"])
+    # sentence-transformers never runs BERT's pooler, and some trainers leave it out.
+    missing = sorted(name for name in loading["missing_keys"] if not name.startswith("pooler."))
+    unexpected = sorted(loading["unexpected_keys"])
+    if missing and unexpected:
+        raise UserError(under_other_names(missing, unexpected))
+    if missing:
+        raise UserError(f"{listing(missing, 3)} is missing. Download the model again, or save it whole.")
+    if misshapen := sorted(name for name, *_ in loading["mismatched_keys"]):
+        raise UserError(
+            f"{listing(misshapen, 3)} has another shape than config.json gives it. Use the config that the weights "
+            "were saved with, or have the tool that saved them export a folder for transformers."
+        )
+    return model.eval().requires_grad_(False), unexpected
 
 
 class MappedModel:

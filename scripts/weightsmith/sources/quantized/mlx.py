@@ -6,13 +6,22 @@ import numpy as np
 
 from weightsmith.model.fields import Fields
 from weightsmith.model.tensors import F32, Array, Tensor
+from weightsmith.sources.mlx.axes import as_one_matrix, as_stack
 from weightsmith.sources.quantized.codes import WORD_BITS, Module, modules_with, require_fit, unpacked
+
+PARTS = ("weight", "scales", "biases")
 
 
 def dequantize(tensors: dict[str, Tensor], settings: Fields) -> None:
     for module in modules_with("scales", tensors):
         own = settings.section(module.name) if isinstance(settings.values.get(module.name), dict) else settings
-        tensors[f"{module.name}.weight"] = _weight(module, own.size("bits", most=8), own.size("group_size"))
+        # Experts come as a stack of matrices.
+        shape = tensors[f"{module.name}.scales"].shape
+        for name in (f"{module.name}.{part}" for part in PARTS if module.has(part)):
+            if len(tensors[name].shape) == 3:
+                tensors[name] = as_one_matrix(tensors[name])
+        weight = _weight(module, own.size("bits", most=8), own.size("group_size"))
+        tensors[f"{module.name}.weight"] = as_stack(weight, shape[0]) if len(shape) == 3 else weight
 
 
 def _weight(module: Module, bits: int, group_size: int) -> Tensor:

@@ -1,21 +1,28 @@
-"""A foreign model's source. Normalize may rename and drop its tensors, and nothing else."""
+"""A foreign model's source. Normalize may rename and drop its tensors and undo MLX's layout, and nothing else."""
 
 from weightsmith.errors import UserError, listing
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors
+from weightsmith.evaluate.formats.hf.mlx import out_of_mlx_layout
 from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
 from weightsmith.evaluate.reference.expected import read_vectors
 from weightsmith.evaluate.reference.mapped import Embedder, MappedModel, model_class
+from weightsmith.model.foreign import Foreign
 from weightsmith.records.verdict import NO_REFERENCE
 from weightsmith.sources.names import foreign_naming
 from weightsmith.sources.source import Source
 
 
 def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
-    mended = foreign_naming(loaders)
-    check_equal_tensors(case.inputs / "checkpoint", {mended(name): load for name, load in loaders.items()})
-    case.verdict.passed("tensors", f"All {len(case.model.tensors)} equal the source's.")
-    if not has_reference(case):
+    assert isinstance(case.model.spec, Foreign)
+    config = case.model.spec.config
+    mended = foreign_naming(loaders, config)
+    loaders = {mended(name): load for name, load in loaders.items()}
+    rearranged = out_of_mlx_layout(loaders, config)
+    check_equal_tensors(case.inputs / "checkpoint", rearranged or loaders)
+    undone = ", once MLX's layout is undone. transformers can't read the source itself" if rearranged else ""
+    case.verdict.passed("tensors", f"All {len(case.model.tensors)} equal the source's{undone}.")
+    if not has_reference(case) or rearranged:
         return
     try:
         model = (Embedder if case.model.embeds else MappedModel)(model_class(case.model), source.folder)

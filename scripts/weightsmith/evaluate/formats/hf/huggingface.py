@@ -18,6 +18,7 @@ from weightsmith.model.checkpoint import VISION_FOLDER, Model
 from weightsmith.model.config import CONFIG
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.sources.architecture import language_config
+from weightsmith.sources.lone_decoder import without_absent_vision
 from weightsmith.sources.meta.tensors import META_EMBEDDING
 from weightsmith.sources.minicpmv import LANGUAGE_PREFIX
 from weightsmith.sources.names import canonical_name, without_wrappers
@@ -40,10 +41,10 @@ def check_huggingface(case: Case, source: Source) -> None:
 
 
 def _check_family(case: Case, source: Source, loaders: Loaders) -> None:
-    has_meta_names = META_EMBEDDING in loaders
+    has_meta_names, stored_names = META_EMBEDDING in loaders, list(loaders)
     loaders = {canonical_name(name): load for name, load in loaders.items()}
     loaders.setdefault(EMBEDDING, lambda: loaders[HEAD]())
-    config = _config(case, source)
+    config = _config(case, source, stored_names)
     # The tensors decide these two, and the notes say where the config disagreed.
     config.tie_word_embeddings, config.vocab_size = HEAD not in loaders, case.model.spec.vocab_size
     config.pad_token_id = None
@@ -55,8 +56,8 @@ def _check_family(case: Case, source: Source, loaders: Loaders) -> None:
         case.compare_logits(model.logits, "transformers")
 
 
-def _config(case: Case, source: Source) -> Any:
-    stated = language_config(read_json(source.folder / CONFIG), source.notes)
+def _config(case: Case, source: Source, names: list[str]) -> Any:
+    stated = language_config(without_absent_vision(read_json(source.folder / CONFIG), names), source.notes)
     try:
         config = transformers.AutoConfig.for_model(**{k: v for k, v in stated.items() if k != "quantization_config"})
         StreamedModel(config, str).settings()

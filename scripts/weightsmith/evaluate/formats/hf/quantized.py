@@ -75,8 +75,11 @@ def _awq(load: Part) -> Any:
 
 
 def _mlx(load: Part, bits: int) -> Any:
-    codes = _codes(load("weight"), bits)
-    return codes * _spread(load("scales"), codes.shape[1]) + _spread(load("biases"), codes.shape[1])
+    # Experts come as a stack of matrices.
+    packed, scales, biases = load("weight"), load("scales").flatten(0, -2), load("biases").flatten(0, -2)
+    codes = _codes(packed.flatten(0, -2), bits)
+    values = codes * _spread(scales, codes.shape[1]) + _spread(biases, codes.shape[1])
+    return values.unflatten(0, packed.shape[:-1])
 
 
 def _compressed(load: Part) -> Any:
