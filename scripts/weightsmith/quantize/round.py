@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from weightsmith.errors import UserError, listing
 from weightsmith.jsonfiles import write_json
 from weightsmith.model.checkpoint import AnyModel, Model, read_any_checkpoint
 from weightsmith.model.grid import Grid, Scheme, read_scheme
@@ -21,7 +22,8 @@ from weightsmith.model.spec import EMBEDDING
 from weightsmith.model.tensors import F32, Array, Tensor, widened
 from weightsmith.quantize.gptq import Gptq
 from weightsmith.quantize.moments import matrices_by_input, read_moments
-from weightsmith.step import Job, Progress
+from weightsmith.records.notes import StepNotes
+from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.floats import narrowed_block
 
 ROWS_AT_ONCE = 2048
@@ -38,6 +40,7 @@ def run(job: Job) -> None:
     scheme, model = read_scheme(job.params), read_any_checkpoint(job.inputs / "checkpoint")
     write_json(job.output / GRID_FILE, asdict(scheme.grid))
     tasks = covered_matrices(model, scheme)
+    leave_notes(measurement_notes(tasks, job.inputs / "moments", is_native=isinstance(model, Model)))
     progress = Progress("rounding", len(tasks))
     work = partial(round_matrices, job.inputs, job.output, scheme.grid)
     # Processes with one thread each, since BLAS sums in another order with more.
@@ -47,6 +50,27 @@ def run(job: Job) -> None:
     ):
         for _ in pool.map(work, tasks, tasks.values()):
             progress.advance()
+
+
+def measurement_notes(tasks: Mapping[str, list[str]], moments: Path, *, is_native: bool) -> StepNotes:
+    """Names the matrices whose input was never measured, since they get plain rounding."""
+    inputs = [input_ for input_ in tasks if input_ != LOOKED_UP]
+    plain = [name for input_ in inputs if not _is_measured(moments, input_) for name in tasks[input_]]
+    if plain and is_native:
+        raise UserError(
+            f"The input of {listing(plain, 3)} was never measured, though every text passes through it. "
+            "The cached measurements are incomplete: run again with `-R measure_moments`."
+        )
+    total = sum(len(tasks[input_]) for input_ in inputs)
+    warning = (
+        f"{len(plain)} of {total} matrices are not calibrated, since no token of the text was seen to reach them: "
+        f"{listing(plain, 3)}. If they are experts, a longer and more varied text may reach them."
+    )
+    return StepNotes(warnings=[warning] if plain else [], nothing_calibrated=len(plain) == total)
+
+
+def _is_measured(moments: Path, input_: str) -> bool:
+    return (moments / f"{input_}.safetensors").exists()
 
 
 def covered_matrices(model: AnyModel, scheme: Scheme) -> dict[str, list[str]]:
@@ -82,7 +106,7 @@ def round_matrices(inputs: Path, output: Path, grid: Grid, input_: str, names: l
     is_left = np.ones(count, bool)
     for damping in DAMPINGS:
         # An embedding has none, and neither has an expert that the text never reached.
-        is_measured = (inputs / "moments" / f"{input_}.safetensors").exists()
+        is_measured = _is_measured(inputs / "moments", input_)
         moments = read_moments(inputs / "moments", input_) if is_measured else np.eye(width, dtype=F32)
         gptq = Gptq(moments, grid, damping + (TIED_DAMPING if names == [EMBEDDING] else 0))
         _round_rows(joint, gptq, grid, is_left, whole)

@@ -43,5 +43,7 @@ class StepNotes:
     """What follows the FROM lines in Ollama's Modelfile."""
     prompt_format: str | None = None
     """A chat's prompt, with placeholders for the messages."""
+    nothing_calibrated: bool = False
+    """The quantiser had no matrix to round by its measurements."""
     mix: list[str] = field(default_factory=list)
     """The types that gguf-auto has chosen, as options.quantize.mix takes them."""

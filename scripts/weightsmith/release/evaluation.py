@@ -15,6 +15,8 @@ from weightsmith.targets.format import Target
 STAGES = {"source_verdict": "normalize", "verdict": "convert", "engine_verdict": "engine"}
 NOT_RUN = "The engine was not run, for want of its GPU. Only the graph that it is built from was checked."
 CALIBRATING_STEPS = ("quantize.text", "targets.gguf.imatrix")
+# The types of GGUF that take no notice of an importance matrix.
+PLAINLY_ROUNDED = {"F32", "F16", "BF16", "Q8_0", "MXFP4", "TQ1_0", "TQ2_0"}
 SUGGESTION = "Calibration would lose less at the same size. Pass --calibrate, or set `options.quantize.method: gptq`."
 
 
@@ -50,12 +52,12 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
     # An engine that was not run has no figures, but it is no better than what it was built from.
     if severe := [each.quality for each in verdicts.values() if grade_loss(each.quality) == SEVERE]:
         warnings.append(severe_loss_warning(name, severe[-1]))
-    is_calibrated = any(step.step in CALIBRATING_STEPS for step in steps)
+    calibrated = is_calibrated(portable, steps, tensor_types)
     own_steps = [step for step in steps if not is_engine or "engine" in step.inputs]
     artifact_notes = [*engine_notes, *(note for step in own_steps for note in step.notes.artifact)]
     if (
         _can_be_calibrated(portable, steps)
-        and not is_calibrated
+        and not calibrated
         and "mean_kl" in quality
         and grade_loss(quality) == NOTICEABLE
     ):
@@ -78,12 +80,21 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         speed=_speed(inputs.get("engine_verdict" if is_engine else "verdict")),
         source=SourceNotes(lossy=any(note.kind == "lossy" for note in notes), notes=notes),
         tensor_types=tensor_types,
-        calibrated=is_calibrated,
+        calibrated=calibrated,
         kl_by_kind={name.removeprefix(KIND_PREFIX): value for name, value in by_kind.items()},
         tasks=exams["tasks"].tasks if "tasks" in exams else None,
         lm_eval=exams["lm_eval"].lm_eval if "lm_eval" in exams else [],
         prompt_format=next((step.notes.prompt_format for step in steps if step.notes.prompt_format), None),
     )
+
+
+def is_calibrated(target: Target, steps: Sequence[StoredStep], tensor_types: Mapping[str, float]) -> bool:
+    """Whether a measurement has shaped any of its weights. That one was made does not say so."""
+    if not target.traits.calibrated or any(step.notes.nothing_calibrated for step in steps):
+        return False
+    if tensor_types and tensor_types.keys() <= PLAINLY_ROUNDED:
+        return False
+    return any(step.step in CALIBRATING_STEPS for step in steps)
 
 
 def _can_be_calibrated(target: Target, steps: Sequence[StoredStep]) -> bool:

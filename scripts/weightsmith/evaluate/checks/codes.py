@@ -18,17 +18,19 @@ CHECK = "codes"
 # Calibration moves weights on purpose, so only a row's RMS error over its RMS is bounded. Zeros give 1, and a
 # swapped or permuted row 1.4.
 ROW_ERROR = 0.5
+GAIN_ERROR = 0.1
+# IQ4_NL's steps are up to 24 times its scale.
+UNDERFLOW = 12 * SMALLEST_SCALE
 EXACT = Rounding("an exact copy", np.equal)
 
 
 def _is_near(wanted: Array, given: Array) -> Array:
     errors, sizes = (np.sqrt(np.mean(x * x, axis=1, keepdims=True)) for x in (given - wanted, wanted))
-    # IQ4_NL's steps are up to 24 times its scale.
-    within: Array = errors <= sizes * ROW_ERROR + 12 * SMALLEST_SCALE
+    within: Array = errors <= sizes * ROW_ERROR + UNDERFLOW
     return within
 
 
-CALIBRATED = Rounding("a calibrated grid", _is_near)
+CALIBRATED = Rounding("a calibrated grid", _is_near, gain_error=GAIN_ERROR, underflow=UNDERFLOW)
 
 
 def held_to_codes(

@@ -7,12 +7,18 @@ from pathlib import Path
 
 from weightsmith.evaluate.checks.experts import check_routed_sample
 from weightsmith.evaluate.checks.runtime_logits import check_sample
+from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.runtimes.observed import read_observed
 from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Verdict
 
 ON_SOURCE = "transformers on the source"
 EXACT_OBSERVED = "exact_observed"
+
+
+def without_padding(wanted: Logits, found: Logits, expected: Expected) -> Logits:
+    """Cuts the source's logits to the runtime's, if a converter has cut off only rows that have no token."""
+    return wanted[:, : max(found.shape[1], expected.token_count)]
 
 
 def check_exact_logits(
@@ -27,5 +33,8 @@ def check_exact_logits(
         return
     check = check_routed_sample if expected.has_experts else check_sample
     for sample in observed.samples:
-        wanted = expected.windows[sample.window].logits(inputs / reference)[sample.rows]
-        check(sample, wanted, sample.logits(folder), f"On the converter's float32, {runtime}", verdict, ON_SOURCE)
+        found = sample.logits(folder)
+        wanted = without_padding(
+            expected.windows[sample.window].logits(inputs / reference)[sample.rows], found, expected
+        )
+        check(sample, wanted, found, f"On the converter's float32, {runtime}", verdict, ON_SOURCE)

@@ -1,5 +1,6 @@
 """Holds every tensor of an artifact against the canonical one."""
 
+import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -23,6 +24,15 @@ class Rounding:
     name: str
     allows: Callable[[Array, Array], Array]
     """Takes rows of the source and of the artifact. Written so that NaN is never allowed."""
+    tensor_error: float = math.inf
+    """The most that a whole tensor's RMS error may be, over its RMS."""
+    gain_error: float = math.inf
+    """How far from 1 a whole tensor's gain may be: the factor that fits the source's weights best to the artifact's.
+
+    Rounding errors cancel in it, so it shows shrunken or lost weights even where the errors are as large as they.
+    """
+    underflow: float = 0.0
+    """An RMS error that is allowed however small the weights are."""
 
 
 @dataclass(frozen=True)
@@ -86,11 +96,13 @@ def check_tensors(
 def check_tensor(name: str, canonical: Tensor, stored: Stored, errors: LayerErrors | None = None) -> bool:
     if stored.tensor.shape != canonical.shape:
         raise CheckFailed(CHECK, f"{stored.label} has the shape {stored.tensor.shape}, and {name} {canonical.shape}.")
-    exact = True
+    exact, sums = True, np.zeros(3)
     for start, wanted, given in row_blocks(canonical, stored.tensor):
         if errors:
             with np.errstate(invalid="ignore", over="ignore"):
                 errors.add(name, wanted, given)
+        if stored.rounding.gain_error < math.inf:
+            sums += _products(wanted, given)
         if np.array_equal(wanted, given):
             continue
         exact = False
@@ -105,4 +117,29 @@ def check_tensor(name: str, canonical: Tensor, stored: Stored, errors: LayerErro
                 f"{start + row}, column {column} is {given[row, column]:.6g}, and the source has "
                 f"{wanted[row, column]:.6g}.",
             )
+    if not exact and sums[0]:
+        size, error = np.sqrt(sums[:2] / canonical.size)
+        _check_as_a_whole(name, stored, size, error, gain=sums[2] / sums[0])
     return exact
+
+
+def _products(wanted: Array, given: Array) -> list[float]:
+    """Sums the squares of the source and of the error, and the products of source and artifact."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        error = given - wanted
+        pairs = ((wanted, wanted), (error, error), (wanted, given))
+        return [float(np.einsum("ij,ij->i", *pair).sum(dtype=np.float64)) for pair in pairs]
+
+
+def _check_as_a_whole(name: str, stored: Stored, size: float, error: float, gain: float) -> None:
+    """Single rows may stray much further than all of them together."""
+    rounding = stored.rounding
+    slack, opening = rounding.underflow / size, f"{stored.label} differs from {name} by more than the rounding of"
+    if not abs(gain - 1) <= rounding.gain_error + slack:
+        raise CheckFailed(CHECK, f"{opening} {rounding.name}: as a whole it is {gain:.2g} times the source's.")
+    if not error / size <= rounding.tensor_error + slack:
+        raise CheckFailed(
+            CHECK,
+            f"{opening} {rounding.name}: its RMS error is {error / size:.2g} of its RMS, and the limit is "
+            f"{rounding.tensor_error:.2g}.",
+        )

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from weightsmith.errors import UserError
-from weightsmith.records.verdict import KIND_PREFIX, Figures
+from weightsmith.records.verdict import KIND_PREFIX, CheckFailed, Figures
 
 Logits = npt.NDArray[Any]
 
@@ -44,6 +44,8 @@ def completed(partial: Logits, expected: Logits) -> Logits:
 
 @dataclass
 class Comparison:
+    token_count: int | None = None
+    """A converter may cut off the rows past so many, which have no token. Without it, no logit may be missing."""
     divergences: list[float] = field(default_factory=list)
     by_kind: dict[str, list[float]] = field(default_factory=dict)
     agreements: int = 0
@@ -53,7 +55,9 @@ class Comparison:
 
     def add(self, expected: Logits, found: Logits, next_ids: Sequence[int] = (), kinds: Sequence[str] = ()) -> None:
         """Without `kinds` every position is scored."""
-        # A converter may cut off the last rows of an embedding, where they have no token.
+        if not (self.token_count or expected.shape[1]) <= found.shape[1] <= expected.shape[1]:
+            counts = f"{found.shape[1]:,} logits for each token, and the source {expected.shape[1]:,}"
+            raise CheckFailed("vocabulary", f"The runtime gives {counts}.")
         for position, rows in enumerate(zip(expected[:, : found.shape[1]], found, strict=True)):
             if kinds and kinds[position] == UNSCORED:
                 continue

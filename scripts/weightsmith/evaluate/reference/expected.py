@@ -55,6 +55,11 @@ class Expected:
     float32_activations: bool = False
     """The cost is to be that of the weights alone, and not that of the runtime's usual arithmetic."""
 
+    @property
+    def token_count(self) -> int:
+        """Up to the last token of the probe strings, which hold the last added ones and a sample of all others."""
+        return 1 + max((id_ for ids in self.token_ids.values() for id_ in ids), default=-1)
+
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD, asdict(self))
 

@@ -14,7 +14,7 @@ from weightsmith.evaluate.metrics.logits import Comparison, Logits
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.jsonfiles import Json, read_json, write_json
 from weightsmith.records.notes import Speed, StepNotes, now
-from weightsmith.records.verdict import Figures
+from weightsmith.records.verdict import CheckFailed, Figures
 from weightsmith.step import Job, Progress, leave_notes
 
 RECORD = "observed.json"
@@ -61,7 +61,7 @@ def measure(
     expected: Expected, windows: list[Window], logits_of: Callable[[Window], Iterable[Logits]], job: Job, runtime: str
 ) -> Figures | None:
     """The figures against the source, or None where a logit is not finite. A window's logits may come in parts."""
-    comparison, progress = Comparison(), Progress(f"running in {runtime}", len(windows))
+    comparison, progress = Comparison(expected.token_count), Progress(f"running in {runtime}", len(windows))
     for window in windows:
         done = 0
         for logits in logits_of(window):
@@ -71,6 +71,8 @@ def measure(
             if expected.has_reference:
                 wanted = window.logits(job.inputs / "reference")[start:done]
                 comparison.add(wanted, logits, window.ids[start + 1 :], window.kinds[start:])
+        if done != len(window.ids):
+            raise CheckFailed("logits", f"{runtime} gives logits for {done} of a text's {len(window.ids)} tokens.")
         progress.advance()
     return comparison.figures() if expected.has_reference else {"tokens": sum(len(window.ids) for window in windows)}
 

@@ -10,9 +10,12 @@ from weightsmith.model.gguf.grids import CALIBRATED_KEY
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.names import MODEL_FILE, MXFP4_EXPERTS_KEY
 from weightsmith.model.gguf.projector import find_projector
-from weightsmith.step import Job, Progress
+from weightsmith.records.notes import StepNotes
+from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.gguf.auto.names import MIX_FILE
+from weightsmith.targets.gguf.kinds import IGNORE_IMATRIX
 from weightsmith.targets.gguf.tools import run_tool
+from weightsmith.targets.gguf.unmeasured import unmeasured_warnings
 
 TENSOR_COUNTER = re.compile(r"\[\s*(\d+)/\s*(\d+)\]")
 # These weights lie on MXFP4's grid already, so any other type would round them a second time.
@@ -45,6 +48,8 @@ def run(job: Job) -> None:
         f"Ask for another type than gguf-{kind}.",
         watch,
     )
+    if imatrix.exists() and kind not in IGNORE_IMATRIX:
+        leave_notes(StepNotes(warnings=unmeasured_warnings(lossless, imatrix)))
     if projector := find_projector(job.inputs / "artifact"):
         shutil.copyfile(projector, job.output / projector.name)
 

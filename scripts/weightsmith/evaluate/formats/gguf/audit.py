@@ -11,7 +11,13 @@ from weightsmith.errors import UserError, listing
 from weightsmith.evaluate.checks.tensors import Stored, check_tensor
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.keys import KeyAccount
-from weightsmith.evaluate.formats.gguf.rounding import ROW_ERRORS, is_coarse, is_weighted, rounding_for_audit
+from weightsmith.evaluate.formats.gguf.rounding import (
+    ROW_ERRORS,
+    is_coarse,
+    is_weighted,
+    rounding_for_audit,
+    rounding_of,
+)
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
 from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
@@ -116,7 +122,7 @@ def _tensors(file: GgufFile, model: Model, remarks: list[str], doubts: list[str]
 def _importance_may_explain(name: str, tensor: Tensor, stored: Stored, kind: TensorType) -> bool:
     """It moves error to the weights that matter little, which shows in single rows and not in a whole matrix."""
     try:
-        check_tensor(name, tensor, stored)
+        check_tensor(name, tensor, replace(stored, rounding=rounding_of(kind, weighted=True)))
     except CheckFailed:
         return False
     return relative_error(tensor, stored.tensor) <= ROW_ERRORS.get(kind.name, 0)

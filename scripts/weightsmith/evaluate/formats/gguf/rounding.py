@@ -1,5 +1,7 @@
 """How far each of GGUF's types may move a weight."""
 
+from dataclasses import replace
+
 import numpy as np
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as TensorType
@@ -9,6 +11,7 @@ from weightsmith.model.gguf.file import FLOAT_TYPES, GgufFile
 from weightsmith.model.gguf.grids import CALIBRATED_KEY
 from weightsmith.model.tensors import Array
 
+FLOAT16_STEP = 2**-10
 Q8_VALUES = 32
 # What 127 steps gain from a scale that was rounded to float16.
 Q8_SLACK = 127 * 2**-11 + 1e-4
@@ -27,6 +30,15 @@ ROW_ERRORS = {
     **dict.fromkeys(("Q2_K", "IQ2_S", "IQ2_XS"), 0.95),
     **dict.fromkeys(("IQ2_XXS", "IQ1_S", "IQ1_M", "TQ1_0", "TQ2_0"), 1.1),
 }
+# How far from 1 the gain of a whole tensor may be, and that of a row. Below 4 bits a right row's error can be as large
+# as that of a halved one, but its gain is still near 1. Halved weights have half of it, and zeros none.
+GAIN_ERRORS = {
+    **dict.fromkeys(("Q6_K", "Q5_1", "Q5_K", "Q5_0"), (0.04, 0.3)),
+    **dict.fromkeys(("Q4_1", "Q4_K", "Q4_0", "IQ4_NL", "IQ4_XS"), (0.08, 0.3)),
+    **dict.fromkeys(("MXFP4", "Q3_K", "IQ3_S", "IQ3_XXS"), (0.15, 0.35)),
+    **dict.fromkeys(("Q2_K", "IQ2_S", "IQ2_XS", "IQ2_XXS"), (0.3, 0.6)),
+    **dict.fromkeys(("IQ1_S", "IQ1_M"), (0.42, 0.75)),
+}
 # The steps from zero to a block's largest weight, and by how many one weight may move. A symmetric type clips one
 # end by a step, and a search for scales can clip a second.
 MOST_STEPS = {
@@ -40,15 +52,20 @@ MOST_STEPS = {
 }
 # An importance matrix gives up the weights that matter little, whatever the number of bits.
 WEIGHTED_ROW_ERROR = 0.6
-WEIGHTING_KEYS = {"quantize.imatrix.file", CALIBRATED_KEY}
+# A whole tensor is held to its type's plain bound for a row, and with an importance matrix to this many times that.
+WEIGHTED_TENSOR = 1.5
 COARSE_ROW_ERROR = 0.4
 # The largest weights whose scale of scales can round to zero in float16.
 UNDERFLOW = 32 * 128 * SMALLEST_SCALE / 2
 
 
+def has_importance_matrix(file: GgufFile) -> bool:
+    return "quantize.imatrix.file" in file.metadata
+
+
 def is_weighted(file: GgufFile) -> bool:
     """It claims an importance matrix, or our calibration."""
-    return not WEIGHTING_KEYS.isdisjoint(file.metadata)
+    return has_importance_matrix(file) or CALIBRATED_KEY in file.metadata
 
 
 def rounding_of(kind: TensorType, *, weighted: bool) -> Rounding:
@@ -56,12 +73,34 @@ def rounding_of(kind: TensorType, *, weighted: bool) -> Rounding:
         return nearest(FLOAT_TYPES[kind])
     if kind == TensorType.Q8_0:
         return within_steps(kind.name, Q8_VALUES, 127, Q8_SLACK)
-    # Only a source has other types, and it must be equal.
-    share = max(ROW_ERRORS.get(kind.name, 0), WEIGHTED_ROW_ERROR if weighted else 0)
+    if kind in (TensorType.TQ1_0, TensorType.TQ2_0):
+        return _ternary(kind)
+    if kind.name not in GAIN_ERRORS:
+        # Only a source has other types, and it must be equal.
+        return Rounding(kind.name, np.equal)
+    plain, (of_a_tensor, of_a_row) = ROW_ERRORS[kind.name], GAIN_ERRORS[kind.name]
+    is_weighted_type = weighted and kind != TensorType.MXFP4
+    share = max(plain, WEIGHTED_ROW_ERROR) if is_weighted_type else plain
 
     def allows(wanted: Array, given: Array) -> Array:
         errors, sizes = (np.sqrt(np.mean(x * x, axis=1, keepdims=True)) for x in (given - wanted, wanted))
-        within: Array = errors <= sizes * share + UNDERFLOW
+        # A row's gain, less 1, times its mean square. So a row of zeros needs no division.
+        drift = np.abs(np.mean(wanted * (given - wanted), axis=1, keepdims=True))
+        within: Array = (errors <= sizes * share + UNDERFLOW) & (drift <= sizes * (sizes * of_a_row + UNDERFLOW))
+        return within
+
+    return Rounding(kind.name, allows, plain * (WEIGHTED_TENSOR if is_weighted_type else 1), of_a_tensor, UNDERFLOW)
+
+
+def _ternary(kind: TensorType) -> Rounding:
+    """Each weight goes to the nearest of 0 and its block's largest magnitude, with either sign."""
+    block = GGML_QUANT_SIZES[kind][0]
+    nearest_of_three = within_steps(kind.name, block, 1, FLOAT16_STEP)
+
+    def allows(wanted: Array, given: Array) -> Array:
+        largest, kept = (np.abs(x).reshape(len(x), -1, block).max(axis=2) for x in (wanted, given))
+        has_scale = np.abs(kept - largest) <= largest * FLOAT16_STEP + SMALLEST_SCALE
+        within: Array = nearest_of_three.allows(wanted, given) & has_scale
         return within
 
     return Rounding(kind.name, allows)
@@ -88,4 +127,4 @@ def rounding_for_audit(kind: TensorType) -> Rounding:
         within: Array = rows.allows(wanted, given) & (single.allows(wanted, given) | tiny)
         return within
 
-    return Rounding(kind.name, allows)
+    return replace(rows, allows=allows)

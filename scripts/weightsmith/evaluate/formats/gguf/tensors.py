@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from weightsmith.evaluate.checks.tensors import Stored
-from weightsmith.evaluate.formats.gguf.rounding import is_weighted, rounding_of
+from weightsmith.evaluate.formats.gguf.rounding import has_importance_matrix, rounding_of
 from weightsmith.model.gguf.file import GgufFile
 from weightsmith.model.gguf.names import ROPE_TENSORS, gguf_name, is_interleaved
 from weightsmith.model.spec import Spec
@@ -11,7 +11,8 @@ from weightsmith.model.tensors import pairs_to_halves
 
 
 def as_stored(file: GgufFile, label: str) -> Stored:
-    rounding = rounding_of(file.tensors[label].type, weighted=is_weighted(file))
+    # Our own calibration earns no wider bound here. Only the matrices that hold its codes get one, from that check.
+    rounding = rounding_of(file.tensors[label].type, weighted=has_importance_matrix(file))
     return Stored(label, file.tensors[label].decoded(), rounding)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 from weightsmith.errors import listing
-from weightsmith.evaluate.checks.exact import ON_SOURCE, check_exact_logits
+from weightsmith.evaluate.checks.exact import ON_SOURCE, check_exact_logits, without_padding
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_sample
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest, within_steps
 from weightsmith.evaluate.formats.onnx.judge import check_texts
@@ -39,10 +39,11 @@ def run(job: Job) -> None:
         check_float16_range(expected.peak_activation, WIDER, verdict)
         if not any(map(QUANTIZED.fullmatch, given)):
             # The builder wires float16 otherwise than float32.
-            sample, folder = observed.samples[0], job.inputs / "observed"
-            wanted = expected.windows[0].logits(job.inputs / "reference")[sample.rows]
+            sample = observed.samples[0]
+            found, whole = sample.logits(job.inputs / "observed"), expected.windows[0].logits(job.inputs / "reference")
+            wanted = without_padding(whole[sample.rows], found, expected)
             narrow = replace(sample, check="logits in float16", activations="float16")
-            check_sample(narrow, wanted, sample.logits(folder), "ONNX Runtime GenAI", verdict, ON_SOURCE)
+            check_sample(narrow, wanted, found, "ONNX Runtime GenAI", verdict, ON_SOURCE)
     if expected.unused:
         unused = f"{len(expected.unused)} of the source's tensors: {listing(expected.unused, 6)}"
         verdict.warn("left out", f"The builder takes the model from transformers, and so leaves out {unused}.")

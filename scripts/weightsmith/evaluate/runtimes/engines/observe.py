@@ -107,7 +107,7 @@ def _quality(runtime: Runtime, trial: Trial, longest: int, job: Job) -> Figures 
     reference = job.inputs / "reference"
     expected = read_expected(reference)
     windows = [window for window in expected.windows if not window.start]
-    comparison, progress = Comparison(), Progress(f"running in {runtime.title}", len(windows))
+    comparison, progress = Comparison(expected.token_count), Progress(f"running in {runtime.title}", len(windows))
     for window in windows:
         ids = window.ids[:longest]
         logits, source = runtime.logits(ids), SourceLogits(window, reference)
