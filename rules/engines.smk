@@ -30,7 +30,7 @@ rule expect_engine:
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),
-        reference=work("reference"),
+        reference=wiring.reference_of_engines,
         artifact=work("{portable}/artifact"),
     output:
         work("{portable}/expectation"),
@@ -48,7 +48,7 @@ rule expect_engine:
 use rule expect_engine as expect_llamacpp_engine with:
     input:
         image=image("llamacpp"),
-        reference=work("reference"),
+        reference=wiring.reference_of_engines,
         artifact=work("{gguf}/artifact"),
     output:
         work("{gguf}/expectation"),

@@ -1,14 +1,25 @@
 # Carries the portable stage of deferred engines to their device: out into handoff/, and there in again.
 
-from weightsmith.host.plan.engine_plan import LIKELIEST_REFERENCE
+from weightsmith.host.plan.engine_plan import BUILTIN_REFERENCE, LIKELIEST_REFERENCE
 from weightsmith.host.plan.plan import HANDOFF_RESULT
 from weightsmith.records.orders import HandedOrder
+
+
+use rule compute_reference as compute_reference_on_builtin_text with:
+    input:
+        image=image_for(gpus_for_reference),
+        checkpoint=work("checkpoint"),
+        text=[],
+    output:
+        work(BUILTIN_REFERENCE),
+    log:
+        "logs/{model}/builtin-reference.log",
 
 
 rule cut_reference:
     input:
         image=image("convert"),
-        reference=work("reference"),
+        reference=wiring.reference_of_engines,
     output:
         work(LIKELIEST_REFERENCE),
     log:

@@ -1,6 +1,6 @@
 # Needs the lossless GGUF. Makes the types that come from llama-quantize, with an importance matrix or our codes.
 
-from weightsmith.host.plan.inputs import ROWS_FILE
+from weightsmith.host.plan.inputs import PLAIN_FILE
 from weightsmith.targets.gguf.kinds import LOSSLESS, QUANTIZED
 
 
@@ -8,7 +8,11 @@ def calibration_text(wildcards):
     given = wiring.model(wildcards).survey.inputs.get("calibration")
     if given is None:
         return work("quantize/calibration", wildcards.model)
-    return work("plain/calibration" if ROWS_FILE in given.order.paths else "calibration", wildcards.model)
+    return work("calibration" if PLAIN_FILE in given.order.paths else "plain/calibration", wildcards.model)
+
+
+def whose_text(wildcards):
+    return {"is_users_text": True} if "calibration" in wiring.model(wildcards).survey.inputs else {}
 
 
 def importance_matrix(wildcards):
@@ -63,7 +67,7 @@ rule measure_imatrix:
     resources:
         **needs(plan, 3000, times_size=1, minutes_a_gb=15),
     params:
-        order=orders.step("targets.gguf.imatrix"),
+        order=orders.step("targets.gguf.imatrix", whose_text),
     shell:
         JOB
 

@@ -8,6 +8,10 @@ class UserError(Exception):
     """A fault that the user can mend. The message names the file, the cause and the remedy."""
 
 
+class TemplateRefusal(UserError):
+    """A chat template has raised an error on a chat."""
+
+
 def suggestion(word: str, valid: Iterable[str]) -> str:
     """A sentence with the nearest valid name, or with all of them when none is near."""
     names = sorted(valid)

@@ -4,10 +4,13 @@ import json
 import shutil
 
 import pytest
+import tokenizers
 
 from support import gate, miniatures, oracles
 from support.hub import Hub
 from support.workspace import SHORT_EVAL, SMOLLM2
+from weightsmith.evaluate.exams.exam import read_exam, read_replies
+from weightsmith.evaluate.exams.harness.files import data_name
 from weightsmith.host.config.pins import PINS_FILE
 from weightsmith.model.tokenizer import FIXED_DAY
 
@@ -75,19 +78,19 @@ def test_tasks_tell_a_broken_quant_from_a_working_one_and_a_budget_fails_it(warm
     targets, options = ("gguf-q8_0", "gguf-tq2_0"), SHORT_EVAL["eval"] | {"tasks": tasks}
     run = warm.build(SMOLLM2, *targets, options={"eval": options}).ok()
     working, broken = (warm.record(target)["tasks"] for target in targets)
-    assert (working["source"], working["total"], broken["artifact"]) == (1, 6, 0) and working["artifact"] >= 5 / 6
-    assert [(each["row"], each["expected"]) for each in broken["regressions"]] == [
-        *enumerate([*CAPITALS.values(), None], 1)
-    ]
-    assert "gets 0 of 6 tasks right, and the source 6" in run.output and 'Row 1, "What is' in run.output
+    assert (working["source"], working["artifact"], working["total"], broken["artifact"]) == (1, 1, 6, 0)
+    assert broken["regressions"] == [{"row": number} for number in range(1, 7)]
+    assert "gets 0 of 5 tasks right, and the source 5" in run.output and 'Row 1, "What is' in run.output
     assert "\x1b[2J" not in run.output
-    assert "gets 0 of 6" in (warm.result("gguf-tq2_0") / "README.md").read_text()
+    assert "gets 0 of 5" in (warm.result("gguf-tq2_0") / "README.md").read_text()
     page = (warm.folder / "results/report.html").read_text()
     assert "&lt;b&gt;Say" in page and "<b>Say" not in page
 
     shutil.rmtree(warm.folder / "results")
     run = warm.build(SMOLLM2, *targets, options={"eval": options | {"max_task_drop": 0.2}}, flags=["-k"])
-    assert run.refused("`max_task_drop` failed", "gets 0 of 6", "Row 1").ran == []
+    assert run.refused("`max_task_drop` failed", "gets 0 of 5", "m.gguf-tq2_0.answers.jsonl").ran == []
+    answers = (warm.folder / "results/m.gguf-tq2_0.answers.jsonl").read_text().splitlines()
+    assert [json.loads(line)["expected"] for line in answers] == [*CAPITALS.values(), None]
     assert [path.name for path in warm.result("").iterdir()] == ["gguf-q8_0"]
 
     forged = warm.record("gguf-q8_0") | {"tasks": working | {"source": 0.5}}
@@ -143,6 +146,43 @@ def test_an_exact_artifact_has_the_scores_of_the_harness_run_by_hand_on_the_sour
             assert each["artifact"] == pytest.approx(wanted, rel=tolerance), each
     assert "On rolling its bits_per_byte is" in run.output
     assert str(warm.folder) not in json.dumps(warm.record("onnx-fp32", "provenance.json"))
+
+
+@pytest.mark.extended
+def test_a_benchmarks_prompt_is_never_cut_and_its_answer_ends_at_a_stop_text(normalize, tmp_path):
+    model = normalize(miniatures.llama32(max_position_embeddings=8192))
+    prompt = PROMPTS[3] * 10
+
+    def posed(name, question, settings):
+        files = tmp_path / name / "files"
+        files.mkdir(parents=True)
+        (files / data_name("rows.jsonl")).parent.mkdir(parents=True)
+        write_rows(files / data_name("rows.jsonl"), [{"question": question, "city": "Oslo"}])
+        data = "dataset_path: json\ndataset_kwargs: {data_files: {test: rows.jsonl}}\n"
+        task = f"task: t\n{data}{COMMON}output_type: generate_until\ndoc_to_target: city\ngeneration_kwargs: {settings}"
+        (files / "t.yaml").write_text(task)
+        params = {"tasks": ["t.yaml"]}
+        return gate.lay_out(
+            tmp_path / name / "job", "evaluate.lm_eval.pose", params, checkpoint=model.folder, lm_eval=files
+        )
+
+    long, too_long, stopped = gate.run_in(
+        "lmeval",
+        [
+            posed("long", prompt, "{max_gen_toks: 2048}"),
+            posed("too long", "Hi", "{max_gen_toks: 32768}"),
+            posed("stopped", "Hi", "{max_gen_toks: 200, until: [e]}"),
+        ],
+    )
+    (question,) = read_exam(gate.output(long)).questions
+    assert len(question.ids) > 4096 and question.most_tokens == 2048
+    assert "up to 32,768 tokens" in gate.verdict(too_long) and "max_gen_toks" in gate.verdict(too_long)
+    sitting = gate.lay_out(
+        tmp_path / "sit", "evaluate.reference.sit", checkpoint=model.folder, exam=gate.output(stopped)
+    )
+    (answer,) = read_replies(gate.output(gate.run_in("reference", [sitting])[0])).answers
+    decode = tokenizers.Tokenizer.from_file(str(model.folder / "tokenizer.json")).decode
+    assert "e" in decode(answer) and "e" not in decode(answer[:-1])
 
 
 @pytest.mark.extended

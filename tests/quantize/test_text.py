@@ -51,6 +51,21 @@ def test_chats_are_rendered_and_cut_at_the_limit(prepared, checkpoint):
     assert warnings == []
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["the " * 5000, "很" * 5000, " ".join(Random(0).choices(["on", "off"], k=5000)), BUILT_IN[0][:400] * 50],
+    ids=["a word", "no spaces", "two words", "a paragraph"],
+)
+def test_a_text_that_repeats_itself_is_refused(prepared, text):
+    assert "repeats the same few words" in prepared(text)
+
+
+def test_tools_that_the_template_leaves_out_are_named(prepared):
+    chats = [[{"role": "user", "content": words(n, 60)}] for n in range(1, 50)]
+    (warning,) = prepared(json.dumps([{"messages": chat, "tools": [{"name": "f"}]} for chat in chats]), "text.jsonl")[1]
+    assert "prints no tools" in warning
+
+
 def test_a_short_text_is_refused(prepared):
     assert "Give a text of at least 1280, or none" in prepared("Too short.")
 

@@ -63,3 +63,20 @@ def test_a_ruined_model_passes_loudly_and_is_outdated_once_it_fails_a_budget(war
     assert warm.build(llama, "gguf-tq1_0", options=options).ok().ran == []
     assert "m,gguf-tq1_0,True,ran" in shown()[1]
     warm.weightsmith(*publish).ok()
+
+
+@pytest.mark.containers
+def test_a_file_from_a_quantised_source_is_not_called_negligible(warm, normalize, tmp_path):
+    (folder := tmp_path / "theirs").mkdir()
+    oracles.llama_cpp("llama-quantize", normalize(miniatures.llama32()).gguf("bf16"), folder / "theirs.gguf", "q4_k_m")
+    run = warm.build(folder / "theirs.gguf", "gguf-q8_0", options={"eval": {"tokens": 256}}).ok()
+    record = warm.record("gguf-q8_0")
+    assert record["loss"] == "unknown" and record["quality"]["mean_kl"] < 0.01
+    shown = [run.output, (warm.folder / "results/report.html").read_text()]
+    shown += [(warm.result("gguf-q8_0") / "README.md").read_text()]
+    shown += [
+        warm.weightsmith(*command).ok().output
+        for command in (("publish", "results/m", "hf://a/b", "-n"), ("verify", warm.result("gguf-q8_0")))
+    ]
+    for text in shown:
+        assert "quantised already" in text and "negligible" not in text and "at most small" not in text

@@ -140,3 +140,21 @@ def test_a_stand_in_for_the_hub_gets_the_whole_result_in_one_commit(built, tmp_p
     hub.commit(hub.commits[hub.main] | {"q8/m-q8_0.gguf": b"One line of text."})
     workspace.weightsmith("reproduce", address).refused("verdict: differs", "does not have the recorded digest")
     assert "\nverdict: identical\n" in workspace.weightsmith("reproduce", pinned).ok().output
+
+
+def test_many_files_go_to_the_hub_in_commits_of_a_hundred_and_the_record_last(built, tmp_path):
+    workspace, hub = built
+    folder = shutil.copytree(workspace.result("gguf-q8_0"), tmp_path / "many")
+    record = json.loads((folder / "provenance.json").read_text())
+    for number in range(150):
+        (folder / f"shard-{number}.bin").write_text(str(number))
+    shards = {name: digest for name, digest in digests(folder).items() if name.startswith("shard-")}
+    record["subject"] += [{"name": name, "digest": {"sha256": digest}} for name, digest in shards.items()]
+    (folder / "provenance.json").write_text(json.dumps(record))
+    before = len(hub.commits)
+    workspace.weightsmith("publish", folder, f"hf://{REPOSITORY}/many").ok()
+    first, last = (
+        {name for name in files if name.startswith("many/")} for files in list(hub.commits.values())[before:]
+    )
+    assert len(first) == 100 and "many/provenance.json" not in first
+    assert last == {f"many/{path.name}" for path in folder.iterdir()}

@@ -3,8 +3,9 @@ import pytest
 from support import miniatures
 from support.hub import Hub
 from support.workspace import digests, edit
+from weightsmith.cli.build import default_name
 from weightsmith.errors import UserError
-from weightsmith.host.config.addresses import parse_source
+from weightsmith.host.config.addresses import may_be_recorded, parse_source
 from weightsmith.host.config.checking import checked_config
 
 SIGNATURE = "Policy=eyJTdGF0&Signature=k3yThatMustStaySecret"
@@ -33,6 +34,29 @@ def test_a_bad_link_is_refused_without_its_secret(source, phrase):
         parse_source(checked_config({"models": {"m": {"source": source, "targets": ["hf"]}}}).models["m"].source)
     assert phrase in str(refusal.value)
     assert "k3y" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "settings", "recorded"),
+    [
+        ("/a.gguf", "", "/a.gguf"),
+        ("/org/name/resolve/main/a.gguf", "", "/org/name/resolve/main/a.gguf"),
+        ("/org/name/releases/download/v1.0/a.gguf", "", "/org/name/releases/download/v1.0/a.gguf"),
+        ("/models/a.gguf", "&public=true", "/models/a.gguf"),
+        ("/s/k3y/a.gguf", "", "/…"),
+        ("/k3y", "&name=a.gguf", "/…"),
+        ("/a.gguf;session=k3y", "&name=a.gguf", "/…"),
+    ],
+)
+def test_a_record_gets_a_links_path_only_where_that_is_known_to_be_harmless(path, settings, recorded):
+    links = parse_source(f"https://example.org{path}?{SIGNATURE}#sha256={DIGEST}{settings}")
+    address = links.files["a.gguf"].as_recorded("a.gguf")
+    assert address.startswith(f"https://example.org{recorded}#") and may_be_recorded(address)
+    assert "k3y" not in f"{address} {links} {default_name(links)}"
+
+
+def test_a_models_name_is_not_taken_from_a_path_that_may_be_a_token():
+    assert default_name(parse_source(f"https://example.org/k3y/config.json#sha256={DIGEST}")) == "example.org"
 
 
 @pytest.mark.containers

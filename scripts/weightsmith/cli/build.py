@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import PurePosixPath
 
 from weightsmith.errors import UserError
-from weightsmith.host.config.addresses import Address, HubAddress, Links, local_folder, parse_source, public
+from weightsmith.host.config.addresses import Address, HubAddress, Links, local_folder, parse_source
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.config.flags import COMMAND_LINE_VARIABLE, FLAGS, parse_setting
 from weightsmith.host.ownership import refuse_working_inside
@@ -63,7 +63,9 @@ def default_name(source: Address) -> str:
         name = PurePosixPath(source.repository).name
     elif isinstance(source, Links):
         file, link = next(iter(source.files.items()))
-        name = _gguf_stem(file) if file.endswith(".gguf") else PurePosixPath(public(link.url)).parent.name
+        # The name goes into the card, so it is taken only from what the record may hold.
+        recorded = PurePosixPath(link.as_recorded(file).partition("#")[0])
+        name = _gguf_stem(file) if file.endswith(".gguf") else recorded.parent.name
     elif source.is_dir():
         folder = source.resolve()
         in_hub_cache = folder.parent.name == "snapshots" and "--" in folder.parents[1].name

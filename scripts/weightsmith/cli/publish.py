@@ -20,9 +20,10 @@ from weightsmith.release import plots
 from weightsmith.release.card import CARD
 from weightsmith.release.claims import contradiction, in_words
 from weightsmith.release.destinations import destination
+from weightsmith.release.disclosure import private_contents, what_is_told
 from weightsmith.release.folders import encoded
 from weightsmith.release.outdated import why_outdated
-from weightsmith.release.record import Record, read_record
+from weightsmith.release.record import read_record
 from weightsmith.release.repository.card import Additions, repository_card
 from weightsmith.release.repository.gathering import Quant, gather, gguf_results, refuse_incomparable
 from weightsmith.release.repository.layout import PLOT
@@ -39,7 +40,7 @@ SIDE_FILES = (CARD, EVALUATION, "Modelfile")
 
 def run(arguments: Namespace) -> int:
     folder, place = arguments.folder, destination(arguments.destination)
-    with run_in_cache(), scratch_folder(cache_folder() / "tmp") as scratch:
+    with run_in_cache(), scratch_folder(cache_folder() / "tmp", private=True) as scratch:
         if folder.is_dir() and not (folder / PROVENANCE).exists():
             files = _repository(arguments, scratch)
         elif given := [name for name in REPOSITORY_FLAGS if getattr(arguments, name) is not None]:
@@ -48,7 +49,7 @@ def run(arguments: Namespace) -> int:
                 f"are fixed by its record. Publish {folder.parent} in place of {folder}."
             )
         else:
-            files = _result(folder, arguments.key, scratch)[1]
+            files = dict(_result(folder, arguments.key, scratch).files)
         if arguments.dry_run:
             print(f"would publish to {arguments.destination}, which has not been contacted:")
             print(*(f"  {name}  {readable_size(path.stat().st_size)}" for name, path in files.items()), sep="\n")
@@ -60,7 +61,7 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _result(folder: Path, key: Path | None, scratch: Path) -> tuple[Record, dict[str, Path]]:
+def _result(folder: Path, key: Path | None, scratch: Path) -> Quant:
     record = read_record(folder / PROVENANCE)
     if reason := why_outdated(folder):
         raise UserError(f"{folder} is outdated, so it is not published. {printable(reason)}")
@@ -74,7 +75,15 @@ def _result(folder: Path, key: Path | None, scratch: Path) -> tuple[Record, dict
             f"{folder} has not passed the gate, so it is not published. "
             "Build it without --no-eval, or see the warnings in its eval.json."
         )
+    gate = from_json(read_json(folder / EVALUATION), Evaluation, f"{folder / EVALUATION}: damaged", "Build again.")
+    if private := list(private_contents(record, gate)):
+        raise UserError(
+            f"{folder} is not published, since its {', and its '.join(private)}. Build it again with this release, "
+            "which keeps those out."
+        )
     print(printable(f"By its record, {record.name} {record.target} {in_words(record.gate)}."))
+    if told := what_is_told(record, gate):
+        print(printable(told))
     if grade_loss(record.gate.quality) == SEVERE:
         print(f"warning: {printable(severe_loss_warning(record.target, record.gate.quality))}")
     files = {name: folder / name for name in (*record.files, *record.beside, PROVENANCE)}
@@ -83,7 +92,7 @@ def _result(folder: Path, key: Path | None, scratch: Path) -> tuple[Record, dict
         files[SIGNATURE] = signature
     elif (folder / SIGNATURE).is_file():
         files[SIGNATURE] = folder / SIGNATURE
-    return record, files
+    return Quant(record, gate, files)
 
 
 def _repository(arguments: Namespace, scratch: Path) -> dict[str, Path]:
@@ -91,11 +100,9 @@ def _repository(arguments: Namespace, scratch: Path) -> dict[str, Path]:
     if not (most_bytes := int(parse_amount(arguments.split or LARGEST_SHARD, SIZE_UNITS) or 0)):
         raise UserError(f"--split takes a size, such as {LARGEST_SHARD}.")
     for folder in gguf_results(arguments.folder):
-        record, own = _result(folder, arguments.key, scratch)
-        if record.target != folder.name:
-            raise UserError(f"{folder} holds a {printable(record.target)}. Rename the folder to that target.")
-        gate = from_json(read_json(folder / EVALUATION), Evaluation, f"{folder / EVALUATION}: damaged", "Build again.")
-        quants.append(Quant(record, gate, own))
+        quants.append(quant := _result(folder, arguments.key, scratch))
+        if quant.record.target != folder.name:
+            raise UserError(f"{folder} holds a {printable(quant.record.target)}. Rename the folder to that target.")
     refuse_incomparable(quants)
     files, first = gather(quants, most_bytes, scratch), quants[0]
     files |= {name: first.files[name] for name in first.record.beside if name not in SIDE_FILES}

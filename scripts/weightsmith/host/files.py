@@ -21,16 +21,20 @@ T = TypeVar("T")
 
 AT_FDCWD = -100
 RENAME_EXCHANGE = 2
+# The modes of a new file, before the umask.
+USUAL, PRIVATE = 0o666, 0o600
+PRIVATE_FOLDER = 0o700
 
 
 def save_record(path: Path, value: Any) -> None:
     save_text(path, json_text(to_json(value)))
 
 
-def save_text(path: Path, text: str, drafts: Path | None = None) -> None:
+def save_text(path: Path, text: str, drafts: Path | None = None, *, mode: int = USUAL) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = (drafts or path.parent) / f".{uuid.uuid4().hex}.tmp"
     try:
+        draft.touch(mode)
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         draft.replace(path)
     finally:
@@ -63,10 +67,10 @@ def load_record(path: Path, shape: type[T]) -> T | None:
 
 
 @contextmanager
-def scratch_folder(parent: Path) -> Iterator[Path]:
+def scratch_folder(parent: Path, *, private: bool = False) -> Iterator[Path]:
     # Not mkdtemp, whose mode 700 would stay with a folder that is renamed into place.
     folder = parent / f".tmp-{uuid.uuid4().hex}"
-    folder.mkdir(parents=True)
+    folder.mkdir(PRIVATE_FOLDER if private else 0o777, parents=True)
     try:
         yield folder
     finally:

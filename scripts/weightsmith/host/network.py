@@ -38,6 +38,8 @@ def secrets_in(environment: dict[str, str]) -> list[str]:
     links = [value for name, value in environment.items() if name.startswith(LINK_PREFIX)]
     found = [environment.get("HF_TOKEN"), *(urlsplit(address).password for address in (*addresses, *links))]
     found += [f"?{query}" for link in links if (query := urlsplit(link).query)]
+    # A path may hold a token too.
+    found += [folder for link in links if len(folder := urlsplit(link).path.rpartition("/")[0]) > 1]
     return [secret for secret in found if secret]
 
 

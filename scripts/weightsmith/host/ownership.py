@@ -1,5 +1,6 @@
 """Which files in the working folder Weightsmith has made, and so may replace. Trainers write to results/ too."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -67,7 +68,7 @@ def _report_path(kind: str) -> Path:
 
 
 def _is_our_report(path: Path, kind: str) -> bool:
-    if not path.is_file():
+    if not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as handle:
         return bool(re.match(REPORT_OPENINGS[kind], handle.read(1024), re.DOTALL))

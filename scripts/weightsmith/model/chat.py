@@ -2,48 +2,33 @@
 
 import json
 import re
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache, partial
 from typing import NoReturn
 
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from weightsmith.errors import UserError
+from weightsmith.errors import TemplateRefusal, printable
 from weightsmith.jsonfiles import Json
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, FIXED_DAY, Tokenizer
+from weightsmith.timelimit import time_limit
 
 # Marks what a trainer learns from, and prints nothing.
 GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
 # The longest real templates take a tenth of this to compile and render.
 MOST_SECONDS = 3
+# Where a model has a template of this name, transformers takes it for a chat with tools.
+TOOL_TEMPLATE = "tool_use"
 
 
-class _Overtime(BaseException):
-    """No `Exception`, which Jinja and the callers take for a fault of the template."""
-
-
-def _give_up(*_: object) -> NoReturn:
-    raise _Overtime
-
-
-@contextmanager
-def in_bounded_time() -> Iterator[None]:
-    """By the processor's time, so that a busy machine refuses nothing."""
-    before = signal.signal(signal.SIGPROF, _give_up)
-    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
-    try:
-        yield
-    except _Overtime:
-        raise UserError(
-            f"The chat template is still running after {MOST_SECONDS} seconds on a short chat, so it would hang any "
-            "runtime. Correct or remove it, in chat_template.jinja or tokenizer_config.json."
-        ) from None
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, before)
+def in_bounded_time() -> AbstractContextManager[None]:
+    return time_limit(
+        MOST_SECONDS,
+        f"The chat template is still running after {MOST_SECONDS} seconds on a short chat, so it would hang any "
+        "runtime. Correct or remove it, in chat_template.jinja or tokenizer_config.json.",
+    )
 
 
 def _raise_exception(message: str) -> NoReturn:
@@ -62,25 +47,52 @@ def render_chat(
 
     `open_turn` starts the assistant's next turn. The template also sees `variables`, such as `enable_thinking`.
     """
-    render = partial(_render, tokenizer, open_turn=open_turn, name=name, variables=variables or {})
-    return in_either_form(render, messages)
+    if name in tokenizer.chat_templates:
+        with suppress(TemplateRefusal):
+            return in_either_form(partial(_render, tokenizer, open_turn, name, variables or {}), messages)
+    return None
 
 
-def in_either_form(render: Callable[[list[Json]], str | None], messages: list[Json]) -> str | None:
+def render_whole_chat(tokenizer: Tokenizer, messages: list[Json], tools: list[Json] | None = None) -> str | None:
+    """The text of a user's finished chat. None where there is no template; its refusal is raised."""
+    name = TOOL_TEMPLATE if tools and TOOL_TEMPLATE in tokenizer.chat_templates else DEFAULT_TEMPLATE
+    if name not in tokenizer.chat_templates:
+        return None
+    return in_either_form(partial(_render, tokenizer, False, name, {"tools": tools}), messages)
+
+
+def in_either_form(render: Callable[[list[Json]], str], messages: list[Json]) -> str:
     """Some vision models' templates take a message only as a list of parts, and print nothing of a plain text."""
-    prompt = render(messages)
-    texts = [each["content"].strip() for each in messages if isinstance(each.get("content"), str)]
-    if not texts or any(text in (prompt or "") for text in texts):
+    texts = [text for each in messages if isinstance(each.get("content"), str) and (text := each["content"].strip())]
+    try:
+        prompt = render(messages)
+    except TemplateRefusal:
+        if texts and (other := _in_parts(render, messages, texts[-1])):
+            return other
+        raise
+    if not texts or any(text in prompt for text in texts):
         return prompt
+    return _in_parts(render, messages, texts[-1]) or prompt
+
+
+def _in_parts(render: Callable[[list[Json]], str], messages: list[Json], last_text: str) -> str | None:
     in_parts = [
         each | {"content": [{"type": "text", "text": each["content"]}]}
         if isinstance(each.get("content"), str)
         else each
         for each in messages
     ]
-    other = render(in_parts)
-    # A template for plain texts would print the list itself.
-    return other if other and texts[-1] in other and "'type': 'text'" not in other else prompt
+    with suppress(TemplateRefusal):
+        prompt = render(in_parts)
+        # A template for plain texts would print the list itself.
+        if last_text in prompt and "'type': 'text'" not in prompt:
+            return prompt
+    return None
+
+
+def refusal_of(error: Exception) -> TemplateRefusal:
+    """A template is a program, and can raise anything."""
+    return TemplateRefusal(f"{printable(error):.200}")
 
 
 @lru_cache(maxsize=4)
@@ -94,7 +106,7 @@ def compiled_template(text: str) -> Template:
     return environment.from_string(plain)
 
 
-def _render(tokenizer: Tokenizer, messages: list[Json], *, open_turn: bool, name: str, variables: Json) -> str | None:
+def _render(tokenizer: Tokenizer, open_turn: bool, name: str, variables: Json, messages: list[Json]) -> str:
     given = {f"{role}_token": token for role, token in tokenizer.special.items()}
     helpers = {
         "raise_exception": _raise_exception,
@@ -106,6 +118,5 @@ def _render(tokenizer: Tokenizer, messages: list[Json], *, open_turn: bool, name
         try:
             template = compiled_template(tokenizer.chat_templates[name])
             return template.render(messages=messages, add_generation_prompt=open_turn, **(given | helpers | variables))
-        # A template is a program, and can raise anything.
-        except Exception:
-            return None
+        except Exception as error:
+            raise refusal_of(error) from None

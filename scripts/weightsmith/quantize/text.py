@@ -9,10 +9,12 @@ import tokenizers
 
 from weightsmith.errors import UserError
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
+from weightsmith.jsonfiles import Json
 from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import TOKENIZER, Model, read_any_checkpoint
 from weightsmith.quantize.openings import openings
 from weightsmith.quantize.options import FEWEST_TOKENS, TEXT_OPTION, TEXT_ROLE
+from weightsmith.quantize.users_text import Rendering, refuse_repetition
 from weightsmith.records.notes import StepNotes
 from weightsmith.rows import documents
 from weightsmith.step import Job, leave_notes
@@ -30,11 +32,11 @@ SEARCHED_CHARACTERS = 1 << 20
 def run(job: Job) -> None:
     tokenizer = tokenizers.Tokenizer.from_file(str(job.inputs / "checkpoint" / TOKENIZER))
     given = next((job.inputs / TEXT_ROLE).glob("*"), None)
-    text = _users_text(job, given, tokenizer) if given else _own_text(job, tokenizer)
+    text, warnings = _users_text(job, given, tokenizer) if given else (_own_text(job, tokenizer), [])
     (job.output / TEXT_FILE).write_text(text, encoding="utf-8")
     origin = "the user's text" if given else "text that the model wrote itself"
     note = f"Calibrated on {len(tokenizer.encode(text, add_special_tokens=False)):,} tokens of {origin}."
-    leave_notes(StepNotes(artifact=[note], warnings=_overlap(text, job.inputs) if given else []))
+    leave_notes(StepNotes(artifact=[note], warnings=warnings))
 
 
 def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> str:
@@ -58,10 +60,11 @@ def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> str:
     return SEPARATOR.join(tokenizer.decode_batch(texts, skip_special_tokens=False))
 
 
-def _users_text(job: Job, path: Path, tokenizer: tokenizers.Tokenizer) -> str:
-    render = partial(render_chat, read_any_checkpoint(job.inputs / "checkpoint").tokenizer, open_turn=False)
+def _users_text(job: Job, path: Path, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
+    """Also returns its warnings."""
+    rendering = Rendering(read_any_checkpoint(job.inputs / "checkpoint").tokenizer)
     most, pieces, count = job.params["tokens"], [], 0
-    for document in documents(path, TEXT_OPTION, render):
+    for document in rendering.documents(path, TEXT_OPTION):
         spans = tokenizer.encode(document[: most * CHARACTERS_A_TOKEN], add_special_tokens=False).offsets
         if spans := spans[: most - count]:
             pieces.append(document[: spans[-1][1]])
@@ -72,7 +75,9 @@ def _users_text(job: Job, path: Path, tokenizer: tokenizers.Tokenizer) -> str:
             f"{TEXT_OPTION} has {count} tokens. Give a text of at least {FEWEST_TOKENS}, or none, and the model will "
             "write its own."
         )
-    return SEPARATOR.join(pieces)
+    text = SEPARATOR.join(pieces)
+    refuse_repetition(text, TEXT_OPTION)
+    return text, rendering.warnings + _overlap(text, job.inputs)
 
 
 def _overlap(text: str, inputs: Path) -> list[str]:
@@ -86,7 +91,7 @@ def _overlap(text: str, inputs: Path) -> list[str]:
     return []
 
 
-def _turns_alone(messages: list[dict[str, str]]) -> str:
+def _turns_alone(messages: list[Json], tools: list[Json] | None = None) -> str:
     return SEPARATOR.join(turn["content"] for turn in messages if turn["role"] != "system")
 
 

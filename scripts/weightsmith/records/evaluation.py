@@ -49,4 +49,4 @@ class Evaluation(Struct):
 
     def __post_init__(self) -> None:
         # Always from the figures, so that 0.1.0's records have one too, and no record has another.
-        self.loss = grade_loss(self.quality)
+        self.loss = grade_loss(self.quality, quantized_source=self.source.lossy)

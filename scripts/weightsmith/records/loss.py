@@ -2,7 +2,7 @@
 
 from weightsmith.records.verdict import Figures
 
-NOTICEABLE, SEVERE = "noticeable", "severe"
+NOTICEABLE, SEVERE, UNKNOWN = "noticeable", "severe", "unknown"
 SEVERE_WARNING = "SEVERE LOSS"
 # The mean KL divergence below which each grade holds.
 LIMITS = {"negligible": 0.01, "small": 0.1, NOTICEABLE: 0.5}
@@ -10,7 +10,13 @@ LIMITS = {"negligible": 0.01, "small": 0.1, NOTICEABLE: 0.5}
 COSINE_LIMITS = {"negligible": 0.999, "small": 0.99, NOTICEABLE: 0.95}
 
 
-def grade_loss(quality: Figures) -> str | None:
+def grade_loss(quality: Figures, *, quantized_source: bool = False) -> str | None:
+    """Against a quantised source the figures leave out what that had lost, so they can show only a large loss."""
+    grade = _grade(quality)
+    return UNKNOWN if quantized_source and grade not in (None, NOTICEABLE, SEVERE) else grade
+
+
+def _grade(quality: Figures) -> str | None:
     if "mean_cosine" in quality:
         return next((grade for grade, limit in COSINE_LIMITS.items() if quality["mean_cosine"] > limit), SEVERE)
     if "mean_kl" not in quality:

@@ -74,6 +74,10 @@ class LocalOrder(Order, frozen=True):
     fingerprints: list[list[int]]
     origin: Origin
     first_look: FirstLook | None = None
+    hides_names: bool = False
+    """The steps need the files' own names, but a record gets only their numbers."""
+    parquet_option: str | None = None
+    """The option that named the file, where that is a Parquet file, which the steps get as JSON."""
 
 
 class HandedOrder(Order, frozen=True):

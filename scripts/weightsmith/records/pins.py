@@ -9,10 +9,13 @@ from weightsmith.jsonfiles import Json
 LicenceFile = Annotated[str, Meta(pattern=r"\A\w[\w-]*(\.(?i:txt|md))?\Z")]
 
 
-class Licence(Struct, frozen=True):
+class Licence(Struct, frozen=True, omit_defaults=True):
     name: str | None
     files: dict[LicenceFile, str]
     """The text of each."""
+    own_name: str | None = None
+    link: str | None = None
+    """These two say which licence it is, where the Hub calls it `other`."""
 
 
 class PinnedSource(Struct, frozen=True):

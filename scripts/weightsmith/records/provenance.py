@@ -32,6 +32,7 @@ class GateClaim(Struct, frozen=True):
     passed: bool | None = None
     level: str | None = None
     quality: Figures = {}
+    quantized_source: bool = False
 
 
 class ResultFile(Struct, frozen=True, omit_defaults=True):

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
-from weightsmith.errors import printable
-
-LONGEST_QUOTE = 60
+ANSWERS_FILE = "answers.jsonl"
 BENCHMARK_PREFIX = "lm_eval "
 EXAMS = ("tasks", "lm_eval")
 """Each is an option of options.eval, and leads to a verdict of its own."""
@@ -16,36 +15,70 @@ def verdict_role(exam: str) -> str:
 
 
 @dataclass(frozen=True)
-class Regression:
-    """A task that the source gets right, and the artifact wrong."""
+class AnsweredRow:
+    """A line of the local file of answers. It holds the user's text, so it goes into nothing that is passed on."""
 
     row: int
+    prompt: str
+    expected: str | None
+    """None where the artifact's answer is compared with the source's."""
+    source: str
+    artifact: str
+    source_right: bool
+    artifact_right: bool
+    source_cut_off: bool
+    artifact_cut_off: bool
+
+
+class _Numbered(TypedDict):
+    row: int
+
+
+class Regression(_Numbered, total=False):
+    """A row that the source gets right, and the artifact wrong. Only the records of 0.2.0 hold more than its number."""
+
     prompt: str
     expected: str | None
     source: str
     artifact: str
 
-    def in_words(self) -> str:
-        wanted = (
-            f"the source answers {_quoted(self.source)}"
-            if self.expected is None
-            else f"{_quoted(self.expected)} is expected"
-        )
-        return f"Row {self.row}, {_quoted(self.prompt)}: it answers {_quoted(self.artifact)}, where {wanted}."
-
 
 @dataclass(frozen=True)
 class TaskScores:
-    source: float
-    artifact: float
+    source: float | None
+    artifact: float | None
+    """Each is a share of the rows that have an expected answer, and None where there are none."""
     total: int
     regressions: list[Regression]
     runtime: str
     """In which the artifact has answered."""
+    compared: int = 0
+    """The rows without an expected answer."""
+    agreement: float | None = None
+    """The share of those on which the artifact answers as the source does."""
+    source_cut_off: int = 0
+    cut_off: int = 0
+    answers_sha256: str | None = None
+    """Of the local file of answers."""
+
+    @property
+    def scored(self) -> int:
+        return self.total - self.compared
+
+    @property
+    def can_show_a_loss(self) -> bool:
+        """Not where the source gets no row right, since no artifact could then do worse."""
+        return bool(self.source or self.agreement or self.regressions)
 
     def in_words(self) -> str:
-        right, source_right = round(self.artifact * self.total), round(self.source * self.total)
-        return f"In {self.runtime} it gets {right} of {self.total} tasks right, and the source {source_right}."
+        findings = []
+        if self.source is not None and self.artifact is not None:
+            right, source_right = round(self.artifact * self.scored), round(self.source * self.scored)
+            findings.append(f"gets {right} of {self.scored} tasks right, and the source {source_right}")
+        if self.agreement is not None:
+            agreed = round(self.agreement * self.compared)
+            findings.append(f"agrees with the source on {agreed} of {self.compared} prompts with no expected answer")
+        return f"In {self.runtime} it {'. It '.join(findings)}."
 
 
 @dataclass(frozen=True)
@@ -64,10 +97,8 @@ class BenchmarkScore:
 
 def scores_as_figures(tasks: TaskScores | None, benchmarks: Sequence[BenchmarkScore] = ()) -> dict[str, float]:
     """As `quality` repeats them, which is what a provenance claims."""
-    figures = {"task_score": tasks.artifact, "source_task_score": tasks.source} if tasks else {}
-    return figures | {f"{BENCHMARK_PREFIX}{each.task} {each.metric}": each.artifact for each in benchmarks}
-
-
-def _quoted(text: str) -> str:
-    text = " ".join(text.split())
-    return f'"{printable(text[:LONGEST_QUOTE])}{"…" if len(text) > LONGEST_QUOTE else ""}"'
+    figures: dict[str, float | None] = {}
+    if tasks:
+        figures = {"task_score": tasks.artifact, "source_task_score": tasks.source, "task_agreement": tasks.agreement}
+    figures |= {f"{BENCHMARK_PREFIX}{each.task} {each.metric}": each.artifact for each in benchmarks}
+    return {name: value for name, value in figures.items() if value is not None}

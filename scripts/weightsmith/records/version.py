@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 # Written into a wheel or a source archive by hatch_build.py.
 COMMIT_FILE = Path(__file__).with_name("commit.txt")
 CLONE = Path(__file__).resolve().parents[3]

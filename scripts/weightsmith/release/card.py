@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import yaml
 
 from weightsmith.engines.builders import BUILDERS, EngineTarget
-from weightsmith.host.config.addresses import HUB_ADDRESS
+from weightsmith.host.config.addresses import HUB_ADDRESS, site_of
 from weightsmith.host.config.targets import TARGETS, AnyTarget
 from weightsmith.model.companions import is_embedder
 from weightsmith.records.evaluation import OWN_CONVERTER, Evaluation
@@ -49,10 +49,21 @@ def licence_files(licences: Mapping[str, Licence]) -> dict[str, str]:
     }
 
 
+def licence_fields(licences: Mapping[str, Licence]) -> dict[str, str]:
+    """As a card's header has them, of the first licence that has a name."""
+    for role, licence in licences.items():
+        if licence.name:
+            is_renamed = role != "source" and licence.link in licence.files
+            link = f"{role}-{licence.link}" if is_renamed else licence.link
+            fields = {"license": licence.name, "license_name": licence.own_name, "license_link": link}
+            return {key: value for key, value in fields.items() if value}
+    return {}
+
+
 def source_label(uri: Uri) -> str:
     if not uri:
         return "local files"
-    return uri if isinstance(uri, str) else uri[0].partition("#")[0]
+    return uri if isinstance(uri, str) else f"files at {site_of(uri[0])}"
 
 
 def origin_in_words(uris: Mapping[str, Uri]) -> str:
@@ -67,7 +78,7 @@ def code_block(usage: Usage) -> str:
 def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, Origin], gate: Evaluation) -> str:
     target = TARGETS[order.target]
     uris = {role: sources[role].uri for role in MODEL_ROLES if role in sources}
-    licence = next((each.name for each in order.licences.values() if each.name), None)
+    licence = licence_fields(order.licences)
     if isinstance(target, Target):
         usage = _usage(target, files, sources)
         task, how = usage.task, code_block(usage)
@@ -82,7 +93,7 @@ def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, 
         *_quality(gate),
         "## Check it\n\n`eval.json` has every check, and `provenance.json` the recipe. With these files in `FOLDER`:",
         "```sh\nweightsmith verify FOLDER\nweightsmith reproduce FOLDER --measure\n```",
-        _terms(licence, list(licence_files(order.licences))),
+        _terms(licence.get("license_name") or licence.get("license"), list(licence_files(order.licences))),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -93,7 +104,7 @@ def _usage(target: Target, files: Sequence[str], sources: Mapping[str, Origin]) 
     return target.format.usage(target.kind, files)
 
 
-def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, task: str) -> str:
+def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: Mapping[str, str], task: str) -> str:
     repositories = [match[1] for uri in uris.values() if (match := HUB_ADDRESS.fullmatch(str(uri)))]
     format_name = "engine" if isinstance(target, EngineTarget) else target.format.name
     relation = None
@@ -104,7 +115,7 @@ def _header(target: AnyTarget, uris: Mapping[str, Uri], licence: str | None, tas
     fields = {
         "base_model": repositories,
         "base_model_relation": relation if repositories else None,
-        "license": licence,
+        **licence,
         "pipeline_tag": task,
         "tags": ["weightsmith", format_name],
     }
@@ -117,7 +128,7 @@ def _quality(gate: Evaluation) -> list[str]:
     hardware = f" The speed was measured {as_text(speed_conditions(gate.speed))}." if gate.speed else ""
     loss = f"**{loss_in_words(gate)} Do not use it without trying it.**" if gate.loss == SEVERE else loss_in_words(gate)
     return [
-        f"## Quality\n\n{LEVELS[standing(gate)]} {loss} Figures are against the source in float32.{hardware}",
+        f"## Quality\n\n{LEVELS[standing(gate)]} {loss} Figures are against the source, run in float32.{hardware}",
         "\n".join(f"| {' | '.join(row)} |" for row in (figures, ["---"] * len(figures), figures.values())),
         "\n".join(f"- {as_text(remark)}" for remark in dict.fromkeys(remarks)),
     ]

@@ -23,6 +23,7 @@ TOLERANCES = {
     "perplexity_ratio": (0.05, 0.0),
     "task_score": (0.0, 0.1),
     "source_task_score": (0.0, 0.05),
+    "task_agreement": (0.0, 0.1),
     "task_drop": (0.0, 0.1),
     "mean_cosine": (0.0, 1e-3),
     "least_cosine": (0.0, 1e-2),
@@ -39,7 +40,11 @@ def in_words(claim: GateClaim) -> str:
     words = f"{'passed' if claim.passed else 'did not pass'} the gate ({claim.level})"
     if loss := grade_loss(claim.quality):
         figure, title = ("mean_cosine", "cosine") if "mean_cosine" in claim.quality else ("mean_kl", "KL")
-        words += f" with a {loss} loss, a mean {title} of {claim.quality[figure]:.4g}"
+        distance = f"a mean {title} of {claim.quality[figure]:.4g}"
+        if claim.quantized_source:
+            words += f" with {distance} from a source that was quantised already"
+        else:
+            words += f" with a {loss} loss, {distance}"
     return words
 
 
@@ -51,7 +56,8 @@ def contradiction(record: Record, folder: Path | None) -> str | None:
         stated = load_record(folder / EVALUATION, Evaluation)
         if (
             stated is None
-            or GateClaim(stated.passed, stated.level, stated.quality) != record.gate
+            or (stated.passed, stated.level, stated.quality)
+            != (record.gate.passed, record.gate.level, record.gate.quality)
             or not _scores_agree(stated)
         ):
             return f"{EVALUATION} does not say what the record says of it"

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import structs
+
 from weightsmith.errors import readable_shares, readable_size
 from weightsmith.records.evaluation import SKIPPED, Evaluation
-from weightsmith.records.loss import SEVERE, distance_in_words
+from weightsmith.records.loss import SEVERE, UNKNOWN, distance_in_words
 from weightsmith.records.notes import Speed
 from weightsmith.records.verdict import NO_REFERENCE
 
@@ -45,6 +47,12 @@ def standing(gate: Evaluation) -> str:
 def loss_in_words(gate: Evaluation) -> str:
     if gate.loss is None:
         return "Its loss of quality was not measured."
+    if gate.source.lossy:
+        extent = UNKNOWN if gate.loss == UNKNOWN else f"{gate.loss} at the least"
+        return (
+            f"Its loss of quality is {extent}. It has {distance_in_words(gate.quality)}, but that source was quantised "
+            "already, and what it had lost comes on top."
+        )
     return f"Its loss of quality is {gate.loss}, with {distance_in_words(gate.quality)}."
 
 
@@ -78,6 +86,11 @@ def _spread(gate: Evaluation) -> list[str]:
     return [f"Its mean KL is {mean:.2g} ± {error:.1g}, and 1% of the tokens are above {tail:.2g}.{by_kind}"]
 
 
+def before_building(gate: Evaluation) -> Evaluation:
+    """An engine's figures while it is only handed off. The speed was that of another runtime on another machine."""
+    return structs.replace(gate, speed=None)
+
+
 def figures(gate: Evaluation) -> dict[str, object]:
     """None for what was not measured."""
     measured = {**gate.quality, **(gate.speed or {}), "loss": gate.loss}
@@ -85,4 +98,7 @@ def figures(gate: Evaluation) -> dict[str, object]:
 
 
 def shown_figures(gate: Evaluation) -> dict[str, str]:
-    return {key: "" if value is None else COLUMNS[key].show(value) for key, value in figures(gate).items()}
+    shown = {key: "" if value is None else COLUMNS[key].show(value) for key, value in figures(gate).items()}
+    if gate.source.lossy and shown["mean_kl"]:
+        shown["mean_kl"] = f"+{shown['mean_kl']}"
+    return shown

@@ -10,7 +10,9 @@ from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import nominal_room, refuse_too_large
 from weightsmith.host.locations import HANDOFF
 from weightsmith.host.steps.engine_sizing import size_by_files
+from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.manifest import Manifest
+from weightsmith.host.store.privacy import holds_users_text
 from weightsmith.jsonfiles import json_text
 from weightsmith.model.config import CONFIG
 from weightsmith.records.codec import to_json
@@ -18,6 +20,7 @@ from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, EnginePlan, HandoffRecord, Part
 from weightsmith.records.orders import DeferredEngine, HandoffOrder
 from weightsmith.records.scores import EXAMS, verdict_role
+from weightsmith.records.verdict import VERDICT_FILE
 from weightsmith.release.card import CARD
 from weightsmith.release.evaluation import evaluation
 from weightsmith.release.folders import encoded, fill_folder
@@ -27,9 +30,10 @@ from weightsmith.release.provenance import image_contents
 
 def write_handoff(order: HandoffOrder, manifests: Mapping[str, Manifest]) -> Manifest:
     """Takes the manifests by their parts, such as `trtllm-fp16/artifact`."""
-    parts = {name: Part(each.files, each.sources, each.steps, each.budget_checks) for name, each in manifests.items()}
-    # The device needs only the model's sizes.
-    parts["checkpoint"] = structs.replace(parts["checkpoint"], files={CONFIG: parts["checkpoint"].files[CONFIG]})
+    parts = {name: _part(name, manifest) for name, manifest in manifests.items()}
+    for target, engine in order.engines.items():
+        portable = BUILDERS[engine.builder].portable(engine.precision).name
+        keep_answers(order.name, target, manifests.get(f"{portable}/{verdict_role('tasks')}"))
     record = HandoffRecord(
         format_version=1,
         engines={target: engine.builder for target, engine in order.engines.items()},
@@ -44,6 +48,17 @@ def write_handoff(order: HandoffOrder, manifests: Mapping[str, Manifest]) -> Man
     record = structs.replace(record, beside={CARD: hashlib.sha256(encoded(readme)).hexdigest()})
     files = {f"{name}/{file}": digest for name, part in parts.items() for file, digest in part.files.items()}
     return fill_folder(HANDOFF / order.name, files, {HANDOFF_FILE: json_text(to_json(record)), CARD: readme})
+
+
+def _part(name: str, manifest: Manifest) -> Part:
+    files = manifest.files
+    if name == "checkpoint":
+        # The device needs only the model's sizes.
+        files = {CONFIG: files[CONFIG]}
+    elif holds_users_text(manifest):
+        # Of the graded tasks, the scores travel and the answers stay.
+        files = {VERDICT_FILE: files[VERDICT_FILE]}
+    return Part(files, manifest.sources, manifest.steps, manifest.budget_checks)
 
 
 def _evaluation(engine: DeferredEngine, manifests: Mapping[str, Manifest]) -> Evaluation:

@@ -9,7 +9,8 @@ from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.ledger import Status
 from weightsmith.host.steps.request import Jobs, Request, serve
 from weightsmith.host.store import shared
-from weightsmith.host.store.manifest import joint_history, load_manifest
+from weightsmith.host.store.manifest import load_manifest
+from weightsmith.host.store.privacy import shareable_steps
 from weightsmith.records.orders import HandoffOrder, ReleaseOrder, ReportOrder
 from weightsmith.release.handoff import write_handoff
 from weightsmith.release.report import write_report
@@ -17,8 +18,9 @@ from weightsmith.release.result import release
 
 
 def release_result(order: ReleaseOrder, request: Request) -> Status:
-    result = release(order, {path.stem: load_manifest(path) for path in request.inputs})
-    shared.upload(step.key for step in result.steps)
+    inputs = {path.stem: load_manifest(path) for path in request.inputs}
+    result = release(order, inputs)
+    shared.upload(shareable_steps(inputs.values()))
     structs.replace(result, run=ledger.run_name()).save(request.output)
     return "done"
 
@@ -26,7 +28,7 @@ def release_result(order: ReleaseOrder, request: Request) -> Status:
 def hand_off(order: HandoffOrder, request: Request) -> Status:
     manifests = dict(zip(order.parts, map(load_manifest, request.inputs), strict=True))
     write_handoff(order, manifests).save(request.output)
-    shared.upload(step.key for step in joint_history(manifests.values())[1])
+    shared.upload(shareable_steps(manifests.values()))
     return "done"
 
 

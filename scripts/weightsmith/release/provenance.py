@@ -43,7 +43,7 @@ def provenance(
     gate: Evaluation,
 ) -> Statement:
     """`files` are the artifact's digests, and `beside` those of the other files in its folder."""
-    claim = GateClaim(gate.passed, gate.level, gate.quality)
+    claim = GateClaim(gate.passed, gate.level, gate.quality, gate.source.lossy)
     byproducts = [
         ResultFile(name, DigestSet(digest), claim if name == EVALUATION else None) for name, digest in beside.items()
     ]

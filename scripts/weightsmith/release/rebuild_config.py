@@ -6,11 +6,12 @@ from pathlib import Path
 
 from weightsmith.engines.builders import EngineTarget
 from weightsmith.errors import UserError, listing
-from weightsmith.host.config.addresses import HUB_ADDRESS, WEB_SCHEMES
+from weightsmith.host.config.addresses import HIDDEN_PATH, HUB_ADDRESS, WEB_SCHEMES
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.config.options import ADDRESS_OPTIONS, BLOCKS, GATE_ROLES, TEXT_OPTIONS
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.store.digests import file_digest
+from weightsmith.host.store.privacy import has_builtin_reference
 from weightsmith.jsonfiles import Json
 from weightsmith.model.notes import Notes
 from weightsmith.quantize.options import TEXT_ROLE
@@ -50,8 +51,9 @@ def model_settings(record: Record, local: Sequence[Path], *, evaluated: bool) ->
     options, target = known_options(record)[0], record.target
     # Without the gate its options mean nothing, and would keep two records of one model from sharing their steps.
     options["eval"] = options["eval"] | {"enabled": True} if evaluated else {"enabled": False}
+    unused = {"text"} if has_builtin_reference(record.sources, record.steps) else set()
     for role, (block, key) in ROLE_OPTIONS.items():
-        if role in record.sources and (evaluated or role not in GATE_ROLES):
+        if role in record.sources.keys() - unused and (evaluated or role not in GATE_ROLES):
             options.setdefault(block, {})[key] = _input(record, role, local)
     built = next((step.params for step in record.steps if "builder" in step.params), None)
     if built and isinstance(TARGETS.get(target), EngineTarget):
@@ -76,13 +78,15 @@ def _input(record: Record, role: str, local: Sequence[Path]) -> str | list[str]:
     is_remote = (
         HUB_ADDRESS.fullmatch(uri) if isinstance(uri, str) else uri and all(u.startswith(WEB_SCHEMES) for u in uri)
     )
-    if uri and is_remote and role not in TEXT_OPTIONS:
+    is_hidden = isinstance(uri, list) and any(f"{HIDDEN_PATH}#" in link for link in uri)
+    if uri and is_remote and not is_hidden and role not in TEXT_OPTIONS:
         return uri
+    origin = "came from a URL that the record does not hold" if is_hidden else "was local"
     names = listing(f"{name} (SHA-256 {digest[:12]}…)" for name, digest in wanted.items())
     raise UserError(
         " ".join(
             [
-                f"Its {ROLE_NAMES.get(role, role)} was local: {names}. Give that with --source.",
+                f"Its {ROLE_NAMES.get(role, role)} {origin}: {names}. Give that with --source.",
                 *_misses(wanted, offered),
             ]
         )

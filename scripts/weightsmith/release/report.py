@@ -8,9 +8,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from weightsmith.host.files import drafts_for, load_record, save_text
+from weightsmith.host.files import PRIVATE, USUAL, drafts_for, load_record, save_text
 from weightsmith.host.locations import HANDOFF, RESULTS, result_folder, work
 from weightsmith.host.ownership import report_paths
+from weightsmith.host.store.answers import regressions_with_texts
 from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.jsonfiles import Json, json_text
 from weightsmith.records.evaluation import EVALUATION, Evaluation
@@ -23,6 +24,7 @@ from weightsmith.release.card import source_label
 from weightsmith.release.figures import (
     COLUMNS,
     LEVELS,
+    before_building,
     figures,
     loss_in_words,
     remarks_on,
@@ -33,11 +35,13 @@ from weightsmith.release.outdated import why_outdated
 from weightsmith.release.templates import render
 
 REPORT_VERSION = 1
+TASK_KEYS = ("task_score", "source_task_score", "task_agreement")
 # New ones go last, for those who read the columns by their place.
 ROW_KEYS = (
     *("model", "target", "passed", "level", "size_bytes", "mean_kl", "top1_agreement", "perplexity"),
     *("tokens_per_second", "hardware", "warnings", "loss", "bits_per_weight", "outdated", "calibrated"),
-    *("task_score", "source_task_score"),
+    *TASK_KEYS,
+    "quantized_source",
 )
 # A spreadsheet takes a cell that starts so for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -62,7 +66,8 @@ class Result:
             "passed": None if self.outdated else gate.passed,
             "level": gate.level,
             "calibrated": gate.calibrated,
-            **{key: gate.quality.get(key) for key in ("task_score", "source_task_score")},
+            "quantized_source": gate.source.lossy,
+            **{key: gate.quality.get(key) for key in TASK_KEYS},
         }
         hardware = gate.speed.get("hardware") if gate.speed else None
         row = (
@@ -103,7 +108,9 @@ def write_report() -> None:
     handed = list(_read_handoffs())
     record = json_text({"format_version": REPORT_VERSION, "results": rows, "handoffs": [each.row() for each in handed]})
     drafts = drafts_for(RESULTS)
-    for kind, text in (("html", _page(results, handed)), ("json", record), ("csv", _table(rows))):
+    quotes_tasks = any(result.gate.tasks and result.gate.tasks.regressions for result in results)
+    save_text(report_paths()["html"], _page(results, handed), drafts, mode=PRIVATE if quotes_tasks else USUAL)
+    for kind, text in (("json", record), ("csv", _table(rows))):
         save_text(report_paths()[kind], text, drafts)
 
 
@@ -124,7 +131,7 @@ def _read_handoffs() -> Iterator[HandedOff]:
             name = path.parent.name
             for target in sorted(record.plans.keys() & record.evaluations.keys()):
                 if not (result_folder(name, target) / EVALUATION).exists():
-                    plan, gate = record.plans[target], record.evaluations[target]
+                    plan, gate = record.plans[target], before_building(record.evaluations[target])
                     yield HandedOff(name, target, plan, gate, why_outdated(path.parent))
 
 
@@ -182,6 +189,11 @@ def _section(results: list[Result], of_all_models: list[Result]) -> Json:
         "alarms": list(_alarms(results)),
         "calibrated": [(result, _plain_twin(result, of_all_models)) for result in results if result.gate.calibrated],
         "tasks": {target: gate.tasks for target, gate in gates.items() if gate.tasks},
+        "regressions": {
+            target: regressions_with_texts(results[0].model, target, gate.tasks)
+            for target, gate in gates.items()
+            if gate.tasks and gate.tasks.regressions
+        },
         "benchmarks": [(target, score) for target, gate in gates.items() for score in gate.lm_eval],
         "hardware": sorted(speeds),
         "trade_off": plots.size_against_loss(gates),
@@ -208,6 +220,11 @@ def _plain_twin(result: Result, others: list[Result]) -> Result | None:
 def _alarms(results: list[Result]) -> Iterator[str]:
     """What nobody should miss, and so stands above the figures."""
     yield from filter(None, [mixed_sources(results[0].model)])
+    if lossy := [result.target for result in results if result.gate.source.lossy and result.gate.loss]:
+        yield (
+            f"The source of {', '.join(lossy)} was quantised already. Such a file's figures show only what was lost "
+            "since, so they can't be compared with those of a file that was made from the float model."
+        )
     for result in results:
         if result.outdated:
             yield f"{result.target} is outdated. {result.outdated}"

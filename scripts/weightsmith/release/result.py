@@ -8,19 +8,25 @@ from msgspec import structs
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.locations import result_folder
+from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.manifest import Manifest, joint_history
+from weightsmith.host.store.privacy import has_builtin_reference
 from weightsmith.jsonfiles import json_text
 from weightsmith.records.codec import to_json
 from weightsmith.records.evaluation import EVALUATION
 from weightsmith.records.orders import ReleaseOrder
 from weightsmith.records.provenance import PROVENANCE
+from weightsmith.records.scores import verdict_role
 from weightsmith.release.card import CARD, licence_files, model_card
+from weightsmith.release.disclosure import without_rows
 from weightsmith.release.engine_usage import example_files
 from weightsmith.release.evaluation import artifact_of, evaluation
 from weightsmith.release.folders import encoded, fill_folder, require_whole
 from weightsmith.release.origins import warn_of_replacing
 from weightsmith.release.provenance import provenance
 from weightsmith.targets.format import Target
+
+BUILTIN_TEXT = "Its figures are on Weightsmith's built-in text, since a hand-off does not carry your own."
 
 
 def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
@@ -33,7 +39,9 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
     if mix := next((step.notes.mix for step in steps if step.notes.mix), None):
         order = structs.replace(order, options=order.options | {"quantize": order.options["quantize"] | {"mix": mix}})
     portable = target if isinstance(target, Target) else BUILDERS[str(order.builder)].portable(target.precision)
-    gate = evaluation(target.name, portable, inputs, order.engine_notes)
+    on_builtin_text = [BUILTIN_TEXT] if "engine_verdict" in inputs and has_builtin_reference(sources, steps) else []
+    gate = without_rows(evaluation(target.name, portable, inputs, [*order.engine_notes, *on_builtin_text]))
+    keep_answers(order.name, order.target, inputs.get(verdict_role("tasks")))
     texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate)}
     texts |= licence_files(order.licences)
     if isinstance(target, Target) and target.format.side_files:

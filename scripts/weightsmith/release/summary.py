@@ -11,16 +11,26 @@ from weightsmith.host.files import load_record
 from weightsmith.host.locations import HANDOFF, REPORT_STEMS, result_folder
 from weightsmith.host.ownership import report_paths
 from weightsmith.host.snakemake.ledger import Event
+from weightsmith.host.store.answers import answers_path, regressions_with_texts
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
 from weightsmith.records.loss import SEVERE_WARNING
 from weightsmith.records.notes import Speed
-from weightsmith.release.figures import COLUMNS, scores_in_words, shown_figures, speed_conditions, standing, was_crowded
+from weightsmith.records.scores import Regression
+from weightsmith.release.figures import (
+    COLUMNS,
+    before_building,
+    scores_in_words,
+    shown_figures,
+    speed_conditions,
+    standing,
+    was_crowded,
+)
 from weightsmith.release.handoff_readme import COMMANDS
 from weightsmith.release.origins import mixed_sources
 
 HEADERS = ("result", "gate", *(column.title for column in COLUMNS.values()))
-MOST_REGRESSIONS = 10
+MOST_REGRESSIONS, LONGEST_QUOTE = 10, 60
 HOW_TO_FINISH = f"""\
 deferred: an engine can only be built on its Jetson, so none was built here. All that is portable is in {HANDOFF}/.
   Copy that folder into a clone of Weightsmith on the Jetson, and run there:
@@ -41,14 +51,15 @@ def summary(
         if is_current and (name, target) in deferred:
             handoff = load_record(HANDOFF / name / HANDOFF_FILE, HandoffRecord)
             handed = handoff.evaluations.get(target) if handoff else None
-            rows.append([str(folder), "deferred", *(shown_figures(handed).values() if handed else ())])
-            scores += _scores(f"{name} {target}", handed) if handed else []
+            rows.append([str(folder), "deferred", *(shown_figures(before_building(handed)).values() if handed else ())])
+            scores += _scores(name, target, handed) if handed else []
             remarks += _on_handoff(name, target, handoff) if handoff else []
         elif is_current and record:
             rows.append([str(folder), *_figures(record)])
-            scores += _scores(f"{name} {target}", record)
+            scores += _scores(name, target, record)
             remarks += [f"warning: {name}: {warning}" for warning in record.warnings]
             remarks += [f"note: {name} {target}: {note}" for note in record.notes]
+            remarks += _on_quantized_source(name, record)
             if record.speed:
                 speeds[f"{name} {target}"] = record.speed
             remarks += [f"{note.kind}: {name}: {note.text}" for note in record.source.notes]
@@ -95,17 +106,41 @@ def _on_handoff(name: str, target: str, handoff: HandoffRecord) -> list[str]:
     notes = [f"{plan.in_words()} The figures above are those of {plan.built_from}.", *gate.notes]
     return [
         *(f"warning: {name}: {each}" for each in gate.warnings),
+        *_on_quantized_source(name, gate),
         *(f"note: {name} {target}: {each}" for each in notes),
     ]
 
 
-def _scores(result: str, record: Evaluation) -> list[str]:
-    lines = [f"score: {result}: {printable(text)}" for text in scores_in_words(record)]
-    regressions = record.tasks.regressions if record.tasks else []
-    listed = [f"  {each.in_words()}" for each in regressions[:MOST_REGRESSIONS]]
+def _on_quantized_source(name: str, gate: Evaluation) -> list[str]:
+    note = (
+        f"note: {name}: its source was quantised already, so its figures show only what was lost since. Build from "
+        "the float model to measure the whole loss."
+    )
+    return [note] if gate.source.lossy and gate.loss else []
+
+
+def _scores(name: str, target: str, record: Evaluation) -> list[str]:
+    lines = [f"score: {name} {target}: {printable(text)}" for text in scores_in_words(record)]
+    regressions = regressions_with_texts(name, target, record.tasks) if record.tasks else []
+    listed = [f"  {_regression_in_words(each)}" for each in regressions[:MOST_REGRESSIONS]]
     if len(regressions) > MOST_REGRESSIONS:
-        listed.append(f"  The report and {EVALUATION} have all {len(regressions)} regressions.")
+        listed.append(f"  The report has all {len(regressions)} regressions.")
+    if record.tasks and answers_path(name, target).exists():
+        listed.append(f"  {answers_path(name, target)} has every row's answers.")
     return [*lines[:1], *listed, *lines[1:]]
+
+
+def _regression_in_words(row: Regression) -> str:
+    if "prompt" not in row:
+        return f"Row {row['row']} is a regression."
+    expected = row.get("expected")
+    wanted = f"{_quoted(expected)} is expected" if expected else f"the source answers {_quoted(row['source'])}"
+    return f"Row {row['row']}, {_quoted(row['prompt'])}: it answers {_quoted(row['artifact'])}, where {wanted}."
+
+
+def _quoted(text: str) -> str:
+    text = " ".join(text.split())
+    return f'"{printable(text[:LONGEST_QUOTE])}{"…" if len(text) > LONGEST_QUOTE else ""}"'
 
 
 def _figures(record: Evaluation) -> list[str]:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Mapping
 
+from weightsmith.errors import listing
 from weightsmith.records.verdict import NO_REFERENCE, PASSED, Check, CheckFailed, Verdict
 
 LOGIT_BUDGETS = {
@@ -27,10 +28,18 @@ def check_budgets(budgets: Mapping[str, float], verdict: Verdict) -> list[Check]
             )
         if figure not in verdict.quality:
             raise CheckFailed(option, f"This runtime gives no {figure}. Use max_kl instead.")
+        if verdict.tasks and not verdict.tasks.can_show_a_loss:
+            raise CheckFailed(
+                option,
+                "The source itself gets no task right, so any artifact would meet this budget. Correct the rows' "
+                f"`expected` and `max_tokens`, or remove options.eval.{option}.",
+            )
         detail = f"{figure} is {verdict.quality[figure]:.4g}, and options.eval.{option} is {budgets[option]}."
         if not within(verdict.quality[figure], budgets[option]):
             if verdict.tasks:
-                detail += f" {verdict.tasks.in_words()} {verdict.tasks.regressions[0].in_words()}"
+                # By their numbers, since this text is also written into the folder of an earlier result.
+                rows = listing(str(each["row"]) for each in verdict.tasks.regressions)
+                detail += f" {verdict.tasks.in_words()} Rows that only the source gets right: {rows}."
             raise CheckFailed(option, f"{detail} Ask for a type with more bits, or change the budget.")
         checks.append(Check(option, PASSED, detail))
     return checks

@@ -30,8 +30,9 @@ def sit(candidate: Candidate, job: Job) -> None:
     exam = read_exam(job.inputs / "exam")
     progress = Progress(f"answering in {candidate.runtime}", len(exam.questions) + len(exam.passages))
     answers: dict[int, list[int]] = {}
-    for numbers in batches(exam.questions):
-        answers.update(zip(numbers, candidate.answers([exam.questions[n] for n in numbers]), strict=True))
+    questions = exam.questions_with_stops()
+    for numbers in batches(questions):
+        answers.update(zip(numbers, candidate.answers([questions[n] for n in numbers]), strict=True))
         progress.advance(len(numbers))
     likelihoods: list[tuple[float, bool]] = []
     # The choices of a question often differ in their last token alone, and then share one run.

@@ -19,10 +19,14 @@ class Question:
     stop_ids: list[int]
     source_answer: list[int]
 
+    def is_answered_by(self, answer: list[int]) -> bool:
+        """Whether generation ends here, although no stop id has come."""
+        return len(answer) >= self.most_tokens
+
 
 def greedy_answer(question: Question, feed: Feed) -> list[int]:
     answer: list[int] = []
-    while len(answer) < question.most_tokens:
+    while not question.is_answered_by(answer):
         ids, position = (answer[-1:], len(question.ids) + len(answer) - 1) if answer else (question.ids, 0)
         if (token := int(feed(ids, position).argmax())) in question.stop_ids:
             break
@@ -39,7 +43,7 @@ def greedy_answers(questions: list[Question], feed: BatchFeed) -> list[list[int]
             goes_on = bool(waiting[number]) and token not in question.stop_ids
             if goes_on:
                 answer.append(token)
-            waiting[number] = [token] if goes_on and len(answer) < question.most_tokens else []
+            waiting[number] = [token] if goes_on and not question.is_answered_by(answer) else []
     return answers
 
 

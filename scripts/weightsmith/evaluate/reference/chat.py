@@ -5,9 +5,10 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
+from weightsmith.errors import TemplateRefusal
 from weightsmith.evaluate.reference.probes import probe_chats
 from weightsmith.jsonfiles import Json
-from weightsmith.model.chat import in_bounded_time, in_either_form
+from weightsmith.model.chat import in_bounded_time, in_either_form, refusal_of
 from weightsmith.model.tokenizer import FIXED_DAY
 
 CLOCK = "transformers.utils.chat_template_utils.datetime"
@@ -22,7 +23,20 @@ def render(
     template: str | None = None,
 ) -> str | None:
     """None where there is no template, or where it refuses this chat, as some do a system message."""
-    return in_either_form(partial(_render, tokenizer, tools, open_turn=open_turn, template=template), messages)
+    try:
+        return in_either_form(partial(_render, tokenizer, tools, open_turn=open_turn, template=template), messages)
+    except TemplateRefusal as refusal:
+        print(f"No prompt for a chat of {len(messages)} messages: {refusal}")
+        return None
+
+
+def render_users_chat(
+    tokenizer: Any, messages: list[Json], tools: list[Json] | None = None, *, open_turn: bool
+) -> str | None:
+    """None where there is no template. Its refusal is raised, since the user can mend the chat."""
+    if not tokenizer.chat_template:
+        return None
+    return in_either_form(partial(_render, tokenizer, tools, open_turn=open_turn, template=None), messages)
 
 
 def probe_prompts(tokenizer: Any) -> list[Json]:
@@ -34,14 +48,12 @@ def probe_prompts(tokenizer: Any) -> list[Json]:
 
 def _render(
     tokenizer: Any, tools: list[Json] | None, messages: list[Json], *, open_turn: bool, template: str | None
-) -> str | None:
+) -> str:
     with patch(CLOCK, SimpleNamespace(now=lambda: FIXED_DAY)), in_bounded_time():
         try:
             prompt: str = tokenizer.apply_chat_template(
                 messages, tools=tools, chat_template=template, tokenize=False, add_generation_prompt=open_turn
             )
-        # A template is a program, and can raise anything.
         except Exception as error:
-            print(f"No prompt for a chat of {len(messages)} messages: {error}")
-            return None
+            raise refusal_of(error) from None
     return prompt

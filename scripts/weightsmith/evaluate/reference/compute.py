@@ -46,7 +46,9 @@ def run(job: Job) -> None:
     render = partial(chat.render, templates, open_turn=False)
     text = next(Path(job.inputs / "text").glob("*"), DEFAULT_TEXT)
     options = read_options(EvalOptions, job.params)
-    labelled = labelled_tokens(text, tokenizer, render, options.tokens, answers_only=options.chat_turns == "assistant")
+    render_text = render if text == DEFAULT_TEXT else partial(chat.render_users_chat, templates, open_turn=False)
+    answers_only = options.chat_turns == "assistant"
+    labelled = labelled_tokens(text, tokenizer, render_text, options.tokens, answers_only=answers_only)
     windows = cut_into_windows(*labelled, tokenizer, settings)
     strings = [*probe_strings(tokenizer), *documents(DEFAULT_TEXT, OPTION, render)]
     token_ids = {string: tokenizer.encode(string).ids for string in strings}

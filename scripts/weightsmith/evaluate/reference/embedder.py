@@ -44,7 +44,7 @@ def run(job: Job) -> None:
     Expected(windows, token_ids, [], {}, 0.0, [], has_reference=bool(kind)).save(job.output)
 
 
-def _turns(messages: list[Json]) -> str:
+def _turns(messages: list[Json], tools: list[Json] | None = None) -> str:
     return "\n".join(str(message["content"]) for message in messages)
 
 

@@ -132,10 +132,20 @@ class MappedModel:
         stops, most = questions[0].stop_ids, max(each.most_tokens for each in questions)
         # The model's own would bring its sampling and its penalties.
         self.module.generation_config = transformers.GenerationConfig(eos_token_id=stops or None, pad_token_id=0)
-        texts = self.module.generate(input_ids=ids, attention_mask=mask, do_sample=False, max_new_tokens=most)
+        lengths: dict[int, int] = {}
+
+        def are_answered(texts: Any, *_: Any, **__: Any) -> Any:
+            for number, answer in enumerate(texts[:, ids.shape[1] :].tolist()):
+                if questions[number].is_answered_by(answer):
+                    lengths.setdefault(number, len(answer))
+            return torch.tensor([number in lengths for number in range(len(questions))])
+
+        texts = self.module.generate(
+            input_ids=ids, attention_mask=mask, do_sample=False, max_new_tokens=most, stopping_criteria=[are_answered]
+        )
         return [
-            list(takewhile(lambda id_: id_ not in stops, text[: each.most_tokens]))
-            for each, text in zip(questions, texts[:, ids.shape[1] :].tolist(), strict=True)
+            list(takewhile(lambda id_: id_ not in stops, text[: lengths.get(number)]))
+            for number, text in enumerate(texts[:, ids.shape[1] :].tolist())
         ]
 
     def rotations(self) -> list[list[float]]:

@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import tokenizers
 
-from weightsmith.errors import UserError
+from weightsmith.errors import TemplateRefusal, UserError
 from weightsmith.evaluate.metrics.logits import UNSCORED
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.evaluate.reference.text import OPTION
 from weightsmith.jsonfiles import Json
-from weightsmith.rows import RenderChat, chat_as_text, texts_and_chats
+from weightsmith.rows import Chat, RenderChat, texts_and_chats
 
 WINDOW_TOKENS = 1024
 FEWEST_TOKENS = 32
@@ -32,12 +33,12 @@ def labelled_tokens(
     kinds: list[str] = []
     scored: list[bool] = []
     for document, row in texts_and_chats(path, OPTION):
-        text = document if isinstance(document, str) else chat_as_text(document, render)
+        text = document if isinstance(document, str) else document.as_text(render)
         encoding = tokenizer.encode(text[: most * CHARACTERS_A_TOKEN] + "\n\n", add_special_tokens=False)
         offsets = encoding.offsets[: most - len(ids)]
         ids += encoding.ids[: len(offsets)]
         kinds += [_kind(document, row)] * len(offsets)
-        if answers_only and isinstance(document, list) and any(turn["role"] == "assistant" for turn in document):
+        if answers_only and isinstance(document, Chat) and _has_answers(document):
             spans = list(_answer_spans(document, render, offsets[-1][1]))
             # The token that starts where an answer stops is the one that ends the turn.
             scored += [any(end > first and start <= last for first, last in spans) for start, end in offsets]
@@ -52,25 +53,34 @@ def labelled_tokens(
     return ids, [kind if counts else UNSCORED for kind, counts in zip(kinds, scored, strict=True)]
 
 
-def _kind(document: str | list[Json], row: object) -> str:
+def _has_answers(chat: Chat) -> bool:
+    return any(turn["role"] == "assistant" for turn in chat.messages)
+
+
+def _kind(document: str | Chat, row: object) -> str:
     named = row.get("kind") if isinstance(row, dict) else None
     if isinstance(named, str) and named.strip():
         return " ".join(named.split())[:LONGEST_KIND]
     return "text" if isinstance(document, str) else "chat"
 
 
-def _answer_spans(messages: list[Json], render: RenderChat, until: int) -> Iterator[tuple[int, int]]:
+def _answer_spans(chat: Chat, render: RenderChat, until: int) -> Iterator[tuple[int, int]]:
     """Templates rewrite thoughts and tool calls, so an answer is whatever changes when another one takes its place."""
-    text = chat_as_text(messages, render)
+    text, messages = chat.as_text(render), chat.messages
     for number, turn in enumerate(messages):
         if turn["role"] != "assistant":
             continue
-        others = [*messages[:number], {"role": "assistant", "content": PLACEHOLDER}, *messages[number + 1 :]]
-        before, _, after = chat_as_text(others, render).partition(PLACEHOLDER)
-        first = len(os.path.commonprefix([before, text]))
+        earlier = replace(chat, messages=[*messages[:number], {"role": "assistant", "content": PLACEHOLDER}])
+        try:
+            whole, others = text, replace(chat, messages=earlier.messages + messages[number + 1 :]).as_text(render)
+        except TemplateRefusal:
+            # Some templates take a tool's reply only after its call, so the chat has to end with this turn.
+            whole, others = replace(chat, messages=messages[: number + 1]).as_text(render), earlier.as_text(render)
+        before, _, after = others.partition(PLACEHOLDER)
+        first = len(os.path.commonprefix([before, whole]))
         if first > until:
             return
-        yield first, len(text) - len(os.path.commonprefix([after[::-1], text[first:][::-1]]))
+        yield first, len(whole) - len(os.path.commonprefix([after[::-1], whole[first:][::-1]]))
 
 
 def cut_into_windows(ids: list[int], kinds: list[str], tokenizer: tokenizers.Tokenizer, settings: Json) -> list[Window]:

@@ -17,6 +17,9 @@ HUB_PAGE = re.compile(
 )
 OTHER_HUB_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?:datasets|spaces|collections)/")
 WEB_SCHEMES = ("https://", "http://")
+# The Hub and its mirrors, and GitHub's releases, take a token only in a header or the query.
+PUBLISHING_FOLDERS = rf"/{REPOSITORY}/(?:resolve|releases/download)/[\w.-]+"
+HIDDEN_PATH, PUBLIC_SETTING = "/…", "public=true"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,15 @@ class HubAddress:
 class Link:
     url: str = field(repr=False)
     sha256: str
+    is_public: bool = False
+    """The user has said that its path holds no secret."""
+
+    def as_recorded(self, name: str) -> str:
+        settings = f"sha256={self.sha256}&name={name}"
+        if self.is_public:
+            return f"{public(self.url)}#{settings}&{PUBLIC_SETTING}"
+        address = f"{public(self.url)}#{settings}"
+        return address if may_be_recorded(address) else f"{site_of(self.url)}{HIDDEN_PATH}#{settings}"
 
 
 @dataclass(frozen=True)
@@ -41,7 +53,8 @@ class Links:
     files: dict[str, Link]
 
     def __str__(self) -> str:
-        return public(next(iter(self.files.values())).url)
+        name, link = next(iter(self.files.items()))
+        return link.as_recorded(name).partition("#")[0]
 
 
 Address = HubAddress | Links | Path
@@ -50,6 +63,18 @@ Address = HubAddress | Links | Path
 def public(url: str) -> str:
     """Without the query and the user, either of which may be a secret."""
     return re.sub(r"://[^/]*@", "://", re.split(r"[?#]", url)[0])
+
+
+def site_of(url: str) -> str:
+    return "/".join(public(url).split("/")[:3])
+
+
+def may_be_recorded(address: str) -> bool:
+    """Whether a recorded link's path is known to be harmless. Any other may hold a token, which looks like any name."""
+    url, _, fragment = address.partition("#")
+    path, name = unquote(url.removeprefix(site_of(url))), fragment.partition("&name=")[2]
+    is_usual = re.fullmatch(rf"(?:{PUBLISHING_FOLDERS})?/{re.escape(name)}", path, re.ASCII)
+    return bool(is_usual) or path == HIDDEN_PATH or fragment.endswith(PUBLIC_SETTING)
 
 
 def parse_source(source: str | list[str]) -> Address:
@@ -103,7 +128,7 @@ def _parse_links(texts: list[str]) -> Links:
         name = settings.get("name") or PurePosixPath(unquote(urlsplit(url).path)).name
         if not re.fullmatch(r"\w[\w .+-]*", name) or name in files:
             raise UserError(f"{public(url)} gives its file no name of its own. Add &name=FILE after the digest.")
-        files[name] = Link(url, settings["sha256"].lower())
+        files[name] = Link(url, settings["sha256"].lower(), settings.get("public") == "true")
     return Links(files)
 
 

@@ -23,7 +23,7 @@ from weightsmith.records.images import ImageName
 from weightsmith.records.scores import verdict_role
 from weightsmith.targets.format import Target
 
-LIKELIEST_REFERENCE = "likeliest/reference"
+REFERENCE, BUILTIN_REFERENCE, LIKELIEST_REFERENCE = "reference", "builtin/reference", "likeliest/reference"
 
 
 class Place(Enum):
@@ -44,7 +44,7 @@ class PlannedEngine:
     image: ImageName | None
     """None where it is deferred."""
     notes: list[str]
-    reference: str = "reference"
+    reference: str = REFERENCE
     """The part that its quality is measured against."""
 
     @property
@@ -155,7 +155,7 @@ def plan_engine(
     if place is Place.DEFERRED and not own.device:
         notes.append(f"{OPTION} names no board, so {SMALLEST_COMMON_JETSON} is assumed.")
     image = _image(builder, device, place, own, site, spec if isinstance(spec, Spec) else None)
-    reference = LIKELIEST_REFERENCE if place is Place.DEFERRED else "reference"
+    reference = LIKELIEST_REFERENCE if place is Place.DEFERRED else REFERENCE
     return PlannedEngine(builder, precision, device, place, image, notes, reference)
 
 

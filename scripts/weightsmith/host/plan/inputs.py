@@ -3,19 +3,30 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from msgspec import structs
 
 from weightsmith.errors import UserError
-from weightsmith.host.config.addresses import HubAddress, Links, public
+from weightsmith.evaluate.exams.tasks import rows
+from weightsmith.host.config.addresses import HubAddress, Links
+from weightsmith.host.plan import parquet
 from weightsmith.host.plan.listings import HubListing
 from weightsmith.host.steps.table import program_of
 from weightsmith.host.store.digests import fingerprint
 from weightsmith.model.notes import Notes
 from weightsmith.records.orders import FetchOrder, LocalOrder
 from weightsmith.records.steps import FETCH_STEP, Origin
-from weightsmith.rows import ROW_SUFFIXES
+from weightsmith.rowfiles import CSV_SUFFIXES, JSON_SUFFIXES, read_rows
 from weightsmith.sources.links import link_variable
 
-ROWS_FILE = "text.jsonl"
+PLAIN_FILE = "text.txt"
+FIXED_NAMES = {
+    **dict.fromkeys(JSON_SUFFIXES, parquet.JSON_FILE),
+    **dict.fromkeys(CSV_SUFFIXES, "text.csv"),
+    **dict.fromkeys(parquet.SUFFIXES, parquet.PARQUET_FILE),
+}
+SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ def link_input(links: Links, names: list[str], notes: Notes) -> Input:
     files = {name: links.files[name] for name in names}
     os.environ.update({link_variable(link.sha256): link.url for link in files.values()})
     params = {"files": {name: {"sha256": link.sha256} for name, link in files.items()}}
-    addresses = [f"{public(link.url)}#sha256={link.sha256}&name={name}" for name, link in files.items()]
+    addresses = [link.as_recorded(name) for name, link in files.items()]
     return Input(FetchOrder(program=program_of(FETCH_STEP), params=params, origin=Origin(notes.entries, addresses)))
 
 
@@ -57,7 +68,32 @@ def _fixed_gguf_names(count: int) -> list[str]:
 
 
 def text_input(setting: str, option: str) -> Input:
+    """Under a fixed name that tells the steps its format, so that the file's own name goes into no record."""
     path = Path(setting).expanduser().absolute()
     if not path.is_file():
         raise UserError(f"{path}: no such file. Correct {option}.")
-    return local_input({ROWS_FILE if path.suffix.lower() in ROW_SUFFIXES else "text.txt": path}, Notes())
+    suffix = path.suffix.lower()
+    if suffix in SPREADSHEET_SUFFIXES:
+        raise UserError(f"{path} is a spreadsheet. Save it as CSV UTF-8, and give that file to {option}.")
+    return _with(
+        local_input({FIXED_NAMES.get(suffix, PLAIN_FILE): path}, Notes()),
+        parquet_option=option if suffix in parquet.SUFFIXES else None,
+    )
+
+
+def benchmark_input(paths: dict[str, Path]) -> Input:
+    return _with(local_input(paths, Notes()), hides_names=True)
+
+
+def _with(given: Input, **fields: Any) -> Input:
+    return Input(structs.replace(given.order, **fields), given.size)
+
+
+def checked_tasks(setting: str) -> list[str]:
+    """Reads the file of tasks, so that a fault shows before anything is built. Returns the keys that play no part."""
+    given = text_input(setting, rows.OPTION)
+    if given.size > rows.MOST_BYTES:
+        raise UserError(f"{rows.OPTION} is larger than {rows.MOST_BYTES >> 20} MB. Give a sample of it.")
+    path = Path(setting).expanduser()
+    reader = parquet.parquet_rows if path.suffix.lower() in parquet.SUFFIXES else read_rows
+    return sorted({key for task in rows.read_tasks(reader(path, rows.OPTION)) for key in task.unused_keys})

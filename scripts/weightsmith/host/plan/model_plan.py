@@ -1,26 +1,31 @@
 """Plans one model: its inputs, the route of each target, its engines, and which targets can't be built."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from weightsmith.engines.builders import LLAMACPP, EngineTarget
 from weightsmith.errors import UserError
 from weightsmith.evaluate.checks.budgets import BUDGETS
 from weightsmith.evaluate.exams.harness.files import FILES_ROLE, find_tasks
-from weightsmith.evaluate.exams.tasks.rows import read_tasks
 from weightsmith.host.config.checking import ModelConfig
 from weightsmith.host.config.options import BLOCKS, TEXT_OPTIONS, ModelOptions
 from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.locations import work
-from weightsmith.host.plan.engine_plan import LIKELIEST_REFERENCE, Place, PlannedEngine, locate, plan_engine
+from weightsmith.host.plan.engine_plan import (
+    BUILTIN_REFERENCE,
+    LIKELIEST_REFERENCE,
+    REFERENCE,
+    Place,
+    PlannedEngine,
+    locate,
+    plan_engine,
+)
 from weightsmith.host.plan.handoff import Handoff
-from weightsmith.host.plan.inputs import local_input, text_input
+from weightsmith.host.plan.inputs import benchmark_input, checked_tasks, text_input
 from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import Survey, survey_source
 from weightsmith.jsonfiles import Json
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.grid import Scheme
-from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.quantize.fit import fit_params
 from weightsmith.records.options import Route, stated
@@ -80,7 +85,15 @@ class PlannedModel:
         return [exam for exam in EXAMS if getattr(self.options.eval, exam)]
 
     def engine_parts(self, target: str) -> dict[str, str]:
-        return self.engines[target].parts(self.evaluated, self.exams)
+        engine = self.engines[target]
+        if engine.reference == REFERENCE:
+            engine = replace(engine, reference=self.reference_of_engines)
+        return engine.parts(self.evaluated, self.exams)
+
+    @property
+    def reference_of_engines(self) -> str:
+        """A reference holds its text as token ids, so a hand-off carries one of the built-in text."""
+        return BUILTIN_REFERENCE if self.deferred and "text" in self.survey.inputs else REFERENCE
 
     @property
     def fit_params(self) -> Json:
@@ -208,7 +221,7 @@ def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | No
         survey = Survey({}, {}, handoff.spec(), handoff.record.licences) if handoff else _survey(config)
     except (UserError, OSError) as error:
         return PlannedModel(name, targets, options, Survey({}), dict.fromkeys(targets, str(error)))
-    licence = next((each.name for each in survey.licences.values() if each.name), None)
+    licence = next((each.own_name or each.name for each in survey.licences.values() if each.name), None)
     gguf = described(options.formats["gguf"], survey.repositories, licence)
     options = replace(options, formats={**options.formats, "gguf": gguf})
     fitted = EngineTarget(AUTO, LLAMACPP)
@@ -225,17 +238,17 @@ def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | No
 
 
 def _survey(config: ModelConfig) -> Survey:
+    # First, since the source may have to be looked up on the Hub.
+    unused_keys = checked_tasks(config.options.eval.tasks) if config.options.eval.tasks is not None else []
     survey = survey_source(config.source, config.options.normalize)
     texts = {
         role: text_input(path, f"options.{block}.{key}")
         for role, (block, key) in TEXT_OPTIONS.items()
         if (path := config.options.address(role)) is not None
     }
-    if config.options.eval.tasks is not None:
-        read_tasks(Path(config.options.eval.tasks).expanduser())
     if config.options.eval.lm_eval and (files := find_tasks(config.options.eval.lm_eval).files):
-        texts[FILES_ROLE] = local_input(files, Notes())
-    return replace(survey, inputs=survey.inputs | texts)
+        texts[FILES_ROLE] = benchmark_input(files)
+    return replace(survey, inputs=survey.inputs | texts, unused_task_keys=unused_keys)
 
 
 def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:

@@ -11,7 +11,7 @@ from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source
 from weightsmith.host.locations import WORK
-from weightsmith.host.plan.engine_plan import Place, PlannedEngine
+from weightsmith.host.plan.engine_plan import BUILTIN_REFERENCE, Place, PlannedEngine
 from weightsmith.host.plan.model_plan import PlannedModel
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.steps.table import INSPECTION_STEP, program_of
@@ -89,6 +89,10 @@ class Orders:
         engine = stated(replace(model.options.engine, device=None if on_gpu else CPU))
         if model.options.engine.image:
             engine["image"] = model.options.engine.image
+        options = model.recorded_options(*model.deferred) | {"engine": engine}
+        if model.reference_of_engines == BUILTIN_REFERENCE:
+            # They were set for the user's text, and have been met on it here. The device measures on another.
+            options["eval"] = {key: value for key, value in options["eval"].items() if key not in LOGIT_BUDGETS}
         return _filed(
             orders.HandoffOrder(
                 name=model.name,
@@ -99,7 +103,7 @@ class Orders:
                     if each.device
                 },
                 engine_options=model.options.engine,
-                options=model.recorded_options(*model.deferred) | {"engine": engine},
+                options=options,
                 licences=model.survey.licences,
                 plan_digest=self._digest(model, None),
             )

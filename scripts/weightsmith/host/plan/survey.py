@@ -46,6 +46,7 @@ class Survey:
     """Those on this machine that were named as a source."""
     repositories: list[str] = field(default_factory=list)
     """Those on the Hub: the source's, and then its base's."""
+    unused_task_keys: list[str] = field(default_factory=list)
 
     @property
     def embeds(self) -> bool:

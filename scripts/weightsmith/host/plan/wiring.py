@@ -100,6 +100,9 @@ class Wiring:
     def portable_parts(self, *roles: str) -> ForJob:
         return lambda wildcards: self.model(wildcards).portable_parts(wildcards.engine, *roles)
 
+    def reference_of_engines(self, wildcards: Any) -> str:
+        return work(self.model(wildcards).reference_of_engines, wildcards.model)
+
     def engine_images(self, wildcards: Any) -> list[str]:
         """The builder's, and then ours, in which the runner tries how containers start."""
         name = self.model(wildcards).engines[wildcards.engine].image

@@ -11,7 +11,7 @@ from typing import Any
 
 from weightsmith.disk import require_space
 from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
-from weightsmith.errors import UserError
+from weightsmith.errors import UserError, listing, printable
 from weightsmith.host.config.duplicates import refuse_duplicate_keys
 from weightsmith.host.config.flags import with_flags
 from weightsmith.host.disk_faults import LEAST_FREE_BYTES, explained
@@ -51,7 +51,28 @@ def prepare(config: Mapping[str, Any], snakemake: Snakemake, narrator: Narrator)
     except (UserError, OSError) as error:
         sys.exit(f"error: {with_flags(explained(error))}")
     _explain_engines(plan)
+    _name_unused_keys(plan)
+    if snakemake.is_dry_run:
+        _end_with_refusals(plan)
     return plan
+
+
+def _name_unused_keys(plan: Plan) -> None:
+    for model in plan.models.values():
+        if keys := model.survey.unused_task_keys:
+            named = printable(listing((f"`{key:.60}`" for key in keys), most=10))
+            print(f"note: {model.name}: these keys of its tasks play no part: {named}.", file=sys.stderr)
+
+
+def _end_with_refusals(plan: Plan) -> None:
+    """In a real run each is a job that fails, but a dry run runs no job."""
+    refusals = {
+        message: f"{model.name} {target}"
+        for model in plan.models.values()
+        for target, message in reversed(model.refusals.items())
+    }
+    if refusals:
+        sys.exit("\n".join(f"error: {label}: {with_flags(message)}" for message, label in refusals.items()))
 
 
 def _explain_engines(plan: Plan) -> None:

@@ -50,6 +50,8 @@ class Task:
     """The bytes that this step and those after it will put into the cache."""
     listens: bool = False
     """A server shares the host's network, but unlike a download it gets no proxy and no token."""
+    private: bool = False
+    """Other users may not read some of its inputs, and so not its scratch files either."""
 
 
 def ordered_task(order: StepOrder, image: ImageName) -> Task:
@@ -99,7 +101,7 @@ def started(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
     apptainer = probe(image if image.is_ours else ensure_image(PROBING_IMAGE, console.threads)).apptainer
     if apptainer is None:
         _allow_no_container(task, image, console)
-    with scratch_folder(cache_folder() / "tmp") as scratch:
+    with scratch_folder(cache_folder() / "tmp", private=task.private) as scratch:
         folder = scratch / "job"
         settings = _stage(task, folder, console.threads)
         mounts = [Mount(path.resolve(), f"/job/in/{name}") for name, path in {**files, **task.unkeyed_files}.items()]

@@ -16,6 +16,7 @@ from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.locks import lock_path
 from weightsmith.host.images.tools import apptainer_program
 from weightsmith.host.locations import GUARD, IMAGE_SUFFIX
+from weightsmith.host.plan import parquet
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.ledger import Status
 from weightsmith.host.steps.execution import Task, ordered_task
@@ -24,7 +25,8 @@ from weightsmith.host.steps.reasons import note_causes, why_again
 from weightsmith.host.steps.request import Jobs, Request, serve
 from weightsmith.host.steps.runner import Inputs, StepResult, find_result, run_step
 from weightsmith.host.store import store
-from weightsmith.host.store.digests import file_digest, remembered_digest
+from weightsmith.host.store.answers import keep_answers
+from weightsmith.host.store.digests import file_digest, hash_file, remembered_digest
 from weightsmith.host.store.manifest import Manifest, load_manifest
 from weightsmith.records.images import ImageMarker
 from weightsmith.records.orders import (
@@ -40,6 +42,7 @@ from weightsmith.records.orders import (
     StepOrder,
 )
 from weightsmith.records.steps import Origin
+from weightsmith.records.verdict import CheckFailed
 
 
 def build_image(order: ImageOrder, request: Request) -> Status:
@@ -65,8 +68,13 @@ def take_local_files(order: LocalOrder, request: Request) -> Status:
         inspect_source({"source": order}, ordered_task(order.first_look.step, order.first_look.image), request.console)
     hashing.join()
     files = {name: files.get(name) or file_digest(Path(path)) for name, path in order.paths.items()}
-    origin = structs.replace(order.origin, files=files)
-    Manifest(files, outside=order.paths, sources={request.output.stem: origin}).save(request.output)
+    role, paths = request.output.stem, order.paths
+    listed = {str(number): digest for number, digest in enumerate(files.values())} if order.hides_names else files
+    if order.parquet_option:
+        rows = request.output.with_suffix(".jsonl").absolute()
+        parquet.write_as_json(Path(paths[parquet.PARQUET_FILE]), order.parquet_option, rows)
+        files, paths = {parquet.JSON_FILE: hash_file(rows)}, {parquet.JSON_FILE: str(rows)}
+    Manifest(files, outside=paths, sources={role: structs.replace(order.origin, files=listed)}).save(request.output)
     return "done"
 
 
@@ -135,7 +143,12 @@ def run_ordered_step(order: StepOrder, request: Request) -> Status:
     if task.image == GPU_IMAGE:
         task = replace(task, gpu=find_gpu())
     result = run_step(task, _manifests(request.inputs), request.console, force=ledger.is_forced(request.output))
-    checks = check_budgets(order.budgets, result.manifest.verdict()) if order.budgets else []
+    try:
+        checks = check_budgets(order.budgets, result.manifest.verdict()) if order.budgets else []
+    except CheckFailed as failure:
+        # No result will be released, and the answers show why.
+        answers = keep_answers(request.output.parents[1].name, request.output.parent.name, result.manifest)
+        raise UserError(f"{failure} {answers} has every row's answers." if answers else str(failure)) from None
     structs.replace(result.manifest, budget_checks=checks).save(request.output)
     return _tell(request, result)
 

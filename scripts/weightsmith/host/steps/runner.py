@@ -4,14 +4,14 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import structs
 
 from weightsmith.disk import require_space
 from weightsmith.errors import UserError
-from weightsmith.host.files import files_below, mutex, size_of
+from weightsmith.host.files import PRIVATE_FOLDER, files_below, mutex, size_of
 from weightsmith.host.images.images import ensure_image, recipe_digest
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.snakemake import ledger
@@ -19,6 +19,7 @@ from weightsmith.host.steps.execution import Console, Task, execute
 from weightsmith.host.store import shared, store
 from weightsmith.host.store.keys import earlier_keys, key_of
 from weightsmith.host.store.manifest import Manifest, joint_history
+from weightsmith.host.store.privacy import holds_users_text, mode_of_weights, will_hold_users_text
 from weightsmith.records.steps import NO_ISOLATION, Identity, StoredStep
 
 Inputs = Mapping[str, Manifest]
@@ -41,6 +42,7 @@ def run_step(
             return found
         record = _run(prepare(task) if prepare else task, inputs, identity, console)
         store.save_step(record)
+        _set_modes(record, inputs)
     return StepResult(_manifest(record, inputs), ran=True)
 
 
@@ -55,11 +57,23 @@ def find_result(task: Task, inputs: Inputs, *, download: bool = True) -> StepRes
 
     record = first_usable(store.find_step)
     if record is None:
-        record = first_usable(shared.find_step)
-        if record is None or (download and not shared.download(record)):
+        record = None if will_hold_users_text(identity, inputs) else first_usable(shared.find_step)
+        if record is None or (download and not shared.download(record, _mode(identity, inputs))):
             return None
+    _set_modes(record, inputs)
     # The same files may have been downloaded from another address, which is nothing to this model.
     return StepResult(_manifest(structs.replace(record, params=task.params), inputs), ran=False)
+
+
+def _mode(step: Identity, inputs: Inputs) -> int:
+    return store.OWNER if will_hold_users_text(step, inputs) else mode_of_weights(inputs)
+
+
+def _set_modes(record: StoredStep, inputs: Inputs) -> None:
+    """Also of the blobs that the store had already, from files with other modes."""
+    mode, holds_text = _mode(record, inputs), will_hold_users_text(record, inputs)
+    for digest in record.outputs.values():
+        store.set_mode(digest, mode, may_narrow=holds_text)
 
 
 def _identity(task: Task, inputs: Inputs) -> Identity:
@@ -97,15 +111,18 @@ def _run(task: Task, inputs: Inputs, identity: Identity, console: Console) -> St
     if not task.network:
         shutil.rmtree(output, ignore_errors=True)
     require_space(cache_folder(), task.least_space - size_of(output))
-    output.mkdir(parents=True, exist_ok=True)
+    mode = _mode(identity, inputs)
+    is_private = mode != store.EVERYONE or any(map(holds_users_text, inputs.values()))
+    output.mkdir(PRIVATE_FOLDER if is_private else 0o777, parents=True, exist_ok=True)
     outputs = None
     try:
         try:
-            outcome = execute(task, image, files, output, console)
+            outcome = execute(replace(task, private=is_private), image, files, output, console)
         finally:
             # Also after a failure, which it would explain.
             _require_unchanged(inputs, seen)
-        outputs = {name: store.add_blob(path, outcome.digests.get(name)) for name, path in files_below(output).items()}
+        made = files_below(output)
+        outputs = {name: store.add_blob(path, outcome.digests.get(name), mode) for name, path in made.items()}
     finally:
         if outputs is not None or not task.network:
             shutil.rmtree(output, ignore_errors=True)

@@ -121,16 +121,16 @@ def _discard(remote: _Remote, fault: str, *paths: str) -> None:
                 remote.files.rm_file(path)
 
 
-def download(record: StoredStep) -> bool:
+def download(record: StoredStep, mode: int = store.EVERYONE) -> bool:
     """Brings a step into the local store. Returns whether that worked."""
-    with _forgiving(), scratch_folder(cache_folder() / "tmp") as folder:
+    with _forgiving(), scratch_folder(cache_folder() / "tmp", private=mode != store.EVERYONE) as folder:
         remote = _connect(os.environ[ADDRESS_VARIABLE])
         for digest in record.outputs.values():
             if store.has_blob(digest):
                 continue
             with suppress(FileNotFoundError):
                 remote.files.get_file(remote.blob(digest), str(folder / digest))
-            if not (folder / digest).exists() or store.add_blob(folder / digest) != digest:
+            if not (folder / digest).exists() or store.add_blob(folder / digest, mode=mode) != digest:
                 fault = f"has lost or damaged the file {digest[:12]}"
                 _discard(remote, fault, remote.record(record.key), remote.blob(digest))
                 return False

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,8 @@ from weightsmith.records.steps import StoredStep
 PRIVATE_STORE_VARIABLE = "WEIGHTSMITH_PRIVATE_STORE"
 # The onnx package refuses external data that has a second link.
 NEVER_LINKED = ".onnx.data"
+# The modes of a blob, by who may read it.
+EVERYONE, OWNER_AND_GROUP, OWNER = 0o444, 0o440, 0o400
 
 
 def store_folder() -> Path:
@@ -38,7 +41,8 @@ def all_records() -> Iterator[Path]:
 
 
 def has_blob(digest: str) -> bool:
-    return has_digest(blob_path(digest), digest)
+    """Not where it is another user's, and private."""
+    return os.access(blob_path(digest), os.R_OK) and has_digest(blob_path(digest), digest)
 
 
 def is_copy_of_blob(path: Path, digest: str) -> bool:
@@ -47,16 +51,27 @@ def is_copy_of_blob(path: Path, digest: str) -> bool:
     return has_digest(blob if path.exists() and blob.exists() and path.samefile(blob) else path, digest)
 
 
-def add_blob(path: Path, known_digest: str | None = None) -> str:
+def add_blob(path: Path, known_digest: str | None = None, mode: int = EVERYONE) -> str:
     """Moves a file of the cache's own file system into the store."""
     digest = known_digest or hash_file(path)
     if not has_blob(digest):
         target = blob_path(digest)
         target.parent.mkdir(parents=True, exist_ok=True)
-        path.chmod(0o444)
+        path.chmod(mode)
         path.replace(target)
         remember(target, digest)
     return digest
+
+
+def set_mode(digest: str, mode: int, *, may_narrow: bool) -> None:
+    """Lets in the readers of `mode`. Others stay, unless `may_narrow`, since a public model may have the same file."""
+    blob = blob_path(digest)
+    # Only its owner can change it.
+    with suppress(OSError):
+        before, present = fingerprint(blob), blob.stat().st_mode & EVERYONE
+        if (wanted := mode if may_narrow else mode | present) != present:
+            blob.chmod(wanted)
+            note_relinking(digest, before)
 
 
 def place_blob(digest: str, target: Path) -> None:
@@ -65,6 +80,7 @@ def place_blob(digest: str, target: Path) -> None:
         with suppress(OSError):
             os.link(blob, target)
             return
+    target.touch(blob.stat().st_mode & EVERYONE | stat.S_IWUSR)
     shutil.copyfile(blob, target)
 
 

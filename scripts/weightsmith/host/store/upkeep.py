@@ -1,5 +1,6 @@
 """Checks and trims the cache. Callers hold `alone_in_cache()`."""
 
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -33,6 +34,9 @@ class Removed:
 
     def remove(self, path: Path) -> None:
         is_folder = path.is_dir() and not path.is_symlink()
+        # What a killed run of another user's has left may be private.
+        if is_folder and not os.access(path, os.R_OK):
+            return
         for file in list(path.rglob("*")) if is_folder else [path]:
             if file.is_file() and not file.is_symlink():
                 # One at a time, so that of several links the last one counts.
@@ -50,7 +54,7 @@ class Removed:
 
 def damaged_files() -> Iterator[Path]:
     """Hashes everything anew, since a disk can change a file without changing its times."""
-    yield from (blob for blob in store.all_blobs() if hash_file(blob) != blob.name)
+    yield from (blob for blob in store.all_blobs() if os.access(blob, os.R_OK) and hash_file(blob) != blob.name)
     yield from (path for path in store.all_records() if load_record(path, _AnyStep) is None)
     for image in images_folder().glob("[!.]*/image.sif"):
         if hash_file(image) != recorded_digest(image.parent):

@@ -1,4 +1,4 @@
-"""A result in a repository of the Hugging Face Hub, put there in one commit."""
+"""A result in a repository of the Hugging Face Hub."""
 
 import posixpath
 import re
@@ -18,6 +18,8 @@ from weightsmith.release.signing import SIGNATURE
 from weightsmith.sources import hub
 
 REFUSALS = (401, 403)
+# As the Hub advises: it checks each file within the time limit of one request.
+MOST_FILES_A_COMMIT = 100
 
 
 def _root_and_member(path: str) -> tuple[str, str]:
@@ -78,15 +80,13 @@ class HubDestination:
                     else self._earlier_quants(there, records)
                 )
                 stale = map(self._placed, earlier & there - files.keys())
-                commit = api.create_commit(
-                    address.repository,
-                    [
-                        *(CommitOperationAdd(self._placed(name), path) for name, path in files.items()),
-                        *map(CommitOperationDelete, sorted(stale)),
-                    ],
-                    commit_message=f"Publish {', '.join(record.target for record in records)}",
-                    revision=address.revision,
-                )
+                # The records go last, so that none ever names a file that is not there yet.
+                names = sorted(files, key=lambda name: posixpath.basename(name) == PROVENANCE)
+                operations: list[CommitOperationAdd | CommitOperationDelete] = [
+                    *(CommitOperationAdd(self._placed(name), files[name]) for name in names),
+                    *map(CommitOperationDelete, sorted(stale)),
+                ]
+                commit = self._commit(api, operations, f"Publish {', '.join(record.target for record in records)}")
             except errors.HfHubHTTPError as error:
                 if error.response.status_code not in REFUSALS:
                     raise
@@ -96,7 +96,19 @@ class HubDestination:
                 ) from None
             except (ValueError, errors.OfflineModeIsEnabled) as error:
                 raise UserError(f"{address.repository}: {error}") from None
-        return str(HubAddress(address.repository, commit.oid, address.path))
+        return str(HubAddress(address.repository, commit, address.path))
+
+    def _commit(self, api: HfApi, operations: list[CommitOperationAdd | CommitOperationDelete], title: str) -> str:
+        """Returns the last commit."""
+        starts = range(0, len(operations), MOST_FILES_A_COMMIT)
+        for number, start in enumerate(starts, 1):
+            commit = api.create_commit(
+                self._address.repository,
+                operations[start : start + MOST_FILES_A_COMMIT],
+                commit_message=title if len(starts) == 1 else f"{title}, part {number} of {len(starts)}",
+                revision=self._address.revision,
+            )
+        return commit.oid
 
     def _placed(self, name: str) -> str:
         return posixpath.join(self._address.path, name)

@@ -16,7 +16,9 @@ from weightsmith.release.repository.layout import PLOT, RECORDS, stored_as
 from weightsmith.targets.gguf.format import GGUF
 
 SHOWN = ("size_bytes", "bits_per_weight", "loss", "mean_kl", "top1_agreement", "perplexity")
+TASK_COLUMNS = {"task_score": "tasks right", "task_agreement": "agreement"}
 MOST_TASK_DROP = 0.05
+SMALL_LOSS = "whose loss of quality is at most small"
 FIGURES = (
     "Each file was run in llama.cpp and compared with the source model in float32. The mean KL divergence says how far "
     "its predictions are from the source's, and 0 is the same. Top-1 is how often both pick the same next token."
@@ -34,16 +36,29 @@ class Additions:
 
 def recommended(quants: Sequence[Quant]) -> tuple[Quant, str]:
     """With the reason."""
-    good = [
-        quant
-        for quant in quants
-        if quant.gate.loss not in (NOTICEABLE, SEVERE) and quant.gate.quality.get("task_drop", 0) <= MOST_TASK_DROP
-    ]
+    good = [quant for quant in quants if quant.gate.loss not in (NOTICEABLE, SEVERE) and _keeps_up_on_tasks(quant)]
     if good:
-        tasks = ", and that does the tasks about as well as the source" if good[0].gate.tasks else ""
-        return min(good, key=_size), f"It is the smallest file whose loss of quality is at most small{tasks}."
+        choice = min(good, key=_size)
+        scores, is_lossy = choice.gate.tasks, choice.gate.source.lossy
+        loss = "that is close to its source, which was quantised already" if is_lossy else SMALL_LOSS
+        tasks = ""
+        if scores and scores.source and scores.artifact:
+            tasks = ", and that does the tasks about as well as the source"
+        elif scores and scores.agreement:
+            tasks = ", and that nearly always answers the tasks as the source does"
+        return choice, f"It is the smallest file {loss}{tasks}."
     best = min(quants, key=lambda quant: quant.gate.quality.get("mean_kl", -quant.gate.quality.get("mean_cosine", 0)))
     return best, f"It is the closest to the source, but try it on your task first. {loss_in_words(best.gate)}"
+
+
+def _keeps_up_on_tasks(quant: Quant) -> bool:
+    """By each of its two scores, since many easy rows of one kind could hide the loss on the other."""
+    if (scores := quant.gate.tasks) is None:
+        return True
+    drops = [] if scores.agreement is None else [1 - scores.agreement]
+    if scores.source and scores.artifact is not None:
+        drops.append(scores.source - scores.artifact if scores.artifact else 1)
+    return all(round(drop, 9) <= MOST_TASK_DROP for drop in drops)
 
 
 def _size(quant: Quant) -> float:
@@ -57,6 +72,8 @@ def repository_card(quants: Sequence[Quant], names: Collection[str], header: dic
     embeds = "mean_cosine" in choice.gate.quality
     usage = GGUF.embedder_usage(files) if embeds and GGUF.embedder_usage else GGUF.usage("", files)
     stated = {"license": more.licence, "base_model": more.base_model and [more.base_model]}
+    if more.licence and more.licence != header.get("license"):
+        header = {key: value for key, value in header.items() if not key.startswith("license_")}
     header = header | {key: value for key, value in stated.items() if value}
     sections = [
         f"---\n{yaml.safe_dump(header)}---",
@@ -71,20 +88,23 @@ def repository_card(quants: Sequence[Quant], names: Collection[str], header: dic
         "## How it was made and measured\n\n" + "\n".join(f"- {line}" for line in _method(quants, choice)),
         f"## Check it\n\n`{RECORDS}/` has each file's checks and recipe. Download it with the file into `FOLDER`:",
         f"```sh\nweightsmith verify FOLDER\nweightsmith reproduce FOLDER/{shlex.quote(files[0])} --measure\n```",
-        _terms(header.get("license"), [name for name in choice.record.beside if name in names and name != CARD]),
+        _terms(
+            header.get("license_name") or header.get("license"),
+            [name for name in choice.record.beside if name in names and name != CARD],
+        ),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
 def _table(quants: Sequence[Quant], names: Collection[str]) -> str:
     keys = [key for key in SHOWN if any(shown_figures(quant.gate)[key] for quant in quants)]
-    has_tasks = all(quant.gate.tasks for quant in quants)
-    titles = ["file", *(COLUMNS[key].title for key in keys), *(["tasks right"] if has_tasks else []), "calibrated"]
+    scores = [key for key in TASK_COLUMNS if all(key in quant.gate.quality for quant in quants)]
+    titles = ["file", *(COLUMNS[key].title for key in keys), *(TASK_COLUMNS[key] for key in scores), "calibrated"]
     rows = [titles, ["---"] * len(titles)]
     for quant in quants:
         first, *others = stored_as(next(iter(quant.record.files)), names)
         link = f"[{as_text(first)}]({first})" + (f" and {len(others)} more" if others else "")
-        tasks = [f"{quant.gate.tasks.artifact:.0%}"] if has_tasks and quant.gate.tasks else []
+        tasks = [f"{quant.gate.quality[key]:.0%}" for key in scores]
         figures = shown_figures(quant.gate)
         rows.append([link, *(figures[key] for key in keys), *tasks, "yes" if quant.gate.calibrated else "no"])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -107,8 +127,16 @@ def _method(quants: Sequence[Quant], choice: Quant) -> list[str]:
     if "source_perplexity" in quality:
         tokens, perplexity = quality["tokens"], quality["source_perplexity"]
         lines[-1] += f" On its {tokens:,.0f} scored tokens the source's perplexity is {perplexity:.2f}."
-    if tasks := choice.gate.tasks:
-        lines.append(f"The {tasks.total} tasks are the publisher's. The source gets {tasks.source:.0%} of them right.")
+    if choice.gate.source.lossy:
+        lines.append("The source was quantised already, so the figures show only what was lost since.")
+    tasks = choice.gate.tasks
+    if tasks and tasks.source is not None:
+        lines.append(f"The {tasks.scored} tasks are the publisher's. The source gets {tasks.source:.0%} of them right.")
+    if tasks and tasks.compared:
+        lines.append(
+            f"Agreement is how often a file answers exactly as the source does, right or wrong, on {tasks.compared} "
+            "prompts of the publisher's."
+        )
     calibrations = [note for quant in quants for note in quant.gate.notes if note.startswith("Calibrated on")]
     is_calibrated = any(quant.gate.calibrated for quant in quants)
     plain = "The calibrated files have an importance matrix." if is_calibrated else "No file was calibrated."

@@ -1,15 +1,14 @@
 """The step that turns rows of texts and chats into the plain text that llama-imatrix reads."""
 
-from functools import partial
-
-from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import read_any_checkpoint
-from weightsmith.rows import documents
-from weightsmith.step import Job
+from weightsmith.quantize.users_text import Rendering
+from weightsmith.records.notes import StepNotes
+from weightsmith.step import Job, leave_notes
 
 
 def run(job: Job) -> None:
     (rows,) = (job.inputs / "calibration").iterdir()
-    render = partial(render_chat, read_any_checkpoint(job.inputs / "checkpoint").tokenizer, open_turn=False)
+    rendering = Rendering(read_any_checkpoint(job.inputs / "checkpoint").tokenizer)
     with (job.output / "text.txt").open("w", encoding="utf-8") as text:
-        text.writelines(f"{document}\n\n" for document in documents(rows, "options.gguf.imatrix", render))
+        text.writelines(f"{document}\n\n" for document in rendering.documents(rows, "options.gguf.imatrix"))
+    leave_notes(StepNotes(warnings=rendering.warnings))

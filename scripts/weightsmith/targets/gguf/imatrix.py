@@ -3,6 +3,7 @@
 import re
 
 from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.quantize.users_text import refuse_repetition
 from weightsmith.step import Job, Progress
 from weightsmith.targets.gguf.tools import run_tool
 from weightsmith.textfiles import read_text
@@ -18,7 +19,11 @@ CHUNKS_DONE = re.compile(r"after (\d+) chunks")
 def run(job: Job) -> None:
     (given,) = (job.inputs / "calibration").iterdir()
     text = job.scratch / "calibration.txt"
-    text.write_text(read_text(given, "options.gguf.imatrix"), encoding="utf-8")
+    content = read_text(given, "options.gguf.imatrix")
+    # A text that is too short for two chunks is refused by llama-imatrix, for its length.
+    if job.params.get("is_users_text") and len(content) >= 2 * CHUNK_TOKENS:
+        refuse_repetition(content, "options.gguf.imatrix")
+    text.write_text(content, encoding="utf-8")
     progress = Progress("measuring the importance matrix", 1000)
     chunks = 1
 

@@ -14,6 +14,7 @@ from weightsmith.textfiles import read_text
 OPTION = "options.eval.lm_eval"
 FILES_ROLE, DATA_ROLE, DATASETS_FILE = "lm_eval", "lm_eval_data", "datasets.json"
 TASK_SUFFIXES = (".yaml", ".yml")
+NEUTRAL_NAME = "weightsmith-task.yaml"
 # As a `dataset_path`, these mean the files in `data_files`.
 FILE_FORMATS = ("json", "csv", "parquet", "text", "arrow")
 
@@ -26,8 +27,8 @@ class HarnessTasks:
 
 
 def data_name(written: str) -> str:
-    """Follows from what the task file says, and tells nothing of the user's folders."""
-    return f"data/{hashlib.sha256(written.encode()).hexdigest()[:12]}/{PurePath(written).name}"
+    """Follows from what the task file says. The suffix tells the reader of the data how it is packed."""
+    return f"data/{hashlib.sha256(written.encode()).hexdigest()[:12]}/data{PurePath(written).suffix}"
 
 
 def dataset_folder(repository: str, revision: str | None) -> str:
@@ -49,8 +50,9 @@ def find_tasks(setting: str | list[str]) -> HarnessTasks:
             names.append(entry)
             continue
         path = Path(entry).expanduser().absolute()
-        names.append(f"{number}/{path.name}")
-        files |= dict(_files_of(path, str(number), set()))
+        # The name is a step's parameter, and so goes into the provenance.
+        names.append(f"{number}/{NEUTRAL_NAME}")
+        files |= dict(_files_of(path, str(number), set())) | {names[-1]: path}
     return HarnessTasks(names, files)
 
 

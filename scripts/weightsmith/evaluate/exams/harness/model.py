@@ -1,5 +1,6 @@
 """Stands in for a model in the harness. It frames each request as the harness's own transformers backend does."""
 
+from bisect import bisect_left
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
 from weightsmith.errors import UserError
 from weightsmith.evaluate.exams.exam import Exam, Passage, Replies
+from weightsmith.evaluate.exams.harness.files import OPTION
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.spelling import stop_ids_of
 from weightsmith.jsonfiles import read_json
 
-# A longer text's logits would take gigabytes.
+# The logits of a longer text that is scored would take gigabytes.
 MOST_TOKENS = 4096
 
 
@@ -26,8 +28,8 @@ class StandIn(TemplateLM):  # type: ignore[misc]
         self.exam, self._replies = Exam([], []), replies
         self._tokenizer = tokenizers.Tokenizer.from_file(str(checkpoint / "tokenizer.json"))
         self._special, config = read_json(checkpoint / "tokenizer_config.json"), read_json(checkpoint / "config.json")
-        context = (config.get("text_config") or config).get("max_position_embeddings") or MOST_TOKENS
-        self._length, self._stop_ids = min(context, MOST_TOKENS), stop_ids_of(checkpoint)
+        self._context = (config.get("text_config") or config).get("max_position_embeddings") or MOST_TOKENS
+        self._length, self._stop_ids = min(self._context, MOST_TOKENS), stop_ids_of(checkpoint)
 
     def _special_id(self, name: str) -> int | None:
         token = self._special.get(name)
@@ -50,8 +52,13 @@ class StandIn(TemplateLM):  # type: ignore[misc]
         return [self._likelihood(context, ending) for _, context, ending in requests]
 
     def _likelihood(self, context: list[int], ending: list[int]) -> tuple[float, bool]:
-        if not 0 < len(ending) <= self._length:
-            raise UserError(f"A task of options.eval.lm_eval scores a text of {len(ending)} tokens. Leave it out.")
+        # The harness cuts a text to the model's context. Cutting it any shorter would give other scores than it does.
+        length = min(len(context) + len(ending) - 1, self._context)
+        if not 0 < len(ending) <= self._length or length > self._length:
+            raise UserError(
+                f"A task of {OPTION} scores a text of {len(context) + len(ending):,} tokens, and the limit is "
+                f"{self._length:,}. Lower its `num_fewshot`, or leave it out."
+            )
         self.exam.passages.append(Passage(context[len(ending) - self._length - 1 :], ending))
         if self._replies is None:
             return 0.0, False
@@ -67,17 +74,33 @@ class StandIn(TemplateLM):  # type: ignore[misc]
         return [self._generated(request.args[0], normalize_gen_kwargs(request.args[1])) for request in requests]
 
     def _generated(self, prompt: str, settings: dict[str, Any]) -> str:
-        most = min(settings["max_gen_toks"], self._length - 1)
-        ids, stop_ids = self.tok_encode(prompt)[most - self._length :], [*self._stop_ids, self.eot_token_id]
-        self.exam.questions.append(Question("", ids, most, stop_ids, []))
+        ids, most = self.tok_encode(prompt), settings["max_gen_toks"]
+        if len(ids) + most > self._context:
+            raise UserError(
+                f"A task of {OPTION} asks for an answer of up to {most:,} tokens to a prompt of {len(ids):,}, and the "
+                f"model's context holds {self._context:,}. Write a task file with a lower "
+                "`generation_kwargs.max_gen_toks` or `num_fewshot`, or leave it out."
+            )
+        self.exam.questions.append(Question("", ids, most, [*self._stop_ids, self.eot_token_id], []))
+        self.exam.stop_texts.append([stop for stop in settings["until"] if stop])
+        if not self.exam.spellings:
+            self.exam.spellings.extend(self._spellings())
         answer = self._replies.answers[len(self.exam.questions) - 1] if self._replies else []
         text = self._tokenizer.decode(self._up_to_a_stop(answer, settings["until"]))
         return str(postprocess_generated_text(text, settings["until"], None))
 
+    def _spellings(self) -> list[str]:
+        """Each token is decoded after another one, so that it keeps the space with which it begins."""
+        before = self._tokenizer.encode("a", add_special_tokens=False).ids
+        pairs = [[*before, id_] for id_ in range(self._tokenizer.get_vocab_size())]
+        skipped = len(self._tokenizer.decode(before, skip_special_tokens=False))
+        return [text[skipped:] for text in self._tokenizer.decode_batch(pairs, skip_special_tokens=False)]
+
     def _up_to_a_stop(self, answer: list[int], stops: list[str]) -> list[int]:
         """The harness also stops at a special token that spells a stop, although its text then leaves that out."""
-        for end in range(1, len(answer)):
+
+        def has_a_stop(end: int) -> bool:
             spelled = self._tokenizer.decode(answer[:end], skip_special_tokens=False)
-            if any(stop and stop in spelled for stop in stops):
-                return answer[:end]
-        return answer
+            return any(stop and stop in spelled for stop in stops)
+
+        return answer[: bisect_left(range(len(answer)), True, key=has_a_stop)]

@@ -1,50 +1,104 @@
 """The step that scores an artifact's answers to the user's tasks, beside the source's."""
 
+import hashlib
 import json
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
 
 import tokenizers
 
 from weightsmith.evaluate.exams.exam import read_exam, read_replies
-from weightsmith.evaluate.exams.tasks.matching import MATCHES, without_thoughts
-from weightsmith.evaluate.exams.tasks.rows import Task, read_tasks
+from weightsmith.evaluate.exams.tasks.matching import is_right
+from weightsmith.evaluate.exams.tasks.patterns import in_bounded_time
+from weightsmith.evaluate.exams.tasks.rows import OPTION, Task, read_tasks
+from weightsmith.evaluate.exams.tasks.thoughts import final_answer, opened_by
+from weightsmith.evaluate.reference.answers import Question
 from weightsmith.model.checkpoint import TOKENIZER
-from weightsmith.records.scores import Regression, TaskScores, scores_as_figures
+from weightsmith.records.scores import ANSWERS_FILE, AnsweredRow, Regression, TaskScores, scores_as_figures
 from weightsmith.records.verdict import Verdict
+from weightsmith.rowfiles import read_rows
 from weightsmith.step import Job
 
 
 def run(job: Job) -> None:
-    tasks, questions = read_tasks(next((job.inputs / "tasks").iterdir())), read_exam(job.inputs / "exam").questions
-    decode = tokenizers.Tokenizer.from_file(str(job.inputs / "checkpoint" / TOKENIZER)).decode
+    tasks = read_tasks(read_rows(next((job.inputs / "tasks").iterdir()), OPTION))
+    tokenizer = tokenizers.Tokenizer.from_file(str(job.inputs / "checkpoint" / TOKENIZER))
     source = read_replies(job.inputs / "source_replies")
     # The checkpoint is the source, and so has no replies of its own.
     own = read_replies(folder) if (folder := job.inputs / "tasks_replies").exists() else source
-    source_right = own_right = cut_off = 0
-    regressions = []
-    for number, (task, question) in enumerate(zip(tasks, questions, strict=True)):
-        wanted, given = (decode(each.answers[number], skip_special_tokens=False) for each in (source, own))
-        was_right, is_right = _is_right(task, wanted, wanted), _is_right(task, given, wanted)
-        source_right, own_right = source_right + was_right, own_right + is_right
-        cut_off += not was_right and len(source.answers[number]) == question.most_tokens
-        if was_right and not is_right:
-            regressions.append(Regression(number + 1, task.prompt, _in_words(task), wanted, given))
-    total = len(tasks)
-    scores = TaskScores(source_right / total, own_right / total, total, regressions, own.runtime)
-    figures = scores_as_figures(scores) | {"task_drop": (source_right - own_right) / total}
-    verdict = Verdict("scored", quality=figures, tasks=scores)
-    if cut_off:
-        verdict.warn("tasks", f"{cut_off} of the source's wrong answers were cut off. Raise their `max_tokens`.")
-    if not source_right:
+    decode = partial(tokenizer.decode, skip_special_tokens=False)
+    replies = zip(tasks, read_exam(job.inputs / "exam").questions, source.answers, own.answers, strict=True)
+    rows = [_graded(number, decode, *each) for number, each in enumerate(replies, 1)]
+    answers = "".join(json.dumps(asdict(row), ensure_ascii=False) + "\n" for row in rows).encode()
+    (job.output / ANSWERS_FILE).write_bytes(answers)
+    scores = _scores(rows, own.runtime, hashlib.sha256(answers).hexdigest())
+    drop = sum(row.source_right - row.artifact_right for row in rows) / len(rows)
+    verdict = Verdict("scored", quality={**scores_as_figures(scores), "task_drop": drop}, tasks=scores)
+    if scores.cut_off or scores.source_cut_off:
+        verdict.warn(
+            "tasks",
+            f"{scores.source_cut_off} of the source's answers and {scores.cut_off} of the artifact's were cut off, "
+            "and count as wrong. Raise their `max_tokens`.",
+        )
+    if not scores.can_show_a_loss:
         verdict.warn("tasks", "The source itself gets no task right, so the score can't show a loss.")
     verdict.save(job.output)
 
 
-def _is_right(task: Task, answer: str, source_answer: str) -> bool:
-    if task.expected is None:
-        # A source that was cut off while thinking has only its thoughts to compare.
-        shown = without_thoughts if without_thoughts(source_answer) else str.strip
-        return shown(answer) == shown(source_answer)
-    return MATCHES[task.match](task.expected, without_thoughts(answer))
+def _graded(
+    number: int,
+    decode: Callable[[list[int]], str],
+    task: Task,
+    question: Question,
+    source_ids: list[int],
+    own_ids: list[int],
+) -> AnsweredRow:
+    opened, source_reply, own_reply = opened_by(decode(question.ids)), decode(source_ids), decode(own_ids)
+    source_answer, own_answer = final_answer(source_reply, opened), final_answer(own_reply, opened)
+
+    def right(answer: str | None) -> bool:
+        if answer is None or task.expected is None:
+            return answer is not None and answer == source_answer
+        if task.match != "pattern":
+            return is_right(answer, task.match, task.expected, task.prompt)
+        with in_bounded_time(task.place):
+            return is_right(answer, task.match, task.expected, task.prompt)
+
+    source_right, own_right = right(source_answer), right(own_answer)
+    # An answer that is compared with the source's differs from it however long it gets.
+    has_limit = task.expected is not None
+    return AnsweredRow(
+        row=number,
+        prompt=task.prompt,
+        expected=_in_words(task),
+        source=source_reply,
+        artifact=own_reply,
+        source_right=source_right,
+        artifact_right=own_right,
+        source_cut_off=source_answer is None or (not source_right and len(source_ids) == question.most_tokens),
+        artifact_cut_off=own_answer is None or (has_limit and not own_right and len(own_ids) == question.most_tokens),
+    )
+
+
+def _scores(rows: list[AnsweredRow], runtime: str, answers_digest: str) -> TaskScores:
+    scored, compared = ([row for row in rows if (row.expected is None) == wanted] for wanted in (False, True))
+    return TaskScores(
+        source=_share([row.source_right for row in scored]),
+        artifact=_share([row.artifact_right for row in scored]),
+        total=len(rows),
+        regressions=[Regression(row=row.row) for row in rows if row.source_right and not row.artifact_right],
+        runtime=runtime,
+        compared=len(compared),
+        agreement=_share([row.artifact_right for row in compared]),
+        source_cut_off=sum(row.source_cut_off for row in rows),
+        cut_off=sum(row.artifact_cut_off for row in rows),
+        answers_sha256=answers_digest,
+    )
+
+
+def _share(outcomes: list[bool]) -> float | None:
+    return sum(outcomes) / len(outcomes) if outcomes else None
 
 
 def _in_words(task: Task) -> str | None:

@@ -3,25 +3,16 @@
 import ast
 import json
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from weightsmith.evaluate.exams.tasks.words import folded, says
 from weightsmith.jsonfiles import Json
+from weightsmith.rows import read_calls
 
-THOUGHTS = re.compile(r"\A.*(</think>|\[/THINK\]|<\|channel\|>final<\|message\|>)|\A\s*<think>.*", re.DOTALL)
 TAGGED_CALL = re.compile(r"<function=([^>]+)>(.*?)</function>", re.DOTALL)
 TAGGED_ARGUMENT = re.compile(r"<parameter=([^>]+)>\s*(.*?)\s*</parameter>", re.DOTALL)
-
-
-def without_thoughts(answer: str) -> str:
-    """A model may name the right answer while it thinks, and then give another."""
-    return THOUGHTS.sub("", answer).strip()
-
-
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _json_values(text: str) -> Iterator[Any]:
@@ -43,22 +34,10 @@ def _same(first: Any, second: Any) -> bool:
     return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
 
 
-def as_call(value: Any) -> Json | None:
-    """A tool call in any of its usual JSON shapes, as `name` and `arguments`."""
-    if isinstance(value, dict) and isinstance(value.get("function"), dict):
-        value = value["function"]
-    if not isinstance(value, dict) or not isinstance(value.get("name"), str):
-        return None
-    arguments = value.get("arguments", value.get("parameters", {}))
-    if isinstance(arguments, str):
-        arguments = next(_json_values(arguments), None)
-    return {"name": value["name"], "arguments": arguments} if isinstance(arguments, dict) else None
-
-
-def _calls(answer: str, wanted: Json) -> Iterator[Json | None]:
+def _calls(answer: str, wanted: Json) -> Iterator[Json]:
     """In JSON, in Qwen3.5's tags, as a name before JSON (Mistral, gpt-oss), or in Python (LFM2)."""
     for value in _json_values(answer):
-        yield from map(as_call, value if isinstance(value, list) else [value])
+        yield from (call["function"] for call in read_calls(value))
     for called, body in TAGGED_CALL.findall(answer):
         texts = TAGGED_ARGUMENT.findall(body)
         yield {"name": called, "arguments": {key: _typed(text, wanted["arguments"].get(key)) for key, text in texts}}
@@ -86,10 +65,18 @@ def _python_arguments(text: str) -> Json | None:
 
 
 MATCHES: dict[str, Callable[[Any, str], bool]] = {
-    "contains": lambda texts, answer: any(_folded(text) in _folded(answer) for text in texts),
+    "contains": lambda texts, answer: any(says(answer, text) for text in texts),
     "exact": lambda texts, answer: any(text.strip() == answer for text in texts),
     "pattern": lambda patterns, answer: any(re.search(pattern, answer) for pattern in patterns),
     "json": lambda value, answer: _same(value, next(_json_values(answer), None)),
-    "tool_call": lambda call, answer: any(_same(call, found) for found in _calls(answer, call)),
+    "tool_call": lambda calls, answer: all(any(_same(call, each) for each in _calls(answer, call)) for call in calls),
 }
 """Each takes what is expected, and an answer without its thoughts."""
+
+
+def is_right(answer: str, match: str, expected: Any, prompt: str) -> bool:
+    """An answer that repeats its question has not thereby given any of the words in that."""
+    echo = prompt.strip()
+    if match == "contains" and not any(folded(echo) in folded(text) for text in expected):
+        answer = answer.replace(echo, " ") if echo else answer
+    return MATCHES[match](expected, answer)

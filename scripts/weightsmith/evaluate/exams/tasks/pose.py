@@ -1,5 +1,7 @@
 """The step that turns the user's tasks into token ids, with the source's chat template and tokenizer."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import tokenizers
@@ -7,11 +9,12 @@ import transformers
 
 from weightsmith.errors import UserError
 from weightsmith.evaluate.exams.exam import Exam
-from weightsmith.evaluate.exams.tasks.rows import Task, read_tasks
+from weightsmith.evaluate.exams.tasks.rows import OPTION, Task, read_tasks
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.spelling import stop_ids_of
 from weightsmith.model.checkpoint import TOKENIZER, read_any_checkpoint
+from weightsmith.rowfiles import read_rows
 from weightsmith.step import Job
 
 
@@ -20,7 +23,7 @@ def run(job: Job) -> None:
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
     templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     context, stop_ids, questions = read_any_checkpoint(folder).spec.context, stop_ids_of(folder), []
-    for task in read_tasks(next((job.inputs / "tasks").iterdir())):
+    for task in read_tasks(read_rows(next((job.inputs / "tasks").iterdir()), OPTION)):
         ids = tokenizer.encode(_prompt(task, templates), add_special_tokens=not templates.chat_template).ids
         if context and len(ids) >= context:
             raise UserError(f"{task.place}: it has {len(ids)} tokens, past the model's context of {context}.")
@@ -30,13 +33,13 @@ def run(job: Job) -> None:
 
 
 def _prompt(task: Task, templates: Any) -> str:
-    if not templates.chat_template:
-        if len(task.messages) > 1 or task.tools:
+    render = partial(chat.render_users_chat, templates, open_turn=True)
+    if (prompt := task.chat.rendered(render)) is None:
+        if len(task.chat.messages) > 1 or task.chat.tools:
             raise UserError(f"{task.place}: this model has no chat template. Write the whole text as `prompt`.")
         return task.prompt
-    prompt = chat.render(templates, task.messages, task.tools)
-    if prompt is None:
-        raise UserError(f"{task.place}: the model's chat template refuses this chat. Check the order of its roles.")
-    if task.tools and prompt == chat.render(templates, task.messages):
+    if task.chat.tools and prompt == replace(task.chat, tools=None).rendered(render):
         raise UserError(f"{task.place}: the model's chat template ignores `tools`. Describe them in a system message.")
+    if task.chat.loses_tools_in(render):
+        raise UserError(f"{task.place}: the model's chat template ignores `tool_calls`. Write them as `content`.")
     return prompt

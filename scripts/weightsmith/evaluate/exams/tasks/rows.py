@@ -1,46 +1,56 @@
-"""Reads the file of options.eval.tasks. Runs on the host too, so that a fault shows before anything is built."""
+"""The rows of options.eval.tasks. Runs on the host too, so that a fault shows before anything is built."""
 
 import difflib
 import json
-import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import UserError, suggestion
-from weightsmith.evaluate.exams.tasks.matching import MATCHES, as_call
+from weightsmith.errors import UserError, printable, suggestion
+from weightsmith.evaluate.exams.tasks.matching import MATCHES
+from weightsmith.evaluate.exams.tasks.patterns import refuse_unfit_pattern
+from weightsmith.evaluate.exams.tasks.thoughts import final_answer
 from weightsmith.jsonfiles import Json
-from weightsmith.rows import json_rows, read_chat
-from weightsmith.textfiles import read_text
+from weightsmith.rowfiles import Rows, unpacked
+from weightsmith.rows import CHAT_KEYS, Chat, read_calls, read_chat
 
 OPTION = "options.eval.tasks"
 MOST_ROWS, MOST_BYTES = 10_000, 64 << 20
 USUAL_TOKENS, MOST_TOKENS = 128, 8192
-# A row with one of these was meant to have `expected`, and must not be scored by agreement in silence.
-ANSWER_KEYS = ("expected", "answer", "completion", "label", "output", "reference", "response", "target")
-SHAPE = 'write {"prompt": "...", "expected": "..."}, or `messages` in place of `prompt`.'
+# Other tools' names for `expected`. Not `output` or `response`, which as often hold what some model has answered.
+ANSWER_KEYS = (
+    *("answer", "completion", "correct_answer", "expected_answer", "expected_output", "gold", "ground_truth"),
+    *("ideal", "reference", "reference_answer", "target"),
+)
+OWN_KEYS = ("prompt", "messages", "system", "tools", "expected", "match", "max_tokens")
+KNOWN_KEYS = {*OWN_KEYS, *CHAT_KEYS, *ANSWER_KEYS, "functions"}
+# These can't hold the right answer.
+DESCRIBING_KEYS = {"id", "index", "name", "category", "kind", "tags", "source", "metadata", "note", "notes", "comment"}
+SHAPE = (
+    'write {"prompt": "...", "expected": "..."}, or `messages` in place of `prompt`. In a table, name the columns so.'
+)
 
 
 @dataclass(frozen=True)
 class Task:
-    place: str
-    messages: list[Json]
-    tools: list[Json] | None
+    chat: Chat
     expected: Any
-    """None where the source's answer is expected."""
+    """None where the artifact's answer is compared with the source's."""
     match: str
     most_tokens: int
+    unused_keys: list[str]
+
+    @property
+    def place(self) -> str:
+        return self.chat.place
 
     @property
     def prompt(self) -> str:
-        return str(self.messages[-1]["content"])
+        return str(self.chat.messages[-1]["content"])
 
 
-def read_tasks(path: Path) -> list[Task]:
-    if path.stat().st_size > MOST_BYTES:
-        raise UserError(f"{OPTION} is larger than {MOST_BYTES >> 20} MB. Give a sample of it.")
+def read_tasks(rows: Rows) -> list[Task]:
     tasks = []
-    for place, row in json_rows(read_text(path, OPTION), OPTION):
+    for place, row in rows:
         tasks.append(_task(place, row))
         if len(tasks) > MOST_ROWS:
             raise UserError(f"{OPTION} has more than {MOST_ROWS:,} rows. Give a sample of them.")
@@ -49,67 +59,103 @@ def read_tasks(path: Path) -> list[Task]:
     return tasks
 
 
-def _task(place: str, row: Any) -> Task:
-    row = {"prompt": row} if isinstance(row, str) else row
-    if not isinstance(row, dict) or not (messages := _messages(row)):
-        raise UserError(f"{place}: {SHAPE}")
-    tools, most_tokens = row.get("tools"), _as_typed(row.get("max_tokens"))
-    if most_tokens is None:
-        most_tokens = USUAL_TOKENS
-    if tools is not None and not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
-        raise UserError(f"{place}: write `tools` as a list of tool definitions.")
-    if type(most_tokens) is not int or not 1 <= most_tokens <= MOST_TOKENS:
-        raise UserError(f"{place}: write `max_tokens` as a whole number from 1 to {MOST_TOKENS}.")
-    return Task(place, messages, tools or None, *_expectation(place, row), most_tokens)
-
-
-def _as_typed(value: Any) -> Any:
-    """pandas saves 42 as 42.0 where its column has a gap."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _messages(row: Json) -> list[Json] | None:
-    given = row.get("messages") or row.get("prompt")
-    if isinstance(given, str):
-        return [{"role": "user", "content": given}] if given.strip() else None
-    messages = read_chat(given) or []
+def _task(place: str, given: Any) -> Task:
+    given = given if isinstance(given, dict) else {"prompt": given}
+    row = {key.strip().lower(): value for key, value in given.items() if value is not None}
+    chat = _chat(place, row)
     # A chat from a data set ends with the answer that the model is now to give.
-    return messages[:-1] if messages and messages[-1]["role"] == "assistant" else messages
+    last = chat.messages.pop() if chat and chat.messages[-1]["role"] == "assistant" else None
+    if not chat or not chat.messages:
+        raise UserError(f"{place}: {SHAPE}")
+    expected, match = _expectation(place, _right_answer(place, row, last), row.get("match"), bool(chat.tools))
+    unused = sorted(row.keys() - KNOWN_KEYS)
+    for key in unused:
+        _refuse_if_it_matters(place, key, row, has_answer=expected is not None)
+    return Task(chat, expected, match, _most_tokens(place, row.get("max_tokens", USUAL_TOKENS)), unused)
 
 
-def _expectation(place: str, row: Json) -> tuple[Any, str]:
-    expected = row.get("expected")
+def _chat(place: str, row: Json) -> Chat | None:
+    given = next((row[key] for key in (*CHAT_KEYS, "prompt") if row.get(key)), None)
+    if (chat := read_chat(place, given, row)) or not isinstance(given, str) or not given.strip():
+        return chat
+    # A damaged chat in a table's cell must not be asked as a question.
+    is_meant_as_chat = given != row.get("prompt") and given.lstrip().startswith("[")
+    return None if is_meant_as_chat else read_chat(place, [{"role": "user", "content": given}], row)
+
+
+def _refuse_if_it_matters(place: str, key: str, row: Json, *, has_answer: bool) -> None:
+    named = f"{place}: `{printable(key):.60}` is not a key of a task."
+    lacking = [own for own in OWN_KEYS if own not in row and (own != "expected" or not has_answer)]
+    if near := difflib.get_close_matches(key, lacking, n=1, cutoff=0.8):
+        raise UserError(f"{named} Did you mean `{near[0]}`?")
+    if not has_answer and key not in DESCRIBING_KEYS and not key.endswith("_id"):
+        raise UserError(f"{named} If it holds the right answer, rename it to `expected`; if not, remove it.")
+
+
+def _most_tokens(place: str, given: Any) -> int:
+    # A table's cell is a text, and pandas saves 32 as 32.0 where its column has a gap.
+    digits = str(given).strip().removesuffix(".0")
+    if not digits.isdecimal() or len(digits) > 9 or not 1 <= int(digits) <= MOST_TOKENS:
+        raise UserError(f"{place}: write `max_tokens` as a whole number from 1 to {MOST_TOKENS}.")
+    return int(digits)
+
+
+def _right_answer(place: str, row: Json, last_turn: Json | None) -> Any:
+    if "expected" in row:
+        return row["expected"]
+    keys = [key for key in ANSWER_KEYS if key in row]
+    if any(row[key] != row[keys[0]] for key in keys):
+        raise UserError(f"{place}: it has both `{keys[0]}` and `{keys[1]}`. Rename the right answer to `expected`.")
+    if keys:
+        if not (completion := read_chat(place, row[keys[0]], {})):
+            return row[keys[0]]
+        last_turn = completion.messages[-1]
+    if last_turn and "tool_calls" in last_turn:
+        return last_turn["tool_calls"]
+    return (final_answer(last_turn["content"]) or None) if last_turn else None
+
+
+def _expectation(place: str, expected: Any, match: Any, has_tools: bool) -> tuple[Any, str]:
     if expected is None:
-        for key in sorted(row.keys() - {"expected"}):
-            if key == "match" or difflib.get_close_matches(key.lower(), ANSWER_KEYS, cutoff=0.8):
-                raise UserError(f"{place}: it has `{key}` and no `expected`. Put the right answer under `expected`.")
+        if match:
+            raise UserError(f"{place}: it has `match` and no `expected`. Put the right answer under `expected`.")
         return None, "exact"
-    usual = "contains" if not isinstance(expected, dict) else "tool_call" if row.get("tools") else "json"
-    match = row.get("match") or usual
-    if not isinstance(match, str) or match not in MATCHES:
-        raise UserError(f"{place}: `match` can't be `{match}`. {suggestion(str(match), MATCHES)}")
-    if match in ("json", "tool_call"):
-        return _structured(place, expected, match), match
-    choices = expected if isinstance(expected, list) else [expected]
-    texts = [each if isinstance(each, str) else json.dumps(_as_typed(each)) for each in choices]
+    match = str(match or _usual_match(expected, has_tools)).strip().lower()
+    if match not in MATCHES:
+        raise UserError(f"{place}: `match` can't be `{printable(match):.60}`. {suggestion(match, MATCHES)}")
+    if match == "json":
+        if not isinstance(value := unpacked(expected), dict | list):
+            raise UserError(f"{place}: for a `json` match, write `expected` as a JSON object or array.")
+        return value, match
+    if match == "tool_call":
+        if not (calls := read_calls(expected)):
+            example = '{"name": "weather", "arguments": {"city": "Oslo"}}'
+            raise UserError(f"{place}: for a `tool_call` match, write `expected` as {example}.")
+        return [call["function"] for call in calls], match
+    if match == "contains" and isinstance(unpacked(expected), list):
+        expected = unpacked(expected)
+    texts = [_as_text(each) for each in (expected if isinstance(expected, list) else [expected])]
     if not texts or not all(text.strip() for text in texts):
         raise UserError(f"{place}: `expected` is empty. Leave it out to compare with the source's answer.")
     for text in texts if match == "pattern" else ():
-        try:
-            re.compile(text)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise UserError(f"{place}: `expected` is not a valid regular expression: {error}.") from None
+        refuse_unfit_pattern(text, place)
     return texts, match
 
 
-def _structured(place: str, expected: Any, match: str) -> Any:
-    try:
-        value = json.loads(expected) if isinstance(expected, str) else expected
-    except (ValueError, RecursionError):
-        value = None
-    if match == "json" and isinstance(value, dict | list):
+def _usual_match(expected: Any, has_tools: bool) -> str:
+    value = unpacked(expected)
+    if read_calls(value) and (has_tools or all("function" in call for call in _listed(value))):
+        return "tool_call"
+    is_spelled_out = value is not expected
+    return "json" if is_spelled_out or any(isinstance(each, dict) for each in _listed(value)) else "contains"
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_text(value: Any) -> str:
+    """pandas saves 42 as 42.0 where its column has a gap."""
+    if isinstance(value, str):
         return value
-    if match == "tool_call" and (call := as_call(value)):
-        return call
-    example = '{"name": "weather", "arguments": {"city": "Oslo"}}' if match == "tool_call" else "a JSON object or array"
-    raise UserError(f"{place}: for a `{match}` match, write `expected` as {example}.")
+    return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,0 +1,40 @@
+"""The local file with every task's prompt and answers. It lies beside the report, outside all that is passed on."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from weightsmith.host.files import PRIVATE, drafts_for, save_text
+from weightsmith.host.locations import RESULTS
+from weightsmith.host.store.manifest import Manifest
+from weightsmith.records.scores import ANSWERS_FILE, AnsweredRow, Regression, TaskScores
+
+
+def answers_path(name: str, target: str) -> Path:
+    return RESULTS / f"{name}.{target}.{ANSWERS_FILE}"
+
+
+def keep_answers(name: str, target: str, graded: Manifest | None) -> Path | None:
+    """Takes the output of the step that grades the tasks. One that came in a hand-off has no answers."""
+    if graded is None or ANSWERS_FILE not in graded.files:
+        return None
+    text = graded.path(ANSWERS_FILE).read_bytes().decode()
+    save_text(answers_path(name, target), text, drafts_for(RESULTS), mode=PRIVATE)
+    return answers_path(name, target)
+
+
+def regressions_with_texts(name: str, target: str, scores: TaskScores) -> list[Regression]:
+    """Each has only what its record holds where the file is missing, or is that of another run."""
+    with suppress(OSError):
+        content = answers_path(name, target).read_bytes()
+        if hashlib.sha256(content).hexdigest() == scores.answers_sha256:
+            rows = (AnsweredRow(**json.loads(line)) for line in content.splitlines())
+            return [
+                Regression(
+                    row=each.row, prompt=each.prompt, expected=each.expected, source=each.source, artifact=each.artifact
+                )
+                for each in rows
+                if each.source_right and not each.artifact_right
+            ]
+    return scores.regressions
