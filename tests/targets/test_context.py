@@ -1,6 +1,7 @@
 """An artifact's context ends where its runtime stops computing what the source does."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,7 @@ from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import size_engine
 from weightsmith.errors import UserError
 from weightsmith.host.serving.result import servable
+from weightsmith.host.steps.engine_sizing import size_by_files
 from weightsmith.model.config import read_spec
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.notes import Notes
@@ -83,3 +85,12 @@ def test_the_gate_fails_a_context_that_goes_past_the_window(tmp_path):
     outcomes = gate.judge_all(cases)
     assert [outcome for outcome in outcomes[:3] if isinstance(outcome, str)] == []
     assert all("`context` failed" in outcome for outcome in outcomes[3:]), outcomes[3:]
+
+
+@pytest.mark.parametrize(("asked", "context"), [(None, 4096), (1024, 2047)])
+def test_an_mlc_engine_goes_past_the_window_only_if_its_artifact_slides(normalize, asked, context):
+    checkpoint = normalize(miniatures.llama2("mistral", sliding_window=2047))
+    folders = (checkpoint.folder, checkpoint.convert("mlc-q0f16", context=asked))
+    manifests = [SimpleNamespace(files=[path.name for path in each.iterdir()], path=each.joinpath) for each in folders]
+    sizing = size_by_files(*manifests, BUILDERS["mlc"], "fp16", parse_device("h100"), EngineOptions())
+    assert sizing.limits.context == context

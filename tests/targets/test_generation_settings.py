@@ -158,3 +158,14 @@ def test_the_gate_finds_lost_settings_and_wrong_stop_ids_in_every_format(tmp_pat
     assert [outcome for outcome in outcomes[: len(right)] if isinstance(outcome, str)] == []
     for (*case, phrase), outcome in zip(FAULTS, outcomes[len(right) :], strict=True):
         assert phrase in outcome, (case, outcome)
+
+
+@pytest.mark.containers
+def test_llama_cpp_stops_at_six_tokens_that_it_does_not_know(normalize, tmp_path):
+    stops = [777, *range(800, 805)]
+    checkpoint = normalize(generating({"eos_token_id": stops}))
+    (folder := tmp_path / "gguf").mkdir()
+    path = checkpoint.gguf("f16").rename(folder / "model.gguf")
+    (verdict,) = gate.judge_all([("gguf-f16", folder, checkpoint, *gate.references([checkpoint], tokens=64))])
+    assert {check["status"] for check in verdict["checks"]} == {"passed"}, verdict
+    assert set(stops) <= set(normalize(path).json()["eos_token_id"])

@@ -1,5 +1,7 @@
 """Sizes an engine by the files that it is built from, once they are there."""
 
+from dataclasses import replace
+
 from weightsmith.engines.builders import LLAMACPP, Builder
 from weightsmith.engines.devices import Device
 from weightsmith.engines.footprints import GgufShape, Sizing
@@ -10,6 +12,9 @@ from weightsmith.jsonfiles import read_json
 from weightsmith.model.config import CONFIG, read_spec
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.notes import Notes
+from weightsmith.model.spec import Spec
+
+MLC_CONFIG = "mlc-chat-config.json"
 
 
 def size_by_files(
@@ -21,6 +26,15 @@ def size_by_files(
     options: EngineOptions,
 ) -> Sizing:
     if builder is not LLAMACPP:
-        return size_engine(read_spec(read_json(checkpoint.path(CONFIG)), Notes()), builder, precision, device, options)
+        spec = read_spec(read_json(checkpoint.path(CONFIG)), Notes())
+        return size_engine(_as_converted(spec, artifact), builder, precision, device, options)
     projectors = [artifact.path(name) for name in artifact.files if name != MODEL_FILE]
     return size_engine(GgufShape.of_files(artifact.path(MODEL_FILE), projectors), builder, precision, device, options)
+
+
+def _as_converted(spec: Spec, artifact: Manifest) -> Spec:
+    """MLC's Mistral loses its sliding window to a short options.mlc.context, and so is right only that far."""
+    if spec.sliding_window and MLC_CONFIG in artifact.files:
+        slides = read_json(artifact.path(MLC_CONFIG))["sliding_window_size"] > 0
+        return spec if slides else replace(spec, context=spec.sliding_window)
+    return spec

@@ -10,7 +10,7 @@ from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.fields import Fields
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZER_ALIASES, PRE_TOKENIZERS
-from weightsmith.model.gguf.vocabulary import STOP_KEYS, stops_by_spelling, strips_spaces
+from weightsmith.model.gguf.vocabulary import stop_keys, stops_by_spelling, strips_spaces
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, Tokenizer, merge_pairs
 from weightsmith.sources.source import Source
 from weightsmith.sources.tokenizer.definition import added_token, byte_level, with_added
@@ -58,7 +58,7 @@ def read_gguf_tokenizer(metadata: Json, source: Source) -> tuple[Tokenizer, tupl
     tokenizer = Tokenizer(definition, {role: tokens[id_] for role, id_ in ids.items() if id_ < len(tokens)})
     adds_bos, adds_eos = keys.flag(f"{KEY}add_bos_token", adds_bos), keys.flag(f"{KEY}add_eos_token", False)
     tokenizer = replace(with_frame(tokenizer, adds_bos=adds_bos, adds_eos=adds_eos), chat_templates=_templates(keys))
-    stated = [id_ for key in STOP_KEYS for id_ in keys.ids(key) if id_ < len(tokens)]
+    stated = [id_ for key in stop_keys(tokens) for id_ in keys.ids(key) if id_ < len(tokens)]
     spelled = [id_ for id_ in stops_by_spelling(tokens) if id_ not in stated]
     if spelled:
         source.notes.inferred(f"llama.cpp also stops at {spelled}, by their spelling, so they are stop ids too.")

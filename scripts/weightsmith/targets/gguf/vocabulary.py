@@ -6,7 +6,7 @@ import gguf
 from gguf import TokenType
 
 from weightsmith.model.checkpoint import AnyModel
-from weightsmith.model.gguf.vocabulary import NEVER_STRIPPING, STOP_KEYS, STOP_SPELLINGS
+from weightsmith.model.gguf.vocabulary import NEVER_STRIPPING, STOP_SPELLINGS, stop_keys
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, SPACE_MARK, Tokenizer
 from weightsmith.targets.gguf.pipeline import inexpressible, recognise
 
@@ -97,8 +97,8 @@ def _add_special_ids(writer: gguf.GGUFWriter, model: AnyModel, tokens: list[str]
     writer.add_add_bos_token(bool(before))
     writer.add_add_eos_token(bool(after))
     unspelled = [id_ for id_ in model.stop_ids if id_ != eos and tokens[id_] not in STOP_SPELLINGS]
-    # Ids past the third have no key; the gate lists them as a warning.
-    for key, id_ in zip(STOP_KEYS, (eos, *unspelled), strict=False):
+    # The gate names any ids that are left without a key.
+    for key, id_ in zip(stop_keys(tokens), (eos, *unspelled), strict=False):
         writer.add_uint32(key, id_)
     for role, add in (("unk", writer.add_unk_token_id), ("pad", writer.add_pad_token_id)):
         if (role_id := tokenizer.role_id(role)) is not None:

@@ -11,7 +11,7 @@ from weightsmith.evaluate.formats.gguf.sampling import COMPARED_KEYS, contradict
 from weightsmith.evaluate.formats.gguf.settings import KEYS
 from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel, Model
-from weightsmith.model.gguf.vocabulary import STOP_KEYS, stops_by_spelling, strips_spaces
+from weightsmith.model.gguf.vocabulary import STOP_KEYS, stop_keys, stops_by_spelling, strips_spaces
 
 TOKENIZER = "tokenizer.ggml."
 # By the checks on settings, token ids and chat templates.
@@ -119,7 +119,8 @@ class KeyAccount:
     def _roles(self) -> Iterator[str]:
         tokenizer, stored = self._model.tokenizer, self._metadata[f"{TOKENIZER}tokens"]
         stops = {*self._model.stop_ids, *stops_by_spelling(stored)}
-        for key in STOP_KEYS:
+        spare = (key for key in stop_keys(stored) if key not in STOP_KEYS and self._unread.get(key) in stops)
+        for key in (*STOP_KEYS, *spare):
             if (id_ := self._unread.pop(key, None)) is not None and id_ not in stops:
                 yield f"{key} is token {_named(self._model, id_)}, so llama.cpp stops where the source does not."
         found, wanted = self._unread.pop(f"{TOKENIZER}bos_token_id", None), tokenizer.role_id("bos")

@@ -10,8 +10,8 @@ from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.runtimes.observed import Observed
 from weightsmith.jsonfiles import Json
-from weightsmith.model.checkpoint import AnyModel
-from weightsmith.model.gguf.vocabulary import STOP_KEYS
+from weightsmith.model.checkpoint import AnyModel, Model
+from weightsmith.model.gguf.vocabulary import STOP_KEYS, stop_keys
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, SPACE_MARK
 from weightsmith.records.verdict import CheckFailed, Verdict
 
@@ -80,10 +80,11 @@ def _difference(text: str, ids: list[int], prompt: Json, model: AnyModel) -> tup
 def check_stop_ids(metadata: Json, model: AnyModel, observed: Observed, verdict: Verdict) -> None:
     tokens = model.tokenizer.tokens()
     lost = ", ".join(f"{id_} ({tokens[id_]})" for id_ in model.stop_ids if id_ not in observed.stop_ids)
-    keys_in_use = {metadata.get(key) for key in STOP_KEYS} & set(model.stop_ids)
+    keys = stop_keys(metadata["tokenizer.ggml.tokens"])
+    keys_in_use = {metadata.get(key) for key in keys} & set(model.stop_ids)
     # Upstream's converters name some special tokens of their own accord.
     plain = tokens.keys() - model.tokenizer.added().keys() - set(model.stop_ids)
-    if wrong := [(key, metadata[key]) for key in STOP_KEYS if metadata.get(key) in plain]:
+    if wrong := [(key, metadata[key]) for key in keys if metadata.get(key) in plain]:
         key, id_ = wrong[0]
         raise CheckFailed("stop ids", f"{key} is {id_} ({tokens[id_]}), so llama.cpp stops where the source does not.")
     if early := [
@@ -97,7 +98,8 @@ def check_stop_ids(metadata: Json, model: AnyModel, observed: Observed, verdict:
         )
     if not lost:
         verdict.passed("stop ids", f"llama.cpp stops at {list(model.stop_ids)}.")
-    elif len(keys_in_use) == len(STOP_KEYS):
-        verdict.warn("stop ids", f"GGUF has three keys for stop ids, so llama.cpp will not stop at {lost}.")
+    # A vocabulary of upstream's own uses only the usual keys.
+    elif len(keys_in_use) >= len(keys if isinstance(model, Model) else STOP_KEYS):
+        verdict.warn("stop ids", f"All of GGUF's keys for stop ids are taken, so llama.cpp will not stop at {lost}.")
     else:
         raise CheckFailed("stop ids", f"llama.cpp does not stop at the stop id {lost}.")
