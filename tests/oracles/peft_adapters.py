@@ -19,6 +19,6 @@ def answer(adapters, ids):
         with torch.no_grad():
             for parameter in model.parameters():
                 if parameter.requires_grad:
-                    parameter += 0.03 * torch.randn_like(parameter)
+                    parameter += adapter.get("step", 0.03) * torch.randn_like(parameter)
             np.save(f"{adapter['folder']}.npy", model(torch.tensor([ids])).logits[0].numpy())
         model.save_pretrained(adapter["folder"], safe_serialization=not adapter.get("pickled"))

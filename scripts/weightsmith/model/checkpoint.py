@@ -59,6 +59,8 @@ class AnyModel:
     vision: Vision | None = None
     companions: Mapping[str, Any] = field(default_factory=dict)
     """The content of a foreign model's processor files, or of an embedding model's, by their paths."""
+    needs_float32: bool = False
+    """Some weights hold a change that the type of the others would round away, so it is to be loaded in float32."""
 
     @property
     def dtype(self) -> DType:
@@ -112,7 +114,7 @@ def write_checkpoint(model: AnyModel, folder: Path, threads: int) -> None:
         "eos_token_id": model.stop_ids[0] if len(model.stop_ids) == 1 else list(model.stop_ids) or None,
         "pad_token_id": model.tokenizer.role_id("pad"),
     }
-    dtype = model.dtype.name
+    dtype = "float32" if model.needs_float32 else model.dtype.name
     if isinstance(model.spec, Foreign):
         config = _without_stale_stops(model.spec.config, model.stop_ids)
         write_json(folder / CONFIG, config | {"dtype": dtype, "torch_dtype": dtype} | model.marks)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 
 from weightsmith.errors import UserError
-from weightsmith.model.tensors import Tensor, cast
-from weightsmith.sources.lora.merge import FACTOR, OTHER_BASE, factor_pairs, with_product
+from weightsmith.model.tensors import Tensor
+from weightsmith.sources.lora.products import FACTOR, OTHER_BASE, factors_by_module, with_product
+from weightsmith.sources.lora.rounding import Merge
 from weightsmith.sources.lora.settings import REMEDY, LoraSettings
 from weightsmith.sources.names import without_wrappers
 from weightsmith.sources.weight_files import by_name
@@ -21,9 +22,7 @@ def adapted_name(name: str) -> str:
     return without_wrappers(re.sub(r"\.(modules_to_save|default)(?=\.|$)", "", name))
 
 
-def merged_by_name(
-    base: Mapping[str, Tensor], adapter: Mapping[str, Tensor], settings: LoraSettings
-) -> dict[str, Tensor]:
+def merged_by_name(base: Mapping[str, Tensor], adapter: Mapping[str, Tensor], settings: LoraSettings) -> Merge:
     tensors, stored = dict(base), _by_essential_name(base)
     named = by_name((adapted_name(name), each) for name, each in adapter.items() if ".original_module." not in name)
 
@@ -46,11 +45,12 @@ def merged_by_name(
             whole = place(name, tensor.origin, is_whole=True)
             if tensor.shape != base[whole].shape:
                 raise UserError(f"{tensor.origin} has another shape than the base's {whole}. {REMEDY}")
-            tensors[whole] = cast(tensor, base[whole].dtype)
-    for module, pair in factor_pairs(named).items():
-        name = place(f"{module}.weight", pair["A"].origin, is_whole=False)
-        tensors[name] = with_product(tensors[name], pair["A"], pair["B"], module, settings)
-    return tensors
+            tensors[whole] = tensor
+    changed = {}
+    for module, factors in factors_by_module(named, settings).items():
+        name = place(f"{module}.weight", factors.down.origin, is_whole=False)
+        changed[name] = with_product(tensors[name], factors, module, settings)
+    return Merge(tensors, changed)
 
 
 def _essential(name: str) -> str:

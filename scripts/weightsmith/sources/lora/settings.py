@@ -13,7 +13,6 @@ from weightsmith.sources.purpose import refuse_other_classes
 
 TRAINED_TOKENS = "trainable_token_indices"
 VARIANTS = {
-    "use_dora": "DoRA",
     "use_qalora": "QA-LoRA",
     "alora_invocation_tokens": "Activated LoRA",
     "layer_replication": "layer replication",
@@ -22,7 +21,7 @@ VARIANTS = {
     "fan_in_fan_out": "transposed factors",
 }
 # Any other `use_…` or `…_config` is taken for a variant, so that a new one is never merged wrongly.
-HARMLESS = ("use_rslora", "eva_config", "runtime_config")
+HARMLESS = ("use_rslora", "use_dora", "eva_config", "runtime_config")
 # The others change the base model's weights.
 PLAIN_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
 REMEDY = "Merge it with PEFT's merge_and_unload, save the model, and name that folder."
@@ -42,6 +41,10 @@ class LoraSettings:
         key = _matching_key(patterns, module)
         alpha = patterns.real(key) if key else self.config.real("lora_alpha", 8)
         return alpha / (math.sqrt(self.rank(module)) if self.config.flag("use_rslora", False) else self.rank(module))
+
+    @property
+    def uses_dora(self) -> bool:
+        return self.config.flag("use_dora", False)
 
     @property
     def ensures_tying(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import peft
@@ -19,18 +20,21 @@ from weightsmith.evaluate.reference.streamed import read_config
 from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.spec import EMBEDDING, HEAD
-from weightsmith.model.tensors import F32, Tensor
+from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.verdict import CheckFailed
 from weightsmith.sources.layout import ADAPTER_CONFIG
 from weightsmith.sources.lora.by_name import adapted_name
 from weightsmith.sources.lora.merge import EMBEDDING_MODULE, HEAD_MODULE, NEW_ROWS, plain_name
 from weightsmith.sources.lora.reader import has_own_tokenizer
+from weightsmith.sources.lora.rounding import MOST_SHARE_LOST
 from weightsmith.sources.lora.settings import REMEDY, TRAINED_TOKENS, read_lora_settings
 from weightsmith.sources.reading import read_base
 from weightsmith.sources.source import Source, open_source
 from weightsmith.sources.tokenizer.files import chat_templates
 
 CHECK = "merged weights"
+# The merge judges the loss by a sample of each matrix.
+SAMPLING_MARGIN = 1.5
 
 
 def check_adapter(case: Case, source: Source) -> None:
@@ -39,7 +43,8 @@ def check_adapter(case: Case, source: Source) -> None:
     if isinstance(case.model, Model):
         merged = _merged_by_peft(case, source, weights)
         ours = {HEAD: case.model.tensors[EMBEDDING], **case.model.tensors}
-        _compare(case, ((name, _torch(tensor), merged[name], merged[name].dtype) for name, tensor in ours.items()))
+        before = {HEAD: weights[EMBEDDING], **weights}
+        _compare(case, ((name, _torch(t), merged[name], _torch(before[name])) for name, t in ours.items()), weights)
     elif has_reference(case):
         _check_foreign(case, source, weights)
     if has_own_tokenizer(source) or base.layout.kind != "gguf":
@@ -52,16 +57,26 @@ def check_adapter(case: Case, source: Source) -> None:
     check_stop_ids(case, [source.folder, base.folder])
 
 
-def _compare(case: Case, tensors: Iterable[tuple[str, Any, Any, Any]]) -> None:
-    """Takes each one's name, our values, PEFT's, and the type that it is stored in."""
-    count = 0
-    for name, ours, merged, dtype in tensors:
-        found, wanted, count = ours.float(), merged.float(), count + 1
+def _compare(case: Case, tensors: Iterable[tuple[str, Any, Any, Any]], base: dict[str, Tensor]) -> None:
+    """Takes each one's name, our values, PEFT's in float32, and the base's."""
+    count, shares = 0, []
+    narrow = {getattr(torch, tensor.dtype.name) for tensor in base.values() if tensor.dtype in (F16, BF16)}
+    for name, ours, wanted, before in tensors:
+        found, count = ours.float(), count + 1
+        # By its values, since transformers loads a model outside the families in float32.
+        types = [torch.float32, *(dtype for dtype in narrow if torch.equal(found.to(dtype).float(), found))]
         # One step of the type, and what summing the product in float32 adds to that.
-        slack = torch.finfo(dtype).eps * wanted.abs() + 1e-5 * wanted.abs().max()
+        slack = max(torch.finfo(dtype).eps for dtype in types) * wanted.abs() + 1e-5 * wanted.abs().max()
         if not (excess := ((found - wanted).abs() - slack).max()) <= 0:
             raise CheckFailed(CHECK, f"{name} differs from PEFT's merge by {excess:.3g} more than its rounding.")
-    case.verdict.passed(CHECK, f"{count} tensors are within one rounding of PEFT's merge.")
+        # DoRA moves a weight by float32's own rounding even where it has learnt nothing.
+        if before.shape == wanted.shape and (change := (wanted - before).norm()) > 1e-5 * wanted.norm():
+            shares.append(min(1.0, float((found - wanted).norm() / change)))
+    if (lost := fmean(shares or [0])) > SAMPLING_MARGIN * MOST_SHARE_LOST:
+        raise CheckFailed(CHECK, f"Rounding the merged weights has lost {lost:.0%} of the adapter's changes.")
+    case.verdict.passed(
+        CHECK, f"{count} tensors are within one rounding of PEFT's merge, which costs {lost:.1%} of its changes."
+    )
 
 
 def _check_foreign(case: Case, source: Source, base: dict[str, Tensor]) -> None:
@@ -69,13 +84,15 @@ def _check_foreign(case: Case, source: Source, base: dict[str, Tensor]) -> None:
     folder = case.inputs / "checkpoint"
     saved = {name: load() for path in source.weight_files for name, load in file_loaders(path).items()}
     kind = _trained_class(case, {adapted_name(name).partition(".lora_")[0].removesuffix(".weight") for name in saved})
-    model = load_mapped(kind, folder, {name: partial(_torch, tensor) for name, tensor in base.items()})[0]
+    loaders = {name: partial(_torch, tensor) for name, tensor in base.items()}
+    model = load_mapped(kind, folder, loaders)[0]
     stated = read_json(source.folder / ADAPTER_CONFIG) | {"init_lora_weights": False, "task_type": None}
     adapted = peft.get_peft_model(model, peft.LoraConfig.from_peft_type(**{"peft_type": "LORA", **stated}))
     peft.set_peft_model_state_dict(adapted, {name.replace(".default", ""): values for name, values in saved.items()})
-    merged, dtype = dict(adapted.merge_and_unload().named_parameters()), getattr(torch, case.model.dtype.name)
+    merged = dict(adapted.merge_and_unload().named_parameters())
+    before = dict(load_mapped(kind, folder, loaders)[0].named_parameters())
     ours = load_mapped(kind, folder)[0].named_parameters()
-    _compare(case, ((name, values, merged[name].detach(), dtype) for name, values in ours))
+    _compare(case, ((name, values, merged[name].detach(), before[name]) for name, values in ours), base)
 
 
 def _trained_class(case: Case, modules: set[str]) -> Any:
@@ -100,13 +117,14 @@ def _merged_by_peft(case: Case, source: Source, base: dict[str, Tensor]) -> dict
     config.tie_word_embeddings = False
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
-    state = {name: on_disk(_torch(tensor)) for name, tensor in {HEAD: base[EMBEDDING], **base}.items()}
+    # In float32, or PEFT would round a small change away too.
+    state = {name: on_disk(_torch(tensor).float()) for name, tensor in {HEAD: base[EMBEDDING], **base}.items()}
     # PEFT wants the base resized beforehand, and its merge would change a tied head with the embedding.
     whole = {plain_name(name): values for name, values in saved.items() if ".original_module." not in name}
     follows = HEAD not in base and HEAD not in whole and not settings.unties_head()
     for name in (EMBEDDING, HEAD):
         if (values := whole.get(EMBEDDING if follows else name)) is not None:
-            state[name] = values.to(state[name].dtype, copy=True)
+            state[name] = values.to(torch.float32, copy=True)
     model.load_state_dict(state, assign=True)
     model.model.rotary_emb = type(model.model.rotary_emb)(config)
     stated = dict(settings.config.values) | {"init_lora_weights": False, "ensure_weight_tying": False}
