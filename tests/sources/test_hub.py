@@ -7,6 +7,7 @@ from contextlib import chdir
 import pytest
 from huggingface_hub import constants
 
+from support import miniatures
 from support.hub import REPOSITORY, Hub
 from support.workspace import digests, sha256
 from weightsmith import retries
@@ -103,6 +104,16 @@ def test_several_files_come_at_once_and_named_templates_among_them(hub, llama, t
     hub.before_download = lambda name: together.wait()
     assert len(params["files"]) == 6
     assert (download(params, tmp_path / "out") / "additional_chat_templates/rag.jinja").read_text() == "{{ documents }}"
+
+
+def test_packed_weights_that_are_not_read_are_refused_before_their_download(hub, tmp_path):
+    model = miniatures.llama32(quantization_config={"quant_method": "bitsandbytes"})
+    model.weights = {name: values[: len(values) // 2] for name, values in model.weights.items()}
+    hub.publish(model.save(tmp_path / "packed"))
+    with pytest.raises(UserError, match="quantised with bitsandbytes"):
+        planned_download()
+    hub.publish(miniatures.llama32(quantization_config={"quant_method": "bitsandbytes"}).save(tmp_path / "floats"))
+    assert "model.safetensors" in planned_download()["files"]
 
 
 def test_the_checkpoints_of_a_repository_are_listed(hub):

@@ -239,7 +239,7 @@ def test_widened_norms_are_narrowed_only_where_that_is_exact(same_as_plain, norm
 @pytest.mark.parametrize(
     ("settings", "tensors", "method"),
     [
-        ({"load_in_8bit": True}, [], "bitsandbytes"),
+        ({"load_in_8bit": True}, ["SCB"], "bitsandbytes"),
         (None, ["qweight", "qzeros", "scales"], "AWQ"),
         (None, ["SCB"], "bitsandbytes"),
         (None, ["weight.absmax"], "bitsandbytes"),

@@ -95,6 +95,27 @@ def test_it_gives_the_logits_of_its_own_library_and_is_marked_as_lossy(root, che
 
 
 @pytest.mark.containers
+@pytest.mark.parametrize(
+    ("name", "stated"),
+    [
+        ("awq", None),
+        ("awq", {"quant_method": "gptq"}),
+        ("gptq-4", {"quant_method": "awq"}),
+        ("w4a16-asymmetric", None),
+        ("w8a16", {"quant_method": "bitsandbytes"}),
+        ("int8", None),
+    ],
+)
+def test_the_tensors_tell_the_method_whatever_the_config_says(root, checkpoints, normalize, tmp_path, name, stated):
+    folder = shutil.copytree(root / name, tmp_path / name)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": stated}))
+    found = normalize(folder)
+    assert_same_weights(found.weights, checkpoints[name].weights)
+    assert "By its tensors this is" in found.notes
+
+
+@pytest.mark.containers
 def test_gptq_in_its_other_layouts_and_with_parts_that_do_not_fit(root, checkpoints, normalize, refused, tmp_path):
     def variant(name, stated, change=lambda name, values: values):
         folder = shutil.copytree(root / "gptq-4", tmp_path / name)
@@ -125,5 +146,15 @@ def test_gptq_in_its_other_layouts_and_with_parts_that_do_not_fit(root, checkpoi
         ({"quantization": {"bits": 4, "mode": "mxfp4"}}, "mlx_lm.convert --dequantize"),
     ],
 )
-def test_what_is_not_read_is_named(refused, stated, phrase):
-    refused(miniatures.llama32(**stated), phrase)
+def test_what_is_not_read_is_named_unless_the_weights_are_floats(normalize, refused, stated, phrase):
+    """Tools that merge or dequantise a model often leave its `quantization_config` behind."""
+    model = miniatures.llama32(**stated)
+    checkpoint = normalize(model)
+    assert_same_weights(checkpoint.weights, model.weights)
+    assert "but they are plain floats" in checkpoint.notes and "lossy" not in checkpoint.notes
+    model.weights["model.layers.0.mlp.up_proj.weight"] = np.ones((512, 32), np.int32)
+    refused(model, phrase)
+
+
+def test_floats_that_are_rounded_as_the_model_runs_are_refused(refused):
+    refused(miniatures.llama32(quantization_config={"quant_method": "bitnet"}), "quantised with bitnet")

@@ -36,6 +36,7 @@ MISTRAL = (
 MLX_VLM = ("mlx-vlm==0.8.6", "pillow==12.0.0")
 SENTENCE_TRANSFORMERS = ("sentence-transformers==6.3.0",)
 MODEL_OPTIMIZER = ("nvidia-modelopt==0.49.0",)
+MODEL_OPTIMIZER_NEEDS = ("omegaconf==2.4.0", "pulp==3.3.0", "scipy==1.17.1", "nvidia-ml-py==13.580.82")
 META = ("llama-models==0.3.0", "fairscale==0.4.13")
 
 

@@ -158,8 +158,20 @@ def _read_settings(
     if layout.kind == "adapter":
         return dict(read_lora_settings(listing.extract(ADAPTER_CONFIG, dict)).config.values), None
     config = listing.extract(CONFIG, with_plain_floats)
-    read_quantization(config)
-    return config, read_architecture(config, Notes(), embeds=layout.embeds)
+    stated, spec = read_quantization(config), read_architecture(config, Notes(), embeds=layout.embeds)
+    if stated.refusal and stated.only_stores and _is_surely_packed(listing, layout, spec):
+        raise stated.refusal
+    return config, spec
+
+
+def _is_surely_packed(listing: FolderListing | HubListing, layout: Layout, spec: Spec | Foreign) -> bool:
+    """Saves a download. A config alone proves nothing, since tools leave it as it was when they save floats."""
+    if isinstance(listing, FolderListing):
+        return bool(BITSANDBYTES_SUFFIX.search(listing.folder.name))
+    stored = sum(listing.pinned.files[name]["size"] for name in layout.weights)
+    # A float takes two bytes or more. The margin is for a head that is tied although the config does not say so.
+    is_small = isinstance(spec, Spec) and stored < 1.5 * spec.parameters
+    return is_small or bool(BITSANDBYTES_SUFFIX.search(listing.address.repository))
 
 
 def _base_of(adapter: Address, settings: Json) -> Address:

@@ -11,6 +11,8 @@ from weightsmith.model.spec import Shape
 from weightsmith.model.tensors import F32, Array, Tensor
 
 WORD_BITS = 32
+# The MX formats store a scale as its exponent, as float32 does.
+EXPONENT_BIAS = 127
 Rows = Callable[[int, int], Array]
 
 
@@ -65,6 +67,16 @@ def unpacked(words: Array, bits: int) -> Array:
 def held(tensor: Tensor) -> Array:
     """For a part that is stored by columns. Packed, it is a fraction of its matrix."""
     return tensor.whole()
+
+
+def as_factors(exponents: Tensor) -> Tensor:
+    """The scales of an MX format, in float32."""
+
+    def read(start: int, stop: int) -> Array:
+        values: Array = np.exp2(exponents.read(start, stop).astype(F32) - EXPONENT_BIAS)
+        return values
+
+    return replace(exponents, dtype=F32, read=read)
 
 
 def even_groups(columns: int, size: int) -> Callable[[], Array]:

@@ -1,6 +1,7 @@
 """The integer and FP4 layouts of compressed-tensors, which llm-compressor writes for vLLM."""
 
 import math
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -8,20 +9,25 @@ import numpy as np
 from weightsmith.model.fields import Fields
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.sources.quantized import codes
-from weightsmith.sources.quantized.codes import WORD_BITS, Module, held, require_fit, unpacked
+from weightsmith.sources.quantized.codes import WORD_BITS, Module, as_factors, held, require_fit, unpacked
 from weightsmith.sources.quantized.methods import compressed_groups
 
-# MXFP4 stores a scale as its exponent, as float32 does.
-EXPONENT_BIAS = 127
+
+def packed_modules(tensors: dict[str, Tensor]) -> list[Module]:
+    """FP8 matrices are not among them."""
+    return [
+        module
+        for module in codes.modules_with("weight_scale", tensors)
+        if module.has("weight_packed") or (module.has("weight") and tensors[f"{module.name}.weight"].dtype == np.int8)
+    ]
 
 
 def dequantize(tensors: dict[str, Tensor], settings: Fields) -> None:
-    """FP8 matrices are left as they are."""
-    for module in codes.modules_with("weight_scale", tensors):
+    for module in packed_modules(tensors):
         name = f"{module.name}.weight"
         if packed := tensors.get(f"{name}_packed"):
             tensors[name] = _fp4(module) if packed.dtype == np.uint8 else _packed_integers(module, settings)
-        elif name in tensors and tensors[name].dtype == np.int8:
+        else:
             tensors[name] = _plain_integers(module)
 
 
@@ -44,12 +50,16 @@ def _packed_integers(module: Module, settings: Fields) -> Tensor:
 
 
 def _bits_and_inputs(packed: Tensor, scales: Tensor, stated: Tensor, settings: Fields) -> tuple[int, int]:
-    """Of the scheme that fits the shapes. The stated shape reads as zeros where only headers have been fetched."""
+    """The stated shape tells both. It reads as zeros where only headers have been fetched, and then the config does."""
+    if inputs := int(stated.whole()[-1]):
+        sizes = [bits for bits in range(1, 9) if math.ceil(inputs * bits / WORD_BITS) == packed.shape[1]]
+        require_fit(packed, bool(sizes))
+        return sizes[-1], inputs
     fitting = []
     for group in compressed_groups(settings):
         weights = group.section("weights")
         bits, size = weights.size("num_bits", 8, most=8), weights.values.get("group_size")
-        inputs = int(stated.whole()[-1]) or packed.shape[1] * WORD_BITS // bits
+        inputs = packed.shape[1] * WORD_BITS // bits
         groups = math.ceil(inputs / size) if isinstance(size, int) and size > 0 else 1
         if math.ceil(inputs * bits / WORD_BITS) == packed.shape[1] and groups == scales.shape[1]:
             fitting.append((bits, inputs))
@@ -58,6 +68,10 @@ def _bits_and_inputs(packed: Tensor, scales: Tensor, stated: Tensor, settings: F
 
 
 def _plain_integers(module: Module) -> Tensor:
+    # Model Optimizer keeps the scales of whole rows as a vector.
+    if len((vector := module.tensors[f"{module.name}.weight_scale"]).shape) == 1:
+        column = replace(vector, shape=(*vector.shape, 1), read=lambda start, stop: vector.read(start, stop)[:, None])
+        module.tensors[f"{module.name}.weight_scale"] = column
     stored, scales = module.take("weight"), module.take("weight_scale")
     zeros = module.take("weight_zero_point") if module.has("weight_zero_point") else None
     if zeros:
@@ -70,8 +84,9 @@ def _fp4(module: Module) -> Tensor:
     divisor = None if stored.dtype == np.uint8 else module.take("weight_global_scale", 1)
 
     def scale_rows(start: int, stop: int) -> Array:
-        rows = stored.read(start, stop).astype(F32)
-        values: Array = rows / held(divisor).astype(F32)[0] if divisor else np.exp2(rows - EXPONENT_BIAS)
+        if divisor is None:
+            return as_factors(stored).read(start, stop)
+        values: Array = stored.read(start, stop).astype(F32) / held(divisor).astype(F32)[0]
         return values
 
     def code_rows(start: int, stop: int) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from weightsmith.errors import UserError
 from weightsmith.model.fields import Fields
 from weightsmith.model.tensors import F32, Array, Tensor, cast
+from weightsmith.sources.quantized.codes import as_factors
 
 # Both multiply, whatever their names say.
 WEIGHT_SCALES = ("_scale_inv", "_scale")
@@ -41,6 +42,7 @@ def block_shape(shape: tuple[int, ...], grid: tuple[int, ...], settings: Fields)
 
 
 def _scaled(weight: Tensor, scale: Tensor, settings: Fields) -> Tensor:
+    scale = as_factors(scale) if scale.dtype == np.uint8 else scale
     grid = (scale.shape[0], math.prod(scale.shape[1:]))
     valid = len(weight.shape) == 2 and weight.size and scale.size and scale.dtype.kind not in "iub"
     if not (blocks := block_shape(weight.shape, grid, settings) if valid else None):

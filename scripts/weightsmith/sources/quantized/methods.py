@@ -1,4 +1,4 @@
-"""Which method a checkpoint was quantised with, and the refusal of those that we can't undo. Runs on the host too."""
+"""What a config says of its weights' quantisation, and the refusal of what we can't undo. Runs on the host too."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +10,14 @@ from weightsmith.model.fields import Fields
 from weightsmith.model.foreign import is_mxfp4
 
 FP8, GPTQ, AWQ, COMPRESSED, MLX = "FP8", "GPTQ", "AWQ", "compressed-tensors", "MLX"
-BITSANDBYTES = "bitsandbytes"
+BITSANDBYTES, MODEL_OPTIMIZER = "bitsandbytes", "Model Optimizer"
+# These change only how weights are stored, so floats under such a config are the model. Others, such as BitNet, round
+# or rotate floats as the model runs.
+ONLY_STORING = (
+    *(BITSANDBYTES, GPTQ, AWQ, COMPRESSED, MLX),
+    *("hqq", "eetq", "quanto", "torchao", "aqlm", "exl2", "exl3", "mxfp4", "nvfp4"),
+)
+USE_THE_FLOAT_MODEL = "Use the float model that it was made from."
 MLX_KEY = "quantization"
 FP8_WORDS = ("fp8", "fbgemm_fp8")
 COMPRESSED_FORMATS = (
@@ -25,6 +32,7 @@ TELLTALE_PARTS = {
     "weight_packed": COMPRESSED,
     "qweight": f"{AWQ} or {GPTQ}",
     "scales": MLX,
+    "svdquant_lora_a": "SVDQuant",
 }
 REMEDIES = {
     BITSANDBYTES: "Use the float model that it was made from, or save one after transformers' `model.dequantize()`.",
@@ -36,6 +44,12 @@ REMEDIES = {
 class Quantization:
     method: str | None
     settings: Fields
+    refusal: UserError | None = None
+    """For a method or a layout that is not read. It holds unless the tensors show that the config is wrong."""
+
+    @property
+    def only_stores(self) -> bool:
+        return self.method in ONLY_STORING
 
 
 def read_quantization(config: Json) -> Quantization:
@@ -47,17 +61,18 @@ def read_quantization(config: Json) -> Quantization:
         return Quantization(None, settings)
     method = settings.text("quant_method", _implied_method(settings)).lower()
     stated_format = str(settings.values.get("format")).lower()
-    if method in FP8_WORDS or str(settings.values.get("quant_algo")).lower() in FP8_WORDS:
+    if method.startswith("modelopt") or "quant_algo" in settings.values or "producer" in settings.values:
+        return Quantization(MODEL_OPTIMIZER, settings)
+    if method in FP8_WORDS:
         return Quantization(FP8, settings)
     if method == COMPRESSED or stated_format in COMPRESSED_FORMATS:
         return _compressed(settings)
     if method == "gptq":
-        _require(GPTQ, gptq_layout(settings), ("gptq", "gptq_v2"))
-        return Quantization(GPTQ, settings)
+        return _in_layouts(GPTQ, settings, [gptq_layout(settings)], ("gptq", "gptq_v2"))
     if method == "awq":
-        _require(AWQ, settings.text("version", settings.text("format", "gemm")).lower(), ("gemm",))
-        return Quantization(AWQ, settings)
-    raise _refusal(f"{CONFIG}: the weights are", method)
+        layout = settings.text("version", settings.text("format", "gemm")).lower()
+        return _in_layouts(AWQ, settings, [layout], ("gemm",))
+    return Quantization(method, settings, _refusal(f"{CONFIG}: the weights are", method))
 
 
 def gptq_layout(settings: Fields) -> str:
@@ -78,16 +93,12 @@ def _implied_method(settings: Fields) -> str:
 
 
 def _mlx(settings: Fields) -> Quantization:
-    for each in (settings, *(settings.section(key) for key, own in settings.values.items() if isinstance(own, dict))):
-        _require(MLX, each.text("mode", "affine"), ("affine",))
-    return Quantization(MLX, settings)
+    own = [settings.section(key) for key, value in settings.values.items() if isinstance(value, dict)]
+    return _in_layouts(MLX, settings, [each.text("mode", "affine") for each in (settings, *own)], ("affine",))
 
 
 def _compressed(settings: Fields) -> Quantization:
-    shared = settings.text("format", "dense")
-    for layout in [group.text("format", shared) for group in compressed_groups(settings)] or [shared]:
-        _require(COMPRESSED, layout, COMPRESSED_FORMATS)
-    _require(COMPRESSED, settings.section("sparsity_config").text("format", "dense"), ("dense",))
+    """No tensor tells of a rotation at run time, so that is refused at once."""
     for scheme in compressed_groups(settings.section("transform_config")):
         uses = scheme.values.get("apply")
         if not isinstance(uses, list) or any(
@@ -96,23 +107,27 @@ def _compressed(settings: Fields) -> Quantization:
             raise _refusal(
                 f"{CONFIG}: the weights are", COMPRESSED, " and rotations that are applied as the model runs"
             )
-    return Quantization(COMPRESSED, settings)
+    shared, sparsity = settings.text("format", "dense"), settings.section("sparsity_config").text("format", "dense")
+    layouts = [group.text("format", shared) for group in compressed_groups(settings)] or [shared]
+    return _in_layouts(COMPRESSED, settings, [*layouts, sparsity], (*COMPRESSED_FORMATS, "dense"))
 
 
-def _require(method: str, layout: str, known: tuple[str, ...]) -> None:
-    if layout not in known:
-        raise _refusal(f"{CONFIG}: the weights are", method, f" in the layout `{layout}`")
+def _in_layouts(method: str, settings: Fields, layouts: list[str], known: tuple[str, ...]) -> Quantization:
+    if unknown := [layout for layout in layouts if layout not in known]:
+        refusal = _refusal(f"{CONFIG}: the weights are", method, f" in the layout `{unknown[0]}`")
+        return Quantization(method, settings, refusal)
+    return Quantization(method, settings)
 
 
 def refuse_packed(names: Iterable[str]) -> None:
-    """Takes the tensors that are left once the stated method is undone."""
+    """Takes the tensors that are left once all that we can read is undone."""
     parts = {part: name for name in names for part in name.split(".")}
     for part, method in TELLTALE_PARTS.items():
         if part in parts:
-            unstated = "" if method == BITSANDBYTES else f" in a way that {CONFIG} does not describe"
+            unstated = "" if method in (BITSANDBYTES, "SVDQuant") else f" in a way that {CONFIG} does not describe"
             raise _refusal(f"{parts[part]} shows that the weights are", method, unstated)
 
 
 def _refusal(subject: str, method: str, detail: str = "") -> UserError:
-    remedy = REMEDIES.get(method, "Use the float model that it was made from.")
+    remedy = REMEDIES.get(method, USE_THE_FLOAT_MODEL)
     return UserError(f"{subject} quantised with {method}{detail}, which is not supported. {remedy}")

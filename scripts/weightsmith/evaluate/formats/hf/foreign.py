@@ -7,9 +7,12 @@ from weightsmith.evaluate.formats.hf.mlx import out_of_mlx_layout
 from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
 from weightsmith.evaluate.reference.expected import read_vectors
 from weightsmith.evaluate.reference.mapped import Embedder, MappedModel, model_class
+from weightsmith.jsonfiles import read_json
+from weightsmith.model.config import CONFIG
 from weightsmith.model.foreign import Foreign
 from weightsmith.records.verdict import NO_REFERENCE
 from weightsmith.sources.names import foreign_naming
+from weightsmith.sources.quantized.methods import COMPRESSED, FP8, read_quantization
 from weightsmith.sources.source import Source
 
 
@@ -22,7 +25,7 @@ def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
     check_equal_tensors(case.inputs / "checkpoint", rearranged or loaders)
     undone = ", once MLX's layout is undone. transformers can't read the source itself" if rearranged else ""
     case.verdict.passed("tensors", f"All {len(case.model.tensors)} equal the source's{undone}.")
-    if not has_reference(case) or rearranged:
+    if not has_reference(case) or rearranged or _is_beyond_transformers(source, loaders):
         return
     try:
         model = (Embedder if case.model.embeds else MappedModel)(model_class(case.model), source.folder)
@@ -38,6 +41,14 @@ def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
     case.compare_logits(model.logits, "transformers")
     if model.unexpected:
         case.verdict.warn("tensors", f"transformers does not load {listing(model.unexpected, 3)}.")
+
+
+def _is_beyond_transformers(source: Source, loaders: Loaders) -> bool:
+    """It dequantises only what a config names, and of that only two methods. It would load FP8 without its scales."""
+    method = read_quantization(read_json(source.folder / CONFIG)).method
+    if method is None:
+        return any(name.endswith((".weight_scale", ".weight_scale_inv", ".qweight")) for name in loaders)
+    return method not in (COMPRESSED, FP8)
 
 
 def has_reference(case: Case) -> bool:

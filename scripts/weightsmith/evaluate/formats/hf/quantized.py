@@ -9,7 +9,7 @@ import torch
 from weightsmith.evaluate.formats.hf.libraries import Loaders
 from weightsmith.model.fields import Fields
 from weightsmith.sources.quantized.fp8 import WEIGHT_SCALES, block_shape
-from weightsmith.sources.quantized.methods import AWQ, MLX, Quantization, gptq_layout
+from weightsmith.sources.quantized.methods import MLX, Quantization, gptq_layout
 
 Part = Callable[[str], Any]
 """Loads a part of one module by its name, or gives None."""
@@ -25,7 +25,7 @@ def with_float_weights(loaders: Loaders, stated: Quantization) -> Loaders:
         module, _, part = name.rpartition(".")
         load = partial(_part, loaders, module)
         if part == "qweight":
-            decode = partial(_awq, load) if stated.method == AWQ else partial(_gptq, load, stated.settings)
+            decode = partial(_awq_or_gptq, load, stated.settings)
         elif part == "biases" and stated.method == MLX:
             own = stated.settings.values.get(module)
             decode = partial(_mlx, load, (own if isinstance(own, dict) else stated.settings.values)["bits"])
@@ -35,7 +35,8 @@ def with_float_weights(loaders: Loaders, stated: Quantization) -> Loaders:
             decode = partial(_with_scale, load, stated.settings)
         else:
             continue
-        decoded[f"{module}.weight"] = decode
+        has_input_scales = f"{module}.pre_quant_scale" in loaders
+        decoded[f"{module}.weight"] = partial(_on_scaled_inputs, decode, load) if has_input_scales else decode
     return loaders | decoded
 
 
@@ -54,6 +55,14 @@ def _spread(values: Any, columns: int, groups: Any = None) -> Any:
     if groups is not None:
         return values.float()[:, groups.long()]
     return values.float().repeat_interleave(columns // values.shape[1], dim=1)
+
+
+def _on_scaled_inputs(decode: Callable[[], Any], load: Part) -> Any:
+    return decode() * load("pre_quant_scale").float()
+
+
+def _awq_or_gptq(load: Part, settings: Fields) -> Any:
+    return _gptq(load, settings) if load("qweight").shape[1] == load("scales").shape[1] else _awq(load)
 
 
 def _gptq(load: Part, settings: Fields) -> Any:
@@ -82,10 +91,26 @@ def _mlx(load: Part, bits: int) -> Any:
     return values.unflatten(0, packed.shape[:-1])
 
 
+def _fp4_values(packed: Any) -> Any:
+    return torch.tensor([*FP4_VALUES, *(-value for value in FP4_VALUES)])[_codes(packed, 4).long()]
+
+
+def _model_optimizer(load: Part) -> Any:
+    packed, scales, whole_scale = load("weight"), load("weight_scale"), load("weight_scale_2")
+    if len(scales) != len(packed):
+        values = (_codes(packed.T, 4).T + 8) % 16 - 8
+    elif whole_scale is None:
+        values, scales = _fp4_values(packed), 2 ** (scales.float() - 127)
+    else:
+        scales = scales.view(torch.float8_e4m3fn) if scales.dtype == torch.uint8 else scales
+        values, scales = _fp4_values(packed), scales.float() * whole_scale.float()
+    return values * _spread(scales, values.shape[1])
+
+
 def _compressed(load: Part) -> Any:
     packed, scales, groups = load("weight_packed"), load("weight_scale"), load("weight_g_idx")
     if packed.dtype == torch.uint8:
-        values = torch.tensor([*FP4_VALUES, *(-value for value in FP4_VALUES)])[_codes(packed, 4).long()]
+        values = _fp4_values(packed)
         is_exponent = scales.dtype == torch.uint8
         scales = 2 ** (scales.float() - 127) if is_exponent else scales.float() / load("weight_global_scale").float()
         return values * _spread(scales, values.shape[1])
@@ -96,13 +121,16 @@ def _compressed(load: Part) -> Any:
 
 
 def _with_scale(load: Part, settings: Fields) -> Any:
-    """FP8 or int8."""
+    """FP8, int8, or two 4-bit codes to a byte."""
     values = load("weight")
-    scale = next(found for suffix in WEIGHT_SCALES if (found := load(f"weight{suffix}")) is not None).float()
+    if values.dtype == torch.uint8:
+        return _model_optimizer(load)
+    scale = next(found for suffix in WEIGHT_SCALES if (found := load(f"weight{suffix}")) is not None)
+    scale = 2 ** (scale.float() - 127) if scale.dtype == torch.uint8 else scale.float()
     if values.dtype == torch.int8:
         zeros, groups, columns = load("weight_zero_point"), load("weight_g_idx"), values.shape[1]
         centred = values.float() if zeros is None else values - _spread(zeros, columns, groups)
-        return centred * _spread(scale, columns, groups)
+        return centred * _spread(scale.reshape(len(values), -1), columns, groups)
     grid = scale.reshape(len(scale) if scale.ndim else 1, -1)
     rows, columns = block_shape(tuple(values.shape), tuple(grid.shape), settings) or (1, 1)
     return (
