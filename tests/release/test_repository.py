@@ -1,5 +1,6 @@
 """Five quants in one repository: published, pulled, verified and reproduced."""
 
+import json
 import shutil
 from xml.etree import ElementTree
 
@@ -77,6 +78,14 @@ def test_one_card_compares_the_quants_and_recommends_one(built, published):
     for text in ("Trained on *my* café.", "{system}<|eot_id|>", "built-in text", "No file was calibrated", perplexity):
         assert text in card
     assert len(ElementTree.parse(published / "quality.svg").findall(".//{*}circle")) == len(KINDS)
+
+
+def test_ollama_finds_the_template_and_the_parameters_at_the_top(published):
+    modelfile = (published / "records/gguf-f16/Modelfile").read_text()
+    assert f'TEMPLATE """{(published / "template").read_text()}"""' in modelfile
+    params = json.loads((published / "params").read_text())
+    assert params.items() >= {"temperature": 0.6, "top_p": 0.9, "repeat_penalty": 1}.items()
+    assert "<|eot_id|>" in params["stop"]
 
 
 def test_a_download_from_the_hubs_stand_in_is_verified_and_reproduced(built, published, keys):

@@ -1,5 +1,7 @@
 """What a GGUF result tells Ollama, and what the file says of its origin."""
 
+import json
+
 import pytest
 
 from support import miniatures, oracles, tokenizers
@@ -8,6 +10,7 @@ from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.vocabulary import strips_spaces
+from weightsmith.release.repository.ollama import ollama_files
 from weightsmith.targets.gguf.modelfile import modelfile, ollama_remarks
 from weightsmith.targets.gguf.options import GgufOptions, described
 from weightsmith.targets.gguf.vocabulary import model_name
@@ -50,8 +53,25 @@ def test_it_has_the_sources_stops_and_sampling_and_no_second_bos(normalize):
     assert "begin_of_text" not in text
     assert text.endswith(
         'PARAMETER stop "<|end_of_text|>"\nPARAMETER stop "<|eom_id|>"\nPARAMETER stop "<|eot_id|>"\n'
-        "PARAMETER temperature 0.6\nPARAMETER top_p 0.9\nPARAMETER repeat_penalty 1\n"
+        "PARAMETER temperature 0.6\nPARAMETER top_k 50\nPARAMETER top_p 0.9\nPARAMETER min_p 0\n"
+        "PARAMETER repeat_penalty 1\n"
     )
+
+
+def test_a_greedy_source_stays_greedy_and_keeps_its_limits_also_on_the_hub(normalize):
+    model = miniatures.qwen(2)
+    stops = ["\nPARAMETER seed 1\n", " END ", 'a"\nFROM elsewhere']
+    stated = {"do_sample": False, "temperature": 0.7, "repetition_penalty": 1.05, "max_new_tokens": 2_000_000}
+    model.files["generation_config.json"] |= stated | {"stop_strings": stops}
+    text = modelfile(read_checkpoint(normalize(model).folder))
+    assert "FROM" not in text
+    assert json.loads(ollama_files(text)["params"]) == {
+        "stop": ["<|endoftext|>", "<|im_end|>", *stops[:2]],
+        "temperature": 0,
+        "repeat_penalty": 1.05,
+        "num_predict": 2_000_000,
+        "repeat_last_n": 32768,
+    }
 
 
 @pytest.mark.parametrize("template", BEYOND_GO.values(), ids=BEYOND_GO)

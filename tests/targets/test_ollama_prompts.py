@@ -117,7 +117,6 @@ def test_no_published_template_gets_a_go_template_that_differs(bench, published,
     # One of them is a speech synthesiser of 150 kB.
     monkeypatch.setattr("weightsmith.model.chat.MOST_SECONDS", 60)
     found = bench.differences(published)
-    print(f"{len(found)} of {len(published)} get a TEMPLATE")
     assert {name: pairs for name, pairs in found.items() if pairs} == {}
     assert found.keys() >= {
         *("meta-llama-Llama-3.2-3B-Instruct", "Qwen-Qwen2.5-7B-Instruct"),
@@ -177,7 +176,8 @@ def test_a_repositorys_files_give_ollama_what_the_modelfile_does(bench, publishe
         request = {"from": "tried", "template": files["template"], "parameters": json.loads(files["params"])}
         bench.ollama.ask("create", model="tried", **request)
 
-    text = bench.modelfile(OWN_TEMPLATES["trimmed"])
+    settings = {"stop_strings": ["\nPARAMETER seed 1\n", " END "], "max_new_tokens": 9, "presence_penalty": 1.5}
+    text = modelfile(replace(bench.model, sampling=settings | {"typical_p": 0.5, "frequency_penalty": 0.1}))
     bench.create(text)
     wanted = shown()
     create_as_the_hub_does(text)

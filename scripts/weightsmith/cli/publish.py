@@ -27,6 +27,7 @@ from weightsmith.release.record import read_record
 from weightsmith.release.repository.card import Additions, repository_card
 from weightsmith.release.repository.gathering import Quant, gather, gguf_results, refuse_incomparable
 from weightsmith.release.repository.layout import PLOT
+from weightsmith.release.repository.ollama import MODELFILE, ollama_files
 from weightsmith.release.signing import SIGNATURE, sign
 from weightsmith.release.templates import render
 from weightsmith.release.verification import faults_in
@@ -35,7 +36,7 @@ from weightsmith.textfiles import read_text
 # The Hub takes no file above 50 GB through plain HTTP, and a shard's header comes on top of this.
 LARGEST_SHARD = "48GB"
 REPOSITORY_FLAGS = ("card_text", "license", "base_model", "split")
-SIDE_FILES = (CARD, EVALUATION, "Modelfile")
+SIDE_FILES = (CARD, EVALUATION, MODELFILE)
 
 
 def run(arguments: Namespace) -> int:
@@ -109,6 +110,10 @@ def _repository(arguments: Namespace, scratch: Path) -> dict[str, Path]:
     if plot := plots.size_against_loss({quant.record.target: quant.gate for quant in quants}):
         (scratch / PLOT).write_text(render("quality", plot=plot), encoding="utf-8")
         files[PLOT] = scratch / PLOT
+    modelfile = first.files[MODELFILE].read_text(encoding="utf-8") if MODELFILE in first.files else ""
+    for name, text in ollama_files(modelfile).items():
+        (scratch / name).write_bytes(encoded(text))
+        files[name] = scratch / name
     header = next(yaml.safe_load_all(first.files[CARD].read_text(encoding="utf-8").partition("\n---")[0]))
     (scratch / CARD).write_bytes(encoded(repository_card(quants, files, header, additions)))
     return files | {CARD: scratch / CARD}

@@ -84,6 +84,7 @@ def repository_card(quants: Sequence[Quant], names: Collection[str], header: dic
         _table(sorted(quants, key=_size), names),
         f"![Size against loss of quality]({PLOT})" if PLOT in names else "",
         f"## Run it\n\n{code_block(usage)}",
+        *(as_text(note) for note in choice.gate.notes if note.startswith("Ollama ")),
         _prompt_format(choice.gate.prompt_format),
         "## How it was made and measured\n\n" + "\n".join(f"- {line}" for line in _method(quants, choice)),
         f"## Check it\n\n`{RECORDS}/` has each file's checks and recipe. Download it with the file into `FOLDER`:",

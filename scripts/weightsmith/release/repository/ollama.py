@@ -8,7 +8,7 @@ import re
 
 from weightsmith.jsonfiles import Json
 
-TEMPLATE, PARAMS = "template", "params"
+MODELFILE, TEMPLATE, PARAMS = "Modelfile", "template", "params"
 # Without a template the Hub guesses one, which Ollama then prefers to the file's Jinja. This one has neither tools
 # nor thinking, so Ollama sets it aside for a Jinja that has. Where it is run all the same, it fails with this text.
 DEFERS_TO_JINJA = (
@@ -20,7 +20,7 @@ DEFERS_TO_JINJA = (
 def ollama_files(modelfile: str) -> dict[str, str]:
     """By their names. An embedding model has no parameters, and gets none."""
     params: Json = {}
-    for name, value in re.findall(r"^PARAMETER (\w+) (.+)$", modelfile, re.MULTILINE):
+    for name, value in re.findall(r'^PARAMETER (\w+) ("[^"]*"|.+)$', modelfile, re.MULTILINE):
         if name == "stop":
             params.setdefault(name, []).append(value.removeprefix('"').removesuffix('"'))
         else:

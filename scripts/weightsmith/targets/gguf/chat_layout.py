@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from jinja2 import Environment
 
+from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 from weightsmith.model.chat import render_chat
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, FIXED_DAY, Tokenizer
@@ -87,7 +88,11 @@ def find_layout(tokenizer: Tokenizer) -> Layout | None:
         return None
     layout = _read_layout(tokenizer)
     candidates = (layout, replace(layout, skips_empty_system=True))
-    return next((each for each in candidates if _gives_the_same_prompts(each, tokenizer)), None)
+    try:
+        return next((each for each in candidates if _gives_the_same_prompts(each, tokenizer)), None)
+    # The template has run out of time on a long trial, which is no reason to refuse the model.
+    except UserError:
+        return None
 
 
 def _prompt(

@@ -16,7 +16,7 @@ from weightsmith.targets.gguf.container import TYPES, Writer, write_file
 from weightsmith.targets.gguf.description import add_origin, name_of
 from weightsmith.targets.gguf.encoding import stored_type
 from weightsmith.targets.gguf.kinds import LOSSLESS
-from weightsmith.targets.gguf.modelfile import modelfile, prompt_format
+from weightsmith.targets.gguf.modelfile import modelfile, ollama_remarks, prompt_format
 from weightsmith.targets.gguf.projector import write_projector
 from weightsmith.targets.gguf.sampling import add_sampling, sampling_warnings
 from weightsmith.targets.gguf.settings import add_settings, rope_tensors
@@ -34,7 +34,7 @@ def run(job: Job) -> None:
         write_projector(model.vision, job.output, kind, job.threads)
     leave_notes(
         StepNotes(
-            artifact=cut_context_notes("llama.cpp", model.spec, longest_context(model.spec)),
+            artifact=[*cut_context_notes("llama.cpp", model.spec, longest_context(model.spec)), *ollama_remarks(model)],
             warnings=sampling_warnings(model),
             modelfile=modelfile(model),
             prompt_format=prompt_format(model),

@@ -12,7 +12,7 @@ ESCAPES = {"\n": "\\n", "\t": "\\t", '"': '\\"', "\\": "\\\\"}
 LAST_SPACE = 0x3000
 STRIPPERS = {(True, True): "strip", (True, False): "lstrip", (False, True): "rstrip"}
 NEEDS_JINJA = "Tools need Ollama 0.30 or later."
-OTHER_ORDER = "The model's chat template takes no messages in this order."
+OTHER_ORDER = "This model takes no message of this role at this place in a chat."
 
 
 def go_template(layout: Layout) -> str:

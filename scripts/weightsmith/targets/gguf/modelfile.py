@@ -4,27 +4,28 @@ Every Ollama takes a template in Go's syntax, which is written only where it giv
 Ollama is left to the file's own Jinja, which it reads from 0.30 on.
 """
 
-import re
 from dataclasses import dataclass
 
-from weightsmith.jsonfiles import Json
 from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.foreign import Foreign
+from weightsmith.model.sampling import SETTINGS, in_effect, runtime_sampling
 from weightsmith.targets.gguf.chat_layout import find_layout
 from weightsmith.targets.gguf.go_template import go_template
 from weightsmith.targets.gguf.ollama_renderers import fitting_renderer, renderers_for
+from weightsmith.targets.gguf.sampling import LONGEST_PENALTY_SPAN, PENALTIES
 
 PARAMETERS = {
     "temperature": "temperature",
     "top_k": "top_k",
     "top_p": "top_p",
     "min_p": "min_p",
+    "typical_p": "typical_p",
     "repetition_penalty": "repeat_penalty",
+    "presence_penalty": "presence_penalty",
+    "frequency_penalty": "frequency_penalty",
     "max_new_tokens": "num_predict",
 }
-WHOLE_NUMBERS = ("top_k", "max_new_tokens")
-STOP = re.compile(r'[^\s"]+')
 READS_JINJA = "0.30.0"
 NEEDS_JINJA = (
     f"Ollama {READS_JINJA} or later is needed, which reads the chat template in the GGUF. Ollama's own template "
@@ -52,8 +53,9 @@ def modelfile(model: AnyModel) -> str:
         return ""
     prompting, tokens = _prompting(model), model.tokenizer.tokens()
     comment = f"# {prompting.remark}\n" if prompting.remark else ""
-    stops = [f'PARAMETER stop "{tokens[id_]}"\n' for id_ in model.stop_ids if _is_stop_text(tokens[id_])]
-    return "".join([comment, prompting.lines, *stops, *_sampling_lines(model.sampling)])
+    texts = dict.fromkeys([*(tokens[id_] for id_ in model.stop_ids), *model.sampling.get("stop_strings", ())])
+    stops = [f'PARAMETER stop "{text}"\n' for text in texts if _fits_in_quotes(text)]
+    return "".join([comment, prompting.lines, *stops, *_sampling_lines(model)])
 
 
 def ollama_remarks(model: AnyModel) -> list[str]:
@@ -90,17 +92,20 @@ def _template_line(model: AnyModel) -> str:
     return f'TEMPLATE """{go_template(layout)}"""\n' if layout else ""
 
 
-def _sampling_lines(stated: Json) -> list[str]:
+def _sampling_lines(model: AnyModel) -> list[str]:
     # Ollama's own default penalises repeats, which changes even a greedy answer.
-    sampling = {"repetition_penalty": 1} | stated
-    if not sampling.get("do_sample", True):
-        sampling["temperature"] = 0
-    return [
-        f"PARAMETER {name} {int(sampling[key]) if key in WHOLE_NUMBERS else format(sampling[key], 'g')}\n"
+    sampling = {"repetition_penalty": 1} | runtime_sampling(model.sampling)
+    values = {
+        name: str(sampling[key]) if SETTINGS[key].kind is int else f"{sampling[key]:g}"
         for key, name in PARAMETERS.items()
         if key in sampling
-    ]
+    }
+    if not in_effect(model.sampling, model.spec.context).keys().isdisjoint(PENALTIES):
+        # transformers penalises every token of the text, and Ollama by default the last 64.
+        values["repeat_last_n"] = str(min(model.spec.context or LONGEST_PENALTY_SPAN, LONGEST_PENALTY_SPAN))
+    return [f"PARAMETER {name} {value}\n" for name, value in values.items()]
 
 
-def _is_stop_text(token: str) -> bool:
-    return token.isprintable() and bool(STOP.fullmatch(token))
+def _fits_in_quotes(text: str) -> bool:
+    """A Modelfile has no escapes, and drops what is not printable."""
+    return bool(text) and '"' not in text and text.replace("\n", "").isprintable()

@@ -11,7 +11,7 @@ from weightsmith.records.notes import StepNotes
 from weightsmith.step import Job, leave_notes
 from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.gguf.converter import Converter
-from weightsmith.targets.gguf.modelfile import modelfile, prompt_format
+from weightsmith.targets.gguf.modelfile import modelfile, ollama_remarks, prompt_format
 from weightsmith.targets.gguf.projector import write_projector
 from weightsmith.targets.gguf.sampling import sampling_warnings
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER
@@ -33,7 +33,7 @@ def run(job: Job) -> None:
     leave_notes(
         StepNotes(
             converter=title,
-            artifact=cut_context_notes("llama.cpp", model.spec, converter.shortened_context),
+            artifact=[*cut_context_notes("llama.cpp", model.spec, converter.shortened_context), *ollama_remarks(model)],
             warnings=[*_left_out(converter.unread()), *sampling_warnings(model)],
             modelfile=modelfile(model),
             prompt_format=prompt_format(model),
