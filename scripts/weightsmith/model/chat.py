@@ -17,16 +17,17 @@ from weightsmith.timelimit import time_limit
 
 # Marks what a trainer learns from, and prints nothing.
 GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
-# The longest real templates take a tenth of this to compile and render.
-MOST_SECONDS = 3
+# A usual template takes a tenth of this to compile and render. A few real ones are over a hundred kilobytes long.
+MOST_SECONDS, USUAL_CHARACTERS, MOST_FACTOR = 3, 20_000, 10
 # Where a model has a template of this name, transformers takes it for a chat with tools.
 TOOL_TEMPLATE = "tool_use"
 
 
-def in_bounded_time() -> AbstractContextManager[None]:
+def in_bounded_time(template: str) -> AbstractContextManager[None]:
+    seconds = MOST_SECONDS * min(1 + len(template) // USUAL_CHARACTERS, MOST_FACTOR)
     return time_limit(
-        MOST_SECONDS,
-        f"The chat template is still running after {MOST_SECONDS} seconds on a short chat, so it would hang any "
+        seconds,
+        f"The chat template is still running after {seconds} seconds on a short chat, so it would hang any "
         "runtime. Correct or remove it, in chat_template.jinja or tokenizer_config.json.",
     )
 
@@ -114,7 +115,7 @@ def _render(tokenizer: Tokenizer, open_turn: bool, name: str, variables: Json, m
         "tools": None,
         "documents": None,
     }
-    with in_bounded_time():
+    with in_bounded_time(tokenizer.chat_templates[name]):
         try:
             template = compiled_template(tokenizer.chat_templates[name])
             return template.render(messages=messages, add_generation_prompt=open_turn, **(given | helpers | variables))

@@ -49,7 +49,7 @@ def probe_prompts(tokenizer: Any) -> list[Json]:
 def _render(
     tokenizer: Any, tools: list[Json] | None, messages: list[Json], *, open_turn: bool, template: str | None
 ) -> str:
-    with patch(CLOCK, SimpleNamespace(now=lambda: FIXED_DAY)), in_bounded_time():
+    with patch(CLOCK, SimpleNamespace(now=lambda: FIXED_DAY)), in_bounded_time(str(tokenizer.chat_template)):
         try:
             prompt: str = tokenizer.apply_chat_template(
                 messages, tools=tools, chat_template=template, tokenize=False, add_generation_prompt=open_turn
