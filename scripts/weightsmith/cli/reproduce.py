@@ -12,7 +12,7 @@ from weightsmith.host.locations import REPRODUCED, cache_folder
 from weightsmith.host.store import shared, store
 from weightsmith.host.store.access import run_in_cache
 from weightsmith.records.version import VERSION, commit
-from weightsmith.release.comparison import EQUIVALENT, IDENTICAL
+from weightsmith.release.comparison import DIFFERS, EQUIVALENT, IDENTICAL
 from weightsmith.release.destinations import destination
 from weightsmith.release.rebuild_config import known_options
 from weightsmith.release.rebuilding import Rebuilder
@@ -83,6 +83,8 @@ def _tell(case: Case, *, measure: bool) -> bool:
         remarks.append(
             f"This is Weightsmith {VERSION}. For the recorded code and images, install Weightsmith {recorded}."
         )
+    if record.version != VERSION and verdict == DIFFERS:
+        remarks.append("CHANGELOG.md lists the artifacts that a later release writes with other bytes on purpose.")
     lines = [f"{record.name} {record.target}, from {record.origin}", f"verdict: {verdict}"]
     lines += [f"  {remark}" for remark in remarks]
     if case.folder is None and verdict in RECORD_ALONE:
