@@ -4,6 +4,7 @@ import ast
 import csv
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +22,9 @@ MOST_OBJECTS_IN_A_ROW = 100_000
 SPACE = re.compile(r"[ \t\n]*")
 # A spreadsheet takes the second where the comma is the decimal sign.
 DELIMITERS = ",;\t"
+# A title may stand above the header, which is known by a column that every kind of row has.
+HEADER = re.compile(r'(^|[,;\t]) *"?(prompt|messages|conversations?|text|instruction)"? *($|[,;\t])', re.IGNORECASE)
+MOST_TITLE_LINES = 10
 
 Rows = Iterator[tuple[str, Any]]
 
@@ -90,33 +94,45 @@ def _not_json(place: str, cause: object) -> UserError:
 
 
 def _csv_rows(content: str, option: str) -> Rows:
-    """The first line names the columns. An empty cell is left out of its row, and so is a row of empty cells."""
+    """A header line names the columns. An empty cell is left out of its row, and so is a row of empty cells."""
     csv.field_size_limit(max(len(content), csv.field_size_limit()))
-    delimiter = max(DELIMITERS, key=content.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(content), delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
+    *first_lines, _ = f"{content}\n".split("\n", MOST_TITLE_LINES)
+    titles = next((number for number, line in enumerate(first_lines) if HEADER.search(line)), 0)
+    delimiter, table = max(DELIMITERS, key=first_lines[titles].count), content.split("\n", titles)[-1]
+    reader = csv.reader(io.StringIO(table), delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
     names: list[str] = []
-    place = f"{option}, line 1"
+    place = f"{option}, line {titles + 1}"
     try:
         for cells in reader:
             if not names and any(map(str.strip, cells)):
                 names = _column_names(cells, place)
             elif any(map(str.strip, cells[len(names) :])):
                 raise UserError(
-                    f"{place}: it has more cells than the first line has names. Put a cell that holds "
+                    f"{place}: it has more cells than the header has names. Put a cell that holds "
                     f"`{printable(delimiter)}` in double quotes."
                 )
             elif row := {name: cell for name, cell in zip(names, cells, strict=False) if name and cell.strip()}:
                 yield place, row
-            place = f"{option}, line {reader.line_num + 1}"
+            place = f"{option}, line {titles + reader.line_num + 1}"
     except csv.Error as error:
         raise UserError(f'{place}: not valid CSV ({error}). Within quotes, write a quotation mark as "".') from None
 
 
 def _column_names(cells: list[str], place: str) -> list[str]:
-    names = [cell.strip().lower() for cell in cells]
+    names = list(map(key_name, cells))
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise UserError(f"{place}: two columns are named `{printable(twice[0]):.60}`. Rename or remove one.")
     return names
+
+
+def key_name(written: str) -> str:
+    """`Max tokens` is `max_tokens`."""
+    return "_".join(written.lower().replace("-", " ").split())
+
+
+def is_gap(value: Any) -> bool:
+    """pandas fills a gap with NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def unpacked(value: Any) -> Any:

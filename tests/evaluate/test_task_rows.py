@@ -64,14 +64,15 @@ def shapes(tasks):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("delimiter", ",;\t")
-def test_a_table_as_spreadsheets_and_pandas_save_it(tmp_path, delimiter, encoding):
+@pytest.mark.parametrize("title", ["", "sep=|\r\n", "Our tasks, in spring|||\r\n|||\r\n"])
+def test_a_table_as_spreadsheets_and_pandas_save_it(tmp_path, delimiter, encoding, title):
     lines = [
-        "|Prompt| Expected|max_tokens",
+        "|Prompt| Expected|Max tokens",
         '0|"Name a city, please."|Paris|8.0',
         '1|"Light\nit."|"{""on"": true}"|',
         "|||",
     ]
-    content = "\r\n".join(lines).replace("|", delimiter).encode(encoding)
+    content = (title + "\r\n".join(lines)).replace("|", delimiter).encode(encoding)
     assert shapes(read(tmp_path, content, "tasks.CSV")) == TABLE
 
 
@@ -120,7 +121,9 @@ def test_a_dry_run_gives_the_refusal_and_fails(workspace, llama):
 
 def test_numbers_and_gaps_as_pandas_saves_them(tmp_path):
     rows = [{"prompt": "a", "expected": 42.0, "max_tokens": 32.0}, {"prompt": "b", "expected": 2.5, "max_tokens": None}]
-    assert [(task.expected, task.most_tokens) for task in read(tmp_path, rows)] == [(["42"], 32), (["2.5"], 128)]
+    rows.append({"prompt": "c", "expected": float("nan"), "max_tokens": float("nan")})
+    found = [(task.expected, task.most_tokens) for task in read(tmp_path, rows)]
+    assert found == [(["42"], 32), (["2.5"], 128), (None, 128)]
 
 
 @pytest.mark.parametrize(

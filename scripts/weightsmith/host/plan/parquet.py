@@ -1,13 +1,12 @@
 """Reads a Parquet file of rows on the host, and hands it to the steps as JSON, since their images have no reader."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 from weightsmith.errors import UserError, printable
 from weightsmith.host.files import PRIVATE, save_text
-from weightsmith.rowfiles import Rows
+from weightsmith.rowfiles import Rows, is_gap, key_name
 
 SUFFIXES = (".parquet", ".pq")
 PARQUET_FILE, JSON_FILE = "text.parquet", "text.jsonl"
@@ -26,7 +25,7 @@ def parquet_rows(path: Path, option: str) -> Rows:
             batches = table.iter_batches(ROWS_AT_ONCE)
             rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict"))
             for number, row in enumerate(rows, 1):
-                yield f"{option}, row {number}", {name.lower(): value for name, value in _as_json(row).items()}
+                yield f"{option}, row {number}", {key_name(name): value for name, value in _as_json(row).items()}
     except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
         raise UserError(f"{option}: not a valid Parquet file ({printable(error):.200}). Save it again.") from None
 
@@ -34,16 +33,12 @@ def parquet_rows(path: Path, option: str) -> Rows:
 def _as_json(value: Any) -> Any:
     """Leaves out the gaps: Parquet gives each object every key that any other in its column has."""
     if isinstance(value, dict):
-        return {str(key): _as_json(each) for key, each in value.items() if not _is_gap(each)}
+        return {str(key): _as_json(each) for key, each in value.items() if not is_gap(each)}
     if isinstance(value, list):
         return list(map(_as_json, value))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return value if value is None or isinstance(value, str | int | float) else str(value)
-
-
-def _is_gap(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def write_as_json(path: Path, option: str, target: Path) -> None:

@@ -10,7 +10,7 @@ from weightsmith.evaluate.exams.tasks.matching import MATCHES
 from weightsmith.evaluate.exams.tasks.patterns import refuse_unfit_pattern
 from weightsmith.evaluate.exams.tasks.thoughts import final_answer
 from weightsmith.jsonfiles import Json
-from weightsmith.rowfiles import Rows, unpacked
+from weightsmith.rowfiles import Rows, is_gap, key_name, unpacked
 from weightsmith.rows import CHAT_KEYS, Chat, read_calls, read_chat
 
 OPTION = "options.eval.tasks"
@@ -61,7 +61,7 @@ def read_tasks(rows: Rows) -> list[Task]:
 
 def _task(place: str, given: Any) -> Task:
     given = given if isinstance(given, dict) else {"prompt": given}
-    row = {key.strip().lower(): value for key, value in given.items() if value is not None}
+    row = {key_name(key): value for key, value in given.items() if not is_gap(value)}
     chat = _chat(place, row)
     # A chat from a data set ends with the answer that the model is now to give.
     last = chat.messages.pop() if chat and chat.messages[-1]["role"] == "assistant" else None
