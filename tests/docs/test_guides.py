@@ -84,4 +84,4 @@ def test_no_page_installs_into_the_systems_python():
 
 def test_uv_fetches_no_python_that_the_pinned_packages_lack_wheels_for():
     admitted = SpecifierSet(tomllib.loads((WORKFLOW / "pyproject.toml").read_text())["project"]["requires-python"])
-    assert [minor for minor in range(9, 20) if f"3.{minor}.0" in admitted] == [11, 12, 13, 14]
+    assert [minor for minor in range(9, 20) if f"3.{minor}.0" in admitted] == [11, 12, 13]
