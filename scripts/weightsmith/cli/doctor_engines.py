@@ -2,8 +2,9 @@
 
 import os
 import platform
+import re
+import shutil
 from collections.abc import Iterator
-from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -20,7 +21,6 @@ from weightsmith.host.images.vendor import vendor_definition
 from weightsmith.host.locations import FAILURES, cache_folder, result_folder
 from weightsmith.host.snakemake.invocation import run_workflow
 from weightsmith.jsonfiles import Json, json_text
-from weightsmith.records.codec import to_json
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.version import VERSION, commit
 
@@ -29,6 +29,7 @@ PRECISIONS = ("fp16", "int4")
 EVAL_TOKENS = 256
 LAST_LINES = 40
 REPORT_VERSION = 1
+LOGS = "doctor-logs"
 
 
 def try_engines() -> bool:
@@ -47,22 +48,43 @@ def try_engines() -> bool:
         (folder := scratch / "work").mkdir()
         run_workflow({"models": {MODEL: model}}, "jetson" if device.jetpack else None, [], folder)
         outcomes = {target: _outcome(folder, target) for target in targets}
-    machine = {
-        "architecture": platform.machine(),
-        "kernel": platform.release(),
-        "python": platform.python_version(),
-        "cores": len(os.sched_getaffinity(0)),
-        "device": asdict(device),
-        "gpu_fault": gpu_fault,
-    }
+        shutil.rmtree(cache_folder() / LOGS, ignore_errors=True)
+        if (folder / "logs").is_dir():
+            shutil.move(folder / "logs", cache_folder() / LOGS)
+    machine = _machine(device, gpu_fault)
     report = {"format_version": REPORT_VERSION, "weightsmith": VERSION, "commit": commit(), "machine": machine}
     path = Path(f"weightsmith-doctor-{datetime.now(UTC):%Y%m%d-%H%M%S}.json")
     with path.open("x") as file:
         file.write(json_text(report | {"engines": outcomes, "not_tried": obstacles}))
     for target, outcome in outcomes.items():
         print(f"{target}: {'works' if outcome['works'] else 'FAILED'}")
-    print(f"report: {path}. It names no user, host or folder of yours, so you can attach it to a bug report.")
+    print(f"report: {path}. It holds only words that are known to be harmless, so you can attach it to a bug report.")
+    print(f"logs: {cache_folder() / LOGS}. These are whole, and may name your folders and addresses.")
     return all(outcome["works"] for outcome in outcomes.values())
+
+
+def _machine(device: Device, gpu_fault: str | None) -> Json:
+    return {
+        "architecture": platform.machine(),
+        "kernel": _version_in(platform.release()),
+        "python": platform.python_version(),
+        "cores": len(os.sched_getaffinity(0)),
+        "device": {
+            "name": anonymous(device.name),
+            "sm": device.sm,
+            "memory_gb": device.memory_gb,
+            "jetpack": device.jetpack,
+            "l4t": device.l4t,
+            "driver": _version_in(device.driver or ""),
+        },
+        "gpu_fault": gpu_fault,
+    }
+
+
+def _version_in(text: str) -> str | None:
+    """Its numbers alone, since whoever builds a kernel or a library may add any name."""
+    version = re.search(r"\d+(\.\d+)+", text)
+    return version[0] if version else None
 
 
 def _device() -> tuple[Device, str | None]:
@@ -79,18 +101,23 @@ def _obstacle(builder: Builder, device: Device) -> str | None:
         if builder.needs_gpu and not device.is_cpu:
             vendor_definition(builder.name, builder.title, device, EngineOptions())
     except UserError as error:
-        return str(error).partition(". ")[0]
+        return anonymous(str(error).partition(". ")[0])
     return None
 
 
 def _outcome(folder: Path, target: str) -> Json:
     result = folder / result_folder(MODEL, target)
     if gate := load_record(result / EVALUATION, Evaluation):
+        engine, speed = load_record(result / DESCRIPTION, Json) or {}, dict(gate.speed or {})
         return {
             "works": gate.level == "ran",
-            "engine": load_record(result / DESCRIPTION, Json),
-            "checks": to_json([check for check in gate.checks if check.stage == "engine"]),
-            "speed": gate.speed,
+            "engine": {"version": _version_in(engine.get("toolchain", "")), "limits": engine.get("limits")},
+            "checks": [
+                {"name": check.name, "status": check.status, "detail": anonymous(check.detail)}
+                for check in gate.checks
+                if check.stage == "engine"
+            ],
+            "speed": {name: speed.get(name) for name in ("tokens_per_second", "peak_memory_bytes")},
         }
     error = (load_record(folder / FAILURES, Json) or {}).get(f"{MODEL}/{target}", "The run stopped before its steps.")
     return {"works": False, "error": anonymous(error), "logs": dict(_last_lines(folder / "logs" / MODEL / target))}
@@ -98,4 +125,5 @@ def _outcome(folder: Path, target: str) -> Json:
 
 def _last_lines(folder: Path) -> Iterator[tuple[str, list[str]]]:
     for log in sorted(folder.glob("*.log")):
-        yield log.name, anonymous(log.read_text(errors="replace")).splitlines()[-LAST_LINES:]
+        last_lines = log.read_text(errors="replace").splitlines()[-LAST_LINES:]
+        yield log.name, anonymous("\n".join(last_lines)).splitlines()
