@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
 from weightsmith.errors import UserError
@@ -14,11 +17,28 @@ from weightsmith.evaluate.reference.spill import on_disk
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.projections import EXPERT, projections_by_input, siblings, with_experts_apart
 from weightsmith.model.tensors import Array, widened
+from weightsmith.quantize.layerwise import workers
 from weightsmith.quantize.sampling import TEXT_TOKENS, Sampler, drawn, sample_texts
 from weightsmith.step import Progress
 
 # Their caches are in memory, and a recurrent layer's is large from the first token.
 TEXTS_AT_ONCE = 32
+TILE_ROWS = 192
+
+
+class _InTiles(TorchFunctionMode):  # type: ignore[misc]
+    """Shares linear layers among the workers in tiles of a fixed size. BLAS's own threads would change the sums."""
+
+    def __init__(self, pool: Executor) -> None:
+        super().__init__()
+        self._pool = pool
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        return (self._linear if function is linear else function)(*arguments, **keywords or {})
+
+    def _linear(self, values: Any, weight: Any, bias: Any = None) -> Any:
+        result = torch.cat(list(self._pool.map(partial(linear, values), weight.split(TILE_ROWS))), dim=-1)
+        return result if bias is None else result + bias
 
 
 def _load(model: AnyModel, checkpoint: Path) -> Any:
@@ -32,10 +52,8 @@ def _load(model: AnyModel, checkpoint: Path) -> Any:
 
 
 def write_foreign_texts(
-    model: AnyModel, checkpoint: Path, openings: Iterator[list[int]], tokens: int
+    model: AnyModel, checkpoint: Path, openings: Iterator[list[int]], tokens: int, threads: int
 ) -> list[list[int]]:
-    module = _load(model, checkpoint)
-
     def start_round(count: int) -> Sampler:
         cache = None
 
@@ -48,14 +66,17 @@ def write_foreign_texts(
         return sample
 
     length = min(TEXT_TOKENS, model.spec.context or TEXT_TOKENS)
-    return sample_texts(start_round, TEXTS_AT_ONCE, length, openings, tokens, model.stop_ids)
+    with workers(threads) as pool:
+        module = _load(model, checkpoint)
+        with _InTiles(pool):
+            return sample_texts(start_round, TEXTS_AT_ONCE, length, openings, tokens, model.stop_ids)
 
 
-class _Moments(TorchFunctionMode):  # type: ignore[misc]
+class _Moments(_InTiles):
     """Sums the moments of each projection's input. It knows a matrix by its first row, since the loader renames it."""
 
-    def __init__(self, model: AnyModel) -> None:
-        super().__init__()
+    def __init__(self, model: AnyModel, pool: Executor) -> None:
+        super().__init__(pool)
         tensors = with_experts_apart(model)
         self._inputs: dict[bytes, set[str]] = {}
         for input_, names in projections_by_input(tensors).items():
@@ -64,24 +85,30 @@ class _Moments(TorchFunctionMode):  # type: ignore[misc]
         self.sums: dict[str, Any] = {}
         self.tokens: Counter[str] = Counter()
 
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        if function is torch.nn.functional.linear:
-            values, weight = arguments[:2]
-            for input_ in self._inputs.get(weight[0].numpy().tobytes(), ()):
-                self._add(input_, values.reshape(-1, values.shape[-1]))
-        return function(*arguments, **keywords or {})
+    def _linear(self, values: Any, weight: Any, bias: Any = None) -> Any:
+        for input_ in self._inputs.get(weight[0].numpy().tobytes(), ()):
+            self._add(input_, values.reshape(-1, values.shape[-1]))
+        return super()._linear(values, weight, bias)
 
     def _add(self, input_: str, rows: Any) -> None:
         if input_ not in self.sums:
             self.sums[input_] = on_disk(torch.zeros(rows.shape[1], rows.shape[1]))
-        self.sums[input_].addmm_(rows.T, rows)
+
+        def add_tile(start: int) -> None:
+            """Of the upper triangle, which is all that is saved."""
+            tile = slice(start, start + TILE_ROWS)
+            self.sums[input_][tile, start:] += rows[:, tile].T @ rows[:, start:]
+
+        list(self._pool.map(add_tile, range(0, rows.shape[1], TILE_ROWS)))
         self.tokens[input_] += len(rows)
 
 
-def foreign_moments(model: AnyModel, checkpoint: Path, windows: Sequence[Array]) -> Iterator[tuple[str, Any]]:
+def foreign_moments(
+    model: AnyModel, checkpoint: Path, windows: Sequence[Array], pool: Executor
+) -> Iterator[tuple[str, Any]]:
     """By input. An expert that got no token has none."""
     decoder, progress = _load(model, checkpoint).base_model, Progress("measuring the activations", len(windows))
-    with _Moments(model) as moments:
+    with _Moments(model, pool) as moments:
         for window in windows:
             decoder(input_ids=torch.from_numpy(window), use_cache=False)
             progress.advance()

@@ -30,8 +30,9 @@ def run(job: Job) -> None:
     if not has_family(checkpoint := job.inputs / "checkpoint"):
         model = read_any_checkpoint(checkpoint)
         windows = calibration_windows(job.inputs, min(WINDOW_TOKENS, model.spec.context or WINDOW_TOKENS))
-        for name, moments in foreign_moments(model, checkpoint, windows):
-            _save(job.output, name, moments)
+        with workers(job.threads) as pool:
+            for name, moments in foreign_moments(model, checkpoint, windows, pool):
+                _save(job.output, name, moments)
         return
     device, notes = choose_device("Calibration")
     with workers(job.threads) as pool:

@@ -32,14 +32,15 @@ SEARCHED_CHARACTERS = 1 << 20
 def run(job: Job) -> None:
     tokenizer = tokenizers.Tokenizer.from_file(str(job.inputs / "checkpoint" / TOKENIZER))
     given = next((job.inputs / TEXT_ROLE).glob("*"), None)
-    text, warnings = _users_text(job, given, tokenizer) if given else (_own_text(job, tokenizer), [])
+    text, warnings = _users_text(job, given, tokenizer) if given else _own_text(job, tokenizer)
     (job.output / TEXT_FILE).write_text(text, encoding="utf-8")
     origin = "the user's text" if given else "text that the model wrote itself"
     note = f"Calibrated on {len(tokenizer.encode(text, add_special_tokens=False)):,} tokens of {origin}."
     leave_notes(StepNotes(artifact=[note], warnings=warnings))
 
 
-def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> str:
+def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
+    """Also returns its warnings."""
     # Imported here because a user's text needs no PyTorch.
     from weightsmith.gpu import choose_device
     from weightsmith.quantize.foreign import write_foreign_texts
@@ -51,13 +52,12 @@ def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> str:
     starts = openings(partial(render_chat, model.tokenizer))
     ids = (tokenizer.encode(text, add_special_tokens=not is_chat).ids for text, is_chat in starts)
     if isinstance(model, Model):
+        device, notes = choose_device("Writing the calibration text")
         with workers(job.threads) as pool:
-            texts = write_texts(
-                Layerwise(checkpoint, choose_device("Calibration")[0]), ids, job.params["tokens"], job.scratch, pool
-            )
+            texts = write_texts(Layerwise(checkpoint, device), ids, job.params["tokens"], job.scratch, pool)
     else:
-        texts = write_foreign_texts(model, checkpoint, ids, job.params["tokens"])
-    return SEPARATOR.join(tokenizer.decode_batch(texts, skip_special_tokens=False))
+        texts, notes = write_foreign_texts(model, checkpoint, ids, job.params["tokens"], job.threads), StepNotes()
+    return SEPARATOR.join(tokenizer.decode_batch(texts, skip_special_tokens=False)), notes.warnings
 
 
 def _users_text(job: Job, path: Path, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:

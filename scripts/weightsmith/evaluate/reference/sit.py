@@ -13,7 +13,7 @@ from weightsmith.evaluate.reference.mapped import MappedModel, model_class
 from weightsmith.evaluate.reference.streamed import StreamedModel, load_checkpoint, on_tensors, read_config
 from weightsmith.gpu import choose_device
 from weightsmith.model.checkpoint import has_family, read_any_checkpoint, read_checkpoint
-from weightsmith.step import Job
+from weightsmith.step import Job, leave_notes
 
 
 def run(job: Job) -> None:
@@ -28,7 +28,9 @@ def run(job: Job) -> None:
 
 def _source(checkpoint: Path) -> Runnable:
     if has_family(checkpoint):
-        return load_checkpoint(checkpoint, choose_device("The reference")[0])
+        device, notes = choose_device("Scoring the source")
+        leave_notes(notes)
+        return load_checkpoint(checkpoint, device)
     if kind := model_class(read_any_checkpoint(checkpoint)):
         return MappedModel(kind, checkpoint)
     raise UserError("transformers has no such model, so the source can't be scored. Leave out the tasks and lm_eval.")
