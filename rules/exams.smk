@@ -48,7 +48,7 @@ rule pose_tasks:
 
 rule answer_as_source:
     input:
-        image=image_for(gpus_for_reference),
+        image=image_for(gpus_for_reference, "answer_as_source"),
         checkpoint=work("checkpoint"),
         exam=work("{exam}/exam"),
     output:

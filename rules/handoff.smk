@@ -7,7 +7,7 @@ from weightsmith.records.orders import HandedOrder
 
 use rule compute_reference as compute_reference_on_builtin_text with:
     input:
-        image=image_for(gpus_for_reference),
+        image=image_for(gpus_for_reference, "compute_reference_on_builtin_text"),
         checkpoint=work("checkpoint"),
         text=[],
     output:

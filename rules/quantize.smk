@@ -14,15 +14,15 @@ def evaluation_text(wildcards):
     return wiring.if_given("text")(wildcards) if has_users_text(wildcards) else []
 
 
-def gpus_to_measure(wildcards):
+def gpus_to_measure(wildcards, rulename):
     if isinstance(wiring.model(wildcards).survey.spec, Foreign):
         return 0
     choice = wiring.model(wildcards).options.quantize.device
-    return int(plan.site.has_gpu_for_pytorch if choice == "auto" else choice == "cuda")
+    return int(has_gpu(wildcards, rulename) if choice == "auto" else choice == "cuda")
 
 
-def gpus_to_write(wildcards):
-    return 0 if has_users_text(wildcards) else gpus_to_measure(wildcards)
+def gpus_to_write(wildcards, rulename):
+    return 0 if has_users_text(wildcards) else gpus_to_measure(wildcards, rulename)
 
 
 def size_check(wildcards):
@@ -34,7 +34,7 @@ def size_check(wildcards):
 
 rule write_text_to_calibrate_on:
     input:
-        image=image_for(gpus_to_write),
+        image=image_for(gpus_to_write, "write_text_to_calibrate_on"),
         checkpoint=work("checkpoint"),
         given=wiring.if_given(TEXT_ROLE),
         text=evaluation_text,
@@ -55,7 +55,7 @@ rule write_text_to_calibrate_on:
 
 rule measure_moments:
     input:
-        image=image_for(gpus_to_measure),
+        image=image_for(gpus_to_measure, "measure_moments"),
         checkpoint=work("checkpoint"),
         calibration=work("quantize/calibration"),
     output:

@@ -6,22 +6,27 @@ from weightsmith.host.gpu.machine import GPU_IMAGE
 WORTH_A_GPU = 1_000_000_000
 
 
-def gpus_for_reference(wildcards):
+def has_gpu(wildcards, rulename):
+    return plan.site.has_gpu_for_pytorch(this_run.partition_of(rulename, wildcards))
+
+
+def gpus_for_reference(wildcards, rulename):
     model = wiring.model(wildcards)
     if not model.is_known_as_family:
         return 0
     if model.options.eval.device == "auto":
-        return int(model.least_parameters >= WORTH_A_GPU and plan.site.has_gpu_for_pytorch)
+        return int(model.least_parameters >= WORTH_A_GPU and has_gpu(wildcards, rulename))
     return int(model.options.eval.device == "cuda")
 
 
-def image_for(gpus):
-    return lambda wildcards: image(GPU_IMAGE if gpus(wildcards) else "reference")
+def image_for(gpus, rulename):
+    """Snakemake tells a resource's function the name of its rule, but not an input's."""
+    return lambda wildcards: image(GPU_IMAGE if gpus(wildcards, rulename) else "reference")
 
 
 rule compute_reference:
     input:
-        image=image_for(gpus_for_reference),
+        image=image_for(gpus_for_reference, "compute_reference"),
         checkpoint=work("checkpoint"),
         text=wiring.if_given("text"),
     output:

@@ -32,7 +32,7 @@ rule check_size_can_be_met:
 
 rule measure_sensitivity:
     input:
-        image=image_for(gpus_to_measure),
+        image=image_for(gpus_to_measure, "measure_sensitivity"),
         checkpoint=work("checkpoint"),
         calibration=work("quantize/calibration"),
         guard=work(f"gguf-{AUTO}/{GUARD}"),

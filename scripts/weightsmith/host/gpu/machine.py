@@ -23,6 +23,7 @@ DRIVER_FOLDERS = {ORIN: "opt/nvidia/l4t-gpu-libs/nvgpu", THOR: "opt/nvidia/l4t-g
 TEGRA_FOLDERS = ("usr/lib/aarch64-linux-gnu/nvidia", "usr/lib/aarch64-linux-gnu/tegra")
 QUERY = ("--query-gpu=index,uuid,compute_cap,memory.total,driver_version,name", "--format=csv,noheader,nounits")
 QUERY_SECONDS = 30
+DEFAULT_PARTITION = "*"
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,15 @@ def find_gpu() -> Gpu | None:
     return Gpu(_jetson()) if is_jetson() else _card()
 
 
-def cluster_has_gpus() -> bool:
-    """In Slurm's default partition, which its list marks with a star."""
+def partitions_with_gpus() -> set[str]:
+    """Slurm's. Its default partition, which its list marks with a star, is also there as DEFAULT_PARTITION."""
     try:
-        command = ["sinfo", "--noheader", "--format=%P %G"]
+        command = ["sinfo", "--noheader", "--all", "--format=%P %G"]
         partitions = subprocess.run(command, capture_output=True, text=True, timeout=QUERY_SECONDS).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return False
-    return bool(re.search(r"\* (\S+,)?gpu[:(]", partitions))
+        return set()
+    names = re.findall(r"^(\S+) (?:\S+,)?gpu[:(]", partitions, re.MULTILINE)
+    return {name.removesuffix("*") for name in names} | {DEFAULT_PARTITION for name in names if name.endswith("*")}
 
 
 def _read(name: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from weightsmith.engines.devices import Device
-from weightsmith.host.gpu.machine import GPU_IMAGE, cluster_has_gpus, find_gpu
+from weightsmith.host.gpu.machine import GPU_IMAGE, find_gpu, partitions_with_gpus
 from weightsmith.host.images.locks import lock_path
 from weightsmith.host.store import shared
 
@@ -26,10 +26,16 @@ class Site:
         return found.device if found else None
 
     @cached_property
-    def has_gpu_for_pytorch(self) -> bool:
+    def _partitions_with_gpus(self) -> set[str]:
+        return partitions_with_gpus()
+
+    def has_gpu_for_pytorch(self, partitions: str | None) -> bool:
+        """On a cluster, for a job that goes to any of these partitions, as Slurm lists them. None means unknown."""
         if not lock_path(GPU_IMAGE).exists():
             return False
-        return cluster_has_gpus() if self.profile == CLUSTER else self.profile == CUDA and self.gpu is not None
+        if self.profile == CLUSTER:
+            return partitions is not None and set(partitions.split(",")) <= self._partitions_with_gpus
+        return self.profile == CUDA and self.gpu is not None
 
 
 def current_site(marks: Collection[str], *, main_process: bool) -> Site:

@@ -12,9 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from snakemake.exceptions import WorkflowError
 from snakemake.jobs import Job
 
 from weightsmith.host.files import files_below
+from weightsmith.host.gpu.machine import DEFAULT_PARTITION
 from weightsmith.host.terminal.narrator import Narrator
 from weightsmith.textfiles import read_text
 
@@ -57,6 +59,15 @@ class Snakemake:
     @property
     def is_dry_run(self) -> bool:
         return bool(self._workflow.output_settings.dryrun)
+
+    def partition_of(self, rule_name: str, wildcards: Any) -> str | None:
+        """The Slurm partition that the user gives a rule's job. None where that depends on the job's input files."""
+        resource = self._workflow.get_rule(rule_name).resources.get("slurm_partition")
+        context = {"input": None, "attempt": 1, "threads": 1, "rulename": rule_name, "async_run": None}
+        try:
+            return str(resource.evaluate(wildcards, **context).value or DEFAULT_PARTITION)
+        except WorkflowError:
+            return None
 
     def config_texts(self) -> dict[str, str]:
         """What the user has written, by where: each config file, and each value that follows `--config`."""
