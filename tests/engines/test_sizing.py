@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -10,6 +11,7 @@ from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
 from weightsmith.errors import UserError
 from weightsmith.model.config import read_spec
+from weightsmith.model.gguf.cache import SequenceMemory
 from weightsmith.model.notes import Notes
 
 NANO = parse_device("orin-nano-8gb-jp6.2")
@@ -79,9 +81,8 @@ def test_the_portable_graph_has_no_tensor_that_tensorrt_10_3_cannot_hold():
 
 
 def test_a_default_context_shrinks_to_fit_and_a_chosen_one_does_not():
-    small = parse_device("orin-nano-4gb-jp6.2")
-    assert sized(ONE_B, "int4", small).limits.context < 2048
-    assert sized(ONE_B, "int4", small, context=2048).limits.context == 2048
+    assert sized(ONE_B, "int4", memory_gb=2.9).limits.context < 2048
+    assert sized(ONE_B, "int4", memory_gb=2.9, context=2048).limits.context == 2048
 
 
 def test_what_a_refusal_proposes_does_fit():
@@ -97,16 +98,17 @@ def test_what_a_refusal_proposes_does_fit():
 
 def test_where_no_engine_of_the_builder_fits_a_gguf_that_does_is_proposed():
     eight_b, room = llama(4096, 14336, 32, 32), nominal_room(NANO, EngineOptions())
-    assert "ask for engine-llamacpp-q4_k_m" in refusal(sized(eight_b), room)
-    assert sized(eight_b, "q4_k_m", builder="llamacpp").fits(room)
+    assert "ask for engine-llamacpp-q4_k_m" in refusal(sized(eight_b), Room(7e9))
+    assert "ask for engine-llamacpp-q3_k_m" in refusal(sized(eight_b), room)
+    assert sized(eight_b, "q3_k_m", builder="llamacpp").fits(room)
 
 
 def test_a_gguf_is_sized_by_its_file_and_its_cache(normalize):
     checkpoint = normalize(miniatures.llama32())
     shape, spec = GgufShape.of_files(path := checkpoint.gguf("q8_0"), []), read_spec(checkpoint.json(), Notes())
     assert (shape.file_bytes, shape.context) == (path.stat().st_size, spec.context)
-    assert shape.cache_bytes_a_token == 2 * 2 * spec.layers * spec.kv_heads * spec.head_dim
-    large = GgufShape(NANO.usable_bytes - 0.8e9 - 1500e5, 8_000_000_000, 100_000, 131072)
+    assert shape.sequence.bytes_a_token == 2 * 2 * spec.layers * spec.kv_heads * spec.head_dim
+    large = GgufShape(NANO.usable_bytes - 0.8e9 - 1500e5, 8_000_000_000, SequenceMemory(100_000), 131072)
     assert sized(large, "q4_k_m", builder="llamacpp").limits.context == 1024
 
 
@@ -131,3 +133,42 @@ def test_swap_helps_a_build_but_not_an_engine():
 def test_limits_that_contradict_the_model_or_each_other_are_refused(options):
     with pytest.raises(UserError, match="Lower it"):
         sized(ONE_B, **options)
+
+
+def test_a_board_is_taken_to_have_no_more_than_an_idle_one_shows():
+    assert 5.4 < NANO.usable_bytes / 2**30 < 5.7
+
+
+def test_a_tied_embedding_counts_twice_where_the_cpu_and_the_gpu_share_their_memory(normalize):
+    def extra(**changes):
+        shape = GgufShape.of_files(normalize(miniatures.llama32(**changes)).gguf("q8_0"), [])
+        on_board, on_card = (sized(shape, "q8_0", each, "llamacpp", context=512) for each in (NANO, parse_device("l4")))
+        return on_board.run_bytes - on_card.run_bytes
+
+    config = miniatures.llama32().config
+    assert extra() == config["vocab_size"] * config["hidden_size"] * 34 // 32
+    assert extra(tie_word_embeddings=False) == 0
+
+
+def sequence_memory(architecture, keys):
+    keys = {"embedding_length": 2560, "attention.head_count": 16, "attention.key_length": 256, **keys}
+    return SequenceMemory.of(
+        {"general.architecture": architecture} | {f"{architecture}.{k}": v for k, v in keys.items()}
+    )
+
+
+def test_recurrent_states_and_sliding_windows_count_with_their_checkpoints():
+    sizes = {"ssm.conv_kernel": 4, "ssm.inner_size": 4096, "ssm.state_size": 128, "ssm.group_count": 16}
+    layers = {"block_count": 32, "attention.head_count_kv": 4}
+    qwen3_5_4b = sequence_memory("qwen35", sizes | layers | {"full_attention_interval": 4})
+    # With llama-server's own 32 checkpoints that is 1.7 GB.
+    assert qwen3_5_4b.state_bytes == pytest.approx(52.7e6, rel=1e-3)
+    assert qwen3_5_4b.bytes_for(4096) == 4096 * 8 * 4 * 512 * 2 + 3 * qwen3_5_4b.state_bytes
+    gemma, phi = (sequence_memory(name, layers | {"attention.sliding_window": 1024}) for name in ("gemma3", "phi3"))
+    assert gemma.bytes_for(1024) == 3 * phi.bytes_for(1024)
+    assert gemma.bytes_for(8192) == phi.bytes_for(8192)
+
+
+def test_where_other_programs_hold_the_memory_the_refusal_says_so():
+    assert "close other programs" in refusal(sized(ONE_B), busy := Room(1e9, is_lessened=True))
+    assert "close other programs" not in refusal(sized(ONE_B), replace(busy, is_lessened=False))

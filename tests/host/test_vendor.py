@@ -112,10 +112,14 @@ def test_a_users_sif_file_is_used_where_it_lies_and_known_by_its_content(tmp_pat
     assert version_in(pull("own.sif")) == "first"
 
 
-def test_the_wheels_that_a_jetsons_image_lacks_are_put_beside_it(tmp_path, monkeypatch):
+def test_the_wheels_that_a_jetsons_image_lacks_are_put_beside_its_one_download(tmp_path, monkeypatch):
     definition = yaml.safe_load((WORKFLOW / "containers/vendor.yaml").read_text())["jetpack-6.2"]["tensorrt"]
     with running_registry(tmp_path / "registry") as registry:
         push(registry, tmp_path / "first", "first")
-        monkeypatch.setattr("weightsmith.host.images.packages.this_platform", lambda: PLATFORMS["aarch64"])
-        image = pull(f"{registry.host}/vendor/stack:1.0", python=definition["python"], wheels=definition["wheels"])
+        bare = pull(name := f"{registry.host}/vendor/stack:1.0")
+    # With the registry gone, a second pull would fail.
+    monkeypatch.setattr("weightsmith.host.images.packages.this_platform", lambda: PLATFORMS["aarch64"])
+    image = pull(name, python=definition["python"], wheels=definition["wheels"])
+    assert (image.file, pull(name).wheels) == (bare.file, None)
+    assert recipe_digest(image.recipe) != recipe_digest(bare.recipe)
     assert list(image.wheels.glob("numpy/core/_multiarray_umath.cpython-310-aarch64-*.so"))

@@ -8,6 +8,11 @@ import pytest
 
 from support import gate, miniatures, oracles, tokenizers
 from support.workspace import NO_EVAL, SHORT_EVAL
+from weightsmith.engines.builders import LLAMACPP
+from weightsmith.engines.devices import parse_device
+from weightsmith.engines.footprints import GgufShape
+from weightsmith.engines.options import EngineOptions
+from weightsmith.engines.sizing import nominal_room, size_engine
 from weightsmith.errors import UserError
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
@@ -51,9 +56,21 @@ def test_a_device_leaves_room_for_the_kv_cache_of_its_context(normalize, tmp_pat
     normalize(miniatures.llama32()).gguf("bf16").rename(folder / "model.gguf")
     short, long = (measure_room(folder, fit_params("orin-nano-8gb-jp6.2", tokens)).size for tokens in (1000, 3000))
     layers, kv_heads, head_dim = 2, 2, 64
-    assert 6e9 < short < 7e9 and short - long == 2000 * 2 * layers * kv_heads * head_dim * 2
+    assert 5e9 < short < 5.1e9 and short - long == 2000 * 2 * layers * kv_heads * head_dim * 2
     with pytest.raises(UserError, match=r"KV cache takes 134\.2 MB.*Lower options\.engine\.context"):
         measure_room(folder, {"bytes": 100_000_000, "context": 1 << 20})
+
+
+@pytest.mark.parametrize("engine", [{}, {"batch": 3}])
+def test_a_mix_that_fills_a_jetsons_room_is_not_refused_on_it(normalize, tmp_path, engine):
+    (folder := tmp_path / "lossless").mkdir()
+    checkpoint = normalize(miniatures.llama32())
+    checkpoint.gguf("bf16").rename(folder / "model.gguf")
+    options, board = EngineOptions(context=512, memory_gb=1.0, **engine), parse_device("orin-nano-8gb-jp6.2")
+    room = measure_room(folder, fit_params(board.written, options.context, options.batch, options.memory_gb))
+    left = room.size - sum(room.costs_of(matrix)["Q8_0"] for matrix in room.matrices.values())
+    sizing = size_engine(GgufShape.of_files(checkpoint.gguf("q8_0"), []), LLAMACPP, "q8_0", board, options)
+    assert 0 <= nominal_room(board, options).run - sizing.run_bytes - left < 1000
 
 
 @pytest.mark.parametrize("seed", range(5))

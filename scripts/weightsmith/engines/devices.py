@@ -23,6 +23,8 @@ JETSONS = {
 CARDS = {"a100": (80, 40), "a100-80gb": (80, 80), "l4": (89, 22), "l40s": (89, 45), "h100": (90, 80), "h200": (90, 140)}
 JETPACKS = {ORIN: ("6.1", "6.2", "7.2"), THOR: ("7.0", "7.1", "7.2")}
 SMALLEST_COMMON_JETSON = "orin-nano-8gb-jp6.2"
+# An idle board of 8 GB, with its desktop, has as little as 5.7 GiB available. A run's own processes take 0.2 more.
+JETSON_SYSTEM_GIB = 1.85
 CPU = "cpu"
 OPTION = "options.engine.device"
 
@@ -61,7 +63,12 @@ class Device:
     @property
     def usable_bytes(self) -> int:
         """A Jetson's firmware keeps up to a twelfth, and the system runs in the same memory."""
-        return int((self.memory_gb * 11 / 12 - 0.75 if self.jetpack else self.memory_gb * 0.95) * GIB)
+        return int((self.memory_gb * 11 / 12 - JETSON_SYSTEM_GIB if self.jetpack else self.memory_gb * 0.95) * GIB)
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether what the CPU holds is missing for the GPU."""
+        return bool(self.jetpack)
 
     def can_stand_for(self, wanted: "Device") -> bool:
         # Cards report a little less memory than they are sold with.

@@ -3,18 +3,21 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from weightsmith.engines.builders import LLAMACPP, Builder
-from weightsmith.model.gguf import cache
+from weightsmith.model.gguf.cache import BYTES_A_VALUE, SequenceMemory, model_keys, tied_embedding
 from weightsmith.model.gguf.header import read_header
+from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.model.spec import Spec
 
 # With their scales, and the matrices that int4 keeps in 8 bits.
 BYTES_A_WEIGHT = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int4": 0.6}
 # What a refusal proposes, with room for the tensors that llama-quantize keeps wider.
-PROPOSED_GGUF_BITS = {"q8_0": 8.6, "q4_k_m": 5.5}
+PROPOSED_GGUF_BITS = {"q8_0": 8.6, "q4_k_m": 5.5, "q3_k_m": 4.5}
+# It gives the head at least Q6_K.
+HEAD_BITS = 6.5625
 # CUDA's context, the libraries, and Python or llama.cpp's buffers.
 RUNTIME_BYTES = 0.8e9
 # The slope of TensorRT for RTX's peak over its engine's size, which docs/performance.md gives.
@@ -37,6 +40,8 @@ class Room:
 
     run: float
     build: float = float("inf")
+    is_lessened: bool = False
+    """Whether other programs hold memory that the device usually has free."""
 
 
 @dataclass(frozen=True)
@@ -45,20 +50,32 @@ class GgufShape:
 
     file_bytes: float
     parameters: int
-    cache_bytes_a_token: int
+    sequence: SequenceMemory
     context: int
+    tied_parameters: int = 0
+    """Those of an embedding that is also the head."""
+    tied_bytes: float = 0
 
     @classmethod
     def of_files(cls, model: Path, projectors: list[Path]) -> "GgufShape":
         metadata, tensors = read_header(model)
         size = sum(path.stat().st_size for path in (model, *projectors))
         parameters = sum(math.prod(tensor.shape) for tensor in tensors)
-        return cls(size, parameters, cache.cache_bytes_a_token(metadata), cache.model_keys(metadata)["context_length"])
+        shape = cls(size, parameters, SequenceMemory.of(metadata), model_keys(metadata)["context_length"])
+        if tied := tied_embedding(tensors):
+            return replace(shape, tied_parameters=math.prod(tied.shape), tied_bytes=stored_bytes(tied.shape, tied.type))
+        return shape
 
     @classmethod
     def of_spec(cls, spec: Spec, bits: float) -> "GgufShape":
         values = 2 * spec.layers * spec.kv_heads * spec.head_dim
-        return cls(spec.parameters * bits / 8, spec.parameters, values * cache.BYTES_A_VALUE, spec.context)
+        tied = spec.vocab_size * spec.hidden_size if spec.tied else 0
+        sequence = SequenceMemory(values * BYTES_A_VALUE)
+        return cls(spec.parameters * bits / 8, spec.parameters, sequence, spec.context, tied, tied * bits / 8)
+
+    def with_bits(self, bits: float) -> "GgufShape":
+        tied_bytes = self.tied_parameters * max(bits, HEAD_BITS) / 8
+        return replace(self, file_bytes=self.parameters * bits / 8, tied_bytes=tied_bytes)
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,8 @@ class Sizing(ABC):
     builder: Builder
     precision: str
     limits: Limits
+    shares_memory: bool = field(default=False, kw_only=True)
+    """Whether the GPU's memory is the CPU's too."""
 
     @property
     @abstractmethod
@@ -93,14 +112,15 @@ class GgufSizing(Sizing):
 
     @property
     def run_bytes(self) -> float:
-        tokens = self.limits.batch * self.limits.context
-        return RUNTIME_BYTES + self.shape.file_bytes + tokens * self.shape.cache_bytes_a_token
+        # llama.cpp looks tokens up on the CPU, and gives the GPU a copy of a tied embedding as the head.
+        weights = self.shape.file_bytes + (self.shape.tied_bytes if self.shares_memory else 0)
+        return RUNTIME_BYTES + weights + self.limits.batch * self.shape.sequence.bytes_for(self.limits.context)
 
     def smaller(self) -> Iterator[Sizing]:
         for kind, bits in PROPOSED_GGUF_BITS.items():
-            size = self.shape.parameters * bits / 8
-            if size < self.shape.file_bytes and kind != self.precision:
-                yield replace(self, precision=kind, shape=replace(self.shape, file_bytes=size))
+            shape = self.shape.with_bits(bits)
+            if shape.file_bytes < self.shape.file_bytes and kind != self.precision:
+                yield replace(self, precision=kind, shape=shape)
 
 
 @dataclass(frozen=True)
@@ -139,7 +159,8 @@ class VendorSizing(Sizing):
         for precision in self.builder.portables:
             if BYTES_A_WEIGHT[precision] < BYTES_A_WEIGHT[self.precision]:
                 yield replace(self, precision=precision)
-        yield from GgufSizing(LLAMACPP, "f16", self.limits, GgufShape.of_spec(self.spec, 16)).smaller()
+        shape = GgufShape.of_spec(self.spec, 16)
+        yield from GgufSizing(LLAMACPP, "f16", self.limits, shape, shares_memory=self.shares_memory).smaller()
 
     def _weight_bytes(self, precision: str) -> float:
         spec, each = self.spec, BYTES_A_WEIGHT[precision]

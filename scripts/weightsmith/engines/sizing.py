@@ -33,6 +33,7 @@ def size_engine(
     )
     batch = options.batch or (4 if has_room_for_batches else 1)
     wanted = _sizing(spec, builder, precision, Limits(batch, context, options.prompt or context // 2))
+    wanted = replace(wanted, shares_memory=bool(device and device.shares_memory))
     if options.context or options.prompt:
         return wanted
     room = nominal_room(device, options)
@@ -65,6 +66,8 @@ def refuse_too_large(sizing: Sizing, room: Room, device: Device | None) -> None:
     runs = sizing.run_bytes <= room.run
     verb, needed, there = ("build", sizing.build_bytes, room.build) if runs else ("run", sizing.run_bytes, room.run)
     remedies = list(_what_fits(sizing, room))
+    if room.is_lessened:
+        remedies.insert(0, "close other programs, such as the desktop")
     if runs:
         remedies.append("add a swap file on a disk")
     raise UserError(

@@ -1,13 +1,12 @@
 """options.quantize.fit: a size, or a device whose memory gives one. Runs on the host."""
 
 from weightsmith.amounts import SIZE_UNITS, parse_amount
-from weightsmith.engines.devices import Device, parse_device
+from weightsmith.engines.devices import GIB, Device, parse_device
+from weightsmith.engines.footprints import RUNTIME_BYTES
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json
 
 USUAL_CONTEXT = 4096
-# CUDA's context, and llama.cpp's buffers for a batch.
-RUNTIME_BYTES = 800_000_000
 
 
 def parse_fit(fit: str | int) -> int | Device:
@@ -18,9 +17,15 @@ def parse_fit(fit: str | int) -> int | Device:
     return parse_device(str(fit))
 
 
-def fit_params(fit: str | int, context: int | None) -> Json:
-    """The bytes that there are, and the tokens whose KV cache they must hold beside the files."""
+def fit_params(fit: str | int, context: int | None, batch: int | None = None, memory_gb: float | None = None) -> Json:
+    """The bytes that there are, and what they must hold beside the files. Takes the engine's options."""
     parsed = parse_fit(fit)
-    if isinstance(parsed, Device):
-        return {"bytes": parsed.usable_bytes - RUNTIME_BYTES, "context": context or USUAL_CONTEXT}
-    return {"bytes": parsed, "context": 0}
+    if not isinstance(parsed, Device):
+        return {"bytes": parsed, "context": 0}
+    usable = memory_gb * GIB if memory_gb else parsed.usable_bytes
+    return {
+        "bytes": max(int(usable - RUNTIME_BYTES), 0),
+        "context": context or USUAL_CONTEXT,
+        "batch": batch or 1,
+        "shares_memory": parsed.shares_memory,
+    }

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from weightsmith.host.gpu.machine import RELEASE_FILE, Gpu, system_root, tegra_libraries
+from weightsmith.host.gpu.memory import empty_page_cache_of_models
 from weightsmith.host.images.images import Image
 from weightsmith.host.steps.apptainer import PYTHON, Mount
 from weightsmith.host.steps.program import CODE_FOLDER, LAUNCHER_MODULE
@@ -14,11 +15,12 @@ NV_LIBRARIES = "/.singularity.d/libs"
 
 def launch(image: Image, gpu: Gpu | None, folder: Path) -> tuple[list[Mount], list[str]]:
     mounts, modules, libraries = [], [f"/job/{CODE_FOLDER}"], [NV_LIBRARIES]
-    if image.wheels.is_dir():
+    if image.wheels:
         (folder / "wheels").mkdir()
         mounts.append(Mount(image.wheels, "/job/wheels"))
         modules.append("/job/wheels")
     if gpu and gpu.device.jetpack:
+        empty_page_cache_of_models()
         driver = tegra_libraries(gpu.device)
         mounts += [Mount(path, place) for place, path in driver.items()]
         # A Jetson's GPU is a dozen device files, which --containall hides. Edge-LLM reads the release.

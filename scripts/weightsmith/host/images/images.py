@@ -42,9 +42,11 @@ class Image:
         return Path(own) if own else image_folder(self.recipe) / "image.sif"
 
     @property
-    def wheels(self) -> Path:
-        """What a vendor's image lacks, where it lacks something."""
-        return image_folder(self.recipe) / "wheels"
+    def wheels(self) -> Path | None:
+        """The folder with what a vendor's image lacks for this use, where it lacks something."""
+        if isinstance(self.recipe, VendorImage) and self.recipe.wheels:
+            return image_folder(self.recipe) / f"wheels-{_digest(self.recipe)[:16]}"
+        return None
 
     def description(self) -> ImageUsed:
         # No two pulls give the same SIF file, so the registry's digest stands for a vendor's image.
@@ -75,6 +77,11 @@ def _digest(wanted: Recipe | VendorImage) -> str:
     return wanted.digest if isinstance(wanted, Recipe) else vendor.vendor_digest(wanted)
 
 
+def _file_digest(wanted: Recipe | VendorImage) -> str:
+    """Of all that its SIF file is made from."""
+    return wanted.digest if isinstance(wanted, Recipe) else vendor.pull_digest(wanted)
+
+
 def recipe_digest(name: ImageName) -> str:
     return _digest(_recipe_of(name))
 
@@ -89,7 +96,7 @@ def images_folder() -> Path:
 
 
 def image_folder(wanted: Recipe | VendorImage) -> Path:
-    return images_folder() / f"{_label(wanted)}-{_digest(wanted)[:16]}"
+    return images_folder() / f"{_label(wanted)}-{_file_digest(wanted)[:16]}"
 
 
 def find_image(name: ImageName) -> Image | None:
@@ -101,7 +108,8 @@ def find_image(name: ImageName) -> Image | None:
     # The time of last use, by which `cache gc` goes.
     with suppress(OSError):
         os.utime(image_folder(wanted))
-    return image if has_digest(image.file, image.sha256) else None
+    has_wheels = image.wheels is None or image.wheels.is_dir()
+    return image if has_wheels and has_digest(image.file, image.sha256) else None
 
 
 def ensure_image(name: ImageName, threads: int, *, rebuild: bool = False) -> Image:
@@ -112,6 +120,8 @@ def ensure_image(name: ImageName, threads: int, *, rebuild: bool = False) -> Ima
     if own_file:
         raise UserError(f"{own_file} changed during the run. Run again.")
     with mutex(image_folder(wanted) / "lock", waiting=f"image {_label(wanted)}: waiting for another run to build it"):
+        if isinstance(wanted, VendorImage):
+            _add_wheels(wanted, again=rebuild)
         return (None if rebuild else find_image(name)) or _make(wanted, threads)
 
 
@@ -124,7 +134,7 @@ def _make(wanted: Recipe | VendorImage, threads: int) -> Image:
         image = Image(wanted, hash_file(draft / "image.sif"))
         (draft / "image.sif").replace(image.file)
     remember(image.file, image.sha256)
-    record = ImageRecord(1, _label(wanted), _digest(wanted), image.sha256)
+    record = ImageRecord(1, _label(wanted), _file_digest(wanted), image.sha256)
     save_record(image.file.with_name("image.json"), record)
     return image
 
@@ -149,9 +159,14 @@ def add_llamacpp(wanted: Recipe, root: Path, threads: int) -> None:
     add_part(wanted.llamacpp["part"], prefix, prefix / f"lib/python{version.rpartition('.')[0]}/site-packages", threads)
 
 
+def _add_wheels(wanted: VendorImage, *, again: bool) -> None:
+    folder = Image(wanted, "").wheels
+    if folder and wanted.python and (again or not folder.is_dir()):
+        with scratch_folder(images_folder()) as draft:
+            install_wheels(wanted.wheels, draft / "wheels", wanted.python, IMAGE_GLIBC)
+            swap_in(draft / "wheels", folder)
+
+
 def _pull(wanted: VendorImage, draft: Path) -> None:
-    if wanted.python:
-        install_wheels(wanted.wheels, draft / "wheels", wanted.python, IMAGE_GLIBC)
-        swap_in(draft / "wheels", Image(wanted, "").wheels)
     print(f"image {wanted.pinned_name}: pulling, which takes long for NVIDIA's", file=sys.stderr)
     vendor.pull(wanted.pinned_name, draft / "image.sif")

@@ -28,6 +28,11 @@ def vendor_digest(image: VendorImage) -> str:
     return value_digest([image.pinned_name.rpartition("@")[2], image.wheels, this_platform().conda])
 
 
+def pull_digest(image: VendorImage) -> str:
+    """Without the wheels, so that builders which add different ones to an image share its download."""
+    return vendor_digest(VendorImage(image.pinned_name))
+
+
 @cache
 def _definitions() -> Json:
     definitions: Json = yaml.safe_load((WORKFLOW / "containers/vendor.yaml").read_text())

@@ -18,6 +18,7 @@ from weightsmith.host.images.vendor import vendor_definition, vendor_image
 from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.foreign import Foreign
+from weightsmith.model.gguf.cache import SequenceMemory
 from weightsmith.model.spec import Spec
 from weightsmith.records.images import ImageName
 from weightsmith.records.scores import verdict_role
@@ -164,7 +165,9 @@ def _least_shape(survey: Survey, portable: Target) -> Spec | GgufShape | None:
     if not isinstance(survey.spec, Foreign):
         return survey.spec
     parameters = survey.inputs["source"].size // 4
-    return GgufShape(parameters * portable.traits.bits / 8, parameters, 0, survey.spec.context or 1 << 30)
+    return GgufShape(
+        parameters * portable.traits.bits / 8, parameters, SequenceMemory(), survey.spec.context or 1 << 30
+    )
 
 
 def _image(

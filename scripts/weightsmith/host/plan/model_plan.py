@@ -98,7 +98,8 @@ class PlannedModel:
     @property
     def fit_params(self) -> Json:
         assert self.options.quantize.fit is not None
-        return fit_params(self.options.quantize.fit, self.options.engine.context)
+        engine = self.options.engine
+        return fit_params(self.options.quantize.fit, engine.context, engine.batch, engine.memory_gb)
 
     def refuse(self, target: str, reason: str) -> None:
         self.refusals[target] = reason
@@ -208,7 +209,7 @@ class PlannedModel:
         if target.kind == AUTO:
             blocks["quantize"] |= stated(self.options.quantize, "fit")
             if context := self.fit_params["context"]:
-                blocks.setdefault("engine", {"context": context})
+                blocks.setdefault("engine", {"context": context} | stated(self.options.engine, "batch", "memory_gb"))
         if (format_ := target.format).name in BLOCKS:
             options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
             blocks[format_.name] = stated(options)

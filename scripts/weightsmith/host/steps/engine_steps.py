@@ -16,6 +16,7 @@ from weightsmith.errors import UserError
 from weightsmith.host.files import load_record, save_record, scratch_folder
 from weightsmith.host.gpu import machine
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine
+from weightsmith.host.gpu.memory import memory_remedy
 from weightsmith.host.images.images import recipe_digest
 from weightsmith.host.images.vendor import definitions_for
 from weightsmith.host.locations import cache_folder
@@ -27,11 +28,6 @@ from weightsmith.host.store.digests import value_digest
 from weightsmith.jsonfiles import Json
 from weightsmith.records.codec import to_json
 from weightsmith.records.orders import EngineOrder
-
-MEMORY_REMEDY = (
-    "Close other programs, add a swap file on a disk, lower options.engine.context or options.engine.prompt, or "
-    "ask for a smaller precision."
-)
 
 
 class Sighting(Struct):
@@ -64,7 +60,9 @@ class EngineStep:
             prepare = self._prepare_build if self._order.builds else None
             result = run_step(task, self._inputs, console, force=force, prepare=prepare)
         except OutOfMemory as error:
-            raise OutOfMemory(f"{error} {MEMORY_REMEDY}") from None
+            raise OutOfMemory(
+                f"{error} {memory_remedy(gpu.device if gpu else None, builds=self._order.builds)}"
+            ) from None
         if result.ran and TIMING_CACHE in result.manifest.files:
             with scratch_folder(_timings(task).parent) as draft:
                 shutil.copyfile(result.manifest.path(TIMING_CACHE), draft / TIMING_CACHE).replace(_timings(task))
@@ -120,7 +118,7 @@ class EngineStep:
         if not (wanted and wanted.jetpack) or options.memory_gb:
             return room
         free = machine.available_memory()
-        return Room(min(room.run, free), free + machine.free_disk_swap())
+        return Room(min(room.run, free), free + machine.free_disk_swap(), is_lessened=free < room.run)
 
 
 def _timings(task: Task) -> Path:

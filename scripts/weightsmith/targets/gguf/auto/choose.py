@@ -36,7 +36,7 @@ def _given(entries: list[str], room: Room) -> dict[str, str]:
     for name, matrix in room.matrices.items():
         if given.get(name) not in sizes_of(matrix):
             raise UserError(f"{OPTION}: write {name}=TYPE, with one of {', '.join(sizes_of(matrix))}.")
-    if (excess := sum(sizes_of(each)[given[name]] for name, each in room.matrices.items()) - room.size) > 0:
+    if (excess := sum(room.costs_of(each)[given[name]] for name, each in room.matrices.items()) - room.size) > 0:
         raise UserError(f"{OPTION} takes {readable_size(excess)} more than options.quantize.fit allows.")
     return {name: given[name] for name in room.matrices}
 
@@ -46,7 +46,8 @@ def _search(room: Room, job: Job) -> dict[str, str]:
     measured = {each.name: _bytes_of(imatrix, each).view(np.float32)[0] for each in read_header(imatrix)[1]}
     progress = Progress("trying each type on each tensor", len(room.matrices))
     with ThreadPoolExecutor(job.threads) as pool:
-        found = pool.map(partial(_choices, job.inputs / "artifact" / MODEL_FILE, measured), room.matrices.values())
+        choices_for = partial(_choices, job.inputs / "artifact" / MODEL_FILE, measured, room)
+        found = pool.map(choices_for, room.matrices.values())
         for name, own in zip(room.matrices, found, strict=True):
             choices[name] = own
             progress.advance()
@@ -58,7 +59,7 @@ def _bytes_of(path: Path, tensor: TensorEntry) -> Array:
     return np.memmap(path, np.uint8, "r", tensor.offset, (int(np.prod(tensor.shape[:-1])), width))
 
 
-def _choices(path: Path, measured: dict[str, Array], matrix: TensorEntry) -> list[Choice]:
+def _choices(path: Path, measured: dict[str, Array], room: Room, matrix: TensorEntry) -> list[Choice]:
     """Each with the KL that it would add. Rows are drawn by how much they matter, so a few stand for all."""
     columns, totals = np.array(measured[matrix.name + COLUMNS]), np.cumsum(measured[matrix.name + ROWS], dtype=float)
     drawn = np.searchsorted(totals, (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS * totals[-1])
@@ -68,4 +69,4 @@ def _choices(path: Path, measured: dict[str, Array], matrix: TensorEntry) -> lis
         errors = rounded(values, TYPE_NUMBERS[kind], columns) - values
         return float(totals[-1] / 2 * np.average(np.square(errors).mean(axis=0), weights=columns))
 
-    return [Choice(kind, size, loss(kind)) for kind, size in sizes_of(matrix).items()]
+    return [Choice(kind, size, loss(kind)) for kind, size in room.costs_of(matrix).items()]

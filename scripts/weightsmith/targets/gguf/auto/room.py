@@ -6,7 +6,7 @@ from pathlib import Path
 
 from weightsmith.errors import UserError, readable_size
 from weightsmith.jsonfiles import Json
-from weightsmith.model.gguf.cache import cache_bytes_a_token, model_keys
+from weightsmith.model.gguf.cache import SequenceMemory, model_keys, tied_embedding
 from weightsmith.model.gguf.header import USUAL_ALIGNMENT, TensorEntry, read_header
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, stored_bytes
@@ -30,6 +30,13 @@ class Room:
     matrices: dict[str, TensorEntry]
     size: int
     """For the matrices together."""
+    held_twice: TensorEntry | None = None
+    """A tied embedding, on a device whose CPU and GPU each hold it in the memory that they share."""
+
+    def costs_of(self, matrix: TensorEntry) -> dict[str, int]:
+        """What it takes of the room, in each type."""
+        copies = 2 if matrix == self.held_twice else 1
+        return {name: copies * size for name, size in sizes_of(matrix).items()}
 
 
 def sizes_of(matrix: TensorEntry) -> dict[str, int]:
@@ -46,14 +53,13 @@ def measure_room(lossless: Path, params: Json) -> Room:
     matrices = {tensor.name: tensor for tensor in tensors if len(tensor.shape) == 2}
     rest = sum(path.stat().st_size for path in lossless.iterdir()) + HEADER_GROWTH
     rest -= sum(stored_bytes(matrix.shape, matrix.type) for matrix in matrices.values())
-    size, cache = (
-        params["bytes"],
-        min(params["context"], model_keys(metadata)["context_length"]) * cache_bytes_a_token(metadata),
-    )
-    least = rest + sum(min(sizes_of(matrix).values()) for matrix in matrices.values())
+    context = min(params["context"], model_keys(metadata)["context_length"])
+    size, cache = params["bytes"], params.get("batch", 1) * SequenceMemory.of(metadata).bytes_for(context)
+    room = Room(matrices, size - cache - rest, tied_embedding(tensors) if params.get("shares_memory") else None)
+    least = rest + sum(min(room.costs_of(matrix).values()) for matrix in matrices.values())
     if size - cache < least:
         raise UserError(_too_small(size, cache, least))
-    return Room(matrices, size - cache - rest)
+    return room
 
 
 def _too_small(size: int, cache: int, least: int) -> str:
@@ -63,7 +69,7 @@ def _too_small(size: int, cache: int, least: int) -> str:
         return f"No GGUF of this model fits in {readable_size(size)}. The smallest that can be met is --fit {smallest}."
     return (
         f"The device has {readable_size(size)} for a model, and the KV cache takes {readable_size(cache)} of that. The "
-        f"smallest GGUF of this model has {smallest}. Lower options.engine.context, or take a smaller model."
+        f"smallest GGUF of this model takes {smallest}. Lower options.engine.context, or take a smaller model."
     )
 
 
