@@ -14,7 +14,7 @@ from support import miniatures
 from support.jetsons import JETSONS, TEGRA
 from support.registry import running_registry
 from support.releases import unpack
-from support.servers import served
+from support.servers import own_command_lines, served
 from support.stand_in_image import STAND_INS, compile_driver, install_model, push_stand_in_image, python_of_jetpack_6
 from support.steps import Normalized
 from support.workspace import PROGRAMS, SHORT_EVAL, Workspace, cache_with_images, edit, sha256
@@ -138,6 +138,9 @@ def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jet
     assert_the_example_generates(workspace, "engine-fp16", jetpack, "" if jetpack < "7" else "user: ")
     serving = workspace.weightsmith("serve", workspace.result("engine-fp16"), "--port", "0", "--image", bench.image)
     serving.refused("has no trtllm-serve" if jetpack < "7" else "Edge-LLM has no server", "generate.py")
+    if jetpack == "6.2":
+        flags = ["--port", "0", "--image", bench.image, "--", "--api-key", "k3y"]
+        workspace.weightsmith("serve", workspace.result("engine-fp16"), *flags).refused("takes no API key")
 
 
 def test_the_llamacpp_builder_loads_in_the_python_of_jetpack_6(bench, tmp_path):
@@ -168,15 +171,16 @@ def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench
     sizes = [config["model_config"][key] for key in ("context_window_size", "prefill_chunk_size", "max_batch_size")]
     assert (config["context_window_size"], sizes) == (256, [256, 128, 2])
 
-    with served(workspace, workspace.result("engine-mlc-fp16"), "--image", bench.image) as client:
-        assert (
-            client.models.list()
-            .data[0]
-            .id.startswith(
-                "serve in/result --model-lib in/result/model.so --device cuda --overrides "
-                "max_num_sequence=2;max_total_seq_length=512;prefill_chunk_size=128 --host 127.0.0.1 --port"
-            )
+    with served(
+        workspace, workspace.result("engine-mlc-fp16"), "--image", bench.image, "--api-key", "k3y-of-mlc"
+    ) as client:
+        arguments = client.models.list().data[0].id
+        assert arguments.startswith(
+            "serve in/result --model-lib in/result/model.so --device cuda --allow-origins [] --overrides "
+            "max_num_sequence=2;max_total_seq_length=512;prefill_chunk_size=128 --host 127.0.0.1 --port"
         )
+        assert arguments.endswith("--api-key=k3y-of-mlc")
+        assert not [line for line in own_command_lines() if "k3y-of-mlc" in line]
     no_jetson = workspace.with_environment(WEIGHTSMITH_SYSTEM_ROOT=tmp_path / "nothing")
     no_jetson.weightsmith("serve", workspace.result("engine-mlc-fp16")).refused("for a GPU of SM 87 with JetPack 6.2")
 

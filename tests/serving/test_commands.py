@@ -1,13 +1,19 @@
+import json
 from dataclasses import replace
 
+import pytest
+
+from support import miniatures, oracles
 from weightsmith.serving.commands import Serving, server_command
+from weightsmith.serving.trtllm import MODEL_TYPES, write_tokenizer_folder
+from weightsmith.targets.trtllm.config import FAMILY_KEYS
 
 SERVING = Serving("trtllm", "m", "rank0.engine", 4, 8192, 4096, "127.0.0.1", 8080, ["--log_level", "info"])
 
 
 def test_tensorrt_llm_is_told_the_engines_limits():
     assert " ".join(server_command(SERVING)) == (
-        "trtllm-serve in/result --tokenizer in/result --backend tensorrt --max_batch_size 4 --max_seq_len 8192 "
+        "trtllm-serve in/result --tokenizer tmp/tokenizer --backend tensorrt --max_batch_size 4 --max_seq_len 8192 "
         "--max_num_tokens 16384 --host 127.0.0.1 --port 8080 --log_level info"
     )
 
@@ -15,3 +21,23 @@ def test_tensorrt_llm_is_told_the_engines_limits():
 def test_llamacpp_gets_a_context_for_each_sequence_and_may_not_leave_its_gpu():
     command = " ".join(server_command(replace(SERVING, runtime="llamacpp", on_gpu=True)))
     assert all(part in command for part in ("--ctx-size 32768 --parallel 4", "--device CUDA0 --gpu-layers all"))
+
+
+def test_llamacpp_keeps_only_the_checkpoints_that_its_memory_was_sized_for():
+    assert "--ctx-checkpoints 2 " in " ".join(server_command(replace(SERVING, runtime="llamacpp")))
+
+
+def test_mlc_lets_no_web_page_read_its_answers():
+    command = server_command(replace(SERVING, runtime="mlc"))
+    assert json.loads(command[command.index("--allow-origins") + 1]) == []
+
+
+@pytest.mark.containers
+def test_transformers_finds_a_config_and_a_chat_template_where_trtllm_serve_looks(normalize, tmp_path):
+    assert MODEL_TYPES.keys() == {keys["architecture"] for keys in FAMILY_KEYS.values()}
+    result = normalize(miniatures.qwen(2)).convert("trtllm-fp16")
+    built = {"pretrained_config": json.loads((result / "config.json").read_text()), "build_config": {}}
+    (result / "config.json").write_text(json.dumps(built))
+    write_tokenizer_folder(result, tmp_path / "tokenizer")
+    model_type, prompt = oracles.ask("config_and_prompt", folder=tmp_path / "tokenizer")
+    assert model_type == "qwen2" and "user\nHello" in prompt

@@ -3,7 +3,8 @@
 import re
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx2
 from openai import DefaultHttpxClient, OpenAI
@@ -13,10 +14,11 @@ from support.workspace import PROGRAMS, Run
 
 
 @contextmanager
-def served(workspace, result, *flags, stop=signal.SIGINT):
-    """Gives an OpenAI client. Afterwards no process is left, and nothing listens."""
+def served(workspace, result, *flags, stop=signal.SIGINT, lines=None):
+    """Gives an OpenAI client. Afterwards no process is left, nothing listens, and `lines` has all that was printed."""
+    lines = [] if lines is None else lines
     with leaving_nothing_running():
-        process, lines = workspace.start(PROGRAMS / "weightsmith", "serve", result, "--port", "0", *flags), []
+        process = workspace.start(PROGRAMS / "weightsmith", "serve", result, "--port", "0", *flags)
         try:
             while not (url := re.search(r"serving \S+ at (http://127\.0\.0\.1:\d+/v1)", "".join(lines[-1:]))):
                 lines.append(process.stdout.readline())
@@ -25,9 +27,18 @@ def served(workspace, result, *flags, stop=signal.SIGINT):
                 yield client
         finally:
             process.send_signal(stop)
-            output = process.communicate()[0]
+            lines.append(output := process.communicate()[0])
     assert "Traceback" not in output, output
     assert process.returncode == (-stop if stop == signal.SIGKILL else 0), output
+
+
+def own_command_lines(process="self"):
+    """Of all the processes below this one."""
+    for listing in Path(f"/proc/{process}/task").glob("*/children"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            for child in listing.read_text().split():
+                yield Path(f"/proc/{child}/cmdline").read_text(errors="replace").replace("\0", " ")
+                yield from own_command_lines(child)
 
 
 def properties(client):

@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> int:
         # It stays after a failure, whose message names it.
         NamedTemporaryFile("w", prefix="weightsmith-chat-", suffix=".log", delete=False) as log,
         result.server(address, arguments.passed_flags, cast(TextIO, log)) as server,
-        address.client() as client,
+        address.client(result.servable.runtime) as client,
     ):
         try:
             _talk(Conversation(client))

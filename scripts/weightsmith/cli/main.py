@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -126,7 +127,7 @@ def _add_release_commands(commands: Commands) -> None:
 
 
 def _add_serving_commands(commands: Commands) -> None:
-    epilog = "Flags after `--` go to the server."
+    epilog = "Flags after `--` go to the server. Clients must send the key in WEIGHTSMITH_API_KEY, if that is set."
     serve = _add_command(commands, "serve", "start an OpenAI-compatible server for a result", epilog)
     serve.add_argument("--port", type=int, default=8080, metavar="N", help="default: 8080; 0 takes any that is free")
     serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: this machine only)")
@@ -174,9 +175,25 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _hide_api_keys(words: list[str], *, is_own_process: bool) -> list[str]:
+    """Moves --api-key into the environment. Only starting anew takes it off this process's command line."""
+    # Imported here because only a server has a key.
+    from weightsmith.host.serving.keys import split_off_keys
+    from weightsmith.serving.commands import KEY_VARIABLE
+
+    others, keys = split_off_keys(words)
+    if keys:
+        os.environ[KEY_VARIABLE] = ",".join(keys)
+        if is_own_process:
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1 : -len(words)], *others])
+    return others
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     end_quietly_on_interrupt()
     words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] in (["serve"], ["chat"]):
+        words = _hide_api_keys(words, is_own_process=argv is None)
     cut = words.index("--") if "--" in words and words[0] in ("build", "reproduce", "serve", "chat") else len(words)
     arguments = _parser().parse_args(words[:cut])
     arguments.passed_flags = words[cut + 1 :]

@@ -8,6 +8,7 @@ from ipaddress import ip_address
 from weightsmith.errors import UserError, printable
 from weightsmith.host.serving.server import free_address
 from weightsmith.release.served import open_result
+from weightsmith.serving.commands import KEY_VARIABLE
 
 HIGHEST_PORT = 65535
 
@@ -17,8 +18,8 @@ def run(arguments: Namespace) -> int:
         raise UserError(f"--port is {arguments.port}. Give one from 1 to {HIGHEST_PORT}, or 0 for any that is free.")
     result = open_result(arguments.result, arguments.image)
     address, limits = free_address(arguments.host, arguments.port), result.servable.limits
-    if not ip_address(address.host).is_loopback:
-        print(f"warning: everyone who can reach {address.host} can use the model.", file=sys.stderr)
+    if not ip_address(address.host).is_loopback and not address.key:
+        print(f"warning: everyone who can reach {address.host} can use the model. Set {KEY_VARIABLE}.", file=sys.stderr)
     with suppress(KeyboardInterrupt), result.server(address, arguments.passed_flags, sys.stderr) as server:
         print(
             f"serving {printable(result.record.name)} at {address.url}, with a context of {limits.context:,} tokens, "

@@ -1,14 +1,17 @@
 """The command line of each runtime's own server. Needs no numpy, so the host can tell which results have one."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from weightsmith.engines.llamacpp import layout
+from weightsmith.model.gguf.cache import CHECKPOINTS
 
 ROLE = "result"
 FOLDER = Path("in") / ROLE
+TRTLLM_TOKENIZER = Path("tmp/tokenizer")
+KEY_VARIABLE = "WEIGHTSMITH_API_KEY"
+SERVE_LLAMACPP = "An engine-llamacpp-* result can always be served with a key."
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ def _llama_server(serving: Serving) -> list[object]:
         *("--ctx-size", serving.batch * serving.context, "--parallel", serving.batch),
         # It would shrink the context, move layers to the CPU, and keep 8 GB of old prompts.
         *("--fit", "off", "--cache-ram", 0),
+        # It would keep 32 copies of a recurrent state or a sliding window.
+        *("--ctx-checkpoints", CHECKPOINTS),
         # Or any web page that the user opens could talk to it.
         *("--cors-origins", "localhost"),
         *("--jinja", "--no-ui", "--offline"),
@@ -53,7 +58,7 @@ def _llama_server(serving: Serving) -> list[object]:
 
 def _trtllm_serve(serving: Serving) -> list[object]:
     return [
-        *("trtllm-serve", FOLDER, "--tokenizer", FOLDER, "--backend", "tensorrt"),
+        *("trtllm-serve", FOLDER, "--tokenizer", TRTLLM_TOKENIZER, "--backend", "tensorrt"),
         *("--max_batch_size", serving.batch, "--max_seq_len", serving.context),
         *("--max_num_tokens", serving.batch * serving.prompt),
     ]
@@ -66,7 +71,9 @@ def _mlc_serve(serving: Serving) -> list[object]:
         "prefill_chunk_size": serving.prompt,
     }
     return [
-        *(sys.executable, "-m", "mlc_llm", "serve", FOLDER, "--model-lib", FOLDER / serving.file, "--device", "cuda"),
+        *("mlc_llm", "serve", FOLDER, "--model-lib", FOLDER / serving.file, "--device", "cuda"),
+        # Or any web page that the user opens could read its answers.
+        *("--allow-origins", "[]"),
         *("--overrides", ";".join(f"{name}={value}" for name, value in limits.items())),
     ]
 

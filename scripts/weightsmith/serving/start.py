@@ -10,17 +10,25 @@ from weightsmith.engines.llamacpp import layout
 from weightsmith.errors import UserError
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.sampling import sampling_flags
-from weightsmith.serving.commands import FOLDER, Serving, server_command
+from weightsmith.serving.commands import FOLDER, KEY_VARIABLE, TRTLLM_TOKENIZER, Serving, server_command
+from weightsmith.serving.mlc import run_mlc
+from weightsmith.serving.trtllm import write_tokenizer_folder
 from weightsmith.step import Job
 
 
 def run(job: Job) -> None:
-    command = server_command(_with_sampling(Serving(**job.params)))
+    serving, key = _with_sampling(Serving(**job.params)), os.environ.pop(KEY_VARIABLE, None)
+    command = server_command(serving)
+    print("running:", *command, flush=True)
+    if serving.runtime == "mlc":
+        run_mlc(command, key)
+        return
     program = _own_server(job.scratch) if (FOLDER / layout.SERVER).exists() else shutil.which(command[0])
     if program is None:
         raise UserError(f"This engine's image has no {command[0]}. The result's {EXAMPLE} loads it and generates.")
-    print("running:", *command, flush=True)
-    os.execv(program, command)
+    if serving.runtime == "trtllm":
+        write_tokenizer_folder(FOLDER, TRTLLM_TOKENIZER)
+    os.execve(program, command, os.environ | ({"LLAMA_API_KEY": key} if key else {}))
 
 
 def _with_sampling(serving: Serving) -> Serving:

@@ -4,20 +4,22 @@ import socket
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from http import HTTPStatus
 from pathlib import Path
 
 import httpx2
 
+from weightsmith.engines.builders import LLAMACPP
 from weightsmith.errors import UserError
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.locations import cache_folder
+from weightsmith.host.serving.keys import first_key, given_key
 from weightsmith.host.serving.result import Servable
 from weightsmith.host.steps.execution import Console, Running, Task, started
 from weightsmith.host.steps.table import SERVING_STEP, program_of
-from weightsmith.serving.commands import ROLE, Serving
+from weightsmith.serving.commands import KEY_VARIABLE, ROLE, SERVE_LLAMACPP, Serving
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.1
@@ -27,6 +29,8 @@ POLL_SECONDS = 0.1
 class Address:
     host: str
     port: int
+    key: str | None = field(default=None, repr=False)
+    """What a client must send, if anything."""
 
     @property
     def url(self) -> str:
@@ -34,9 +38,11 @@ class Address:
         host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.host, self.host)
         return str(httpx2.URL(scheme="http", host=host, port=self.port, path="/v1"))
 
-    def client(self) -> httpx2.Client:
+    def client(self, runtime: str) -> httpx2.Client:
         """Without the environment's proxy, which could not reach this machine and should not see a chat."""
-        return httpx2.Client(base_url=self.url, trust_env=False, timeout=None)
+        key = first_key(self.key) if self.key and runtime == LLAMACPP.name else self.key
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return httpx2.Client(base_url=self.url, headers=headers, trust_env=False, timeout=None)
 
 
 def free_address(host: str, port: int) -> Address:
@@ -46,7 +52,8 @@ def free_address(host: str, port: int) -> Address:
         with socket.socket(family, kind) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind(wanted)
-            return Address(*probe.getsockname()[:2])
+            bound_host, bound_port = probe.getsockname()[:2]
+            return Address(bound_host, bound_port, given_key())
     except (OSError, UnicodeError) as error:
         raise UserError(f"Can't listen on port {port} of {host}: {error}. Change --port or --host.") from None
 
@@ -77,22 +84,26 @@ def serving(
     result: Servable, name: str, files: Mapping[str, Path], address: Address, flags: Sequence[str], console: Console
 ) -> Iterator[Server]:
     """The block starts once the server answers."""
+    if address.key and result.runtime == "trtllm":
+        raise UserError(f"trtllm-serve takes no API key. Leave out --api-key and {KEY_VARIABLE}. {SERVE_LLAMACPP}")
     params = Serving(
         runtime=result.runtime,
         name=name,
         file=result.file,
         **asdict(result.limits),
-        **asdict(address),
+        host=address.host,
+        port=address.port,
         flags=list(flags),
         projector=result.projector,
         embeds=result.embeds,
         on_gpu=bool(result.gpu),
     )
-    task = Task(program_of(SERVING_STEP), result.image, asdict(params), gpu=result.gpu, listens=True)
+    secrets = {KEY_VARIABLE: address.key} if address.key else {}
+    task = Task(program_of(SERVING_STEP), result.image, asdict(params), gpu=result.gpu, listens=True, secrets=secrets)
     image, inputs = ensure_image(result.image, console.threads), {f"{ROLE}/{n}": path for n, path in files.items()}
     with scratch_folder(cache_folder() / "tmp") as output, started(task, image, inputs, output, console) as running:
         server = Server(running)
-        with address.client() as client:
+        with address.client(result.runtime) as client:
             while not _answers(client):
                 server.wait(POLL_SECONDS)
         yield server

@@ -50,6 +50,8 @@ class Task:
     """The bytes that this step and those after it will put into the cache."""
     listens: bool = False
     """A server shares the host's network, but unlike a download it gets no proxy and no token."""
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Environment variables whose values must reach no file, command line or log."""
     private: bool = False
     """Other users may not read some of its inputs, and so not its scratch files either."""
 
@@ -103,14 +105,14 @@ def started(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
         _allow_no_container(task, image, console)
     with scratch_folder(cache_folder() / "tmp", private=task.private) as scratch:
         folder = scratch / "job"
-        settings = _stage(task, folder, console.threads)
+        settings = _stage(task, folder, console.threads) | dict(task.secrets)
         mounts = [Mount(path.resolve(), f"/job/in/{name}") for name, path in {**files, **task.unkeyed_files}.items()]
         mounts.append(Mount(output, "/job/out", writable=True))
         if apptainer:
             command, environment = _in_container(apptainer, image, task, folder, mounts, settings)
         else:
             command, environment = _on_host(image, folder, mounts, settings)
-        secrets = secrets_in(settings)
+        secrets = [*secrets_in(settings), *task.secrets.values()]
 
         def finish() -> None:
             status, last_lines = _watch(process, secrets, console)

@@ -1,0 +1,1 @@
+"""As much as shows that this MLC takes a key."""

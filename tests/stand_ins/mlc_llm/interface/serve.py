@@ -1,0 +1,2 @@
+def serve(api_key=None):
+    """Only its signature is looked at."""
