@@ -17,9 +17,12 @@ import pytest
 
 from support import ggufs
 from support.recent import save_recent
+from support.releases import gguf_as_released, unpack
 from support.servers import chat, properties, served
 from support.workspace import PROGRAMS, SHORT_EVAL, SMOLLM2, Workspace, cache_with_images, sha256
 from weightsmith.host.gpu.tiny_model import write_tiny_model
+from weightsmith.release.rebuild_config import model_settings
+from weightsmith.release.record import read_record
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
@@ -96,6 +99,30 @@ def test_the_engine_is_judged_on_its_device(device):
     assert record["speed"]["peak_memory_bytes"] > 105e6
     assert record["answers"] and all(answer["artifact"] and answer["source"] for answer in record["answers"])
     device.weightsmith("verify", device.result(ENGINE)).ok()
+
+
+def test_a_handoff_of_release_0_2_0_is_finished_and_its_task_rows_go_no_further(elsewhere, tmp_path):
+    release = unpack("0.2.0", tmp_path / "release")
+    options = json.loads((release / "handoff/m/handoff.json").read_text())["options"]
+    weights = gguf_as_released(release, replace(elsewhere, folder=release), "q4_0", options)
+    shutil.copyfile(weights, release / "handoff/m/gguf-q4_0/artifact/model.gguf")
+    elsewhere.snakemake({"handoff": release / "handoff"}, "--profile", elsewhere.project / "jetson").ok()
+    record = elsewhere.record("engine-llamacpp-q4_0")
+    assert (record["passed"], record["level"]) == (True, "ran") and record["tasks"]["regressions"]
+    assert "patient" in (release / "handoff/m/handoff.json").read_text() and "patient" not in json.dumps(record)
+
+
+def test_an_engine_is_measured_on_the_builtin_text_where_the_users_had_to_stay_behind(laptop, elsewhere, llama):
+    own = laptop.elsewhere("private")
+    (own.folder / "mine.txt").write_text("The ward's list of patients is kept at the desk. " * 8)
+    hand_off(own, llama, ENGINE, ON_CPU | {"eval": SHORT_EVAL["eval"] | {"text": "mine.txt", "max_kl": 5}})
+    elsewhere.snakemake({"handoff": own.folder / "handoff"}, "--profile", elsewhere.project / "jetson").ok()
+    record = elsewhere.record(ENGINE)
+    assert record["passed"] and "prose" in record["kl_by_kind"] and "built-in text" in " ".join(record["notes"])
+    assert [check["stage"] for check in record["checks"] if check["name"] == "max_kl"] == ["convert"]
+    assert (
+        "text" not in model_settings(read_record(elsewhere.result(ENGINE)), [llama], evaluated=True)["options"]["eval"]
+    )
 
 
 def test_it_is_compiled_with_simd_kernels(device):

@@ -7,11 +7,14 @@ from pathlib import Path
 from weightsmith.host.files import save_record
 from weightsmith.host.locations import FAILURES, HANDOFF, WORK, result_folder
 from weightsmith.host.ownership import report_paths
+from weightsmith.host.plan.model_plan import PlannedModel
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.internals import Snakemake, cancel_timers
 from weightsmith.host.snakemake.ledger import Event
+from weightsmith.host.store.privacy import USERS_TEXT_ROLES
 from weightsmith.host.terminal.narrator import Narrator
+from weightsmith.records.verdict import GATE_FAILURE
 from weightsmith.release.outdated import UNFINISHED, mark_outdated
 from weightsmith.release.report import write_report
 from weightsmith.release.summary import summary
@@ -36,7 +39,7 @@ def conclude(plan: Plan, narrator: Narrator) -> None:
     failures = {}
     for (name, target), folder, _ in _results_among(plan, not_made):
         failures[f"{name}/{target}"] = _cause(plan, name, target, events)
-        mark_outdated(folder, failures[f"{name}/{target}"])
+        mark_outdated(folder, _fit_to_pass_on(failures[f"{name}/{target}"], plan.models[name]))
     # What has failed the run, such as a full disk, may fail these too, and the summary says more.
     with suppress(OSError):
         save_record(FAILURES, failures)
@@ -46,6 +49,14 @@ def conclude(plan: Plan, narrator: Narrator) -> None:
     print(summary(made, plan.deferred(), events, started_at), flush=True)
     if is_interrupted:
         print("interrupted: finished steps are kept, so the same command goes on from here.", flush=True)
+
+
+def _fit_to_pass_on(cause: str, model: PlannedModel) -> str:
+    """The mark lies in the result's folder. Any error but the gate's may quote or name the user's texts."""
+    has_texts = any(model.options.address(role) for role in USERS_TEXT_ROLES)
+    if has_texts and cause != UNFINISHED and not cause.startswith(GATE_FAILURE):
+        return f"That run failed, and its error is in logs/{model.name}/."
+    return cause
 
 
 def _results_among(plan: Plan, outputs: Collection[str]) -> Iterator[tuple[tuple[str, str], Path, Path]]:

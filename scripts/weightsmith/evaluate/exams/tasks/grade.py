@@ -41,7 +41,7 @@ def run(job: Job) -> None:
             f"{scores.source_cut_off} of the source's answers and {scores.cut_off} of the artifact's were cut off, "
             "and count as wrong. Raise their `max_tokens`.",
         )
-    if not scores.can_show_a_loss:
+    if scores.source == 0 or not scores.can_show_a_loss:
         verdict.warn("tasks", "The source itself gets no task right, so the score can't show a loss.")
     verdict.save(job.output)
 
