@@ -19,9 +19,8 @@ TARGET, PROJECTOR = "gguf-q8_0", "mmproj-f16.gguf"
 SEEING = ("qwen3_5", "qwen3_5_moe", "qwen3_vl", "gemma3", "gemma4", "gemma4_moe", "ministral3")
 WITHOUT_ROPE = ("nemotron_h", "nemotron_h_moe")
 WARNINGS = {
-    **dict.fromkeys(("qwen3_5", "qwen3_5_moe"), ("token ids", "multi-token prediction")),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen3_vl"), ("token ids",)),
     **dict.fromkeys(("gemma3", "gemma4", "gemma4_moe", "ministral3"), ("image prompt",)),
-    "qwen3_vl": ("token ids", "rotary frequencies"),
     "gpt_oss": ("YaRN",),
 }
 
@@ -72,8 +71,10 @@ def route(tmp_path_factory):
     sources["tuned"] = tuned = save_recent(root / "tuned", "qwen3_5")["qwen3_5"]
     weights = load_file(tuned / "model.safetensors")
     save_file({name: values for name, values in weights.items() if "mtp" not in name}, tuned / "model.safetensors")
+    sources["drafting"] = sources["qwen3_5"]
     cases = [*((name, TARGET) for name in sources), ("lfm2", "onnx-int8")]
-    return Route(root, sources, cases, plant_faults, text_only=["tuned"])
+    options = {name: {"mtp": True} for name in ("tuned", "drafting")}
+    return Route(root, sources, cases, plant_faults, text_only=["tuned"], options=options)
 
 
 def notes(route, name):
@@ -115,8 +116,26 @@ def test_gemma_4_is_tried_in_both_spellings_of_its_config(route):
     assert ("global_head_dim" in newer, "per_layer_config" in newer) == (False, True)
 
 
-def test_multi_token_prediction_is_kept_where_the_source_has_it(route):
-    kept, tuned = (read_gguf(route.artifacts[name, TARGET] / "model.gguf") for name in ("qwen3_5", "tuned"))
+@pytest.mark.parametrize("name", ["qwen3_5", "qwen3_5_moe"])
+def test_qwen3_5_has_the_layout_that_older_llama_cpp_loads(route, name):
+    """Build 9222 needs these matrices apart, and 8646 takes a fifth block for one with linear attention."""
+    file = read_gguf(route.artifacts[name, TARGET] / "model.gguf")
+    assert {
+        f"blk.0.{part}.weight" for part in ("attn_qkv", "attn_gate", "ssm_alpha", "ssm_beta")
+    } <= file.tensors.keys()
+    assert not [tensor for tensor in file.tensors if tensor.startswith("blk.4.")]
+    assert "To keep them, set options.gguf.mtp" in notes(route, name)["artifact"][-1]
+
+
+@pytest.mark.parametrize("name", WITHOUT_ROPE)
+def test_nemotron_h_has_the_epsilon_that_older_llama_cpp_reads(route, name):
+    keys = read_gguf(route.artifacts[name, TARGET] / "model.gguf").metadata
+    assert keys[f"{name}.attention.layer_norm_rms_epsilon"] == pytest.approx(1e-5)
+
+
+def test_multi_token_prediction_is_kept_when_asked_for_where_the_source_has_it(route):
+    kept, tuned = (read_gguf(route.artifacts[name, TARGET] / "model.gguf") for name in ("drafting", "tuned"))
+    assert "multi-token prediction" in route.checks("drafting", TARGET, "warning")
     source = route.checkpoints["qwen3_5"].weights["mtp.fc.weight"].astype(np.float32)
     assert np.abs(kept.tensors["blk.4.nextn.eh_proj.weight"].decoded().whole() - source).max() < 0.005
     assert (kept.metadata["qwen35.block_count"], tuned.metadata["qwen35.block_count"]) == (5, 4)

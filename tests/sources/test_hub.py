@@ -7,7 +7,7 @@ from contextlib import chdir
 import pytest
 from huggingface_hub import constants
 
-from support import miniatures
+from support import miniatures, rerankers
 from support.hub import REPOSITORY, Hub
 from support.workspace import digests, sha256
 from weightsmith import retries
@@ -86,6 +86,14 @@ def test_asterisks_are_never_pinned_as_a_digest(hub, llama, tmp_path, monkeypatc
     lock.write_text(lock.read_text().replace(digest, "*" * 64))
     assert planned_download()["files"]["model.safetensors"]["sha256"] == digest
     assert "*" not in json.dumps(json.loads(lock.read_text())["sources"])
+
+
+def test_a_card_is_fetched_only_for_a_reranker_and_read_once(hub, tmp_path):
+    hub.publish(rerankers.with_card(tmp_path / "reranker"))
+    assert [survey_source(REPOSITORY, NormalizeOptions()).layouts["source"].ranks for _ in range(2)] == [True, True]
+    assert ("README.md" in planned_download()["files"], len(hub.downloads("README.md"))) == (True, 1)
+    hub.publish(rerankers.with_card(tmp_path / "generator", "---\npipeline_tag: text-generation\n---\n"))
+    assert "README.md" not in planned_download(f"{REPOSITORY}@{hub.main}")["files"]
 
 
 def test_it_waits_as_long_as_the_rate_limit_says(hub, llama, pauses, tmp_path):

@@ -67,11 +67,34 @@ def qwen():
 BERT = SIZES | {"architectures": ["BertModel"], "model_type": "bert", "max_position_embeddings": 128}
 XLM = SIZES | {"architectures": ["XLMRobertaModel"], "model_type": "xlm-roberta", "max_position_embeddings": 130}
 QWEN = SIZES | {"architectures": ["Qwen3Model"], "model_type": "qwen3", "num_key_value_heads": 1, "head_dim": 32}
+DECODER = SIZES | {
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "max_position_embeddings": 512,
+    "pad_token_id": 768,
+    "eos_token_id": 770,
+    "bos_token_id": None,
+}
+BARE = {"llama": "LlamaModel", "qwen2": "Qwen2Model", "mistral": "MistralModel", "olmo2": "Olmo2Model"}
+BARE |= {"gemma3_text": "Gemma3TextModel"}
+DECODER |= {"query_pre_attn_scalar": 32}
+LFM2 = {"conv_L_cache": 3, "block_ff_dim": 128, "block_auto_adjust_ff_dim": False, "norm_eps": 1e-5}
 MODELS = {
     "uncased": (BERT, lambda: wordpiece(True), "mean"),
     "cased": (BERT, lambda: wordpiece(False), "cls"),
     "unigram": (XLM | {"type_vocab_size": 1, "layer_norm_eps": 1e-5}, unigram, "mean"),
     "decoder": (QWEN, qwen, "last"),
+    **{kind: (DECODER | {"architectures": [name], "model_type": kind}, qwen, "last") for kind, name in BARE.items()},
+    "lfm2": (
+        DECODER | {"architectures": ["Lfm2Model"], "model_type": "lfm2", "full_attn_idxs": [1]} | LFM2,
+        qwen,
+        "last",
+    ),
+    "bidirectional": (
+        DECODER | {"architectures": ["LlamaModel"], "model_type": "llama", "is_causal": False},
+        qwen,
+        "mean",
+    ),
 }
 
 

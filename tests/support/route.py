@@ -23,10 +23,13 @@ EMBEDDER = {
 
 
 class Route:
-    """A case is a source's name and a target. `plant` takes the route, and may call `copy` to add faulty ones."""
+    """A case is a source's name and a target. `plant` takes the route, and may call `copy` to add faulty ones.
 
-    def __init__(self, root, sources, cases, plant=None, steps=GENERATOR, text_only=()):
-        self.root, self._steps = root, steps
+    `options` has those of the format for some of the sources.
+    """
+
+    def __init__(self, root, sources, cases, plant=None, steps=GENERATOR, text_only=(), options=None):
+        self.root, self._steps, self._options = root, steps, options or {}
         self.checkpoints = {
             name: Normalized(source, root / name, text_only=name in text_only) for name, source in sources.items()
         }
@@ -61,7 +64,9 @@ class Route:
 
     def _conversion(self, name, target, text_only):
         wanted, checkpoint = ARTIFACTS[target], self.checkpoints[name].folder
-        params = conversion_params(wanted, "upstream", wanted.format.options(), text_only=text_only)
+        params = conversion_params(
+            wanted, "upstream", wanted.format.options(**self._options.get(name, {})), text_only=text_only
+        )
         return self._job(name, target, f"targets.{target[:4]}.upstream", params, checkpoint=checkpoint)
 
     def _observe(self):

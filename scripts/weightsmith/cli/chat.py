@@ -22,6 +22,8 @@ SECONDS_FOR_A_REASON = 5
 
 def run(arguments: Namespace) -> int:
     result = open_result(arguments.result, arguments.image)
+    if result.servable.ranks:
+        raise UserError("A reranker can't chat. `weightsmith serve` gives its scores at /v1/rerank.")
     if result.servable.embeds:
         raise UserError("An embedding model can't chat. `weightsmith serve` gives its vectors at /v1/embeddings.")
     address = free_address(LOOPBACK, 0)

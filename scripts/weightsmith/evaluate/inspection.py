@@ -85,7 +85,8 @@ def _foreign_facts(model: AnyModel, spec: Foreign) -> Json:
         "family": f"{spec.model_type} ({spec.architecture}), which is none of Weightsmith's own",
         "parameters": f"{sum(tensor.size for tensor in model.tensors.values()):,} in {model.dtype}",
         "context": spec.context or "not stated",
-        **({"embeds": f"with {model.pooling} pooling"} if model.embeds else {}),
+        **({"embeds": f"with {model.pooling} pooling"} if model.embeds and not model.ranks else {}),
+        **({"reranks": "by the odds of its next token"} if model.ranks else {}),
     }
 
 

@@ -18,6 +18,7 @@ from weightsmith.model.companions import (
     PROCESSOR_FILES,
     has_processor,
     is_embedder,
+    is_reranker,
 )
 from weightsmith.model.config import CONFIG, read_spec, spec_config
 from weightsmith.model.families import BY_MODEL_TYPE
@@ -83,8 +84,15 @@ class AnyModel:
         return is_embedder(self.companions)
 
     @property
+    def ranks(self) -> bool:
+        """A reranker also `embeds`: its score is pooled from its last token."""
+        return is_reranker(self.companions)
+
+    @property
     def pooling(self) -> str:
-        """Of an embedding model."""
+        """Of an embedding model or a reranker."""
+        if self.ranks:
+            return "rank"
         return next(name for name, flag in POOLING_FLAGS.items() if self.companions[POOLING][f"pooling_mode_{flag}"])
 
     @property

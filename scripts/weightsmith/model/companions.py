@@ -8,16 +8,23 @@ MODULES = "modules.json"
 POOLING = "1_Pooling/config.json"
 LENGTH_FILE = "sentence_bert_config.json"
 PROMPTS_FILE = "config_sentence_transformers.json"
-EMBEDDER_FILES = (MODULES, POOLING, LENGTH_FILE, PROMPTS_FILE)
+SCORED_TOKENS = "1_LogitScore/config.json"
+EMBEDDER_FILES = (MODULES, POOLING, SCORED_TOKENS, LENGTH_FILE, PROMPTS_FILE)
+# It is among a source's files only where nothing else says that the model is a reranker.
+CARD = "README.md"
 # By llama.cpp's numbers for them.
-POOLING_TYPES = {"mean": 1, "cls": 2, "lasttoken": 3}
+POOLING_TYPES = {"mean": 1, "cls": 2, "lasttoken": 3, "rank": 4}
 POOLING_FLAGS = {"mean": "mean_tokens", "cls": "cls_token", "lasttoken": "lasttoken"}
 NAMED_TOKEN = re.compile(r"\w+_token")
 
 
 def is_embedder(names: Collection[str]) -> bool:
-    """sentence-transformers lists there what follows the transformer."""
+    """sentence-transformers lists there what follows the transformer. A reranker's checkpoint has the file too."""
     return MODULES in names
+
+
+def is_reranker(names: Collection[str]) -> bool:
+    return SCORED_TOKENS in names or CARD in names
 
 
 def has_processor(names: Collection[str]) -> bool:

@@ -31,7 +31,7 @@ class Foreign:
     """0 where the config does not say."""
     context: int | None
     embeds: bool = False
-    """It gives a text one vector, and generates nothing."""
+    """It gives a text one vector, or as a reranker one score, and generates nothing."""
 
     @property
     def model_type(self) -> str:
@@ -79,6 +79,12 @@ def claims() -> list[Json]:
 
 def _claim(architecture: str) -> Json:
     return next((entry for entry in claims() if entry["architecture"] == architecture), {})
+
+
+def generator_class(model_type: str) -> str | None:
+    """The class that generates text, and takes no images, for a model type that a converter claims."""
+    generators = (entry for entry in claims() if not entry.get("headless") and not entry.get("projector"))
+    return next((entry["architecture"] for entry in generators if model_type in entry["model_types"]), None)
 
 
 def formats_claiming(architecture: str) -> list[str]:

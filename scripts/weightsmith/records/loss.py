@@ -8,6 +8,14 @@ SEVERE_WARNING = "SEVERE LOSS"
 LIMITS = {"negligible": 0.01, "small": 0.1, NOTICEABLE: 0.5}
 # For an embedding model, the mean cosine to the source above which it does.
 COSINE_LIMITS = {"negligible": 0.999, "small": 0.99, NOTICEABLE: 0.95}
+# For a reranker, the mean error in a score's log-odds below which it does. A score moves by at most a quarter of that.
+LOG_ODDS_LIMITS = {"negligible": 0.1, "small": 0.4, NOTICEABLE: 1.0}
+
+
+def main_figure(quality: Figures) -> tuple[str, str]:
+    """The key of the mean that the grade goes by, and what it is called."""
+    names = {"mean_cosine": "cosine", "mean_log_odds_error": "log-odds error"}
+    return next(((key, name) for key, name in names.items() if key in quality), ("mean_kl", "KL"))
 
 
 def grade_loss(quality: Figures, *, quantized_source: bool = False) -> str | None:
@@ -19,6 +27,8 @@ def grade_loss(quality: Figures, *, quantized_source: bool = False) -> str | Non
 def _grade(quality: Figures) -> str | None:
     if "mean_cosine" in quality:
         return next((grade for grade, limit in COSINE_LIMITS.items() if quality["mean_cosine"] > limit), SEVERE)
+    if (error := quality.get("mean_log_odds_error")) is not None:
+        return next((grade for grade, limit in LOG_ODDS_LIMITS.items() if error < limit), SEVERE)
     if "mean_kl" not in quality:
         return None
     return next((grade for grade, limit in LIMITS.items() if quality["mean_kl"] < limit), SEVERE)
@@ -27,11 +37,13 @@ def _grade(quality: Figures) -> str | None:
 def distance_in_words(quality: Figures) -> str:
     if "mean_cosine" in quality:
         return f"a mean cosine of {quality['mean_cosine']:.6f} to its source"
+    if "mean_log_odds_error" in quality:
+        return f"a mean log-odds error of {quality['mean_log_odds_error']:.2g} against its source"
     return f"a mean KL of {quality['mean_kl']:.2g} from its source"
 
 
 def severe_loss_warning(target: str, quality: Figures) -> str:
-    if "mean_cosine" in quality:
+    if "mean_kl" not in quality:
         return f"{SEVERE_WARNING}: {target} has {distance_in_words(quality)}. Ask for a target with more bits."
     agreement = quality.get("top1_agreement")
     choices = "" if agreement is None else f", and it picks the source's next token only {agreement:.0%} of the time"

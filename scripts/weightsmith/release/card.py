@@ -8,7 +8,7 @@ import yaml
 from weightsmith.engines.builders import BUILDERS, EngineTarget
 from weightsmith.host.config.addresses import HUB_ADDRESS, site_of
 from weightsmith.host.config.targets import TARGETS, AnyTarget
-from weightsmith.model.companions import is_embedder
+from weightsmith.model.companions import is_embedder, is_reranker
 from weightsmith.records.evaluation import OWN_CONVERTER, Evaluation
 from weightsmith.records.loss import SEVERE
 from weightsmith.records.orders import ReleaseOrder
@@ -99,6 +99,8 @@ def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, 
 
 
 def _usage(target: Target, files: Sequence[str], sources: Mapping[str, Origin]) -> Usage:
+    if target.format.reranker_usage and any(is_reranker(origin.files) for origin in sources.values()):
+        return target.format.reranker_usage(files)
     if target.format.embedder_usage and any(is_embedder(origin.files) for origin in sources.values()):
         return target.format.embedder_usage(files)
     return target.format.usage(target.kind, files)

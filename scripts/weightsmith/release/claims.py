@@ -6,7 +6,7 @@ from pathlib import Path
 
 from weightsmith.host.files import load_record
 from weightsmith.records.evaluation import EVALUATION, SKIPPED, Evaluation
-from weightsmith.records.loss import grade_loss
+from weightsmith.records.loss import grade_loss, main_figure
 from weightsmith.records.provenance import GateClaim
 from weightsmith.records.scores import scores_as_figures
 from weightsmith.records.steps import GATE_STEP_PREFIX
@@ -27,6 +27,9 @@ TOLERANCES = {
     "task_drop": (0.0, 0.1),
     "mean_cosine": (0.0, 1e-3),
     "least_cosine": (0.0, 1e-2),
+    "mean_log_odds_error": (0.5, 0.01),
+    "worst_log_odds_error": (1.0, 0.05),
+    "order_agreement": (0.0, 0.05),
     "size_bytes": (0.05, 0.0),
     "bits_per_weight": (0.05, 0.0),
 }
@@ -39,7 +42,7 @@ def claims_anything(claim: GateClaim) -> bool:
 def in_words(claim: GateClaim) -> str:
     words = f"{'passed' if claim.passed else 'did not pass'} the gate ({claim.level})"
     if loss := grade_loss(claim.quality):
-        figure, title = ("mean_cosine", "cosine") if "mean_cosine" in claim.quality else ("mean_kl", "KL")
+        figure, title = main_figure(claim.quality)
         distance = f"a mean {title} of {claim.quality[figure]:.4g}"
         if claim.quantized_source:
             words += f" with {distance} from a source that was quantised already"

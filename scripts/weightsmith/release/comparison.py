@@ -8,6 +8,7 @@ from weightsmith.host.config.options import GATE_ROLES
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.steps.table import STEPS
 from weightsmith.host.store.keys import gives_key
+from weightsmith.records.loss import main_figure
 from weightsmith.records.steps import FETCH_STEP, GATE_STEP_PREFIX, Step
 from weightsmith.records.verdict import Figures
 from weightsmith.release.claims import is_close
@@ -123,7 +124,8 @@ def weigh(drift: Drift, theirs: Figures, rebuilt: Figures, *, of_files: bool) ->
     step, owner = drift.recorded.step, "the given files have" if of_files else "the record has"
     growth = rebuilt["size_bytes"] / max(theirs.get("size_bytes", 0), 1) - 1
     is_same = is_close("size_bytes", theirs.get("size_bytes", 0), rebuilt["size_bytes"])
-    figure, title = ("mean_cosine", "mean cosine") if "mean_cosine" in rebuilt else ("mean_kl", "mean KL")
+    figure, name = main_figure(rebuilt)
+    title = f"mean {name}"
     measured, has_quality = f"The size differs by {growth:+.2%}", figure in theirs and figure in rebuilt
     if has_quality:
         is_same &= is_close(figure, theirs[figure], rebuilt[figure])

@@ -64,6 +64,8 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         artifact_notes.append(SUGGESTION)
     if is_engine and exams:
         artifact_notes.append("Its scores are those of the artifact that it was built from.")
+    if "mean_log_odds_error" in quality:
+        artifact_notes.append(f"Its scores have {distance_in_words(quality)}.")
     if "mean_cosine" in quality:
         artifact_notes.append(f"Its vectors have {distance_in_words(quality)}.")
     return Evaluation(

@@ -30,6 +30,7 @@ class Serving:
     """The user's own."""
     projector: str | None = None
     embeds: bool = False
+    ranks: bool = False
     on_gpu: bool = False
 
 
@@ -50,6 +51,8 @@ def _llama_server(serving: Serving) -> list[object]:
         command += ["--device", "CUDA0", "--gpu-layers", "all"]
     if serving.projector:
         command += ["--mmproj", FOLDER / serving.projector]
+    if serving.ranks:
+        command.append("--rerank")
     if serving.embeds:
         # An encoder takes a text in one batch.
         command += ["--embeddings", "--batch-size", serving.context, "--ubatch-size", serving.context]

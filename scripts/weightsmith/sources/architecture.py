@@ -9,7 +9,7 @@ from weightsmith.model.foreign import Foreign, read_foreign
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.sources.lone_decoder import decoder_config
-from weightsmith.sources.purpose import refuse_other_classes
+from weightsmith.sources.purpose import refuse_other_classes, refuse_other_rerankers
 
 MINICPMV_LANGUAGES = {"2.5": "llama", "2.6": "qwen2"}
 # The first revisions of 2.5 state no version, and no other release has this many queries.
@@ -40,8 +40,10 @@ def language_config(config: Json, notes: Notes) -> Json:
     return config | {"model_type": MINICPMV_LANGUAGES[minicpmv_version(config, notes)]}
 
 
-def read_architecture(config: Json, notes: Notes, *, embeds: bool = False) -> Spec | Foreign:
+def read_architecture(config: Json, notes: Notes, *, embeds: bool = False, ranks: bool = False) -> Spec | Foreign:
     refuse_other_classes(config, embeds=embeds)
+    if ranks:
+        refuse_other_rerankers(config)
     if embeds:
         return read_foreign(config, notes, embeds=True)
     language = language_config(config, notes)

@@ -5,7 +5,7 @@ from typing import Any
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import parse_json, read_json
-from weightsmith.model.companions import LENGTH_FILE, MODULES, POOLING, POOLING_FLAGS, PROMPTS_FILE
+from weightsmith.model.companions import LENGTH_FILE, MODULES, POOLING, POOLING_FLAGS, PROMPTS_FILE, SCORED_TOKENS
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes
 from weightsmith.sources.tokenizer.files import optional_json
@@ -17,7 +17,11 @@ REMEDY = "Export it with sentence-transformers instead."
 
 def read_embedder_files(folder: Path, notes: Notes) -> dict[str, Any]:
     """In the spelling that every version of sentence-transformers reads."""
-    modules = _module_types(folder)
+    if (modules := module_types(folder)) not in (list(PATHS), list(PATHS)[:2]):
+        raise UserError(
+            f"{MODULES}: this model runs {', '.join(modules) or 'nothing'}. Weightsmith converts an embedding model "
+            f"that has only Transformer, Pooling and Normalize, and a reranker that has {SCORED_TOKENS}. {REMEDY}"
+        )
     if not (folder / POOLING).exists():
         raise UserError(f"there is no {POOLING}, which says how this embedding model pools. Download it too.")
     pooling = Fields(read_json(folder / POOLING), POOLING)
@@ -48,17 +52,11 @@ def read_embedder_files(folder: Path, notes: Notes) -> dict[str, Any]:
     return files
 
 
-def _module_types(folder: Path) -> list[str]:
+def module_types(folder: Path) -> list[str]:
     listed = parse_json(f'{{"modules": {read_text(folder / MODULES, MODULES)}}}'.encode(), MODULES)["modules"]
     if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
         raise UserError(f"{MODULES}: it must be a list of modules. Download it again.")
-    names = [Fields(each, MODULES).text("type").rpartition(".")[2] for each in listed]
-    if names not in (list(PATHS), list(PATHS)[:2]):
-        raise UserError(
-            f"{MODULES}: this model runs {', '.join(names) or 'nothing'}. Weightsmith converts an embedding model "
-            f"that has only Transformer, Pooling and Normalize, and no reranker or sparse encoder. {REMEDY}"
-        )
-    return names
+    return [Fields(each, MODULES).text("type").rpartition(".")[2] for each in listed]
 
 
 def _pooling_mode(pooling: Fields) -> str:

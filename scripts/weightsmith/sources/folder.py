@@ -9,9 +9,10 @@ from typing import Any
 
 from weightsmith.errors import UserError
 from weightsmith.jsonfiles import Json, read_json
-from weightsmith.model.companions import POOLING
+from weightsmith.model.companions import CARD, POOLING, SCORED_TOKENS
 from weightsmith.sources.layout import META_PARAMS, TEMPLATES_FOLDER, TOKENIZER_MODEL, is_named_template
 from weightsmith.sources.placeholders import refuse_placeholders
+from weightsmith.sources.purpose import CARD_BYTES, task_in_card
 
 MOST_NESTED_FILES = 20_000
 
@@ -31,6 +32,13 @@ class FolderListing:
         paths = (path for pattern in ("[!.]*/*", "[!.]*/[!.]*/*") for path in self.folder.glob(pattern))
         return [path.relative_to(self.folder).as_posix() for path in islice(paths, MOST_NESTED_FILES)]
 
+    @property
+    def task(self) -> str:
+        if CARD not in self.paths or not self.paths[CARD].is_file():
+            return ""
+        with self.paths[CARD].open("rb") as card:
+            return task_in_card(card.read(CARD_BYTES))
+
     def address_of(self, name: str) -> str:
         return str(self.folder / name)
 
@@ -49,8 +57,7 @@ def list_folder(path: Path) -> FolderListing:
     paths = {entry.name: folder / entry.name for entry in os.scandir(folder) if not entry.is_dir()}
     templates = (f"{TEMPLATES_FOLDER}/{path.name}" for path in (folder / TEMPLATES_FOLDER).glob("*"))
     paths |= {name: folder / name for name in templates if is_named_template(name)}
-    if (folder / POOLING).exists():
-        paths[POOLING] = folder / POOLING
+    paths |= {name: folder / name for name in (POOLING, SCORED_TOKENS) if (folder / name).exists()}
     # Meta's script for Llama 1 and 2 puts one tokenizer above the folders of all sizes.
     above = folder.resolve().parent / TOKENIZER_MODEL
     if META_PARAMS in paths and not any(name.startswith("tokenizer.") for name in paths) and above.is_file():

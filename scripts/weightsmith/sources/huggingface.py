@@ -20,6 +20,7 @@ from weightsmith.sources.names import canonical_name, foreign_naming, renamed, w
 from weightsmith.sources.purpose import refuse_other_heads
 from weightsmith.sources.quantized.methods import MLX, MLX_KEY, read_quantization
 from weightsmith.sources.quantized.reading import dequantized
+from weightsmith.sources.reranker import read_reranker_files
 from weightsmith.sources.source import Source
 from weightsmith.sources.tokenizer.files import named_tokens, read_tokenizer
 from weightsmith.sources.weight_files import read_weight_files
@@ -31,7 +32,8 @@ def read_huggingface(source: Source) -> AnyModel:
     if quantization.method == MLX:
         del config[MLX_KEY]
     stored = read_weight_files(source)
-    spec, vision = read_architecture(without_absent_vision(config, stored), notes, embeds=source.layout.embeds), None
+    embeds, ranks, vision = source.layout.embeds, source.layout.ranks, None
+    spec = read_architecture(without_absent_vision(config, stored), notes, embeds=embeds, ranks=ranks)
     tensors, rounded_to = dequantized(without_buffers(stored, notes), quantization, spec, notes)
     refuse_other_heads(tensors)
     if is_minicpmv(config):
@@ -45,6 +47,10 @@ def read_huggingface(source: Source) -> AnyModel:
     rest = (tensors, *read_generation(source, tokenizer), dequantized_from, vision)
     if not isinstance(spec, Foreign):
         return Model(spec, *rest)
+    if ranks:
+        model = AnyModel(spec, *rest)
+        files, tokenizer = read_reranker_files(source.folder, model.tokenizer, notes)
+        return replace(model, companions=files, tokenizer=tokenizer)
     model = AnyModel(spec, *rest, _companions(source, spec))
     if model.companions:
         return replace(model, tokenizer=replace(model.tokenizer, named=named_tokens(source.folder, tokenizer)))

@@ -4,11 +4,19 @@ import re
 from dataclasses import dataclass, replace
 
 from weightsmith.errors import UserError
-from weightsmith.model.companions import EMBEDDER_FILES, POOLING, PROCESSOR_FILES, is_embedder
+from weightsmith.model.companions import (
+    CARD,
+    EMBEDDER_FILES,
+    POOLING,
+    PROCESSOR_FILES,
+    SCORED_TOKENS,
+    is_embedder,
+    is_reranker,
+)
 from weightsmith.model.config import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.sources.leftovers import refuse_leftovers
-from weightsmith.sources.purpose import refuse_other_side_files
+from weightsmith.sources.purpose import RANKING, refuse_other_side_files
 from weightsmith.sources.weight_sets import PICKLE_SUFFIXES, WEIGHT_SUFFIXES, Listing, choose_weights
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -44,7 +52,11 @@ class Layout:
 
     @property
     def embeds(self) -> bool:
-        return is_embedder(self.others)
+        return is_embedder(self.others) or self.ranks
+
+    @property
+    def ranks(self) -> bool:
+        return is_reranker(self.others)
 
     def without_processor(self) -> "Layout":
         return replace(self, others=[name for name in self.others if name not in PROCESSOR_FILES])
@@ -59,7 +71,7 @@ def is_named_template(name: str) -> bool:
 
 
 def is_read_from_subfolder(name: str) -> bool:
-    return is_named_template(name) or name == POOLING
+    return is_named_template(name) or name in (POOLING, SCORED_TOKENS)
 
 
 def find_layout(source: Listing, notes: Notes) -> Layout:
@@ -97,10 +109,22 @@ def _find_layout(source: Listing, notes: Notes) -> Layout:
         )
     if is_embedder(names) and kind != "hf":
         raise UserError("this embedding model is not a plain Hugging Face folder. Merge it in sentence-transformers.")
-    companions = EMBEDDER_FILES if is_embedder(names) else PROCESSOR_FILES if kind == "hf" else ()
-    optional = (*SIDE_FILES, *companions, weights.index, CHECKLIST if kind == "meta" else None)
+    optional = (*SIDE_FILES, *_companions(source, kind), weights.index, CHECKLIST if kind == "meta" else None)
     side_files = [name for name in names if name in optional or is_named_template(name)]
     return Layout(kind, weights.files, [settings, *vocabulary, *side_files])
+
+
+def _companions(source: Listing, kind: str) -> tuple[str, ...]:
+    if is_embedder(source.names):
+        return EMBEDDER_FILES
+    if source.task != RANKING:
+        return PROCESSOR_FILES if kind == "hf" else ()
+    if kind != "hf":
+        raise UserError(
+            f"{CARD} calls this a reranker, and one is read only from a plain Hugging Face folder. Merge an adapter "
+            f"with PEFT's merge_and_unload, and copy {CARD} into the folder that it saves."
+        )
+    return (CARD,)
 
 
 def _refuse_two_models(source: Listing, weights: str) -> None:

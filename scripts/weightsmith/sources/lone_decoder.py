@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from weightsmith.jsonfiles import Json
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
-from weightsmith.model.foreign import claims
+from weightsmith.model.foreign import claims, generator_class
 from weightsmith.model.notes import Notes
 
 # They differ from these decoders only in the positions that they give a picture's tokens.
@@ -32,18 +32,16 @@ def decoder_config(config: Json, notes: Notes) -> Json:
     # Qwen2-VL has its decoder's settings at the top.
     text = whole.section("text_config") if whole.has("text_config") else whole
     model_type = PLAIN_DECODERS.get(whole_type) or text.text("model_type", f"{whole_type}_text")
-    generators = [entry for entry in claims() if not entry.get("headless") and not entry.get("projector")]
-    classes = [entry["architecture"] for entry in generators if model_type in entry["model_types"]]
-    if not classes:
+    if not (generator := generator_class(model_type)):
         return config
-    notes.repaired(f"This {whole_type} model has no vision part, as after mlx-lm. It is read as a {classes[0]}.")
+    notes.repaired(f"This {whole_type} model has no vision part, as after mlx-lm. It is read as a {generator}.")
     decoder = {key: config[key] for key in INHERITED if whole.has(key)}
     decoder |= {key: value for key, value in text.values.items() if value is not None or key not in decoder}
     if config.get("tie_word_embeddings"):
         decoder["tie_word_embeddings"] = True
     for key in filter(text.has, ROPE_SECTIONS):
         decoder[key] = _rope(text.section(key), is_plain=whole_type in PLAIN_DECODERS)
-    return decoder | {"model_type": model_type, "architectures": classes[:1]}
+    return decoder | {"model_type": model_type, "architectures": [generator]}
 
 
 def _rope(stated: Fields, *, is_plain: bool) -> Json:

@@ -1,5 +1,6 @@
-"""Names the kinds of model that neither generate text nor embed it. Runs on the host too."""
+"""Tells a reranker by its card, and names the kinds of model that are not converted. Runs on the host too."""
 
+import re
 from collections.abc import Collection, Iterable
 
 from weightsmith.errors import UserError
@@ -34,6 +35,27 @@ HEADS = {
     "qa_outputs": ADAPTER_TASKS["QUESTION_ANS"],
 }
 DIFFUSERS = "model_index.json"
+RANKING = "text-ranking"
+# llama.cpp computes the score of no other text generator.
+RERANKER_CLASS = "Qwen3ForCausalLM"
+# A card's header is at its start, and this is longer than any but a list of benchmark results.
+CARD_BYTES = 1 << 20
+
+
+def task_in_card(card: bytes) -> str:
+    """The `pipeline_tag` in a model card's header, if it has one."""
+    header = re.match(rb"(?:\xef\xbb\xbf)?\s*---[ \t\r]*\n(.*?)\n---", card[:CARD_BYTES], re.DOTALL)
+    stated = header and re.search(rb"^pipeline_tag:[ \t]*['\"]?([\w-]+)", header[1], re.MULTILINE)
+    return stated[1].decode() if stated else ""
+
+
+def refuse_other_rerankers(config: Json) -> None:
+    if config.get("architectures") != [RERANKER_CLASS]:
+        raise UserError(
+            f"This is a reranker of the type `{config.get('model_type')}`, {NO_GENERATOR}, and Weightsmith converts "
+            f"only those of the class {RERANKER_CLASS}. To convert a language model and read the scores from its "
+            "logits yourself, name a copy of its folder without README.md and modules.json."
+        )
 
 
 def refuse_other_side_files(names: Collection[str]) -> None:

@@ -32,6 +32,11 @@ def read_model(inputs: Path, options: NormalizeOptions, notes: Notes, *, headers
 
 def read_base(source: Source) -> AnyModel:
     base = _read_whole_model(source)
+    if base.ranks:
+        raise UserError(
+            "An adapter is not merged into a reranker. Merge this one with PEFT's merge_and_unload, save it, and add a "
+            "README.md whose header has `pipeline_tag: text-ranking`."
+        )
     if base.vision or base.embeds:
         raise UserError(
             f"An adapter is not merged into {'an embedding model' if base.embeds else 'MiniCPM-V'}. "

@@ -36,6 +36,10 @@ class Listing(Protocol):
     def nested(self) -> list[str]:
         """The paths of files in its subfolders, where they are known. They only help to explain a refusal."""
 
+    @property
+    def task(self) -> str:
+        """The `pipeline_tag` of its model card. Empty where there is none, or it is not known."""
+
     def address_of(self, name: str) -> str:
         """How a user names this file or subfolder as a source."""
 

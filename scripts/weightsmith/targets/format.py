@@ -106,6 +106,7 @@ class Format:
     predicted_bytes: Callable[[str, Weights], float | None] | None = None
     """With the default options. Without this, every weight is taken to have its kind's bits."""
     embedder_usage: Callable[[Sequence[str]], Usage] | None = None
+    reranker_usage: Callable[[Sequence[str]], Usage] | None = None
     options: type = NoOptions
     with_defaults: Callable[[str, Any, Route], Any] = _unchanged
     """Fills in the defaults that depend on the kind or the route."""

@@ -4,6 +4,9 @@ from weightsmith.targets.format import Format, Kind, StepCode, Usage
 
 RUN_IT = 'from transformers import pipeline\n\nprint(pipeline("text-generation", ".")("Once upon a time"))'
 EMBED = 'from sentence_transformers import SentenceTransformer\n\nprint(SentenceTransformer(".").encode("Hello"))'
+RERANK = (
+    'from sentence_transformers import CrossEncoder\n\nprint(CrossEncoder(".").predict([("A query", "A document")]))'
+)
 
 HF = Format(
     name="hf",
@@ -16,5 +19,6 @@ HF = Format(
     },
     usage=lambda kind, files: Usage("python", RUN_IT),
     embedder_usage=lambda files: Usage("python", EMBED, "feature-extraction"),
+    reranker_usage=lambda files: Usage("python", RERANK, "text-ranking"),
     holds_vision=True,
 )

@@ -37,7 +37,7 @@ def refuse_unclaimed(format_name: str, converter: str, spec: Spec | Foreign) -> 
 
 
 def _only_gguf_embeds() -> UserError:
-    return UserError("This is an embedding model, which only gguf-* and hf can hold. Ask for one of those.")
+    return UserError("This is an embedding model or reranker, which only gguf-* and hf can hold. Ask for one of those.")
 
 
 def refuse_too_large(holder: str, needed: int) -> None:

@@ -10,6 +10,7 @@ from weightsmith.errors import UserError
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
 from weightsmith.evaluate.reference.mapped import Embedder, model_class
 from weightsmith.evaluate.reference.probes import probe_strings
+from weightsmith.evaluate.reference.reranker import save_scores
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import TOKENIZER, AnyModel, read_any_checkpoint
@@ -33,6 +34,9 @@ def run(job: Job) -> None:
         raise UserError(f"{OPTION} has no tokens. Give another text.")
     strings = [*probe_strings(tokenizer), *documents(DEFAULT_TEXT, OPTION, _turns)]
     token_ids = {string: tokenizer.encode(string).ids for string in strings}
+    if model.ranks:
+        save_scores(model, folder, windows, token_ids, job.output)
+        return
     if kind := model_class(model):
         embedder, progress, vectors = Embedder(kind, folder), Progress("computing the reference", len(windows)), []
         for window in windows:

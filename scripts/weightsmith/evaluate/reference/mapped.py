@@ -36,7 +36,9 @@ def model_class(model: AnyModel) -> Any:
 
 def model_classes(model: AnyModel) -> list[Any]:
     text, vision = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
-    tables = [auto.MODEL_MAPPING_NAMES] if model.embeds else [vision, text] if model.has_projector else [text, vision]
+    tables = [vision, text] if model.has_projector else [text, vision]
+    if model.embeds and not model.ranks:
+        tables = [auto.MODEL_MAPPING_NAMES]
     names = [table[model.spec.model_type] for table in tables if model.spec.model_type in table]
     return [getattr(transformers, name if isinstance(name, str) else name[0]) for name in names]
 

@@ -125,7 +125,7 @@ def plan_engine(
     notes, spec = [], survey.spec
     if survey.embeds:
         raise UserError(
-            "An engine generates text, and this is an embedding model. Ask for gguf-*, which can be served."
+            "An engine generates text, and this is an embedding model or reranker. Ask for gguf-*, which can be served."
         )
     needs_vision = survey.has_vision and not options.normalize.text_only
 

@@ -11,9 +11,13 @@ from weightsmith.host.config.addresses import HubAddress, Links
 from weightsmith.host.config.pins import pin_source, read_pins
 from weightsmith.host.network import trust_on_host
 from weightsmith.jsonfiles import Json, parse_json
+from weightsmith.model.companions import CARD
+from weightsmith.model.config import CONFIG
 from weightsmith.records.codec import from_json
 from weightsmith.records.pins import PinnedSource
 from weightsmith.sources.digests import has_digest
+from weightsmith.sources.layout import ADAPTER_CONFIG
+from weightsmith.sources.purpose import CARD_BYTES, task_in_card
 from weightsmith.sources.weight_sets import INDEX_SUFFIX
 
 
@@ -21,6 +25,7 @@ from weightsmith.sources.weight_sets import INDEX_SUFFIX
 class LinkListing:
     address: Links
     chosen: None = None
+    task: str = ""
     nested: list[str] = field(default_factory=list)
 
     def address_of(self, name: str) -> str:
@@ -52,6 +57,10 @@ class HubListing:
     def chosen(self) -> str | None:
         return PurePosixPath(self.address.path).name if self.address.path != self.pinned.folder else None
 
+    @property
+    def task(self) -> str:
+        return str(self.pinned.facts.get(CARD, ""))
+
     def download_params(self, names: list[str]) -> Json:
         return {
             "repository": self.address.repository,
@@ -62,26 +71,38 @@ class HubListing:
 
     def extract(self, name: str, select: Callable[[Json], Any]) -> Any:
         if name not in self.pinned.facts:
-            from weightsmith.sources.hub import read_small_file
-
-            trust_on_host()
-            content = read_small_file(self.download_params([name]), name)
-            self.pinned.facts[name] = select(parse_json(content, name))
+            self.pinned.facts[name] = select(parse_json(self._read(name), name))
         return self.pinned.facts[name]
+
+    def with_task(self) -> "HubListing":
+        """Reads a model's card, unless that has been done."""
+        files = self.pinned.files
+        is_model = CONFIG in files or ADAPTER_CONFIG in files
+        if is_model and CARD in files and CARD not in self.pinned.facts and files[CARD]["size"] <= CARD_BYTES:
+            self.pinned.facts[CARD] = task_in_card(self._read(CARD))
+        return self
+
+    def _read(self, name: str) -> bytes:
+        from weightsmith.sources.hub import read_small_file
+
+        trust_on_host()
+        return read_small_file(self.download_params([name]), name)
 
 
 def list_hub(address: HubAddress) -> HubListing:
     pinned = read_pins().sources.get(str(address))
     # 0.1.0 pinned the asterisks that the Hub shows for a gated file's digest.
     if pinned and all(map(has_digest, pinned.files.values())):
-        return HubListing(address, pinned)
+        # Up to 0.2.0 no card was read. Only a likely reranker is worth the network that a pin otherwise spares.
+        listing = HubListing(address, pinned)
+        return listing.with_task() if "rank" in address.repository.lower() else listing
     # Imported here because a pinned source needs no Hub client, and importing one takes time.
     from weightsmith.sources.hub import resolve
 
     trust_on_host()
     listed = resolve(address.repository, pinned.commit if pinned else address.revision, address.path)
     pinned = from_json(listed, PinnedSource, f"{address}: the Hub's listing is malformed", "Try again later.")
-    return HubListing(address, pinned, list(listed["nested"]))
+    return HubListing(address, pinned, list(listed["nested"])).with_task()
 
 
 def remember(listing: HubListing) -> None:

@@ -267,7 +267,7 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
     else:
         _refuse_artifact(model, target, site)
     if survey.embeds and (needs_logits := [*model.exams, *model.budgets]):
-        raise UserError(f"An embedding model has no logits, so remove options.eval.{needs_logits[0]}.")
+        raise UserError(f"An embedding model or reranker has no logits, so remove options.eval.{needs_logits[0]}.")
     if model.evaluated and "max_task_drop" in model.budgets and "tasks" not in model.exams:
         raise UserError("options.eval.max_task_drop needs tasks. Give them with --tasks or options.eval.tasks.")
 
@@ -304,7 +304,7 @@ def _refuse_uncalibratable(model: PlannedModel, target: Target) -> None:
             "gguf-q4_k_m, with --calibrate."
         )
     if model.survey.embeds:
-        raise UserError("An embedding model is not calibrated. Leave out --calibrate or options.quantize.")
+        raise UserError("An embedding model or reranker is not calibrated. Leave out --calibrate or options.quantize.")
     if isinstance(model.survey.spec, Foreign) and model.route(target) == "upstream" and format_ is not GGUF:
         raise UserError(
             f"A `{model.survey.spec.model_type}` model is calibrated only as gguf-* or vllm-int4. "

@@ -17,6 +17,7 @@ from weightsmith.host.gpu.image_needs import refuse_unfit_machine
 from weightsmith.host.gpu.machine import Gpu, find_gpu
 from weightsmith.host.images.vendor import vendor_definition, vendor_image
 from weightsmith.jsonfiles import read_json
+from weightsmith.model.companions import POOLING_TYPES
 from weightsmith.model.gguf.cache import model_keys
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
@@ -53,6 +54,7 @@ class Servable:
     gpu: Gpu | None = None
     projector: str | None = None
     embeds: bool = False
+    ranks: bool = False
 
 
 def servable(folder: Path, target_name: str, files: Sequence[str], context: int | None, image: str | None) -> Servable:
@@ -70,9 +72,10 @@ def servable(folder: Path, target_name: str, files: Sequence[str], context: int 
     projector = _projector(files)
     file = min(name for name in files if name != projector)
     keys = model_keys(read_header(folder / file)[0])
-    embeds = bool(keys.get("pooling_type"))
+    ranks = keys.get("pooling_type") == POOLING_TYPES["rank"]
+    embeds = bool(keys.get("pooling_type")) and not ranks
     length = min(context or (MOST_EMBEDDED_TOKENS if embeds else USUAL_CONTEXT), keys["context_length"])
-    return Servable(LLAMACPP.name, file, Limits(1, length, length), "llamacpp", None, projector, embeds)
+    return Servable(LLAMACPP.name, file, Limits(1, length, length), "llamacpp", None, projector, embeds, ranks)
 
 
 def _engine(folder: Path, files: Sequence[str], image: str | None) -> Servable:

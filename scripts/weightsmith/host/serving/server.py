@@ -96,6 +96,7 @@ def serving(
         flags=list(flags),
         projector=result.projector,
         embeds=result.embeds,
+        ranks=result.ranks,
         on_gpu=bool(result.gpu),
     )
     secrets = {KEY_VARIABLE: address.key} if address.key else {}

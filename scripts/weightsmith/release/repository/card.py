@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import yaml
 
 from weightsmith.errors import readable_size
-from weightsmith.records.loss import NOTICEABLE, SEVERE
+from weightsmith.records.loss import NOTICEABLE, SEVERE, main_figure
 from weightsmith.release.card import CARD, as_text, code_block, origin_in_words, source_label
 from weightsmith.release.figures import COLUMNS, loss_in_words, shown_figures
 from weightsmith.release.repository.gathering import Quant
@@ -47,7 +47,7 @@ def recommended(quants: Sequence[Quant]) -> tuple[Quant, str]:
         elif scores and scores.agreement:
             tasks = ", and that nearly always answers the tasks as the source does"
         return choice, f"It is the smallest file {loss}{tasks}."
-    best = min(quants, key=lambda quant: quant.gate.quality.get("mean_kl", -quant.gate.quality.get("mean_cosine", 0)))
+    best = min(quants, key=_distance)
     return best, f"It is the closest to the source, but try it on your task first. {loss_in_words(best.gate)}"
 
 
@@ -61,6 +61,11 @@ def _keeps_up_on_tasks(quant: Quant) -> bool:
     return all(round(drop, 9) <= MOST_TASK_DROP for drop in drops)
 
 
+def _distance(quant: Quant) -> float:
+    figure = main_figure(quant.gate.quality)[0]
+    return quant.gate.quality.get(figure, 0) * (-1 if figure == "mean_cosine" else 1)
+
+
 def _size(quant: Quant) -> float:
     return quant.gate.quality["size_bytes"]
 
@@ -71,6 +76,8 @@ def repository_card(quants: Sequence[Quant], names: Collection[str], header: dic
     files = [stored_as(name, names)[0] for name in choice.record.files]
     embeds = "mean_cosine" in choice.gate.quality
     usage = GGUF.embedder_usage(files) if embeds and GGUF.embedder_usage else GGUF.usage("", files)
+    if GGUF.reranker_usage and "mean_log_odds_error" in choice.gate.quality:
+        usage = GGUF.reranker_usage(files)
     stated = {"license": more.licence, "base_model": more.base_model and [more.base_model]}
     if more.licence and more.licence != header.get("license"):
         header = {key: value for key, value in header.items() if not key.startswith("license_")}
@@ -123,7 +130,8 @@ def _method(quants: Sequence[Quant], choice: Quant) -> list[str]:
     text = "Weightsmith's built-in text: prose, chats, code, maths and several languages"
     if "text" in sources:
         text = as_text(source_label(sources["text"])) if sources["text"] else "a text of the publisher's"
-    lines = [FIGURES if "mean_kl" in quality else "Each file's vectors were compared with the source's in float32."]
+    output = "scores" if "mean_log_odds_error" in quality else "vectors"
+    lines = [FIGURES if "mean_kl" in quality else f"Each file's {output} were compared with the source's in float32."]
     lines.append(f"The evaluation text is {text}.")
     if "source_perplexity" in quality:
         tokens, perplexity = quality["tokens"], quality["source_perplexity"]

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -18,11 +18,13 @@ from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.companions import POOLING_TYPES
 from weightsmith.model.foreign import Foreign, is_mxfp4
 from weightsmith.model.gguf.names import MXFP4_EXPERTS_KEY
+from weightsmith.targets.gguf.bare_decoder import add_needed_head, as_generator
 from weightsmith.targets.gguf.container import TYPES
 from weightsmith.targets.gguf.description import add_origin, name_of
 from weightsmith.targets.gguf.encoder_vocabulary import add_encoder_vocabulary
 from weightsmith.targets.gguf.kinds import LOSSLESS
 from weightsmith.targets.gguf.pipeline import recognise
+from weightsmith.targets.gguf.reranker import add_rerank_prompt, as_reranker
 from weightsmith.targets.gguf.sampling import add_sampling
 from weightsmith.targets.gguf.settings import end_context_at_window
 from weightsmith.targets.gguf.vocabulary import add_vocabulary
@@ -42,6 +44,7 @@ class Converter:
         self._checkpoint, self._model, self._params = checkpoint, model, params
         self._read: set[tuple[Path, int]] = set()
         self.shortened_context: int | None = None
+        self.left_out_mtp = False
         logging.basicConfig(level=logging.INFO)
 
     def write_model(self, path: Path, kind: str) -> None:
@@ -84,6 +87,8 @@ class Converter:
 
         def settings(*arguments: Any, **options: Any) -> Json:
             config: Json = load_settings(*arguments, **options)
+            if self._model.embeds:
+                config = as_generator(config)
             return _dense_again(config) | older_spellings(config)
 
         def read(tensor: Any) -> Any:
@@ -98,8 +103,18 @@ class Converter:
             config = settings(self._checkpoint, False)
             writer = get_model_class(get_model_architecture(config, part), mmproj=part == ModelType.MMPROJ)
             name = name_of(self._model, self._params, self._model.spec.model_type)
-            with patch.object(writer, "no_mtp", writer.supports_mtp_export and not self._has_draft_layers(config)):
-                writer(self._checkpoint, TYPES[kind][1], path, model_name=name).write()
+            can_leave_out, has_mtp = writer.supports_mtp_export, self._has_draft_layers(config)
+            self.left_out_mtp |= can_leave_out and has_mtp and not self._params.get("mtp")
+            with (
+                patch.object(writer, "no_mtp", can_leave_out and not (has_mtp and self._params.get("mtp"))),
+                # Only recent runtimes load the matrices that it would merge. All load them apart.
+                patch.object(writer, "_SHARED_INPUT_MERGES", (), create=True),
+                as_reranker(writer, self._model) if self._model.ranks else nullcontext(),
+            ):
+                converter = writer(self._checkpoint, TYPES[kind][1], path, model_name=name)
+                if self._model.embeds:
+                    add_needed_head(converter)
+                converter.write()
 
     def _has_draft_layers(self, config: Json) -> bool:
         """transformers saves a fine-tune without its multi-token prediction, and leaves that in the config."""
@@ -128,10 +143,33 @@ class Converter:
         self.shortened_context = end_context_at_window(writer, model.spec.sliding_window)
         if model.embeds:
             writer.add_pooling_type(gguf.PoolingType(POOLING_TYPES[model.pooling]))
+        if writer.arch in ("qwen3vl", "qwen3vlmoe"):
+            _rotate_every_dimension(writer)
+        if writer.arch.startswith("nemotron_h"):
+            _state_rms_epsilon(writer)
+        if model.ranks:
+            add_rerank_prompt(writer, model)
         if writer.arch.endswith("bert") or "token_types.weight" in writer.tensors[0]:
             writer.add_token_type_count(converter.hparams.get("type_vocab_size", 1))
         if kind == LOSSLESS and isinstance(model.spec, Foreign) and is_mxfp4(model.spec.config):
             writer.add_bool(MXFP4_EXPERTS_KEY, True)
+
+
+def _state_rms_epsilon(writer: gguf.GGUFWriter) -> None:
+    """For Nemotron-H the converter may write only a LayerNorm's, and older runtimes read only an RMSNorm's."""
+    keys, names = writer.kv_data[0], gguf.Keys.Attention
+    if names.LAYERNORM_RMS_EPS.format(arch=writer.arch) not in keys:
+        writer.add_layer_norm_rms_eps(keys[names.LAYERNORM_EPS.format(arch=writer.arch)].value)
+
+
+def _rotate_every_dimension(writer: gguf.GGUFWriter) -> None:
+    """Deals Qwen3-VL's rotary dimensions evenly to time, height and width.
+
+    With the source's sections of 24, 20 and 20, llama.cpp leaves the two slowest unrotated, where transformers gives
+    them to time. In a text all three positions are equal, and within a picture these two hardly turn.
+    """
+    sections = writer.kv_data[0][gguf.Keys.Rope.DIMENSION_SECTIONS.format(arch=writer.arch)]
+    sections.value = [len(range(first, sum(sections.value), 3)) for first in range(3)] + [0]
 
 
 def _dense_again(config: Json) -> Json:

@@ -52,6 +52,10 @@ def _embedder_usage(files: Sequence[str]) -> Usage:
     return Usage("sh", f"llama-server --model {files[0]} --embeddings", "feature-extraction")
 
 
+def _reranker_usage(files: Sequence[str]) -> Usage:
+    return Usage("sh", f"llama-server --model {files[0]} --rerank", "text-ranking")
+
+
 def _modelfile(files: Sequence[str], notes: Sequence[StepNotes]) -> dict[str, str]:
     rest = next((each.modelfile for each in notes if each.modelfile), "")
     return {"Modelfile": "".join(f"FROM ./{name}\n" for name in files) + rest}
@@ -125,6 +129,7 @@ GGUF = Format(
     usage=_usage,
     predicted_bytes=predicted_bytes,
     embedder_usage=_embedder_usage,
+    reranker_usage=_reranker_usage,
     side_files=_modelfile,
     options=GgufOptions,
     with_defaults=lambda kind, options, route: replace(options, converter=route),

@@ -15,6 +15,9 @@ class GgufOptions:
     imatrix: str | None = option(
         "The path of a text, or of JSON rows, to measure an importance matrix on.", role="calibration"
     )
+    mtp: bool | None = option(
+        "Keep the layers for multi-token prediction. Older llama.cpp can't load a Qwen3.5 file that has them."
+    )
     name: str | None = option("The name inside the file. Write '' for one that follows from its size.", maxLength=200)
     license: str | None = option("The licence inside the file, such as apache-2.0. Write '' for none.", maxLength=200)
     base_model: str | None = option(
@@ -31,4 +34,4 @@ def described(options: GgufOptions, repositories: Sequence[str], licence: str | 
 
 
 def step_params(kind: str, options: GgufOptions) -> Json:
-    return {key: value for key, value in stated(options, *DESCRIBING).items() if value}
+    return {key: value for key, value in stated(options, *DESCRIBING, "mtp").items() if value}

@@ -1,5 +1,6 @@
 """The step that writes a GGUF file, and any projector, with llama.cpp's own converter."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -17,6 +18,12 @@ from weightsmith.targets.gguf.sampling import sampling_warnings
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER
 from weightsmith.targets.upstream import converting
 
+MTP_TENSOR = re.compile(r"\bmtp\.")
+WITHOUT_MTP = (
+    "The layers for multi-token prediction are left out. They only speed up `--spec-type draft-mtp`, and older "
+    "llama.cpp may not load a file that has them. To keep them, set options.gguf.mtp."
+)
+
 
 def run(job: Job) -> None:
     checkpoint, kind = job.inputs / "checkpoint", job.params["kind"]
@@ -30,11 +37,14 @@ def run(job: Job) -> None:
         write_projector(model.vision, job.output, kind, job.threads)
     version = (Path(sys.prefix) / "llamacpp-version").read_text()
     title = f"{UPSTREAM_CONVERTER}, from llama-cpp-python {version}"
+    notes, unread = cut_context_notes("llama.cpp", model.spec, converter.shortened_context), converter.unread()
+    if converter.left_out_mtp:
+        notes, unread = [*notes, WITHOUT_MTP], [name for name in unread if not MTP_TENSOR.search(name)]
     leave_notes(
         StepNotes(
             converter=title,
-            artifact=[*cut_context_notes("llama.cpp", model.spec, converter.shortened_context), *ollama_remarks(model)],
-            warnings=[*_left_out(converter.unread()), *sampling_warnings(model)],
+            artifact=[*ollama_remarks(model), *notes],
+            warnings=[*_left_out(unread), *sampling_warnings(model)],
             modelfile=modelfile(model),
             prompt_format=prompt_format(model),
         )

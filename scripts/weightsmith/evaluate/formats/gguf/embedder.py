@@ -1,10 +1,11 @@
-"""The step that decides whether a GGUF file still is its embedding model."""
+"""The step that decides whether a GGUF file still is its embedding model or reranker."""
 
 import numpy as np
 
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.exact import check_against_exact
+from weightsmith.evaluate.formats.gguf.reranker import check_reranker
 from weightsmith.evaluate.formats.gguf.tokenizer_limits import encoder_within_limits
 from weightsmith.evaluate.formats.gguf.tokens import check_token_ids
 from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
@@ -28,9 +29,11 @@ def run(job: Job) -> None:
         _check_encoder_ids(model, expected, observed, verdict)
     found = read_vectors(job.inputs / "observed")
     detail = f"In llama.cpp, on {len(found)} passages. If not, ask for gguf-bf16 or gguf-f32."
-    verdict.require("finite embeddings", bool(np.isfinite(found).all()), detail)
+    verdict.require("finite scores" if model.ranks else "finite embeddings", bool(np.isfinite(found).all()), detail)
     verdict.quality = {"tokens": sum(len(window.ids) for window in expected.windows)}
-    if expected.has_reference:
+    if model.ranks:
+        check_reranker(file.metadata, job.inputs, expected, verdict)
+    elif expected.has_reference:
         wanted = read_vectors(job.inputs / "reference")
         least = cosines(wanted, read_vectors(job.inputs / EXACT_OBSERVED)).min()
         detail = (

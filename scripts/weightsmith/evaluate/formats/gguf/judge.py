@@ -59,7 +59,7 @@ def run(job: Job) -> None:
     if isinstance(model, Model):
         check_logits(job.inputs, decoded, "llama.cpp", verdict, job.threads)
     else:
-        _check_foreign(job.inputs, model, expected, verdict)
+        _check_foreign(job.inputs, model, file, expected, verdict)
     if all(expected.windows[sample.window].start for sample in observed.samples):
         verdict.warn("logits", "llama.cpp allocates no context short enough to use LongRoPE's short factors.")
     if model.vision:
@@ -75,7 +75,7 @@ def _check_context(file: GgufFile, model: AnyModel, expected: Expected, observed
         check_ends_at_window(file.metadata.get(f"{architecture}.context_length", 0), window, "llama.cpp", verdict)
 
 
-def _check_foreign(inputs: Path, model: AnyModel, expected: Expected, verdict: Verdict) -> None:
+def _check_foreign(inputs: Path, model: AnyModel, file: GgufFile, expected: Expected, verdict: Verdict) -> None:
     found, reference = read_observed(inputs / EXACT_OBSERVED).rotations, "reference"
     if (inputs / reference / TRUNCATED_YARN).exists() and unmatched_frequencies(expected.rotations, found):
         reference = f"{reference}/{TRUNCATED_YARN}"
@@ -89,7 +89,8 @@ def _check_foreign(inputs: Path, model: AnyModel, expected: Expected, verdict: V
     check_exact_logits(inputs, expected, "llama.cpp", verdict, reference)
     if model.has_projector:
         check_pictures(model.tokenizer, inputs, verdict)
-    if drafting := [name for name in expected.unused if "mtp" in name]:
+    drafting = [name for name in expected.unused if "mtp" in name]
+    if drafting and any(".nextn." in name for name in file.tensors):
         verdict.warn(
             "multi-token prediction",
             f"transformers does not run the {len(drafting)} tensors for multi-token prediction, such as {drafting[0]}. "

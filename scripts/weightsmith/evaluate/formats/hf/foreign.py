@@ -4,9 +4,11 @@ from weightsmith.errors import UserError, listing
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors
 from weightsmith.evaluate.formats.hf.mlx import out_of_mlx_layout
+from weightsmith.evaluate.metrics.scores import SAME_MODEL_LOG_ODDS, worst_error
 from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
 from weightsmith.evaluate.reference.expected import read_vectors
 from weightsmith.evaluate.reference.mapped import Embedder, MappedModel, model_class
+from weightsmith.evaluate.reference.reranker import Scorer
 from weightsmith.jsonfiles import read_json
 from weightsmith.model.config import CONFIG
 from weightsmith.model.foreign import Foreign
@@ -20,6 +22,7 @@ def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
     assert isinstance(case.model.spec, Foreign)
     config = case.model.spec.config
     mended = foreign_naming(loaders, config)
+    is_renamed = any(mended(name) != name for name in loaders)
     loaders = {mended(name): load for name, load in loaders.items()}
     rearranged = out_of_mlx_layout(loaders, config)
     check_equal_tensors(case.inputs / "checkpoint", rearranged or loaders)
@@ -28,9 +31,16 @@ def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
     if not has_reference(case) or rearranged or _is_beyond_transformers(source, loaders):
         return
     try:
-        model = (Embedder if case.model.embeds else MappedModel)(model_class(case.model), source.folder)
+        model = _load(case, source)
     except UserError as error:
-        case.verdict.warn("logits", f"transformers reads this source only once it is repaired. As it is: {error}")
+        cause = "Its tensors have other names." if is_renamed else f"As it is: {error}"
+        case.verdict.warn("logits", f"transformers reads this source only once it is repaired. {cause}")
+        return
+    if isinstance(model, Scorer):
+        chances = model.chances(case.expected.windows[0].ids)
+        gap = worst_error(read_vectors(case.inputs / "reference")[:1], chances[None])
+        detail = f"In transformers the source's log-odds are {gap:.2g} away; the limit is {SAME_MODEL_LOG_ODDS}."
+        case.verdict.require("scores", gap <= SAME_MODEL_LOG_ODDS, detail)
         return
     if isinstance(model, Embedder):
         found = model.vector(case.expected.windows[0].ids, case.model.pooling)
@@ -49,6 +59,12 @@ def _is_beyond_transformers(source: Source, loaders: Loaders) -> bool:
     if method is None:
         return any(name.endswith((".weight_scale", ".weight_scale_inv", ".qweight")) for name in loaders)
     return method not in (COMPRESSED, FP8)
+
+
+def _load(case: Case, source: Source) -> Scorer | Embedder | MappedModel:
+    if case.model.ranks:
+        return Scorer(case.model, source.folder)
+    return (Embedder if case.model.embeds else MappedModel)(model_class(case.model), source.folder)
 
 
 def has_reference(case: Case) -> bool:

@@ -145,14 +145,16 @@ class Runtime:
             return greedy_answer(question, lambda ids, position: self.decode(context, ids, position)[-1])
 
     def embed(self, ids: Sequence[int]) -> Logits:
-        """Pooled as the file says."""
+        """Pooled as the file says. A reranker gives the chance of each of its answers."""
         with self.context(len(ids), len(ids), embeddings=True) as context:
             _evaluate(context, [Token(id_, position) for position, id_ in enumerate(ids)])
             if not (pooled := llama.llama_get_embeddings_seq(context, 0)):
                 raise CheckFailed(
                     "pooling", "llama.cpp finds no pooling type in the file, so it can't compute one vector for a text."
                 )
-            return np.ctypeslib.as_array(pooled, (llama.llama_model_n_embd_out(self.model),)).copy()
+            ranks = llama.llama_pooling_type(context) == llama.LLAMA_POOLING_TYPE_RANK
+            width = (llama.llama_model_n_cls_out if ranks else llama.llama_model_n_embd_out)(self.model)
+            return np.ctypeslib.as_array(pooled, (width,)).copy()
 
 
 def _evaluate(context: int, tokens: Sequence[Token]) -> None:

@@ -1,0 +1,70 @@
+"""What a reranker's artifacts are compared with: transformers' score for each of many pairs of query and document."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+import torch
+import transformers
+
+from weightsmith.errors import UserError
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
+from weightsmith.evaluate.reference.mapped import load_mapped, model_class
+from weightsmith.jsonfiles import Json
+from weightsmith.model.chat import in_either_form
+from weightsmith.model.checkpoint import TOKENIZER, AnyModel
+from weightsmith.model.reranker import read_reranker
+from weightsmith.step import Progress
+
+QUERY_TOKENS = 12
+# For the check of the prompt, whose message may quote it. So it is not from the user's text.
+PROBE = {"query": "Why is the sky blue?", "document": "Air scatters blue light most.\nRed light passes through."}
+
+
+class Scorer:
+    def __init__(self, model: AnyModel, folder: Path) -> None:
+        self._module, self._reranker = load_mapped(model_class(model), folder)[0], read_reranker(model.companions)
+
+    def chances(self, ids: list[int]) -> Logits:
+        """Of yes and of no, as llama.cpp gives them."""
+        logits = self._module(input_ids=torch.tensor([ids]), use_cache=False, logits_to_keep=1).logits[0, -1]
+        yes, no = self._reranker.yes, self._reranker.no
+        chances: Logits = torch.tensor([logits[yes], 0 if no is None else logits[no]]).softmax(0).numpy()
+        return chances
+
+
+def save_scores(
+    model: AnyModel, folder: Path, passages: list[Window], token_ids: dict[str, list[int]], output: Path
+) -> None:
+    tokenizer, reranker = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER)), read_reranker(model.companions)
+    templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+
+    def render(messages: list[Json]) -> str:
+        template = templates.get_chat_template(reranker.template if isinstance(templates.chat_template, dict) else None)
+        settings = {"chat_template": template, "add_generation_prompt": reranker.open_turn, **reranker.variables}
+        return str(templates.apply_chat_template(messages, tokenize=False, **settings))
+
+    def prompt(query: str, document: str) -> str:
+        return in_either_form(render, reranker.messages(query, document)) or ""
+
+    prompts = (prompt(tokenizer.decode(query), tokenizer.decode(document)) for query, document in _pairs(passages))
+    windows = [Window(n, tokenizer.encode(text, add_special_tokens=False).ids) for n, text in enumerate(prompts)]
+    scorer, progress, chances = Scorer(model, folder), Progress("computing the reference", len(windows)), []
+    for window in windows:
+        chances.append(scorer.chances(window.ids))
+        progress.advance()
+    if not np.isfinite(chances).all():
+        raise UserError("The source itself gives non-finite scores in float32. Use another checkpoint.")
+    np.save(output / VECTORS, chances)
+    probe = prompt(**PROBE)
+    token_ids = token_ids | {probe: tokenizer.encode(probe).ids}
+    Expected(windows, token_ids, [PROBE | {"prompt": probe}], {}, 0.0, []).save(output)
+
+
+def _pairs(passages: list[Window]) -> Iterator[tuple[list[int], list[int]]]:
+    """Each passage is asked about with its own opening and with a distant one's, so that scores are high and low."""
+    for number, passage in enumerate(passages):
+        for asking in (passage, passages[number - len(passages) // 2]):
+            yield asking.ids[:QUERY_TOKENS], passage.ids
