@@ -156,6 +156,11 @@ def test_gpt_oss_keeps_its_mxfp4_experts_in_every_type(route, warm):
     assert quantised.tensors["blk.1.attn_q.weight"].type.name == "Q4_0"
 
 
+def test_a_shared_experts_gate_passes_after_llama_quantize_has_made_it_a_vector(route, warm):
+    warm.build(route.root / "qwen3_5_moe/source", "gguf-q4_0", options=SHORT_EVAL).ok()
+    assert warm.record("gguf-q4_0")["passed"]
+
+
 def test_the_real_smolvlm_passes_and_names_a_colour(workspace, tmp_path):
     workspace.build(SMOLVLM, TARGET, options={"eval": {"tokens": 64}}).ok()
     passed = {check["name"] for check in workspace.record(TARGET)["checks"] if check["status"] == "passed"}

@@ -7,6 +7,7 @@ import pytest
 from support import ggufs, oracles, rerankers
 from support.route import EMBEDDER, Route
 from support.servers import served
+from weightsmith.model.gguf.file import read_gguf
 from weightsmith.records.loss import grade_loss
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
@@ -61,8 +62,9 @@ def test_it_is_served_with_the_scores_of_sentence_transformers(route, workspace)
     pairs = [(QUERY, document) for document in DOCUMENTS]
     own, own_kept, wanted = oracles.ask("reranker_scores", oracles.SENTENCE_TRANSFORMERS, folders=folders, pairs=pairs)
     assert own_kept == pytest.approx(own, rel=1e-4)
-    workspace.build(route.root / "card/source", "gguf-f32", options={"eval": {"tokens": 64}}).ok()
+    workspace.build(route.root / "card/source", "gguf-f32", "gguf-q4_0", options={"eval": {"tokens": 64}}).ok()
     assert (workspace.record("gguf-f32")["passed"], workspace.record("gguf-f32")["loss"]) == (True, "negligible")
+    assert read_gguf(workspace.gguf("q4_0")).tensors["cls.output.weight"].type.name == "F32"
     assert "pipeline_tag: text-ranking" in (workspace.result("gguf-f32") / "README.md").read_text()
     with served(workspace, workspace.result("gguf-f32")) as client:
         request = {"query": QUERY, "documents": DOCUMENTS}

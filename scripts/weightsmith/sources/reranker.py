@@ -63,7 +63,7 @@ def read_reranker_files(folder: Path, tokenizer: Tokenizer, notes: Notes) -> tup
     return files, tokenizer
 
 
-def _stated_files(folder: Path) -> dict[str, Json]:
+def _stated_files(folder: Path) -> dict[str, Any]:
     if (modules := module_types(folder)) != ["Transformer", "LogitScore"]:
         raise UserError(
             f"{MODULES}: this reranker runs {', '.join(modules)}, and llama.cpp only Transformer and LogitScore. "
@@ -76,7 +76,7 @@ def _stated_files(folder: Path) -> dict[str, Json]:
     }
 
 
-def _usual_files(tokenizer: Tokenizer, notes: Notes) -> tuple[dict[str, Json], Tokenizer]:
+def _usual_files(tokenizer: Tokenizer, notes: Notes) -> tuple[dict[str, Any], Tokenizer]:
     ids = {"true_token_id": tokenizer.id_of("yes"), "false_token_id": tokenizer.id_of("no")}
     if None in ids.values():
         raise UserError(

@@ -158,7 +158,10 @@ def _read_settings(
     if layout.kind == "adapter":
         return dict(read_lora_settings(listing.extract(ADAPTER_CONFIG, dict)).config.values), None
     config = listing.extract(CONFIG, with_plain_floats)
-    stated, spec = read_quantization(config), read_architecture(config, Notes(), embeds=layout.embeds, ranks=layout.ranks)
+    stated, spec = (
+        read_quantization(config),
+        read_architecture(config, Notes(), embeds=layout.embeds, ranks=layout.ranks),
+    )
     if stated.refusal and stated.only_stores and _is_surely_packed(listing, layout, spec):
         raise stated.refusal
     return config, spec

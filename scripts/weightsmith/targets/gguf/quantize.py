@@ -20,6 +20,8 @@ from weightsmith.targets.gguf.unmeasured import unmeasured_warnings
 TENSOR_COUNTER = re.compile(r"\[\s*(\d+)/\s*(\d+)\]")
 # These weights lie on MXFP4's grid already, so any other type would round them a second time.
 KEEP_MXFP4 = ["--tensor-type", r"ffn_(gate|up|down)_exps\.weight=mxfp4"]
+# A reranker's two rows of the head, whose rounding would go straight into every score.
+KEEP_SCORING_ROWS = ["--tensor-type", r"^cls\.output\.weight$=f32"]
 
 
 def run(job: Job) -> None:
@@ -27,6 +29,7 @@ def run(job: Job) -> None:
     lossless = job.inputs / "artifact" / MODEL_FILE
     imatrix = job.inputs / "imatrix/imatrix.gguf"
     mix = read_json(job.inputs / "mix" / MIX_FILE) if (job.inputs / "mix").exists() else {}
+    keys = read_header(lossless)[0]
     progress = Progress(f"quantising to {kind}", 1000)
 
     def watch(line: str) -> None:
@@ -39,7 +42,8 @@ def run(job: Job) -> None:
             *(["--imatrix", str(imatrix)] if imatrix.exists() else []),
             *(["--override-kv", f"{CALIBRATED_KEY}=bool:true"] if job.params.get("to_be_packed") else []),
             *(_types_of(mix, job.scratch) if mix else []),
-            *(KEEP_MXFP4 if MXFP4_EXPERTS_KEY in read_header(lossless)[0] else []),
+            *(KEEP_MXFP4 if MXFP4_EXPERTS_KEY in keys else []),
+            *(KEEP_SCORING_ROWS if any(key.endswith(".classifier.output_labels") for key in keys) else []),
             lossless,
             job.output / MODEL_FILE,
             _label(mix) if mix else kind.upper(),

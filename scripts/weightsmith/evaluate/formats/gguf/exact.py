@@ -3,6 +3,7 @@
 from weightsmith.evaluate.checks.tensors import check_tensors
 from weightsmith.evaluate.formats.gguf.tensors import as_stored
 from weightsmith.model.gguf.file import GgufFile
+from weightsmith.model.tensors import array_tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 
@@ -16,4 +17,9 @@ def check_against_exact(file: GgufFile, exact: GgufFile, verdict: Verdict) -> No
             )
     verdict.passed("hyperparameters", f"{len(keys)} settings equal those of the converter's float32.")
     wide = {name: tensor.decoded() for name, tensor in exact.tensors.items()}
-    check_tensors(wide, {name: as_stored(file, name) for name in file.tensors}, verdict)
+    stored = {name: as_stored(file, name) for name in file.tensors}
+    for name in wide.keys() & stored.keys():
+        # llama-quantize writes a matrix of one row, such as the gate of Qwen's shared expert, as a vector.
+        if wide[name].shape == (1, *stored[name].tensor.shape):
+            wide[name] = array_tensor(wide[name].whole()[0], name)
+    check_tensors(wide, stored, verdict)
