@@ -5,6 +5,5 @@ models:
   llama-3.2-1b:
     source: meta-llama/Llama-3.2-1B-Instruct
     targets: [engine-int8]
-    options:
-      engine:
-        device: orin-nano-8gb-jp6.2
+    # For a hand-off, name your board and its JetPack:
+    # options: {engine: {device: orin-nano-8gb-jp6.2}}

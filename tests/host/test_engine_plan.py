@@ -142,6 +142,11 @@ def test_the_jetson_guides_config_builds_its_engine_on_every_jetpack(plan, jetpa
     assert only_engine(made).place is Place.HERE
 
 
+def test_a_file_is_fitted_to_the_limits_that_its_engine_will_have(plan):
+    fitted = plan("engine-llamacpp-auto", on="6.2", prompt=6000, batch=2, memory_gb=3).models["m"].fit_params
+    assert fitted == {"bytes": (3 << 30) - 800_000_000, "context": 6001, "batch": 2, "shares_memory": True}
+
+
 def test_edgellms_exporter_and_builder_are_of_one_version():
     lock = json.loads((WORKFLOW / "envs/edgellm.linux-64.lock.json").read_text())
     builders = [images["edgellm"]["wheels"][0] for images in VENDORS.values() if "edgellm" in images]

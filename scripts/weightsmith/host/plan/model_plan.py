@@ -27,7 +27,7 @@ from weightsmith.jsonfiles import Json
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.grid import Scheme
 from weightsmith.model.spec import Spec
-from weightsmith.quantize.fit import fit_params
+from weightsmith.quantize.fit import USUAL_CONTEXT, fit_params
 from weightsmith.records.options import Route, stated
 from weightsmith.records.orders import FetchOrder, HandedOrder
 from weightsmith.records.scores import EXAMS, verdict_role
@@ -99,7 +99,9 @@ class PlannedModel:
     def fit_params(self) -> Json:
         assert self.options.quantize.fit is not None
         engine = self.options.engine
-        return fit_params(self.options.quantize.fit, engine.context, engine.batch, engine.memory_gb)
+        # An engine's default context grows to hold a longer prompt.
+        context = engine.context or max(USUAL_CONTEXT, (engine.prompt or 0) + 1)
+        return fit_params(self.options.quantize.fit, context, engine.batch, engine.memory_gb)
 
     def refuse(self, target: str, reason: str) -> None:
         self.refusals[target] = reason
