@@ -113,9 +113,7 @@ def test_dates_spaces_and_default_messages_are_those_of_the_source(bench):
     assert bench.differences(OWN_TEMPLATES) == {name: [] for name in OWN_TEMPLATES}
 
 
-def test_no_published_template_gets_a_go_template_that_differs(bench, published, monkeypatch):
-    # One of them is a speech synthesiser of 150 kB.
-    monkeypatch.setattr("weightsmith.model.chat.MOST_SECONDS", 60)
+def test_no_published_template_gets_a_go_template_that_differs(bench, published):
     found = bench.differences(published)
     assert {name: pairs for name, pairs in found.items() if pairs} == {}
     assert found.keys() >= {
