@@ -55,8 +55,9 @@ class Comparison:
 
     def add(self, expected: Logits, found: Logits, next_ids: Sequence[int] = (), kinds: Sequence[str] = ()) -> None:
         """Without `kinds` every position is scored."""
-        if not (self.token_count or expected.shape[1]) <= found.shape[1] <= expected.shape[1]:
-            counts = f"{found.shape[1]:,} logits for each token, and the source {expected.shape[1]:,}"
+        width = expected.shape[1]
+        if not min(self.token_count or width, width) <= found.shape[1] <= width:
+            counts = f"{found.shape[1]:,} logits for each token, and the source {width:,}"
             raise CheckFailed("vocabulary", f"The runtime gives {counts}.")
         for position, rows in enumerate(zip(expected[:, : found.shape[1]], found, strict=True)):
             if kinds and kinds[position] == UNSCORED:
