@@ -27,8 +27,15 @@ FALCON |= {"ssm_out_multiplier": 0.25, "ssm_multipliers": [0.5, 0.25, 2.0, 1.0, 
 GPT2 = {"n_embd": 128, "n_head": 4, "n_layer": 2, "n_positions": 512, "n_ctx": 512, "layer_norm_epsilon": 1e-5}
 NEOX = {"max_position_embeddings": 512, "layer_norm_eps": 1e-5, "rotary_emb_base": 10000, "rotary_pct": 0.25}
 NEOX |= {"intermediate_size": 512, "num_key_value_heads": 4}
+HYBRID = {"mamba_n_heads": 8, "mamba_d_head": 32, "mamba_d_state": 16, "mamba_n_groups": 1, "mamba_d_conv": 4}
+HYBRID |= {"mamba_chunk_size": 32, "mamba_expand": 2, "mamba_proj_bias": False, "mamba_conv_bias": True}
+HYBRID |= {"layer_types": ["mamba", "attention"], "shared_intermediate_size": 256, "position_embedding_type": "nope"}
+LIQUID = {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1, "conv_L_cache": 3, "conv_bias": False}
+LIQUID |= {"norm_eps": 1e-5, "norm_topk_prob": True, "use_expert_bias": True, "max_position_embeddings": 4096}
 
 SETTINGS = {
+    "granitemoehybrid": ("GraniteMoeHybridForCausalLM", LOCAL_EXPERTS | GRANITE | HYBRID),
+    "lfm2_moe": ("Lfm2MoeForCausalLM", TWO_LAYERS | EXPERTS | LIQUID),
     "mixtral": ("MixtralForCausalLM", LOCAL_EXPERTS),
     "granitemoe": ("GraniteMoeForCausalLM", LOCAL_EXPERTS | GRANITE),
     "qwen3_moe": ("Qwen3MoeForCausalLM", TWO_LAYERS | ROUTED),
