@@ -112,6 +112,12 @@ def test_a_gguf_is_sized_by_its_file_and_its_cache(normalize):
     assert sized(large, "q4_k_m", builder="llamacpp").limits.context == 1024
 
 
+def test_by_default_llama_cpp_gets_no_context_in_which_it_would_misread_short_texts(normalize):
+    shape = GgufShape.of_files(normalize(miniatures.phi3()).gguf("f16"), [])
+    contexts = [sized(shape, "q8_0", builder="llamacpp", **asked).limits.context for asked in ({}, {"context": 1024})]
+    assert contexts == [256, 1024]
+
+
 def test_a_tensorrt_builds_estimate_grows_as_its_measured_peak_does():
     # SmolLM2-135M's int4 and fp32 engines, from docs/performance.md.
     measured = (2.45e9 - 1.07e9) / (551e6 - 129e6)

@@ -9,6 +9,7 @@ from pathlib import Path
 from weightsmith.engines.builders import LLAMACPP, Builder
 from weightsmith.model.gguf.cache import BYTES_A_VALUE, SequenceMemory, model_keys, tied_embedding
 from weightsmith.model.gguf.header import read_header
+from weightsmith.model.gguf.names import ROPE_LISTS
 from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.model.spec import Spec
 
@@ -55,6 +56,8 @@ class GgufShape:
     tied_parameters: int = 0
     """Those of an embedding that is also the head."""
     tied_bytes: float = 0
+    short_context: int | None = None
+    """With LongRoPE. Where llama.cpp has allocated more, it takes the long rotary factors for short texts too."""
 
     @classmethod
     def of_files(cls, model: Path, projectors: list[Path]) -> "GgufShape":
@@ -62,6 +65,8 @@ class GgufShape:
         size = sum(path.stat().st_size for path in (model, *projectors))
         parameters = sum(math.prod(tensor.shape) for tensor in tensors)
         shape = cls(size, parameters, SequenceMemory.of(metadata), model_keys(metadata)["context_length"])
+        if any(tensor.name == ROPE_LISTS["long_factor"] for tensor in tensors):
+            shape = replace(shape, short_context=model_keys(metadata).get("rope.scaling.original_context_length"))
         if tied := tied_embedding(tensors):
             return replace(shape, tied_parameters=math.prod(tied.shape), tied_bytes=stored_bytes(tied.shape, tied.type))
         return shape

@@ -25,6 +25,8 @@ def size_engine(
         raise UserError(f"options.engine.context is {options.context}, and {limit}. Lower it.")
     memory_gb = options.memory_gb or (device.memory_gb if device else 8)
     usual = 2048 if memory_gb <= 8 else 4096 if memory_gb <= 32 else 8192
+    if isinstance(spec, GgufShape) and spec.short_context:
+        usual = min(usual, spec.short_context)
     context = options.context or min(max(usual, (options.prompt or 0) + 1), longest)
     if options.prompt and options.prompt >= context:
         raise UserError(f"options.engine.prompt is {options.prompt}, and the context has {context} tokens. Lower it.")
