@@ -7,8 +7,8 @@ from pathlib import Path
 from weightsmith.host.files import save_record
 from weightsmith.host.locations import FAILURES, HANDOFF, WORK, result_folder
 from weightsmith.host.ownership import report_paths
-from weightsmith.host.plan.model_plan import PlannedModel
 from weightsmith.host.plan.plan import Plan
+from weightsmith.host.plan.planned_model import PlannedModel
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.internals import Snakemake, cancel_timers
 from weightsmith.host.snakemake.ledger import Event

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from weightsmith.host.locations import work
-from weightsmith.host.plan.model_plan import PlannedModel, artifact_role
+from weightsmith.host.plan.planned_model import PlannedModel, artifact_role
 from weightsmith.targets.formats import ARTIFACTS
 
 

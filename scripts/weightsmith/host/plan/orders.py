@@ -12,8 +12,8 @@ from weightsmith.host.files import load_record, save_record
 from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source
 from weightsmith.host.locations import WORK
 from weightsmith.host.plan.engine_plan import BUILTIN_REFERENCE, Place, PlannedEngine
-from weightsmith.host.plan.model_plan import PlannedModel
 from weightsmith.host.plan.plan import Plan
+from weightsmith.host.plan.planned_model import PlannedModel
 from weightsmith.host.steps.table import INSPECTION_STEP, program_of
 from weightsmith.host.store import shared
 from weightsmith.host.store.code import package_digest

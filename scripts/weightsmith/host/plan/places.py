@@ -9,7 +9,7 @@ from weightsmith.host.config.addresses import local_folder, parse_source
 from weightsmith.host.config.checking import ModelConfig
 from weightsmith.host.locations import HANDOFF, result_folder
 from weightsmith.host.ownership import made_in, refuse_working_inside, refuse_writing_inside
-from weightsmith.host.plan.model_plan import PlannedModel
+from weightsmith.host.plan.planned_model import PlannedModel
 from weightsmith.records.orders import LocalOrder
 
 RENAME = "Give the model another name (`--name`, or its key in the config), or run from another folder."

@@ -9,9 +9,9 @@ from weightsmith.engines.builders import LLAMACPP
 from weightsmith.host.images.llamacpp.kernels import kernel_switches
 from weightsmith.host.images.locks import this_platform
 from weightsmith.host.locations import image, work
-from weightsmith.host.plan.model_plan import PlannedModel
 from weightsmith.host.plan.orders import ForJob
 from weightsmith.host.plan.plan import Plan, image_key
+from weightsmith.host.plan.planned_model import PlannedModel
 from weightsmith.host.steps.execution import PROBING_IMAGE
 from weightsmith.jsonfiles import Json
 from weightsmith.records.options import stated

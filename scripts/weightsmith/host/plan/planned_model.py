@@ -1,0 +1,207 @@
+"""One model's plan, and what the rules and orders ask of it."""
+
+from dataclasses import dataclass, field, replace
+
+from weightsmith.engines.builders import EngineTarget
+from weightsmith.evaluate.checks.budgets import BUDGETS
+from weightsmith.host.config.options import BLOCKS, ModelOptions
+from weightsmith.host.config.targets import AnyTarget
+from weightsmith.host.locations import work
+from weightsmith.host.plan.engine_plan import (
+    BUILTIN_REFERENCE,
+    REFERENCE,
+    Place,
+    PlannedEngine,
+)
+from weightsmith.host.plan.handoff import Handoff
+from weightsmith.host.plan.survey import Survey
+from weightsmith.jsonfiles import Json
+from weightsmith.model.grid import Scheme
+from weightsmith.model.spec import Spec
+from weightsmith.quantize.fit import USUAL_CONTEXT, fit_params
+from weightsmith.records.options import Route, stated
+from weightsmith.records.orders import FetchOrder, HandedOrder
+from weightsmith.records.scores import EXAMS, verdict_role
+from weightsmith.sources.options import READING_OPTIONS, USUAL_VARIANT
+from weightsmith.targets.format import Target
+from weightsmith.targets.gguf.format import GGUF
+from weightsmith.targets.gguf.kinds import AUTO
+from weightsmith.targets.hf import HF
+from weightsmith.targets.routes import choose_route, conversion_params
+
+HANDED = "handed/"
+
+
+def artifact_role(target: Target) -> str:
+    """The name of the manifest that holds a target's files."""
+    return "checkpoint" if target.format is HF else f"{target.name}/artifact"
+
+
+@dataclass(frozen=True)
+class PlannedModel:
+    name: str
+    targets: dict[str, AnyTarget]
+    """By name, as are the refusals and the engines."""
+    options: ModelOptions
+    survey: Survey
+    refusals: dict[str, str] = field(default_factory=dict)
+    """Why a target can't be built. It becomes a failing job, so that the others go on."""
+    engines: dict[str, PlannedEngine] = field(default_factory=dict)
+    handoff: Handoff | None = None
+    handed: dict[str, HandedOrder] = field(default_factory=dict)
+    """The parts of the hand-off that are needed, by their manifests' names."""
+
+    @property
+    def evaluated(self) -> bool:
+        return self.options.eval.enabled
+
+    @property
+    def reading_params(self) -> Json:
+        return stated(self.options.normalize, *READING_OPTIONS)
+
+    @property
+    def budgets(self) -> dict[str, float]:
+        return stated(self.options.eval, *BUDGETS)
+
+    @property
+    def exams(self) -> list[str]:
+        """Those that its artifacts are scored on."""
+        if not self.evaluated:
+            return []
+        if self.handoff:
+            handed = {part.rpartition("/")[2] for part in self.handoff.record.parts}
+            return [exam for exam in EXAMS if verdict_role(exam) in handed]
+        return [exam for exam in EXAMS if getattr(self.options.eval, exam)]
+
+    def engine_parts(self, target: str) -> dict[str, str]:
+        engine = self.engines[target]
+        if engine.reference == REFERENCE:
+            engine = replace(engine, reference=self.reference_of_engines)
+        return engine.parts(self.evaluated, self.exams)
+
+    @property
+    def reference_of_engines(self) -> str:
+        """A reference holds its text as token ids, so a hand-off carries one of the built-in text."""
+        return BUILTIN_REFERENCE if self.deferred and "text" in self.survey.inputs else REFERENCE
+
+    @property
+    def fit_params(self) -> Json:
+        assert self.options.quantize.fit is not None
+        engine = self.options.engine
+        # An engine's default context grows to hold a longer prompt.
+        context = engine.context or max(USUAL_CONTEXT, (engine.prompt or 0) + 1)
+        return fit_params(self.options.quantize.fit, context, engine.batch, engine.memory_gb)
+
+    def refuse(self, target: str, reason: str) -> None:
+        self.refusals[target] = reason
+        self.engines.pop(target, None)
+
+    def route(self, target: Target) -> Route:
+        return choose_route(target, self.survey.spec, self.options.of(target.format))
+
+    def conversion_params(self, target: Target) -> Json:
+        options, text_only = self.options.of(target.format), self.options.normalize.text_only
+        return conversion_params(target, self.route(target), options, text_only=text_only)
+
+    def is_calibrated(self, target: Target) -> bool:
+        return target.kind == AUTO or (self.options.quantize.calibrates and target.traits.calibrated)
+
+    def scheme(self, target: Target) -> Scheme | None:
+        """None unless the quantiser rounds this target."""
+        format_ = target.format
+        if not self.is_calibrated(target) or format_.scheme is None:
+            return None
+        # Only its converter knows a foreign model's layout in a GGUF, so all its types take an importance matrix.
+        if format_ is GGUF and not self.is_known_as_family and self.route(target) == "upstream":
+            return None
+        return format_.scheme(target.kind, format_.with_defaults(target.kind, self.options.of(format_), "native"))
+
+    @property
+    def goes_upstream(self) -> bool:
+        artifacts = [target for target in self.targets.values() if isinstance(target, Target)]
+        artifacts += [engine.portable for engine in self.engines.values()]
+        return any(self.route(target) == "upstream" for target in artifacts)
+
+    @property
+    def is_known_as_family(self) -> bool:
+        """Before it is read. Only a Hugging Face source can hold any other architecture."""
+        is_unknown = self.survey.spec is None and all(layout.kind != "hf" for layout in self.survey.layouts.values())
+        return isinstance(self.survey.spec, Spec) or is_unknown
+
+    @property
+    def source_kind(self) -> str:
+        return self.survey.layouts["source"].kind
+
+    @property
+    def size(self) -> int:
+        """In bytes, of the source or of its weights in 16 bits."""
+        return max(self.survey.size, 2 * self.survey.spec.parameters if isinstance(self.survey.spec, Spec) else 0)
+
+    @property
+    def least_parameters(self) -> int:
+        """Where no config tells, the source is taken for float32."""
+        if isinstance(self.survey.spec, Spec):
+            return self.survey.spec.parameters
+        source = self.survey.inputs.get("source")
+        return source.size // 4 if source else 0
+
+    @property
+    def download_bytes(self) -> int:
+        source = self.survey.inputs.get("source")
+        return source.size if source and isinstance(source.order, FetchOrder) else 0
+
+    @property
+    def deferred(self) -> dict[str, PlannedEngine]:
+        return {target: engine for target, engine in self.engines.items() if engine.place is Place.DEFERRED}
+
+    @property
+    def handoff_parts(self) -> list[str]:
+        return sorted({part for target in self.deferred for part in self.engine_parts(target).values()})
+
+    def portable_parts(self, target: str, *roles: str) -> list[str]:
+        """Those that an engine has of these roles, as made here or as handed over."""
+        parts, prefix = self.engine_parts(target), HANDED if self.handoff else ""
+        return [work(prefix + parts[role], self.name) for role in roles if role in parts]
+
+    def release_inputs(self, name: str) -> list[str]:
+        """A target's artifact, and the verdicts that must have passed."""
+        target = self.targets[name]
+        if isinstance(target, EngineTarget):
+            own = ["engine", "engine_verdict"] if self.evaluated and self.engines[name].is_run else ["engine"]
+            portable = self.portable_parts(name, "source_verdict", "verdict", *map(verdict_role, self.exams))
+            return [*(work(f"{name}/{role}", self.name) for role in own), *portable]
+        roles = [artifact_role(target)]
+        if self.evaluated:
+            roles += ["source_verdict"] if target.format is HF else ["source_verdict", f"{name}/verdict"]
+        roles += [f"{name}/{verdict_role(exam)}" for exam in self.exams]
+        return [work(role, self.name) for role in roles]
+
+    def recorded_options(self, *names: str) -> dict[str, Json]:
+        """All that bear on these targets, with their defaults and their route, less any that names a file or image."""
+        normalize = self.options.normalize
+        if any(layout.kind == "meta" for layout in self.survey.layouts.values()):
+            normalize = replace(normalize, variant=normalize.variant or USUAL_VARIANT)
+        blocks = {"normalize": stated(normalize), "eval": stated(self.options.eval)}
+        # Without any device, so that a record can be rebuilt on any machine. Its steps name their images.
+        del blocks["eval"]["device"]
+        for name in names:
+            for block, options in self._own_options(name).items():
+                blocks[block] = blocks.get(block, {}) | options
+        return dict(sorted(blocks.items()))
+
+    def _own_options(self, name: str) -> dict[str, Json]:
+        """Those that bear on one target, beside what all have in common."""
+        target, blocks = self.targets[name], {}
+        if isinstance(target, EngineTarget):
+            blocks["engine"], target = stated(self.options.engine), self.engines[name].portable
+        if target.traits.calibrated:
+            keys = ["method", "tokens"] if self.is_calibrated(target) else ["method"]
+            blocks["quantize"] = stated(self.options.quantize, *keys)
+        if target.kind == AUTO:
+            blocks["quantize"] |= stated(self.options.quantize, "fit")
+            if context := self.fit_params["context"]:
+                blocks.setdefault("engine", {"context": context} | stated(self.options.engine, "batch", "memory_gb"))
+        if (format_ := target.format).name in BLOCKS:
+            options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
+            blocks[format_.name] = stated(options)
+        return blocks
