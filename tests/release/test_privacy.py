@@ -160,9 +160,11 @@ def test_a_result_is_as_readable_as_its_source(workspace, llama):
     assert stat.S_IMODE(workspace.gguf("q8_0").stat().st_mode) == 0o444
 
 
-def test_the_mark_on_an_outdated_result_quotes_nothing_of_a_bad_file_of_tasks(warm, llama):
+def test_the_mark_on_an_outdated_result_quotes_nothing_of_a_bad_file_of_tasks_or_link(warm, llama):
     warm.build(llama, "hf").ok()
     (warm.folder / "tasks.csv").write_text(f"prompt,{MARKER}\nWho?,Me")
     warm.build(llama, "hf", options={"eval": {"tasks": "tasks.csv"}}).refused(MARKER.lower(), "marked as outdated")
     assert with_the_marker(files_in(warm.folder / "results"), llama) == []
     assert with_the_marker(files_in(warm.folder / "logs/m"), llama)
+    warm.build(f"https://example.org/{MARKER}/model.gguf", "hf").refused("needs its digest")
+    assert with_the_marker(files_in(warm.folder / "results"), llama) == []

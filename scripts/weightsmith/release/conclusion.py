@@ -52,9 +52,9 @@ def conclude(plan: Plan, narrator: Narrator) -> None:
 
 
 def _fit_to_pass_on(cause: str, model: PlannedModel) -> str:
-    """The mark lies in the result's folder. Any error but the gate's may quote or name the user's texts."""
-    has_texts = any(model.options.address(role) for role in USERS_TEXT_ROLES)
-    if has_texts and cause != UNFINISHED and not cause.startswith(GATE_FAILURE):
+    """The mark lies in the result's folder, and any error but the gate's may quote a user's text or a secret link."""
+    may_be_private = "://" in cause or any(model.options.address(role) for role in USERS_TEXT_ROLES)
+    if may_be_private and cause != UNFINISHED and not cause.startswith(GATE_FAILURE):
         return f"That run failed, and its error is in logs/{model.name}/."
     return cause
 
