@@ -182,7 +182,7 @@ def test_a_benchmarks_prompt_is_never_cut_and_its_answer_ends_at_a_stop_text(nor
     )
     (answer,) = read_replies(gate.output(gate.run_in("reference", [sitting])[0])).answers
     decode = tokenizers.Tokenizer.from_file(str(model.folder / "tokenizer.json")).decode
-    assert "e" in decode(answer) and "e" not in decode(answer[:-1])
+    assert ["e" in decode(ids, skip_special_tokens=False) for ids in (answer[:-1], answer)] == [False, True]
 
 
 @pytest.mark.extended

@@ -50,11 +50,11 @@ def test_what_llama_cpp_cannot_do_is_a_listed_warning(workspace, tmp_path):
         tie_word_embeddings=False, attention_bias=True, biases=("q_proj", "k_proj", "v_proj", "o_proj")
     )
     model.files["tokenizer.json"]["normalizer"] = {"type": "NFC"}
-    model.config["eos_token_id"] += [800, 801, 802]
+    model.config["eos_token_id"] += range(800, 806)
     run = workspace.build(model.save(tmp_path / "odd"), "gguf-f16", options=SHORT_EVAL).ok()
     first, second = workspace.record("gguf-f16")["warnings"]
     assert "does not normalise to NFC" in first
-    assert "will not stop at 802" in second
+    assert "will not stop at 805" in second
     assert second in run.output
 
 
