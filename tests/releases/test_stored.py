@@ -91,7 +91,7 @@ def test_a_rebuild_states_every_option_that_has_a_default_so_that_a_new_default_
 
 
 @pytest.mark.containers
-@pytest.mark.extended
+@pytest.mark.release
 def test_each_record_reproduces_and_its_folder_then_verifies(release, workspace):
     folders = results_of(release)
     with hub_of(release) as hub:
@@ -100,9 +100,11 @@ def test_each_record_reproduces_and_its_folder_then_verifies(release, workspace)
     verdicts = dict(re.findall(r"^(\S+ \S+), from .*\nverdict: (.+)", run.output, re.MULTILINE))
     # TensorRT promises no two builds the same bytes.
     assert verdicts.pop("engine engine-rtx-int4") in ("identical", "equivalent")
-    # The miniature has sampling settings, which those releases left out of a GGUF. Nothing else in one has changed.
+    # The miniature has sampling settings. Upstream's converter wrote some of them into a GGUF, and ours none.
+    assert verdicts.pop("upstream gguf-q8_0") == "equivalent"
     assert {verdict for name, verdict in verdicts.items() if "gguf" not in name} == {"identical"}, run.output
-    assert "CHANGELOG.md" in run.output and len(verdicts) == len(folders) - 1
+    assert "CHANGELOG.md" in run.output and len(verdicts) == len(folders) - 2
+    folders.remove(release / "results/upstream/gguf-q8_0")
     restore_ggufs(release, workspace.elsewhere(), folders)
 
     rebuilt = {sha256(path): path for path in workspace.folder.glob("reproduced/results/*/*/*")}
