@@ -24,7 +24,7 @@ from weightsmith.host.gpu.tiny_model import write_tiny_model
 from weightsmith.release.rebuild_config import model_settings
 from weightsmith.release.record import read_record
 
-pytestmark = [pytest.mark.containers, pytest.mark.extended]
+pytestmark = [pytest.mark.containers, pytest.mark.release]
 
 ENGINE = "engine-llamacpp-q4_k_m"
 ON_CPU = SHORT_EVAL | {"engine": {"device": "cpu"}}

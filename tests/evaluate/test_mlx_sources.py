@@ -7,7 +7,7 @@ from support import mlx, oracles
 from support.route import Route
 from support.steps import Normalized, mean_kl
 
-pytestmark = [pytest.mark.containers, pytest.mark.extended]
+pytestmark = [pytest.mark.containers, pytest.mark.release]
 
 SEEING = ("qwen3_5", "qwen3_5_moe", "qwen3_vl", "gemma3", "gemma4", "ministral3")
 QUANTISED = ("qwen3_5_moe", "deepseek_v3")

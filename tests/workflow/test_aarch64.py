@@ -15,7 +15,7 @@ from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.recipes import recipe
 from weightsmith.host.locations import PACKAGE, WORKFLOW
 
-pytestmark = [pytest.mark.containers, pytest.mark.extended]
+pytestmark = [pytest.mark.containers, pytest.mark.release]
 
 QEMU = "qemu-aarch64-static"
 ADDED_BY_THE_HOST = ("eval.json", "provenance.json", "README.md", "Modelfile")

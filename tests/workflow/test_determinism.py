@@ -11,7 +11,7 @@ pytestmark = pytest.mark.containers
 
 
 # Those with PyTorch are laid out by the same code, and would add a minute each.
-@pytest.mark.extended
+@pytest.mark.release
 @pytest.mark.parametrize("name", sorted({*image_names()} - {"cuda", "edgellm", "reference", "upstream"}))
 def test_two_builds_of_an_image_have_one_digest(name, tmp_path, monkeypatch):
     first = sha256(ensure_image(name, threads=2).file)
