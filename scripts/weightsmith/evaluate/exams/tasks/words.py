@@ -19,12 +19,11 @@ CHOICE = (
     rf"{WORD_START}(?<!['’.])(?P<letter>[A-Za-z]){WORD_END}(?!\.\w|['’]| *(?:,|/|or|and) *[A-Z]\b)"
     r"(?:(?= *(?:[.):,;!。\n–—-]|\Z|is\b|because\b))|(?<=[B-HJ-Z])(?= ))"
 )
-STATED = re.compile(
-    rf"(?i:\b(?:answer|correct (?:option|choice))(?: is)?\b|答案是?)[\s:]*(?i:option |choice )?{CHOICE}"
-)
-GIVEN = re.compile(rf"(?:\A|(?i:\b(?:is|be|it['’]s|option|choice|choose|pick|with)):?\s+){CHOICE}")
-LAST = re.compile(rf"(?<!not ){CHOICE}[.)!。]*\Z")
-LABEL = re.compile(rf"{WORD_START}(?<![.'’])([A-Z])(?:[):]|\.(?!\w))")
+# These are compiled only when an answer is graded. It takes 50 ms, and every run imports this module.
+STATED = rf"(?i:\b(?:answer|correct (?:option|choice))(?: is)?\b|答案是?)[\s:]*(?i:option |choice )?{CHOICE}"
+GIVEN = rf"(?:\A|(?i:\b(?:is|be|it['’]s|option|choice|choose|pick|with)):?\s+){CHOICE}"
+LAST = rf"(?<!not ){CHOICE}[.)!。]*\Z"
+LABEL = rf"{WORD_START}(?<![.'’])([A-Z])(?:[):]|\.(?!\w))"
 
 
 def folded(text: str) -> str:
@@ -67,8 +66,8 @@ def _spellings(text: str) -> str:
 def _letter_given(answer: str) -> str | None:
     """The last that it calls its answer; else the only one that it opens with, ends with or says it picks."""
     text = MARKUP.sub("", _plain(answer)).strip()
-    if stated := STATED.findall(text):
+    if stated := re.findall(STATED, text):
         return str(stated[-1]).upper()
-    given = {letter.upper() for letter in (*GIVEN.findall(text), *filter(str.isupper, LAST.findall(text)))}
+    given = {letter.upper() for letter in (*re.findall(GIVEN, text), *filter(str.isupper, re.findall(LAST, text)))}
     # An answer that goes through the choices has picked none.
-    return given.pop() if len(given) == 1 and given.issuperset(LABEL.findall(text)) else None
+    return given.pop() if len(given) == 1 and given.issuperset(re.findall(LABEL, text)) else None
