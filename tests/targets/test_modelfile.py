@@ -80,7 +80,7 @@ def test_a_template_that_go_cannot_follow_is_left_to_an_ollama_that_reads_jinja(
     text = modelfile(model)
     assert text.startswith("# Ollama 0.30.0 or later") and "\nREQUIRES 0.30.0\n" in text
     assert "TEMPLATE" not in text
-    assert "Ollama 0.30.0 or later" in ollama_remarks(model)[0]
+    assert "Ollama 0.30.0 or later" in ollama_remarks(text)[0]
 
 
 @pytest.mark.containers

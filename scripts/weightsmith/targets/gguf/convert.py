@@ -32,11 +32,13 @@ def run(job: Job) -> None:
     write_gguf(model, job.output / MODEL_FILE, stored_as, job.threads, job.params)
     if model.vision:
         write_projector(model.vision, job.output, kind, job.threads)
+    for_ollama = modelfile(model)
+    context_notes = cut_context_notes("llama.cpp", model.spec, longest_context(model.spec))
     leave_notes(
         StepNotes(
-            artifact=[*cut_context_notes("llama.cpp", model.spec, longest_context(model.spec)), *ollama_remarks(model)],
+            artifact=[*context_notes, *ollama_remarks(for_ollama)],
             warnings=sampling_warnings(model),
-            modelfile=modelfile(model),
+            modelfile=for_ollama,
             prompt_format=prompt_format(model),
         )
     )

@@ -4,16 +4,17 @@ Every Ollama takes a template in Go's syntax, which is written only where it giv
 Ollama is left to the file's own Jinja, which it reads from 0.30 on.
 """
 
+import re
 from dataclasses import dataclass
 
 from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.foreign import Foreign
-from weightsmith.model.sampling import SETTINGS, in_effect, runtime_sampling
+from weightsmith.model.sampling import SETTINGS, runtime_sampling
 from weightsmith.targets.gguf.chat_layout import find_layout
 from weightsmith.targets.gguf.go_template import go_template
 from weightsmith.targets.gguf.ollama_renderers import fitting_renderer, renderers_for
-from weightsmith.targets.gguf.sampling import LONGEST_PENALTY_SPAN, PENALTIES
+from weightsmith.targets.gguf.sampling import penalty_span
 
 PARAMETERS = {
     "temperature": "temperature",
@@ -58,9 +59,9 @@ def modelfile(model: AnyModel) -> str:
     return "".join([comment, prompting.lines, *stops, *_sampling_lines(model)])
 
 
-def ollama_remarks(model: AnyModel) -> list[str]:
-    """For a result's card: which Ollama the model needs, unless any will do."""
-    return [] if model.embeds else list(filter(None, [_prompting(model).remark]))
+def ollama_remarks(text: str) -> list[str]:
+    """For a result's card: the comment that opens a Modelfile, which says which Ollama it needs unless any will do."""
+    return re.findall(r"\A# (.+)", text)
 
 
 def prompt_format(model: AnyModel) -> str | None:
@@ -100,9 +101,8 @@ def _sampling_lines(model: AnyModel) -> list[str]:
         for key, name in PARAMETERS.items()
         if key in sampling
     }
-    if not in_effect(model.sampling, model.spec.context).keys().isdisjoint(PENALTIES):
-        # transformers penalises every token of the text, and Ollama by default the last 64.
-        values["repeat_last_n"] = str(min(model.spec.context or LONGEST_PENALTY_SPAN, LONGEST_PENALTY_SPAN))
+    if span := penalty_span(model):
+        values["repeat_last_n"] = str(span)
     return [f"PARAMETER {name} {value}\n" for name, value in values.items()]
 
 

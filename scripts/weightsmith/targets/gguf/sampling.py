@@ -34,9 +34,15 @@ def add_sampling(writer: gguf.GGUFWriter, model: AnyModel) -> None:
             writer.add_float32(key, settings[name])
     if settings.get("temperature", 1) not in (0, 1):
         writer.add_string(ORDER_KEY, TRANSFORMERS_ORDER)
-    if not effective.keys().isdisjoint(PENALTIES):
-        # transformers penalises every token of the text, and llama.cpp by default the last 64.
-        writer.add_int32(PENALTY_SPAN_KEY, min(model.spec.context or LONGEST_PENALTY_SPAN, LONGEST_PENALTY_SPAN))
+    if span := penalty_span(model):
+        writer.add_int32(PENALTY_SPAN_KEY, span)
+
+
+def penalty_span(model: AnyModel) -> int | None:
+    """How many tokens a penalty covers, if there is one. transformers takes all, and llama.cpp by default 64."""
+    if in_effect(model.sampling, model.spec.context).keys().isdisjoint(PENALTIES):
+        return None
+    return min(model.spec.context or LONGEST_PENALTY_SPAN, LONGEST_PENALTY_SPAN)
 
 
 def sampling_warnings(model: AnyModel) -> list[str]:

@@ -40,12 +40,13 @@ def run(job: Job) -> None:
     notes, unread = cut_context_notes("llama.cpp", model.spec, converter.shortened_context), converter.unread()
     if converter.left_out_mtp:
         notes, unread = [*notes, WITHOUT_MTP], [name for name in unread if not MTP_TENSOR.search(name)]
+    for_ollama = modelfile(model)
     leave_notes(
         StepNotes(
             converter=title,
-            artifact=[*ollama_remarks(model), *notes],
+            artifact=[*ollama_remarks(for_ollama), *notes],
             warnings=[*_left_out(unread), *sampling_warnings(model)],
-            modelfile=modelfile(model),
+            modelfile=for_ollama,
             prompt_format=prompt_format(model),
         )
     )
