@@ -8,8 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from support import gate, miniatures, oracles
-from support.steps import Normalized, assert_same_weights, mean_kl
-from weightsmith.model import tensors
+from support.steps import assert_same_weights, mean_kl, normalized_in_odd_blocks
 from weightsmith.model.safetensors_file import read_safetensors
 
 pytestmark = pytest.mark.containers
@@ -49,10 +48,7 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def checkpoints(root):
-    with pytest.MonkeyPatch.context() as patch:
-        # So that blocks end between the two rows of a byte.
-        patch.setattr(tensors, "BLOCK_VALUES", 7001)
-        return {name: Normalized(root / name, root / f"{name}.read") for name in CASES}
+    return normalized_in_odd_blocks(root, CASES)
 
 
 @pytest.fixture(scope="module")

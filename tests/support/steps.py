@@ -7,10 +7,12 @@ from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (lets safetensors read bfloat16)
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from weightsmith.host.plan.survey import survey_source
+from weightsmith.model import tensors
 from weightsmith.model.checkpoint import read_checkpoint, write_checkpoint
 from weightsmith.model.notes import Notes
 from weightsmith.records.options import read_options
@@ -72,6 +74,13 @@ class Normalized:
         path = self.folder.parent / f"{kind}-{threads}.gguf"
         write_gguf(read_checkpoint(self.folder), path, kind, threads)
         return path
+
+
+def normalized_in_odd_blocks(root, names):
+    """Reads each folder in blocks that end within words, groups and the two rows of a byte."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tensors, "BLOCK_VALUES", 7001)
+        return {name: Normalized(root / name, root / f"{name}.read") for name in names}
 
 
 def assert_same_weights(found, expected):

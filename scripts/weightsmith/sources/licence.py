@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from weightsmith.jsonfiles import Json
+from weightsmith.model.companions import CARD
 
 LICENCE_FILE = re.compile(
     r"(LICEN[CS]E|NOTICE|COPYING|USE_POLICY|MODEL_LICENSE)([-_][\w-]+)?(\.txt|\.md)?", re.I | re.A
 )
 LICENCE_NAME = r"[\w.+-]{1,64}"
 WEB_LINK = r"https?://[\w./~%?=&#:+-]{1,500}"
-CARD, OTHER = "README.md", "other"
+OTHER = "other"
 LARGEST_FILE = 1 << 20
 
 

@@ -47,7 +47,7 @@ def save_scores(
         return str(templates.apply_chat_template(messages, tokenize=False, **settings))
 
     def prompt(query: str, document: str) -> str:
-        return in_either_form(render, reranker.messages(query, document)) or ""
+        return in_either_form(render, reranker.messages(query, document))
 
     prompts = (prompt(tokenizer.decode(query), tokenizer.decode(document)) for query, document in _pairs(passages))
     windows = [Window(n, tokenizer.encode(text, add_special_tokens=False).ids) for n, text in enumerate(prompts)]

@@ -3,9 +3,6 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from msgspec import structs
 
 from weightsmith.errors import UserError
 from weightsmith.evaluate.exams.tasks import rows
@@ -52,11 +49,14 @@ def link_input(links: Links, names: list[str], notes: Notes) -> Input:
     return Input(FetchOrder(program=program_of(FETCH_STEP), params=params, origin=Origin(notes.entries, addresses)))
 
 
-def local_input(paths: dict[str, Path], notes: Notes) -> Input:
+def local_input(
+    paths: dict[str, Path], notes: Notes, *, hides_names: bool = False, parquet_option: str | None = None
+) -> Input:
     if all(name.endswith(".gguf") for name in paths):
         paths = dict(zip(_fixed_gguf_names(len(paths)), paths.values(), strict=True))
     fingerprints = [fingerprint(path) for path in paths.values()]
-    order = LocalOrder({name: str(path) for name, path in paths.items()}, fingerprints, Origin(notes.entries))
+    places, origin = {name: str(path) for name, path in paths.items()}, Origin(notes.entries)
+    order = LocalOrder(places, fingerprints, origin, hides_names=hides_names, parquet_option=parquet_option)
     return Input(order, sum(size for size, *_ in fingerprints))
 
 
@@ -75,18 +75,8 @@ def text_input(setting: str, option: str) -> Input:
     suffix = path.suffix.lower()
     if suffix in SPREADSHEET_SUFFIXES:
         raise UserError(f"{path} is a spreadsheet. Save it as CSV UTF-8, and give that file to {option}.")
-    return _with(
-        local_input({FIXED_NAMES.get(suffix, PLAIN_FILE): path}, Notes()),
-        parquet_option=option if suffix in parquet.SUFFIXES else None,
-    )
-
-
-def benchmark_input(paths: dict[str, Path]) -> Input:
-    return _with(local_input(paths, Notes()), hides_names=True)
-
-
-def _with(given: Input, **fields: Any) -> Input:
-    return Input(structs.replace(given.order, **fields), given.size)
+    parquet_option = option if suffix in parquet.SUFFIXES else None
+    return local_input({FIXED_NAMES.get(suffix, PLAIN_FILE): path}, Notes(), parquet_option=parquet_option)
 
 
 def checked_tasks(setting: str) -> list[str]:

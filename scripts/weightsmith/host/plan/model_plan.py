@@ -14,11 +14,12 @@ from weightsmith.host.plan.engine_plan import (
     plan_engine,
 )
 from weightsmith.host.plan.handoff import Handoff
-from weightsmith.host.plan.inputs import benchmark_input, checked_tasks, text_input
+from weightsmith.host.plan.inputs import checked_tasks, local_input, text_input
 from weightsmith.host.plan.planned_model import HANDED, PlannedModel
 from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import Survey, survey_source
 from weightsmith.model.foreign import Foreign
+from weightsmith.model.notes import Notes
 from weightsmith.targets.format import Target
 from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.gguf.kinds import AUTO
@@ -59,7 +60,7 @@ def _survey(config: ModelConfig) -> Survey:
         if (path := config.options.address(role)) is not None
     }
     if config.options.eval.lm_eval and (files := find_tasks(config.options.eval.lm_eval).files):
-        texts[FILES_ROLE] = benchmark_input(files)
+        texts[FILES_ROLE] = local_input(files, Notes(), hides_names=True)
     return replace(survey, inputs=survey.inputs | texts, unused_task_keys=unused_keys)
 
 
