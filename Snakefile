@@ -1,7 +1,7 @@
 from snakemake.utils import min_version
 
 from weightsmith.host.snakemake.workflow import announce
-from weightsmith.release.conclusion import conclude, outdate_planned_results
+from weightsmith.release.results.conclusion import conclude, outdate_planned_results
 from weightsmith.targets.formats import FORMATS
 
 min_version("9.0")

@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from watching import Measured, measure
+from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.locations import PACKAGE, WORKFLOW, cache_folder, work
 from weightsmith.host.store.manifest import load_manifest
-from weightsmith.jsonfiles import Json, write_json
 
 HERE = Path(__file__).absolute().parent
 COMMITS = {

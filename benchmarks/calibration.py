@@ -16,9 +16,9 @@ from tabulate import tabulate
 from uv import find_uv_bin
 
 from building import HERE, SIZES, TEXTS, as_folder, build, reference_python, smollm2, use_empty_store
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.host.locations import work
 from weightsmith.host.store.manifest import load_manifest
-from weightsmith.jsonfiles import read_json
 from weightsmith.quantize.options import QuantizeOptions
 
 TARGETS = "trtllm-int4,onnx-int4,mlc-q4f16_1,vllm-int4,gguf-q4_0"

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from uv import find_uv_bin
 
+from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.rootfs import PREFIX
-from weightsmith.jsonfiles import Json, write_json
 from weightsmith.model.checkpoint import Model, write_checkpoint
 from weightsmith.model.config import read_spec
 from weightsmith.model.notes import Notes

@@ -20,10 +20,10 @@ from tabulate import tabulate
 
 from checkpoints import llama3_ranks, save_huggingface, save_meta
 from watching import Measured, measure
+from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.rootfs import PREFIX
 from weightsmith.host.locations import WORKFLOW, cache_folder
-from weightsmith.jsonfiles import Json, read_json, write_json
 
 ROUNDS = 3
 GATE_CAP_MB = 6000

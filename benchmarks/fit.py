@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from building import SIZES, TEXTS, build, smollm2, use_empty_store
-from weightsmith.jsonfiles import Json, read_json
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.quantize.options import QuantizeOptions
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from building import smollm2
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.host.images import rootfs
 from weightsmith.host.images.images import ensure_image
@@ -29,7 +30,6 @@ from weightsmith.host.images.packages import install_conda
 from weightsmith.host.images.recipes import recipe
 from weightsmith.host.images.solver import solve
 from weightsmith.host.store.digests import hash_file
-from weightsmith.jsonfiles import read_json
 
 SOURCE = smollm2("135M")
 THREADS, ROUNDS = 2, 7

@@ -17,6 +17,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from building import smollm2
+from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.host.files import files_below
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.locations import WORKFLOW, work
@@ -25,7 +26,6 @@ from weightsmith.host.steps.runner import run_step
 from weightsmith.host.steps.table import program_of
 from weightsmith.host.store.digests import hash_file
 from weightsmith.host.store.manifest import Manifest, load_manifest
-from weightsmith.jsonfiles import Json, read_json, write_json
 
 SOURCE = smollm2("135M")
 THREADS = 2

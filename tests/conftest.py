@@ -9,7 +9,7 @@ from hypothesis import settings
 from support import miniatures, oracles
 from support.steps import Normalized
 from support.workspace import COMMON_STORE_VARIABLE, Workspace
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.locations import PACKAGE
 from weightsmith.host.steps.apptainer import SANDBOX_VARIABLE
 from weightsmith.host.steps.program import step_variables

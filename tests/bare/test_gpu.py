@@ -52,7 +52,7 @@ def run_step(module, folder, params, variables=None, **inputs):
     (folder / "job.json").write_text(json.dumps(job))
     paths = os.pathsep.join([str(PROJECT / "scripts"), *sys.path])
     environment = os.environ | {"PYTHONPATH": paths} | (variables or {})
-    done = subprocess.run([sys.executable, "-m", "weightsmith.step"], cwd=folder, env=environment)
+    done = subprocess.run([sys.executable, "-m", "weightsmith.base.step"], cwd=folder, env=environment)
     assert done.returncode == 0, [path.read_text() for path in folder.glob("tmp/failure.json")]
     return folder / "out"
 

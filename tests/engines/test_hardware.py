@@ -3,9 +3,9 @@
 import pytest
 
 from support.workspace import SMOLLM2
+from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import ENGINE_TARGETS, refuse_device
 from weightsmith.engines.options import EngineOptions
-from weightsmith.errors import UserError
 from weightsmith.host.gpu.machine import find_gpu
 from weightsmith.host.images.vendor import vendor_definition
 

@@ -21,8 +21,8 @@ from support.releases import gguf_as_released, unpack
 from support.servers import chat, properties, served
 from support.workspace import PROGRAMS, SHORT_EVAL, SMOLLM2, Workspace, cache_with_images, sha256
 from weightsmith.host.gpu.tiny_model import write_tiny_model
-from weightsmith.release.rebuild_config import model_settings
-from weightsmith.release.record import read_record
+from weightsmith.release.reproduce.rebuild_config import model_settings
+from weightsmith.release.results.record import read_record
 
 pytestmark = [pytest.mark.containers, pytest.mark.release]
 

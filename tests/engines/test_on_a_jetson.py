@@ -130,7 +130,7 @@ def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jet
         assert words[-5:] == [
             "python3",
             "-s",
-            "code/weightsmith/launch.py",
+            "code/weightsmith/base/launch.py",
             "PYTHONPATH=/job/code",
             f"LD_LIBRARY_PATH={libraries}",
         ]

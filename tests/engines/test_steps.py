@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from support import miniatures
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Job
 from weightsmith.engines import mlc
-from weightsmith.errors import UserError
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.runtimes.engines import memory, observe
 from weightsmith.evaluate.runtimes.engines.records import Expectation
-from weightsmith.step import Job
 
 MLC_MODELS = Path(__file__).parents[1] / "stand_ins/mlc_llm/model.py"
 

@@ -7,7 +7,7 @@ from support import gate, miniatures
 from support.families import VARIANTS
 from support.steps import Normalized
 from support.workspace import SHORT_EVAL, edit
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.config.targets import TARGETS
 
 pytestmark = pytest.mark.containers

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from support.steps import mean_kl
+from weightsmith.base.step import Job
 from weightsmith.evaluate.reference import likeliest
-from weightsmith.step import Job
 
 
 def test_the_kl_from_the_likeliest_tokens_is_a_close_lower_bound(tmp_path, monkeypatch):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.runtime_logits import check_sample
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.observed import Sample, measure
 from weightsmith.records.verdict import CheckFailed, Verdict
-from weightsmith.step import Job
 
 LOGITS = np.random.default_rng(0).standard_normal((8, 32000), np.float32)
 TOKENS = 31900

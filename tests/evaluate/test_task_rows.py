@@ -4,7 +4,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.rowfiles import read_rows
 from weightsmith.evaluate.exams.sitting import MOST_SEQUENCES, MOST_TOKENS, batches
 from weightsmith.evaluate.exams.tasks.rows import MOST_ROWS, read_tasks
 from weightsmith.evaluate.reference.answers import Question
@@ -12,7 +13,6 @@ from weightsmith.host.plan.inputs import checked_tasks
 from weightsmith.host.plan.parquet import write_as_json
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
-from weightsmith.rowfiles import read_rows
 
 CALL = {"name": "weather", "arguments": {"city": "Oslo"}}
 USER = {"role": "user", "content": "What is 3 and 4?"}

@@ -7,7 +7,7 @@ import pytest
 import tokenizers as library
 
 from support import gate, tokenizers
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.evaluate.checks.budgets import check_budgets
 from weightsmith.evaluate.exams.exam import Exam, Replies
 from weightsmith.evaluate.exams.tasks.matching import is_right

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import gate, miniatures, oracles
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.rowfiles import read_rows
+from weightsmith.base.rows import documents
 from weightsmith.host.plan.inputs import text_input
-from weightsmith.rowfiles import read_rows
-from weightsmith.rows import documents
 
 CHAT = [{"role": "user", "content": "Add.\n\n2 3"}, {"role": "assistant", "content": "5"}]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.evaluate.options import EvalOptions
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.config.duplicates import refuse_duplicate_keys

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from weightsmith import outputs
+from weightsmith.base import outputs
 from weightsmith.host.store.digests import BLOCK_BYTES, hash_file
 
 

@@ -10,7 +10,7 @@ import yaml
 
 from support import miniatures
 from support.jetsons import H100, JETSONS, TEGRA, stand_in_nvidia_smi
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.plan import model_plan

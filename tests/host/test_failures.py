@@ -1,7 +1,7 @@
 import pytest
 
+from weightsmith.base.step import Failure
 from weightsmith.host.steps.failures import OutOfMemory, step_error
-from weightsmith.step import Failure
 
 
 @pytest.mark.parametrize(

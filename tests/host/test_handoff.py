@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import ENGINE_TARGETS
-from weightsmith.errors import UserError
 from weightsmith.host.plan.handoff import handed_models, read_handoffs
 
 PART = {"files": {"config.json": "0" * 64}, "sources": {}, "steps": []}

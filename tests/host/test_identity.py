@@ -8,7 +8,7 @@ import pytest
 
 from support import oracles
 from support.workspace import comment_every_file, copy_of_project, edit
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.locations import PACKAGE
 from weightsmith.host.steps.program import stage_program
 from weightsmith.host.steps.table import INSPECTION_STEP, STEPS, program_of
@@ -58,8 +58,8 @@ def changed(project, untouched):
 
 def test_comments_docstrings_and_layout_change_nothing(project, changed):
     comment_every_file(project.folder)
-    edit(project.package / "errors.py", "The one exception", "The exception")
-    edit(project.package / "step.py", "100_000", "(\n    100000\n)")
+    edit(project.package / "base/errors.py", "The one exception", "The exception")
+    edit(project.package / "base/step.py", "100_000", "(\n    100000\n)")
     assert changed() == set()
 
 

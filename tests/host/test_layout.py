@@ -66,14 +66,17 @@ def test_a_step_gets_its_data_and_no_other_stages_code():
     def stages(step):
         return {name.split("/")[1] for name in files_of(step) if name.count("/") > 1}
 
-    assert stages("sources.normalize") == {"sources", "model", "records"}
-    assert stages("targets.gguf.convert") == {"targets", "model", "records"}
+    assert stages("sources.normalize") == {"base", "sources", "model", "records"}
+    assert stages("targets.gguf.convert") == {"base", "targets", "model", "records"}
     assert "weightsmith/evaluate/reference/text.jsonl" in files_of("evaluate.reference")
 
 
 def test_the_host_imports_no_ml_stack():
     modules = [file.removesuffix(".py").replace("/", ".") for file in IMPORTS if file.startswith(("host/", "cli/"))]
-    modules = [name for name in modules if not name.endswith("__init__")] + ["release.jobs", "release.conclusion"]
+    modules = [name for name in modules if not name.endswith("__init__")] + [
+        "release.jobs",
+        "release.results.conclusion",
+    ]
     script = f"import sys, {', '.join(f'weightsmith.{name}' for name in modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "gguf", "tokenizers", "torch"} & set(loaded)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.images.llamacpp import compiling, kernels, programs
 from weightsmith.host.images.locks import PLATFORMS
 from weightsmith.host.images.recipes import recipe

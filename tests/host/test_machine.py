@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from support.jetsons import H100, JETSONS, ORIN_NANO, RTX_4090, TEGRA, Jetson, stand_in_nvidia_smi
+from weightsmith.base.errors import UserError
 from weightsmith.cli import doctor_gpu
-from weightsmith.errors import UserError
 from weightsmith.host.gpu import machine
 
 

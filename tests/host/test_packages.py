@@ -1,6 +1,6 @@
 import pytest
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.images.locks import PLATFORMS
 from weightsmith.host.images.solver import _solve_wheels
 

@@ -10,7 +10,7 @@ import yaml
 
 from support.registry import USERS, digest_of, layer, running_registry
 from support.workspace import cache_with_images
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.images.images import ensure_image, recipe_digest
 from weightsmith.host.images.locks import PLATFORMS
 from weightsmith.host.images.vendor import vendor_image

@@ -17,9 +17,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from support import meta, miniatures, tokenizers
 from support.steps import Normalized
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import parse_json
 from weightsmith.host.config.addresses import Links, parse_source
-from weightsmith.jsonfiles import parse_json
 from weightsmith.model.config import read_spec, spec_config
 from weightsmith.model.gguf.file import GgufFile, read_gguf
 from weightsmith.model.notes import Notes

@@ -7,9 +7,9 @@ from unittest.mock import patch
 
 import torch
 
+from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.quantize import foreign, measure
-from weightsmith.step import Job
 
 
 def digest_on(inputs, output, threads):

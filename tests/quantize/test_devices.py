@@ -5,8 +5,8 @@ import json
 import pytest
 
 from support import gate, miniatures, oracles, tokenizers
+from weightsmith.base.step import NOTES_FILE
 from weightsmith.evaluate.exams.exam import Exam
-from weightsmith.step import NOTES_FILE
 
 pytestmark = pytest.mark.containers
 

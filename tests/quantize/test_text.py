@@ -7,11 +7,11 @@ import pytest
 
 from support import gate, miniatures
 from support.steps import Normalized
+from weightsmith.base.rows import documents
+from weightsmith.base.step import NOTES_FILE
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT
 from weightsmith.quantize.openings import openings
 from weightsmith.quantize.text import shares_a_passage
-from weightsmith.rows import documents
-from weightsmith.step import NOTES_FILE
 
 BUILT_IN = list(documents(DEFAULT_TEXT, "", lambda messages: None))
 

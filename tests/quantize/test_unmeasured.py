@@ -8,7 +8,7 @@ import pytest
 from support import gate, miniatures
 from weightsmith.quantize.round import measurement_notes
 from weightsmith.records.notes import StepNotes
-from weightsmith.release.evaluation import is_calibrated
+from weightsmith.release.results.evaluation import is_calibrated
 from weightsmith.targets.formats import ARTIFACTS
 
 TASKS = {"mlp": ["mlp.up_proj"], "expert": ["experts.3.down_proj"]}

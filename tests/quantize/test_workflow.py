@@ -6,7 +6,7 @@ import pytest
 from support import miniatures, tokenizers
 from support.jetsons import H100, stand_in_nvidia_smi
 from support.workspace import NO_EVAL, SHORT_EVAL, SMOLLM2, digests
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.gpu.machine import find_gpu
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.plan.plan import Plan

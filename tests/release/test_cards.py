@@ -10,10 +10,10 @@ from support.releases import unpack
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.pins import Licence
 from weightsmith.records.scores import TaskScores, scores_as_figures
-from weightsmith.release.card import licence_fields
-from weightsmith.release.record import read_record
-from weightsmith.release.repository.card import Additions, repository_card
-from weightsmith.release.repository.gathering import Quant
+from weightsmith.release.pages.card import licence_fields
+from weightsmith.release.publish.repository.card import Additions, repository_card
+from weightsmith.release.publish.repository.gathering import Quant
+from weightsmith.release.results.record import read_record
 from weightsmith.sources.licence import licence_in_folder
 
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.store.keys import key_of
 from weightsmith.records.provenance import GateClaim
-from weightsmith.release.comparison import Drift, compare, weigh
-from weightsmith.release.corrections import correction
-from weightsmith.release.rebuild_config import model_settings
-from weightsmith.release.record import parse_record, read_record
+from weightsmith.release.reproduce.comparison import Drift, compare, weigh
+from weightsmith.release.reproduce.corrections import correction
+from weightsmith.release.reproduce.rebuild_config import model_settings
+from weightsmith.release.results.record import parse_record, read_record
 from weightsmith.sources.purpose import refuse_other_side_files
 
 EXAMPLE = WORKFLOW / "config/examples/smollm2-q8_0.provenance.json"

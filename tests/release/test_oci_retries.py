@@ -3,9 +3,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from weightsmith import retries
-from weightsmith.errors import UserError
-from weightsmith.release.destinations import destination
+from weightsmith.base import retries
+from weightsmith.base.errors import UserError
+from weightsmith.release.publish.destinations import destination
 
 
 class Unsteady(BaseHTTPRequestHandler):

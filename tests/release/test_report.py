@@ -14,8 +14,8 @@ from support.workspace import SHORT_EVAL, Workspace
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.orders import ReleaseOrder
 from weightsmith.records.steps import Origin
-from weightsmith.release.card import model_card
-from weightsmith.release.report import write_report
+from weightsmith.release.pages.card import model_card
+from weightsmith.release.pages.report import write_report
 
 pytestmark = pytest.mark.containers
 

@@ -13,7 +13,7 @@ from support.hub import REPOSITORY, Hub
 from support.registry import running_registry
 from support.signing import key_pair
 from support.workspace import SHORT_EVAL, Workspace, digests
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.shards import joined, split
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.sizes import weights_of

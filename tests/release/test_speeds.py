@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from weightsmith.evaluate.runtimes.observed import ProcessorLoad, tokens_per_second
-from weightsmith.release.summary import doubtful_speeds
+from weightsmith.release.pages.summary import doubtful_speeds
 
 STARTED = "2026-03-02T10:00:00+00:00"
 FRESH = {"tokens_per_second": 50.0, "threads": 2, "hardware": "Xeon", "measured_at": "2026-03-02T10:00:05+00:00"}

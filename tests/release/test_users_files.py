@@ -5,8 +5,8 @@ import pytest
 from support import miniatures
 from support.soundness import stopped_in_a_step
 from support.workspace import PROGRAMS, digests, finish
+from weightsmith.base.errors import UserError
 from weightsmith.cli.main import main
-from weightsmith.errors import UserError
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
 

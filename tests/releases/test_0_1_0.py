@@ -8,7 +8,7 @@ import pytest
 from support.hub import REPOSITORY
 from support.releases import unpack
 from support.workspace import NO_EVAL, digests, edit
-from weightsmith.release.record import read_record
+from weightsmith.release.results.record import read_record
 
 
 @pytest.mark.containers

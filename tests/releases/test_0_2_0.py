@@ -9,9 +9,9 @@ import pytest
 
 from support.releases import restore_ggufs, unpack
 from weightsmith.records.evaluation import Evaluation
-from weightsmith.release.disclosure import private_contents
-from weightsmith.release.record import read_record
-from weightsmith.release.report import write_report
+from weightsmith.release.pages.report import write_report
+from weightsmith.release.results.disclosure import private_contents
+from weightsmith.release.results.record import read_record
 
 
 @pytest.fixture

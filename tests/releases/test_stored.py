@@ -19,11 +19,11 @@ from weightsmith.records.options import stated
 from weightsmith.records.pins import Pins
 from weightsmith.records.provenance import Statement
 from weightsmith.records.steps import StoredStep
-from weightsmith.release.claims import contradiction
-from weightsmith.release.rebuild_config import model_settings
-from weightsmith.release.record import read_record
-from weightsmith.release.report import write_report
-from weightsmith.release.verification import faults_in
+from weightsmith.release.pages.report import write_report
+from weightsmith.release.reproduce.claims import contradiction
+from weightsmith.release.reproduce.rebuild_config import model_settings
+from weightsmith.release.results.record import read_record
+from weightsmith.release.results.verification import faults_in
 
 RENEWED_IMAGES = {"0.1.0": ("llamacpp", "reference", "upstream"), "0.2.0": ()}
 

@@ -9,7 +9,7 @@ from support import miniatures
 from support.servers import chat, own_command_lines, served
 from support.stand_in_image import STAND_INS
 from support.workspace import NO_EVAL, Workspace
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.serving.keys import given_key, split_off_keys
 from weightsmith.serving.commands import KEY_VARIABLE
 

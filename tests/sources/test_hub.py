@@ -10,13 +10,13 @@ from huggingface_hub import constants
 from support import miniatures, rerankers
 from support.hub import REPOSITORY, Hub
 from support.workspace import digests, sha256
-from weightsmith import retries
-from weightsmith.errors import UserError
+from weightsmith.base import retries
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Job
 from weightsmith.host.config.addresses import HubAddress, Links, parse_source
 from weightsmith.host.plan.survey import survey_source
 from weightsmith.sources import fetch
 from weightsmith.sources.options import NormalizeOptions
-from weightsmith.step import Job
 
 
 @pytest.fixture

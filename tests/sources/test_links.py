@@ -3,8 +3,8 @@ import pytest
 from support import miniatures
 from support.hub import Hub
 from support.workspace import digests, edit
+from weightsmith.base.errors import UserError
 from weightsmith.cli.build import default_name
-from weightsmith.errors import UserError
 from weightsmith.host.config.addresses import may_be_recorded, parse_source
 from weightsmith.host.config.checking import checked_config
 

@@ -9,7 +9,7 @@ import pytest
 from support import miniatures
 from support.minicpmv import minicpmv
 from support.steps import assert_same_weights
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
 from weightsmith.model.checkpoint import read_checkpoint

@@ -5,7 +5,7 @@ import pytest
 
 from support import miniatures
 from support.steps import assert_same_weights
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 LAYER, IN_MLX = "model.language_model.layers.0", "language_model.model.layers.0"
 SEEING = {"model_type": "qwen3_5", "architectures": ["Qwen3_5ForConditionalGeneration"], "vision_config": {"depth": 1}}

@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 from support import miniatures
 from support.steps import assert_same_weights
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 Q = "model.layers.0.self_attn.q_proj"
 

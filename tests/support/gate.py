@@ -10,8 +10,8 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
-from weightsmith.errors import UserError
-from weightsmith.step import OBJECTS_BETWEEN_COLLECTIONS, Job
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import OBJECTS_BETWEEN_COLLECTIONS, Job
 
 
 def lay_out(folder, step, params=None, **inputs):

@@ -10,8 +10,8 @@ from safetensors.numpy import save_file
 
 from support import miniatures
 from support.hub import Hub
-from weightsmith.release.rebuild_config import known_options
-from weightsmith.release.record import read_record
+from weightsmith.release.reproduce.rebuild_config import known_options
+from weightsmith.release.results.record import read_record
 
 ARCHIVES = Path(__file__).parents[1] / "releases"
 # Each with its commit.

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from support.oracles import DOWNLOADS, made_once
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.host.images.packages import install_conda
 from weightsmith.host.store.digests import hash_file
-from weightsmith.jsonfiles import read_json
 
 LOCK = Path(__file__).parents[1] / "data/seaweedfs.lock.json"
 SECRET = "not-for-logs"

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from support.workspace import sha256
-from weightsmith.release.record import read_record
-from weightsmith.release.verification import faults_in
+from weightsmith.release.results.record import read_record
+from weightsmith.release.results.verification import faults_in
 
 SECONDS_TO_END = 20
 PR_SET_CHILD_SUBREAPER = 36

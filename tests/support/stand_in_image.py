@@ -9,10 +9,10 @@ import pytest
 
 from support.oracles import DOWNLOADS, made_once
 from support.registry import layer
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.host.images import rootfs
 from weightsmith.host.images.recipes import Recipe, recipe
 from weightsmith.host.store.digests import hash_file
-from weightsmith.jsonfiles import read_json
 
 STAND_INS = Path(__file__).parents[1] / "stand_ins"
 LOCK = STAND_INS / "image.lock.json"

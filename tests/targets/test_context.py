@@ -8,11 +8,11 @@ import pytest
 from support import gate, miniatures
 from support.ggufs import Editable
 from support.steps import Normalized
+from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.devices import parse_device
 from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import size_engine
-from weightsmith.errors import UserError
 from weightsmith.host.serving.result import servable
 from weightsmith.host.steps.engine_sizing import size_by_files
 from weightsmith.model.config import read_spec

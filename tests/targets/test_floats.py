@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.tensors import BF16, F16
 from weightsmith.targets.floats import narrowed_block
 

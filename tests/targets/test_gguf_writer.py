@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 
 from support import miniatures
 from support.ggufs import Editable
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.targets.gguf.encoding import encode
 
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from support import miniatures, oracles, tokenizers
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.evaluate.formats.mlc.prompt import mlc_prompt
 from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.host.config.options import options_schema

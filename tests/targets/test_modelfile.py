@@ -10,7 +10,7 @@ from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.vocabulary import strips_spaces
-from weightsmith.release.repository.ollama import ollama_files
+from weightsmith.release.publish.repository.ollama import ollama_files
 from weightsmith.targets.gguf.modelfile import modelfile, ollama_remarks
 from weightsmith.targets.gguf.options import GgufOptions, described
 from weightsmith.targets.gguf.vocabulary import model_name

@@ -13,7 +13,7 @@ from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.host.images.llamacpp.source import source_folder
 from weightsmith.model.checkpoint import AnyModel, read_checkpoint
 from weightsmith.model.foreign import Foreign
-from weightsmith.release.repository.ollama import ollama_files
+from weightsmith.release.publish.repository.ollama import ollama_files
 from weightsmith.targets.gguf.modelfile import modelfile
 
 pytestmark = pytest.mark.containers

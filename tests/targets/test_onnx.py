@@ -12,7 +12,7 @@ from support.families import VARIANTS
 from support.operators import outside_tensorrt_10_3
 from support.steps import mean_kl
 from support.workspace import sha256
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.runtimes.onnx.session import Session
 from weightsmith.model.tensors import F32

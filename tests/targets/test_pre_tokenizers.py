@@ -9,8 +9,8 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from support import miniatures, oracles
+from weightsmith.base.errors import UserError
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
-from weightsmith.errors import UserError
 from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
 from weightsmith.evaluate.reference.probes import HARD_STRINGS
 from weightsmith.host.images.llamacpp.source import source_folder

@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from support import miniatures
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 
 def logits_by_ranks(folder, ids):

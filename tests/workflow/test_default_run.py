@@ -17,7 +17,7 @@ from support.workspace import PROGRAMS, SHORT_EVAL, SMOLLM2, Workspace, commit_a
 from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.model.gguf.header import read_header
-from weightsmith.release.record import read_record
+from weightsmith.release.results.record import read_record
 
 pytestmark = pytest.mark.containers
 

@@ -12,7 +12,7 @@ LOOK_AROUND = """
 def run(job):
     import json, os, socket
     from weightsmith.records.notes import StepNotes
-    from weightsmith.step import leave_notes
+    from weightsmith.records.notes import leave_notes
 
     def works(action):
         try:

@@ -4,7 +4,8 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from weightsmith.errors import UserError, printable
+from weightsmith.base.errors import UserError, printable
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.host.config.addresses import parse_source
 from weightsmith.host.files import files_below, scratch_folder
 from weightsmith.host.images.images import ensure_image
@@ -15,7 +16,6 @@ from weightsmith.host.steps.execution import Console, Task, execute
 from weightsmith.host.steps.table import program_of
 from weightsmith.host.store import shared
 from weightsmith.host.store.access import run_in_cache
-from weightsmith.jsonfiles import read_json
 from weightsmith.records.codec import from_json
 from weightsmith.records.inspection import AUDIT_FILE, Audit
 from weightsmith.records.orders import LocalOrder

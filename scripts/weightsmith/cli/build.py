@@ -5,14 +5,14 @@ import re
 from argparse import Namespace
 from pathlib import PurePosixPath
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.host.config.addresses import Address, HubAddress, Links, local_folder, parse_source
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.config.flags import COMMAND_LINE_VARIABLE, FLAGS, parse_setting
 from weightsmith.host.ownership import refuse_working_inside
 from weightsmith.host.snakemake.invocation import run_workflow
 from weightsmith.host.terminal.narrator import LISTING_VARIABLE
-from weightsmith.jsonfiles import Json
 from weightsmith.sources.weight_sets import SHARD
 
 LONGEST_NAME = 100

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from tabulate import tabulate
 
-from weightsmith.amounts import AGE_UNITS, SIZE_UNITS, parse_amount
-from weightsmith.errors import UserError, readable_size
+from weightsmith.base.amounts import AGE_UNITS, SIZE_UNITS, parse_amount
+from weightsmith.base.errors import UserError, readable_size
 from weightsmith.host.files import size_of
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store import store, upkeep

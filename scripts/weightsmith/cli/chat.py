@@ -11,10 +11,10 @@ from typing import TextIO, cast
 
 import httpx2
 
-from weightsmith.errors import UserError, printable
+from weightsmith.base.errors import UserError, printable
 from weightsmith.host.serving.conversation import Conversation
 from weightsmith.host.serving.server import LOOPBACK, free_address
-from weightsmith.release.served import open_result
+from weightsmith.release.results.served import open_result
 
 CLEAR = "/clear"
 SECONDS_FOR_A_REASON = 5

@@ -7,9 +7,9 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
+from weightsmith.base.errors import UserError, readable_size
 from weightsmith.cli import doctor_gpu
 from weightsmith.cli.doctor_engines import try_engines
-from weightsmith.errors import UserError, readable_size
 from weightsmith.host.images.images import ensure_image, find_image
 from weightsmith.host.images.locks import this_platform
 from weightsmith.host.images.recipes import image_names, locked_images

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from weightsmith.errors import readable_size
+from weightsmith.base.errors import readable_size
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.plan.survey import survey_source
 from weightsmith.host.steps.execution import Console, Task

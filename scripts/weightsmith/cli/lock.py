@@ -4,7 +4,7 @@ import shutil
 from argparse import Namespace
 from pathlib import Path
 
-from weightsmith.errors import UserError, suggestion
+from weightsmith.base.errors import UserError, suggestion
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.llamacpp.source import SOURCE_NAME, renew_source_lock

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.start import end_quietly_on_interrupt
 from weightsmith.records.version import VERSION
 

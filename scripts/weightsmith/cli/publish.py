@@ -6,32 +6,32 @@ from pathlib import Path
 
 import yaml
 
-from weightsmith.amounts import SIZE_UNITS, parse_amount
-from weightsmith.errors import UserError, listing, printable, readable_size
+from weightsmith.base.amounts import SIZE_UNITS, parse_amount
+from weightsmith.base.errors import UserError, listing, printable, readable_size
+from weightsmith.base.jsonfiles import read_json
+from weightsmith.base.textfiles import read_text
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.access import run_in_cache
-from weightsmith.jsonfiles import read_json
 from weightsmith.records.codec import from_json
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.loss import SEVERE, grade_loss, severe_loss_warning
 from weightsmith.records.provenance import PROVENANCE
-from weightsmith.release import plots
-from weightsmith.release.card import CARD
-from weightsmith.release.claims import contradiction, in_words
-from weightsmith.release.destinations import destination
-from weightsmith.release.disclosure import private_contents, what_is_told
-from weightsmith.release.folders import encoded
-from weightsmith.release.outdated import why_outdated
-from weightsmith.release.record import read_record
-from weightsmith.release.repository.card import Additions, repository_card
-from weightsmith.release.repository.gathering import Quant, gather, gguf_results, refuse_incomparable
-from weightsmith.release.repository.layout import PLOT
-from weightsmith.release.repository.ollama import MODELFILE, ollama_files
-from weightsmith.release.signing import SIGNATURE, sign
-from weightsmith.release.templates import render
-from weightsmith.release.verification import faults_in
-from weightsmith.textfiles import read_text
+from weightsmith.release.pages import plots
+from weightsmith.release.pages.card import CARD
+from weightsmith.release.pages.templates import render
+from weightsmith.release.publish.destinations import destination
+from weightsmith.release.publish.repository.card import Additions, repository_card
+from weightsmith.release.publish.repository.gathering import Quant, gather, gguf_results, refuse_incomparable
+from weightsmith.release.publish.repository.layout import PLOT
+from weightsmith.release.publish.repository.ollama import MODELFILE, ollama_files
+from weightsmith.release.publish.signing import SIGNATURE, sign
+from weightsmith.release.reproduce.claims import contradiction, in_words
+from weightsmith.release.results.disclosure import private_contents, what_is_told
+from weightsmith.release.results.folders import encoded
+from weightsmith.release.results.outdated import why_outdated
+from weightsmith.release.results.record import read_record
+from weightsmith.release.results.verification import faults_in
 
 # The Hub takes no file above 50 GB through plain HTTP, and a shard's header comes on top of this.
 LARGEST_SHARD = "48GB"

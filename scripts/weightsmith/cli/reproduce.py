@@ -6,19 +6,18 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from weightsmith.errors import printable
+from weightsmith.base.errors import printable
 from weightsmith.host.files import mutex, scratch_folder
 from weightsmith.host.locations import REPRODUCED, cache_folder
 from weightsmith.host.store import shared, store
 from weightsmith.host.store.access import run_in_cache
 from weightsmith.records.version import VERSION, commit
-from weightsmith.release.comparison import DIFFERS, EQUIVALENT, IDENTICAL
-from weightsmith.release.destinations import destination
-from weightsmith.release.rebuild_config import known_options
-from weightsmith.release.rebuilding import Rebuilder
-from weightsmith.release.record import read_record
-from weightsmith.release.repository.layout import members_named
-from weightsmith.release.reproduction import (
+from weightsmith.release.publish.destinations import destination
+from weightsmith.release.publish.repository.layout import members_named
+from weightsmith.release.reproduce.comparison import DIFFERS, EQUIVALENT, IDENTICAL
+from weightsmith.release.reproduce.rebuild_config import known_options
+from weightsmith.release.reproduce.rebuilding import Rebuilder
+from weightsmith.release.reproduce.reproduction import (
     NOT_CHECKED,
     REFUTED,
     Case,
@@ -26,6 +25,7 @@ from weightsmith.release.reproduction import (
     remarks_on_outcome,
     reproduce,
 )
+from weightsmith.release.results.record import read_record
 
 RECORD_ALONE = {
     IDENTICAL: "Only the record was given. Its recipe gives the digests that it lists; no copy of the files was seen.",

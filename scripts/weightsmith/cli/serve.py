@@ -5,9 +5,9 @@ from argparse import Namespace
 from contextlib import suppress
 from ipaddress import ip_address
 
-from weightsmith.errors import UserError, printable
+from weightsmith.base.errors import UserError, printable
 from weightsmith.host.serving.server import free_address
-from weightsmith.release.served import open_result
+from weightsmith.release.results.served import open_result
 from weightsmith.serving.commands import KEY_VARIABLE
 
 HIGHEST_PORT = 65535

@@ -3,19 +3,19 @@
 from argparse import Namespace
 from pathlib import Path
 
-from weightsmith.errors import UserError, listing, printable
+from weightsmith.base.errors import UserError, listing, printable
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.access import run_in_cache
 from weightsmith.records.provenance import PROVENANCE
-from weightsmith.release.card import CARD
-from weightsmith.release.claims import claims_anything, contradiction, in_words
-from weightsmith.release.outdated import why_outdated
-from weightsmith.release.record import read_record
-from weightsmith.release.repository.layout import PLOT, Member, members_named, members_of, unrecorded
-from weightsmith.release.repository.ollama import PARAMS, TEMPLATE
-from weightsmith.release.signing import SIGNATURE, signature_fault
-from weightsmith.release.verification import faults_in
+from weightsmith.release.pages.card import CARD
+from weightsmith.release.publish.repository.layout import PLOT, Member, members_named, members_of, unrecorded
+from weightsmith.release.publish.repository.ollama import PARAMS, TEMPLATE
+from weightsmith.release.publish.signing import SIGNATURE, signature_fault
+from weightsmith.release.reproduce.claims import claims_anything, contradiction, in_words
+from weightsmith.release.results.outdated import why_outdated
+from weightsmith.release.results.record import read_record
+from weightsmith.release.results.verification import faults_in
 
 
 def run(arguments: Namespace) -> int:

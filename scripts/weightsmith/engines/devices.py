@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from weightsmith.errors import UserError, suggestion
-from weightsmith.meminfo import read_meminfo
+from weightsmith.base.errors import UserError, suggestion
+from weightsmith.base.meminfo import read_meminfo
 
 GIB = 1 << 30
 ORIN, THOR = 87, 110

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Job
 from weightsmith.engines.folder import finish
 from weightsmith.engines.vendor import import_from_image
-from weightsmith.errors import UserError
-from weightsmith.step import Job
 
 # The wheel is compiled against this, and its own loader compares only the major version.
 LEAST_TENSORRT = (10, 16)

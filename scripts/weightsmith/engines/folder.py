@@ -10,9 +10,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import write_json
-from weightsmith.step import Job
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import write_json
+from weightsmith.base.step import Job
 
 DESCRIPTION = "engine.json"
 DESCRIPTION_VERSION = 1

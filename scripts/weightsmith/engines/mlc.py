@@ -3,11 +3,11 @@
 import sys
 from dataclasses import fields
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, read_json, write_json
+from weightsmith.base.step import Job
 from weightsmith.engines.folder import copy_from_artifact, finish, run_tool
 from weightsmith.engines.vendor import import_from_image
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, read_json, write_json
-from weightsmith.step import Job
 
 CHAT_CONFIG = "mlc-chat-config.json"
 LIBRARY = "model.so"

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from weightsmith.base.step import Job
 from weightsmith.engines.tensorrt import build
 from weightsmith.engines.vendor import import_from_image
-from weightsmith.step import Job
 
 
 def import_rtx() -> Any:

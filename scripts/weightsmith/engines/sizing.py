@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import LLAMACPP, Builder, EngineTarget
 from weightsmith.engines.devices import GIB, Device
 from weightsmith.engines.footprints import GgufShape, GgufSizing, Limits, Room, Sizing, VendorSizing
 from weightsmith.engines.options import EngineOptions
-from weightsmith.errors import UserError
 from weightsmith.model.spec import Spec
 
 SHORTEST_DEFAULT_CONTEXT = 512

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 from weightsmith.engines.folder import TIMING_CACHE, copy_from_artifact, finish, kept_timing_cache
 from weightsmith.engines.vendor import import_from_image
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
-from weightsmith.step import Job
 
 ENGINE_FILE = "model.engine"
 

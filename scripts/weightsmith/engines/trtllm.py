@@ -1,8 +1,8 @@
 """The step that runs `trtllm-build`, with the flags that 0.12 and 1.2 share."""
 
+from weightsmith.base.jsonfiles import read_json
+from weightsmith.base.step import Job
 from weightsmith.engines.folder import TIMING_CACHE, copy_from_artifact, finish, kept_timing_cache, run_tool
-from weightsmith.jsonfiles import read_json
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 
 def import_from_image(module: str) -> Any:

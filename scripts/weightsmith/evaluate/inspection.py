@@ -2,8 +2,9 @@
 
 from dataclasses import asdict
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, write_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, write_json
+from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.notes import Notes
@@ -13,7 +14,6 @@ from weightsmith.records.options import read_options
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.reading import read_model
 from weightsmith.sources.source import open_source
-from weightsmith.step import Job
 from weightsmith.targets.format import Target
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.hf import HF

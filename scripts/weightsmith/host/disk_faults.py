@@ -5,8 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
-from weightsmith.disk import LackOfSpace
-from weightsmith.errors import UserError
+from weightsmith.base.disk import LackOfSpace
+from weightsmith.base.errors import UserError
 from weightsmith.host.locations import cache_folder
 
 # For Snakemake's own records and the logs, without which a run can't even say what went wrong.

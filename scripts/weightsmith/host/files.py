@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
+from weightsmith.base.jsonfiles import json_text
 from weightsmith.host.locations import DRAFTS
-from weightsmith.jsonfiles import json_text
 from weightsmith.records.codec import from_json_or_none, to_json
 
 T = TypeVar("T")

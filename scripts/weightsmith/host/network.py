@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.sources.links import LINK_PREFIX
 
 PROXY_SETTINGS = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.files import load_record
 from weightsmith.host.locations import REPORT_STEMS, RESULTS
 from weightsmith.records.evaluation import EVALUATION, Evaluation

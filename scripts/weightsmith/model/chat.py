@@ -10,10 +10,10 @@ from typing import NoReturn
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from weightsmith.errors import TemplateRefusal, printable
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import TemplateRefusal, printable
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.timelimit import time_limit
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, FIXED_DAY, Tokenizer
-from weightsmith.timelimit import time_limit
 
 # Marks what a trainer learns from, and prints nothing.
 GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")

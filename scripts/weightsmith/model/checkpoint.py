@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, read_json, write_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, read_json, write_json
+from weightsmith.base.step import Progress
 from weightsmith.model.companions import (
     EMBEDDER_FILES,
     MODULES,
@@ -31,7 +32,6 @@ from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import INFINITY_BITS, Array, DType, Tensor, all_finite, encoded_blocks
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, ROLES, Tokenizer, merge_pairs
 from weightsmith.model.vision import VisionSpec
-from weightsmith.step import Progress
 
 SHARD_BYTES = 4_000_000_000
 GENERATION_CONFIG = "generation_config.json"

@@ -1,7 +1,7 @@
 """config.json to a spec and back. Needs no numpy, so the host can refuse a model before its download."""
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.family import Family
 from weightsmith.model.fields import Fields

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 MAX_SIZE = 1 << 26
 

@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.config import CONFIG, MAX_VOCABULARY
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.gguf.rope import llama3_divisors
 from weightsmith.model.rope import ORIGINAL_CONTEXT, Rope
 from weightsmith.model.tensors import F32, Array

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 EMBEDDING_AND_HEAD = ("model.embed_tokens", "lm_head")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from weightsmith.errors import listing
+from weightsmith.base.errors import listing
 
 
 def under_other_names(missing: Sequence[str], strange: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from weightsmith.jsonfiles import read_json
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.model.grid import Grid
 from weightsmith.model.safetensors_file import read_safetensors, write_safetensors
 from weightsmith.model.tensors import BF16, F16, F32, Array, DType, Tensor, array_tensor, raw

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.chat import render_chat
 from weightsmith.model.companions import LENGTH_FILE, PROMPTS_FILE, SCORED_TOKENS
 from weightsmith.model.fields import Fields

@@ -10,10 +10,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import parse_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import parse_json
+from weightsmith.base.outputs import HashedFile
 from weightsmith.model.tensors import BF16, F16, F32, Array, DType, Tensor, file_tensor
-from weightsmith.outputs import HashedFile
 
 # The header of a shard of a 405B model has less than 100 kB.
 MAX_HEADER_BYTES = 16 << 20

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 LARGEST = 2**31 - 1
 

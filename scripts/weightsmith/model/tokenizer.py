@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 ROLES = ("bos", "eos", "unk", "pad")
 DEFAULT_TEMPLATE = "default"

@@ -11,7 +11,8 @@ import torch
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Progress
 from weightsmith.evaluate.reference.mapped import load_mapped, model_class
 from weightsmith.evaluate.reference.spill import on_disk
 from weightsmith.model.checkpoint import AnyModel
@@ -19,7 +20,6 @@ from weightsmith.model.projections import EXPERT, projections_by_input, siblings
 from weightsmith.model.tensors import Array, widened
 from weightsmith.quantize.layerwise import workers
 from weightsmith.quantize.sampling import TEXT_TOKENS, Sampler, drawn, sample_texts
-from weightsmith.step import Progress
 
 # Their caches are in memory, and a recurrent layer's is large from the first token.
 TEXTS_AT_ONCE = 32

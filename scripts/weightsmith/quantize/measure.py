@@ -11,15 +11,16 @@ import numpy as np
 import tokenizers
 import torch
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.reference.spelling import opening_ids
-from weightsmith.gpu import choose_device
 from weightsmith.model.checkpoint import TOKENIZER, has_family, read_any_checkpoint
 from weightsmith.model.tensors import Array
 from weightsmith.quantize.foreign import foreign_moments
 from weightsmith.quantize.layerwise import Layerwise, workers
 from weightsmith.quantize.moments import HEAD_INPUT, READERS, save_moments
-from weightsmith.step import Job, Progress, leave_notes
+from weightsmith.records.notes import leave_notes
+from weightsmith.running.device import choose_device
 
 WINDOW_TOKENS = 512
 WINDOWS_A_ROUND = 8

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from random import Random
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 OPENINGS = Path(__file__).with_suffix(".jsonl")
 SEED = 0

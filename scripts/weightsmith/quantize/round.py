@@ -11,8 +11,9 @@ from unittest.mock import patch
 
 import numpy as np
 
-from weightsmith.errors import UserError, listing
-from weightsmith.jsonfiles import write_json
+from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import write_json
+from weightsmith.base.step import Job, Progress
 from weightsmith.model.checkpoint import AnyModel, Model, read_any_checkpoint
 from weightsmith.model.grid import Grid, Scheme, read_scheme
 from weightsmith.model.projections import projections_by_input, with_experts_apart
@@ -22,8 +23,7 @@ from weightsmith.model.spec import EMBEDDING
 from weightsmith.model.tensors import F32, Array, Tensor, widened
 from weightsmith.quantize.gptq import Gptq
 from weightsmith.quantize.moments import matrices_by_input, read_moments
-from weightsmith.records.notes import StepNotes
-from weightsmith.step import Job, Progress, leave_notes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.floats import narrowed_block
 
 ROWS_AT_ONCE = 2048

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Progress
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Array, widened
 from weightsmith.quantize.layerwise import Layerwise
-from weightsmith.step import Progress
 
 TEXT_TOKENS = 128
 TEXTS_A_BATCH = 64

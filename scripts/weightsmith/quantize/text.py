@@ -7,17 +7,17 @@ from pathlib import Path
 
 import tokenizers
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.rows import documents
+from weightsmith.base.step import Job
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
-from weightsmith.jsonfiles import Json
 from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import TOKENIZER, Model, read_any_checkpoint
 from weightsmith.quantize.openings import openings
 from weightsmith.quantize.options import FEWEST_TOKENS, TEXT_OPTION, TEXT_ROLE
 from weightsmith.quantize.users_text import Rendering, refuse_repetition
-from weightsmith.records.notes import StepNotes
-from weightsmith.rows import documents
-from weightsmith.step import Job, leave_notes
+from weightsmith.records.notes import StepNotes, leave_notes
 
 TEXT_FILE = "text.txt"
 SEPARATOR = "\n\n"
@@ -42,10 +42,10 @@ def run(job: Job) -> None:
 def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
     """Also returns its warnings."""
     # Imported here because a user's text needs no PyTorch.
-    from weightsmith.gpu import choose_device
     from weightsmith.quantize.foreign import write_foreign_texts
     from weightsmith.quantize.layerwise import Layerwise, workers
     from weightsmith.quantize.sampling import write_texts
+    from weightsmith.running.device import choose_device
 
     checkpoint = job.inputs / "checkpoint"
     model = read_any_checkpoint(checkpoint)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.rows import texts_and_chats
 from weightsmith.model.chat import render_whole_chat
 from weightsmith.model.tokenizer import Tokenizer
-from weightsmith.rows import texts_and_chats
 
 # By their length, how many different runs of characters a text must have. A few words in any order lack the short
 # ones, and a passage that is repeated lacks the long ones. The shortest prose that may be given has several times both.

@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from weightsmith.errors import UserError, printable
+from weightsmith.base.errors import UserError, printable
 
 T = TypeVar("T")
 

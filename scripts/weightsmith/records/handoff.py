@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.records.codec import Digest, require_plain_names
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.pins import Licence

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 
 class VendorImage(Struct, frozen=True):

@@ -1,8 +1,12 @@
 """What a step has to say beside its output. It stays out of the output, so that it changes no later step's key."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import TypedDict
+
+from weightsmith.base.step import NOTES_FILE
 
 
 @dataclass(frozen=True)
@@ -47,3 +51,8 @@ class StepNotes:
     """The quantiser had no matrix to round by its measurements."""
     mix: list[str] = field(default_factory=list)
     """The types that gguf-auto has chosen, as options.quantize.mix takes them."""
+
+
+def leave_notes(notes: StepNotes) -> None:
+    """Saves a step's notes where the host looks for them."""
+    Path(NOTES_FILE).write_text(json.dumps(asdict(notes)))

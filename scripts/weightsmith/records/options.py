@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 T = TypeVar("T")
 

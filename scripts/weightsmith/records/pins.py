@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 LicenceFile = Annotated[str, Meta(pattern=r"\A\w[\w-]*(\.(?i:txt|md))?\Z")]
 

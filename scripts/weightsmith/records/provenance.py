@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.records.codec import Digest, require_plain_names
 from weightsmith.records.steps import Step
 from weightsmith.records.verdict import Figures

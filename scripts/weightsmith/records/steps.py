@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.records.codec import Digest, require_plain_names
 from weightsmith.records.notes import Note, StepNotes
 

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import write_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import write_json
 from weightsmith.records.scores import BenchmarkScore, TaskScores
 
 VERDICT_FILE = "verdict.json"

@@ -12,9 +12,9 @@ from weightsmith.host.store import shared
 from weightsmith.host.store.manifest import load_manifest
 from weightsmith.host.store.privacy import shareable_steps
 from weightsmith.records.orders import HandoffOrder, ReleaseOrder, ReportOrder
-from weightsmith.release.handoff import write_handoff
-from weightsmith.release.report import write_report
-from weightsmith.release.result import release
+from weightsmith.release.pages.report import write_report
+from weightsmith.release.results.handoff import write_handoff
+from weightsmith.release.results.result import release
 
 
 def release_result(order: ReleaseOrder, request: Request) -> Status:

@@ -5,8 +5,8 @@ import runpy
 import sys
 from collections.abc import Sequence
 
+from weightsmith.base.errors import UserError
 from weightsmith.engines.vendor import import_from_image
-from weightsmith.errors import UserError
 from weightsmith.serving.commands import KEY_VARIABLE, SERVE_LLAMACPP
 
 

@@ -5,15 +5,15 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Job
 from weightsmith.engines.folder import EXAMPLE
 from weightsmith.engines.llamacpp import layout
-from weightsmith.errors import UserError
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.sampling import sampling_flags
 from weightsmith.serving.commands import FOLDER, KEY_VARIABLE, TRTLLM_TOKENIZER, Serving, server_command
 from weightsmith.serving.mlc import run_mlc
 from weightsmith.serving.trtllm import write_tokenizer_folder
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

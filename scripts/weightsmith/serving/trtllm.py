@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from weightsmith.jsonfiles import read_json, write_json
+from weightsmith.base.jsonfiles import read_json, write_json
 
 MODEL_TYPES = {"LlamaForCausalLM": "llama", "Phi3ForCausalLM": "phi3", "Qwen2ForCausalLM": "qwen2"}
 

@@ -1,7 +1,7 @@
 """What a Hugging Face config describes: one of the families, MiniCPM-V, or a foreign model. Runs on the host too."""
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.config import CONFIG, read_spec
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.fields import Fields

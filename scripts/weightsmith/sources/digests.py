@@ -4,7 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 KIND_OF_LENGTH = {40: "git_sha1", 64: "sha256"}
 

@@ -12,9 +12,9 @@ from typing import TypeVar
 import httpx2
 from huggingface_hub import constants, errors, get_session
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
-from weightsmith.retries import PASSING_STATUSES, PAUSES, asked_pause, wait
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.retries import PASSING_STATUSES, PAUSES, asked_pause, wait
 from weightsmith.sources.digests import matches
 
 T = TypeVar("T")

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import parse_json, read_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import parse_json, read_json
+from weightsmith.base.textfiles import read_text
 from weightsmith.model.companions import LENGTH_FILE, MODULES, POOLING, POOLING_FLAGS, PROMPTS_FILE, SCORED_TOKENS
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes
 from weightsmith.sources.tokenizer.files import optional_json
-from weightsmith.textfiles import read_text
 
 PATHS = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
 REMEDY = "Export it with sentence-transformers instead."

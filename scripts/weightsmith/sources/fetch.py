@@ -3,9 +3,9 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+from weightsmith.base.step import Job, Progress
 from weightsmith.sources import remote
 from weightsmith.sources.digests import matches
-from weightsmith.step import Job, Progress
 
 FILES_AT_ONCE = 4
 

@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, read_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.model.companions import CARD, POOLING, SCORED_TOKENS
 from weightsmith.sources.layout import META_PARAMS, TEMPLATES_FOLDER, TOKENIZER_MODEL, is_named_template
 from weightsmith.sources.placeholders import refuse_placeholders

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import GENERATION_CONFIG
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields

@@ -20,8 +20,8 @@ from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.sources.digests import KIND_OF_LENGTH, has_digest, matches
 from weightsmith.sources.download import connection_fault, download, retried
 from weightsmith.sources.layout import is_read_from_subfolder

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from weightsmith.jsonfiles import read_json
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.model.checkpoint import DEQUANTIZED_FROM, AnyModel, Model
 from weightsmith.model.companions import PROCESSOR_FILES
 from weightsmith.model.config import CONFIG

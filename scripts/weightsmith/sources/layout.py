@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.companions import (
     CARD,
     EMBEDDER_FILES,

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from weightsmith.errors import UserError, listing
+from weightsmith.base.errors import UserError, listing
 from weightsmith.sources.weight_sets import NOT_WEIGHTS, WEIGHT_SUFFIXES, Listing
 
 THEN = "and name the folder that it writes"

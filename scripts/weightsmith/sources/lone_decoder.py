@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
 from weightsmith.model.foreign import claims, generator_class

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Mapping
 
-from weightsmith.errors import UserError, listing
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import Vision
 from weightsmith.model.config import CONFIG, MAX_LAYERS
 from weightsmith.model.fields import Fields

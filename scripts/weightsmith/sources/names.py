@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from weightsmith.errors import UserError, listing
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import EMBEDDING
 from weightsmith.model.tensors import Tensor

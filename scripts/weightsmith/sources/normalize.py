@@ -1,13 +1,13 @@
 """The step that turns any source into the canonical checkpoint."""
 
-from weightsmith.disk import require_space
+from weightsmith.base.disk import require_space
+from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import write_checkpoint
 from weightsmith.model.notes import Notes
-from weightsmith.records.notes import StepNotes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.reading import read_model
-from weightsmith.step import Job, leave_notes
 
 
 def run(job: Job) -> None:

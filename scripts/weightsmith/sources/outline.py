@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.sources import remote
 from weightsmith.sources.weight_sets import PICKLE_SUFFIXES, WEIGHT_SUFFIXES
 

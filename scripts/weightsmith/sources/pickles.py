@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.notes import Notes
 from weightsmith.model.tensors import Array, DType, Tensor, array_tensor, file_tensor
 

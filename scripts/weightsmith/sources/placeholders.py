@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from weightsmith.errors import UserError, listing
+from weightsmith.base.errors import UserError, listing
 
 LFS_POINTER = b"version https://git-lfs"
 WEB_PAGES = (b"<!doctype", b"<html", b"<?xml", b"<error>")

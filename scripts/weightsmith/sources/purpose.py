@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterable
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.foreign import WHAT_IS_CONVERTED
 
 NO_GENERATOR = "and not a text generator"

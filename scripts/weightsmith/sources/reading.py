@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.model.notes import Notes
 from weightsmith.sources.gguf.reader import read_gguf_source

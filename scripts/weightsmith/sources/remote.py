@@ -5,7 +5,7 @@ from pathlib import Path
 
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.sources import hub, links
 from weightsmith.sources.download import download, read_range, retried
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, read_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.model.companions import CARD, LENGTH_FILE, MODULES, PROMPTS_FILE, SCORED_TOKENS
 from weightsmith.model.notes import Notes
 from weightsmith.model.reranker import RERANK_TEMPLATE, read_reranker

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensors import Tensor
 from weightsmith.sources.source import Source

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from weightsmith.errors import UserError, listing
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.notes import Notes
 
 PICKLE_SUFFIXES = (".bin", ".pth", ".pt")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightsmith.errors import UserError, listing
+from weightsmith.base.errors import UserError, listing
 from weightsmith.model.checkpoint import AnyModel, Model, main_dtype
 from weightsmith.model.config import CONFIG
 from weightsmith.model.foreign import Foreign

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.quantized import CODED
 from weightsmith.model.tensors import BF16, F16, F32, Array, DType, Tensor, all_finite
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.grid import Scheme
 from weightsmith.model.spec import Spec

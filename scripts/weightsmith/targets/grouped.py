@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.step import Progress
 from weightsmith.model.quantized import PARTS, Rounded
 from weightsmith.model.safetensors_file import write_safetensors
 from weightsmith.model.tensors import Array, DType, Tensor, mapped_blocks, raw
 from weightsmith.quantize.plain import round_groups
-from weightsmith.step import Progress
 
 
 def in_groups(tensor: Tensor, group: int, scale_type: DType, threads: int) -> Callable[[], Rounded]:

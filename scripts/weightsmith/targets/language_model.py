@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import Model, read_any_checkpoint
 from weightsmith.model.foreign import Foreign
 from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_losing_vision

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from weightsmith.errors import UserError, readable_size
-from weightsmith.meminfo import read_meminfo
+from weightsmith.base.errors import UserError, readable_size
+from weightsmith.base.meminfo import read_meminfo
 from weightsmith.model.foreign import Foreign, formats_claiming, is_mxfp4
 from weightsmith.model.rope import ORIGINAL_CONTEXT, longrope_attention_factor
 from weightsmith.model.spec import Spec

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.foreign import Foreign
 from weightsmith.model.spec import Spec
 from weightsmith.records.options import Route

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from weightsmith.jsonfiles import read_json
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.model.checkpoint import GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG
 from weightsmith.model.sampling import SETTINGS, name_the_rest
 

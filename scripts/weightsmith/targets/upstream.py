@@ -4,8 +4,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.targets.refusals import TEXT_ONLY, refuse_losing_vision, refuse_unclaimed
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from conversion import MMPROJ_MODEL_MAP, TEXT_MODEL_MAP
 from transformers.models.auto import modeling_auto as auto
 
-from weightsmith.jsonfiles import Json
-from weightsmith.step import Job
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 
 DECODER = re.compile(r".*(ForCausalLM|LMHeadModel|ForConditionalGeneration)|ChatGLMModel")
 # They hear or speak, or only draft tokens for another model.

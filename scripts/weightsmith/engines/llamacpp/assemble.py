@@ -2,10 +2,10 @@
 
 import shutil
 
+from weightsmith.base.step import Job
 from weightsmith.engines.folder import copy_from_artifact, finish
 from weightsmith.engines.llamacpp import layout
 from weightsmith.model.gguf.names import MODEL_FILE
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

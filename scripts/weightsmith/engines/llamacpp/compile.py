@@ -7,13 +7,13 @@ import tarfile
 from functools import partial
 from pathlib import Path
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.meminfo import read_meminfo
+from weightsmith.base.step import Job, Progress
 from weightsmith.engines.folder import run_tool
 from weightsmith.engines.llamacpp import layout, ninja
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
-from weightsmith.meminfo import read_meminfo
-from weightsmith.step import Job, Progress
 
 # The gate calls only the C functions, and the rest of the package would need more wheels.
 BINDING_FILES = ("llama_cpp.py", "mtmd_cpp.py", "_ctypes_extensions.py")

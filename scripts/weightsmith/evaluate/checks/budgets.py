@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Mapping
 
-from weightsmith.errors import listing
+from weightsmith.base.errors import listing
 from weightsmith.records.verdict import NO_REFERENCE, PASSED, Check, CheckFailed, Verdict
 
 LOGIT_BUDGETS = {

@@ -9,6 +9,8 @@ import numpy as np
 import transformers
 from huggingface_hub.errors import StrictDataclassError
 
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Progress
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.settings import check_ends_at_window, check_settings, with_whole_context
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
@@ -17,13 +19,11 @@ from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.reference.streamed import on_tensors
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.slices import fused, unfused
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
-from weightsmith.step import Progress
 
 
 class Runnable(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from weightsmith.jsonfiles import Json, read_json
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel
 from weightsmith.model.sampling import SETTINGS, SHAPING, in_effect
 from weightsmith.records.verdict import CheckFailed, Verdict

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.metrics.logits import Logits
-from weightsmith.jsonfiles import Json
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 # transformers works in float32, and llama3's blend multiplies its error by the rope factor.

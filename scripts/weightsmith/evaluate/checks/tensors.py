@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weightsmith.base.step import Progress
 from weightsmith.evaluate.metrics.layers import LayerErrors, row_blocks
 from weightsmith.model.tensors import F32, Array, DType, Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
-from weightsmith.step import Progress
 
 CHECK = "tensors"
 # The finest scale that float16 has.

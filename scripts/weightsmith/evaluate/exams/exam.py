@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import read_json, write_json
 from weightsmith.evaluate.reference.answers import Question
-from weightsmith.jsonfiles import read_json, write_json
 
 EXAM_FILE, REPLIES_FILE = "exam.json", "replies.json"
 

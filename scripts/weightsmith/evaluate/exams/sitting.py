@@ -6,11 +6,11 @@ from itertools import chain, groupby
 
 import numpy as np
 
+from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.exams.exam import Passage, Replies, read_exam
 from weightsmith.evaluate.metrics.logits import Logits, distribution
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.records.verdict import CheckFailed
-from weightsmith.step import Job, Progress
 
 MOST_SEQUENCES = 32
 # Bounds the KV cache of a batch.

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.formats.edgellm.reader import read_export
 from weightsmith.evaluate.formats.mlc.settings import transformers_config
 from weightsmith.evaluate.formats.mlc.tensors import read_tensors
 from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.formats.trtllm.reader import as_built, read_trtllm
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.slices import fused
 from weightsmith.model.tensors import Tensor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.records.verdict import KIND_PREFIX, CheckFailed, Figures
 
 Logits = npt.NDArray[Any]

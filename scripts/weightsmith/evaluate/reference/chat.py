@@ -5,9 +5,9 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-from weightsmith.errors import TemplateRefusal
+from weightsmith.base.errors import TemplateRefusal
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.reference.probes import probe_chats
-from weightsmith.jsonfiles import Json
 from weightsmith.model.chat import in_bounded_time, in_either_form, refusal_of
 from weightsmith.model.tokenizer import FIXED_DAY
 

@@ -9,7 +9,10 @@ import numpy as np
 import tokenizers
 import transformers
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.rows import documents
+from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.options import EvalOptions
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.answers import Question
@@ -20,12 +23,10 @@ from weightsmith.evaluate.reference.spelling import stop_ids_of
 from weightsmith.evaluate.reference.streamed import StreamedModel, load_checkpoint
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.evaluate.reference.windows import cut_into_windows, labelled_tokens
-from weightsmith.gpu import choose_device
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel, has_family, read_any_checkpoint, read_vision
+from weightsmith.records.notes import leave_notes
 from weightsmith.records.options import read_options
-from weightsmith.rows import documents
-from weightsmith.step import Job, Progress, leave_notes
+from weightsmith.running.device import choose_device
 
 QUESTION, OPENING = "Why is the sky blue?", "A good cup of tea begins with"
 ANSWER_TOKENS = 24

@@ -6,17 +6,17 @@ from itertools import cycle
 import numpy as np
 import tokenizers
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.rows import documents
+from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
 from weightsmith.evaluate.reference.mapped import Embedder, model_class
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.reranker import save_scores
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import TOKENIZER, AnyModel, read_any_checkpoint
 from weightsmith.model.companions import LENGTH_FILE
-from weightsmith.rows import documents
-from weightsmith.step import Job, Progress
 
 # In turn, from a query to a paragraph.
 PASSAGE_TOKENS = (48, 8, 120, 20, 500)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question
-from weightsmith.jsonfiles import Json, read_json, write_json
 
 RECORD = "expected.json"
 VECTORS = "vectors.npy"

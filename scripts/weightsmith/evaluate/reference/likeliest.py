@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.metrics.logits import Logits, completed, distribution
 from weightsmith.evaluate.reference.expected import RECORD, Window, read_expected
-from weightsmith.step import Job
 
 KEPT = 1024
 NOTE = (

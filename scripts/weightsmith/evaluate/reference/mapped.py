@@ -16,7 +16,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto as auto
 
-from weightsmith.errors import UserError, listing
+from weightsmith.base.errors import UserError, listing
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import numpy.typing as npt
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 Pixels = npt.NDArray[np.uint8]
 SLICES = 2

@@ -12,7 +12,7 @@ import transformers
 from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.picture import Pixels
 from weightsmith.evaluate.reference.vision_records import IMAGE_MARK, Embeddings, ExpectedPictures

@@ -4,7 +4,7 @@ import random
 
 import tokenizers
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 HARD_STRINGS = (
     *("Hello world", " Hello world", "Hello  world ", "", " ", "   ", "\n", "\n\n\n", "\t\tx", "a\r\nb"),

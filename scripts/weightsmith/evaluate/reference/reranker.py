@@ -8,15 +8,15 @@ import tokenizers
 import torch
 import transformers
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Progress
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
 from weightsmith.evaluate.reference.mapped import load_mapped, model_class
-from weightsmith.jsonfiles import Json
 from weightsmith.model.chat import in_either_form
 from weightsmith.model.checkpoint import TOKENIZER, AnyModel
 from weightsmith.model.reranker import read_reranker
-from weightsmith.step import Progress
 
 QUERY_TOKENS = 12
 # For the check of the prompt, whose message may quote it. So it is not from the user's text.

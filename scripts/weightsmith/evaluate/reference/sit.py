@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.decoded import Runnable
 from weightsmith.evaluate.exams.sitting import Candidate, sit
 from weightsmith.evaluate.formats.vllm.running import in_transformers, stored_tensors
@@ -11,9 +12,9 @@ from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.reference.mapped import MappedModel, model_class
 from weightsmith.evaluate.reference.streamed import StreamedModel, load_checkpoint, on_tensors, read_config
-from weightsmith.gpu import choose_device
 from weightsmith.model.checkpoint import has_family, read_any_checkpoint, read_checkpoint
-from weightsmith.step import Job, leave_notes
+from weightsmith.records.notes import leave_notes
+from weightsmith.running.device import choose_device
 
 
 def run(job: Job) -> None:

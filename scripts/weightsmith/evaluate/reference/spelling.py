@@ -4,8 +4,8 @@ from pathlib import Path
 
 import tokenizers
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.reference.answers import Question
-from weightsmith.jsonfiles import read_json
 from weightsmith.records.verdict import Answer
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from weightsmith.disk import require_space
+from weightsmith.base.disk import require_space
 
 
 def on_disk(values: Any) -> Any:

@@ -12,13 +12,13 @@ import torch
 import transformers
 from safetensors import safe_open
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import BatchFeed, Question, greedy_answers
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.reference.peaks import Peaks
 from weightsmith.evaluate.reference.products import FEW_TOKENS, product
 from weightsmith.evaluate.reference.spill import on_disk
-from weightsmith.jsonfiles import Json
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Array, Tensor

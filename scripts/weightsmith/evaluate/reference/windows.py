@@ -7,13 +7,13 @@ from pathlib import Path
 
 import tokenizers
 
-from weightsmith.errors import TemplateRefusal, UserError
+from weightsmith.base.errors import TemplateRefusal, UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.rows import Chat, RenderChat, texts_and_chats
 from weightsmith.evaluate.metrics.logits import UNSCORED
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.evaluate.reference.text import OPTION
-from weightsmith.jsonfiles import Json
-from weightsmith.rows import Chat, RenderChat, texts_and_chats
 
 WINDOW_TOKENS = 1024
 FEWEST_TOKENS = 32

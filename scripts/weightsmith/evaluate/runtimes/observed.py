@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json, read_json, write_json
+from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.metrics.logits import Comparison, Logits
 from weightsmith.evaluate.reference.expected import Expected, Window
-from weightsmith.jsonfiles import Json, read_json, write_json
-from weightsmith.records.notes import Speed, StepNotes, now
+from weightsmith.records.notes import Speed, StepNotes, leave_notes, now
 from weightsmith.records.verdict import CheckFailed, Figures
-from weightsmith.step import Job, Progress, leave_notes
 
 RECORD = "observed.json"
 # The role of an upstream converter's float32, against which its other precisions are held.

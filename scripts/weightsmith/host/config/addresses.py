@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"
 HUB_ADDRESS = re.compile(rf"hf://({REPOSITORY})(?:@(refs/pr/\d+|[^/@]+))?(?:/(.*))?", re.ASCII)

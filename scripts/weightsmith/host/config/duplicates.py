@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 
 def refuse_duplicate_keys(text: str, origin: str) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from weightsmith.errors import UserError, suggestion
+from weightsmith.base.errors import UserError, suggestion
+from weightsmith.base.jsonfiles import Json
 from weightsmith.host.config.options import options_schema
-from weightsmith.jsonfiles import Json
 
 COMMAND_LINE_VARIABLE = "WEIGHTSMITH_FROM_COMMAND_LINE"
 FLAGS = {

@@ -5,10 +5,10 @@ from dataclasses import Field, dataclass, fields
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.options import EngineOptions
 from weightsmith.evaluate.exams.harness.files import DATA_ROLE
 from weightsmith.evaluate.options import EvalOptions
-from weightsmith.jsonfiles import Json
 from weightsmith.quantize.options import QuantizeOptions
 from weightsmith.records.options import read_options
 from weightsmith.sources.options import NormalizeOptions

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.host.files import mutex, save_record
 from weightsmith.host.locations import WORK
-from weightsmith.jsonfiles import read_json
 from weightsmith.records.codec import from_json
 from weightsmith.records.pins import PinnedSource, Pins
 

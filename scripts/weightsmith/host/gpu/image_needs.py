@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.devices import Device
-from weightsmith.errors import UserError
 from weightsmith.host.gpu.machine import tegra_libraries
-from weightsmith.jsonfiles import Json
 from weightsmith.model.spec import Spec
 
 

@@ -6,7 +6,7 @@ import random
 import struct
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json, write_json
+from weightsmith.base.jsonfiles import Json, write_json
 
 SEED = 0
 # Multiples of 256, which the k-quants and all grouped kernels take.

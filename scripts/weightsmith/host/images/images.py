@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.files import load_record, mutex, save_record, scratch_folder, swap_in
 from weightsmith.host.images import rootfs, sif, vendor
 from weightsmith.host.images.packages import install_wheels

@@ -5,9 +5,9 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.host.locations import WORKFLOW
-from weightsmith.jsonfiles import Json, read_json
 
 ENVS = WORKFLOW / "envs"
 LOCK_VERSION = 1

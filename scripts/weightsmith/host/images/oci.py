@@ -18,10 +18,10 @@ import oras.defaults
 import oras.provider
 import requests
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.retries import PASSING_STATUSES, PAUSES, asked_pause, wait
 from weightsmith.host.images.registry_names import RegistryName
 from weightsmith.host.network import trust_on_host
-from weightsmith.retries import PASSING_STATUSES, PAUSES, asked_pause, wait
 
 CONNECT_SECONDS, ANSWER_SECONDS = 30, 600
 T = TypeVar("T")

@@ -4,12 +4,12 @@ import os
 import sys
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.locks import conda_channel, this_platform
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.programs import run_program
-from weightsmith.jsonfiles import Json
 
 
 def packages_folder() -> Path:

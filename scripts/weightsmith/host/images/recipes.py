@@ -5,11 +5,11 @@ from functools import cache
 
 import yaml
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.host.images.locks import PLATFORMS, Platform, lock_path, read_lock, this_platform
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.store.code import read_module
 from weightsmith.host.store.digests import value_digest
-from weightsmith.jsonfiles import Json
 from weightsmith.records.releases import SAME_LAYOUTS
 
 IMAGE_GLIBC = "2.39"

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 NAME = re.compile(
     r"(?:(?P<host>[\w.-]*[.:][\w.-]+|localhost)/)?(?P<repository>[a-z0-9][a-z0-9._/-]*)"

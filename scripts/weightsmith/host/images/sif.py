@@ -8,7 +8,7 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.images.locks import this_platform
 from weightsmith.host.images.tools import locked_program
 from weightsmith.host.programs import run_program

@@ -9,7 +9,8 @@ import rattler
 import yaml
 from rattler.exceptions import GatewayError, SolverError
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.locks import (
     ENVS,
@@ -24,7 +25,6 @@ from weightsmith.host.images.locks import (
 from weightsmith.host.images.packages import run_uv_pip
 from weightsmith.host.images.recipes import IMAGE_GLIBC, image_names
 from weightsmith.host.locations import cache_folder
-from weightsmith.jsonfiles import Json
 
 WHEEL_NAMES = {"pytorch": "torch"}
 

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.config.pins import pin_image, read_pins
 from weightsmith.host.images.registry_names import RegistryName, parse_registry_name
 

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.files import mutex, scratch_folder
 from weightsmith.host.images.locks import PLATFORMS, Platform, lock_path, read_lock
 from weightsmith.host.images.packages import install_conda

@@ -1,11 +1,11 @@
 """Pins the Hub's data sets that lm-evaluation-harness reads, as a source is pinned. Only its image knows which."""
 
-from weightsmith.errors import UserError, readable_size
+from weightsmith.base.errors import UserError, readable_size
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.evaluate.exams.harness.files import DATASETS_FILE, OPTION, dataset_folder
 from weightsmith.host.config.addresses import HubAddress
 from weightsmith.host.plan.listings import list_hub, remember
 from weightsmith.host.store.manifest import Manifest
-from weightsmith.jsonfiles import Json, read_json
 from weightsmith.sources.hub import DATASET_PREFIX
 
 # The library that reads a data set wants all its configurations there.

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+from weightsmith.base.errors import UserError
 from weightsmith.engines import builders
 from weightsmith.engines.builders import RTX_CAPABILITIES, Builder, EngineTarget
 from weightsmith.engines.devices import CPU, OPTION, SMALLEST_COMMON_JETSON, Device, parse_device
 from weightsmith.engines.footprints import GgufShape, Room
 from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
-from weightsmith.errors import UserError
 from weightsmith.host.config.options import ModelOptions
 from weightsmith.host.gpu import machine
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine, refuse_unfit_model

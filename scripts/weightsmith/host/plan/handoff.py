@@ -11,12 +11,12 @@ from typing import Any
 
 from msgspec import structs
 
+from weightsmith.base.errors import UserError, suggestion
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.engines.builders import BUILDERS, LLAMACPP, Builder, EngineTarget
-from weightsmith.errors import UserError, suggestion
 from weightsmith.host.locations import HANDOFF
 from weightsmith.host.store.digests import fingerprint
 from weightsmith.host.store.manifest import Manifest
-from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.config import CONFIG, read_spec
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec

@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.rowfiles import CSV_SUFFIXES, JSON_SUFFIXES, read_rows
 from weightsmith.evaluate.exams.tasks import rows
 from weightsmith.host.config.addresses import HubAddress, Links
 from weightsmith.host.plan import parquet
@@ -14,7 +15,6 @@ from weightsmith.host.store.digests import fingerprint
 from weightsmith.model.notes import Notes
 from weightsmith.records.orders import FetchOrder, LocalOrder
 from weightsmith.records.steps import FETCH_STEP, Origin
-from weightsmith.rowfiles import CSV_SUFFIXES, JSON_SUFFIXES, read_rows
 from weightsmith.sources.links import link_variable
 
 PLAIN_FILE = "text.txt"

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, parse_json
 from weightsmith.host.config.addresses import HubAddress, Links
 from weightsmith.host.config.pins import pin_source, read_pins
 from weightsmith.host.network import trust_on_host
-from weightsmith.jsonfiles import Json, parse_json
 from weightsmith.model.companions import CARD
 from weightsmith.model.config import CONFIG
 from weightsmith.records.codec import from_json

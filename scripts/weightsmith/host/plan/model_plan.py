@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import LLAMACPP, EngineTarget
-from weightsmith.errors import UserError
 from weightsmith.evaluate.exams.harness.files import FILES_ROLE, find_tasks
 from weightsmith.host.config.checking import ModelConfig
 from weightsmith.host.config.options import TEXT_OPTIONS

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.devices import CPU, Device
 from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS
 from weightsmith.host.files import load_record, save_record
@@ -18,7 +19,6 @@ from weightsmith.host.steps.table import INSPECTION_STEP, program_of
 from weightsmith.host.store import shared
 from weightsmith.host.store.code import package_digest
 from weightsmith.host.store.digests import file_digest, value_digest
-from weightsmith.jsonfiles import Json
 from weightsmith.records import orders
 from weightsmith.records.codec import to_json
 from weightsmith.records.options import stated

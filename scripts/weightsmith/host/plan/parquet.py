@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import UserError, printable
+from weightsmith.base.errors import UserError, printable
+from weightsmith.base.rowfiles import Rows, is_gap, key_name
 from weightsmith.host.files import PRIVATE, save_text
-from weightsmith.rowfiles import Rows, is_gap, key_name
 
 SUFFIXES = (".parquet", ".pq")
 PARQUET_FILE, JSON_FILE = "text.parquet", "text.jsonl"

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.config.addresses import local_folder, parse_source
 from weightsmith.host.config.checking import ModelConfig
 from weightsmith.host.locations import HANDOFF, result_folder

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import ENGINE_TARGETS, EngineTarget
-from weightsmith.errors import UserError
 from weightsmith.host.config.checking import ModelConfig, checked_config
 from weightsmith.host.images.images import recipe_digest
 from weightsmith.host.images.locks import lock_path

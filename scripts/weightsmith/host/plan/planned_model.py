@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import EngineTarget
 from weightsmith.evaluate.checks.budgets import BUDGETS
 from weightsmith.host.config.options import BLOCKS, ModelOptions
@@ -15,7 +16,6 @@ from weightsmith.host.plan.engine_plan import (
 )
 from weightsmith.host.plan.handoff import Handoff
 from weightsmith.host.plan.survey import Survey
-from weightsmith.jsonfiles import Json
 from weightsmith.model.grid import Scheme
 from weightsmith.model.spec import Spec
 from weightsmith.quantize.fit import USUAL_CONTEXT, fit_params

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.host.config.addresses import Address, HubAddress, Links, local_folder, parse_source
 from weightsmith.host.plan.inputs import Input, hub_input, link_input, local_input
 from weightsmith.host.plan.listings import HubListing, LinkListing, list_hub, remember
-from weightsmith.jsonfiles import Json
 from weightsmith.model.companions import has_processor, is_embedder
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import LLAMACPP
 from weightsmith.host.images.llamacpp.kernels import kernel_switches
 from weightsmith.host.images.locks import this_platform
@@ -13,7 +14,6 @@ from weightsmith.host.plan.orders import ForJob
 from weightsmith.host.plan.plan import Plan, image_key
 from weightsmith.host.plan.planned_model import PlannedModel
 from weightsmith.host.steps.execution import PROBING_IMAGE
-from weightsmith.jsonfiles import Json
 from weightsmith.records.options import stated
 from weightsmith.records.orders import Order
 from weightsmith.targets.format import Target

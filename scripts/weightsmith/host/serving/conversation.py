@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import httpx2
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 
 
 class Conversation:

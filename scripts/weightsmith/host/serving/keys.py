@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.serving.commands import KEY_VARIABLE
 
 # Every spelling that a server takes: llama-server also has --api_key, and MLC any start of the name.

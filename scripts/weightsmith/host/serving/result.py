@@ -6,17 +6,17 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.engines.builders import BUILDERS, LLAMACPP, EngineTarget
 from weightsmith.engines.devices import CPU
 from weightsmith.engines.folder import DESCRIPTION, EXAMPLE
 from weightsmith.engines.footprints import Limits
 from weightsmith.engines.options import EngineOptions
-from weightsmith.errors import UserError
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine
 from weightsmith.host.gpu.machine import Gpu, find_gpu
 from weightsmith.host.images.vendor import vendor_definition, vendor_image
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.companions import POOLING_TYPES
 from weightsmith.model.gguf.cache import model_keys
 from weightsmith.model.gguf.header import read_header

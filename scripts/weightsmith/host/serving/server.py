@@ -10,8 +10,8 @@ from pathlib import Path
 
 import httpx2
 
+from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import LLAMACPP
-from weightsmith.errors import UserError
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.locations import cache_folder

@@ -15,10 +15,10 @@ from typing import Any
 from snakemake.exceptions import WorkflowError
 from snakemake.jobs import Job
 
+from weightsmith.base.textfiles import read_text
 from weightsmith.host.files import files_below
 from weightsmith.host.gpu.machine import DEFAULT_PARTITION
 from weightsmith.host.terminal.narrator import Narrator
-from weightsmith.textfiles import read_text
 
 OWN_FOLDER = Path(".snakemake")
 CHATTER_EVENTS = (

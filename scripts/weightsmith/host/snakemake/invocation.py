@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.locations import WORK, WORKFLOW
-from weightsmith.jsonfiles import Json, write_json
 
 PR_SET_PDEATHSIG = 1
 

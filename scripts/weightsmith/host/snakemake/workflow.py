@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from weightsmith.disk import require_space
+from weightsmith.base.disk import require_space
+from weightsmith.base.errors import UserError, listing, printable
 from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
-from weightsmith.errors import UserError, listing, printable
 from weightsmith.host.config.duplicates import refuse_duplicate_keys
 from weightsmith.host.config.flags import with_flags
 from weightsmith.host.disk_faults import LEAST_FREE_BYTES, explained

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.engines.builders import LLAMACPP, Builder
 from weightsmith.engines.devices import Device
 from weightsmith.engines.footprints import GgufShape, Sizing
 from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import size_engine
 from weightsmith.host.store.manifest import Manifest
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.config import CONFIG, read_spec
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.notes import Notes

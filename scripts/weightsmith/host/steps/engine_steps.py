@@ -7,12 +7,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.devices import GIB, OPTION, Device
 from weightsmith.engines.folder import TIMING_CACHE
 from weightsmith.engines.footprints import Room, Sizing
 from weightsmith.engines.sizing import nominal_room, refuse_too_large
-from weightsmith.errors import UserError
 from weightsmith.host.files import load_record, save_record, scratch_folder
 from weightsmith.host.gpu import machine
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine
@@ -25,7 +26,6 @@ from weightsmith.host.steps.execution import Console, Task
 from weightsmith.host.steps.failures import OutOfMemory
 from weightsmith.host.steps.runner import Inputs, StepResult, find_result, run_step
 from weightsmith.host.store.digests import value_digest
-from weightsmith.jsonfiles import Json
 from weightsmith.records.codec import to_json
 from weightsmith.records.orders import EngineOrder
 

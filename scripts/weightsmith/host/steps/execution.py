@@ -10,7 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TextIO
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.outputs import state_of
+from weightsmith.base.step import DIGESTS_FILE, FAILURE_FILE, JOB_FILE, MEMORY_FILE, NOTES_FILE, PROGRESS_MARK, Failure
 from weightsmith.host.files import files_below, load_record, scratch_folder
 from weightsmith.host.gpu.launching import launch
 from weightsmith.host.gpu.machine import Gpu
@@ -23,13 +26,10 @@ from weightsmith.host.steps.apptainer import PYTHON, Apptainer, Mount, probe
 from weightsmith.host.steps.failures import LAST_LINES, step_error
 from weightsmith.host.steps.program import ENTRY_MODULE, stage_program, step_variables
 from weightsmith.host.terminal.progress import Reporter
-from weightsmith.jsonfiles import Json
-from weightsmith.outputs import state_of
 from weightsmith.records.images import ImageName
 from weightsmith.records.notes import StepNotes
 from weightsmith.records.orders import Program, StepOrder
 from weightsmith.records.steps import NO_ISOLATION
-from weightsmith.step import DIGESTS_FILE, FAILURE_FILE, JOB_FILE, MEMORY_FILE, NOTES_FILE, PROGRESS_MARK, Failure
 
 START_STEP = ("-s", "-m", ENTRY_MODULE)
 # A vendor's image would be a poor judge of whether containers work at all.

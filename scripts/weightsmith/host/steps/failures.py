@@ -6,11 +6,11 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from weightsmith.disk import LackOfSpace
-from weightsmith.errors import UserError
+from weightsmith.base.disk import LackOfSpace
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Failure
 from weightsmith.host.disk_faults import LEAST_FREE_BYTES, tells_of_full_disk
 from weightsmith.host.locations import cache_folder
-from weightsmith.step import Failure
 
 # As Python, numpy, PyTorch, C++, ONNX Runtime, CUDA and TensorRT say it.
 LACK_OF_MEMORY = re.compile(

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.network import trust_on_host
 from weightsmith.host.steps.execution import Console, Task, execute
-from weightsmith.jsonfiles import read_json
 from weightsmith.records.codec import from_json
 from weightsmith.records.inspection import INSPECTION_FILE, Inspection
 from weightsmith.records.orders import FetchOrder, LocalOrder

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.evaluate.checks.budgets import check_budgets
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.gpu.machine import GPU_IMAGE, find_gpu

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.store.code import Code, gather_code
 from weightsmith.host.store.digests import value_digest
 from weightsmith.records.orders import Program
 
-ENTRY_MODULE = "weightsmith.step"
-LAUNCHER_MODULE = "weightsmith.launch"
+ENTRY_MODULE = "weightsmith.base.step"
+LAUNCHER_MODULE = "weightsmith.base.launch"
 CODE_FOLDER = "code"
 VARIABLES = {
     "LANG": "C.UTF-8",

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from weightsmith.errors import listing, printable
+from weightsmith.base.errors import listing, printable
+from weightsmith.base.jsonfiles import Json
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import WORK
 from weightsmith.host.store.digests import value_digest
 from weightsmith.host.store.manifest import Manifest
-from weightsmith.jsonfiles import Json
 from weightsmith.records.steps import FETCH_STEP
 from weightsmith.records.version import VERSION
 

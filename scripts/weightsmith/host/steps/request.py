@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from weightsmith.disk import LackOfSpace
-from weightsmith.errors import UserError
+from weightsmith.base.disk import LackOfSpace
+from weightsmith.base.errors import UserError
 from weightsmith.host.disk_faults import explained
 from weightsmith.host.files import load_record
 from weightsmith.host.snakemake import ledger

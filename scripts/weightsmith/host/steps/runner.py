@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from weightsmith.disk import require_space
-from weightsmith.errors import UserError
+from weightsmith.base.disk import require_space
+from weightsmith.base.errors import UserError
 from weightsmith.host.files import PRIVATE_FOLDER, files_below, mutex, size_of
 from weightsmith.host.images.images import ensure_image, recipe_digest
 from weightsmith.host.locations import cache_folder

@@ -6,11 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.store.digests import value_digest
 from weightsmith.host.store.store import blob_path, is_copy_of_blob
-from weightsmith.jsonfiles import read_json
 from weightsmith.records.codec import from_json
 from weightsmith.records.steps import Origin, StoredStep
 from weightsmith.records.verdict import VERDICT_FILE, Check, Verdict

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.host.config.addresses import public
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.locations import cache_folder

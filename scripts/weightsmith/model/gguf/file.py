@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.model.spec import Shape

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, stored_bytes
 from weightsmith.model.spec import Shape
 

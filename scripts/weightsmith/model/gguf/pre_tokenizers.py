@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _WORD_START = r"[^\r\n\p{L}\p{N}]?"

@@ -1,6 +1,6 @@
 """The keys under which a GGUF file holds generation settings. Needs no numpy."""
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 SAMPLING_KEYS = {
     "temperature": "general.sampling.temp",

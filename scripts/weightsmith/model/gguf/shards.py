@@ -5,7 +5,7 @@ import struct
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.header import USUAL_ALIGNMENT, TensorEntry, read_layout
 from weightsmith.model.gguf.tensor_types import stored_bytes
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tokenizers
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS, RECENT
 from weightsmith.model.tokenizer import Tokenizer
 

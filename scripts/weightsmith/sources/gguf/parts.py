@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.file import GgufFile, read_gguf
 
 REMEDY = "Put all parts of one model in one folder, under their names that end in -0000N-of-0000M.gguf."

@@ -1,7 +1,7 @@
 """A GGUF file as a source, with no config beside it."""
 
-from weightsmith.errors import UserError, listing
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.fields import Fields
 from weightsmith.model.gguf.file import FLOAT_TYPES

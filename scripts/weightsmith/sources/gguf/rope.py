@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.gguf.rope import llama3_divisors
 from weightsmith.model.rope import Rope, llama3_scaling
 from weightsmith.model.tensors import Array

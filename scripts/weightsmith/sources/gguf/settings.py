@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.config import MAX_HEAD_DIM, MAX_LAYERS, read_spec
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.fields import Fields

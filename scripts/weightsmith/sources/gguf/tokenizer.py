@@ -6,8 +6,8 @@ from typing import Any
 
 from gguf import TokenType
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.fields import Fields
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZER_ALIASES, PRE_TOKENIZERS
 from weightsmith.model.gguf.vocabulary import stop_keys, stops_by_spelling, strips_spaces

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.tensors import Tensor
 from weightsmith.sources.lora.products import FACTOR, OTHER_BASE, factors_by_module, with_product
 from weightsmith.sources.lora.rounding import Merge

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import read_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.sources.generation import read_generation
 from weightsmith.sources.layout import ADAPTER_CONFIG, VOCABULARIES

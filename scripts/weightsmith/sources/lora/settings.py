@@ -4,8 +4,8 @@ import math
 import re
 from dataclasses import dataclass
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.fields import Fields
 from weightsmith.model.spec import EMBEDDING
 from weightsmith.sources.layout import ADAPTER_CONFIG

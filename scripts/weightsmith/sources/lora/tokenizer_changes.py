@@ -1,7 +1,7 @@
 """Names the ways in which the tokenizer that was saved with an adapter differs from its base's."""
 
-from weightsmith.errors import listing
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import listing
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.tokenizer import ROLES, Tokenizer
 
 STAGES = {"normalizer": "normalizer", "pre_tokenizer": "pre-tokenizer", "decoder": "decoder"}

@@ -4,12 +4,12 @@ import hashlib
 import re
 from pathlib import PurePosixPath
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Progress
+from weightsmith.base.textfiles import read_text
 from weightsmith.sources.layout import CHECKLIST
 from weightsmith.sources.source import Source
 from weightsmith.sources.weight_sets import META_SHARD
-from weightsmith.step import Progress
-from weightsmith.textfiles import read_text
 
 LINE = re.compile(r"([0-9a-fA-F]{32}) [ *]?(\S.*)")
 MAX_BYTES = 1 << 20

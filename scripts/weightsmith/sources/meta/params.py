@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import read_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.model.config import MAX_HEAD_DIM, MAX_LAYERS, read_spec
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes

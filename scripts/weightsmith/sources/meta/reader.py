@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.checkpoint import TOKENIZER, Model
 from weightsmith.model.fields import Fields
 from weightsmith.model.spec import EMBEDDING, HEAD

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.slices import side_by_side, stacked
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import Tensor, pairs_to_halves

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.tensors import Array, Tensor
 
 

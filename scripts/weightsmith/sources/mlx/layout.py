@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.slices import stacked
 from weightsmith.model.tensors import Array, Tensor
 from weightsmith.sources.mlx.axes import as_one_matrix, combined, matrix_of, moved_axis, require_shape

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.sources.mlx.matrices import NUMBERED
 
 # A pattern and its replacement. They are applied in order.

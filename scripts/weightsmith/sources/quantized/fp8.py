@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.fields import Fields
 from weightsmith.model.tensors import F32, Array, Tensor, cast
 from weightsmith.sources.quantized.codes import as_factors

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
 from weightsmith.model.foreign import is_mxfp4

@@ -8,7 +8,7 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.sources.quantized import codes
 from weightsmith.sources.quantized.codes import Module, as_factors, held, require_fit, unpacked

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from weightsmith.errors import UserError, listing
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.config import MAX_VOCABULARY
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import tokenizers
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS, PreTokenizer
 from weightsmith.model.tokenizer import merge_pairs
 

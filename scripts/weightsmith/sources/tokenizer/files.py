@@ -3,8 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, read_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, read_json
+from weightsmith.base.textfiles import read_text
 from weightsmith.model.checkpoint import TOKENIZER, TOKENIZER_CONFIG, named_templates
 from weightsmith.model.companions import NAMED_TOKEN
 from weightsmith.model.fields import Fields
@@ -16,7 +17,6 @@ from weightsmith.sources.tokenizer.definition import byte_level, checked, framed
 from weightsmith.sources.tokenizer.pieces import read_sentencepiece
 from weightsmith.sources.tokenizer.ranks import holds_ranks, read_ranks
 from weightsmith.sources.tokenizer.tekken import read_tekken
-from weightsmith.textfiles import read_text
 
 PRE_TOKENIZER_OF_CLASS = {"Qwen2Tokenizer": "qwen2", "GPT2Tokenizer": "gpt-2"}
 

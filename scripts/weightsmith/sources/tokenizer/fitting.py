@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from weightsmith.errors import UserError, listing
+from weightsmith.base.errors import UserError, listing
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.notes import Notes
 from weightsmith.model.tokenizer import Tokenizer

@@ -7,8 +7,8 @@ from pathlib import Path
 from gguf import TokenType
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.tokenizer import MARK_SPACES, PREPEND_MARK, SPACE_MARK, Tokenizer
 from weightsmith.sources.tokenizer.definition import added_token, splits, with_added
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.tokenizer import Tokenizer
 from weightsmith.sources.tokenizer.definition import added_token, byte_level, splits, with_added
 

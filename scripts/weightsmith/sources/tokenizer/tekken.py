@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, read_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.model.config import MAX_VOCABULARY
 from weightsmith.model.fields import Fields
 from weightsmith.model.gguf.pre_tokenizers import PreTokenizer, split_on

@@ -2,7 +2,7 @@
 
 import re
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.chat import render_chat
 from weightsmith.model.tokenizer import Tokenizer
 

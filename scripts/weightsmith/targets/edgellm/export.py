@@ -3,10 +3,10 @@
 import shutil
 import sys
 
+from weightsmith.base.step import Job
 from weightsmith.engines.folder import run_tool
 from weightsmith.model.quantized import QUANTIZED, read_quantized
-from weightsmith.records.notes import StepNotes
-from weightsmith.step import Job, leave_notes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.edgellm.gptq import write_gptq
 from weightsmith.targets.edgellm.support import EXPORTER, EXPORTER_BYTES, refuse_inexpressible
 from weightsmith.targets.language_model import read_language_model

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from weightsmith.jsonfiles import read_json, write_json
+from weightsmith.base.jsonfiles import read_json, write_json
+from weightsmith.base.step import Progress
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.config import CONFIG
 from weightsmith.model.quantized import packed
 from weightsmith.model.tensors import F16, Array, Tensor
-from weightsmith.step import Progress
 from weightsmith.targets.edgellm.support import GROUP
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import in_groups, write_in_order

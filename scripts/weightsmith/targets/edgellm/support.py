@@ -1,6 +1,6 @@
 """Which models TensorRT Edge-LLM runs as they are. Needs no numpy, so the host can plan with it."""
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.spec import Spec
 from weightsmith.targets.refusals import refuse_any
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.foreign import generator_class
 from weightsmith.model.spec import EMBEDDING, HEAD
 

@@ -1,9 +1,9 @@
 """The step that turns rows of texts and chats into the plain text that llama-imatrix reads."""
 
+from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.quantize.users_text import Rendering
-from weightsmith.records.notes import StepNotes
-from weightsmith.step import Job, leave_notes
+from weightsmith.records.notes import StepNotes, leave_notes
 
 
 def run(job: Job) -> None:

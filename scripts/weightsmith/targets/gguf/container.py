@@ -12,11 +12,11 @@ from gguf import GGUFValueType as ValueType
 from gguf import LlamaFileType as FileType
 from gguf import WriterState
 
+from weightsmith.base.outputs import HashedFile
+from weightsmith.base.step import Progress
 from weightsmith.model.gguf.header import SCALAR_CODES
 from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.model.tensors import F32, Tensor, encoded_blocks
-from weightsmith.outputs import HashedFile
-from weightsmith.step import Progress
 from weightsmith.targets.gguf.encoding import encode
 
 TYPES = {

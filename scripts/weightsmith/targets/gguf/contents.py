@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from weightsmith.errors import readable_shares
+from weightsmith.base.errors import readable_shares
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, stored_bytes

@@ -5,12 +5,12 @@ from pathlib import Path
 import gguf
 from gguf import LlamaFileType as FileType
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.gguf.names import MODEL_FILE, gguf_name, is_interleaved
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, array_tensor, halves_to_pairs
-from weightsmith.records.notes import StepNotes
-from weightsmith.step import Job, leave_notes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.gguf.container import TYPES, Writer, write_file
 from weightsmith.targets.gguf.description import add_origin, name_of

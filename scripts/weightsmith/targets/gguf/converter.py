@@ -12,8 +12,8 @@ import gguf
 import torch
 from conversion import MmprojModel, ModelBase, ModelType, TextModel, get_model_architecture, get_model_class
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.companions import POOLING_TYPES
 from weightsmith.model.foreign import Foreign, is_mxfp4

@@ -2,7 +2,7 @@
 
 import gguf
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.names import DEQUANTIZED_KEY
 from weightsmith.targets.gguf.vocabulary import model_name

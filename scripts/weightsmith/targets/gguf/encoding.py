@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.file import FLOAT_TYPES
 from weightsmith.model.tensors import F16, F32, Array, Tensor, all_finite, magnitude_bits, widened
 from weightsmith.targets.floats import narrowed_block

@@ -2,11 +2,11 @@
 
 import re
 
+from weightsmith.base.step import Job, Progress
+from weightsmith.base.textfiles import read_text
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.quantize.users_text import refuse_repetition
-from weightsmith.step import Job, Progress
 from weightsmith.targets.gguf.tools import run_tool
-from weightsmith.textfiles import read_text
 
 CHUNK_TOKENS = 512
 # From 32 tokens on ggml calls BLAS, whose sums depend on the number of threads. llama-imatrix skips a batch of under

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.grids import GRIDS
@@ -15,7 +16,6 @@ from weightsmith.model.quantized import QUANTIZED, from_coded, read_grid, read_q
 from weightsmith.model.slices import fused
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import F16, Array, encoded_blocks, halves_to_pairs
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

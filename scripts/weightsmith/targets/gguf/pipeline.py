@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS
 from weightsmith.model.gguf.splitting import matching_splitting
 from weightsmith.model.tokenizer import MARK_SPACES, PREPEND_MARK, SPACE_MARK, Tokenizer

@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.checkpoint import Vision
 from weightsmith.model.gguf.projector import (
     POSITIONS_A_SIDE,

@@ -5,13 +5,13 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json, read_json
+from weightsmith.base.jsonfiles import Json, read_json
+from weightsmith.base.step import Job, Progress
 from weightsmith.model.gguf.grids import CALIBRATED_KEY
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.names import MODEL_FILE, MXFP4_EXPERTS_KEY
 from weightsmith.model.gguf.projector import find_projector
-from weightsmith.records.notes import StepNotes
-from weightsmith.step import Job, Progress, leave_notes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.gguf.auto.names import MIX_FILE
 from weightsmith.targets.gguf.kinds import IGNORE_IMATRIX
 from weightsmith.targets.gguf.tools import run_tool

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 
 def run_tool(command: Sequence[str | Path], remedy: str, watch: Callable[[str], None]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from weightsmith.errors import listing
+from weightsmith.base.errors import listing
 from weightsmith.model.gguf.header import read_header
 
 # The other tensors of a layer are not multiplied with, or are too small to be quantised.

@@ -4,12 +4,12 @@ import re
 import sys
 from pathlib import Path
 
-from weightsmith.errors import listing
+from weightsmith.base.errors import listing
+from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import projector_file, projector_kind
-from weightsmith.records.notes import StepNotes
-from weightsmith.step import Job, leave_notes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.gguf.converter import Converter
 from weightsmith.targets.gguf.modelfile import modelfile, ollama_remarks, prompt_format

@@ -1,6 +1,6 @@
 """mlc-chat-config.json, from which MLC also compiles the model's library."""
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.config import size_config
 from weightsmith.model.rope import ORIGINAL_CONTEXT

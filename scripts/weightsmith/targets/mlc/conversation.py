@@ -6,8 +6,8 @@ the content and an ending.
 
 from dataclasses import dataclass
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.tokenizer import Tokenizer

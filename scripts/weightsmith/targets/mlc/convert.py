@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from weightsmith.jsonfiles import Json, write_json
+from weightsmith.base.jsonfiles import Json, write_json
+from weightsmith.base.step import Job, Progress
 from weightsmith.model.quantized import QUANTIZED, packed, read_quantized
 from weightsmith.model.tensors import F16, F32, Array, DType, Tensor, mapped_blocks
 from weightsmith.quantize.plain import round_as_mlc
-from weightsmith.records.notes import StepNotes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
-from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.language_model import read_language_model

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json, write_json
+from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.model.spec import Shape
 from weightsmith.model.tensors import BF16, F32, Array, DType, raw
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec
 from weightsmith.records.options import option

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json, write_json
+from weightsmith.base.jsonfiles import Json, write_json
+from weightsmith.base.outputs import HashedFile
+from weightsmith.base.step import Job, Progress
 from weightsmith.model.quantized import QUANTIZED, read_quantized
-from weightsmith.outputs import HashedFile
-from weightsmith.records.notes import StepNotes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
-from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.onnx.fused import FusedDecoder
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, genai_config, sampling_warnings

@@ -1,7 +1,7 @@
 """genai_config.json, by which ONNX Runtime GenAI runs a folder."""
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.model.sampling import SETTINGS, in_effect, name_the_rest
 

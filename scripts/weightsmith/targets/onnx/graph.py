@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from weightsmith.base.outputs import HashedFile
+from weightsmith.base.step import Progress
 from weightsmith.model.quantized import Rounded
 from weightsmith.model.tensors import Array, DType, Tensor, mapped_blocks, raw
-from weightsmith.outputs import HashedFile
 from weightsmith.quantize.plain import round_groups
-from weightsmith.step import Progress
 from weightsmith.targets.floats import narrowed, narrowed_block
 
 DATA_FILE = "model.onnx.data"

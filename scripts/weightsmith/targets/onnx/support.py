@@ -1,6 +1,6 @@
 """Which models the ONNX graphs hold. Needs no numpy, so the host can plan with it."""
 
-from weightsmith.errors import UserError, suggestion
+from weightsmith.base.errors import UserError, suggestion
 from weightsmith.model.foreign import Foreign, is_mxfp4
 from weightsmith.model.grid import matches
 from weightsmith.model.spec import Spec

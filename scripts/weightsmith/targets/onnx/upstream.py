@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from weightsmith.jsonfiles import read_json, write_json
+from weightsmith.base.jsonfiles import read_json, write_json
+from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import read_any_checkpoint
-from weightsmith.records.notes import StepNotes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
-from weightsmith.step import Job, leave_notes
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, sampling_warnings, search, token_ids
 from weightsmith.targets.onnx.options import OnnxOptions
 from weightsmith.targets.onnx.support import BUILDER_BYTES, UPSTREAM_CONVERTER, refuse_for_upstream

@@ -1,6 +1,6 @@
 """A checkpoint's config.json. It states every setting, since TensorRT-LLM's defaults are GPT-2's."""
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.config import size_config
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from weightsmith.errors import UserError
-from weightsmith.jsonfiles import Json, write_json
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, write_json
+from weightsmith.base.step import Job, Progress
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.model.safetensors_file import write_safetensors
 from weightsmith.model.tensors import BF16, F16, Array, Tensor, mapped_blocks, raw
-from weightsmith.records.notes import StepNotes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
-from weightsmith.step import Job, Progress, leave_notes
 from weightsmith.targets.context import cut_context_notes, within_window
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import write_in_order

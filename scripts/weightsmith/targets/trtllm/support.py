@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 from weightsmith.model.spec import Spec
 from weightsmith.records.options import Route, option
 from weightsmith.targets.refusals import has_own_attention_factor, refuse_any

@@ -6,7 +6,8 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json, read_json, write_json
+from weightsmith.base.jsonfiles import Json, read_json, write_json
+from weightsmith.base.step import Job, Progress
 from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, Model, has_family, read_any_checkpoint
 from weightsmith.model.config import CONFIG
 from weightsmith.model.foreign import Foreign
@@ -15,8 +16,7 @@ from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.model.sampling import is_greedy
 from weightsmith.model.slices import fused
 from weightsmith.model.tensors import BF16, F16, F32, Tensor
-from weightsmith.records.notes import StepNotes
-from weightsmith.step import Job, Progress, leave_notes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import write_in_order
 from weightsmith.targets.language_model import read_language_model

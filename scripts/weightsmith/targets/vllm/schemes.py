@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.grid import Grid
 
 # vLLM casts the scales to the model's type, and bfloat16 ones fit float16 too.

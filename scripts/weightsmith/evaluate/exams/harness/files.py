@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from weightsmith.errors import UserError
-from weightsmith.textfiles import read_text
+from weightsmith.base.errors import UserError
+from weightsmith.base.textfiles import read_text
 
 OPTION = "options.eval.lm_eval"
 FILES_ROLE, DATA_ROLE, DATASETS_FILE = "lm_eval", "lm_eval_data", "datasets.json"

@@ -4,14 +4,14 @@ import math
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.exam import read_exam, read_replies
 from weightsmith.evaluate.exams.harness.files import OPTION
 from weightsmith.evaluate.exams.harness.model import StandIn
 from weightsmith.evaluate.exams.harness.running import load_tasks, run_harness
 from weightsmith.records.scores import BenchmarkScore, scores_as_figures
 from weightsmith.records.verdict import Verdict
-from weightsmith.step import Job
 
 ERROR_SUFFIX = "_stderr"
 

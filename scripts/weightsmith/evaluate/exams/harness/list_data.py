@@ -6,11 +6,11 @@ from unittest.mock import patch
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.config.task import TaskConfig
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import write_json
+from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.harness.files import DATASETS_FILE, FILE_FORMATS, OPTION
 from weightsmith.evaluate.exams.harness.running import explained, load_tasks
-from weightsmith.jsonfiles import write_json
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

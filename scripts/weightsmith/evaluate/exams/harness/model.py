@@ -9,12 +9,12 @@ from lm_eval.api.model import TemplateLM
 from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.exams.exam import Exam, Passage, Replies
 from weightsmith.evaluate.exams.harness.files import OPTION
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.spelling import stop_ids_of
-from weightsmith.jsonfiles import read_json
 
 # The logits of a longer text that is scored would take gigabytes.
 MOST_TOKENS = 4096

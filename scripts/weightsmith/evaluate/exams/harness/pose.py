@@ -1,8 +1,8 @@
 """The step that writes down all that the harness would ask a model."""
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.harness.model import StandIn
 from weightsmith.evaluate.exams.harness.running import load_tasks, run_harness
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

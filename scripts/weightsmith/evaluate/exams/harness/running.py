@@ -10,9 +10,9 @@ import datasets
 import lm_eval
 from lm_eval.tasks import TaskManager
 
-from weightsmith.errors import UserError, suggestion
+from weightsmith.base.errors import UserError, suggestion
+from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.harness import files
-from weightsmith.step import Job
 
 
 @contextmanager

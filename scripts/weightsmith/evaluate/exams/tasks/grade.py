@@ -8,6 +8,8 @@ from functools import partial
 
 import tokenizers
 
+from weightsmith.base.rowfiles import read_rows
+from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.exam import read_exam, read_replies
 from weightsmith.evaluate.exams.tasks.matching import is_right
 from weightsmith.evaluate.exams.tasks.patterns import in_bounded_time
@@ -17,8 +19,6 @@ from weightsmith.evaluate.reference.answers import Question
 from weightsmith.model.checkpoint import TOKENIZER
 from weightsmith.records.scores import ANSWERS_FILE, AnsweredRow, Regression, TaskScores, scores_as_figures
 from weightsmith.records.verdict import Verdict
-from weightsmith.rowfiles import read_rows
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

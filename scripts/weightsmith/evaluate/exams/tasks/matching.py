@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.rows import read_calls
 from weightsmith.evaluate.exams.tasks.words import folded, says
-from weightsmith.jsonfiles import Json
-from weightsmith.rows import read_calls
 
 TAGGED_CALL = re.compile(r"<function=([^>]+)>(.*?)</function>", re.DOTALL)
 TAGGED_ARGUMENT = re.compile(r"<parameter=([^>]+)>\s*(.*?)\s*</parameter>", re.DOTALL)

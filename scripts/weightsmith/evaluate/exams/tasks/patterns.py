@@ -4,8 +4,8 @@ import re
 from contextlib import AbstractContextManager
 from functools import cache
 
-from weightsmith.errors import UserError
-from weightsmith.timelimit import time_limit
+from weightsmith.base.errors import UserError
+from weightsmith.base.timelimit import time_limit
 
 MOST_SECONDS = 1
 # Repetitions within repetitions take twice as long for each further character of these, when the end does not match.

@@ -7,15 +7,15 @@ from typing import Any
 import tokenizers
 import transformers
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.rowfiles import read_rows
+from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.exam import Exam
 from weightsmith.evaluate.exams.tasks.rows import OPTION, Task, read_tasks
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.spelling import stop_ids_of
 from weightsmith.model.checkpoint import TOKENIZER, read_any_checkpoint
-from weightsmith.rowfiles import read_rows
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

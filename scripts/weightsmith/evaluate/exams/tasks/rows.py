@@ -5,13 +5,13 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from weightsmith.errors import UserError, printable, suggestion
+from weightsmith.base.errors import UserError, printable, suggestion
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.rowfiles import Rows, is_gap, key_name, unpacked
+from weightsmith.base.rows import CHAT_KEYS, Chat, read_calls, read_chat
 from weightsmith.evaluate.exams.tasks.matching import MATCHES
 from weightsmith.evaluate.exams.tasks.patterns import refuse_unfit_pattern
 from weightsmith.evaluate.exams.tasks.thoughts import final_answer
-from weightsmith.jsonfiles import Json
-from weightsmith.rowfiles import Rows, is_gap, key_name, unpacked
-from weightsmith.rows import CHAT_KEYS, Chat, read_calls, read_chat
 
 OPTION = "options.eval.tasks"
 MOST_ROWS, MOST_BYTES = 10_000, 64 << 20

@@ -2,6 +2,8 @@
 
 import transformers
 
+from weightsmith.base.jsonfiles import Json, read_json
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.decoded import run_decoded
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
@@ -11,13 +13,11 @@ from weightsmith.evaluate.checks.tensors import CHECK, check_tensors
 from weightsmith.evaluate.formats.edgellm.reader import read_export
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.streamed import on_tensors
-from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.config import CONFIG
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import F16
 from weightsmith.records.verdict import Verdict
-from weightsmith.step import Job
 
 SETTINGS = (
     *("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"),

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import tokenizers
 
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 from weightsmith.evaluate.formats.weights import decoded_weights
 from weightsmith.evaluate.reference.expected import Window, read_expected
 from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.evaluate.reference.streamed import on_tensors, read_config
 from weightsmith.evaluate.runtimes.engines.records import EXPECTED_TOKENS, Expectation
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import TOKENIZER, read_checkpoint
-from weightsmith.step import Job
 
 TOKENS_BETWEEN_PROMPTS = 3
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import read_json
+from weightsmith.base.step import Job
 from weightsmith.engines.folder import DESCRIPTION
 from weightsmith.evaluate.checks.experts import check_routed_sample
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_sample
@@ -10,9 +12,7 @@ from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.reference.vision_records import MOST_ERROR, relative_error
 from weightsmith.evaluate.runtimes.engines.records import PICTURE, read_expectation, read_run
-from weightsmith.jsonfiles import read_json
 from weightsmith.records.verdict import Verdict
-from weightsmith.step import Job
 
 # Rounding can swap two tokens that are this close. A wrong cache picks at random, several units lower.
 MOST_REGRET = 0.5

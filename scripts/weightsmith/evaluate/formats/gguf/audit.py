@@ -7,7 +7,9 @@ from pathlib import Path
 
 from gguf import GGMLQuantizationType as TensorType
 
-from weightsmith.errors import UserError, listing
+from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import write_json
+from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.checks.tensors import Stored, check_tensor
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.keys import KeyAccount
@@ -24,7 +26,6 @@ from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
 from weightsmith.evaluate.metrics.layers import relative_error
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.streamed import load_checkpoint
-from weightsmith.jsonfiles import write_json
 from weightsmith.model.checkpoint import Model, read_checkpoint
 from weightsmith.model.gguf.file import GgufFile
 from weightsmith.model.gguf.names import gguf_name
@@ -41,7 +42,6 @@ from weightsmith.sources.gguf.parts import read_parts
 from weightsmith.sources.gguf.tokenizer import is_underdescribed, read_gguf_tokenizer
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.source import Source, open_source
-from weightsmith.step import Job, Progress
 
 SETTINGS = "settings and rope"
 

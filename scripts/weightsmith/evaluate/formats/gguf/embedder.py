@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.exact import check_against_exact
@@ -15,7 +16,6 @@ from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Verdict
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED, check_exact_logits
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_logits
@@ -25,7 +26,6 @@ from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.grid import Grid
 from weightsmith.records.verdict import CheckFailed, Verdict
-from weightsmith.step import Job
 
 WIDER = "gguf-bf16 or gguf-f32"
 # llama.cpp slides their window, and reports none.

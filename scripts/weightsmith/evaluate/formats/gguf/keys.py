@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from gguf import TokenType
 
-from weightsmith.errors import listing
+from weightsmith.base.errors import listing
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.formats.gguf.sampling import COMPARED_KEYS, contradictions
 from weightsmith.evaluate.formats.gguf.settings import KEYS
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.model.gguf.vocabulary import STOP_KEYS, stop_keys, stops_by_spelling, strips_spaces
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.tensors import Stored, check_tensor, nearest
 from weightsmith.evaluate.reference.picture import SLICES
 from weightsmith.evaluate.reference.vision_records import (
@@ -14,7 +15,6 @@ from weightsmith.evaluate.reference.vision_records import (
     read_observed_vision,
     relative_error,
 )
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import Vision
 from weightsmith.model.gguf.file import GgufFile, read_gguf
 from weightsmith.model.gguf.projector import SINUSOIDS, VERSIONS, find_projector, projector_names

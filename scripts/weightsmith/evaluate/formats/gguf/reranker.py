@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED
 from weightsmith.evaluate.metrics.scores import SAME_MODEL_LOG_ODDS, score_figures, worst_error
 from weightsmith.evaluate.reference.expected import Expected, read_vectors
-from weightsmith.jsonfiles import Json
 from weightsmith.model.reranker import DOCUMENT, QUERY, RERANK_TEMPLATE
 from weightsmith.records.verdict import CheckFailed, Verdict
 

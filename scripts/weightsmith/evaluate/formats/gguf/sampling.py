@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.generation import CHECK, check_generation, is_same_value
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.sampling import (
     ORDER_KEY,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.settings import check_settings, with_whole_context
-from weightsmith.jsonfiles import Json
 from weightsmith.model.gguf.file import GgufFile
 from weightsmith.model.gguf.names import ROPE_DIVISORS, ROPE_LISTS
 from weightsmith.model.tensors import Array

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tokenizers
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS
 from weightsmith.model.gguf.splitting import matching_splitting
 from weightsmith.model.gguf.vocabulary import strips_spaces

@@ -5,11 +5,11 @@ import os
 
 import tokenizers
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.runtimes.observed import Observed
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.model.gguf.vocabulary import STOP_KEYS, stop_keys
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, SPACE_MARK

@@ -9,6 +9,7 @@ import peft
 import torch
 import transformers
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.formats.hf.chat import check_stop_ids, check_templates
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.foreign import has_reference
@@ -17,7 +18,6 @@ from weightsmith.evaluate.formats.hf.tokens import check_token_ids
 from weightsmith.evaluate.reference.mapped import load_mapped, model_classes
 from weightsmith.evaluate.reference.spill import on_disk
 from weightsmith.evaluate.reference.streamed import read_config
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import Model
 from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import BF16, F16, F32, Tensor

@@ -7,11 +7,11 @@ from typing import Any
 
 import transformers
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.generation import followed_settings
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.probes import CHATS
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE

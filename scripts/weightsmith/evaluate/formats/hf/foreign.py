@@ -1,6 +1,7 @@
 """A foreign model's source. Normalize may rename and drop its tensors and undo MLX's layout, and nothing else."""
 
-from weightsmith.errors import UserError, listing
+from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors
 from weightsmith.evaluate.formats.hf.mlx import out_of_mlx_layout
@@ -9,7 +10,6 @@ from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
 from weightsmith.evaluate.reference.expected import read_vectors
 from weightsmith.evaluate.reference.mapped import Embedder, MappedModel, model_class
 from weightsmith.evaluate.reference.reranker import Scorer
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.config import CONFIG
 from weightsmith.model.foreign import Foreign
 from weightsmith.records.verdict import NO_REFERENCE

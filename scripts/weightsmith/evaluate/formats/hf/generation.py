@@ -6,9 +6,9 @@ from pathlib import Path
 
 import transformers
 
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.evaluate.checks.generation import CHECK, is_same_value
 from weightsmith.evaluate.formats.hf.comparison import Case
-from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.checkpoint import GENERATION_CONFIG
 from weightsmith.model.config import CONFIG
 from weightsmith.model.gguf.header import read_header

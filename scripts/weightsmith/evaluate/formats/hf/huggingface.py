@@ -4,6 +4,7 @@ from typing import Any
 
 import transformers
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.checks.settings import check_settings
 from weightsmith.evaluate.formats.hf.chat import check_stop_ids, check_templates
 from weightsmith.evaluate.formats.hf.comparison import Case
@@ -13,7 +14,6 @@ from weightsmith.evaluate.formats.hf.meta import check_meta_logits
 from weightsmith.evaluate.formats.hf.quantized import with_float_weights
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
 from weightsmith.evaluate.reference.streamed import StreamedModel, read_config
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import VISION_FOLDER, Model
 from weightsmith.model.config import CONFIG
 from weightsmith.model.spec import EMBEDDING, HEAD

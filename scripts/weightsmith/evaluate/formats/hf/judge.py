@@ -1,5 +1,6 @@
 """The step that decides whether the canonical checkpoint still is its source."""
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.generation import check_source_generation
 from weightsmith.evaluate.formats.hf.gguf import check_gguf
@@ -13,7 +14,6 @@ from weightsmith.records.options import read_options
 from weightsmith.records.verdict import Verdict
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.source import Source, open_source
-from weightsmith.step import Job
 
 
 def _check_adapter(case: Case, source: Source) -> None:

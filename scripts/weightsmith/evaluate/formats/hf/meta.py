@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.formats.hf.chat import check_stop_ids
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.libraries import Loaders, file_loaders
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import Window
-from weightsmith.jsonfiles import Json
 from weightsmith.sources.source import Source
 
 

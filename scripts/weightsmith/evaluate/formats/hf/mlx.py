@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.formats.hf.libraries import Loaders
-from weightsmith.jsonfiles import Json
 from weightsmith.model.notes import Notes
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.sources.mlx.layout import without_mlx_layout

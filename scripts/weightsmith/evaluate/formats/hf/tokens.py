@@ -10,9 +10,9 @@ import tiktoken
 import tokenizers
 import transformers
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.hf.comparison import Case
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import TOKENIZER
 from weightsmith.model.gguf.pre_tokenizers import LLAMA3_PATTERN
 from weightsmith.model.tokenizer import SPACE_MARK

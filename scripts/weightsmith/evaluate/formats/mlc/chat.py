@@ -1,10 +1,10 @@
 """Holds the prompts that MLC makes from its conversation template against those of transformers."""
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.side_files import check_bos_count
 from weightsmith.evaluate.formats.mlc.prompt import mlc_prompt
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.reference.probes import THINKING
-from weightsmith.jsonfiles import Json
 from weightsmith.model.checkpoint import Model
 from weightsmith.records.verdict import CheckFailed, Verdict
 

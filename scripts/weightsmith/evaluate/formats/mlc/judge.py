@@ -1,5 +1,7 @@
 """The step that decides whether an MLC folder still is its model."""
 
+from weightsmith.base.jsonfiles import read_json
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, check_same_logits, run_decoded
 from weightsmith.evaluate.checks.generation import check_generation
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
@@ -10,10 +12,8 @@ from weightsmith.evaluate.formats.mlc.keys import CHAT_CONFIG, SAMPLING_DEFAULTS
 from weightsmith.evaluate.formats.mlc.settings import transformers_config
 from weightsmith.evaluate.formats.mlc.tensors import check_shard_sums, read_tensors
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.records.verdict import Verdict
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

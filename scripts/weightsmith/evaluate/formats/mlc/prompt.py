@@ -1,6 +1,6 @@
 """The prompt that MLC makes from a conversation template."""
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 
 def mlc_prompt(template: Json, messages: list[Json], tokens: dict[int, str]) -> str:

@@ -1,6 +1,6 @@
 """What MLC takes from mlc-chat-config.json, with its defaults and silent drops, under transformers' keys."""
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 
 SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "rms_norm_eps")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.evaluate.checks.tensors import CHECK, Stored, nearest, within_steps
-from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.slices import cut
 from weightsmith.model.tensors import BF16, F32, Array, Tensor, file_tensor
 from weightsmith.records.verdict import CheckFailed

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import Json, read_json
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.generation import check_generation, check_generation_file
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_logits
@@ -13,12 +15,10 @@ from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.reference.expected import Expected, read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import Observed, read_observed
-from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, read_checkpoint
 from weightsmith.model.sampling import in_effect
 from weightsmith.model.slices import fused, unfused
 from weightsmith.records.verdict import Verdict
-from weightsmith.step import Job
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG
 
 WIDER = "onnx-fp32 or onnx-portable-fp32"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import onnx
 
-from weightsmith.errors import listing
+from weightsmith.base.errors import listing
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.exact import ON_SOURCE, check_exact_logits, without_padding
 from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_sample
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest, within_steps
@@ -20,7 +21,6 @@ from weightsmith.model.slices import columns, transposed
 from weightsmith.model.spec import EMBEDDING
 from weightsmith.model.tensors import F16, F32, Tensor
 from weightsmith.records.verdict import Verdict
-from weightsmith.step import Job
 
 WIDER = "onnx-fp32"
 QUANTIZED = re.compile(r"(.+\.MatMul\.weight)_Q([48])")

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.tensors import Stored, nearest, within_steps
-from weightsmith.jsonfiles import Json
 from weightsmith.model.slices import cut
 from weightsmith.model.spec import Shape
 from weightsmith.model.tensors import F32, Array, Tensor, file_tensor

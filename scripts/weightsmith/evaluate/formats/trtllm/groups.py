@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.tensors import CHECK
-from weightsmith.jsonfiles import Json
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.records.verdict import CheckFailed
 

@@ -1,5 +1,7 @@
 """The step that decides whether a TensorRT-LLM checkpoint still is its model."""
 
+from weightsmith.base.jsonfiles import read_json
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.decoded import check_decoded, check_same_logits, run_decoded
 from weightsmith.evaluate.checks.generation import check_generation_file
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
@@ -8,10 +10,8 @@ from weightsmith.evaluate.formats.trtllm.keys import check_keys
 from weightsmith.evaluate.formats.trtllm.reader import WEIGHT_ONLY_BITS, as_built, read_trtllm
 from weightsmith.evaluate.metrics.layers import layer_errors
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import GENERATION_CONFIG, read_checkpoint
 from weightsmith.records.verdict import Verdict
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.decoded import Decoded
 from weightsmith.evaluate.checks.tensors import CHECK, Stored, check_tensor, nearest, searched_4_bits
 from weightsmith.evaluate.formats.trtllm.groups import dequantized, group_size
-from weightsmith.jsonfiles import Json
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.slices import cut, rows, side_by_side, stacked

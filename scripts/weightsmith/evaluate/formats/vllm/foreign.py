@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
 from weightsmith.evaluate.reference.mapped import MappedModel, model_class
-from weightsmith.jsonfiles import Json, read_json
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.config import CONFIG
 from weightsmith.model.projections import expert_names, with_experts_apart

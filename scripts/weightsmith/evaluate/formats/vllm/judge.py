@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from weightsmith.base.jsonfiles import read_json
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, run_in_reference
 from weightsmith.evaluate.checks.generation import check_generation_file
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
@@ -11,13 +13,11 @@ from weightsmith.evaluate.formats.vllm.foreign import check_foreign_folder
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
 from weightsmith.evaluate.formats.vllm.running import in_transformers
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import GENERATION_CONFIG, Model, read_any_checkpoint
 from weightsmith.model.config import CONFIG
 from weightsmith.model.slices import unfused
 from weightsmith.model.spec import Spec
 from weightsmith.records.verdict import Verdict
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

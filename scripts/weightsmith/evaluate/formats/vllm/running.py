@@ -8,12 +8,12 @@ import torch
 import transformers
 from compressed_tensors.utils.match import match_name
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.checks.decoded import Runnable
 from weightsmith.evaluate.checks.tensors import Stored
 from weightsmith.evaluate.formats.vllm.foreign import on_foreign_weights
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
 from weightsmith.evaluate.reference.streamed import on_tensors
-from weightsmith.jsonfiles import read_json
 from weightsmith.model.checkpoint import AnyModel, Model
 from weightsmith.model.config import CONFIG
 from weightsmith.model.projections import with_experts_apart

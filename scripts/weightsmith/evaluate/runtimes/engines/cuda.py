@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
 
 OUT_OF_MEMORY = 2
 

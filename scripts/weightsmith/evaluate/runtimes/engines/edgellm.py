@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 from weightsmith.engines.edgellm import load_edgellm
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.runtimes.engines.observe import PREFILL, Runtime, Trial, observe
 from weightsmith.evaluate.runtimes.engines.records import Expectation
 from weightsmith.evaluate.runtimes.observed import GENERATED_TOKENS
-from weightsmith.jsonfiles import Json
 from weightsmith.records.verdict import CheckFailed
-from weightsmith.step import Job
 
 MOST_SHOWN = 50
 GAP = (

@@ -4,9 +4,9 @@ import os
 import sys
 from functools import partial
 
+from weightsmith.base.step import Job
 from weightsmith.engines.llamacpp import layout
 from weightsmith.evaluate.runtimes.engines.observe import observe
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

@@ -4,9 +4,9 @@ import resource
 import threading
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.meminfo import read_meminfo
 from weightsmith.evaluate.runtimes.engines import cuda
-from weightsmith.jsonfiles import Json
-from weightsmith.meminfo import read_meminfo
 
 SECONDS_BETWEEN_SAMPLES = 0.05
 

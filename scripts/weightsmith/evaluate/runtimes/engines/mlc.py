@@ -8,12 +8,12 @@ from types import ModuleType
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 from weightsmith.engines.vendor import import_from_image
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.runtimes.engines.observe import CACHED, PREFILL, Runtime, Trial, observe
 from weightsmith.evaluate.runtimes.engines.records import Expectation
-from weightsmith.jsonfiles import Json
-from weightsmith.step import Job
 
 PREFILLS = 8
 

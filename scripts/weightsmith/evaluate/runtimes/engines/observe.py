@@ -8,6 +8,8 @@ from typing import cast
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json, read_json
+from weightsmith.base.step import Job, Progress
 from weightsmith.engines.folder import DESCRIPTION
 from weightsmith.evaluate.metrics.logits import Comparison, Logits, completed
 from weightsmith.evaluate.reference.answers import Question, greedy_answer, without_cache
@@ -17,10 +19,8 @@ from weightsmith.evaluate.reference.vision_records import Embeddings
 from weightsmith.evaluate.runtimes.engines.memory import PeakMemory
 from weightsmith.evaluate.runtimes.engines.records import PICTURE, EngineRun, Expectation, read_expectation
 from weightsmith.evaluate.runtimes.observed import Sample, processor_name, tokens_per_second
-from weightsmith.jsonfiles import Json, read_json
-from weightsmith.records.notes import Speed, StepNotes, now
+from weightsmith.records.notes import Speed, StepNotes, leave_notes, now
 from weightsmith.records.verdict import Answer, Figures
-from weightsmith.step import Job, Progress, leave_notes
 
 ACTIVATIONS = {"fp32": "float32", "bf16": "bfloat16"}
 # So that comparing takes little of a Jetson's memory.

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.vision_records import Embeddings
 from weightsmith.evaluate.runtimes.observed import Sample
-from weightsmith.jsonfiles import Json, read_json, write_json
 from weightsmith.records.verdict import Answer, Figures
 
 EXPECTED_TOKENS = 128

@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from weightsmith.base.step import Job
 from weightsmith.engines.rtx import import_rtx
 from weightsmith.evaluate.runtimes.engines.observe import observe
 from weightsmith.evaluate.runtimes.engines.tensorrt import TensorRt
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

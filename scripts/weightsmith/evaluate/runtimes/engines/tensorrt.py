@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 from weightsmith.engines.vendor import import_from_image
-from weightsmith.errors import UserError
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.runtimes.engines import cuda
 from weightsmith.evaluate.runtimes.engines.observe import CACHED, PREFILL, Runtime, Trial, observe
 from weightsmith.evaluate.runtimes.engines.records import Expectation
-from weightsmith.jsonfiles import Json
-from weightsmith.step import Job
 
 PAST, PRESENT = "past_key_values", "present"
 

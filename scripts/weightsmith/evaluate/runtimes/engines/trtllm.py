@@ -5,12 +5,12 @@ import time
 from functools import partial
 from typing import Any
 
+from weightsmith.base.jsonfiles import Json, read_json
+from weightsmith.base.step import Job
 from weightsmith.engines.vendor import import_from_image
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.runtimes.engines.observe import PREFILL, Runtime, Trial, observe
 from weightsmith.evaluate.runtimes.engines.records import Expectation
-from weightsmith.jsonfiles import Json, read_json
-from weightsmith.step import Job
 
 # No token has it, so the engine never stops early.
 NO_END = -1

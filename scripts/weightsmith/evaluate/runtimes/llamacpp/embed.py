@@ -4,10 +4,10 @@ from contextlib import closing
 
 import numpy as np
 
+from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.reference.expected import VECTORS, read_expected
 from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
 from weightsmith.evaluate.runtimes.observed import EXACT, Observed
-from weightsmith.step import Job, Progress
 
 
 def run(job: Job) -> None:

@@ -5,12 +5,12 @@ The gate has held that same computation against transformers, and it serves for 
 
 from contextlib import closing
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.runtimes.engines.records import EXPECTED_TOKENS, Expectation
 from weightsmith.evaluate.runtimes.llamacpp.library import Runtime, allocated
 from weightsmith.evaluate.runtimes.llamacpp.looking import glance
 from weightsmith.model.gguf.names import MODEL_FILE
-from weightsmith.step import Job
 
 ORACLE = "the same file on a CPU with float32 activations"
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import Expected, Window, read_expected
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
@@ -28,7 +29,6 @@ from weightsmith.evaluate.runtimes.observed import (
 )
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX, find_projector
 from weightsmith.records.verdict import Figures
-from weightsmith.step import Job
 
 # Enough that the sampled rows among them make a product in float32.
 SAMPLED_AT_ONCE = 512

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.runtimes.engines import observe
@@ -13,7 +14,6 @@ from weightsmith.evaluate.runtimes.engines.records import Expectation
 from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, allocated
 from weightsmith.evaluate.runtimes.llamacpp.looking import glance
 from weightsmith.evaluate.runtimes.observed import GENERATED_TOKENS
-from weightsmith.jsonfiles import Json
 
 # llama-server's default, which decides the size of its buffers.
 SERVERS_BATCH = 512

@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from weightsmith.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json
 
 POLL_SECONDS = 0.05
 

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.sitting import Candidate, sit
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question, greedy_answers
 from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, Token, allocated
 from weightsmith.model.gguf.names import MODEL_FILE
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

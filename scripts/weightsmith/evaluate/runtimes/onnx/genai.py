@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import onnxruntime_genai as genai
 
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question, greedy_answer
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
 from weightsmith.evaluate.runtimes.observed import GENERATED_TOKENS, Observed, Sample
-from weightsmith.jsonfiles import Json
 from weightsmith.records.verdict import CheckFailed
-from weightsmith.step import Job
 
 
 class GenAi:

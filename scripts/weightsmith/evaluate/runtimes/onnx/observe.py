@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.reference.expected import Expected, Window, read_expected
 from weightsmith.evaluate.runtimes.observed import (
     GENERATED_TOKENS,
@@ -18,7 +19,6 @@ from weightsmith.evaluate.runtimes.observed import (
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi, with_genai
 from weightsmith.evaluate.runtimes.onnx.session import Session
 from weightsmith.records.verdict import Figures
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

@@ -1,9 +1,9 @@
 """The step that runs a folder of the ONNX builder's. Only GenAI knows the inputs of every graph that it makes."""
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.runtimes.observed import Observed, ProcessorLoad, measure, note_speed, sample_window
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi, with_genai
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

@@ -2,13 +2,13 @@
 
 from functools import partial
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.sitting import Candidate, sit
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi
 from weightsmith.evaluate.runtimes.onnx.session import Session
 from weightsmith.model.checkpoint import read_checkpoint
-from weightsmith.step import Job
 
 # The graph gives logits for every token of a prompt.
 MOST_PROMPT_TOKENS = 1024

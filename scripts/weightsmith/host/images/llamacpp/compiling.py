@@ -4,9 +4,11 @@ import re
 import tarfile
 from pathlib import Path
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.meminfo import read_meminfo
 from weightsmith.engines.llamacpp import ninja
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
-from weightsmith.errors import UserError
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.llamacpp.kernels import kernel_switches
 from weightsmith.host.images.llamacpp.source import source_folder
@@ -15,8 +17,6 @@ from weightsmith.host.images.packages import install_conda, install_wheels
 from weightsmith.host.locations import WORKFLOW, cache_folder
 from weightsmith.host.programs import guarded
 from weightsmith.host.terminal.progress import Reporter
-from weightsmith.jsonfiles import Json
-from weightsmith.meminfo import read_meminfo
 
 COMPILER = "compiler"
 PROJECT = WORKFLOW / "containers/llamacpp"

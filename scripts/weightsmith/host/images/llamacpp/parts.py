@@ -4,13 +4,13 @@ import shutil
 import tarfile
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.host.images.llamacpp.programs import identity_of_programs, programs_archive
 from weightsmith.host.images.llamacpp.source import BINDINGS, locked_source, source_folder
 from weightsmith.host.images.locks import Platform
 from weightsmith.host.store.code import read_module
 from weightsmith.host.store.keys import key_of
-from weightsmith.jsonfiles import Json
 
 PROGRAMS = "programs"
 CONVERTER_FILES = ("conversion", "convert_hf_to_gguf.py", "gguf-py/gguf")

@@ -5,9 +5,10 @@ import tarfile
 import tomllib
 from pathlib import Path
 
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.engines.llamacpp import layout
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
-from weightsmith.errors import UserError
 from weightsmith.host.files import mutex, scratch_folder
 from weightsmith.host.images.locks import ENVS, LOCK_VERSION
 from weightsmith.host.images.packages import packages_folder, run_uv_pip
@@ -15,7 +16,6 @@ from weightsmith.host.locations import WORKFLOW, cache_folder
 from weightsmith.host.network import trust_on_host
 from weightsmith.host.store import store
 from weightsmith.host.store.manifest import Manifest
-from weightsmith.jsonfiles import Json, read_json, write_json
 
 SOURCE_NAME = "llamacpp-source"
 SOURCE_LOCK = ENVS / f"{SOURCE_NAME}.lock.json"

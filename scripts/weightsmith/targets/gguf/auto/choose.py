@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from weightsmith.errors import UserError, readable_size
-from weightsmith.jsonfiles import write_json
+from weightsmith.base.errors import UserError, readable_size
+from weightsmith.base.jsonfiles import write_json
+from weightsmith.base.step import Job, Progress
 from weightsmith.model.gguf.header import TensorEntry, read_header
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.quantize.knapsack import Choice, least_loss
-from weightsmith.records.notes import StepNotes
-from weightsmith.step import Job, Progress, leave_notes
+from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.gguf.auto.ggml import Array, decoded, rounded
 from weightsmith.targets.gguf.auto.names import COLUMNS, IMATRIX_FILE, MIX_FILE, ROWS
 from weightsmith.targets.gguf.auto.room import TYPE_NUMBERS, Room, measure_room, sizes_of

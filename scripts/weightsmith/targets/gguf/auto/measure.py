@@ -3,16 +3,17 @@
 import gguf
 import numpy as np
 
-from weightsmith.errors import UserError
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.reference.streamed import read_config, safetensors_loaders
-from weightsmith.gpu import choose_device
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.gguf.names import gguf_name, is_interleaved
 from weightsmith.model.tensors import F32, array_tensor, halves_to_pairs
 from weightsmith.quantize.layerwise import workers
 from weightsmith.quantize.measure import WINDOW_TOKENS, calibration_windows
 from weightsmith.quantize.sensitivity import SensitivityMeter
-from weightsmith.step import Job, Progress, leave_notes
+from weightsmith.records.notes import leave_notes
+from weightsmith.running.device import choose_device
 from weightsmith.targets.gguf.auto.names import COLUMNS, IMATRIX_FILE, ROWS
 
 # Added to each column, as a share of their mean. A short text misleads about rare inputs.

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from weightsmith.errors import UserError, readable_size
-from weightsmith.jsonfiles import Json
+from weightsmith.base.errors import UserError, readable_size
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 from weightsmith.model.gguf.cache import SequenceMemory, model_keys, tied_embedding
 from weightsmith.model.gguf.header import USUAL_ALIGNMENT, TensorEntry, read_header
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, stored_bytes
-from weightsmith.step import Job
 
 TYPE_NUMBERS = {layout.name: number for number, layout in TYPE_LAYOUTS.items()}
 # From the narrowest. Below these, a model of a few billion parameters stops making sense.

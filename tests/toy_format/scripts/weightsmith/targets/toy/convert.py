@@ -1,8 +1,8 @@
 """The step that writes the toy format."""
 
+from weightsmith.base.step import Job
 from weightsmith.model.safetensors_file import write_safetensors
 from weightsmith.model.tensors import F32, mapped_blocks, raw
-from weightsmith.step import Job
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.language_model import read_language_model
 

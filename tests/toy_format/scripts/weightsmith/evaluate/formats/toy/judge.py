@@ -1,11 +1,11 @@
 """The step that decides whether a toy file still is its model."""
 
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest
 from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensors import F32
 from weightsmith.records.verdict import Verdict
-from weightsmith.step import Job
 
 
 def run(job: Job) -> None:

@@ -1,0 +1,1 @@
+"""What people read: cards, the report and the summary of a run."""

@@ -1,0 +1,104 @@
+"""A result's figures, as the summary, the card and the report show them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import structs
+
+from weightsmith.base.errors import readable_shares, readable_size
+from weightsmith.records.evaluation import SKIPPED, Evaluation
+from weightsmith.records.loss import SEVERE, UNKNOWN, distance_in_words
+from weightsmith.records.notes import Speed
+from weightsmith.records.verdict import NO_REFERENCE
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    show: Callable[[Any], str]
+
+
+COLUMNS = {
+    "size_bytes": Column("size", readable_size),
+    "bits_per_weight": Column("bits", "{:.1f}".format),
+    "loss": Column("loss", lambda grade: grade.upper() if grade == SEVERE else grade),
+    "mean_kl": Column("mean KL", "{:.2g}".format),
+    "top1_agreement": Column("top-1", "{:.1%}".format),
+    "perplexity": Column("perplexity", "{:.2f}".format),
+    "tokens_per_second": Column("tokens/s", "{:.0f}".format),
+}
+# The share of a processor's time from which other programs show in a speed.
+CROWDED = 0.2
+LEVELS = {
+    "ran": "It passed the gate in its real runtime.",
+    "decoded": "It passed the gate: it was read back and run in transformers, but not in its own runtime.",
+    "built": "What it was built from passed the gate. The engine itself was not run.",
+    SKIPPED: "The gate was skipped, so nothing about it has been checked.",
+    NO_REFERENCE: "It has not passed the gate: transformers has no such model, so its logits have no reference.",
+}
+
+
+def standing(gate: Evaluation) -> str:
+    """Its level, but a result that lacks only a reference is told from one with no checks at all."""
+    return NO_REFERENCE if gate.level == SKIPPED and gate.checks else gate.level
+
+
+def loss_in_words(gate: Evaluation) -> str:
+    if gate.loss is None:
+        return "Its loss of quality was not measured."
+    if gate.source.lossy:
+        extent = UNKNOWN if gate.loss == UNKNOWN else f"{gate.loss} at the least"
+        return (
+            f"Its loss of quality is {extent}. It has {distance_in_words(gate.quality)}, but that source was quantised "
+            "already, and what it had lost comes on top."
+        )
+    return f"Its loss of quality is {gate.loss}, with {distance_in_words(gate.quality)}."
+
+
+def speed_conditions(speed: Speed) -> str:
+    """Completes "It was measured"."""
+    day = f"on {speed['measured_at'][:10]}, " if "measured_at" in speed else ""
+    threads = f" with {speed['threads']} thread{'s' if speed['threads'] > 1 else ''}" if "threads" in speed else ""
+    busy = f", while other programs took {speed['busy_share']:.0%} of its time" if was_crowded(speed) else ""
+    return f"{day}on {speed['hardware']}{threads}{busy}"
+
+
+def was_crowded(speed: Speed) -> bool:
+    return speed.get("busy_share", 0) >= CROWDED
+
+
+def remarks_on(gate: Evaluation) -> list[str]:
+    types = [f"Its weights are {readable_shares(gate.tensor_types)}."] if gate.tensor_types else []
+    return [*gate.warnings, *gate.notes, *types, *_spread(gate)]
+
+
+def scores_in_words(gate: Evaluation) -> list[str]:
+    return [each.in_words() for each in (gate.tasks, *gate.lm_eval) if each]
+
+
+def _spread(gate: Evaluation) -> list[str]:
+    if "kl_p99" not in gate.quality:
+        return []
+    mean, error, tail = (gate.quality[name] for name in ("mean_kl", "kl_standard_error", "kl_p99"))
+    kinds = ", ".join(f"{kind} {value:.2g}" for kind, value in gate.kl_by_kind.items())
+    by_kind = f" By kind of text: {kinds}." if len(gate.kl_by_kind) > 1 else ""
+    return [f"Its mean KL is {mean:.2g} ± {error:.1g}, and 1% of the tokens are above {tail:.2g}.{by_kind}"]
+
+
+def before_building(gate: Evaluation) -> Evaluation:
+    """An engine's figures while it is only handed off. The speed was that of another runtime on another machine."""
+    return structs.replace(gate, speed=None)
+
+
+def figures(gate: Evaluation) -> dict[str, object]:
+    """None for what was not measured."""
+    measured = {**gate.quality, **(gate.speed or {}), "loss": gate.loss}
+    return {key: measured.get(key) for key in COLUMNS}
+
+
+def shown_figures(gate: Evaluation) -> dict[str, str]:
+    shown = {key: "" if value is None else COLUMNS[key].show(value) for key, value in figures(gate).items()}
+    if gate.source.lossy and shown["mean_kl"]:
+        shown["mean_kl"] = f"+{shown['mean_kl']}"
+    return shown

@@ -1,0 +1,1 @@
+"""Rebuilds a record's artifact, and says whether it is the same."""

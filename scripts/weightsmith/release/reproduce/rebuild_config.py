@@ -1,0 +1,111 @@
+"""The config that rebuilds a record's artifact."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+
+from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import Json
+from weightsmith.engines.builders import EngineTarget
+from weightsmith.host.config.addresses import HIDDEN_PATH, HUB_ADDRESS, WEB_SCHEMES
+from weightsmith.host.config.checking import checked_config
+from weightsmith.host.config.options import ADDRESS_OPTIONS, BLOCKS, GATE_ROLES, TEXT_OPTIONS
+from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.store.digests import file_digest
+from weightsmith.host.store.privacy import has_builtin_reference
+from weightsmith.model.notes import Notes
+from weightsmith.quantize.options import TEXT_ROLE
+from weightsmith.records.releases import with_released_defaults
+from weightsmith.release.results.record import Record
+from weightsmith.sources.folder import list_folder
+from weightsmith.sources.layout import find_layout
+
+ROLE_OPTIONS = {"base": ADDRESS_OPTIONS["base"], **TEXT_OPTIONS}
+ROLE_NAMES = {
+    "source": "source",
+    "base": "adapter's base",
+    "text": "text of the gate",
+    "tasks": "file of tasks",
+    "calibration": "calibration text",
+    TEXT_ROLE: "calibration text",
+}
+
+
+def known_options(record: Record) -> tuple[Json, list[str]]:
+    """Also returns those that this release does not have, or does not take from a record."""
+    known = {(block, each.name) for block, options in BLOCKS.items() for each in fields(options)}
+    known -= set(ADDRESS_OPTIONS.values())
+    kept: Json = {}
+    dropped = []
+    for block, options in with_released_defaults(record.options, record.steps, record.source_files).items():
+        for key, value in options.items():
+            if (block, key) in known:
+                kept.setdefault(block, {})[key] = value
+            else:
+                dropped.append(f"{block}.{key}")
+    return kept, dropped
+
+
+def model_settings(record: Record, local: Sequence[Path], *, evaluated: bool) -> Json:
+    """`local` are the files and folders that the user offers."""
+    options, target = known_options(record)[0], record.target
+    # Without the gate its options mean nothing, and would keep two records of one model from sharing their steps.
+    options["eval"] = options["eval"] | {"enabled": True} if evaluated else {"enabled": False}
+    unused = {"text"} if has_builtin_reference(record.sources, record.steps) else set()
+    for role, (block, key) in ROLE_OPTIONS.items():
+        if role in record.sources.keys() - unused and (evaluated or role not in GATE_ROLES):
+            options.setdefault(block, {})[key] = _input(record, role, local)
+    built = next((step.params for step in record.steps if "builder" in step.params), None)
+    if built and isinstance(TARGETS.get(target), EngineTarget):
+        # As it was built, and not as this machine would choose.
+        target, limits = f"engine-{built['builder']}-{built.get('precision')}", built.get("limits")
+        sizes = {
+            key: limits[key] for key in ("batch", "context", "prompt") if isinstance(limits, dict) and key in limits
+        }
+        options["engine"] = sizes | options.get("engine", {})
+    settings = {"source": _input(record, "source", local), "targets": [target], "options": options}
+    checked_config({"models": {record.name: settings}})
+    return settings
+
+
+def _input(record: Record, role: str, local: Sequence[Path]) -> str | list[str]:
+    wanted, uri = record.files_of(role), record.sources[role]
+    offered = {path: _digests(path, role) for path in local}
+    for path, digests in offered.items():
+        # A later release may read more of a folder's files, which the comparison then shows.
+        if digests >= set(wanted.values()) and wanted:
+            return str(path.absolute())
+    is_remote = (
+        HUB_ADDRESS.fullmatch(uri) if isinstance(uri, str) else uri and all(u.startswith(WEB_SCHEMES) for u in uri)
+    )
+    is_hidden = isinstance(uri, list) and any(f"{HIDDEN_PATH}#" in link for link in uri)
+    if uri and is_remote and not is_hidden and role not in TEXT_OPTIONS:
+        return uri
+    origin = "came from a URL that the record does not hold" if is_hidden else "was local"
+    names = listing(f"{name} (SHA-256 {digest[:12]}…)" for name, digest in wanted.items())
+    raise UserError(
+        " ".join(
+            [
+                f"Its {ROLE_NAMES.get(role, role)} {origin}: {names}. Give that with --source.",
+                *_misses(wanted, offered),
+            ]
+        )
+    )
+
+
+def _digests(path: Path, role: str) -> set[str]:
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder. Correct --source.")
+    if role in TEXT_OPTIONS:
+        return {file_digest(path)} if path.is_file() else set()
+    try:
+        folder = list_folder(path)
+        return {file_digest(folder.paths[name]) for name in find_layout(folder, Notes()).files}
+    except UserError:
+        return set()
+
+
+def _misses(wanted: dict[str, str], offered: dict[Path, set[str]]) -> Iterator[str]:
+    for path, digests in offered.items():
+        lacking = [name for name, digest in wanted.items() if digest not in digests]
+        yield f"{path} has another {listing(lacking)}, or none."

@@ -1,0 +1,1 @@
+"""The folders in results/ and handoff/, and the records in them."""

@@ -1,0 +1,55 @@
+"""Puts a checked artifact in results/, as a whole folder or not at all."""
+
+import hashlib
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from weightsmith.base.jsonfiles import json_text
+from weightsmith.engines.builders import BUILDERS
+from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.locations import result_folder
+from weightsmith.host.store.answers import keep_answers
+from weightsmith.host.store.manifest import Manifest, joint_history
+from weightsmith.host.store.privacy import has_builtin_reference
+from weightsmith.records.codec import to_json
+from weightsmith.records.evaluation import EVALUATION
+from weightsmith.records.orders import ReleaseOrder
+from weightsmith.records.provenance import PROVENANCE
+from weightsmith.records.scores import verdict_role
+from weightsmith.release.pages.card import CARD, licence_files, model_card
+from weightsmith.release.pages.engine_usage import example_files
+from weightsmith.release.results.disclosure import without_rows
+from weightsmith.release.results.evaluation import artifact_of, evaluation
+from weightsmith.release.results.folders import encoded, fill_folder, require_whole
+from weightsmith.release.results.origins import warn_of_replacing
+from weightsmith.release.results.provenance import provenance
+from weightsmith.targets.format import Target
+
+BUILTIN_TEXT = "Its figures are on Weightsmith's built-in text, since a hand-off does not carry your own."
+
+
+def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
+    target = TARGETS[order.target]
+    files = artifact_of(inputs).files
+    if isinstance(target, Target) and target.format.name_files:
+        files = target.format.name_files(files, order.name, target.kind)
+    require_whole(files)
+    sources, steps = joint_history(inputs.values())
+    if mix := next((step.notes.mix for step in steps if step.notes.mix), None):
+        order = structs.replace(order, options=order.options | {"quantize": order.options["quantize"] | {"mix": mix}})
+    portable = target if isinstance(target, Target) else BUILDERS[str(order.builder)].portable(target.precision)
+    on_builtin_text = [BUILTIN_TEXT] if "engine_verdict" in inputs and has_builtin_reference(sources, steps) else []
+    gate = without_rows(evaluation(target.name, portable, inputs, [*order.engine_notes, *on_builtin_text]))
+    keep_answers(order.name, order.target, inputs.get(verdict_role("tasks")))
+    texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate)}
+    texts |= licence_files(order.licences)
+    if isinstance(target, Target) and target.format.side_files:
+        texts |= target.format.side_files(list(files), [step.notes for step in steps])
+    if order.builder:
+        texts |= example_files(BUILDERS[order.builder])
+    beside = {file: hashlib.sha256(encoded(text)).hexdigest() for file, text in texts.items()}
+    statement, folder = provenance(order, files, beside, sources, steps, gate), result_folder(order.name, order.target)
+    texts[PROVENANCE] = json_text(to_json(statement))
+    warn_of_replacing(folder, statement)
+    return structs.replace(fill_folder(folder, files, texts), steps=steps)
