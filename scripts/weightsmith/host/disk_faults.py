@@ -33,6 +33,6 @@ def explained(error: UserError | OSError) -> str:
     if error.errno in (errno.EROFS, errno.EACCES) and place.is_relative_to(cache_folder()):
         return (
             f"The cache {cache_folder()} can't be written, and lacks what this needs ({error.strerror}: {place.name}). "
-            "Point WEIGHTSMITH_CACHE at a folder of your own, or see docs/usage.md on sharing one."
+            "Point WEIGHTSMITH_CACHE at a folder of your own, or see docs/cache.md on sharing one."
         )
     return str(error)
