@@ -13,14 +13,15 @@ from uv import find_uv_bin
 from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.rootfs import PREFIX
-from weightsmith.model.checkpoint import Model, write_checkpoint
 from weightsmith.model.config import read_spec
+from weightsmith.model.names import Shape
+from weightsmith.model.native import Model
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import Shape
 from weightsmith.model.tensors import BF16, Array, Tensor
 from weightsmith.sources.meta.tensors import LAYER_MODULES, MODULES
 from weightsmith.sources.tokenizer.files import with_frame
 from weightsmith.sources.tokenizer.ranks import read_ranks
+from weightsmith.sources.writing import write_checkpoint
 
 SIZE_KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 # The first has a tenth of the last one's bytes.

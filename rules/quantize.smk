@@ -1,7 +1,7 @@
 # Needs the canonical checkpoint. Makes a calibration text and its moments once, and a target's codes from those.
 
+from weightsmith.model.spec import Spec
 from weightsmith.host.locations import GUARD
-from weightsmith.model.foreign import Foreign
 from weightsmith.quantize.options import TEXT_ROLE
 
 
@@ -15,7 +15,7 @@ def evaluation_text(wildcards):
 
 
 def gpus_to_measure(wildcards, rulename):
-    if isinstance(wiring.model(wildcards).survey.spec, Foreign):
+    if wiring.model(wildcards).survey.spec and not isinstance(wiring.model(wildcards).survey.spec, Spec):
         return 0
     choice = wiring.model(wildcards).options.quantize.device
     return int(has_gpu(wildcards, rulename) if choice == "auto" else choice == "cuda")

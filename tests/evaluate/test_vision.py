@@ -12,7 +12,7 @@ from support.workspace import SHORT_EVAL, Workspace
 from weightsmith.evaluate.formats.gguf.projector import check_embeddings, check_image_prompt, check_vision
 from weightsmith.evaluate.reference.vision_records import read_expected_vision, read_observed_vision, relative_error
 from weightsmith.host.store.manifest import load_manifest
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.native import read_checkpoint
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 pytestmark = pytest.mark.containers

@@ -20,7 +20,7 @@ from support.steps import Normalized
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import parse_json
 from weightsmith.host.config.addresses import Links, parse_source
-from weightsmith.model.config import read_spec, spec_config
+from weightsmith.model.config import read_spec
 from weightsmith.model.gguf.file import GgufFile, read_gguf
 from weightsmith.model.notes import Notes
 from weightsmith.model.safetensors_file import read_safetensors, write_safetensors
@@ -185,7 +185,7 @@ def test_a_mutated_config_is_refused_or_survives_a_round_trip(config):
         spec = read_spec(config, Notes())
     except UserError:
         return
-    assert read_spec(json.loads(json.dumps(spec_config(spec, "float32"), allow_nan=False)), Notes()) == spec
+    assert read_spec(json.loads(json.dumps(spec.config, allow_nan=False)), Notes()) == spec
 
 
 @given(mutated_json(meta.params(miniatures.llama32())))

@@ -15,7 +15,7 @@ from support.ggufs import Editable
 from support.steps import Normalized, mean_kl
 from support.workspace import digests
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.native import read_checkpoint
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.targets.gguf.pack import pack
 

@@ -12,7 +12,7 @@ from support.steps import assert_same_weights
 from weightsmith.base.errors import UserError
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.native import read_checkpoint
 from weightsmith.targets import refusals
 
 LAST_LAYER = "vpm.encoder.layers.2."

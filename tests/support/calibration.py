@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from support import gate
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.native import read_checkpoint
 from weightsmith.model.quantized import GRID_FILE
 from weightsmith.quantize.round import covered_matrices, round_matrices
 from weightsmith.records.options import read_options

@@ -13,11 +13,12 @@ from tokenizers import Tokenizer
 
 from weightsmith.host.plan.survey import survey_source
 from weightsmith.model import tensors
-from weightsmith.model.checkpoint import read_checkpoint, write_checkpoint
+from weightsmith.model.native import read_checkpoint
 from weightsmith.model.notes import Notes
 from weightsmith.records.options import read_options
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.reading import read_model
+from weightsmith.sources.writing import write_checkpoint
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.convert import write_gguf
 from weightsmith.targets.mlc.convert import write_mlc

@@ -9,7 +9,7 @@ from weightsmith.evaluate.formats.mlc.prompt import mlc_prompt
 from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.host.config.options import options_schema
 from weightsmith.model.chat import render_chat
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.native import read_checkpoint
 from weightsmith.sources.meta.chat import LLAMA2_TEMPLATE
 from weightsmith.targets.mlc.conversation import TEMPLATES, conversation
 

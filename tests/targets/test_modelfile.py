@@ -7,9 +7,9 @@ import pytest
 from support import miniatures, oracles, tokenizers
 from support.ollama import running_ollama
 from weightsmith.evaluate.reference.probes import CHATS
-from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.vocabulary import strips_spaces
+from weightsmith.model.native import read_checkpoint
 from weightsmith.release.publish.repository.ollama import ollama_files
 from weightsmith.targets.gguf.modelfile import modelfile, ollama_remarks
 from weightsmith.targets.gguf.options import GgufOptions, described

@@ -11,8 +11,9 @@ from support.steps import Normalized
 from support.workspace import USER_CACHE
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.host.images.llamacpp.source import source_folder
-from weightsmith.model.checkpoint import AnyModel, read_checkpoint
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.description import Description
+from weightsmith.model.native import read_checkpoint
 from weightsmith.release.publish.repository.ollama import ollama_files
 from weightsmith.targets.gguf.modelfile import modelfile
 
@@ -65,7 +66,7 @@ class Bench:
         tokenizer = replace(self.model.tokenizer, chat_templates={"default": template})
         if model_type:
             tokenizer = replace(tokenizer, special={**tokenizer.special, "bos": "<bos>"})
-            return modelfile(AnyModel(Foreign({"model_type": model_type}, 0, None), {}, tokenizer, (), {}))
+            return modelfile(AnyModel(Description({"model_type": model_type}, 0, None), {}, tokenizer, (), {}))
         return modelfile(replace(self.model, tokenizer=tokenizer))
 
     def create(self, text):

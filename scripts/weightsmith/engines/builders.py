@@ -6,7 +6,7 @@ from typing import Any
 
 from weightsmith.base.errors import UserError
 from weightsmith.engines.devices import Device
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.description import Description
 from weightsmith.model.spec import Spec
 from weightsmith.targets.format import StepCode, Target
 from weightsmith.targets.formats import ARTIFACTS
@@ -146,10 +146,10 @@ def refuse_device(builder: Builder, device: Device) -> None:
 
 
 def refuse_model(
-    builder: Builder, precision: str, spec: Spec | Foreign | None, options: Any, *, needs_vision: bool = False
+    builder: Builder, precision: str, spec: Description | None, options: Any, *, needs_vision: bool = False
 ) -> None:
     """Takes the options of the format that the engine is built from."""
-    if builder is not LLAMACPP and isinstance(spec, Foreign):
+    if builder is not LLAMACPP and spec and not isinstance(spec, Spec):
         raise UserError(f"{builder.title} does not support a `{spec.model_type}` model. {TAKE_LLAMACPP}")
     if builder is not LLAMACPP and needs_vision:
         raise UserError(

@@ -5,8 +5,10 @@ from dataclasses import asdict
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.base.step import Job
-from weightsmith.model.checkpoint import AnyModel, Model
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.description import Description
+from weightsmith.model.foreign import has_projector
+from weightsmith.model.native import Model
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.records.inspection import INSPECTION_FILE, Inspection
@@ -55,7 +57,7 @@ def _group(target: Target) -> str:
 
 def _facts(model: AnyModel) -> Json:
     spec, tokens = model.spec, model.tokenizer.tokens()
-    facts = _foreign_facts(model, spec) if isinstance(spec, Foreign) else _family_facts(model, spec)
+    facts = _family_facts(model, spec) if isinstance(spec, Spec) else _foreign_facts(model, spec)
     if vision := model.vision and model.vision.spec:
         facts["vision"] = (
             f"MiniCPM-V {vision.version}, {vision.layers} layers of {vision.hidden_size}, {vision.queries} queries"
@@ -80,7 +82,7 @@ def _family_facts(model: AnyModel, spec: Spec) -> Json:
     }
 
 
-def _foreign_facts(model: AnyModel, spec: Foreign) -> Json:
+def _foreign_facts(model: AnyModel, spec: Description) -> Json:
     return {
         "family": f"{spec.model_type} ({spec.architecture}), which is none of Weightsmith's own",
         "parameters": f"{sum(tensor.size for tensor in model.tensors.values()):,} in {model.dtype}",
@@ -111,7 +113,7 @@ def _route(model: AnyModel, target: Target) -> str:
         route = f"native. Weightsmith writes {spec.model_type} itself."
     if not model.has_vision:
         return route
-    if holds_vision(format_, spec) and format_.upstream and not model.has_projector:
+    if holds_vision(format_, spec) and format_.upstream and not has_projector(model):
         return f"{route} The source has no preprocessor_config.json, so it needs options.normalize.{TEXT_ONLY}."
     if holds_vision(format_, spec):
         return f"{route} The {'projector' if format_.upstream else 'vision part'} comes with it."

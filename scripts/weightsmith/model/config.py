@@ -1,18 +1,18 @@
-"""config.json to a spec and back. Needs no numpy, so the host can refuse a model before its download."""
+"""config.json to a family's spec. Needs no numpy, so the host can refuse a model before its download."""
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
+from weightsmith.model.description import MAX_VOCABULARY
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.family import Family
 from weightsmith.model.fields import Fields
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
-from weightsmith.model.rope import read_rope, rope_config
+from weightsmith.model.rope import read_rope
 from weightsmith.model.spec import Spec
 
-CONFIG = "config.json"
 MAX_LAYERS = 1024
 MAX_HEAD_DIM = 4096
-MAX_VOCABULARY = 1 << 22
 # What transformers gives a Qwen that states none.
 USUAL_WINDOW = 4096
 
@@ -73,34 +73,3 @@ def _sliding_window(config: Fields, family: Family, context: int) -> int | None:
         return None
     size = config.size("sliding_window", context)
     return size if size < context else None
-
-
-def size_config(spec: Spec) -> Json:
-    """Under transformers' keys, which TensorRT-LLM and MLC have taken over."""
-    return {
-        "vocab_size": spec.vocab_size,
-        "hidden_size": spec.hidden_size,
-        "intermediate_size": spec.intermediate_size,
-        "num_hidden_layers": spec.layers,
-        "num_attention_heads": spec.heads,
-        "num_key_value_heads": spec.kv_heads,
-    }
-
-
-def spec_config(spec: Spec, dtype: str) -> Json:
-    """States everything, so that no reader's defaults matter."""
-    return {
-        "architectures": [spec.family.architecture],
-        "model_type": spec.family.model_type,
-        **size_config(spec),
-        "head_dim": spec.head_dim,
-        "hidden_act": "silu",
-        "max_position_embeddings": spec.context,
-        "rms_norm_eps": spec.norm_eps,
-        **rope_config(spec.rope, spec.head_dim, spec.context),
-        **({"sliding_window": spec.sliding_window} if spec.family.sliding_window else {}),
-        "tie_word_embeddings": spec.tied,
-        **{flag: spec.biased.issuperset(names) for flag, names in spec.family.biases.items()},
-        "dtype": dtype,
-        "torch_dtype": dtype,
-    }

@@ -4,68 +4,25 @@ foreign.jsonl lists the architectures that the pinned converters claim. `weights
 """
 
 import json
-import math
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.config import CONFIG, MAX_VOCABULARY
+from weightsmith.model.companions import has_processor
+from weightsmith.model.description import Description, describe
 from weightsmith.model.fields import Fields
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
+
+if TYPE_CHECKING:
+    from weightsmith.model.checkpoint import AnyModel
 
 CLAIMS = Path(__file__).with_suffix(".jsonl")
 DECODER_ENDINGS = ("ForCausalLM", "LMHeadModel")
 WHAT_IS_CONVERTED = "Weightsmith converts text generators, with or without vision, and embedding models."
-CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
-# They tell of the publisher's machine, name its code, or describe weights that are no longer so.
-DROPPED_KEYS = ("auto_map", "_name_or_path", "transformers_version", "quantization_config", "dtype", "torch_dtype")
-
-
-@dataclass(frozen=True)
-class Foreign:
-    config: Json
-    vocab_size: int
-    """0 where the config does not say."""
-    context: int | None
-    embeds: bool = False
-    """It gives a text one vector, or as a reranker one score, and generates nothing."""
-
-    @property
-    def model_type(self) -> str:
-        return str(self.config["model_type"])
-
-    @property
-    def architecture(self) -> str:
-        return str(self.config["architectures"][0])
-
-    @property
-    def sliding_window(self) -> int | None:
-        """The window of its attention in some or all layers, if that is shorter than the context."""
-        text = self.config.get("text_config") or self.config
-        window, layers = text.get("sliding_window"), text.get("layer_types")
-        if text.get("use_sliding_window") is False or (isinstance(layers, list) and "sliding_attention" not in layers):
-            return None
-        return window if type(window) is int and 0 < window < (self.context or 0) else None
-
-    @property
-    def has_vision(self) -> bool:
-        return bool(self.config.get("vision_config"))
-
-    @property
-    def has_projector(self) -> bool:
-        """Whether llama.cpp converts its vision part, and transformers can check that."""
-        return self.has_vision and not self.embeds and bool(_claim(self.architecture).get("projector"))
-
-    @property
-    def upstream_formats(self) -> list[str]:
-        """llama.cpp goes by the language model's own class, where the config names one."""
-        inner = (self.config.get("text_config") or {}).get("architectures")
-        nested = formats_claiming(str(inner[0])) if isinstance(inner, list) and inner else []
-        claimed = {*formats_claiming(self.architecture), *{"gguf"}.intersection(nested)}
-        return sorted(claimed & {"gguf"} if self.embeds else claimed)
 
 
 @cache
@@ -92,39 +49,35 @@ def formats_claiming(architecture: str) -> list[str]:
     return list(_claim(architecture).get("formats", ()))
 
 
-def with_plain_floats(value: Any) -> Any:
-    """Infinity as transformers spells it, since JSON has none."""
-    if isinstance(value, dict):
-        return {key: with_plain_floats(member) for key, member in value.items()}
-    if isinstance(value, list):
-        return [with_plain_floats(member) for member in value]
-    return {"__float__": json.dumps(value)} if isinstance(value, float) and not math.isfinite(value) else value
+def upstream_formats(spec: Description) -> list[str]:
+    """Returns the formats whose upstream converter claims this model.
+
+    llama.cpp goes by the language model's own class, where the config names one.
+    """
+    inner = (spec.config.get("text_config") or {}).get("architectures")
+    nested = formats_claiming(str(inner[0])) if isinstance(inner, list) and inner else []
+    claimed = {*formats_claiming(spec.architecture), *{"gguf"}.intersection(nested)}
+    return sorted(claimed & {"gguf"} if spec.embeds else claimed)
 
 
-def read_foreign(values: Json, notes: Notes, *, embeds: bool = False) -> Foreign:
+def claims_projector(spec: Description) -> bool:
+    """Returns whether llama.cpp converts the config's vision part, and transformers can check that."""
+    return spec.has_vision and not spec.embeds and bool(_claim(spec.architecture).get("projector"))
+
+
+def has_projector(model: "AnyModel") -> bool:
+    """Returns whether a GGUF can have the model's vision part."""
+    return model.vision is not None or (claims_projector(model.spec) and has_processor(model.companions))
+
+
+def read_foreign(values: Json, notes: Notes, *, embeds: bool = False) -> Description:
+    """Describes a source's config, with the class that transformers has for it. Refuses what can't be converted."""
     config = Fields(values, CONFIG)
-    text = config.section("text_config") if config.has("text_config") else config
     if config.has("auto_map"):
         notes.repaired("The config names code of its own, which is not run.")
-    mended = _mended(with_plain_floats(values)) | {"architectures": [_architecture(config, notes, embeds)]}
-    context = next((text.size(key) for key in CONTEXT_KEYS if text.has(key)), None)
-    if is_mxfp4(values):
-        mended["quantization_config"] = values["quantization_config"]
-    rows = text.size("vocab_size", most=MAX_VOCABULARY) if text.has("vocab_size") else 0
-    return Foreign(mended, rows, context, embeds)
-
-
-def is_mxfp4(config: Json) -> bool:
-    """gpt-oss was trained in MXFP4, and transformers and llama.cpp both take its experts as they are."""
-    stated = config.get("quantization_config")
-    return config.get("model_type") == "gpt_oss" and isinstance(stated, dict) and stated.get("quant_method") == "mxfp4"
-
-
-def _mended(config: Json) -> Json:
-    kept = {key: value for key, value in sorted(config.items()) if key not in DROPPED_KEYS}
-    if isinstance(scaling := kept.get("rope_scaling"), dict) and "type" in scaling:
-        kept["rope_scaling"] = {"rope_type": scaling["type"]} | scaling
-    return {k: _mended(v) if k.endswith("_config") and isinstance(v, dict) else v for k, v in kept.items()}
+    architecture = _architecture(config, notes, embeds)
+    spec = describe(values, embeds=embeds)
+    return replace(spec, config=spec.config | {"architectures": [architecture]})
 
 
 def _architecture(config: Fields, notes: Notes, embeds: bool) -> str:

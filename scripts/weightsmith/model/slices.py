@@ -7,7 +7,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from weightsmith.model.spec import Shape, Spec
+from weightsmith.model.names import Shape
+from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import F32, Array, Tensor, cast
 
 

@@ -1,23 +1,22 @@
 """A decoder's sizes and settings, and the tensors that follow from them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from weightsmith.base.jsonfiles import Json
+from weightsmith.model.description import Description
 from weightsmith.model.family import Family
-from weightsmith.model.rope import Rope
-
-Shape = tuple[int, ...]
-
-EMBEDDING = "model.embed_tokens.weight"
-FINAL_NORM = "model.norm.weight"
-HEAD = "lm_head.weight"
+from weightsmith.model.names import EMBEDDING, FINAL_NORM, HEAD, Shape
+from weightsmith.model.rope import Rope, rope_config
 
 
-@dataclass(frozen=True)
-class Spec:
+@dataclass(frozen=True, kw_only=True)
+class Spec(Description):
+    """What a native family adds to a description. Its config is written from the other fields."""
+
+    config: Json = field(init=False, repr=False, compare=False)
     family: Family
-    vocab_size: int
     hidden_size: int
     intermediate_size: int
     layers: int
@@ -29,15 +28,9 @@ class Spec:
     rope: Rope
     tied: bool
     biased: frozenset[str] = frozenset()
-    sliding_window: int | None = None
 
-    @property
-    def model_type(self) -> str:
-        return self.family.model_type
-
-    @property
-    def architecture(self) -> str:
-        return self.family.architecture
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "config", _config(self))
 
     def shapes(self) -> dict[str, Shape]:
         """Every tensor of the canonical checkpoint, in the order that the model uses them."""
@@ -82,3 +75,32 @@ class Spec:
             if module.endswith((*self.biased, *self.family.fixed_biases)):
                 shapes[f"{module}.bias"] = shape[:1]
         return shapes
+
+
+def size_config(spec: Spec) -> Json:
+    """Under transformers' keys, which TensorRT-LLM and MLC have taken over."""
+    return {
+        "vocab_size": spec.vocab_size,
+        "hidden_size": spec.hidden_size,
+        "intermediate_size": spec.intermediate_size,
+        "num_hidden_layers": spec.layers,
+        "num_attention_heads": spec.heads,
+        "num_key_value_heads": spec.kv_heads,
+    }
+
+
+def _config(spec: Spec) -> Json:
+    """States everything, so that no reader's defaults matter."""
+    return {
+        "architectures": [spec.family.architecture],
+        "model_type": spec.family.model_type,
+        **size_config(spec),
+        "head_dim": spec.head_dim,
+        "hidden_act": "silu",
+        "max_position_embeddings": spec.context,
+        "rms_norm_eps": spec.norm_eps,
+        **rope_config(spec.rope, spec.head_dim, spec.context),
+        **({"sliding_window": spec.sliding_window} if spec.family.sliding_window else {}),
+        "tie_word_embeddings": spec.tied,
+        **{flag: spec.biased.issuperset(names) for flag, names in spec.family.biases.items()},
+    }

@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from weightsmith.base.errors import UserError
-from weightsmith.model.spec import Shape
+from weightsmith.model.names import Shape
 
 T = TypeVar("T")
 Array = npt.NDArray[Any]

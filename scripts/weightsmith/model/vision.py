@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from weightsmith.model.spec import Shape
+from weightsmith.model.names import Shape
 
 PATCHES = "vpm.embeddings.patch_embedding"
 POSITIONS = "vpm.embeddings.position_embedding.weight"

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 import transformers
 
-from weightsmith.model.checkpoint import read_checkpoint
-from weightsmith.model.spec import EMBEDDING
+from weightsmith.model.names import EMBEDDING
+from weightsmith.model.native import read_checkpoint
 from weightsmith.model.tensors import F32, Array, widened
 
 

@@ -14,7 +14,8 @@ import torch
 from weightsmith.base.errors import UserError
 from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.reference.spelling import opening_ids
-from weightsmith.model.checkpoint import TOKENIZER, has_family, read_any_checkpoint
+from weightsmith.model.checkpoint import TOKENIZER, read_any_checkpoint
+from weightsmith.model.native import has_family
 from weightsmith.model.tensors import Array
 from weightsmith.quantize.foreign import foreign_moments
 from weightsmith.quantize.layerwise import Layerwise, workers

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.safetensors_file import read_safetensors, write_safetensors
-from weightsmith.model.spec import EMBEDDING, HEAD, Spec
+from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import F16, F32, Array, array_tensor, raw
 
 READERS = {

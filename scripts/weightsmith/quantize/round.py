@@ -14,12 +14,13 @@ import numpy as np
 from weightsmith.base.errors import UserError, listing
 from weightsmith.base.jsonfiles import write_json
 from weightsmith.base.step import Job, Progress
-from weightsmith.model.checkpoint import AnyModel, Model, read_any_checkpoint
+from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.grid import Grid, Scheme, read_scheme
+from weightsmith.model.names import EMBEDDING
+from weightsmith.model.native import Model, read_with_family
 from weightsmith.model.projections import projections_by_input, with_experts_apart
 from weightsmith.model.quantized import GRID_FILE, PARTS, Rounded, save_rounded
 from weightsmith.model.slices import stacked, unfused
-from weightsmith.model.spec import EMBEDDING
 from weightsmith.model.tensors import F32, Array, Tensor, widened
 from weightsmith.quantize.gptq import Gptq
 from weightsmith.quantize.moments import matrices_by_input, read_moments
@@ -37,7 +38,7 @@ LOOKED_UP = "embedding"
 
 
 def run(job: Job) -> None:
-    scheme, model = read_scheme(job.params), read_any_checkpoint(job.inputs / "checkpoint")
+    scheme, model = read_scheme(job.params), read_with_family(job.inputs / "checkpoint")
     write_json(job.output / GRID_FILE, asdict(scheme.grid))
     tasks = covered_matrices(model, scheme)
     leave_notes(measurement_notes(tasks, job.inputs / "moments", is_native=isinstance(model, Model)))
@@ -91,7 +92,7 @@ def covered_matrices(model: AnyModel, scheme: Scheme) -> dict[str, list[str]]:
 
 @cache
 def _tensors(checkpoint: Path) -> Mapping[str, Tensor]:
-    return _apart(read_any_checkpoint(checkpoint))
+    return _apart(read_with_family(checkpoint))
 
 
 def _apart(model: AnyModel) -> Mapping[str, Tensor]:

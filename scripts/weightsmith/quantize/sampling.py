@@ -12,7 +12,7 @@ import torch
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.step import Progress
-from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Array, widened
 from weightsmith.quantize.layerwise import Layerwise
 

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from weightsmith.evaluate.reference.products import product
 from weightsmith.evaluate.reference.streamed import Loader, StreamedModel
-from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.tensors import Array
 
 TILE_ROWS = 192

@@ -13,7 +13,8 @@ from weightsmith.base.rows import documents
 from weightsmith.base.step import Job
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.model.chat import render_chat
-from weightsmith.model.checkpoint import TOKENIZER, Model, read_any_checkpoint
+from weightsmith.model.checkpoint import TOKENIZER
+from weightsmith.model.native import Model, read_with_family
 from weightsmith.quantize.openings import openings
 from weightsmith.quantize.options import FEWEST_TOKENS, TEXT_OPTION, TEXT_ROLE
 from weightsmith.quantize.users_text import Rendering, refuse_repetition
@@ -48,7 +49,7 @@ def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]
     from weightsmith.running.device import choose_device
 
     checkpoint = job.inputs / "checkpoint"
-    model = read_any_checkpoint(checkpoint)
+    model = read_with_family(checkpoint)
     starts = openings(partial(render_chat, model.tokenizer))
     ids = (tokenizer.encode(text, add_special_tokens=not is_chat).ids for text, is_chat in starts)
     if isinstance(model, Model):
@@ -62,7 +63,7 @@ def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]
 
 def _users_text(job: Job, path: Path, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
     """Also returns its warnings."""
-    rendering = Rendering(read_any_checkpoint(job.inputs / "checkpoint").tokenizer)
+    rendering = Rendering(read_with_family(job.inputs / "checkpoint").tokenizer)
     most, pieces, count = job.params["tokens"], [], 0
     for document in rendering.documents(path, TEXT_OPTION):
         spans = tokenizer.encode(document[: most * CHARACTERS_A_TOKEN], add_special_tokens=False).offsets

@@ -2,12 +2,13 @@
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.config import CONFIG, read_spec
+from weightsmith.model.config import read_spec
+from weightsmith.model.description import Description
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.fields import Fields
-from weightsmith.model.foreign import Foreign, read_foreign
+from weightsmith.model.foreign import read_foreign
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import Spec
 from weightsmith.sources.lone_decoder import decoder_config
 from weightsmith.sources.purpose import refuse_other_classes, refuse_other_rerankers
 
@@ -40,7 +41,7 @@ def language_config(config: Json, notes: Notes) -> Json:
     return config | {"model_type": MINICPMV_LANGUAGES[minicpmv_version(config, notes)]}
 
 
-def read_architecture(config: Json, notes: Notes, *, embeds: bool = False, ranks: bool = False) -> Spec | Foreign:
+def read_architecture(config: Json, notes: Notes, *, embeds: bool = False, ranks: bool = False) -> Description:
     refuse_other_classes(config, embeds=embeds)
     if ranks:
         refuse_other_rerankers(config)

@@ -4,11 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from weightsmith.base.jsonfiles import read_json
-from weightsmith.model.checkpoint import DEQUANTIZED_FROM, AnyModel, Model
+from weightsmith.model.checkpoint import DEQUANTIZED_FROM, AnyModel
 from weightsmith.model.companions import PROCESSOR_FILES
-from weightsmith.model.config import CONFIG
+from weightsmith.model.description import Description, with_plain_floats
 from weightsmith.model.fields import Fields
-from weightsmith.model.foreign import Foreign, with_plain_floats
+from weightsmith.model.names import CONFIG
+from weightsmith.model.native import Model
+from weightsmith.model.spec import Spec
 from weightsmith.sources.architecture import is_minicpmv, read_architecture
 from weightsmith.sources.embedder import read_embedder_files
 from weightsmith.sources.generation import read_generation
@@ -38,14 +40,14 @@ def read_huggingface(source: Source) -> AnyModel:
     refuse_other_heads(tensors)
     if is_minicpmv(config):
         tensors, vision = split_off_vision(renamed(tensors, without_wrappers, notes), config, source)
-    if isinstance(spec, Foreign):
+    if not isinstance(spec, Spec):
         tensors = without_mlx_layout(renamed(tensors, foreign_naming(tensors, spec.config), notes), spec.config, notes)
     else:
         tensors = from_meta(tensors, spec) if META_EMBEDDING in tensors else renamed(tensors, canonical_name, notes)
     dequantized_from = rounded_to or Fields(config, CONFIG).text(DEQUANTIZED_FROM, "") or None
     tokenizer = read_tokenizer(source.folder, notes, any_kind=source.layout.embeds)
     rest = (tensors, *read_generation(source, tokenizer), dequantized_from, vision)
-    if not isinstance(spec, Foreign):
+    if isinstance(spec, Spec):
         return Model(spec, *rest)
     if ranks:
         model = AnyModel(spec, *rest)
@@ -57,7 +59,7 @@ def read_huggingface(source: Source) -> AnyModel:
     return model
 
 
-def _companions(source: Source, spec: Foreign) -> dict[str, Any]:
+def _companions(source: Source, spec: Description) -> dict[str, Any]:
     if spec.embeds:
         return read_embedder_files(source.folder, source.notes)
     names = [name for name in PROCESSOR_FILES if spec.has_vision and name in source.layout.others]

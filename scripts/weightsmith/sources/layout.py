@@ -13,7 +13,7 @@ from weightsmith.model.companions import (
     is_embedder,
     is_reranker,
 )
-from weightsmith.model.config import CONFIG
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.sources.leftovers import refuse_leftovers
 from weightsmith.sources.purpose import RANKING, refuse_other_side_files

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
 from weightsmith.model.foreign import claims, generator_class
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 
 # They differ from these decoders only in the positions that they give a picture's tokens.

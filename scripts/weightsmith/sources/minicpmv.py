@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from weightsmith.base.errors import UserError, listing
 from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import Vision
-from weightsmith.model.config import CONFIG, MAX_LAYERS
+from weightsmith.model.config import MAX_LAYERS
 from weightsmith.model.fields import Fields
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.tensors import Tensor
 from weightsmith.model.vision import LAYERS, PATCHES, POSITIONS, RESAMPLER_HEAD, VisionSpec

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 from weightsmith.base.errors import UserError, listing
 from weightsmith.base.jsonfiles import Json
+from weightsmith.model.names import EMBEDDING
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import EMBEDDING
 from weightsmith.model.tensors import Tensor
 from weightsmith.sources.weight_files import by_name
 

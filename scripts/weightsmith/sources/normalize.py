@@ -2,12 +2,12 @@
 
 from weightsmith.base.disk import require_space
 from weightsmith.base.step import Job
-from weightsmith.model.checkpoint import write_checkpoint
 from weightsmith.model.notes import Notes
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.reading import read_model
+from weightsmith.sources.writing import write_checkpoint
 
 
 def run(job: Job) -> None:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from weightsmith.base.errors import UserError
-from weightsmith.model.checkpoint import AnyModel, Model
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.native import Model
 from weightsmith.model.notes import Notes
 from weightsmith.sources.gguf.reader import read_gguf_source
 from weightsmith.sources.huggingface import read_huggingface

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from weightsmith.base.errors import UserError, listing
-from weightsmith.model.checkpoint import AnyModel, Model, main_dtype
-from weightsmith.model.config import CONFIG
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.checkpoint import AnyModel, main_dtype
 from weightsmith.model.misnamed import under_other_names
-from weightsmith.model.spec import EMBEDDING, HEAD, Shape, Spec
+from weightsmith.model.names import CONFIG, EMBEDDING, HEAD, Shape
+from weightsmith.model.native import Model
+from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, cast, same_values
 from weightsmith.sources.source import Source
 
@@ -29,7 +29,6 @@ def fit_weights(model: Model, source: Source) -> Model:
 
 def fit_foreign_weights(model: AnyModel, source: Source) -> AnyModel:
     """Without the architecture only the embedding is known. The gate finds what is missing, through transformers."""
-    assert isinstance(model.spec, Foreign)
     rows = [tensor.shape[0] for name, tensor in model.tensors.items() if ANY_EMBEDDING.fullmatch(name)]
     if not (size := rows[0] if len(rows) == 1 else model.spec.vocab_size):
         raise UserError(f"{CONFIG} has no `vocab_size`, and no tensor is known as the embedding. Correct the file.")

@@ -1,6 +1,6 @@
 """Where an artifact's context ends before the model's, since its runtime would go wrong. Needs no numpy."""
 
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.description import Description
 from weightsmith.model.spec import Spec
 
 
@@ -9,7 +9,7 @@ def within_window(spec: Spec) -> int:
     return spec.sliding_window or spec.context
 
 
-def cut_context_notes(runtime: str, spec: Spec | Foreign, longest: int | None) -> list[str]:
+def cut_context_notes(runtime: str, spec: Description, longest: int | None) -> list[str]:
     if longest is None or longest == spec.context:
         return []
     reason = (

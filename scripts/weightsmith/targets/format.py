@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.description import Description
 from weightsmith.model.grid import Scheme
 from weightsmith.model.spec import Spec
 from weightsmith.quantize.options import QuantizeOptions
@@ -18,7 +18,8 @@ from weightsmith.records.options import NoOptions, Route, stated
 from weightsmith.targets.sizes import Weights
 
 if TYPE_CHECKING:
-    from weightsmith.model.checkpoint import AnyModel, Model
+    from weightsmith.model.checkpoint import AnyModel
+    from weightsmith.model.native import Model
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Upstream:
     """Takes the kind and the options, and raises for one that only the native writer has."""
     bytes_held: int = 0
     """The least memory that it takes for each weight, where it holds the whole model."""
-    known_fault: Callable[[Foreign], str | None] | None = None
+    known_fault: Callable[[Description], str | None] | None = None
     """Why a model that it claims would not pass the gate."""
     rehearse: Callable[["AnyModel"], str] | None = None
     """For `inspect`: raises the refusals that need more than the config, and returns what it can't foresee."""
@@ -125,7 +126,7 @@ class Format:
     upstream: Upstream | None = None
     holds_vision: bool = False
     """MiniCPM-V's, and with an upstream converter also those that it has a projector for."""
-    takes_foreign: Callable[[Foreign], bool] | None = None
+    takes_foreign: Callable[[Description], bool] | None = None
     """Whether its native writer takes this model, though it is none of the families."""
     side_files: Callable[[Sequence[str], Sequence[StepNotes]], dict[str, str]] | None = None
     """Texts that go beside the artifact in results/. Takes the names of its files, and what its steps noted."""

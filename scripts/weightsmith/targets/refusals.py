@@ -6,19 +6,20 @@ from typing import NoReturn
 
 from weightsmith.base.errors import UserError, readable_size
 from weightsmith.base.meminfo import read_meminfo
-from weightsmith.model.foreign import Foreign, formats_claiming, is_mxfp4
+from weightsmith.model.description import Description, is_mxfp4
+from weightsmith.model.foreign import upstream_formats
 from weightsmith.model.rope import ORIGINAL_CONTEXT, longrope_attention_factor
 from weightsmith.model.spec import Spec
 
 TEXT_ONLY = "text_only"
 
 
-def no_native_writer(spec: Foreign) -> UserError:
+def no_native_writer(spec: Description) -> UserError:
     if spec.embeds:
         return _only_gguf_embeds()
     if is_mxfp4(spec.config):
         return UserError("This model is in MXFP4 already. Ask for `hf`, which vLLM serves as it is, or for gguf-*.")
-    possible = spec.upstream_formats
+    possible = upstream_formats(spec)
     remedy = " or ".join(f"{name}-* with `options.{name}.converter: upstream`" for name in possible)
     return UserError(
         f"config.json: `{spec.model_type}` is not a natively supported architecture, which this target needs. "
@@ -26,10 +27,10 @@ def no_native_writer(spec: Foreign) -> UserError:
     )
 
 
-def refuse_unclaimed(format_name: str, converter: str, spec: Spec | Foreign) -> None:
-    if isinstance(spec, Foreign) and spec.embeds and format_name != "gguf":
+def refuse_unclaimed(format_name: str, converter: str, spec: Description) -> None:
+    if spec.embeds and format_name != "gguf":
         raise _only_gguf_embeds()
-    if format_name not in (spec.upstream_formats if isinstance(spec, Foreign) else formats_claiming(spec.architecture)):
+    if format_name not in (upstream_formats(spec)):
         raise UserError(
             f"config.json: {spec.architecture} is unknown to Weightsmith and to {converter}. "
             "`weightsmith inspect` lists the targets that this model can have."

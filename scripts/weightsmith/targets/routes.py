@@ -4,22 +4,23 @@ from typing import Any
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.description import Description
+from weightsmith.model.foreign import claims_projector
 from weightsmith.model.spec import Spec
 from weightsmith.records.options import Route
 from weightsmith.targets.format import Format, Target, Upstream
 from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_losing_vision, refuse_unclaimed
 
 
-def has_native_writer(format_: Format, spec: Spec | Foreign) -> bool:
+def has_native_writer(format_: Format, spec: Description) -> bool:
     if format_.families is None:
         return True
-    if isinstance(spec, Foreign):
+    if not isinstance(spec, Spec):
         return bool(format_.takes_foreign and format_.takes_foreign(spec))
     return spec.model_type in format_.families
 
 
-def choose_route(target: Target, spec: Spec | Foreign | None, options: Any) -> Route:
+def choose_route(target: Target, spec: Description | None, options: Any) -> Route:
     """Takes the format's options. `spec` is None for a source whose config is not known before it is read."""
     if target.upstream is None:
         return "native"
@@ -32,14 +33,14 @@ def conversion_params(target: Target, route: Route, options: Any, *, text_only: 
     return {"kind": target.kind, **settings, TEXT_ONLY: text_only}
 
 
-def holds_vision(format_: Format, spec: Spec | Foreign) -> bool:
-    if isinstance(spec, Foreign):
+def holds_vision(format_: Format, spec: Description) -> bool:
+    if not isinstance(spec, Spec):
         # A native writer passes on the tensors that it does not know.
-        return has_native_writer(format_, spec) or (format_.holds_vision and spec.has_projector)
+        return has_native_writer(format_, spec) or (format_.holds_vision and claims_projector(spec))
     return format_.holds_vision and has_native_writer(format_, spec)
 
 
-def refuse_impossible(target: Target, spec: Spec | Foreign, options: Any, *, needs_vision: bool = False) -> None:
+def refuse_impossible(target: Target, spec: Description, options: Any, *, needs_vision: bool = False) -> None:
     """`needs_vision` says that the model has a vision part, and that the user has not given it up."""
     format_ = target.format
     if target.upstream and choose_route(target, spec, options) == "upstream":
@@ -52,14 +53,14 @@ def refuse_impossible(target: Target, spec: Spec | Foreign, options: Any, *, nee
         refuse_losing_vision()
 
 
-def refuse_known_fault(upstream: Upstream, spec: Spec | Foreign) -> None:
-    if isinstance(spec, Foreign) and upstream.known_fault and (fault := upstream.known_fault(spec)):
+def refuse_known_fault(upstream: Upstream, spec: Description) -> None:
+    if not isinstance(spec, Spec) and upstream.known_fault and (fault := upstream.known_fault(spec)):
         raise UserError(f"config.json: {upstream.title} claims {spec.architecture}, but {fault}. Ask for gguf-*.")
 
 
-def _refuse_for_native_writer(target: Target, spec: Spec | Foreign, options: Any) -> None:
+def _refuse_for_native_writer(target: Target, spec: Description, options: Any) -> None:
     format_ = target.format
-    if isinstance(spec, Foreign):
+    if not isinstance(spec, Spec):
         if not has_native_writer(format_, spec):
             raise no_native_writer(spec)
         return

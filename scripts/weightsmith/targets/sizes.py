@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from weightsmith.model.spec import Shape
+from weightsmith.model.names import Shape
 
 # tokenizer.json or a GGUF's vocabulary, with the merges.
 BYTES_A_TOKEN = 40

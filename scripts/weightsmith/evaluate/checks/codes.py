@@ -8,9 +8,10 @@ import numpy as np
 
 from weightsmith.evaluate.checks.tensors import SMALLEST_SCALE, Rounding, Stored, check_tensor
 from weightsmith.model.grid import Grid
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.quantized import QUANTIZED, decoded, read_grid, read_quantized
 from weightsmith.model.slices import fused
-from weightsmith.model.spec import EMBEDDING, HEAD, Spec
+from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import Array
 from weightsmith.records.verdict import CheckFailed, Verdict
 

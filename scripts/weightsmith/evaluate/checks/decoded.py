@@ -19,9 +19,9 @@ from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.reference.streamed import on_tensors
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.names import EMBEDDING, HEAD
+from weightsmith.model.native import Model
 from weightsmith.model.slices import fused, unfused
-from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
 

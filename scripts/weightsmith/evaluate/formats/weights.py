@@ -9,7 +9,7 @@ from weightsmith.evaluate.formats.mlc.settings import transformers_config
 from weightsmith.evaluate.formats.mlc.tensors import read_tensors
 from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.formats.trtllm.reader import as_built, read_trtllm
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.native import Model
 from weightsmith.model.slices import fused
 from weightsmith.model.tensors import Tensor
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.tensors import Array, Tensor, widened
 
 # A foreign decoder's tensors are known by the artifact's names alone.

@@ -23,7 +23,9 @@ from weightsmith.evaluate.reference.spelling import stop_ids_of
 from weightsmith.evaluate.reference.streamed import StreamedModel, load_checkpoint
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.evaluate.reference.windows import cut_into_windows, labelled_tokens
-from weightsmith.model.checkpoint import AnyModel, has_family, read_any_checkpoint, read_vision
+from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint, read_vision
+from weightsmith.model.foreign import has_projector
+from weightsmith.model.native import has_family
 from weightsmith.records.notes import leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.running.device import choose_device
@@ -71,7 +73,7 @@ def run(job: Job) -> None:
 
 
 def _with_foreign_facts(expected: Expected, model: MappedModel, foreign: AnyModel, job: Job) -> Expected:
-    if foreign.has_projector:
+    if has_projector(foreign):
         # Imported here because few models take images.
         from weightsmith.evaluate.reference.pictures import expected_pictures
 

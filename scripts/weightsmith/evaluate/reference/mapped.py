@@ -24,6 +24,7 @@ from weightsmith.evaluate.reference.peaks import Peaks
 from weightsmith.evaluate.reference.spill import on_disk
 from weightsmith.evaluate.reference.streamed import MOST_WEIGHTS_HELD, left_padded
 from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.foreign import has_projector
 from weightsmith.model.misnamed import under_other_names
 
 Loaders = Mapping[str, Callable[[], Any]]
@@ -36,7 +37,7 @@ def model_class(model: AnyModel) -> Any:
 
 def model_classes(model: AnyModel) -> list[Any]:
     text, vision = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
-    tables = [vision, text] if model.has_projector else [text, vision]
+    tables = [vision, text] if has_projector(model) else [text, vision]
     if model.embeds and not model.ranks:
         tables = [auto.MODEL_MAPPING_NAMES]
     names = [table[model.spec.model_type] for table in tables if model.spec.model_type in table]

@@ -12,7 +12,8 @@ from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.reference.mapped import MappedModel, model_class
 from weightsmith.evaluate.reference.streamed import StreamedModel, load_checkpoint, on_tensors, read_config
-from weightsmith.model.checkpoint import has_family, read_any_checkpoint, read_checkpoint
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.native import has_family, read_checkpoint
 from weightsmith.records.notes import leave_notes
 from weightsmith.running.device import choose_device
 

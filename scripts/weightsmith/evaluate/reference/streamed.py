@@ -19,8 +19,8 @@ from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.reference.peaks import Peaks
 from weightsmith.evaluate.reference.products import FEW_TOKENS, product
 from weightsmith.evaluate.reference.spill import on_disk
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.rope import ORIGINAL_CONTEXT
-from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Array, Tensor
 
 Loader = Callable[[str], Any]

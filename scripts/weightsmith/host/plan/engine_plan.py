@@ -17,7 +17,6 @@ from weightsmith.host.gpu.image_needs import refuse_unfit_machine, refuse_unfit_
 from weightsmith.host.images.vendor import vendor_definition, vendor_image
 from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 from weightsmith.host.plan.survey import Survey
-from weightsmith.model.foreign import Foreign
 from weightsmith.model.gguf.cache import SequenceMemory
 from weightsmith.model.spec import Spec
 from weightsmith.records.images import ImageName
@@ -162,7 +161,7 @@ def plan_engine(
 
 def _least_shape(survey: Survey, portable: Target) -> Spec | GgufShape | None:
     """Outside the families only the source's size tells, and that is taken for float32. Its GGUF will say more."""
-    if not isinstance(survey.spec, Foreign):
+    if survey.spec is None or isinstance(survey.spec, Spec):
         return survey.spec
     parameters = survey.inputs["source"].size // 4
     return GgufShape(

@@ -17,7 +17,8 @@ from weightsmith.engines.builders import BUILDERS, LLAMACPP, Builder, EngineTarg
 from weightsmith.host.locations import HANDOFF
 from weightsmith.host.store.digests import fingerprint
 from weightsmith.host.store.manifest import Manifest
-from weightsmith.model.config import CONFIG, read_spec
+from weightsmith.model.config import read_spec
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.records.codec import from_json

@@ -12,7 +12,7 @@ from weightsmith.host.config.addresses import HubAddress, Links
 from weightsmith.host.config.pins import pin_source, read_pins
 from weightsmith.host.network import trust_on_host
 from weightsmith.model.companions import CARD
-from weightsmith.model.config import CONFIG
+from weightsmith.model.names import CONFIG
 from weightsmith.records.codec import from_json
 from weightsmith.records.pins import PinnedSource
 from weightsmith.sources.digests import has_digest

@@ -18,8 +18,8 @@ from weightsmith.host.plan.inputs import checked_tasks, local_input, text_input
 from weightsmith.host.plan.planned_model import HANDED, PlannedModel
 from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import Survey, survey_source
-from weightsmith.model.foreign import Foreign
 from weightsmith.model.notes import Notes
+from weightsmith.model.spec import Spec
 from weightsmith.targets.format import Target
 from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.gguf.kinds import AUTO
@@ -95,7 +95,13 @@ def _refuse_artifact(model: PlannedModel, target: Target, site: Site) -> None:
     _refuse_uncalibratable(model, target)
     needs_vision = survey.has_vision and not model.options.normalize.text_only
     refuse_impossible(target, survey.spec, options, needs_vision=needs_vision)
-    if needs_vision and isinstance(survey.spec, Foreign) and format_.upstream and not survey.has_processor:
+    if (
+        needs_vision
+        and survey.spec
+        and not isinstance(survey.spec, Spec)
+        and format_.upstream
+        and not survey.has_processor
+    ):
         refuse_losing_vision(lacks_processor=True)
     if target.upstream and model.route(target) == "upstream":
         # Without the gate the user may still try, as for a GPU.
@@ -110,14 +116,19 @@ def _refuse_uncalibratable(model: PlannedModel, target: Target) -> None:
     format_ = target.format
     if not model.is_calibrated(target):
         return
-    if target.kind == AUTO and isinstance(model.survey.spec, Foreign):
+    if target.kind == AUTO and model.survey.spec and not isinstance(model.survey.spec, Spec):
         raise UserError(
             f"gguf-auto can't measure a `{model.survey.spec.model_type}` model. Ask for a fixed type such as "
             "gguf-q4_k_m, with --calibrate."
         )
     if model.survey.embeds:
         raise UserError("An embedding model or reranker is not calibrated. Leave out --calibrate or options.quantize.")
-    if isinstance(model.survey.spec, Foreign) and model.route(target) == "upstream" and format_ is not GGUF:
+    if (
+        model.survey.spec
+        and not isinstance(model.survey.spec, Spec)
+        and model.route(target) == "upstream"
+        and format_ is not GGUF
+    ):
         raise UserError(
             f"A `{model.survey.spec.model_type}` model is calibrated only as gguf-* or vllm-int4. "
             "Ask for one of those, or leave out --calibrate or options.quantize."

@@ -11,9 +11,9 @@ from weightsmith.host.config.addresses import Address, HubAddress, Links, local_
 from weightsmith.host.plan.inputs import Input, hub_input, link_input, local_input
 from weightsmith.host.plan.listings import HubListing, LinkListing, list_hub, remember
 from weightsmith.model.companions import has_processor, is_embedder
-from weightsmith.model.config import CONFIG
+from weightsmith.model.description import Description, with_plain_floats
 from weightsmith.model.fields import Fields
-from weightsmith.model.foreign import Foreign, with_plain_floats
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.records.pins import Licence
@@ -37,7 +37,7 @@ KIND_NAMES = {"meta": "a source in Meta's format", "adapter": "a LoRA adapter"}
 class Survey:
     inputs: dict[str, Input]
     layouts: dict[str, Layout] = field(default_factory=dict)
-    spec: Spec | Foreign | None = None
+    spec: Description | None = None
     """Where a config gives it before any weights are fetched."""
     licences: dict[str, Licence] = field(default_factory=dict)
     """By role."""
@@ -71,7 +71,7 @@ class _Found:
     layout: Layout
     settings: Json
     """The config of a Hugging Face folder or an adapter, where it can be read now."""
-    spec: Spec | Foreign | None
+    spec: Description | None
     licence: Licence | None
     folder: Path | None
     repository: str | None
@@ -95,7 +95,7 @@ def survey_source(source: str | list[str], options: NormalizeOptions, *, pin: bo
     inputs, layouts = {role: f.given for role, f in found.items()}, {role: f.layout for role, f in found.items()}
     licences = {role: each.licence for role, each in found.items() if each.licence}
     whole = found.get("base", found["source"])
-    has_vision = whole.spec.has_vision if isinstance(whole.spec, Foreign) else is_minicpmv(whole.settings)
+    has_vision = bool(whole.spec and whole.spec.has_vision) or is_minicpmv(whole.settings)
     folders = [each.folder for each in found.values() if each.folder]
     repositories = [each.repository for each in found.values() if each.repository]
     return Survey(inputs, layouts, whole.spec, licences, has_vision, folders, repositories)
@@ -122,7 +122,7 @@ def _find(address: Address, pin: bool, text_only: bool) -> _Found:
     except UserError as error:
         raise UserError(f"{address}: {error}") from None
     # Behind links it is not yet known whether the model takes images.
-    if text_only or (spec and not (isinstance(spec, Foreign) and spec.has_vision)):
+    if text_only or (spec and not spec.has_vision):
         layout = layout.without_processor()
     if isinstance(listing, FolderListing):
         given = local_input({name: listing.paths[name] for name in layout.files}, notes)
@@ -152,7 +152,7 @@ def _layout_of(listing: FolderListing | HubListing | LinkListing, notes: Notes) 
 
 def _read_settings(
     listing: FolderListing | HubListing | LinkListing, layout: Layout
-) -> tuple[Json, Spec | Foreign | None]:
+) -> tuple[Json, Description | None]:
     if isinstance(listing, LinkListing) or layout.kind not in ("hf", "adapter"):
         return {}, None
     if layout.kind == "adapter":
@@ -167,7 +167,7 @@ def _read_settings(
     return config, spec
 
 
-def _is_surely_packed(listing: FolderListing | HubListing, layout: Layout, spec: Spec | Foreign) -> bool:
+def _is_surely_packed(listing: FolderListing | HubListing, layout: Layout, spec: Description) -> bool:
     """Saves a download. A config alone proves nothing, since tools leave it as it was when they save floats."""
     if isinstance(listing, FolderListing):
         return bool(BITSANDBYTES_SUFFIX.search(listing.folder.name))

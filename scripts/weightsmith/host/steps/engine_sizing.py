@@ -9,8 +9,9 @@ from weightsmith.engines.footprints import GgufShape, Sizing
 from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import size_engine
 from weightsmith.host.store.manifest import Manifest
-from weightsmith.model.config import CONFIG, read_spec
+from weightsmith.model.config import read_spec
 from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 

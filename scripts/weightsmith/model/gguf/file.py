@@ -11,7 +11,7 @@ from gguf import GGMLQuantizationType as TensorType
 from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.tensor_types import stored_bytes
-from weightsmith.model.spec import Shape
+from weightsmith.model.names import Shape
 from weightsmith.model.tensors import BF16, F16, F32, Array, Tensor, file_tensor
 
 FLOAT_TYPES = {TensorType.F32: F32, TensorType.F16: F16, TensorType.BF16: BF16}

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, stored_bytes
-from weightsmith.model.spec import Shape
+from weightsmith.model.names import Shape
 
 # Real files have under 100 keys, 2,000 tensors, a million array items and a header of 16 MB.
 MAX_KEYS = 4096

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from weightsmith.model.spec import Shape
+from weightsmith.model.names import Shape
 
 
 @dataclass(frozen=True)

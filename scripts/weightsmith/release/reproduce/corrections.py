@@ -1,7 +1,7 @@
 """Says where a record does not reproduce because its release gave a wrong result. Entries are added, never changed."""
 
 from weightsmith.model.companions import has_processor, is_embedder
-from weightsmith.model.config import CONFIG
+from weightsmith.model.names import CONFIG
 from weightsmith.release.reproduce.rebuilding import Rebuilt
 from weightsmith.release.results.origins import NORMALIZE_STEP
 from weightsmith.release.results.record import Record

@@ -14,7 +14,7 @@ from weightsmith.host.steps.engine_sizing import size_by_files
 from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.manifest import Manifest
 from weightsmith.host.store.privacy import holds_users_text
-from weightsmith.model.config import CONFIG
+from weightsmith.model.names import CONFIG
 from weightsmith.records.codec import to_json
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, EnginePlan, HandoffRecord, Part

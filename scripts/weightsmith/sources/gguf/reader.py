@@ -2,11 +2,11 @@
 
 from weightsmith.base.errors import UserError, listing
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.checkpoint import Model
 from weightsmith.model.fields import Fields
 from weightsmith.model.gguf.file import FLOAT_TYPES
 from weightsmith.model.gguf.names import DEQUANTIZED_KEY, ROPE_TENSORS, gguf_name, is_interleaved
 from weightsmith.model.gguf.sampling import stated_sampling
+from weightsmith.model.native import Model
 from weightsmith.model.notes import Notes
 from weightsmith.model.sampling import SETTINGS, SHAPING
 from weightsmith.model.tensors import pairs_to_halves

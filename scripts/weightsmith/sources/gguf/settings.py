@@ -12,8 +12,9 @@ from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.fields import Fields
 from weightsmith.model.gguf.file import GgufFile
 from weightsmith.model.gguf.names import ROPE_DIVISORS, ROPE_LISTS, gguf_name
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.rope import DEFAULT_THETA, ORIGINAL_CONTEXT, Rope, longrope_attention_factor
-from weightsmith.model.spec import EMBEDDING, HEAD, Spec
+from weightsmith.model.spec import Spec
 from weightsmith.sources.gguf.rope import scaling_from_divisors
 from weightsmith.sources.source import Source
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from weightsmith.base.errors import UserError
-from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.sources.lora.products import FACTOR, OTHER_BASE, factors_by_module, loaded, with_product
 from weightsmith.sources.lora.rounding import Merge

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from weightsmith.base.errors import UserError
-from weightsmith.model.spec import EMBEDDING
+from weightsmith.model.names import EMBEDDING
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.sources.layout import ADAPTER_CONFIG
 from weightsmith.sources.lora.settings import LoraSettings

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import read_json
-from weightsmith.model.checkpoint import AnyModel, Model
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.native import Model
 from weightsmith.sources.generation import read_generation
 from weightsmith.sources.layout import ADAPTER_CONFIG, VOCABULARIES
 from weightsmith.sources.lora.by_name import merged_by_name

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.model.fields import Fields
-from weightsmith.model.spec import EMBEDDING
+from weightsmith.model.names import EMBEDDING
 from weightsmith.sources.layout import ADAPTER_CONFIG
 from weightsmith.sources.purpose import refuse_other_classes
 

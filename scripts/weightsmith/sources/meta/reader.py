@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from weightsmith.base.errors import UserError
-from weightsmith.model.checkpoint import TOKENIZER, Model
+from weightsmith.model.checkpoint import TOKENIZER
 from weightsmith.model.fields import Fields
-from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.names import EMBEDDING, HEAD
+from weightsmith.model.native import Model
 from weightsmith.model.tensors import Tensor
 from weightsmith.model.tokenizer import Tokenizer
 from weightsmith.sources.layout import META_PARAMS

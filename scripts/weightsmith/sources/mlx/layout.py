@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.slices import transposed
 from weightsmith.model.tensors import F32, Array, Tensor

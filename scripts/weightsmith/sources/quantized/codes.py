@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from weightsmith.base.errors import UserError
-from weightsmith.model.spec import Shape
+from weightsmith.model.names import Shape
 from weightsmith.model.tensors import F32, Array, Tensor
 
 WORD_BITS = 32

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.config import CONFIG
+from weightsmith.model.description import is_mxfp4
 from weightsmith.model.fields import Fields
-from weightsmith.model.foreign import is_mxfp4
+from weightsmith.model.names import CONFIG
 
 FP8, GPTQ, AWQ, COMPRESSED, MLX = "FP8", "GPTQ", "AWQ", "compressed-tensors", "MLX"
 BITSANDBYTES, MODEL_OPTIMIZER = "bitsandbytes", "Model Optimizer"

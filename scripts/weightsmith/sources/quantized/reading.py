@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from weightsmith.model.config import CONFIG
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.description import Description
+from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import Tensor
@@ -28,7 +28,7 @@ RUNTIME_SCALES = (
 
 
 def dequantized(
-    given: Mapping[str, Tensor], stated: Quantization, spec: Spec | Foreign, notes: Notes
+    given: Mapping[str, Tensor], stated: Quantization, spec: Description, notes: Notes
 ) -> tuple[dict[str, Tensor], str | None]:
     """Also returns what the weights had been rounded to, if anything."""
     tensors = dict(given)

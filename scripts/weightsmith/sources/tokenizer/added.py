@@ -6,7 +6,7 @@ from typing import Any
 
 from weightsmith.base.errors import UserError, listing
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.config import MAX_VOCABULARY
+from weightsmith.model.description import MAX_VOCABULARY
 from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes
 from weightsmith.model.tokenizer import ROLES, Tokenizer

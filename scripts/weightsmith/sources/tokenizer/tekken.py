@@ -4,7 +4,7 @@ from pathlib import Path
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json, read_json
-from weightsmith.model.config import MAX_VOCABULARY
+from weightsmith.model.description import MAX_VOCABULARY
 from weightsmith.model.fields import Fields
 from weightsmith.model.gguf.pre_tokenizers import PreTokenizer, split_on
 from weightsmith.model.tokenizer import Tokenizer

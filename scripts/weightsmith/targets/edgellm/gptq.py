@@ -7,8 +7,8 @@ import numpy as np
 
 from weightsmith.base.jsonfiles import read_json, write_json
 from weightsmith.base.step import Progress
-from weightsmith.model.checkpoint import Model
-from weightsmith.model.config import CONFIG
+from weightsmith.model.names import CONFIG
+from weightsmith.model.native import Model
 from weightsmith.model.quantized import packed
 from weightsmith.model.tensors import F16, Array, Tensor
 from weightsmith.targets.edgellm.support import GROUP

@@ -4,7 +4,7 @@ from typing import Any
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.model.foreign import generator_class
-from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.names import EMBEDDING, HEAD
 
 # llama.cpp loads no file of these architectures without a head, even to embed.
 NEED_A_HEAD = ("apertus", "dots1", "gpt-oss", "nemotron", "olmo2", "olmoe", "qwen2moe", "stablelm")

@@ -7,8 +7,8 @@ from gguf import LlamaFileType as FileType
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job
-from weightsmith.model.checkpoint import Model
 from weightsmith.model.gguf.names import MODEL_FILE, gguf_name, is_interleaved
+from weightsmith.model.native import Model
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, array_tensor, halves_to_pairs
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.context import cut_context_notes

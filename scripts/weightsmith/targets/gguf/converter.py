@@ -16,7 +16,7 @@ from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.companions import POOLING_TYPES
-from weightsmith.model.foreign import Foreign, is_mxfp4
+from weightsmith.model.description import is_mxfp4
 from weightsmith.model.gguf.names import MXFP4_EXPERTS_KEY
 from weightsmith.targets.gguf.bare_decoder import add_needed_head, as_generator
 from weightsmith.targets.gguf.container import TYPES
@@ -61,7 +61,6 @@ class Converter:
             self._write(ModelType.TEXT, path, "f32" if kind == LOSSLESS else kind)
 
     def write_projector(self, path: Path, kind: str) -> None:
-        assert isinstance(self._model.spec, Foreign)
         original = MmprojModel.filter_tensors
         tower = self._model.spec.config["vision_config"].get("model_type")
 
@@ -151,7 +150,7 @@ class Converter:
             add_rerank_prompt(writer, model)
         if writer.arch.endswith("bert") or "token_types.weight" in writer.tensors[0]:
             writer.add_token_type_count(converter.hparams.get("type_vocab_size", 1))
-        if kind == LOSSLESS and isinstance(model.spec, Foreign) and is_mxfp4(model.spec.config):
+        if kind == LOSSLESS and is_mxfp4(model.spec.config):
             writer.add_bool(MXFP4_EXPERTS_KEY, True)
 
 

@@ -21,7 +21,8 @@ from weightsmith.targets.gguf.sizes import predicted_bytes
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, longest_context, refuse_inexpressible
 
 if TYPE_CHECKING:
-    from weightsmith.model.checkpoint import AnyModel, Model
+    from weightsmith.model.checkpoint import AnyModel
+    from weightsmith.model.native import Model
 
 
 def _option_fault(kind: str, options: GgufOptions, quantize: QuantizeOptions) -> str | None:

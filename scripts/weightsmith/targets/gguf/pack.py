@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from weightsmith.base.step import Job
-from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE, gguf_name, is_interleaved
 from weightsmith.model.grid import Grid
+from weightsmith.model.native import read_checkpoint
 from weightsmith.model.quantized import QUANTIZED, from_coded, read_grid, read_quantized
 from weightsmith.model.slices import fused
 from weightsmith.model.spec import Spec

@@ -9,8 +9,8 @@ import gguf
 import torch
 
 from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.names import HEAD
 from weightsmith.model.reranker import RERANK_TEMPLATE, read_reranker
-from weightsmith.model.spec import HEAD
 
 
 @contextmanager

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from weightsmith.base.errors import listing
 from weightsmith.base.step import Job
-from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.foreign import has_projector
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import projector_file, projector_kind
+from weightsmith.model.native import read_with_family
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.gguf.converter import Converter
@@ -27,11 +28,11 @@ WITHOUT_MTP = (
 
 def run(job: Job) -> None:
     checkpoint, kind = job.inputs / "checkpoint", job.params["kind"]
-    model = read_any_checkpoint(checkpoint)
+    model = read_with_family(checkpoint)
     converter = Converter(checkpoint, model, job.params)
-    with converting("gguf", UPSTREAM_CONVERTER, model, job.params, holds_vision=model.has_projector):
+    with converting("gguf", UPSTREAM_CONVERTER, model, job.params, holds_vision=has_projector(model)):
         converter.write_model(job.output / MODEL_FILE, kind)
-        if model.has_projector and not model.vision:
+        if has_projector(model) and not model.vision:
             converter.write_projector(job.output / projector_file(projector_kind(kind)), projector_kind(kind))
     if model.vision:
         write_projector(model.vision, job.output, kind, job.threads)

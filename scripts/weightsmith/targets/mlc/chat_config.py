@@ -1,11 +1,10 @@
 """mlc-chat-config.json, from which MLC also compiles the model's library."""
 
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.checkpoint import Model
-from weightsmith.model.config import size_config
+from weightsmith.model.native import Model
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.sampling import SETTINGS, runtime_sampling
-from weightsmith.model.spec import Spec
+from weightsmith.model.spec import Spec, size_config
 from weightsmith.model.tokenizer import PREPEND_MARK, Tokenizer
 from weightsmith.targets.mlc.names import stays_tied
 from weightsmith.targets.mlc.support import MlcOptions, longest_context

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.model.chat import render_chat
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.native import Model
 from weightsmith.model.tokenizer import Tokenizer
 
 PLACEHOLDER = "{system_message}"

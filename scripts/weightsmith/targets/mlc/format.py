@@ -7,7 +7,7 @@ from weightsmith.targets.format import Format, Kind, StepCode, Usage
 from weightsmith.targets.mlc import support
 
 if TYPE_CHECKING:
-    from weightsmith.model.checkpoint import Model
+    from weightsmith.model.native import Model
 
 
 def _rehearse(model: "Model") -> None:

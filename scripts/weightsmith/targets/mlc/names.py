@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.names import EMBEDDING, HEAD
+from weightsmith.model.native import Model
 from weightsmith.model.slices import stacked, unfused
-from weightsmith.model.spec import EMBEDDING, HEAD, Spec
+from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import Tensor
 
 STACKS = {

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json, write_json
-from weightsmith.model.spec import Shape
+from weightsmith.model.names import Shape
 from weightsmith.model.tensors import BF16, F32, Array, DType, raw
 
 SHARD_BYTES = 32 << 20

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from weightsmith.model.checkpoint import Model
 from weightsmith.model.frequencies import attention_factor, frequencies
+from weightsmith.model.native import Model
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.slices import unfused
 from weightsmith.model.tensors import F32, Tensor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.native import Model
 from weightsmith.model.quantized import packed
 from weightsmith.model.slices import stacked
 from weightsmith.model.tensors import F32, Array, Tensor

@@ -2,7 +2,8 @@
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.checkpoint import AnyModel, Model
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.native import Model
 from weightsmith.model.sampling import SETTINGS, in_effect, name_the_rest
 
 GENAI_CONFIG = "genai_config.json"

@@ -1,7 +1,7 @@
 """Which models the ONNX graphs hold. Needs no numpy, so the host can plan with it."""
 
 from weightsmith.base.errors import UserError, suggestion
-from weightsmith.model.foreign import Foreign, is_mxfp4
+from weightsmith.model.description import Description, is_mxfp4
 from weightsmith.model.grid import matches
 from weightsmith.model.spec import Spec
 from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, step_params
@@ -16,7 +16,7 @@ FAMILIES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
 ROTARY_STEP = 16
 
 
-def builders_fault(spec: Foreign) -> str | None:
+def builders_fault(spec: Description) -> str | None:
     """For the architectures that it claims, and gets wrong."""
     text = spec.config.get("text_config") or spec.config
     kind, rope = str(text.get("model_type", spec.model_type)), text.get("rope_parameters") or {}

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from weightsmith.base.jsonfiles import read_json, write_json
 from weightsmith.base.step import Job
-from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.native import read_with_family
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, sampling_warnings, search, token_ids
@@ -32,7 +32,7 @@ NEUTRAL_SEARCH = {"num_beams": 1, "no_repeat_ngram_size": 0}
 
 def run(job: Job) -> None:
     checkpoint, built = job.inputs / "checkpoint", job.scratch / "built"
-    model = read_any_checkpoint(checkpoint)
+    model = read_with_family(checkpoint)
     kind, options = job.params["kind"], read_options(OnnxOptions, job.params)
     refuse_for_upstream(kind, options)
     refuse_too_large(UPSTREAM_CONVERTER, BUILDER_BYTES * sum(tensor.size for tensor in model.tensors.values()))

@@ -1,9 +1,8 @@
 """A checkpoint's config.json. It states every setting, since TensorRT-LLM's defaults are GPT-2's."""
 
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.config import size_config
 from weightsmith.model.rope import ORIGINAL_CONTEXT
-from weightsmith.model.spec import Spec
+from weightsmith.model.spec import Spec, size_config
 from weightsmith.targets.context import within_window
 
 QUANT_ALGORITHMS = {"int8": "W8A16", "int4": "W4A16"}

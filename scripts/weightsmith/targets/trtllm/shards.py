@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.names import EMBEDDING, FINAL_NORM, HEAD
+from weightsmith.model.native import Model
 from weightsmith.model.slices import columns, rows, stacked, unfused
-from weightsmith.model.spec import EMBEDDING, FINAL_NORM, HEAD
 from weightsmith.model.tensors import Tensor, array_tensor
 
 

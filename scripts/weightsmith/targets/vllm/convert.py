@@ -8,13 +8,14 @@ from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.base.step import Job, Progress
-from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, Model, has_family, read_any_checkpoint
-from weightsmith.model.config import CONFIG
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, read_any_checkpoint
+from weightsmith.model.names import CONFIG
+from weightsmith.model.native import Model, has_family
 from weightsmith.model.projections import OTHER_PART, is_projection, siblings, with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.model.sampling import is_greedy
 from weightsmith.model.slices import fused
+from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.floats import narrowed
@@ -91,7 +92,7 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
 def _read(checkpoint: Path, params: Json) -> AnyModel:
     if not has_family(checkpoint):
         model = read_any_checkpoint(checkpoint)
-        if isinstance(model.spec, Foreign) and takes_foreign(model.spec):
+        if not isinstance(model.spec, Spec) and takes_foreign(model.spec):
             return model
     return read_language_model(checkpoint, params)
 

@@ -1,6 +1,6 @@
 """The architectures outside the families that can be written for vLLM. Needs no numpy, so the host can plan with it."""
 
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.description import Description
 
 # Each has a tested miniature. Others have linear layers under names that we don't know.
 FOREIGN_TYPES = (
@@ -9,5 +9,5 @@ FOREIGN_TYPES = (
 )
 
 
-def takes_foreign(spec: Foreign) -> bool:
+def takes_foreign(spec: Description) -> bool:
     return spec.model_type in FOREIGN_TYPES and not spec.embeds

@@ -13,9 +13,8 @@ from weightsmith.evaluate.checks.tensors import CHECK, check_tensors
 from weightsmith.evaluate.formats.edgellm.reader import read_export
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.streamed import on_tensors
-from weightsmith.model.checkpoint import read_checkpoint
-from weightsmith.model.config import CONFIG
-from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.names import CONFIG, EMBEDDING, HEAD
+from weightsmith.model.native import read_checkpoint
 from weightsmith.model.tensors import F16
 from weightsmith.records.verdict import Verdict
 

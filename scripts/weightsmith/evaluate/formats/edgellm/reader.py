@@ -9,9 +9,10 @@ import onnx
 
 from weightsmith.evaluate.checks.tensors import CHECK, Stored, nearest, searched_4_bits
 from weightsmith.evaluate.formats.onnx.reader import external_tensor
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.slices import cut, made_whole
-from weightsmith.model.spec import EMBEDDING, HEAD, Spec
+from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import F16, F32, Array, Tensor
 from weightsmith.records.verdict import CheckFailed
 

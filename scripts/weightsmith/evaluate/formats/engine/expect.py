@@ -11,7 +11,8 @@ from weightsmith.evaluate.reference.expected import Window, read_expected
 from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.evaluate.reference.streamed import on_tensors, read_config
 from weightsmith.evaluate.runtimes.engines.records import EXPECTED_TOKENS, Expectation
-from weightsmith.model.checkpoint import TOKENIZER, read_checkpoint
+from weightsmith.model.checkpoint import TOKENIZER
+from weightsmith.model.native import read_checkpoint
 
 TOKENS_BETWEEN_PROMPTS = 3
 

@@ -26,14 +26,14 @@ from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
 from weightsmith.evaluate.metrics.layers import relative_error
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.streamed import load_checkpoint
-from weightsmith.model.checkpoint import Model, read_checkpoint
 from weightsmith.model.gguf.file import GgufFile
 from weightsmith.model.gguf.names import gguf_name
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS
 from weightsmith.model.gguf.splitting import matching_splitting
 from weightsmith.model.gguf.vocabulary import STOP_KEYS
+from weightsmith.model.names import EMBEDDING, HEAD
+from weightsmith.model.native import Model, read_checkpoint
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import EMBEDDING, HEAD
 from weightsmith.model.tensors import Tensor
 from weightsmith.model.tokenizer import SPACE_MARK, Tokenizer
 from weightsmith.records.inspection import AUDIT_FILE, Audit

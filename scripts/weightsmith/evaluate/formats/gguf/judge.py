@@ -20,11 +20,13 @@ from weightsmith.evaluate.formats.gguf.tokens import check_chat, check_stop_ids,
 from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import EXACT, Observed, read_observed
-from weightsmith.model.checkpoint import AnyModel, Model, read_any_checkpoint
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.foreign import has_projector
 from weightsmith.model.gguf.file import GgufFile, read_gguf
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.grid import Grid
+from weightsmith.model.native import Model, read_with_family
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 WIDER = "gguf-bf16 or gguf-f32"
@@ -33,7 +35,7 @@ UNREPORTED_WINDOWS = ("deepseek4", "deepseek41")
 
 
 def run(job: Job) -> None:
-    model = read_any_checkpoint(job.inputs / "checkpoint")
+    model = read_with_family(job.inputs / "checkpoint")
     file = read_gguf(job.inputs / "artifact" / MODEL_FILE)
     expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
     verdict, decoded = Verdict("ran"), None
@@ -87,7 +89,7 @@ def _check_foreign(inputs: Path, model: AnyModel, file: GgufFile, expected: Expe
     if expected.has_reference:
         check_rotations(read_expected(inputs / reference).rotations, found, "llama.cpp", verdict)
     check_exact_logits(inputs, expected, "llama.cpp", verdict, reference)
-    if model.has_projector:
+    if has_projector(model):
         check_pictures(model.tokenizer, inputs, verdict)
     drafting = [name for name in expected.unused if "mtp" in name]
     if drafting and any(".nextn." in name for name in file.tensors):

@@ -10,8 +10,9 @@ from weightsmith.base.errors import listing
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.formats.gguf.sampling import COMPARED_KEYS, contradictions
 from weightsmith.evaluate.formats.gguf.settings import KEYS
-from weightsmith.model.checkpoint import AnyModel, Model
+from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.vocabulary import STOP_KEYS, stop_keys, stops_by_spelling, strips_spaces
+from weightsmith.model.native import Model
 
 TOKENIZER = "tokenizer.ggml."
 # By the checks on settings, token ids and chat templates.

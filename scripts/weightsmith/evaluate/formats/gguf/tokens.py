@@ -10,8 +10,9 @@ from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.runtimes.observed import Observed
-from weightsmith.model.checkpoint import AnyModel, Model
+from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.vocabulary import STOP_KEYS, stop_keys
+from weightsmith.model.native import Model
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, SPACE_MARK
 from weightsmith.records.verdict import CheckFailed, Verdict
 

@@ -18,8 +18,8 @@ from weightsmith.evaluate.formats.hf.tokens import check_token_ids
 from weightsmith.evaluate.reference.mapped import load_mapped, model_classes
 from weightsmith.evaluate.reference.spill import on_disk
 from weightsmith.evaluate.reference.streamed import read_config
-from weightsmith.model.checkpoint import Model
-from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.names import EMBEDDING, HEAD
+from weightsmith.model.native import Model
 from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.verdict import CheckFailed
 from weightsmith.sources.layout import ADAPTER_CONFIG

@@ -12,8 +12,8 @@ from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.generation import followed_settings
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.probes import CHATS
-from weightsmith.model.config import CONFIG
 from weightsmith.model.fields import Fields
+from weightsmith.model.names import CONFIG
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE
 from weightsmith.records.verdict import CheckFailed
 

@@ -10,8 +10,7 @@ from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
 from weightsmith.evaluate.reference.expected import read_vectors
 from weightsmith.evaluate.reference.mapped import Embedder, MappedModel, model_class
 from weightsmith.evaluate.reference.reranker import Scorer
-from weightsmith.model.config import CONFIG
-from weightsmith.model.foreign import Foreign
+from weightsmith.model.names import CONFIG
 from weightsmith.records.verdict import NO_REFERENCE
 from weightsmith.sources.names import foreign_naming
 from weightsmith.sources.quantized.methods import COMPRESSED, FP8, read_quantization
@@ -19,7 +18,6 @@ from weightsmith.sources.source import Source
 
 
 def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
-    assert isinstance(case.model.spec, Foreign)
     config = case.model.spec.config
     mended = foreign_naming(loaders, config)
     is_renamed = any(mended(name) != name for name in loaders)

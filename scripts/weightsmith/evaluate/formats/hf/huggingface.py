@@ -14,9 +14,9 @@ from weightsmith.evaluate.formats.hf.meta import check_meta_logits
 from weightsmith.evaluate.formats.hf.quantized import with_float_weights
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
 from weightsmith.evaluate.reference.streamed import StreamedModel, read_config
-from weightsmith.model.checkpoint import VISION_FOLDER, Model
-from weightsmith.model.config import CONFIG
-from weightsmith.model.spec import EMBEDDING, HEAD
+from weightsmith.model.checkpoint import VISION_FOLDER
+from weightsmith.model.names import CONFIG, EMBEDDING, HEAD
+from weightsmith.model.native import Model
 from weightsmith.sources.architecture import language_config
 from weightsmith.sources.lone_decoder import without_absent_vision
 from weightsmith.sources.meta.tensors import META_EMBEDDING

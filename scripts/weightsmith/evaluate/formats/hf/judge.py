@@ -8,7 +8,7 @@ from weightsmith.evaluate.formats.hf.huggingface import check_huggingface
 from weightsmith.evaluate.formats.hf.meta import check_meta
 from weightsmith.evaluate.formats.hf.tokens import check_auto_tokenizer
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.native import read_with_family
 from weightsmith.model.notes import Notes
 from weightsmith.records.options import read_options
 from weightsmith.records.verdict import Verdict
@@ -28,7 +28,7 @@ CHECKS = {"hf": check_huggingface, "meta": check_meta, "gguf": check_gguf, "adap
 
 def run(job: Job) -> None:
     source = open_source(job.inputs / "source", read_options(NormalizeOptions, job.params), Notes())
-    model, expected = read_any_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
+    model, expected = read_with_family(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     case = Case(job.inputs, model, expected, Verdict("ran"))
     CHECKS[source.layout.kind](case, source)
     check_source_generation(case, source)

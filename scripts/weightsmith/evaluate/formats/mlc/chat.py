@@ -5,7 +5,7 @@ from weightsmith.evaluate.checks.side_files import check_bos_count
 from weightsmith.evaluate.formats.mlc.prompt import mlc_prompt
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.reference.probes import THINKING
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.native import Model
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 CHECK = "chat prompt"

@@ -12,7 +12,7 @@ from weightsmith.evaluate.formats.mlc.keys import CHAT_CONFIG, SAMPLING_DEFAULTS
 from weightsmith.evaluate.formats.mlc.settings import transformers_config
 from weightsmith.evaluate.formats.mlc.tensors import check_shard_sums, read_tensors
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.native import read_checkpoint
 from weightsmith.records.verdict import Verdict
 
 

@@ -15,7 +15,8 @@ from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.reference.expected import Expected, read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import Observed, read_observed
-from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, read_checkpoint
+from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel
+from weightsmith.model.native import read_checkpoint
 from weightsmith.model.sampling import in_effect
 from weightsmith.model.slices import fused, unfused
 from weightsmith.records.verdict import Verdict

@@ -16,9 +16,9 @@ from weightsmith.evaluate.formats.onnx.reader import SLACK, decoded_blocks, exte
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
-from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.names import EMBEDDING
+from weightsmith.model.native import read_with_family
 from weightsmith.model.slices import columns, transposed
-from weightsmith.model.spec import EMBEDDING
 from weightsmith.model.tensors import F16, F32, Tensor
 from weightsmith.records.verdict import Verdict
 
@@ -28,7 +28,7 @@ HEAD = "lm_head.MatMul.weight"
 
 
 def run(job: Job) -> None:
-    model, verdict = read_any_checkpoint(job.inputs / "checkpoint"), Verdict("ran")
+    model, verdict = read_with_family(job.inputs / "checkpoint"), Verdict("ran")
     expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
     given = _initializers(job.inputs / "artifact")
     _check_tensors(_initializers(job.inputs / EXACT), given, verdict)

@@ -9,8 +9,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.tensors import Stored, nearest, within_steps
+from weightsmith.model.names import Shape
 from weightsmith.model.slices import cut
-from weightsmith.model.spec import Shape
 from weightsmith.model.tensors import F32, Array, Tensor, file_tensor
 
 UINT8 = np.dtype(np.uint8)

@@ -5,7 +5,7 @@ from pathlib import Path
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.config_keys import check_config_keys
 from weightsmith.evaluate.formats.trtllm.reader import LLAMA3_DEFAULTS, MODEL_TYPES, WEIGHT_ONLY_BITS
-from weightsmith.model.checkpoint import Model
+from weightsmith.model.native import Model
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.records.verdict import Verdict
 

@@ -11,10 +11,10 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.decoded import Decoded
 from weightsmith.evaluate.checks.tensors import CHECK, Stored, check_tensor, nearest, searched_4_bits
 from weightsmith.evaluate.formats.trtllm.groups import dequantized, group_size
+from weightsmith.model.names import EMBEDDING, FINAL_NORM, HEAD
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.slices import cut, rows, side_by_side, stacked
-from weightsmith.model.spec import EMBEDDING, FINAL_NORM, HEAD
 from weightsmith.model.tensors import F32, Array, DType, Tensor
 from weightsmith.records.verdict import CheckFailed
 

@@ -13,7 +13,7 @@ from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
 from weightsmith.evaluate.reference.mapped import MappedModel, model_class
 from weightsmith.model.checkpoint import AnyModel
-from weightsmith.model.config import CONFIG
+from weightsmith.model.names import CONFIG
 from weightsmith.model.projections import expert_names, with_experts_apart
 from weightsmith.model.tensors import Tensor, widened
 from weightsmith.records.verdict import CheckFailed, Verdict

@@ -13,8 +13,9 @@ from weightsmith.evaluate.formats.vllm.foreign import check_foreign_folder
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
 from weightsmith.evaluate.formats.vllm.running import in_transformers
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.model.checkpoint import GENERATION_CONFIG, Model, read_any_checkpoint
-from weightsmith.model.config import CONFIG
+from weightsmith.model.checkpoint import GENERATION_CONFIG
+from weightsmith.model.names import CONFIG
+from weightsmith.model.native import Model, read_with_family
 from weightsmith.model.slices import unfused
 from weightsmith.model.spec import Spec
 from weightsmith.records.verdict import Verdict
@@ -22,7 +23,7 @@ from weightsmith.records.verdict import Verdict
 
 def run(job: Job) -> None:
     folder, verdict = job.inputs / "artifact", Verdict("decoded")
-    model, expected = read_any_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
+    model, expected = read_with_family(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     config = read_json(folder / CONFIG)
     quantization = config.pop("quantization_config")
     if isinstance(model, Model):

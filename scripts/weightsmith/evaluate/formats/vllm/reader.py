@@ -12,9 +12,9 @@ from compressed_tensors.utils.match import match_name
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.tensors import CHECK, Rounding, Stored, nearest, searched_4_bits
 from weightsmith.evaluate.reference.streamed import safetensors_loaders
+from weightsmith.model.names import Shape
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.slices import made_whole
-from weightsmith.model.spec import Shape
 from weightsmith.model.tensors import Array, Tensor
 from weightsmith.records.verdict import CheckFailed
 

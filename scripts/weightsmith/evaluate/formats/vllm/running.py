@@ -14,8 +14,9 @@ from weightsmith.evaluate.checks.tensors import Stored
 from weightsmith.evaluate.formats.vllm.foreign import on_foreign_weights
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
 from weightsmith.evaluate.reference.streamed import on_tensors
-from weightsmith.model.checkpoint import AnyModel, Model
-from weightsmith.model.config import CONFIG
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.names import CONFIG
+from weightsmith.model.native import Model
 from weightsmith.model.projections import with_experts_apart
 from weightsmith.model.slices import fused
 

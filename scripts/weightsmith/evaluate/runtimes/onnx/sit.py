@@ -8,7 +8,7 @@ from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi
 from weightsmith.evaluate.runtimes.onnx.session import Session
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.native import read_checkpoint
 
 # The graph gives logits for every token of a prompt.
 MOST_PROMPT_TOKENS = 1024

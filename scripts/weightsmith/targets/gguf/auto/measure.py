@@ -6,8 +6,8 @@ import numpy as np
 from weightsmith.base.errors import UserError
 from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.reference.streamed import read_config, safetensors_loaders
-from weightsmith.model.checkpoint import read_checkpoint
 from weightsmith.model.gguf.names import gguf_name, is_interleaved
+from weightsmith.model.native import read_checkpoint
 from weightsmith.model.tensors import F32, array_tensor, halves_to_pairs
 from weightsmith.quantize.layerwise import workers
 from weightsmith.quantize.measure import WINDOW_TOKENS, calibration_windows

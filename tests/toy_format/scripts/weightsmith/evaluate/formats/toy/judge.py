@@ -2,7 +2,7 @@
 
 from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest
-from weightsmith.model.checkpoint import read_checkpoint
+from weightsmith.model.native import read_checkpoint
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensors import F32
 from weightsmith.records.verdict import Verdict
