@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from weightsmith.engines.devices import parse_device
+from weightsmith.base.devices import parse_device
 from weightsmith.engines.llamacpp import layout
 from weightsmith.evaluate.runtimes.engines import cuda
 from weightsmith.host.gpu.machine import find_gpu

@@ -5,9 +5,9 @@ import pytest
 from support.workspace import SMOLLM2
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import ENGINE_TARGETS, refuse_device
-from weightsmith.engines.options import EngineOptions
 from weightsmith.host.gpu.machine import find_gpu
 from weightsmith.host.images.vendor import vendor_definition
+from weightsmith.records.engine_options import EngineOptions
 
 pytestmark = pytest.mark.hardware
 

@@ -4,15 +4,15 @@ from dataclasses import replace
 import pytest
 
 from support import miniatures
+from weightsmith.base.devices import Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import BUILDERS
-from weightsmith.engines.devices import Device, parse_device
 from weightsmith.engines.footprints import GgufShape, Limits, Room
-from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
 from weightsmith.model.config import read_spec
 from weightsmith.model.gguf.cache import SequenceMemory
 from weightsmith.model.notes import Notes
+from weightsmith.records.engine_options import EngineOptions
 
 NANO = parse_device("orin-nano-8gb-jp6.2")
 

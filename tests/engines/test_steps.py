@@ -30,10 +30,8 @@ def compile_in_mlc(tmp_path, normalize, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlc_llm.model", models)
     monkeypatch.setattr(mlc, "run_tool", lambda title, command: command[-1].write_text("library"))
 
-    def call(model, **changes):
+    def call(model):
         artifact, job = normalize(model).convert("mlc-q0f16"), tmp_path / "job"
-        config = artifact / mlc.CHAT_CONFIG
-        config.write_text(json.dumps(json.loads(config.read_text()) | changes))
         for name in ("in", "out"):
             (job / name).mkdir(parents=True)
         artifact.rename(job / "in/artifact")
@@ -44,9 +42,8 @@ def compile_in_mlc(tmp_path, normalize, monkeypatch):
     return call
 
 
-def test_a_mistral_of_release_0_1_0_gets_an_attention_sink_that_mlc_takes(compile_in_mlc):
-    mistral = miniatures.llama2("mistral", sliding_window=None)
-    assert compile_in_mlc(mistral, attention_sink_size=-1)["attention_sink_size"] == 0
+def test_a_mistral_has_an_attention_sink_that_mlc_takes(compile_in_mlc):
+    assert compile_in_mlc(miniatures.llama2("mistral", sliding_window=None))["attention_sink_size"] == 0
 
 
 @pytest.mark.parametrize(("key", "value"), [("tie_word_embeddings", True), ("partial_rotary_factor", 0.75)])

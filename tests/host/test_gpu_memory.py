@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-from weightsmith.engines.devices import parse_device
+from weightsmith.base.devices import parse_device
 from weightsmith.host.gpu.launching import launch
 from weightsmith.host.gpu.machine import Gpu
 from weightsmith.host.gpu.memory import memory_remedy

@@ -8,16 +8,16 @@ import pytest
 
 from support import gate, miniatures, oracles, tokenizers
 from support.workspace import NO_EVAL, SHORT_EVAL
+from weightsmith.base.devices import parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import LLAMACPP
-from weightsmith.engines.devices import parse_device
 from weightsmith.engines.footprints import GgufShape
-from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import nominal_room, size_engine
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
 from weightsmith.quantize.fit import fit_params
 from weightsmith.quantize.knapsack import Choice, least_loss
+from weightsmith.records.engine_options import EngineOptions
 from weightsmith.targets.gguf.auto.room import measure_room
 
 

@@ -8,16 +8,16 @@ import pytest
 from support import gate, miniatures
 from support.ggufs import Editable
 from support.steps import Normalized
+from weightsmith.base.devices import parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import BUILDERS
-from weightsmith.engines.devices import parse_device
-from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import size_engine
 from weightsmith.host.serving.result import servable
 from weightsmith.host.steps.engine_sizing import size_by_files
 from weightsmith.model.config import read_spec
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.notes import Notes
+from weightsmith.records.engine_options import EngineOptions
 
 PLACES = {
     "trtllm-bf16": ("config.json", "max_position_embeddings"),

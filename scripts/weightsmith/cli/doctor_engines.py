@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from weightsmith.base.devices import CPU, Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json, json_text
 from weightsmith.engines.builders import BUILDERS, Builder, EngineTarget, refuse_device
-from weightsmith.engines.devices import CPU, Device, parse_device
 from weightsmith.engines.folder import DESCRIPTION
-from weightsmith.engines.options import EngineOptions
 from weightsmith.host.anonymity import anonymous
 from weightsmith.host.files import load_record, scratch_folder
 from weightsmith.host.gpu.machine import find_gpu
@@ -21,6 +20,7 @@ from weightsmith.host.gpu.tiny_model import write_tiny_model
 from weightsmith.host.images.vendor import vendor_definition
 from weightsmith.host.locations import FAILURES, cache_folder, result_folder
 from weightsmith.host.snakemake.invocation import run_workflow
+from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.version import VERSION, commit
 

@@ -2,8 +2,8 @@
 
 import os
 
+from weightsmith.base.devices import Device
 from weightsmith.base.errors import UserError, readable_size
-from weightsmith.engines.devices import Device
 from weightsmith.host.gpu import machine
 from weightsmith.host.gpu.image_needs import what_machine_lacks
 from weightsmith.host.images.vendor import definitions_for

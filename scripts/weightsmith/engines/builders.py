@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from weightsmith.base.devices import Device
 from weightsmith.base.errors import UserError
-from weightsmith.engines.devices import Device
 from weightsmith.model.description import Description
 from weightsmith.model.spec import Spec
 from weightsmith.targets.format import StepCode, Target

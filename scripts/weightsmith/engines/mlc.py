@@ -21,9 +21,6 @@ def run(job: Job) -> None:
     # In the file and not as --overrides, since the runtime reads them from there too.
     config = read_json(job.output / CHAT_CONFIG)
     _refuse_ignored_keys(config, version)
-    if config["model_type"] == "mistral":
-        # A hand-off of 0.1.0 has -1 here, which MLC refuses.
-        config["attention_sink_size"] = max(config["attention_sink_size"], 0)
     lengths = {"context_window_size": limits["context"], "prefill_chunk_size": limits["prompt"]}
     config["model_config"] |= lengths | {"max_batch_size": limits["batch"]}
     write_json(job.output / CHAT_CONFIG, config | lengths)

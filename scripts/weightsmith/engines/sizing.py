@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from weightsmith.base.devices import GIB, Device
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import LLAMACPP, Builder, EngineTarget
-from weightsmith.engines.devices import GIB, Device
 from weightsmith.engines.footprints import GgufShape, GgufSizing, Limits, Room, Sizing, VendorSizing
-from weightsmith.engines.options import EngineOptions
 from weightsmith.model.spec import Spec
+from weightsmith.records.engine_options import EngineOptions
 
 SHORTEST_DEFAULT_CONTEXT = 512
 

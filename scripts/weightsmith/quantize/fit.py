@@ -1,9 +1,9 @@
 """options.quantize.fit: a size, or a device whose memory gives one. Runs on the host."""
 
 from weightsmith.base.amounts import SIZE_UNITS, parse_amount
+from weightsmith.base.devices import GIB, Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.engines.devices import GIB, Device, parse_device
 from weightsmith.engines.footprints import RUNTIME_BYTES
 
 USUAL_CONTEXT = 4096

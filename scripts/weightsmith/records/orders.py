@@ -5,9 +5,9 @@ Snakemake reruns a job when its order changes, so some fields are there only to 
 
 from msgspec import Struct
 
+from weightsmith.base.devices import Device
 from weightsmith.base.jsonfiles import Json
-from weightsmith.engines.devices import Device
-from weightsmith.engines.options import EngineOptions
+from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.handoff import Part
 from weightsmith.records.images import ImageName
 from weightsmith.records.pins import Licence

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 from jsonschema import Draft202012Validator, ValidationError
 
+from weightsmith.base.devices import OPTION, parse_device
 from weightsmith.base.errors import UserError, suggestion
 from weightsmith.base.jsonfiles import Json
-from weightsmith.engines.devices import OPTION, parse_device
 from weightsmith.host.config.addresses import public
 from weightsmith.host.config.options import ModelOptions, options_schema, read_model_options
 from weightsmith.host.config.targets import TARGETS, AnyTarget, hint_at_target, usual_spelling

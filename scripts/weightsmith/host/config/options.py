@@ -6,10 +6,10 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from weightsmith.base.jsonfiles import Json
-from weightsmith.engines.options import EngineOptions
 from weightsmith.evaluate.exams.harness.files import DATA_ROLE
 from weightsmith.evaluate.options import EvalOptions
 from weightsmith.quantize.options import QuantizeOptions
+from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.options import read_options
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.targets.format import Format

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from weightsmith.base.devices import Device
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.engines.devices import Device
 from weightsmith.host.gpu.machine import tegra_libraries
 from weightsmith.model.spec import Spec
 

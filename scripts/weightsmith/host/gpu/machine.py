@@ -8,9 +8,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from weightsmith.base.devices import GIB, ORIN, THOR, Device
 from weightsmith.base.errors import UserError
 from weightsmith.base.meminfo import read_meminfo
-from weightsmith.engines.devices import GIB, ORIN, THOR, Device
 
 GPU_IMAGE = "cuda"
 """The one image of ours whose steps are given the GPU."""

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from weightsmith.engines.devices import Device
+from weightsmith.base.devices import Device
 from weightsmith.host.store import store
 
 SMALLER = "Otherwise lower options.engine.context or options.engine.prompt, or ask for a smaller precision."

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import yaml
 
+from weightsmith.base.devices import Device
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.engines.devices import Device
-from weightsmith.engines.options import EngineOptions
 from weightsmith.host.images.locks import this_platform
 from weightsmith.host.images.registry_names import parse_registry_name
 from weightsmith.host.images.sif import COMPRESSION
@@ -18,6 +17,7 @@ from weightsmith.host.images.tools import apptainer_program
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.programs import run_program
 from weightsmith.host.store.digests import file_digest, value_digest
+from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.images import VendorImage
 
 VENDOR = "vendor"

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+from weightsmith.base.devices import CPU, OPTION, SMALLEST_COMMON_JETSON, Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.engines import builders
 from weightsmith.engines.builders import RTX_CAPABILITIES, Builder, EngineTarget
-from weightsmith.engines.devices import CPU, OPTION, SMALLEST_COMMON_JETSON, Device, parse_device
 from weightsmith.engines.footprints import GgufShape, Room
-from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
 from weightsmith.host.config.options import ModelOptions
 from weightsmith.host.gpu import machine
@@ -19,6 +18,7 @@ from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.gguf.cache import SequenceMemory
 from weightsmith.model.spec import Spec
+from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.images import ImageName
 from weightsmith.records.scores import verdict_role
 from weightsmith.targets.format import Target

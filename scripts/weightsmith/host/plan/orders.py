@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import structs
 
+from weightsmith.base.devices import CPU, Device
 from weightsmith.base.jsonfiles import Json
-from weightsmith.engines.devices import CPU, Device
 from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source

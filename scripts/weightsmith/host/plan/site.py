@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from weightsmith.engines.devices import Device
+from weightsmith.base.devices import Device
 from weightsmith.host.gpu.machine import GPU_IMAGE, find_gpu, partitions_with_gpus
 from weightsmith.host.images.locks import lock_path
 from weightsmith.host.store import shared

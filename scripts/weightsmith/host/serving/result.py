@@ -6,13 +6,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from weightsmith.base.devices import CPU
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.engines.builders import BUILDERS, LLAMACPP, EngineTarget
-from weightsmith.engines.devices import CPU
 from weightsmith.engines.folder import DESCRIPTION, EXAMPLE
 from weightsmith.engines.footprints import Limits
-from weightsmith.engines.options import EngineOptions
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine
 from weightsmith.host.gpu.machine import Gpu, find_gpu
@@ -22,6 +21,7 @@ from weightsmith.model.gguf.cache import model_keys
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.records.codec import from_json
+from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.images import ImageName
 from weightsmith.serving.commands import SERVERS
 from weightsmith.targets.gguf.format import GGUF

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
+from weightsmith.base.devices import Device
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.engines.builders import LLAMACPP, Builder
-from weightsmith.engines.devices import Device
 from weightsmith.engines.footprints import GgufShape, Sizing
-from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import size_engine
 from weightsmith.host.store.manifest import Manifest
 from weightsmith.model.config import read_spec
@@ -14,6 +13,7 @@ from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
+from weightsmith.records.engine_options import EngineOptions
 
 MLC_CONFIG = "mlc-chat-config.json"
 

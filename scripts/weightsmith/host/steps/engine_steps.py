@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from weightsmith.base.devices import GIB, OPTION, Device
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import BUILDERS
-from weightsmith.engines.devices import GIB, OPTION, Device
 from weightsmith.engines.folder import TIMING_CACHE
 from weightsmith.engines.footprints import Room, Sizing
 from weightsmith.engines.sizing import nominal_room, refuse_too_large

@@ -7,7 +7,6 @@ from msgspec import structs
 
 from weightsmith.base.jsonfiles import json_text
 from weightsmith.engines.builders import BUILDERS
-from weightsmith.engines.options import EngineOptions
 from weightsmith.engines.sizing import nominal_room, refuse_too_large
 from weightsmith.host.locations import HANDOFF
 from weightsmith.host.steps.engine_sizing import size_by_files
@@ -16,6 +15,7 @@ from weightsmith.host.store.manifest import Manifest
 from weightsmith.host.store.privacy import holds_users_text
 from weightsmith.model.names import CONFIG
 from weightsmith.records.codec import to_json
+from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, EnginePlan, HandoffRecord, Part
 from weightsmith.records.orders import DeferredEngine, HandoffOrder

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from weightsmith.base.devices import SMALLEST_COMMON_JETSON
 from weightsmith.base.errors import UserError
-from weightsmith.engines.devices import SMALLEST_COMMON_JETSON
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
