@@ -1,7 +1,7 @@
 # Checks the config and makes the plan.
 #
-# A rule that runs a step has the step's image as its first input, and names the step in its `order`.
-# The step sees each other input under the stem of that input's manifest.
+# A rule that runs a step names it in its `order`. The names of its inputs are their roles: the step runs in `image`,
+# only waits for those in `after`, and sees each other one as in/<role>/. A role that is given [] is absent.
 
 import shlex
 import sys
@@ -12,6 +12,7 @@ from weightsmith.host.plan.resources import needs
 from weightsmith.host.plan.wiring import Wiring, one_of
 from weightsmith.host.snakemake.internals import Snakemake
 from weightsmith.host.snakemake.workflow import prepare
+from weightsmith.host.steps.roles import by_role
 from weightsmith.host.terminal.narrator import Narrator
 
 this_run, narrator = Snakemake(workflow), Narrator()
@@ -20,10 +21,9 @@ orders, wiring = Orders(plan), Wiring(plan)
 
 # Python would print a traceback for a Ctrl-C during its own start. A job that misses one then hears of it from the ledger.
 START = f"trap '' INT; exec {shlex.quote(sys.executable)} -m weightsmith.host.start"
-ARGUMENTS = "{params.order:q} --threads {threads} --log {log:q} --output {output[0]:q}"
-JOB = f"{START} weightsmith.host.steps.jobs {ARGUMENTS} --inputs {{input:q}}"
-REPORT_JOB = f"{START} weightsmith.release.jobs {ARGUMENTS}"
-RELEASE_JOB = REPORT_JOB + " --inputs {input:q}"
+ARGUMENTS = "{params.order:q} --threads {threads} --log {log:q} --output {output[0]:q} --inputs {params.inputs:q}"
+JOB = f"{START} weightsmith.host.steps.jobs {ARGUMENTS}"
+RELEASE_JOB = f"{START} weightsmith.release.jobs {ARGUMENTS}"
 
 
 wildcard_constraints:

@@ -2,6 +2,7 @@
 
 from weightsmith.engines.builders import BUILDERS, ENGINE_TARGETS, LLAMACPP
 from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
+from weightsmith.host.steps.execution import PROBING_IMAGE
 from weightsmith.targets.formats import ARTIFACTS
 
 PORTABLES = {each.name for builder in BUILDERS.values() for each in builder.portables.values()}
@@ -16,6 +17,12 @@ wildcard_constraints:
 
 def portable_format(wildcards):
     return {"format": ARTIFACTS[wildcards.portable].format.name}
+
+
+def before_building(wildcards):
+    """Returns the verdicts that must pass first, and the image that is used to test whether containers can start."""
+    verdicts = [path for role in ("source_verdict", "verdict") for path in wiring.portable_part(role)(wildcards)]
+    return [*verdicts, image(PROBING_IMAGE)]
 
 
 def gpus_to_build(wildcards):
@@ -41,6 +48,7 @@ rule expect_engine:
         **needs(plan, 4000, times_size=0.2),
     params:
         order=orders.step("evaluate.engine.expect", portable_format),
+        inputs=by_role,
     shell:
         JOB
 
@@ -71,14 +79,16 @@ rule take_llamacpp_source:
         mem_mb=200,
     params:
         order=orders.llamacpp_source,
+        inputs=by_role,
     shell:
         JOB
 
 
 rule compile_llamacpp:
     input:
-        images=wiring.engine_images,
-        source=work(SOURCE_ROLE),
+        image=wiring.engine_image,
+        after=image(PROBING_IMAGE),
+        llamacpp_source=work(SOURCE_ROLE),
     output:
         work("{engine}/programs"),
     log:
@@ -88,15 +98,18 @@ rule compile_llamacpp:
         **needs(plan, 16000, least_minutes=120),
     params:
         order=orders.step("engines.llamacpp.compile", wiring.compiling),
+        inputs=by_role,
     shell:
         JOB
 
 
 rule build_engine:
     input:
-        images=wiring.engine_images,
+        image=wiring.engine_image,
+        after=before_building,
         programs=wiring.engine_programs,
-        portable=wiring.portable_parts("artifact", "checkpoint", "source_verdict", "verdict"),
+        artifact=wiring.portable_part("artifact"),
+        checkpoint=wiring.portable_part("checkpoint"),
     output:
         work("{engine}/engine"),
     log:
@@ -107,16 +120,19 @@ rule build_engine:
         gpu=gpus_to_build,
     params:
         order=orders.engine_build,
+        inputs=by_role,
     shell:
         JOB
 
 
 rule run_engine:
     input:
-        images=wiring.engine_images,
+        image=wiring.engine_image,
+        after=image(PROBING_IMAGE),
         programs=wiring.engine_programs,
         engine=work("{engine}/engine"),
-        portable=wiring.portable_parts("reference", "expectation"),
+        reference=wiring.portable_part("reference"),
+        expectation=wiring.portable_part("expectation"),
     output:
         work("{engine}/engine_run"),
     log:
@@ -127,6 +143,7 @@ rule run_engine:
         gpu=gpus_to_run,
     params:
         order=orders.engine_run,
+        inputs=by_role,
     shell:
         JOB
 
@@ -136,7 +153,8 @@ rule judge_engine:
         image=image("convert"),
         engine=work("{engine}/engine"),
         engine_run=work("{engine}/engine_run"),
-        portable=wiring.portable_parts("reference", "expectation"),
+        reference=wiring.portable_part("reference"),
+        expectation=wiring.portable_part("expectation"),
     output:
         work("{engine}/engine_verdict"),
     log:
@@ -146,5 +164,6 @@ rule judge_engine:
         **needs(plan, 1000),
     params:
         order=orders.judge("evaluate.engine.judge"),
+        inputs=by_role,
     shell:
         JOB

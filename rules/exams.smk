@@ -42,6 +42,7 @@ rule pose_tasks:
         **needs(plan, 1500),
     params:
         order=orders.step("evaluate.tasks.pose"),
+        inputs=by_role,
     shell:
         JOB
 
@@ -61,6 +62,7 @@ rule answer_as_source:
         gpu=gpus_for_reference,
     params:
         order=orders.step("evaluate.reference.sit"),
+        inputs=by_role,
     shell:
         JOB
 
@@ -80,6 +82,7 @@ rule answer_as_artifact:
         **needs(plan, 4000, times_size=2, minutes_a_gb=60),
     params:
         order=orders.step(lambda wildcards: runtime_of(wildcards)[1], sitting_params),
+        inputs=by_role,
     shell:
         JOB
 
@@ -90,7 +93,7 @@ rule grade_tasks:
         checkpoint=work("checkpoint"),
         tasks=work("tasks"),
         exam=work("tasks/exam"),
-        source=work("tasks/source_replies"),
+        source_replies=work("tasks/source_replies"),
         replies=replies_to("tasks"),
     output:
         work("{target}/tasks_verdict"),
@@ -101,5 +104,6 @@ rule grade_tasks:
         **needs(plan, 1000),
     params:
         order=orders.judge("evaluate.tasks.grade", budgets=TASK_BUDGETS),
+        inputs=by_role,
     shell:
         JOB

@@ -29,13 +29,14 @@ rule cut_reference:
         **needs(plan, 1000),
     params:
         order=orders.step("evaluate.reference.likeliest"),
+        inputs=by_role,
     shell:
         JOB
 
 
 rule hand_off:
     input:
-        wiring.handoff_parts,
+        unpack(wiring.handoff_parts),
     output:
         work(HANDOFF_RESULT),
     log:
@@ -46,6 +47,7 @@ rule hand_off:
         mem_mb=200,
     params:
         order=orders.handoff,
+        inputs=by_role,
     shell:
         RELEASE_JOB
 

@@ -30,6 +30,7 @@ rule build_image:
         heavy=1,
     params:
         order=orders.image,
+        inputs=by_role,
     shell:
         JOB
 

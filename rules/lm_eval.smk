@@ -14,7 +14,7 @@ def harness_params(wildcards):
 rule list_benchmark_data:
     input:
         image=image("lmeval"),
-        files=wiring.if_given(FILES_ROLE),
+        lm_eval=wiring.if_given(FILES_ROLE),
     output:
         work("lm_eval/listing"),
     log:
@@ -25,6 +25,7 @@ rule list_benchmark_data:
         **needs(plan, 1500),
     params:
         order=orders.step("evaluate.lm_eval.list_data", harness_tasks),
+        inputs=by_role,
     shell:
         JOB
 
@@ -43,6 +44,7 @@ rule fetch_benchmark_data:
         mem_mb=1000,
     params:
         order=orders.datasets,
+        inputs=by_role,
     shell:
         JOB
 
@@ -51,8 +53,8 @@ rule pose_benchmarks:
     input:
         image=image("lmeval"),
         checkpoint=work("checkpoint"),
-        files=wiring.if_given(FILES_ROLE),
-        data=work(DATA_ROLE),
+        lm_eval=wiring.if_given(FILES_ROLE),
+        lm_eval_data=work(DATA_ROLE),
     output:
         work("lm_eval/exam"),
     log:
@@ -62,6 +64,7 @@ rule pose_benchmarks:
         **needs(plan, 4000),
     params:
         order=orders.step("evaluate.lm_eval.pose", harness_params),
+        inputs=by_role,
     shell:
         JOB
 
@@ -70,10 +73,10 @@ rule grade_benchmarks:
     input:
         image=image("lmeval"),
         checkpoint=work("checkpoint"),
-        files=wiring.if_given(FILES_ROLE),
-        data=work(DATA_ROLE),
+        lm_eval=wiring.if_given(FILES_ROLE),
+        lm_eval_data=work(DATA_ROLE),
         exam=work("lm_eval/exam"),
-        source=work("lm_eval/source_replies"),
+        source_replies=work("lm_eval/source_replies"),
         replies=replies_to("lm_eval"),
     output:
         work("{target}/lm_eval_verdict"),
@@ -84,5 +87,6 @@ rule grade_benchmarks:
         **needs(plan, 4000),
     params:
         order=orders.step("evaluate.lm_eval.grade", harness_params),
+        inputs=by_role,
     shell:
         JOB

@@ -1,7 +1,6 @@
 # Needs the canonical checkpoint. Makes a calibration text and its moments once, and a target's codes from those.
 
 from weightsmith.model.spec import Spec
-from weightsmith.host.locations import GUARD
 from weightsmith.quantize.options import TEXT_ROLE
 
 
@@ -29,16 +28,16 @@ def size_check(wildcards):
     """Where only gguf-auto needs the text, a size that can't be met is refused before it is written."""
     model = wiring.model(wildcards)
     is_for_auto_alone = not model.options.quantize.calibrates or list(model.targets) == ["gguf-auto"]
-    return work(f"gguf-auto/{GUARD}", wildcards.model) if "gguf-auto" in model.targets and is_for_auto_alone else []
+    return work("gguf-auto/room", wildcards.model) if "gguf-auto" in model.targets and is_for_auto_alone else []
 
 
 rule write_text_to_calibrate_on:
     input:
         image=image_for(gpus_to_write, "write_text_to_calibrate_on"),
         checkpoint=work("checkpoint"),
-        given=wiring.if_given(TEXT_ROLE),
+        quantize_text=wiring.if_given(TEXT_ROLE),
         text=evaluation_text,
-        guard=size_check,
+        after=size_check,
     output:
         work("quantize/calibration"),
     log:
@@ -49,6 +48,7 @@ rule write_text_to_calibrate_on:
         gpu=gpus_to_write,
     params:
         order=orders.step("quantize.text", wiring.options("quantize", "tokens")),
+        inputs=by_role,
     shell:
         JOB
 
@@ -68,6 +68,7 @@ rule measure_moments:
         gpu=gpus_to_measure,
     params:
         order=orders.step("quantize.measure"),
+        inputs=by_role,
     shell:
         JOB
 
@@ -86,5 +87,6 @@ rule round_weights:
         **needs(plan, 4000, times_size=1.5, minutes_a_gb=10),
     params:
         order=orders.step("quantize.round", wiring.scheme),
+        inputs=by_role,
     shell:
         JOB

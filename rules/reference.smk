@@ -42,5 +42,6 @@ rule compute_reference:
             wiring.by_purpose(generator="evaluate.reference", embedder="evaluate.embedder.reference"),
             wiring.options("eval", "tokens", "chat_turns", "activations"),
         ),
+        inputs=by_role,
     shell:
         JOB

@@ -3,7 +3,7 @@
 
 rule release:
     input:
-        wiring.release_inputs,
+        unpack(wiring.release_inputs),
     output:
         f"{WORK}/models/{{pair}}/result.json",
     log:
@@ -16,6 +16,7 @@ rule release:
         mem_mb=200,
     params:
         order=orders.release,
+        inputs=by_role,
     shell:
         RELEASE_JOB
 
@@ -35,5 +36,6 @@ rule refuse:
         mem_mb=200,
     params:
         order=orders.refusal,
+        inputs=by_role,
     shell:
         JOB

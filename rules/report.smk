@@ -5,7 +5,7 @@ from weightsmith.host.ownership import report_paths
 
 rule write_report:
     input:
-        plan.results().values(),
+        after=plan.results().values(),
     output:
         [report(str(path), category="Results") for path in report_paths().values()],
     log:
@@ -16,5 +16,6 @@ rule write_report:
         mem_mb=500,
     params:
         order=orders.report,
+        inputs=by_role,
     shell:
-        REPORT_JOB
+        RELEASE_JOB

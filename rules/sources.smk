@@ -19,6 +19,7 @@ rule fetch:
         mem_mb=1000,
     params:
         order=orders.input,
+        inputs=by_role,
     shell:
         JOB
 
@@ -37,5 +38,6 @@ rule hash_local_files:
         mem_mb=200,
     params:
         order=orders.input,
+        inputs=by_role,
     shell:
         JOB

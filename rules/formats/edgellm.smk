@@ -23,6 +23,7 @@ rule export_edgellm:
         **needs(plan, 3000, times_size=3),
     params:
         order=orders.step("engines.edgellm_export", export_params),
+        inputs=by_role,
     shell:
         JOB
 
@@ -43,5 +44,6 @@ rule judge_edgellm:
         **needs(plan, 4000, times_size=0.2),
     params:
         order=orders.step("evaluate.edgellm.judge"),
+        inputs=by_role,
     shell:
         JOB

@@ -7,11 +7,10 @@ include: "gguf_quantize.smk"
 include: "gguf_auto.smk"
 
 
-def exact_gguf(wildcards):
+def if_foreign(manifest):
     """The gate needs the same converter's float32 where it does not know the file's layout."""
-    if wiring.model(wildcards).is_known_as_family:
-        return []
-    return wiring.by_route("gguf", native=[], upstream=[work("gguf/exact"), work("gguf/exact_observed")])(wildcards)
+    by_route = wiring.by_route("gguf", native=[], upstream=work(manifest))
+    return lambda wildcards: [] if wiring.model(wildcards).is_known_as_family else by_route(wildcards)
 
 
 rule convert_gguf:
@@ -32,6 +31,7 @@ rule convert_gguf:
             wiring.by_route("gguf", native="targets.gguf.convert", upstream="targets.gguf.upstream"),
             wiring.conversion("gguf"),
         ),
+        inputs=by_role,
     shell:
         JOB
 
@@ -50,6 +50,7 @@ rule run_gguf:
         **needs(plan, 4000, times_size=1, minutes_a_gb=15),
     params:
         order=orders.step(wiring.by_purpose(generator="evaluate.llamacpp.observe", embedder="evaluate.llamacpp.embed")),
+        inputs=by_role,
     shell:
         JOB
 
@@ -72,7 +73,8 @@ rule judge_gguf:
         reference=work("reference"),
         artifact=work("gguf-{kind}/artifact"),
         observed=work("gguf-{kind}/observed"),
-        exact=exact_gguf,
+        exact=if_foreign("gguf/exact"),
+        exact_observed=if_foreign("gguf/exact_observed"),
         quantized=wiring.quantized("gguf"),
     output:
         work("gguf-{kind}/verdict"),
@@ -83,6 +85,7 @@ rule judge_gguf:
         **needs(plan, 4000, times_size=0.2),
     params:
         order=orders.judge(wiring.by_purpose(generator="evaluate.gguf.judge", embedder="evaluate.gguf.judge_embedder")),
+        inputs=by_role,
     shell:
         JOB
 

@@ -1,6 +1,5 @@
 # Needs the lossless GGUF and the calibration text. Makes the mix of types that loses the least within a size.
 
-from weightsmith.host.locations import GUARD
 from weightsmith.targets.gguf.kinds import AUTO, LOSSLESS
 
 
@@ -17,7 +16,7 @@ rule check_size_can_be_met:
         image=image("convert"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
     output:
-        work(f"gguf-{AUTO}/{GUARD}"),
+        work(f"gguf-{AUTO}/room"),
     log:
         "logs/{model}/gguf-auto/room.log",
     priority: 2
@@ -26,6 +25,7 @@ rule check_size_can_be_met:
         **needs(plan, 1000),
     params:
         order=orders.step("targets.gguf.auto.room", room_params),
+        inputs=by_role,
     shell:
         JOB
 
@@ -35,7 +35,7 @@ rule measure_sensitivity:
         image=image_for(gpus_to_measure, "measure_sensitivity"),
         checkpoint=work("checkpoint"),
         calibration=work("quantize/calibration"),
-        guard=work(f"gguf-{AUTO}/{GUARD}"),
+        after=work(f"gguf-{AUTO}/room"),
     output:
         work(f"gguf-{AUTO}/imatrix"),
     log:
@@ -46,6 +46,7 @@ rule measure_sensitivity:
         gpu=gpus_to_measure,
     params:
         order=orders.step("targets.gguf.auto.measure"),
+        inputs=by_role,
     shell:
         JOB
 
@@ -64,6 +65,7 @@ rule choose_types:
         **needs(plan, 1000),
     params:
         order=orders.step("targets.gguf.auto.choose", mix_params),
+        inputs=by_role,
     shell:
         JOB
 

@@ -26,21 +26,12 @@ def by_rounding(*, theirs, ours):
     return lambda wildcards: ours if wiring.quantized("gguf")(wildcards) else theirs
 
 
-def quantizing_inputs(wildcards):
-    if codes := wiring.quantized("gguf")(wildcards):
-        return [
-            *codes,
-            work("checkpoint", wildcards.model),
-            work(f"gguf-{wildcards.kind}/plain/artifact", wildcards.model),
-        ]
-    return [work(f"gguf-{LOSSLESS}/artifact", wildcards.model), *importance_matrix(wildcards)]
-
 
 rule write_calibration_text:
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),
-        rows=work("calibration"),
+        calibration=work("calibration"),
     output:
         work("plain/calibration"),
     log:
@@ -50,6 +41,7 @@ rule write_calibration_text:
         **needs(plan, 1000),
     params:
         order=orders.step("targets.gguf.calibration"),
+        inputs=by_role,
     shell:
         JOB
 
@@ -68,6 +60,7 @@ rule measure_imatrix:
         **needs(plan, 3000, times_size=1, minutes_a_gb=15),
     params:
         order=orders.step("targets.gguf.imatrix", whose_text),
+        inputs=by_role,
     shell:
         JOB
 
@@ -75,7 +68,10 @@ rule measure_imatrix:
 rule quantize_gguf:
     input:
         image=by_rounding(theirs=image("llamacpp"), ours=image("convert")),
-        others=quantizing_inputs,
+        artifact=by_rounding(theirs=work(f"gguf-{LOSSLESS}/artifact"), ours=work("gguf-{kind}/plain/artifact")),
+        imatrix=lambda wildcards: [] if wiring.quantized("gguf")(wildcards) else importance_matrix(wildcards),
+        checkpoint=by_rounding(theirs=[], ours=work("checkpoint")),
+        quantized=wiring.quantized("gguf"),
     output:
         work("gguf-{kind}/artifact"),
     log:
@@ -87,6 +83,7 @@ rule quantize_gguf:
         **needs(plan, 3000, times_size=1, minutes_a_gb=15),
     params:
         order=orders.step(by_rounding(theirs="targets.gguf.quantize", ours="targets.gguf.pack"), wiring.kind),
+        inputs=by_role,
     shell:
         JOB
 

@@ -28,6 +28,7 @@ rule normalize:
         **needs(plan, 1500),
     params:
         order=orders.step("sources.normalize", reading_params),
+        inputs=by_role,
     shell:
         JOB
 
@@ -49,5 +50,6 @@ rule judge_checkpoint:
         **needs(plan, 4000, times_size=1),
     params:
         order=orders.step("evaluate.source.judge", reading_params),
+        inputs=by_role,
     shell:
         JOB

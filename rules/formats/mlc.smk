@@ -15,6 +15,7 @@ rule convert_mlc:
         **needs(plan, 1000),
     params:
         order=orders.step("targets.mlc.convert", wiring.conversion("mlc")),
+        inputs=by_role,
     shell:
         JOB
 
@@ -35,5 +36,6 @@ rule judge_mlc:
         **needs(plan, 4000, times_size=0.2),
     params:
         order=orders.judge("evaluate.mlc.judge", wiring.options("mlc", "conv_template")),
+        inputs=by_role,
     shell:
         JOB

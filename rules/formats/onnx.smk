@@ -23,6 +23,7 @@ rule convert_onnx:
             wiring.by_route("onnx", native="targets.onnx.convert", upstream="targets.onnx.upstream"),
             wiring.conversion("onnx"),
         ),
+        inputs=by_role,
     shell:
         JOB
 
@@ -43,6 +44,7 @@ rule run_onnx:
         order=orders.step(
             wiring.by_route("onnx", native="evaluate.onnx.observe", upstream="evaluate.onnx.observe_upstream")
         ),
+        inputs=by_role,
     shell:
         JOB
 
@@ -54,7 +56,8 @@ rule judge_onnx:
         reference=work("reference"),
         artifact=work("onnx-{kind}/artifact"),
         observed=work("onnx-{kind}/observed"),
-        exact=wiring.by_route("onnx", native=[], upstream=[work("onnx/exact"), work("onnx/exact_observed")]),
+        exact=wiring.by_route("onnx", native=[], upstream=work("onnx/exact")),
+        exact_observed=wiring.by_route("onnx", native=[], upstream=work("onnx/exact_observed")),
         quantized=wiring.quantized("onnx"),
     output:
         work("onnx-{kind}/verdict"),
@@ -67,6 +70,7 @@ rule judge_onnx:
         order=orders.judge(
             wiring.by_route("onnx", native="evaluate.onnx.judge", upstream="evaluate.onnx.judge_upstream")
         ),
+        inputs=by_role,
     shell:
         JOB
 

@@ -15,6 +15,7 @@ rule convert_trtllm:
         **needs(plan, 1000),
     params:
         order=orders.step("targets.trtllm.convert", wiring.conversion("trtllm")),
+        inputs=by_role,
     shell:
         JOB
 
@@ -35,5 +36,6 @@ rule judge_trtllm:
         **needs(plan, 4000, times_size=0.2),
     params:
         order=orders.judge("evaluate.trtllm.judge"),
+        inputs=by_role,
     shell:
         JOB

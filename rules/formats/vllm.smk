@@ -15,6 +15,7 @@ rule convert_vllm:
         **needs(plan, 1000),
     params:
         order=orders.step("targets.vllm.convert", wiring.conversion("vllm")),
+        inputs=by_role,
     shell:
         JOB
 
@@ -35,5 +36,6 @@ rule judge_vllm:
         **needs(plan, 4000, times_size=0.2),
     params:
         order=orders.judge("evaluate.vllm.judge"),
+        inputs=by_role,
     shell:
         JOB

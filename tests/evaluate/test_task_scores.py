@@ -123,13 +123,13 @@ def graded(tmp_path, tokenizer):
     """Takes for each row the source's reply and the artifact's. Gives the verdict and the file of answers."""
 
     def call(rows, prompt="Well?", most_tokens=128):
-        folders = {role: tmp_path / role for role in ("tasks", "checkpoint", "exam", "source_replies", "tasks_replies")}
+        folders = {role: tmp_path / role for role in ("tasks", "checkpoint", "exam", "source_replies", "replies")}
         for folder in folders.values():
             folder.mkdir()
         tokenizer.save(str(folders["checkpoint"] / "tokenizer.json"))
         (folders["tasks"] / "text.jsonl").write_text(json.dumps([{"prompt": "Well?"} | row for row, *_ in rows]))
         Exam([Question("", tokenizer.encode(prompt).ids, most_tokens, [], [])] * len(rows)).save(folders["exam"])
-        for column, role in enumerate(("source_replies", "tasks_replies"), 1):
+        for column, role in enumerate(("source_replies", "replies"), 1):
             Replies("a runtime", [tokenizer.encode(row[column]).ids for row in rows], []).save(folders[role])
         job = gate.run_here(gate.lay_out(tmp_path / "job", "evaluate.tasks.grade", **folders))
         if isinstance(verdict := gate.verdict(job), str):

@@ -21,8 +21,6 @@ REPORT_STEMS = ("report", "weightsmith-report")
 REPORT_NAMES = [f"{stem}.{kind}" for stem in REPORT_STEMS for kind in ("html", "json", "csv")]
 REPRODUCED = Path("reproduced")
 HANDOFF = Path("handoff")
-# A job waits for a manifest of this name, which is no input of its step, and so no part of its key.
-GUARD = "guard"
 IMAGE_SUFFIX = ".image"
 
 
@@ -32,7 +30,7 @@ def cache_folder() -> Path:
 
 
 def work(name: str, model: str = "{model}") -> str:
-    """The manifest of one of a model's steps. Its stem is the name under which later steps see it."""
+    """The manifest of one of a model's steps."""
     return str(WORK / "models" / model / f"{name}.json")
 
 

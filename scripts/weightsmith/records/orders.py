@@ -43,10 +43,14 @@ class StepOrder(Order, frozen=True, kw_only=True):
 
 class FetchOrder(StepOrder, frozen=True, kw_only=True):
     origin: Origin
+    role: str = "source"
+    """What the files are to the model, and so their name in its provenance."""
 
 
 class DatasetsOrder(StepOrder, frozen=True, kw_only=True):
     """To pin and fetch the data sets that an earlier step has listed."""
+
+    role: str
 
 
 class EngineOrder(StepOrder, frozen=True, kw_only=True):
@@ -73,6 +77,7 @@ class LocalOrder(Order, frozen=True):
     paths: dict[str, str]
     fingerprints: list[list[int]]
     origin: Origin
+    role: str = "source"
     first_look: FirstLook | None = None
     hides_names: bool = False
     """The steps need the files' own names, but a record gets only their numbers."""

@@ -8,8 +8,8 @@ from msgspec import structs
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.ledger import Status
 from weightsmith.host.steps.request import Jobs, Request, serve
+from weightsmith.host.steps.roles import load_manifests
 from weightsmith.host.store import shared
-from weightsmith.host.store.manifest import load_manifest
 from weightsmith.host.store.privacy import shareable_steps
 from weightsmith.records.orders import HandoffOrder, ReleaseOrder, ReportOrder
 from weightsmith.release.pages.report import write_report
@@ -18,7 +18,7 @@ from weightsmith.release.results.result import release
 
 
 def release_result(order: ReleaseOrder, request: Request) -> Status:
-    inputs = {path.stem: load_manifest(path) for path in request.inputs}
+    inputs = load_manifests(request.inputs)
     result = release(order, inputs)
     shared.upload(shareable_steps(inputs.values()))
     structs.replace(result, run=ledger.run_name()).save(request.output)
@@ -26,7 +26,7 @@ def release_result(order: ReleaseOrder, request: Request) -> Status:
 
 
 def hand_off(order: HandoffOrder, request: Request) -> Status:
-    manifests = dict(zip(order.parts, map(load_manifest, request.inputs), strict=True))
+    manifests = load_manifests(request.inputs)
     write_handoff(order, manifests).save(request.output)
     shared.upload(shareable_steps(manifests.values()))
     return "done"

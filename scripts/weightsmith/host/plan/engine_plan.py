@@ -65,16 +65,12 @@ class PlannedEngine:
 
     def parts(self, evaluated: bool, exams: Sequence[str]) -> dict[str, str]:
         """The manifests of the portable stage that the engine's steps need, by their roles."""
-        parts = ["checkpoint", f"{self.portable.name}/artifact"]
+        parts = {"checkpoint": "checkpoint", "artifact": f"{self.portable.name}/artifact"}
         if evaluated:
-            parts += [
-                "source_verdict",
-                self.reference,
-                f"{self.portable.name}/verdict",
-                f"{self.portable.name}/expectation",
-                *(f"{self.portable.name}/{verdict_role(exam)}" for exam in exams),
-            ]
-        return {part.rpartition("/")[2]: part for part in parts}
+            own = ["verdict", "expectation", *map(verdict_role, exams)]
+            parts |= {"source_verdict": "source_verdict", "reference": self.reference}
+            parts |= {role: f"{self.portable.name}/{role}" for role in own}
+        return parts
 
 
 def locate(target: EngineTarget, options: EngineOptions, site: Site, *, handed: bool) -> tuple[Device | None, Place]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from weightsmith.host.locations import work
-from weightsmith.host.plan.planned_model import PlannedModel, artifact_role
+from weightsmith.host.plan.planned_model import PlannedModel, artifact_manifest
 from weightsmith.targets.formats import ARTIFACTS
 
 
@@ -11,7 +11,9 @@ def least_space(models: Iterable[PlannedModel], planned: Collection[str]) -> dic
     """For each planned output, the bytes of that step and of those that must run if it does."""
     needed: dict[str, int] = {}
     for model in models:
-        sizes = {artifact_role(each): int(model.least_parameters * each.traits.bits / 8) for each in ARTIFACTS.values()}
+        sizes = {
+            artifact_manifest(each): int(model.least_parameters * each.traits.bits / 8) for each in ARTIFACTS.values()
+        }
         sizes["source"] = model.download_bytes
         own = {role: size for role, size in sizes.items() if work(role, model.name) in planned}
         total = sum(own.values())

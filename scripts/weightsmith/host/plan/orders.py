@@ -9,6 +9,7 @@ from msgspec import structs
 from weightsmith.base.devices import CPU, Device
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS
+from weightsmith.evaluate.exams.harness.files import DATA_ROLE
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source
 from weightsmith.host.locations import WORK
@@ -62,16 +63,17 @@ class Orders:
         if role in model.handed:
             return _filed(model.handed[role])
         given, layout = model.survey.inputs[role], model.survey.layouts.get(role)
-        if isinstance(given.order, orders.FetchOrder):
-            return _filed(structs.replace(given.order, isolation_required=self._plan.isolation_required))
+        order = structs.replace(given.order, role=role)
+        if isinstance(order, orders.FetchOrder):
+            return _filed(structs.replace(order, isolation_required=self._plan.isolation_required))
         if given.size > SLOW_TO_HASH and layout and layout.kind != "adapter":
             look = orders.FirstLook(self._step(INSPECTION_STEP, model.reading_params), model.survey.reader_image)
-            return _filed(structs.replace(given.order, first_look=look))
-        return _filed(given.order)
+            return _filed(structs.replace(order, first_look=look))
+        return _filed(order)
 
     def datasets(self, wildcards: Any) -> str:
         required = self._plan.isolation_required
-        return _filed(orders.DatasetsOrder(program=program_of(FETCH_STEP), isolation_required=required))
+        return _filed(orders.DatasetsOrder(program=program_of(FETCH_STEP), role=DATA_ROLE, isolation_required=required))
 
     def llamacpp_source(self, wildcards: Any) -> str:
         return _filed(orders.LlamacppSourceOrder([locked_source()["sha256"], file_digest(CMAKE_PROJECT)]))

@@ -32,7 +32,7 @@ from weightsmith.targets.routes import choose_route, conversion_params
 HANDED = "handed/"
 
 
-def artifact_role(target: Target) -> str:
+def artifact_manifest(target: Target) -> str:
     """The name of the manifest that holds a target's files."""
     return "checkpoint" if target.format is HF else f"{target.name}/artifact"
 
@@ -158,23 +158,25 @@ class PlannedModel:
     def handoff_parts(self) -> list[str]:
         return sorted({part for target in self.deferred for part in self.engine_parts(target).values()})
 
-    def portable_parts(self, target: str, *roles: str) -> list[str]:
-        """Those that an engine has of these roles, as made here or as handed over."""
+    def portable_parts(self, target: str, *roles: str) -> dict[str, str]:
+        """Returns the manifests that an engine has in these roles, as made here or as handed over."""
         parts, prefix = self.engine_parts(target), HANDED if self.handoff else ""
-        return [work(prefix + parts[role], self.name) for role in roles if role in parts]
+        return {role: work(prefix + parts[role], self.name) for role in roles if role in parts}
 
-    def release_inputs(self, name: str) -> list[str]:
-        """A target's artifact, and the verdicts that must have passed."""
-        target = self.targets[name]
+    def release_inputs(self, name: str) -> dict[str, str]:
+        """Returns the manifests of a target's artifact and of the verdicts that must have passed, by their roles."""
+        target, exams = self.targets[name], [verdict_role(exam) for exam in self.exams]
         if isinstance(target, EngineTarget):
             own = ["engine", "engine_verdict"] if self.evaluated and self.engines[name].is_run else ["engine"]
-            portable = self.portable_parts(name, "source_verdict", "verdict", *map(verdict_role, self.exams))
-            return [*(work(f"{name}/{role}", self.name) for role in own), *portable]
-        roles = [artifact_role(target)]
+            portable = self.portable_parts(name, "source_verdict", "verdict", *exams)
+            return {role: work(f"{name}/{role}", self.name) for role in own} | portable
+        parts = {"artifact": artifact_manifest(target)}
         if self.evaluated:
-            roles += ["source_verdict"] if target.format is HF else ["source_verdict", f"{name}/verdict"]
-        roles += [f"{name}/{verdict_role(exam)}" for exam in self.exams]
-        return [work(role, self.name) for role in roles]
+            parts["source_verdict"] = "source_verdict"
+            if target.format is not HF:
+                parts["verdict"] = f"{name}/verdict"
+        parts |= {role: f"{name}/{role}" for role in exams}
+        return {role: work(part, self.name) for role, part in parts.items()}
 
     def recorded_options(self, *names: str) -> dict[str, Json]:
         """All that bear on these targets, with their defaults and their route, less any that names a file or image."""

@@ -13,7 +13,6 @@ from weightsmith.host.locations import image, work
 from weightsmith.host.plan.orders import ForJob
 from weightsmith.host.plan.plan import Plan, image_key
 from weightsmith.host.plan.planned_model import PlannedModel
-from weightsmith.host.steps.execution import PROBING_IMAGE
 from weightsmith.records.options import stated
 from weightsmith.records.orders import Order
 from weightsmith.targets.format import Target
@@ -97,17 +96,18 @@ class Wiring:
         """Some of a model's options, as a step's parameters."""
         return lambda wildcards: stated(self.model(wildcards).options.block(block), *names)
 
-    def portable_parts(self, *roles: str) -> ForJob:
-        return lambda wildcards: self.model(wildcards).portable_parts(wildcards.engine, *roles)
+    def portable_part(self, role: str) -> ForJob:
+        """Returns the manifest of the portable stage that has this role for the job's engine, if it needs one."""
+        return lambda wildcards: list(self.model(wildcards).portable_parts(wildcards.engine, role).values())
 
     def reference_of_engines(self, wildcards: Any) -> str:
         return work(self.model(wildcards).reference_of_engines, wildcards.model)
 
-    def engine_images(self, wildcards: Any) -> list[str]:
-        """The builder's, and then ours, in which the runner tries how containers start."""
+    def engine_image(self, wildcards: Any) -> str:
+        """Returns the image of the builder of the job's engine."""
         name = self.model(wildcards).engines[wildcards.engine].image
         assert name is not None
-        return [image(image_key(name)), image(PROBING_IMAGE)]
+        return image(image_key(name))
 
     def engine_programs(self, wildcards: Any) -> list[str]:
         """What has been compiled for the device, where the builder's image does not have it."""
@@ -119,9 +119,9 @@ class Wiring:
         assert device is not None
         return {"sm": device.sm, "kernels": kernel_switches(this_platform())}
 
-    def handoff_parts(self, wildcards: Any) -> list[str]:
-        return [work(part, wildcards.model) for part in self.model(wildcards).handoff_parts]
+    def handoff_parts(self, wildcards: Any) -> dict[str, str]:
+        return {part: work(part, wildcards.model) for part in self.model(wildcards).handoff_parts}
 
-    def release_inputs(self, wildcards: Any) -> list[str]:
+    def release_inputs(self, wildcards: Any) -> dict[str, str]:
         name, target = wildcards.pair.split("/")
         return self._plan.models[name].release_inputs(target)

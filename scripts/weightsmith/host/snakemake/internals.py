@@ -33,8 +33,8 @@ CHATTER = re.compile(
 DRY_RUN_ENDED, NOTHING_TO_DO = "This was a dry-run", "Nothing to be done"
 INTERRUPTED = "Terminating processes on user request"
 
-NeedsNoWork = Callable[[Path, list[Path], Path], bool]
-"""Takes a job's order, its inputs and its output."""
+NeedsNoWork = Callable[[Path, list[str], Path], bool]
+"""Takes a job's order, its inputs as `by_role` gives them, and its output."""
 
 
 class Snakemake:
@@ -127,7 +127,7 @@ class Snakemake:
                     return True
                 output = str(self.output[0])
                 if (output, self.attempt) not in decisions and self.dag.is_running(self):
-                    inputs = [Path(path) for path in self.input]
+                    inputs = self.params.inputs
                     decisions[output, self.attempt] = needs_no_work(Path(self.params.order), inputs, Path(output))
                 return decisions.get((output, self.attempt), False)
 

@@ -111,13 +111,14 @@ def announce(plan: Plan, snakemake: Snakemake, narrator: Narrator) -> None:
         narrator.open(len(planned))
 
 
-def _needs_no_work(order: Path, inputs: list[Path], output: Path) -> bool:
+def _needs_no_work(order: Path, inputs: list[str], output: Path) -> bool:
     # Imported here because it brings all the jobs' code with it.
     from weightsmith.host.steps.jobs import needs_no_work
     from weightsmith.host.steps.request import read_order
+    from weightsmith.host.steps.roles import read_roles
 
     try:
-        return needs_no_work(read_order(order), inputs, output)
+        return needs_no_work(read_order(order), read_roles(inputs), output)
     # Whatever is wrong, the job itself will say so.
     except (UserError, OSError):
         return False

@@ -40,7 +40,7 @@ class Sighting(Struct):
 class EngineStep:
     def __init__(self, order: EngineOrder, task: Task, inputs: Inputs) -> None:
         self._order, self._task, self._all_inputs = order, task, inputs
-        # The verdicts only hold a build back until they have passed, and the checkpoint only gives its sizes.
+        # The checkpoint only gives a build its sizes.
         built_from = {role: inputs[role] for role in ("artifact", "programs") if role in inputs}
         self._inputs = built_from if order.builds else inputs
 

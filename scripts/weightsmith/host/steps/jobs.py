@@ -1,7 +1,7 @@
 """The program of the rules that build images, take in files and run steps: `python -m weightsmith.host.steps.jobs`."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,6 @@ from weightsmith.host.gpu.machine import GPU_IMAGE, find_gpu
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.locks import lock_path
 from weightsmith.host.images.tools import apptainer_program
-from weightsmith.host.locations import GUARD, IMAGE_SUFFIX
 from weightsmith.host.plan import parquet
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.ledger import Status
@@ -23,7 +22,8 @@ from weightsmith.host.steps.execution import Task, ordered_task
 from weightsmith.host.steps.inspection import inspect_source
 from weightsmith.host.steps.reasons import note_causes, why_again
 from weightsmith.host.steps.request import Jobs, Request, serve
-from weightsmith.host.steps.runner import Inputs, StepResult, find_result, run_step
+from weightsmith.host.steps.roles import IMAGE, load_manifests
+from weightsmith.host.steps.runner import StepResult, find_result, run_step
 from weightsmith.host.store import store
 from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.digests import file_digest, hash_file, remembered_digest
@@ -68,7 +68,7 @@ def take_local_files(order: LocalOrder, request: Request) -> Status:
         inspect_source({"source": order}, ordered_task(order.first_look.step, order.first_look.image), request.console)
     hashing.join()
     files = {name: files.get(name) or file_digest(Path(path)) for name, path in order.paths.items()}
-    role, paths = request.output.stem, order.paths
+    role, paths = order.role, order.paths
     listed = {str(number): digest for number, digest in enumerate(files.values())} if order.hides_names else files
     if order.parquet_option:
         rows = request.output.with_suffix(".jsonl").absolute()
@@ -105,7 +105,7 @@ def fetch(order: FetchOrder, request: Request) -> Status:
     task = replace(_task(order, request.inputs), network=True, least_space=ledger.least_space(request.output))
     result = run_step(task, {}, request.console, force=ledger.is_forced(request.output), prepare=_with_known_files)
     origin = structs.replace(order.origin, files=result.manifest.files)
-    manifest = structs.replace(result.manifest, sources={request.output.stem: origin})
+    manifest = structs.replace(result.manifest, sources={order.role: origin})
     manifest.save(request.output)
     return _tell(request, StepResult(manifest, result.ran))
 
@@ -114,13 +114,13 @@ def fetch_datasets(order: DatasetsOrder, request: Request) -> Status:
     # Imported here because the Hub's client takes time to load.
     from weightsmith.host.plan.datasets import pinned_datasets
 
-    pinned, results = pinned_datasets(load_manifest(request.inputs[1])), {}
+    pinned, results = pinned_datasets(load_manifest(request.inputs["listing"])), {}
     for folder, (_, params) in pinned.items():
         task = replace(_task(structs.replace(order, params=params), request.inputs), network=True)
         force = ledger.is_forced(request.output)
         results[folder] = run_step(task, {}, request.console, force=force, prepare=_with_known_files)
     files = {f"{folder}/{n}": digest for folder, each in results.items() for n, digest in each.manifest.files.items()}
-    sources = {request.output.stem: Origin([], [address for address, _ in pinned.values()], files)} if files else {}
+    sources = {order.role: Origin([], [address for address, _ in pinned.values()], files)} if files else {}
     manifest = Manifest(files, sources=sources, steps=[s for each in results.values() for s in each.manifest.steps])
     manifest.save(request.output)
     return _tell(request, StepResult(manifest, any(each.ran for each in results.values()))) if results else "done"
@@ -142,7 +142,7 @@ def run_ordered_step(order: StepOrder, request: Request) -> Status:
     task = replace(_task(order, request.inputs), least_space=ledger.least_space(request.output))
     if task.image == GPU_IMAGE:
         task = replace(task, gpu=find_gpu())
-    result = run_step(task, _manifests(request.inputs), request.console, force=ledger.is_forced(request.output))
+    result = run_step(task, load_manifests(request.inputs), request.console, force=ledger.is_forced(request.output))
     try:
         checks = check_budgets(order.budgets, result.manifest.verdict()) if order.budgets else []
     except CheckFailed as failure:
@@ -157,7 +157,7 @@ def run_engine_step(order: EngineOrder, request: Request) -> Status:
     # Imported here because it brings the tables of formats and builders with it.
     from weightsmith.host.steps.engine_steps import EngineStep
 
-    step = EngineStep(order, _task(order, request.inputs), _manifests(request.inputs))
+    step = EngineStep(order, _task(order, request.inputs), load_manifests(request.inputs))
     result = step.run(request.console, force=ledger.is_forced(request.output))
     result.manifest.save(request.output)
     return _tell(request, result)
@@ -167,7 +167,7 @@ def refuse(order: RefusalOrder, request: Request) -> Status:
     raise UserError(order.message)
 
 
-def needs_no_work(order: Order, inputs: Sequence[Path], output: Path) -> bool:
+def needs_no_work(order: Order, inputs: Mapping[str, Path], output: Path) -> bool:
     """Whether a job will only read the store, or repeat why it failed."""
     from weightsmith.host.steps.engine_steps import EngineStep
 
@@ -175,22 +175,17 @@ def needs_no_work(order: Order, inputs: Sequence[Path], output: Path) -> bool:
         return True
     if ledger.is_forced(output) or not isinstance(order, StepOrder):
         return False
-    task, manifests = _task(order, inputs), _manifests(inputs)
+    task, manifests = _task(order, inputs), load_manifests(inputs)
     if isinstance(order, EngineOrder):
         return EngineStep(order, task, manifests).find_without_gpu(download=False) is not None
     return find_result(task, manifests, download=False) is not None
 
 
-def _task(order: StepOrder, inputs: Sequence[Path]) -> Task:
-    marker = load_record(inputs[0], ImageMarker)
+def _task(order: StepOrder, inputs: Mapping[str, Path]) -> Task:
+    marker = load_record(inputs[IMAGE], ImageMarker)
     if marker is None:
-        raise UserError(f"{inputs[0]}: missing or damaged. Run again, and it will be made anew.")
+        raise UserError(f"{inputs[IMAGE]}: missing or damaged. Run again, and it will be made anew.")
     return ordered_task(order, marker.image)
-
-
-def _manifests(inputs: Sequence[Path]) -> Inputs:
-    """An input's role is its file's stem."""
-    return {path.stem: load_manifest(path) for path in inputs if path.suffix != IMAGE_SUFFIX and path.stem != GUARD}
 
 
 def _tell(request: Request, result: StepResult) -> Status:

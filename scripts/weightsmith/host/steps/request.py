@@ -19,6 +19,7 @@ from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.orphans import end_with_snakemake
 from weightsmith.host.steps.execution import Console
 from weightsmith.host.steps.failures import OutOfMemory
+from weightsmith.host.steps.roles import read_roles
 from weightsmith.host.store.access import job_in_cache
 from weightsmith.host.terminal.progress import LABEL_VARIABLE, label_of
 from weightsmith.records.orders import AnyOrder, FetchOrder, Order, StepOrder
@@ -26,7 +27,8 @@ from weightsmith.records.orders import AnyOrder, FetchOrder, Order, StepOrder
 
 @dataclass(frozen=True)
 class Request:
-    inputs: list[Path]
+    inputs: dict[str, Path]
+    """By their roles."""
     output: Path
     console: Console
 
@@ -49,7 +51,7 @@ def serve(jobs: Jobs) -> NoReturn:
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--log", type=Path, required=True)
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--inputs", type=Path, nargs="*", default=[])
+    parser.add_argument("--inputs", nargs="*", default=[])
     arguments = parser.parse_args()
     end_with_snakemake()
     label = os.environ[LABEL_VARIABLE] = label_of(arguments.log)
@@ -93,7 +95,7 @@ def _do(jobs: Jobs, arguments: argparse.Namespace, label: str) -> int:
             return 1
         try:
             with job_in_cache():
-                status = jobs[type(order)](order, Request(arguments.inputs, arguments.output, console))
+                status = jobs[type(order)](order, Request(read_roles(arguments.inputs), arguments.output, console))
         except (UserError, OSError) as error:
             message = explained(error)
             try:

@@ -19,7 +19,7 @@ from weightsmith.host.steps.execution import Console, Task, execute
 from weightsmith.host.store import shared, store
 from weightsmith.host.store.keys import earlier_keys, key_of
 from weightsmith.host.store.manifest import Manifest, joint_history
-from weightsmith.host.store.privacy import holds_users_text, mode_of_weights, will_hold_users_text
+from weightsmith.host.store.privacy import holds_users_text, mode_of_weights, require_own_roles, will_hold_users_text
 from weightsmith.records.steps import NO_ISOLATION, Identity, StoredStep
 
 Inputs = Mapping[str, Manifest]
@@ -77,6 +77,7 @@ def _set_modes(record: StoredStep, inputs: Inputs) -> None:
 
 
 def _identity(task: Task, inputs: Inputs) -> Identity:
+    require_own_roles(inputs)
     return Identity(
         step=task.program.step,
         params=task.params,

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from weightsmith.base.errors import UserError
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.digests import value_digest
 from weightsmith.host.store.manifest import Manifest, joint_history
@@ -45,6 +46,13 @@ def holds_users_text(manifest: Manifest) -> bool:
     if not manifest.steps:
         return not USERS_TEXT_ROLES.isdisjoint(manifest.sources)
     return manifest.steps[-1].key in steps_with_users_text(manifest.sources, manifest.steps)
+
+
+def require_own_roles(inputs: Mapping[str, Manifest]) -> None:
+    """Refuses a rule that renames one of the user's texts. A record shows who has read a text by its role alone."""
+    for role, manifest in inputs.items():
+        if not manifest.steps and holds_users_text(manifest) and role not in manifest.sources:
+            raise UserError(f"The rule's input `{role}` is a user's text. Name it `{next(iter(manifest.sources))}`.")
 
 
 def will_hold_users_text(step: Identity, inputs: Mapping[str, Manifest]) -> bool:

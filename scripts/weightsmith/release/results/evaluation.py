@@ -106,7 +106,7 @@ def _can_be_calibrated(target: Target, steps: Sequence[StoredStep]) -> bool:
 
 
 def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:
-    return next(inputs[role] for role in ("engine", "artifact", "checkpoint") if role in inputs)
+    return inputs.get("engine") or inputs["artifact"]
 
 
 def _speed(verdict: Manifest | None) -> Speed | None:

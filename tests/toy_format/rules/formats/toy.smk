@@ -14,6 +14,7 @@ rule convert_toy:
         **needs(plan, 1000),
     params:
         order=orders.step("targets.toy.convert", wiring.conversion("toy")),
+        inputs=by_role,
     shell:
         JOB
 
@@ -32,5 +33,6 @@ rule judge_toy:
         **needs(plan, 1000),
     params:
         order=orders.judge("evaluate.toy.judge"),
+        inputs=by_role,
     shell:
         JOB

@@ -20,7 +20,7 @@ def run(job: Job) -> None:
     tasks = load_tasks(job)
     source = _results(job, tasks, job.inputs / "source_replies")
     # The checkpoint is the source, and so has no replies of its own.
-    own = _results(job, tasks, folder) if (folder := job.inputs / "lm_eval_replies").exists() else source
+    own = _results(job, tasks, folder) if (folder := job.inputs / "replies").exists() else source
     scores = []
     for task, figures in sorted(own.items()):
         # The harness names a figure for its metric and its filter.

@@ -26,7 +26,7 @@ def run(job: Job) -> None:
     tokenizer = tokenizers.Tokenizer.from_file(str(job.inputs / "checkpoint" / TOKENIZER))
     source = read_replies(job.inputs / "source_replies")
     # The checkpoint is the source, and so has no replies of its own.
-    own = read_replies(folder) if (folder := job.inputs / "tasks_replies").exists() else source
+    own = read_replies(folder) if (folder := job.inputs / "replies").exists() else source
     decode = partial(tokenizer.decode, skip_special_tokens=False)
     replies = zip(tasks, read_exam(job.inputs / "exam").questions, source.answers, own.answers, strict=True)
     rows = [_graded(number, decode, *each) for number, each in enumerate(replies, 1)]
