@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from snakemake.io import InputFiles
+from snakemake.iocontainers import InputFiles
 
 from weightsmith.base.errors import UserError
 from weightsmith.host.steps.roles import by_role, read_roles

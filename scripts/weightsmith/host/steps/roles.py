@@ -15,7 +15,7 @@ AFTER = "after"
 def by_role(wildcards: Any, input: Any) -> list[str]:
     """Returns a job's inputs as words of the form `role=path`. It is every rule's `params.inputs`."""
     named = {role: [given] if isinstance(given, str) else list(given) for role, given in input.items()}
-    if sum(map(len, named.values())) != len(input):
+    if len(input) > sum(map(len, named.values())):
         raise UserError("An input of this rule has no name. Name each, since that is how its step finds it.")
     named.pop(AFTER, None)
     if crowded := [role for role, paths in named.items() if len(paths) > 1]:
