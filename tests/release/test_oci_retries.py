@@ -1,9 +1,9 @@
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from weightsmith.base import retries
 from weightsmith.base.errors import UserError
 from weightsmith.release.publish.destinations import destination
 
@@ -35,7 +35,7 @@ class Unsteady(BaseHTTPRequestHandler):
 
 def test_an_upload_is_tried_again_whole_after_429_and_5xx(own_cache, tmp_path, monkeypatch):
     waited, server = [], ThreadingHTTPServer(("127.0.0.1", 0), Unsteady)
-    monkeypatch.setattr(retries.time, "sleep", waited.append)
+    monkeypatch.setattr(time, "sleep", waited.append)
     monkeypatch.setenv("no_proxy", "*")
     (tmp_path / "weights").write_bytes(b"all of it")
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import chdir
 
 import pytest
@@ -10,7 +11,6 @@ from huggingface_hub import constants
 from support import miniatures, rerankers
 from support.hub import REPOSITORY, Hub
 from support.workspace import digests, sha256
-from weightsmith.base import retries
 from weightsmith.base.errors import UserError
 from weightsmith.base.step import Job
 from weightsmith.host.config.addresses import HubAddress, Links, parse_source
@@ -33,7 +33,7 @@ def hub(llama, tmp_path, monkeypatch):
 @pytest.fixture
 def pauses(monkeypatch):
     waited = []
-    monkeypatch.setattr(retries.time, "sleep", waited.append)
+    monkeypatch.setattr(time, "sleep", waited.append)
     return waited
 
 
@@ -102,6 +102,14 @@ def test_it_waits_as_long_as_the_rate_limit_says(hub, llama, pauses, tmp_path):
     hub.quota_seconds = [280]
     assert digests(download(params, tmp_path / "out")) == digests(llama)
     assert pauses == [201, 281]
+
+
+def test_pauses_double_and_start_again_after_progress_and_then_it_gives_up(hub, pauses, tmp_path):
+    params = planned_download()
+    hub.faults["model.safetensors"] = [503, 503, "cut", *[503] * 5]
+    with pytest.raises(UserError, match="the server answered 503. Run again"):
+        download(params, tmp_path / "out")
+    assert pauses == [1, 2, 1, 2, 4, 8, 16]
 
 
 def test_several_files_come_at_once_and_named_templates_among_them(hub, llama, tmp_path):

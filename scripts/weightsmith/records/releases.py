@@ -15,17 +15,6 @@ FETCH_RECIPES_OF_0_1_0 = (
     "71f72234771720fc697bc12226c1113850ee7cafb24961e67b990960fb294f8f",
 )
 
-# Versions of the code that lays out an image and that give the same bytes as an earlier one, with that one's digest.
-# Listing one here spares every user a rebuild of all images.
-SAME_LAYOUTS = {
-    "51da4179d866cd6e1497507710895cc6f2c19ea531abe4976365db5d6175847b": (
-        "76f5061291a41d8be173126605bee167733146317cefa097fa18fd5fb6e53bdd"
-    ),
-    "fc88d79b21a856a8a32a1395ef24eab7f718d18d9c3b85f8982a6f6d1f77626a": (
-        "76f5061291a41d8be173126605bee167733146317cefa097fa18fd5fb6e53bdd"
-    ),
-}
-
 
 def with_released_defaults(
     options: Mapping[str, Json], steps: Sequence[Step], source_files: Collection[str]

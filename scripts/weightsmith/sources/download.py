@@ -1,9 +1,10 @@
 """Downloads one file: resumed, retried and checked against its digest.
 
 huggingface_hub's own download starts again in each new process and checks only the size, so its
-session and headers are used here with a loop of our own.
+session and headers are used here with requests of our own.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,49 +15,49 @@ from huggingface_hub import constants, errors, get_session
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.base.retries import PASSING_STATUSES, PAUSES, asked_pause, wait
+from weightsmith.base.retries import PASSING_STATUSES, with_retries
 from weightsmith.sources.digests import matches
 
 T = TypeVar("T")
+
+HTTP_ERRORS = (errors.HfHubHTTPError, httpx2.HTTPStatusError, httpx2.RequestError)
 
 
 def download(
     url: str, headers: Mapping[str, str], target: Path, expected: Json, report: Callable[[int, int], None]
 ) -> None:
-    """Leaves a partial file beside `target` when it fails. A refusal is raised as `HTTPStatusError`."""
+    """Downloads `url` to `target`, going on from the partial file that a failure leaves beside it.
+
+    A refusal is raised as `HTTPStatusError`.
+    """
     partial = target.with_name(f"{target.name}.partial")
-    pauses = iter(PAUSES)
-    came_wrong = False
-    while True:
-        had = _size(partial)
-        asked = 0
+
+    def complete() -> None:
+        if not partial.exists() or _size(partial) < expected.get("size", math.inf):
+            _append(url, headers, partial, report)
+
+    # A second time, since the partial file of an earlier run may have been damaged.
+    for _ in range(2):
         try:
-            if had < expected.get("size", had + 1) or not partial.exists():
-                _append(url, headers, partial, report)
+            with_retries(complete, HTTP_ERRORS, progress=lambda: _size(partial))
         except httpx2.HTTPStatusError as error:
             if error.response.status_code not in PASSING_STATUSES:
                 raise
-            fault = f"the server answered {error.response.status_code}"
-            asked = asked_pause(error.response.status_code, error.response.headers)
+            raise _gave_up(target, f"the server answered {error.response.status_code}") from None
         except httpx2.RequestError as error:
-            fault = connection_fault(error)
-        else:
-            if matches(partial, expected):
-                partial.replace(target)
-                return
-            partial.unlink(missing_ok=True)
-            if came_wrong:
-                raise UserError(
-                    f"{target.name}: downloaded twice, and twice it did not have the expected digest. "
-                    "Check the address and the digest, and any mirror or proxy on the way."
-                )
-            came_wrong = True
-            continue
-        if _size(partial) > had:
-            pauses = iter(PAUSES)
-        if (pause := next(pauses, None)) is None:
-            raise UserError(f"{target.name}: {fault}. Run again, and the download goes on where it stopped.")
-        wait(pause, asked)
+            raise _gave_up(target, connection_fault(error)) from None
+        if matches(partial, expected):
+            partial.replace(target)
+            return
+        partial.unlink(missing_ok=True)
+    raise UserError(
+        f"{target.name}: downloaded twice, and twice it did not have the expected digest. "
+        "Check the address and the digest, and any mirror or proxy on the way."
+    )
+
+
+def _gave_up(target: Path, fault: str) -> UserError:
+    return UserError(f"{target.name}: {fault}. Run again, and the download goes on where it stopped.")
 
 
 def _size(path: Path) -> int:
@@ -113,14 +114,4 @@ def connection_fault(error: Exception) -> str:
 
 def retried(ask: Callable[[], T]) -> T:
     """Asks again, twice, after a fault that may pass. A plan waits longer only where the server asks it to."""
-    for pause in PAUSES[:2]:
-        try:
-            return ask()
-        except (errors.HfHubHTTPError, httpx2.HTTPStatusError) as error:
-            if error.response.status_code not in PASSING_STATUSES:
-                raise
-            asked = asked_pause(error.response.status_code, error.response.headers)
-        except httpx2.RequestError:
-            asked = 0
-        wait(pause, asked)
-    return ask()
+    return with_retries(ask, HTTP_ERRORS, attempts=3)

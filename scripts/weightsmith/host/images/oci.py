@@ -19,7 +19,7 @@ import oras.provider
 import requests
 
 from weightsmith.base.errors import UserError
-from weightsmith.base.retries import PASSING_STATUSES, PAUSES, asked_pause, wait
+from weightsmith.base.retries import PASSING_STATUSES, with_retries
 from weightsmith.host.images.registry_names import RegistryName
 from weightsmith.host.network import trust_on_host
 
@@ -28,14 +28,7 @@ T = TypeVar("T")
 
 
 def _retried(ask: Callable[[], T]) -> T:
-    for pause in PAUSES:
-        try:
-            return ask()
-        except requests.HTTPError as error:
-            if error.response.status_code not in PASSING_STATUSES:
-                raise
-            wait(pause, asked_pause(error.response.status_code, error.response.headers))
-    return ask()
+    return with_retries(ask, (requests.HTTPError,))
 
 
 class Repository:

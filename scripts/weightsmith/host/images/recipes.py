@@ -10,7 +10,6 @@ from weightsmith.host.images.locks import PLATFORMS, Platform, lock_path, read_l
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.store.code import read_module
 from weightsmith.host.store.digests import value_digest
-from weightsmith.records.releases import SAME_LAYOUTS
 
 IMAGE_GLIBC = "2.39"
 LAYOUT_MODULE = "weightsmith.host.images.rootfs"
@@ -61,8 +60,7 @@ def recipes_of_all_platforms() -> list[Recipe]:
 def _recipe(name: str, platform: Platform) -> Recipe:
     lock = read_lock(name, platform)
     drop = _definitions()["common"]["drop"] + _definitions()["images"][name].get("drop", [])
-    layout = read_module(LAYOUT_MODULE).digest
-    made_from = [lock, drop, SAME_LAYOUTS.get(layout, layout)]
+    made_from = [lock, drop, read_module(LAYOUT_MODULE).digest]
     if part := _definitions()["images"][name].get("llamacpp"):
         # Imported here because few jobs need the recipe of such an image.
         from weightsmith.host.images.llamacpp.parts import describe_part

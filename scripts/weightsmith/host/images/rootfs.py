@@ -1,7 +1,6 @@
 """Lays out an image's root file system, with nothing in it that tells where or when that was done.
 
-What this module does is part of every recipe, so a change of it rebuilds the images and reruns all steps. Where the
-change leaves their bytes alone, list it in `records.releases.SAME_LAYOUTS`.
+What this module does is part of every recipe, so a change of it rebuilds the images and reruns all steps.
 """
 
 import shutil
