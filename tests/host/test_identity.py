@@ -10,27 +10,51 @@ from support import oracles
 from support.workspace import comment_every_file, copy_of_project, edit
 from weightsmith.base.errors import UserError
 from weightsmith.host.locations import PACKAGE
-from weightsmith.host.steps.program import stage_program
+from weightsmith.host.steps.program import for_own_model, stage_program
 from weightsmith.host.steps.table import INSPECTION_STEP, STEPS, program_of
+from weightsmith.host.store.manifest import Manifest
 from weightsmith.host.store.syntax import read_syntax
+from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.records.orders import Program
 
 DIGESTS = """
-import json
+import json, pathlib, sys
 from weightsmith.host.images.recipes import locked_images, recipe
+from weightsmith.host.steps.program import for_own_model
 from weightsmith.host.steps.table import STEPS, program_of
-steps, images = {name: program_of(name).digest for name in STEPS}, {n: recipe(n).digest for n in locked_images()}
-print(json.dumps(steps | images))
+from weightsmith.host.store.manifest import Manifest
+digests = {name: program_of(name).digest for name in STEPS} | {name: recipe(name).digest for name in locked_images()}
+for config in pathlib.Path(sys.argv[1]).glob("*.json"):
+    model = Manifest({"config.json": ""}, outside={"config.json": str(config)})
+    for name in STEPS:
+        inputs = {"source" if name == "sources.normalize" else "checkpoint": model}
+        digests[f"{config.stem}:{name}"] = for_own_model(program_of(name), inputs).digest
+print(json.dumps(digests))
 """
+CONFIGS = {
+    "llama": {"model_type": "llama", "architectures": ["LlamaForCausalLM"]},
+    "phi3": {"model_type": "phi3", "architectures": ["Phi3ForCausalLM"]},
+    "gemma4": {
+        "model_type": "gemma4",
+        "architectures": ["Gemma4ForConditionalGeneration"],
+        "text_config": {"model_type": "gemma4_text"},
+    },
+}
+FREE_OF_TABLES = {"evaluate.tasks.pose", "evaluate.tasks.grade"}
 
 
 class Project:
-    def __init__(self, folder, cache):
-        self.folder, self.package, self._cache = copy_of_project(folder), folder / "scripts/weightsmith", cache
+    def __init__(self, folder, shared):
+        self.folder, self.package, self._shared = copy_of_project(folder), folder / "scripts/weightsmith", shared
 
     def digests(self):
-        environment = {"PYTHONPATH": self.package.parent, "WEIGHTSMITH_CACHE": self._cache}
-        return json.loads(subprocess.check_output([sys.executable, "-B", "-c", DIGESTS], env=environment))
+        """Of each image, of each step as planned, and under `model:step` of each step as it runs on a model."""
+        environment = {"PYTHONPATH": self.package.parent, "WEIGHTSMITH_CACHE": self._shared / "cache"}
+        return json.loads(subprocess.check_output([sys.executable, "-B", "-c", DIGESTS, self._shared], env=environment))
+
+    def add_line(self, table, line):
+        with (self.package / table).open("a") as file:
+            print(json.dumps(line), file=file)
 
     def move(self, old, new):
         """Takes modules' names below the package."""
@@ -43,7 +67,9 @@ class Project:
 @pytest.fixture(scope="module")
 def untouched(tmp_path_factory):
     folder = tmp_path_factory.mktemp("identity")
-    return folder / "cache", Project(folder / "project", folder / "cache").digests()
+    for name, config in CONFIGS.items():
+        (folder / f"{name}.json").write_text(json.dumps(config))
+    return folder, Project(folder / "project", folder).digests()
 
 
 @pytest.fixture
@@ -52,8 +78,98 @@ def project(tmp_path, untouched):
 
 
 @pytest.fixture
-def changed(project, untouched):
-    return lambda: {name for name, digest in project.digests().items() if digest != untouched[1][name]}
+def changes(project, untouched):
+    """Gives the names whose digests differ, by model. Those of the plan are under an empty name."""
+
+    def compare():
+        found = {model: set() for model in ("", *CONFIGS)}
+        for name, digest in project.digests().items():
+            if digest != untouched[1][name]:
+                model, _, step = name.rpartition(":")
+                found[model].add(step)
+        return found
+
+    return compare
+
+
+@pytest.fixture
+def changed(changes):
+    return lambda: set().union(*changes().values())
+
+
+def test_another_architecture_changes_no_step_of_a_model(project, changes):
+    family = (project.package / "model/families/qwen3.py").read_text()
+    (project.package / "model/families/novel.py").write_text(family.replace("qwen3", "novel"))
+    edit(project.package / "model/families/qwen2.py", "32768", "65536")
+    edit(project.package / "model/foreign.jsonl", '["afmoe"]', '["afmoe", "afmoe2"]')
+    tables = [path for path in project.package.rglob("*.jsonl") if "model_types" in path.read_text()]
+    assert len(tables) >= 5
+    for table in tables:
+        first = json.loads(table.read_text().splitlines()[0])
+        project.add_line(table, first | {"model_types": ["novel"], "architecture": "NovelForCausalLM"})
+    found = changes()
+    # The order changes, so that Snakemake starts the job, which then finds its key in the store.
+    assert {"sources.normalize", "targets.mlc.convert"} <= found.pop("")
+    assert found == {model: set() for model in CONFIGS}
+
+
+def test_a_family_changes_only_those_steps_of_its_own_models_that_read_it(project, changes):
+    edit(project.package / "model/families/phi3.py", "4096", "8192")
+    found = changes()
+    assert {"sources.normalize", "targets.gguf.convert", "targets.onnx.convert"} <= found["phi3"]
+    assert not found["phi3"] & FREE_OF_TABLES
+    assert found["llama"] == found["gemma4"] == set()
+
+
+def test_a_line_changes_only_those_steps_of_its_own_models_that_read_it(project, changes):
+    project.add_line("model/foreign.jsonl", {"architecture": "Other", "formats": [], "model_types": ["gemma4_text"]})
+    edit(project.package / "targets/mlc/support.jsonl", '"mixer"', '"blender"')
+    edit(project.package / "targets/gguf/ollama_renderers.jsonl", "gemma4-small", "gemma4-tiny")
+    found = changes()
+    assert {"sources.normalize", "targets.gguf.upstream", "targets.gguf.convert"} <= found["gemma4"]
+    assert not found["gemma4"] & FREE_OF_TABLES
+    assert found["phi3"] - {INSPECTION_STEP} == {"targets.mlc.convert"}
+    assert found["llama"] == set()
+
+
+def test_formats_records_and_help_texts_are_in_no_key(project, changed):
+    edit(project.package / "targets/hf.py", "Once upon a time", "At first")
+    edit(project.package / "targets/formats.py", "(HF, GGUF,", "(GGUF, HF,")
+    edit(project.package / "sources/options.py", "Whether a model in Meta's format chats.", "Whether it chats.")
+    edit(project.package / "targets/mlc/support.py", "The most tokens in a chat.", "A chat's length.")
+    assert changed() == {INSPECTION_STEP}
+
+
+@pytest.mark.parametrize(
+    ("config", "needed"),
+    [
+        ({"model_type": "minicpmv", "version": 2.6}, "model/families/qwen2.py"),
+        ({"model_type": "mistral"}, "model/families/llama.py"),
+        (
+            {"model_type": "qwen3_vl", "architectures": ["Qwen3VLForConditionalGeneration"], "vision_config": {"a": 1}},
+            "model/families/qwen3.py",
+        ),
+    ],
+)
+def test_a_source_is_read_with_the_family_that_it_may_turn_out_to_have(tmp_path, config, needed):
+    (path := tmp_path / "config.json").write_text(json.dumps(config))
+    inputs = {"source": Manifest({path.name: ""}, outside={path.name: str(path)})}
+    stage_program(for_own_model(program_of("sources.normalize"), inputs), tmp_path)
+    staged = tmp_path / "code/weightsmith"
+    assert (staged / needed).exists()
+    assert not (staged / "model/families/phi3.py").exists()
+    assert "GPT2" not in (staged / "model/foreign.jsonl").read_text()
+
+
+@pytest.mark.parametrize("text", ["{", '{"model_type": "minicpmv"}'])
+def test_a_source_that_will_be_refused_gets_all_tables(tmp_path, text):
+    (path := tmp_path / "config.json").write_text(text)
+    planned = program_of("sources.normalize")
+    assert for_own_model(planned, {"source": Manifest({path.name: ""}, outside={path.name: str(path)})}) == planned
+
+
+def test_each_family_is_in_the_file_of_its_model_type():
+    assert [family.model_type for family in BY_MODEL_TYPE.values()] == list(BY_MODEL_TYPE)
 
 
 def test_comments_docstrings_and_layout_change_nothing(project, changed):
@@ -64,7 +180,7 @@ def test_comments_docstrings_and_layout_change_nothing(project, changed):
 
 
 def test_moving_modules_changes_nothing(project, changed):
-    project.move("errors", "records.mistakes")
+    project.move("base.errors", "records.mistakes")
     project.move("host.programs", "host.images.subprocesses")
     project.move("targets.gguf.quantize", "targets.zipped")
     # `inspect` reads the table that holds the paths, and its output is never stored.
@@ -82,7 +198,7 @@ def test_moving_modules_changes_nothing(project, changed):
             {"evaluate.reference", "evaluate.embedder.reference", "quantize.text"},
         ),
         ("host/steps/program.py", '"PYTHONHASHSEED": "0"', '"PYTHONHASHSEED": "1"', set(STEPS)),
-        ("launch.py", "import os", "import os, re", {name for name, code in STEPS.items() if code.uses_launcher}),
+        ("base/launch.py", "import os", "import os, re", {name for name, code in STEPS.items() if code.uses_launcher}),
     ],
 )
 def test_a_change_of_behaviour_changes_the_steps_that_run_it(project, changed, file, old, new, expected):
@@ -116,6 +232,8 @@ def test_laying_images_out_in_another_way_changes_their_recipes(project, changed
         ("x = f'{a}'", "x = f'{a!r}'"),
         ("if a:\n  b()\nc()", "if a:\n  b()\n  c()"),
         ("x = ['a']", "x = ['b']"),
+        ("option('a')", "option('b')"),
+        ("from weightsmith.a import option\noption('a', 1)", "from weightsmith.a import option\noption('a', 2)"),
         ("import a", "import b as a"),
     ],
 )

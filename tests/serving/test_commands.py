@@ -6,7 +6,7 @@ import pytest
 from support import miniatures, oracles
 from weightsmith.serving.commands import Serving, server_command
 from weightsmith.serving.trtllm import MODEL_TYPES, write_tokenizer_folder
-from weightsmith.targets.trtllm.config import FAMILY_KEYS
+from weightsmith.targets.trtllm.support import FAMILIES
 
 SERVING = Serving("trtllm", "m", "rank0.engine", 4, 8192, 4096, "127.0.0.1", 8080, ["--log_level", "info"])
 
@@ -34,7 +34,7 @@ def test_mlc_lets_no_web_page_read_its_answers():
 
 @pytest.mark.containers
 def test_transformers_finds_a_config_and_a_chat_template_where_trtllm_serve_looks(normalize, tmp_path):
-    assert MODEL_TYPES.keys() == {keys["architecture"] for keys in FAMILY_KEYS.values()}
+    assert MODEL_TYPES.keys() == {line["config"]["architecture"] for line in FAMILIES.values()}
     result = normalize(miniatures.qwen(2)).convert("trtllm-fp16")
     built = {"pretrained_config": json.loads((result / "config.json").read_text()), "build_config": {}}
     (result / "config.json").write_text(json.dumps(built))

@@ -3,9 +3,7 @@
 foreign.jsonl lists the architectures that the pinned converters claim. `weightsmith lock llamacpp-source` writes it.
 """
 
-import json
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +14,7 @@ from weightsmith.model.description import Description, describe
 from weightsmith.model.fields import Fields
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
+from weightsmith.model.tables import read_table
 
 if TYPE_CHECKING:
     from weightsmith.model.checkpoint import AnyModel
@@ -25,13 +24,12 @@ DECODER_ENDINGS = ("ForCausalLM", "LMHeadModel")
 WHAT_IS_CONVERTED = "Weightsmith converts text generators, with or without vision, and embedding models."
 
 
-@cache
 def claims() -> list[Json]:
-    """Each has an `architecture`, its `formats`, and the `model_types` for which transformers builds it.
+    """Returns the table's lines. Each has an `architecture`, its `formats`, and transformers' `model_types` for it.
 
     Some have a `projector` for images, and some are `headless`, so that they can only embed.
     """
-    return [json.loads(line) for line in CLAIMS.read_text().splitlines()]
+    return read_table(CLAIMS)
 
 
 def _claim(architecture: str) -> Json:

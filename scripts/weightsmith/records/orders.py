@@ -21,6 +21,8 @@ class Program(Struct, frozen=True):
     module: str
     uses_launcher: bool
     digest: str
+    model_names: list[str] | None = None
+    """The model types and classes whose families and lines of tables it has. None for all, as it is planned."""
 
 
 class Order(Struct, frozen=True, kw_only=True, tag=True, tag_field="job"):

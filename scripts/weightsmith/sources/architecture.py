@@ -9,6 +9,7 @@ from weightsmith.model.fields import Fields
 from weightsmith.model.foreign import read_foreign
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
+from weightsmith.model.tables import names_in
 from weightsmith.sources.lone_decoder import decoder_config
 from weightsmith.sources.purpose import refuse_other_classes, refuse_other_rerankers
 
@@ -50,3 +51,11 @@ def read_architecture(config: Json, notes: Notes, *, embeds: bool = False, ranks
     language = language_config(config, notes)
     is_native = Fields(language, CONFIG).text("model_type") in BY_MODEL_TYPE
     return read_spec(language, notes) if is_native else read_foreign(language, notes)
+
+
+def names_of_source(config: Json) -> set[str]:
+    """Returns the model types and classes under which reading this source may look it up in a table.
+
+    They include those of its language model alone, which it becomes if the tensors have no vision part.
+    """
+    return names_in(config) | names_in(language_config(config | {"vision_config": None}, Notes()))

@@ -1,16 +1,26 @@
 """What a step finds when it starts: its code and its environment variables. Both are part of its key."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.host.store.code import Code, gather_code
 from weightsmith.host.store.digests import value_digest
+from weightsmith.host.store.manifest import Manifest
+from weightsmith.model.names import CONFIG
+from weightsmith.model.tables import names_in
 from weightsmith.records.orders import Program
+from weightsmith.sources.architecture import names_of_source
 
 ENTRY_MODULE = "weightsmith.base.step"
 LAUNCHER_MODULE = "weightsmith.base.launch"
 CODE_FOLDER = "code"
+# The first of these inputs that a step has says which model it works on. An adapter has its base's architecture.
+NAMES_BY_ROLE = {"checkpoint": names_in, "base": names_of_source, "source": names_of_source}
 VARIABLES = {
     "LANG": "C.UTF-8",
     "TZ": "UTC",
@@ -41,17 +51,48 @@ def step_variables(threads: int) -> dict[str, str]:
     return VARIABLES | dict.fromkeys(THREAD_VARIABLES, str(threads))
 
 
-def program_code(module: str, uses_launcher: bool) -> Code:
-    code = gather_code([ENTRY_MODULE, module, LAUNCHER_MODULE] if uses_launcher else [ENTRY_MODULE, module])
+def program_code(module: str, uses_launcher: bool, model_names: Collection[str] | None = None) -> Code:
+    """Returns a step's code, with a digest that covers its environment variables too."""
+    roots = [ENTRY_MODULE, module, LAUNCHER_MODULE] if uses_launcher else [ENTRY_MODULE, module]
+    code = gather_code(roots, model_names)
     return replace(code, digest=value_digest([code.digest, VARIABLES, THREAD_VARIABLES]))
+
+
+def for_own_model(program: Program, inputs: Mapping[str, Manifest]) -> Program:
+    """Returns a planned program less the families, and the lines of tables, that are about other models.
+
+    This is done by the job and not by the plan, which knows no config behind a URL or in a GGUF.
+    """
+    if (names := _model_names(inputs)) is None:
+        return program
+    digest = program_code(program.module, program.uses_launcher, names).digest
+    if digest == program.digest:
+        return program
+    _planned_code(program)
+    return structs.replace(program, digest=digest, model_names=names)
+
+
+def _model_names(inputs: Mapping[str, Manifest]) -> list[str] | None:
+    """None where no config tells: for a source in another format, or one that the step is about to refuse."""
+    role = next((role for role in NAMES_BY_ROLE if role in inputs), None)
+    if role is None or CONFIG not in inputs[role].files:
+        return None
+    try:
+        return sorted(NAMES_BY_ROLE[role](read_json(inputs[role].path(CONFIG))))
+    except (UserError, OSError):
+        return None
+
+
+def _planned_code(program: Program) -> Code:
+    code = program_code(program.module, program.uses_launcher, program.model_names)
+    if code.digest != program.digest:
+        raise UserError("Weightsmith's own code has changed since this run began, so nothing was kept. Run again.")
+    return code
 
 
 def stage_program(program: Program, job_folder: Path) -> None:
     """Writes the bytes whose digest it has just checked, so that a key never names other code than has run."""
-    code = program_code(program.module, program.uses_launcher)
-    if code.digest != program.digest:
-        raise UserError("Weightsmith's own code has changed since this run began, so nothing was kept. Run again.")
-    for name, content in code.files.items():
+    for name, content in _planned_code(program).files.items():
         path = job_folder / CODE_FOLDER / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)

@@ -16,6 +16,7 @@ from weightsmith.host.images.images import ensure_image, recipe_digest
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.steps.execution import Console, Task, execute
+from weightsmith.host.steps.program import for_own_model
 from weightsmith.host.store import shared, store
 from weightsmith.host.store.keys import earlier_keys, key_of
 from weightsmith.host.store.manifest import Manifest, joint_history
@@ -81,7 +82,7 @@ def _identity(task: Task, inputs: Inputs) -> Identity:
     return Identity(
         step=task.program.step,
         params=task.params,
-        code=task.program.digest,
+        code=for_own_model(task.program, inputs).digest,
         recipe=recipe_digest(task.image),
         inputs={role: manifest.digest for role, manifest in sorted(inputs.items())},
     )
@@ -115,10 +116,11 @@ def _run(task: Task, inputs: Inputs, identity: Identity, console: Console) -> St
     mode = _mode(identity, inputs)
     is_private = mode != store.EVERYONE or any(map(holds_users_text, inputs.values()))
     output.mkdir(PRIVATE_FOLDER if is_private else 0o777, parents=True, exist_ok=True)
+    staged = replace(task, program=for_own_model(task.program, inputs), private=is_private)
     outputs = None
     try:
         try:
-            outcome = execute(replace(task, private=is_private), image, files, output, console)
+            outcome = execute(staged, image, files, output, console)
         finally:
             # Also after a failure, which it would explain.
             _require_unchanged(inputs, seen)

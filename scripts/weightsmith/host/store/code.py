@@ -1,22 +1,27 @@
 """The code that a step is given: its module, whatever that imports from this package, and no more.
 
 Its digest covers what the code does and how its modules import each other, but not what they are called.
+Of the families and of the tables by architecture, it gets only what is about its own model.
 """
 
 import hashlib
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from pkgutil import iter_modules
 
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import PACKAGE
 from weightsmith.host.store import syntax
 from weightsmith.host.store.digests import stamps_folder, value_digest
 from weightsmith.host.store.syntax import Syntax, read_syntax
+from weightsmith.model.tables import MODEL_TYPES, is_about
 
 DATA_SUFFIXES = (".jsonl", ".jinja")
+FAMILIES = "weightsmith.model.families"
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,12 @@ class Module:
     files: dict[str, bytes]
     """Its source, and any data file of the same stem, by their paths below the package's parent."""
     syntax: Syntax
-    digest: str
+
+    @cached_property
+    def digest(self) -> str:
+        """Returns the digest of what it does and of its data."""
+        data = [hashlib.sha256(content).hexdigest() for path, content in self.files.items() if not path.endswith(".py")]
+        return value_digest([self.syntax.digest, *data])
 
 
 @dataclass(frozen=True)
@@ -34,35 +44,63 @@ class Code:
     digest: str
 
 
-def gather_code(roots: Sequence[str]) -> Code:
-    """Takes full module names."""
-    order, graph = list(roots), []
+def gather_code(roots: Sequence[str], model_names: Collection[str] | None = None) -> Code:
+    """Returns these modules, by their full names, with all that they import.
+
+    `model_names` are the model types and classes of the step's model. Without them, it gets every family and line.
+    """
+    order, graph, files = list(roots), [], {}
     # The list grows as the walk goes, and a module's place in it stands for its name.
     for name in order:
-        edges = _edges(name)
+        module = read_module(name) if model_names is None else _with_own_lines(name, frozenset(model_names))
+        edges = _edges(name) + (_family_edges(model_names) if name == FAMILIES else [])
         order += dict.fromkeys(target for *_, target in edges if target not in order)
-        graph.append([read_module(name).digest, [[*labels, order.index(target)] for *labels, target in edges]])
-    given = {*order, *(package for name in order for package in _packages_above(name))}
-    files = {path: content for name in sorted(given) for path, content in read_module(name).files.items()}
+        graph.append([module.digest, [[*labels, order.index(target)] for *labels, target in edges]])
+        files |= module.files
+    for package in {package for name in order for package in _packages_above(name)} - {*order}:
+        files |= read_module(package).files
     return Code(files, value_digest(graph))
+
+
+def _family_edges(model_names: Collection[str] | None) -> list[tuple[str, str, str]]:
+    """That package imports whichever files it finds in its folder."""
+    found = [module.name for module in iter_modules([str(PACKAGE.parent.joinpath(*FAMILIES.split(".")))])]
+    return [(name, "", f"{FAMILIES}.{name}") for name in found if model_names is None or name in model_names]
+
+
+@cache
+def _with_own_lines(name: str, model_names: frozenset[str]) -> Module:
+    module = read_module(name)
+
+    def is_given(text: bytes) -> bool:
+        line = json.loads(text)
+        is_of_table = isinstance(line, dict) and MODEL_TYPES in line
+        return not is_of_table or any(is_about(line, each) for each in model_names)
+
+    tables = {
+        path: b"".join(text + b"\n" for text in content.splitlines() if text.strip() and is_given(text))
+        for path, content in module.files.items()
+        if path.endswith(".jsonl")
+    }
+    return Module(module.files | tables, module.syntax)
 
 
 @cache
 def package_digest() -> str:
-    """Changes with whatever any module does."""
+    """Returns a digest that changes with whatever any module does."""
     paths = (path.relative_to(PACKAGE.parent).with_suffix("") for path in sorted(PACKAGE.rglob("*.py")))
     return value_digest([read_module(".".join(path.parts).removesuffix(".__init__")).digest for path in paths])
 
 
 @cache
 def read_module(name: str) -> Module:
+    """Reads a module of this package by its full name, without importing it."""
     path = _source_file(name)
     assert path is not None, name
     source = path.read_bytes()
     data = {each: each.read_bytes() for each in map(path.with_suffix, DATA_SUFFIXES) if each.exists()}
-    parsed = _syntax_of(source)
     files = {each.relative_to(PACKAGE.parent).as_posix(): content for each, content in {path: source, **data}.items()}
-    return Module(files, parsed, value_digest([parsed.digest, *(hashlib.sha256(d).hexdigest() for d in data.values())]))
+    return Module(files, _syntax_of(source))
 
 
 @cache

@@ -1,4 +1,7 @@
-"""What a Python module does, as a digest: its syntax tree without comments, docstrings, layout or our module paths."""
+"""What a Python module does, as a digest: its syntax tree without comments, docstrings, layout or our module paths.
+
+The help text of an option is left out too. Only the config's schema reads it, on the host.
+"""
 
 import ast
 import hashlib
@@ -9,6 +12,8 @@ from typing import Any
 PACKAGE_NAME = "weightsmith"
 # The first follows from a name's place, and the second is only the `u` of a string.
 IDLE_FIELDS = ("ctx", "kind")
+# The function in records/options.py, whose first argument is a help text.
+OPTION = "option"
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Syntax:
 
 
 def read_syntax(source: bytes) -> Syntax:
+    """Returns the digest of a module's source, and what it imports from this package."""
     imports: list[OwnImport] = []
     tree = _canonical(ast.parse(source).body, imports, is_top=True)
     digest = hashlib.sha256(json.dumps(tree).encode()).hexdigest()
@@ -48,11 +54,18 @@ def _canonical(node: Any, imports: list[OwnImport], *, is_top: bool = False) -> 
     if isinstance(node, ast.JoinedStr):
         # Some versions of Python 3.12 leave empty strings in these.
         node = ast.JoinedStr([each for each in node.values if not (isinstance(each, ast.Constant) and not each.value)])
+    if _is_option(node, imports):
+        node = ast.Call(node.func, node.args[1:], node.keywords)
     stated = [(name, value) for name, value in ast.iter_fields(node) if name not in IDLE_FIELDS]
     return [
         type(node).__name__,
         {name: _canonical(value, imports) for name, value in stated if value not in (None, [])},
     ]
+
+
+def _is_option(node: Any, imports: list[OwnImport]) -> bool:
+    is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == OPTION
+    return is_call and any(each.bound_as == each.member == OPTION for each in imports)
 
 
 def _is_docstring(node: Any) -> bool:

@@ -1,8 +1,13 @@
-"""The table of native families."""
+"""The native families. Each is the `FAMILY` of a file that is named for its model type.
 
-from weightsmith.model.families.llama import LLAMA, MISTRAL
-from weightsmith.model.families.phi3 import PHI3
-from weightsmith.model.families.qwen2 import QWEN2
-from weightsmith.model.families.qwen3 import QWEN3
+There is no list of them, since a step is given only its own model's file.
+"""
 
-BY_MODEL_TYPE = {family.model_type: family for family in (LLAMA, MISTRAL, PHI3, QWEN2, QWEN3)}
+from importlib import import_module
+from pkgutil import iter_modules
+
+from weightsmith.model.family import Family
+
+BY_MODEL_TYPE: dict[str, Family] = {
+    module.name: import_module(f"{__name__}.{module.name}").FAMILY for module in iter_modules(__path__)
+}

@@ -1,10 +1,8 @@
-"""Llama 1 to 3.3, and the models that share its layout, such as SmolLM and Mistral."""
-
-from dataclasses import replace
+"""Llama 1 to 3.3, and the models that share its layout, such as SmolLM."""
 
 from weightsmith.model.family import ATTENTION, MLP, Family
 
-LLAMA = Family(
+FAMILY = Family(
     model_type="llama",
     architecture="LlamaForCausalLM",
     gguf_architecture="llama",
@@ -12,18 +10,4 @@ LLAMA = Family(
     gguf_rope_kinds=("default", "linear", "yarn", "llama3", "longrope"),
     biases={"attention_bias": ATTENTION, "mlp_bias": MLP},
     defaults={"rms_norm_eps": 1e-6, "max_position_embeddings": 2048},
-)
-
-MISTRAL = replace(
-    LLAMA,
-    model_type="mistral",
-    architecture="MistralForCausalLM",
-    biases={},
-    sliding_window=True,
-    defaults={
-        "rms_norm_eps": 1e-6,
-        "max_position_embeddings": 131072,
-        "num_key_value_heads": 8,
-        "sliding_window": 4096,
-    },
 )

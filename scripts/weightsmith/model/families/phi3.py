@@ -2,7 +2,7 @@
 
 from weightsmith.model.family import Family
 
-PHI3 = Family(
+FAMILY = Family(
     model_type="phi3",
     architecture="Phi3ForCausalLM",
     gguf_architecture="phi3",

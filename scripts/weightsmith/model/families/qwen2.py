@@ -2,7 +2,7 @@
 
 from weightsmith.model.family import Family
 
-QWEN2 = Family(
+FAMILY = Family(
     model_type="qwen2",
     architecture="Qwen2ForCausalLM",
     gguf_architecture="qwen2",

@@ -2,7 +2,7 @@
 
 from weightsmith.model.family import ATTENTION, Family
 
-QWEN3 = Family(
+FAMILY = Family(
     model_type="qwen3",
     architecture="Qwen3ForCausalLM",
     gguf_architecture="qwen3",

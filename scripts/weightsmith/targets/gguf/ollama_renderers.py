@@ -4,8 +4,10 @@ For those it uses neither a Modelfile's template nor the file's Jinja. A Modelfi
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from weightsmith.model.chat import render_chat
+from weightsmith.model.tables import lines_for
 from weightsmith.model.tokenizer import Tokenizer
 
 # Each with whether thinking is on.
@@ -25,60 +27,10 @@ class Renderer:
     """Of the sample chats."""
 
 
-_GEMMA_THINKING = "<bos><|turn>system\n<|think|>\n<turn|>\n<|turn>user\nU<turn|>\n<|turn>model\n"
-_GEMMA_CHAT = (
-    "<bos><|turn>system\nS<turn|>\n<|turn>user\nU<turn|>\n<|turn>model\nA<turn|>\n<|turn>user\nU<turn|>\n<|turn>model\n"
-)
-_NEMOTRON_TURN = "<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n<think>"
-_LAGUNA_SYSTEM = (
-    "You are a helpful, conversationally-fluent assistant made by Poolside. "
-    "You are here to be helpful to users through natural language conversations."
-)
-_LAGUNA_TURN = "<user>\nU\n</user>\n<assistant>\n"
-# By how a config's model type starts.
-RENDERERS = {
-    "gemma4": (
-        Renderer("gemma4-small", "gemma4", "0.22.1", (_GEMMA_THINKING, _GEMMA_CHAT)),
-        Renderer("gemma4-large", "gemma4", "0.22.1", (_GEMMA_THINKING, _GEMMA_CHAT + "<|channel>thought\n<channel|>")),
-    ),
-    "nemotron_h": (
-        Renderer(
-            "nemotron-3-nano",
-            "nemotron-3-nano",
-            "0.32.9",
-            (
-                f"<|im_start|>system\n{_NEMOTRON_TURN}\n",
-                f"<|im_start|>system\nS{_NEMOTRON_TURN}</think>A{_NEMOTRON_TURN}</think>",
-            ),
-        ),
-    ),
-    "laguna": (
-        Renderer(
-            "laguna",
-            "laguna",
-            "0.32.2",
-            (
-                f"〈|EOS|〉<system>\n\n{_LAGUNA_SYSTEM}\n</system>\n{_LAGUNA_TURN}<think>",
-                f"〈|EOS|〉<system>\n\nS\n</system>\n{_LAGUNA_TURN}</think>\nA\n</assistant>\n{_LAGUNA_TURN}</think>",
-            ),
-        ),
-        Renderer(
-            "poolside-v1",
-            "poolside-v1",
-            "0.32.3",
-            (
-                f"〈|EOS|〉<system>{_LAGUNA_SYSTEM}</system>\n<user>U</user>\n<assistant><think>",
-                "〈|EOS|〉<system>S</system>\n<user>U</user>\n<assistant></think>A</assistant>\n"
-                "<user>U</user>\n<assistant></think>",
-            ),
-        ),
-    ),
-}
-
-
 def renderers_for(model_type: str) -> tuple[Renderer, ...]:
-    """Empty where Ollama forces none."""
-    return next((renderers for start, renderers in RENDERERS.items() if model_type.startswith(start)), ())
+    """Returns the renderers among which a Modelfile can choose, or none where Ollama forces none."""
+    lines = lines_for(Path(__file__).with_suffix(".jsonl"), model_type)
+    return tuple(Renderer(line["name"], line["parser"], line["since"], tuple(line["prompts"])) for line in lines)
 
 
 def fitting_renderer(renderers: tuple[Renderer, ...], tokenizer: Tokenizer) -> Renderer | None:

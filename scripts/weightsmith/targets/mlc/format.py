@@ -26,7 +26,7 @@ MLC = Format(
     name="mlc",
     runtime="MLC LLM",
     kinds={"q0f16": Kind(bits=16)} | dict.fromkeys(("q4f16_1", "q4f32_1"), Kind(bits=4.5, calibrated=True)),
-    families=tuple(support.ROPE_KINDS),
+    families=support.FAMILIES,
     steps={
         "targets.mlc.convert": StepCode("targets.mlc.convert"),
         "evaluate.mlc.judge": StepCode("evaluate.formats.mlc.judge"),

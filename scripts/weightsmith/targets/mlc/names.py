@@ -7,24 +7,13 @@ from weightsmith.model.native import Model
 from weightsmith.model.slices import stacked, unfused
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import Tensor
+from weightsmith.targets.mlc.support import FAMILIES
 
 STACKS = {
     "q_proj": ("qkv_proj", ("q_proj", "k_proj", "v_proj")),
     "gate_proj": ("gate_up_proj", ("gate_proj", "up_proj")),
 }
 STACKED_BEHIND = ("k_proj", "v_proj", "up_proj")
-RENAMED = {
-    "phi3": {
-        "model.embed_tokens": "transformer.embd",
-        "model.layers": "transformer.h",
-        "model.norm": "transformer.norm",
-        "input_layernorm": "ln",
-        "self_attn": "mixer",
-        "o_proj": "out_proj",
-    },
-    "qwen2": {"qkv_proj": "c_attn"},
-    "qwen3": {"qkv_proj": "c_attn"},
-}
 
 
 def stays_tied(spec: Spec) -> bool:
@@ -44,7 +33,7 @@ def mlc_tensors(model: Model, quantized: Mapping[str, Tensor]) -> dict[str, Tens
         if module in STACKS:
             joint, parts = STACKS[module]
             tensor, name = stacked([source[name.replace(module, part)] for part in parts]), name.replace(module, joint)
-        for old, new in RENAMED.get(spec.family.model_type, {}).items():
+        for old, new in FAMILIES[spec.model_type]["renamed"].items():
             name = name.replace(old, new)
         tensors[name] = tensor
     return tensors

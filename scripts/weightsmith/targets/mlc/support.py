@@ -1,23 +1,20 @@
 """MLC's options, and which models it holds. Needs no numpy, so the host can plan with it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from weightsmith.base.errors import UserError
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec
+from weightsmith.model.tables import by_model_type
 from weightsmith.records.options import option
 from weightsmith.targets.context import within_window
 from weightsmith.targets.refusals import has_own_attention_factor, refuse_any
 
 GROUP = 32
-ROPE_KINDS = {
-    "llama": ("default", "llama3"),
-    "mistral": ("default",),
-    "phi3": ("default", "longrope"),
-    "qwen2": ("default",),
-    "qwen3": ("default",),
-}
+FAMILIES = by_model_type(Path(__file__).with_suffix(".jsonl"))
+"""Each with the `rope_kinds` that MLC computes for it, and the parts of its tensors' names that are `renamed`."""
 LONGEST_PREFILL_CHUNK = 8192
 ConversationName = Literal[
     "llama-3_1", "chatml", "phi-3", "phi-4", "tinyllama_v1_0", "llama-2", "mistral_default", "LM"
@@ -41,10 +38,10 @@ def longest_context(spec: Spec) -> int:
 
 def refuse_inexpressible(spec: Spec, options: MlcOptions) -> None:
     family = spec.family.model_type
-    if family not in ROPE_KINDS:
+    if family not in FAMILIES:
         raise UserError(f"config.json: a {family} model can't be converted for MLC. Ask for another target.")
     faults = {
-        f"{spec.rope.kind} rope scaling": spec.rope.kind not in ROPE_KINDS[family],
+        f"{spec.rope.kind} rope scaling": spec.rope.kind not in FAMILIES[family]["rope_kinds"],
         "an attention factor of its own": has_own_attention_factor(spec),
         "biases": spec.biased and family != "qwen3",
         f"a head_dim of {spec.head_dim}": family in ("phi3", "qwen2")

@@ -1,9 +1,12 @@
 """Which models the ONNX graphs hold. Needs no numpy, so the host can plan with it."""
 
+from pathlib import Path
+
 from weightsmith.base.errors import UserError, suggestion
 from weightsmith.model.description import Description, is_mxfp4
 from weightsmith.model.grid import matches
 from weightsmith.model.spec import Spec
+from weightsmith.model.tables import by_model_type
 from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, step_params
 from weightsmith.targets.refusals import inexpressible
 
@@ -11,7 +14,7 @@ UPSTREAM_CONVERTER = "the builder of ONNX Runtime GenAI 0.18"
 # A weight as it is loaded, and in the float32 that the gate needs.
 BUILDER_BYTES = 6
 # The graph is written for these layouts. A family with another part in its layers must not get it unnoticed.
-FAMILIES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
+FAMILIES = by_model_type(Path(__file__).with_suffix(".jsonl"))
 # GroupQueryAttention rotates in steps of this many dimensions.
 ROTARY_STEP = 16
 

@@ -4,20 +4,15 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec, size_config
 from weightsmith.targets.context import within_window
+from weightsmith.targets.trtllm.support import FAMILIES
 
 QUANT_ALGORITHMS = {"int8": "W8A16", "int4": "W4A16"}
-FAMILY_KEYS: dict[str, Json] = {
-    "llama": {"architecture": "LlamaForCausalLM", "hidden_act": "silu", "attn_bias": False, "mlp_bias": False},
-    "phi3": {"architecture": "Phi3ForCausalLM", "hidden_act": "swiglu"},
-    "qwen2": {"architecture": "Qwen2ForCausalLM", "hidden_act": "silu", "attn_bias": True, "qwen_type": "qwen2"},
-}
-FAMILY_KEYS["mistral"] = FAMILY_KEYS["llama"]
 
 
 def checkpoint_config(spec: Spec, dtype: str, kind: str, ranks: int, group: int | None) -> Json:
     grouped = {"quant_algo": "W4A16_AWQ", "group_size": group, "has_zero_point": False, "pre_quant_scale": True}
     return {
-        **FAMILY_KEYS[spec.family.model_type],
+        **FAMILIES[spec.model_type]["config"],
         "dtype": dtype,
         "logits_dtype": "float32",
         **size_config(spec),

@@ -31,7 +31,7 @@ TRTLLM = Format(
     runtime="TensorRT-LLM",
     # int8 holds 16-bit weights, which the engine's build quantises.
     kinds=dict.fromkeys(("fp16", "bf16", "int8"), Kind(bits=16)) | {"int4": Kind(bits=4, calibrated=True)},
-    families=tuple(support.ROPE_KINDS),
+    families=support.FAMILIES,
     steps={
         "targets.trtllm.convert": StepCode("targets.trtllm.convert"),
         "evaluate.trtllm.judge": StepCode("evaluate.formats.trtllm.judge"),

@@ -1,19 +1,17 @@
 """TensorRT-LLM's options, and which models both 0.12 and 1.2 load. Needs no numpy."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from weightsmith.base.errors import UserError
 from weightsmith.model.spec import Spec
+from weightsmith.model.tables import by_model_type
 from weightsmith.records.options import Route, option
 from weightsmith.targets.refusals import has_own_attention_factor, refuse_any
 
 SMALLEST_GROUP = 64
-ROPE_KINDS = {
-    "llama": ("default", "linear", "llama3"),
-    "mistral": ("default", "linear", "llama3"),
-    "phi3": ("default", "longrope"),
-    "qwen2": ("default", "linear"),
-}
+FAMILIES = by_model_type(Path(__file__).with_suffix(".jsonl"))
+"""Each with the `rope_kinds` that TensorRT-LLM computes for it, and its own keys of the `config`."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +36,10 @@ def ungrouped_size(spec: Spec, options: TrtllmOptions) -> int | None:
 
 def refuse_inexpressible(spec: Spec, options: TrtllmOptions) -> None:
     family = spec.family.model_type
-    if family not in ROPE_KINDS:
+    if family not in FAMILIES:
         raise UserError(f"config.json: TensorRT-LLM 0.12, which Jetsons run, has no {family}. Ask for another target.")
     faults = {
-        f"{spec.rope.kind} rope scaling": spec.rope.kind not in ROPE_KINDS[family],
+        f"{spec.rope.kind} rope scaling": spec.rope.kind not in FAMILIES[family]["rope_kinds"],
         "an attention factor of its own": has_own_attention_factor(spec),
         # The context would have to end at the window, and LongRoPE's attention factor is derived from the context.
         "a sliding window beside LongRoPE": spec.sliding_window and spec.rope.kind == "longrope",
