@@ -2,11 +2,12 @@ import compileall
 import itertools
 import os
 import re
+import tempfile
 
 import pytest
 from hypothesis import settings
 
-from support import miniatures, oracles
+from support import miniatures, oracles, preloaded
 from support.steps import Normalized
 from support.workspace import COMMON_STORE_VARIABLE, Workspace
 from weightsmith.base.errors import UserError
@@ -43,10 +44,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_sessionstart(session):
-    """The tests start thousands of jobs, and where Python may not write bytecode each would compile the package."""
-    if "PYTEST_XDIST_WORKER" not in os.environ:
-        compileall.compile_dir(PACKAGE, quiet=1)
+def pytest_configure(config):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        return
+    # The tests start thousands of jobs, and where Python may not write bytecode each would compile the package.
+    compileall.compile_dir(PACKAGE, quiet=1)
+    # Not below pytest's own folder, since a socket's path must be short.
+    sockets = tempfile.TemporaryDirectory(prefix="preloaded-")
+    config.add_cleanup(sockets.cleanup)
+    os.environ[preloaded.FOLDER_VARIABLE] = sockets.name
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from support import preloaded
 from support.forks import Forks
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.tools import apptainer_program
@@ -197,12 +198,22 @@ class Workspace:
         return finish(self.start(*command))
 
     def weightsmith(self, *arguments):
-        return self.run(PROGRAMS / "weightsmith", *arguments)
+        return self._run_quickly(PROGRAMS / "weightsmith", *arguments)
 
     def snakemake(self, config, *flags):
-        if self.prefix or any(name.startswith(("PYTHON", "LD_", "LC_")) for name in self.environment):
-            return finish(self.start_snakemake(config, *flags))
-        return Run(*snakemake_forks().run(self._snakemake_command(config, flags), self.folder, self.variables()))
+        return self._run_quickly(*self._snakemake_command(config, flags))
+
+    def _run_quickly(self, *command):
+        """Runs the command and its steps as forks of processes that have done their imports, where that can be."""
+        if self.prefix:
+            return self.run(*command)
+        path = self.variables()["PATH"].replace(
+            os.environ["PATH"], f"{preloaded.stand_in_folder()}:{os.environ['PATH']}"
+        )
+        quick = self.with_environment(PATH=path)
+        if any(name.startswith(("PYTHON", "LD_", "LC_")) for name in self.environment):
+            return quick.run(*command)
+        return Run(*snakemake_forks().run(command, self.folder, quick.variables()))
 
     def start_snakemake(self, config, *flags):
         return self.start(*self._snakemake_command(config, flags))
