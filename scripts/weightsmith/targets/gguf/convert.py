@@ -1,15 +1,18 @@
 """The step that writes the canonical checkpoint as a GGUF file, a block of rows at a time."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
+import numpy as np
 from gguf import LlamaFileType as FileType
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job
 from weightsmith.model.gguf.names import MODEL_FILE, gguf_name, is_interleaved
 from weightsmith.model.native import Model
-from weightsmith.model.tensors import BF16, F16, F32, Tensor, array_tensor, halves_to_pairs
+from weightsmith.model.tensor_map import Mapped, TensorMap, as_indices, mapped_tensor, unchanged
+from weightsmith.model.tensors import BF16, F16, F32, array_tensor, halves_to_pairs
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.gguf.container import TYPES, Writer, write_file
@@ -49,23 +52,35 @@ def _lossless_kind(model: Model) -> str:
     return {F32: "f32", F16: "f16", BF16: "bf16"}[dtypes.pop()] if len(dtypes) == 1 else "f32"
 
 
-def _file_tensors(model: Model) -> dict[str, Tensor]:
+def native_map(model: Model) -> TensorMap:
+    """Returns the file's tensors in their order. All are only renamed, but for the rows of q and k in some families."""
     spec = model.spec
-    tensors = {name: array_tensor(values, name) for name, values in rope_tensors(spec.rope).items()}
+    tensor_map = {name: Mapped(values.shape) for name, values in rope_tensors(spec.rope).items()}
     for name, tensor in model.tensors.items():
-        tensors[gguf_name(name)] = halves_to_pairs(tensor, spec.head_dim) if is_interleaved(spec, name) else tensor
-    return tensors
+        mapped = unchanged(name, tensor.shape)
+        if is_interleaved(spec, name):
+            places = halves_to_pairs(array_tensor(np.arange(tensor.shape[0]), name), spec.head_dim).whole().tolist()
+            # A bias is one row.
+            axis = "rows" if len(tensor.shape) > 1 else "columns"
+            mapped = Mapped(tensor.shape, (replace(mapped.pieces[0], **{axis: as_indices(places)}),))
+        tensor_map[gguf_name(name)] = mapped
+    return tensor_map
 
 
-def write_gguf(model: Model, path: Path, kind: str, threads: int, params: Json | None = None) -> None:
+def write_gguf(
+    model: Model, path: Path, kind: str, threads: int, params: Json | None = None, *, only_computed: bool = False
+) -> None:
+    """Writes the language model. With `only_computed`, it leaves out the tensors that come from the checkpoint."""
     wanted, file_type = TYPES[kind]
     writer = Writer(path, model.spec.family.gguf_architecture)
     _add_identity(writer, model, file_type, params or {})
     add_settings(writer, model.spec)
     add_vocabulary(writer, model, model.spec.vocab_size)
     add_sampling(writer, model)
-    tensors = {name: (tensor, stored_type(tensor, wanted)) for name, tensor in _file_tensors(model).items()}
-    write_file(writer, tensors, kind, threads)
+    tensors = {name: array_tensor(values, name) for name, values in rope_tensors(model.spec.rope).items()}
+    if not only_computed:
+        tensors |= {name: mapped_tensor(each, model.tensors) for name, each in native_map(model).items() if each.pieces}
+    write_file(writer, {name: (each, stored_type(each, wanted)) for name, each in tensors.items()}, kind, threads)
 
 
 def _add_identity(writer: gguf.GGUFWriter, model: Model, file_type: FileType, params: Json) -> None:

@@ -2,15 +2,17 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import gguf
 import torch
 from conversion import MmprojModel, ModelBase, ModelType, TextModel, get_model_architecture, get_model_class
+from conversion.base import LazyTorchTensor
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
@@ -18,6 +20,7 @@ from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.companions import POOLING_TYPES
 from weightsmith.model.description import is_mxfp4
 from weightsmith.model.gguf.names import MXFP4_EXPERTS_KEY
+from weightsmith.model.tensors import Array
 from weightsmith.targets.gguf.bare_decoder import add_needed_head, as_generator
 from weightsmith.targets.gguf.container import TYPES
 from weightsmith.targets.gguf.description import add_origin, name_of
@@ -39,81 +42,151 @@ FLAT_TOWER = re.compile(r"vision_tower\.(?!vision_model\.)")
 LAYER = re.compile(r"layers\.(\d+)\.")
 
 
+StandIns = Mapping[str, Callable[[], Array]]
+"""Makers of float32 values that take the place of the checkpoint's, by the tensors' names."""
+
+# The converter reads the config in many places, and each asks this hook first.
+_CONFIGS: dict[Path, Json] = {}
+ModelBase.register_hparams_loader(_CONFIGS.__contains__)(lambda folder: deepcopy(_CONFIGS[folder]))
+
+
+@dataclass(frozen=True)
+class Output:
+    """A tensor as the converter would write it into a float32 file."""
+
+    shape: tuple[int, ...]
+    is_float32: bool
+    """It leaves whole numbers and MXFP4 blocks as they are."""
+    values: Callable[[], Array]
+
+
 class Converter:
     def __init__(self, checkpoint: Path, model: AnyModel, params: Json) -> None:
         self._checkpoint, self._model, self._params = checkpoint, model, params
-        self._read: set[tuple[Path, int]] = set()
+        self.read: list[str] = []
+        """The checkpoint's tensors whose values have been loaded, in that order."""
         self.shortened_context: int | None = None
         self.left_out_mtp = False
-        logging.basicConfig(level=logging.INFO)
+        _CONFIGS.pop(checkpoint, None)
+        config = ModelBase.load_hparams(checkpoint, False)
+        config = as_generator(config) if model.embeds else config
+        _CONFIGS[checkpoint] = _dense_again(config) | older_spellings(config)
 
     def write_model(self, path: Path, kind: str) -> None:
-        original = TextModel.prepare_metadata
+        """Writes the language model."""
+        self._write(self._for_text(path, kind, _widen_mxfp4 if kind == LOSSLESS else lambda tensors: None))
 
-        def prepare_metadata(converter: Any, vocab_only: bool) -> None:
-            own = converter.set_vocab
-            with patch.object(converter, "set_vocab", lambda: self._set_vocabulary(converter, own)):
-                original(converter, vocab_only)
-            self._add_keys(converter, kind)
+    def write_computed(self, path: Path, leave_out: Collection[str]) -> None:
+        """Writes the lossless file without the tensors named, and with any MXFP4 as it is."""
 
-        # The converter may compute with the weights, so only float32 is sure to lose nothing.
-        with patch.object(TextModel, "prepare_metadata", prepare_metadata), _widening(kind == LOSSLESS):
-            self._write(ModelType.TEXT, path, "f32" if kind == LOSSLESS else kind)
+        def drop(tensors: dict[str, Any]) -> None:
+            for name in leave_out:
+                del tensors[name]
+
+        self._write(self._for_text(path, LOSSLESS, drop))
 
     def write_projector(self, path: Path, kind: str) -> None:
-        original = MmprojModel.filter_tensors
+        """Writes the vision part."""
         tower = self._model.spec.config["vision_config"].get("model_type")
 
-        def filter_tensors(item: tuple[str, Any]) -> Any:
-            name, load = item
-            # Pixtral's projector needs one row of this, which the converter's own filter would drop.
-            if tower == "pixtral" and name.endswith("embed_tokens.weight"):
-                return item
-            return original(
-                (FLAT_TOWER.sub("vision_tower.vision_model.", name) if tower in NESTED_TOWERS else name, load)
-            )
+        class Projector(MmprojModel):  # type: ignore[misc]
+            model_arch = gguf.MODEL_ARCH.MMPROJ
 
-        with patch.object(MmprojModel, "filter_tensors", staticmethod(filter_tensors)):
-            self._write(ModelType.MMPROJ, path, kind)
+            @classmethod
+            def filter_tensors(cls, item: tuple[str, Any]) -> Any:
+                name, load = item
+                # Pixtral's projector needs one row of this, which the converter's own filter would drop.
+                if tower == "pixtral" and name.endswith("embed_tokens.weight"):
+                    return item
+                nested = FLAT_TOWER.sub("vision_tower.vision_model.", name) if tower in NESTED_TOWERS else name
+                return super().filter_tensors((nested, load))
+
+        self._write(self._instance(ModelType.MMPROJ, Projector, path, kind, {}))
+
+    def outputs(self, stand_ins: StandIns | None = None) -> dict[str, Output]:
+        """Returns the language model's tensors by their GGUF names. Each is worked out only when it is asked for."""
+
+        def values(tensor: Any) -> Array:
+            with torch.inference_mode():
+                array: Array = gguf.LazyNumpyTensor.to_eager(tensor)
+            return array
+
+        with torch.inference_mode():
+            converter = self._for_text(Path("unwritten.gguf"), LOSSLESS, lambda tensors: None, stand_ins)
+            converter.prepare_tensors()
+        tensors = converter.gguf_writer.tensors.pop()
+        return {
+            name: Output(
+                tuple(map(int, each.shape)),
+                each.dtype == gguf.GGMLQuantizationType.F32 and not isinstance(each.tensor, gguf.LazyChunkedTensor),
+                partial(values, each.tensor),
+            )
+            for name, each in tensors.items()
+        }
 
     def unread(self) -> list[str]:
-        """The tensors whose values reached no file."""
-        files = (gguf.utility.SafetensorsLocal(path).tensors for path in self._checkpoint.glob("*.safetensors"))
-        return sorted(name for file in files for name, tensor in file.items() if _place(tensor) not in self._read)
+        """Returns the names of the tensors whose values reached no file."""
+        return sorted(self._model.tensors.keys() - self.read)
 
-    def _write(self, part: Any, path: Path, kind: str) -> None:
-        load_settings, read_bytes = ModelBase.load_hparams, gguf.utility.LocalTensor.mmap_bytes
+    def _write(self, converter: Any) -> None:
+        logging.basicConfig(level=logging.INFO)
+        with torch.inference_mode():
+            converter.write()
 
-        def settings(*arguments: Any, **options: Any) -> Json:
-            config: Json = load_settings(*arguments, **options)
-            if self._model.embeds:
-                config = as_generator(config)
-            return _dense_again(config) | older_spellings(config)
+    def _for_text(
+        self, path: Path, kind: str, finish: Callable[[dict[str, Any]], None], stand_ins: StandIns | None = None
+    ) -> Any:
+        """`finish` gets the writer's tensors, once all the keys are set."""
+        ours = self
 
-        def read(tensor: Any) -> Any:
-            self._read.add(_place(tensor))
-            return read_bytes(tensor)
+        class Text(TextModel):  # type: ignore[misc]
+            model_arch = gguf.MODEL_ARCH.LLAMA
 
-        with (
-            torch.inference_mode(),
-            patch.object(ModelBase, "load_hparams", staticmethod(settings)),
-            patch.object(gguf.utility.LocalTensor, "mmap_bytes", read),
-        ):
-            config = settings(self._checkpoint, False)
-            writer = get_model_class(get_model_architecture(config, part), mmproj=part == ModelType.MMPROJ)
-            name = name_of(self._model, self._params, self._model.spec.model_type)
-            can_leave_out, has_mtp = writer.supports_mtp_export, self._has_draft_layers(config)
-            self.left_out_mtp |= can_leave_out and has_mtp and not self._params.get("mtp")
-            with (
-                patch.object(writer, "no_mtp", can_leave_out and not (has_mtp and self._params.get("mtp"))),
-                # Only recent runtimes load the matrices that it would merge. All load them apart.
-                patch.object(writer, "_SHARED_INPUT_MERGES", (), create=True),
-                as_reranker(writer, self._model) if self._model.ranks else nullcontext(),
-            ):
-                converter = writer(self._checkpoint, TYPES[kind][1], path, model_name=name)
-                if self._model.embeds:
-                    add_needed_head(converter)
-                converter.write()
+            def prepare_metadata(self, vocab_only: bool) -> None:
+                self.set_vocab: Callable[[], None] = partial(ours._set_vocabulary, self, self.set_vocab)
+                super().prepare_metadata(vocab_only)
+                ours._add_keys(self, kind)
+                finish(self.gguf_writer.tensors[0])
+
+        # The converter may compute with the weights, so only float32 is sure to lose nothing.
+        return self._instance(ModelType.TEXT, Text, path, "f32" if kind == LOSSLESS else kind, stand_ins or {})
+
+    def _instance(self, part: Any, base: type, path: Path, kind: str, stand_ins: StandIns) -> Any:
+        """Makes the architecture's converter, with `base` between it and the class that all converters share."""
+        config, ours = _CONFIGS[self._checkpoint], self
+        theirs = get_model_class(get_model_architecture(config, part), mmproj=part == ModelType.MMPROJ)
+        has_mtp, keeps_mtp = self._has_draft_layers(config), self._params.get("mtp")
+        self.left_out_mtp |= theirs.supports_mtp_export and has_mtp and not keeps_mtp
+
+        class Watched(theirs, base):  # type: ignore[misc, valid-type]
+            model_arch = theirs.model_arch
+            no_mtp = theirs.supports_mtp_export and not (has_mtp and keeps_mtp)
+            # Only recent runtimes load the matrices that it would merge. All load them apart.
+            _SHARED_INPUT_MERGES = ()
+
+            @classmethod
+            def filter_tensors(cls, item: tuple[str, Any]) -> Any:
+                name, load = item
+                return super().filter_tensors((name, lambda: ours._watched(name, load(), stand_ins.get(name))))
+
+        kind_of_converter = as_reranker(Watched, self._model) if self._model.ranks else Watched
+        name = name_of(self._model, self._params, self._model.spec.model_type)
+        converter = kind_of_converter(self._checkpoint, TYPES[kind][1], path, model_name=name)
+        if self._model.embeds:
+            add_needed_head(converter)
+        return converter
+
+    def _watched(self, name: str, tensor: Any, stand_in: Callable[[], Array] | None) -> Any:
+        """Returns a lazy tensor that notes when it is loaded, or one with the stand-in's values."""
+
+        def load(values: Any) -> Any:
+            self.read.append(name)
+            return values
+
+        meta = LazyTorchTensor.meta_with_dtype_and_shape(torch.float32 if stand_in else tensor.dtype, tensor.shape)
+        if stand_in:
+            return LazyTorchTensor(meta=meta, func=lambda: torch.from_numpy(stand_in()).reshape(meta.shape))
+        return LazyTorchTensor(meta=meta, args=(tensor,), func=load)
 
     def _has_draft_layers(self, config: Json) -> bool:
         """transformers saves a fine-tune without its multi-token prediction, and leaves that in the config."""
@@ -181,22 +254,12 @@ def _dense_again(config: Json) -> Json:
     return kept | {"hybrid_override_pattern": pattern}
 
 
-def _place(tensor: Any) -> tuple[Path, int]:
-    return tensor.data_range.filename, tensor.data_range.offset
-
-
-@contextmanager
-def _widening(is_wanted: bool) -> Iterator[None]:
+def _widen_mxfp4(tensors: dict[str, Any]) -> None:
     """The converter leaves MXFP4 as it is, and with that llama.cpp rounds the activations too."""
-    original = gguf.GGUFWriter.add_tensor
-
-    def add_tensor(writer: Any, name: str, values: Any, *shape: Any, raw_dtype: Any = None, **options: Any) -> None:
-        if is_wanted and raw_dtype == gguf.GGMLQuantizationType.MXFP4:
-            values, raw_dtype = gguf.dequantize(values, raw_dtype), gguf.GGMLQuantizationType.F32
-        original(writer, name, values, *shape, raw_dtype=raw_dtype, **options)  # type: ignore[misc]
-
-    with patch.object(gguf.GGUFWriter, "add_tensor", add_tensor):
-        yield
+    for each in tensors.values():
+        if each.dtype == gguf.GGMLQuantizationType.MXFP4:
+            each.tensor, each.dtype = gguf.dequantize(each.tensor, each.dtype), gguf.GGMLQuantizationType.F32
+            each.nbytes = each.tensor.nbytes
 
 
 def _is_common(model: AnyModel) -> bool:

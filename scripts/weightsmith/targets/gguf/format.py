@@ -113,6 +113,8 @@ GGUF = Format(
     steps={
         "targets.gguf.convert": StepCode("targets.gguf.convert"),
         "targets.gguf.upstream": StepCode("targets.gguf.upstream", bit_stable=False),
+        "targets.gguf.map_native": StepCode("targets.gguf.map_native"),
+        "targets.gguf.map_upstream": StepCode("targets.gguf.map_upstream", bit_stable=False),
         "targets.gguf.calibration": StepCode("targets.gguf.calibration"),
         "targets.gguf.imatrix": StepCode("targets.gguf.imatrix", bit_stable=False),
         "targets.gguf.quantize": StepCode("targets.gguf.quantize", bit_stable=False),

@@ -1,9 +1,6 @@
 """Has llama.cpp's converter write a reranker. It would tell one only by its name, and give each Qwen's own prompt."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import gguf
 import torch
@@ -13,25 +10,25 @@ from weightsmith.model.names import HEAD
 from weightsmith.model.reranker import RERANK_TEMPLATE, read_reranker
 
 
-@contextmanager
-def as_reranker(converter_class: Any, model: AnyModel) -> Iterator[None]:
+def as_reranker(converter: Any, model: AnyModel) -> Any:
+    """Returns a subclass of the converter's class that takes the model for a reranker, with its own two tokens."""
     reranker = read_reranker(model.companions)
 
-    def configure(converter: Any) -> None:
-        converter.is_rerank, converter.is_tied_embeddings = True, HEAD not in model.tensors
+    class Reranker(converter):  # type: ignore[misc]
+        model_arch = converter.model_arch
 
-    def scoring_rows(converter: Any, head: Any) -> Any:
-        """llama.cpp takes the softmax of the two, so a row of zeros makes it the sigmoid of the first."""
-        yes = head[reranker.yes]
-        return torch.stack([yes, yes * 0 if reranker.no is None else head[reranker.no]])
+        def _is_qwen3_reranker(self) -> bool:
+            return True
 
-    with patch.multiple(
-        converter_class,
-        _is_qwen3_reranker=lambda converter: True,
-        _find_rerank_config=configure,
-        _get_cls_out_tensor=scoring_rows,
-    ):
-        yield
+        def _find_rerank_config(self) -> None:
+            self.is_rerank, self.is_tied_embeddings = True, HEAD not in model.tensors
+
+        def _get_cls_out_tensor(self, head: Any) -> Any:
+            """llama.cpp takes the softmax of the two, so a row of zeros makes it the sigmoid of the first."""
+            yes = head[reranker.yes]
+            return torch.stack([yes, yes * 0 if reranker.no is None else head[reranker.no]])
+
+    return Reranker
 
 
 def add_rerank_prompt(writer: gguf.GGUFWriter, model: AnyModel) -> None:
