@@ -27,6 +27,28 @@ def by_rounding(*, theirs, ours):
 
 
 
+rule map_gguf_tensors:
+    """Records which of the checkpoint's weights each GGUF tensor holds, as the model's converter lays them out."""
+    input:
+        image=wiring.by_route("gguf", LOSSLESS, native=image("convert"), upstream=image("upstream")),
+        checkpoint=work("checkpoint"),
+    output:
+        work("gguf/map"),
+    log:
+        "logs/{model}/gguf/map.log",
+    threads: 1
+    resources:
+        **needs(plan, 1000, upstream=0.3),
+    params:
+        order=orders.step(
+            wiring.by_route("gguf", LOSSLESS, native="targets.gguf.map_native", upstream="targets.gguf.map_upstream"),
+            wiring.conversion("gguf", LOSSLESS),
+        ),
+        inputs=by_role,
+    shell:
+        JOB
+
+
 rule write_calibration_text:
     input:
         image=image("convert"),

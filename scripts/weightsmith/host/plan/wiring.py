@@ -56,11 +56,11 @@ class Wiring:
 
         return paths
 
-    def by_route(self, format_name: str, *, native: Any, upstream: Any) -> ForJob:
-        """One of two values, by whose converter writes the job's target."""
+    def by_route(self, format_name: str, kind: str | None = None, *, native: Any, upstream: Any) -> ForJob:
+        """One of two values, by whose converter writes the kind, which is the job's own by default."""
 
         def value(wildcards: Any) -> Any:
-            route = self.model(wildcards).route(Target(FORMATS[format_name], wildcards.kind))
+            route = self.model(wildcards).route(Target(FORMATS[format_name], kind or wildcards.kind))
             return native if route == "native" else upstream
 
         return value

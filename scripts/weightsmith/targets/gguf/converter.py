@@ -157,10 +157,15 @@ class Converter:
         theirs = get_model_class(get_model_architecture(config, part), mmproj=part == ModelType.MMPROJ)
         has_mtp, keeps_mtp = self._has_draft_layers(config), self._params.get("mtp")
         self.left_out_mtp |= theirs.supports_mtp_export and has_mtp and not keeps_mtp
+        leaves_out_mtp = theirs.supports_mtp_export and not (has_mtp and keeps_mtp)
+        name = name_of(self._model, self._params, self._model.spec.model_type)
+        # Mistral 3's only chooses another converter, and hands all its work to that.
+        if "impl" in theirs.__annotations__:
+            theirs = type(theirs(self._checkpoint, TYPES[kind][1], path).impl)
 
         class Watched(theirs, base):  # type: ignore[misc, valid-type]
             model_arch = theirs.model_arch
-            no_mtp = theirs.supports_mtp_export and not (has_mtp and keeps_mtp)
+            no_mtp = leaves_out_mtp
             # Only recent runtimes load the matrices that it would merge. All load them apart.
             _SHARED_INPUT_MERGES = ()
 
@@ -170,7 +175,6 @@ class Converter:
                 return super().filter_tensors((name, lambda: ours._watched(name, load(), stand_ins.get(name))))
 
         kind_of_converter = as_reranker(Watched, self._model) if self._model.ranks else Watched
-        name = name_of(self._model, self._params, self._model.spec.model_type)
         converter = kind_of_converter(self._checkpoint, TYPES[kind][1], path, model_name=name)
         if self._model.embeds:
             add_needed_head(converter)

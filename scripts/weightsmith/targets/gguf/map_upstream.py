@@ -109,9 +109,7 @@ def _changes(*series: Array) -> list[int]:
     return [0, *(np.flatnonzero(differs) + 1).tolist()]
 
 
-def _probe(
-    converter: Converter, floats: Mapping[str, Tensor], probe: str, names: list[str]
-) -> dict[str, _Labels]:
+def _probe(converter: Converter, floats: Mapping[str, Tensor], probe: str, names: list[str]) -> dict[str, _Labels]:
     def stand_in(number: int, tensor: Tensor) -> Array:
         values = np.empty((math.prod(tensor.shape[:-1]), tensor.shape[-1]), F32)
         rows, columns = np.indices(values.shape, sparse=True)
