@@ -73,13 +73,17 @@ def test_forced_jobs_bypass_the_store(workspace, llama):
     assert workspace.build(llama, "gguf-f16", flags=["-R", "normalize"]).ok().ran == ["normalize"]
 
 
-def test_comments_rerun_no_step_and_a_change_of_behaviour_reruns_its_own(workspace, llama):
+def test_comments_and_other_architectures_rerun_no_step_and_a_change_of_behaviour_reruns_its_own(workspace, llama):
     def build():
         return workspace.build(llama, "hf", "gguf-q4_0", "mlc-q0f16").ok()
 
     workspace = workspace.with_own_code()
     build()
     comment_every_file(workspace.project)
+    family = workspace.code("model/families/qwen3.py").read_text()
+    workspace.code("model/families/novel.py").write_text(family.replace("qwen3", "novel"))
+    edit(workspace.code("model/foreign.jsonl"), '["afmoe"]', '["afmoe", "novel"]')
+    edit(workspace.code("targets/mlc/support.jsonl"), '["qwen3"]', '["qwen3", "novel"]')
     assert build().ran == []
     edit(workspace.code("targets/mlc/shards.py"), "params_shard_", "params_part_")
     assert build().ran == ["mlc-q0f16 convert"]
