@@ -20,5 +20,6 @@ class LackOfSpace(UserError):
 
 
 def require_space(folder: Path, needed: int) -> None:
+    """Raises LackOfSpace unless the folder's disk has this many bytes free."""
     if shutil.disk_usage(folder).free < needed:
         raise LackOfSpace(folder, needed)

@@ -42,14 +42,17 @@ def parse_json(data: bytes, origin: str) -> Json:
 
 
 def read_json(path: Path) -> Json:
+    """Reads a file that holds one JSON object, and refuses an oversized one unread."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path.name}: larger than {MAX_BYTES >> 20} MiB, which is too large for a file of its kind.")
     return parse_json(path.read_bytes(), path.name)
 
 
 def json_text(value: Any) -> str:
+    """Spells a value as all our JSON files do: indented, in UTF-8 and never with NaN."""
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Writes a JSON file in place. Where a half-written file could be read, use `save_record`."""
     path.write_text(json_text(value), encoding="utf-8")

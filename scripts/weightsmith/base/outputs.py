@@ -34,6 +34,7 @@ class HashedFile:
         self.close()
 
     def write(self, data: bytes | memoryview) -> None:
+        """Appends a block, and queues it for hashing."""
         self._unhashed.append(self._hasher.submit(self._digest.update, data))
         self._handle.write(data)
         if len(self._unhashed) > MOST_BLOCKS_UNHASHED:
@@ -43,17 +44,21 @@ class HashedFile:
             os.posix_fadvise(self._handle.fileno(), 0, self._released, os.POSIX_FADV_DONTNEED)
 
     def tell(self) -> int:
+        """Returns the number of bytes written so far."""
         return self._handle.tell()
 
     def flush(self) -> None:
+        """Makes what has been written visible to other readers of the file."""
         self._handle.flush()
 
     def close(self) -> None:
+        """Closes the file, and enters its digest in `written`."""
         self._hasher.shutdown()
         self._handle.close()
         written[str(self._path)] = {"sha256": self._digest.hexdigest(), "state": state_of(self._path)}
 
 
 def state_of(path: Path) -> list[int]:
+    """Returns a file's size and time, by which the host sees whether it has changed since it was hashed."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns]

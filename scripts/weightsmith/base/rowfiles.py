@@ -30,6 +30,7 @@ Rows = Iterator[tuple[str, Any]]
 
 
 def read_rows(path: Path, option: str) -> Rows:
+    """Yields the rows of a CSV, JSON or JSON Lines file. Messages call the file by its `option`."""
     content = read_text(path, option)
     return _csv_rows(content, option) if path.suffix.lower() in CSV_SUFFIXES else _json_rows(content, option)
 
@@ -126,17 +127,17 @@ def _column_names(cells: list[str], place: str) -> list[str]:
 
 
 def key_name(written: str) -> str:
-    """`Max tokens` is `max_tokens`."""
+    """Turns a column's heading into a key, as `Max tokens` into `max_tokens`."""
     return "_".join(written.lower().replace("-", " ").split())
 
 
 def is_gap(value: Any) -> bool:
-    """pandas fills a gap with NaN."""
+    """Tells whether a cell is empty, which pandas writes as NaN."""
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def unpacked(value: Any) -> Any:
-    """The object or array that a text spells in JSON, or as pandas prints one into a cell. Any other value as it is."""
+    """Parses a text that spells an object or array, in JSON or as pandas prints it. Leaves any other value alone."""
     if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
         return value
     with suppress(UserError):

@@ -34,7 +34,10 @@ class Chat:
     tools: list[Json] | None = None
 
     def rendered(self, render: RenderChat) -> str | None:
-        """A template's refusal is raised with the chat's place."""
+        """Renders the chat with the model's template, or returns None if it has none.
+
+        A template's refusal is raised with the chat's place.
+        """
         tools = {"tools": self.tools} if self.tools else {}
         try:
             return render(self.messages, **tools)
@@ -48,7 +51,7 @@ class Chat:
             ) from None
 
     def as_text(self, render: RenderChat) -> str:
-        """For a model without a template, each turn follows the name of its role."""
+        """Renders the chat as one text. For a model without a template, each turn follows the name of its role."""
         if text := self.rendered(render):
             return text
         tools = [f"tools: {_json(self.tools)}"] if self.tools else []
@@ -59,7 +62,7 @@ class Chat:
         return "\n\n".join(tools + turns)
 
     def loses_tools_in(self, render: RenderChat) -> bool:
-        """Whether the chat has tools or calls, and the template prints nothing of them."""
+        """Tells whether the chat has tools or calls of which the template prints nothing."""
         turns = [{key: value for key, value in turn.items() if key != "tool_calls"} for turn in self.messages]
         bare = replace(self, messages=turns, tools=None)
         with suppress(TemplateRefusal):
@@ -80,12 +83,13 @@ def _with_arguments_as_text(turn: Json) -> Json:
 
 
 def documents(path: Path, option: str, render: RenderChat) -> Iterator[str]:
+    """Yields each text of a user's file, with its chats rendered as the model sees them."""
     for document, _ in texts_and_chats(path, option):
         yield document if isinstance(document, str) else document.as_text(render)
 
 
 def texts_and_chats(path: Path, option: str) -> Iterator[tuple[str | Chat, Any]]:
-    """Each with the row that it comes from."""
+    """Yields each text or chat of a user's file, with the row that it comes from."""
     if path.suffix not in (*JSON_SUFFIXES, *CSV_SUFFIXES):
         yield read_text(path, option), None
         return
@@ -121,7 +125,7 @@ def _document(place: str, row: Any) -> str | Chat | None:
 
 
 def read_chat(place: str, turns: Any, row: Json) -> Chat | None:
-    """The turns in transformers' form, with the `system` and `tools` of their row. None where they are no chat."""
+    """Reads turns into transformers' form, with their row's `system` and `tools`. None where they are no chat."""
     turns = unpacked(turns)
     found = [_message(turn) for turn in turns] if isinstance(turns, list) else []
     messages = [message for message in found if message]
@@ -160,7 +164,7 @@ def _message(turn: Any) -> Json | None:
 
 
 def read_calls(given: Any) -> list[Json]:
-    """Tool calls as transformers takes them, with arguments as an object. Empty if any of them is not a call."""
+    """Reads tool calls into transformers' form, with arguments as an object. Empty if any is not a call."""
     given, calls = unpacked(given), []
     for call in given if isinstance(given, list) else [given]:
         if not isinstance(call, dict):

@@ -53,9 +53,11 @@ class Progress:
         self._reported = time.monotonic()
 
     def advance(self, amount: int = 1) -> None:
+        """Counts this much more of the total as done."""
         self.reach(self._done + amount)
 
     def reach(self, done: int) -> None:
+        """Sets how much of the total is done, and reports it if the last report is old enough."""
         self._done = done
         if time.monotonic() - self._reported >= SECONDS_BETWEEN_REPORTS:
             self._reported = time.monotonic()
@@ -63,6 +65,7 @@ class Progress:
 
 
 def main() -> int:
+    """Runs the step that job.json names, and leaves its digests and peak memory, or its failure, for the host."""
     # At its default rate, the collector takes a fifth of the time of importing PyTorch.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     description = json.loads(Path(JOB_FILE).read_text())

@@ -18,7 +18,7 @@ def _give_up(*_: object) -> NoReturn:
 
 @contextmanager
 def time_limit(seconds: float, refusal: str) -> Iterator[None]:
-    """Raises a UserError with the text `refusal`. It counts the processor's time, so a busy machine refuses nothing."""
+    """Raises a UserError with `refusal` after this much CPU time, so a busy machine refuses nothing."""
     before = signal.signal(signal.SIGPROF, _give_up)
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:

@@ -41,6 +41,7 @@ SECRET_NAME = re.compile("TOKEN|PASSWORD|SECRET|USERNAME|_KEY", re.IGNORECASE)
 
 
 def anonymous(text: str) -> str:
+    """Replaces this machine's names, and every word that is not known to be harmless."""
     for name in _own_names():
         text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", LEFT_OUT, text)
     return WORD.sub(_retold, text)

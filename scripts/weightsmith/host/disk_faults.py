@@ -16,11 +16,12 @@ CACHE_REMEDY = "Free some, as with `weightsmith cache gc --max-size`, or point W
 
 
 def tells_of_full_disk(text: str) -> bool:
+    """Tells whether a program's output has the system's words for a full disk or quota."""
     return any(os.strerror(number) in text for number in NO_SPACE)
 
 
 def explained(error: UserError | OSError) -> str:
-    """An error as one line that ends in what to do."""
+    """Words an error as one line that ends in what to do."""
     if isinstance(error, LackOfSpace):
         return f"{error} {CACHE_REMEDY if error.folder.is_relative_to(cache_folder()) else 'Free some, and run again.'}"
     if isinstance(error, UserError):

@@ -27,10 +27,12 @@ PRIVATE_FOLDER = 0o700
 
 
 def save_record(path: Path, value: Any) -> None:
+    """Saves a record as JSON, whole or not at all."""
     save_text(path, json_text(to_json(value)))
 
 
 def save_text(path: Path, text: str, drafts: Path | None = None, *, mode: int = USUAL) -> None:
+    """Writes a text to a draft, in `drafts` or beside the path, and renames that into place."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = (drafts or path.parent) / f".{uuid.uuid4().hex}.tmp"
     try:
@@ -42,7 +44,8 @@ def save_text(path: Path, text: str, drafts: Path | None = None, *, mode: int = 
 
 
 def can_rename(source: Path, target: Path) -> bool:
-    """Between these two folders, and so also link. Linux tells of another mount before it looks for the file."""
+    """Tells whether files can be renamed, and so linked, from one folder into the other."""
+    # Linux tells of another mount before it looks for the file.
     try:
         (source / f".{uuid.uuid4().hex}").rename(target / f".{uuid.uuid4().hex}")
     except OSError as error:
@@ -51,14 +54,14 @@ def can_rename(source: Path, target: Path) -> bool:
 
 
 def drafts_for(folder: Path) -> Path:
-    """Where to write what will be renamed into this folder: out of the user's sight, unless that is another disk."""
+    """Chooses where to draft what will be renamed into this folder: out of sight, unless that is another disk."""
     for each in (folder, DRAFTS):
         each.mkdir(parents=True, exist_ok=True)
     return DRAFTS if can_rename(DRAFTS, folder) else folder
 
 
 def load_record(path: Path, shape: type[T]) -> T | None:
-    """One of our own records, or None where it is missing or damaged and has to be made again."""
+    """Loads one of our own records. None where it is missing or damaged, and has to be made again."""
     try:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
@@ -68,6 +71,7 @@ def load_record(path: Path, shape: type[T]) -> T | None:
 
 @contextmanager
 def scratch_folder(parent: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yields a new hidden folder below `parent`, and removes it afterwards unless it has been renamed."""
     # Not mkdtemp, whose mode 700 would stay with a folder that is renamed into place.
     folder = parent / f".tmp-{uuid.uuid4().hex}"
     folder.mkdir(PRIVATE_FOLDER if private else 0o777, parents=True)
@@ -118,6 +122,7 @@ def mutex(path: Path, *, shared: bool = False, waiting: str | None = None) -> It
 
 
 def is_held(path: Path) -> bool:
+    """Tells whether a process holds this mutex exclusively, without waiting for it."""
     with _open_for_flock(path, shared=True) as handle:
         try:
             fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -127,9 +132,11 @@ def is_held(path: Path) -> bool:
 
 
 def files_below(folder: Path) -> dict[str, Path]:
+    """Lists the files at any depth, sorted, by their paths relative to the folder."""
     return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
 def size_of(path: Path) -> int:
+    """Adds up the bytes of a file or a folder, without following links."""
     members = path.rglob("*") if path.is_dir() else [path]
     return sum(member.lstat().st_size for member in members if member.is_file() and not member.is_symlink())

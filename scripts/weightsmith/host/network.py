@@ -25,6 +25,7 @@ SYSTEM_BUNDLES = (
 
 
 def network_environment() -> dict[str, str]:
+    """Collects the proxy and Hub settings, the links and the token that a download is given."""
     from huggingface_hub import get_token
 
     links = [name for name in os.environ if name.startswith(LINK_PREFIX)]
@@ -34,6 +35,7 @@ def network_environment() -> dict[str, str]:
 
 
 def secrets_in(environment: dict[str, str]) -> list[str]:
+    """Picks out the tokens, passwords and signed parts of URLs that must be hidden in a log."""
     addresses = [value for name, value in environment.items() if name.lower() in PROXY_SETTINGS]
     links = [value for name, value in environment.items() if name.startswith(LINK_PREFIX)]
     found = [environment.get("HF_TOKEN"), *(urlsplit(address).password for address in (*addresses, *links))]
@@ -54,7 +56,7 @@ def _chosen_bundles() -> list[Path]:
 
 
 def trusted_certificates() -> str:
-    """All that this machine trusts, as one PEM text, since an image knows none of it."""
+    """Returns all that this machine trusts as one PEM text, since an image knows none of it."""
     files = _chosen_bundles()
     if not files:
         # Imported here because every job would wait for it.

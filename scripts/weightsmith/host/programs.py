@@ -15,7 +15,7 @@ GUARD = Path(__file__).parent / "steps/guard.py"
 
 @contextmanager
 def guarded(command: Sequence[str], environment: Mapping[str, str], folder: Path) -> Iterator["subprocess.Popen[str]"]:
-    """Nothing that the command starts outlives this block, or this process. Its `stdout` has both its outputs."""
+    """Starts a command so that nothing of it outlives this block or this process. `stdout` has both its outputs."""
     theirs, ours = os.pipe()
     with os.fdopen(ours, "wb") as lifeline:
         with os.fdopen(theirs, "rb") as stdin:
@@ -41,7 +41,7 @@ def guarded(command: Sequence[str], environment: Mapping[str, str], folder: Path
 
 
 def run_program(command: Sequence[str | Path], failure: str, env: Mapping[str, str] | None = None) -> str:
-    """Returns the program's output. `failure` opens the message if it does not succeed."""
+    """Runs a program and returns its output. `failure` opens the message if it does not succeed."""
     done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         last_lines = "\n".join((done.stderr or done.stdout).strip().splitlines()[-12:])

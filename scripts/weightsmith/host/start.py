@@ -16,6 +16,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def end_quietly_on_interrupt() -> None:
+    """Suppresses the traceback of an uncaught Ctrl-C."""
     usual = sys.excepthook
 
     def report(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
