@@ -84,6 +84,7 @@ def test_the_jetson_profile_defers_the_engine_on_another_machine_and_leaves_the_
     assert "It is deferred" in workspace.run(PROGRAMS / "snakemake", "--profile", "jetson").ok().output
 
 
+@pytest.mark.release
 def test_each_result_and_the_example_are_reproduced_from_their_records_alone(clone, tmp_path):
     stranger = Workspace.create(tmp_path)
     records = [WORKFLOW / "config/examples/smollm2-q8_0.provenance.json"]
@@ -125,6 +126,7 @@ def test_ollama_gets_the_prompt_and_the_answer_of_the_source(f16, tmp_path):
             assert shown["_debug_info"]["rendered_template"] == prompt["text"]
 
 
+@pytest.mark.release
 def test_tensors_equal_those_of_the_upstream_converter(clone, tmp_path):
     workspace = clone[0].elsewhere("upstream")
     kinds = ("f16", "bf16", "q8_0")
