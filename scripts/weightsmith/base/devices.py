@@ -42,6 +42,7 @@ class Device:
 
     @property
     def is_cpu(self) -> bool:
+        """Whether it is the processor, which has no compute capability."""
         return not self.sm
 
     @property
@@ -54,15 +55,20 @@ class Device:
 
     @property
     def platform(self) -> str:
+        """The name under which the vendors' images for it are listed."""
         return f"jetpack-{self.jetpack}" if self.jetpack else "cuda"
 
     @property
     def is_on_jetpack_6(self) -> bool:
+        """Whether it is a Jetson with any release of JetPack 6."""
         return (self.jetpack or "").startswith("6.")
 
     @property
     def usable_bytes(self) -> int:
-        """A Jetson's firmware keeps up to a twelfth, and the system runs in the same memory."""
+        """The memory that an engine can have.
+
+        A Jetson's firmware keeps up to a twelfth, and the system runs in the same memory.
+        """
         return int((self.memory_gb * 11 / 12 - JETSON_SYSTEM_GIB if self.jetpack else self.memory_gb * 0.95) * GIB)
 
     @property
@@ -71,6 +77,7 @@ class Device:
         return bool(self.jetpack)
 
     def can_stand_for(self, wanted: "Device") -> bool:
+        """Tells whether an engine that is meant for the wanted device can be built and run on this one."""
         # Cards report a little less memory than they are sold with.
         return (self.sm, self.jetpack) == (wanted.sm, wanted.jetpack) and self.memory_gb >= 0.9 * wanted.memory_gb
 
@@ -81,6 +88,7 @@ class Device:
 
 
 def parse_device(text: str) -> Device:
+    """Reads a device's name: `cpu`, a known card, a Jetson with its JetPack, or a form like `sm86-24gb`."""
     name = text.strip().lower()
     if name == CPU:
         return Device(CPU, 0, max(round(read_meminfo(Path("/"))["MemTotal"] / GIB), 1))

@@ -25,18 +25,21 @@ IMAGE_SUFFIX = ".image"
 
 
 def cache_folder() -> Path:
+    """Returns WEIGHTSMITH_CACHE, or else our folder in the user's cache."""
     chosen = os.environ.get("WEIGHTSMITH_CACHE")
     return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("weightsmith")
 
 
 def work(name: str, model: str = "{model}") -> str:
-    """The manifest of one of a model's steps."""
+    """Returns the path of the manifest of one of a model's steps."""
     return str(WORK / "models" / model / f"{name}.json")
 
 
 def result_folder(name: str, target: str) -> Path:
+    """Returns where a model's target is released, relative to the working folder."""
     return RESULTS / name / target
 
 
 def image(name: str) -> str:
+    """Returns the path of the small file that stands for an image in the rules."""
     return str(WORK / "images" / f"{name}{IMAGE_SUFFIX}")

@@ -23,7 +23,7 @@ Made = dict[str, str | None]
 
 
 def made_in(folder: Path) -> Made:
-    """Refuses a folder that holds something, and no record of ours."""
+    """Lists the files that we have put into a folder. Refuses a folder that holds something, and no record of ours."""
     if statement := load_record(folder / PROVENANCE, Statement):
         listed = (*statement.subject, *statement.predicate.run_details.byproducts)
         return {PROVENANCE: None, **{file.name: file.digest.sha256 for file in listed}}
@@ -42,6 +42,7 @@ def made_in(folder: Path) -> Made:
 
 
 def refuse_writing_inside(folder: Path, sources: Iterable[Path], remedy: str) -> None:
+    """Raises if the folder lies within any of the sources, with this remedy."""
     for source in sources:
         if folder.resolve().is_relative_to(source.resolve()):
             raise UserError(
@@ -50,13 +51,14 @@ def refuse_writing_inside(folder: Path, sources: Iterable[Path], remedy: str) ->
 
 
 def refuse_working_inside(sources: Iterable[Path]) -> None:
+    """Raises if results/ would lie within any of the sources."""
     refuse_writing_inside(
         RESULTS, sources, "Run Weightsmith from a folder outside it, and name the source by its path."
     )
 
 
 def report_paths() -> dict[str, Path]:
-    """results/report.*, or another name where that would replace a file of the user's."""
+    """Returns results/report.* by kind, or another name where that would replace a file of the user's."""
     return {kind: _report_path(kind) for kind in REPORT_OPENINGS}
 
 
