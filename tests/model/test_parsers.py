@@ -28,8 +28,8 @@ from weightsmith.model.tensors import raw
 from weightsmith.sources.gguf.settings import read_settings
 from weightsmith.sources.gguf.tokenizer import read_gguf_tokenizer
 from weightsmith.sources.lora.settings import read_lora_settings
-from weightsmith.sources.meta.checklist import parse_checklist
 from weightsmith.sources.meta.params import read_params, stated_spec, with_release
+from weightsmith.sources.meta.reader import parse_checklist
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.source import open_source
 from weightsmith.sources.tokenizer.files import read_tokenizer

@@ -10,7 +10,7 @@ from support.ggufs import Editable
 from support.workspace import SHORT_EVAL, digests
 from weightsmith.model.gguf.rope import llama3_divisors
 from weightsmith.model.rope import Rope, llama3_scaling
-from weightsmith.sources.gguf.rope import scaling_from_divisors
+from weightsmith.sources.gguf.settings import scaling_from_divisors
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8192}
 FAMILIES = {

@@ -10,7 +10,7 @@ from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.host.config.options import options_schema
 from weightsmith.model.chat import render_chat
 from weightsmith.model.native import read_checkpoint
-from weightsmith.sources.meta.chat import LLAMA2_TEMPLATE
+from weightsmith.sources.meta.reader import LLAMA2_TEMPLATE
 from weightsmith.targets.mlc.conversation import TEMPLATES, conversation
 
 DEFAULT_SYSTEM = "{% if messages[0].role != 'system' %}<|im_start|>system\nBe kind.<|im_end|>\n{% endif %}"

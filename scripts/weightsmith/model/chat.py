@@ -24,6 +24,7 @@ TOOL_TEMPLATE = "tool_use"
 
 
 def in_bounded_time(template: str) -> AbstractContextManager[None]:
+    """Returns a context that refuses the template if it runs for longer than its length can justify."""
     seconds = MOST_SECONDS * min(1 + len(template) // USUAL_CHARACTERS, MOST_FACTOR)
     return time_limit(
         seconds,
@@ -44,7 +45,7 @@ def render_chat(
     name: str = DEFAULT_TEMPLATE,
     variables: Json | None = None,
 ) -> str | None:
-    """The prompt of a chat. None where there is no template, or it refuses this chat.
+    """Returns the prompt of a chat, or None where there is no template or it refuses this chat.
 
     `open_turn` starts the assistant's next turn. The template also sees `variables`, such as `enable_thinking`.
     """
@@ -55,7 +56,7 @@ def render_chat(
 
 
 def render_whole_chat(tokenizer: Tokenizer, messages: list[Json], tools: list[Json] | None = None) -> str | None:
-    """The text of a user's finished chat. None where there is no template; its refusal is raised."""
+    """Returns the text of a user's finished chat, or None without a template. Its refusal is raised."""
     name = TOOL_TEMPLATE if tools and TOOL_TEMPLATE in tokenizer.chat_templates else DEFAULT_TEMPLATE
     if name not in tokenizer.chat_templates:
         return None
@@ -63,7 +64,10 @@ def render_whole_chat(tokenizer: Tokenizer, messages: list[Json], tools: list[Js
 
 
 def in_either_form(render: Callable[[list[Json]], str], messages: list[Json]) -> str:
-    """Some vision models' templates take a message only as a list of parts, and print nothing of a plain text."""
+    """Renders messages as plain texts, or as lists of parts where only that prints them.
+
+    Some vision models' templates take a message only as a list of parts, and print nothing of a plain text.
+    """
     texts = [text for each in messages if isinstance(each.get("content"), str) and (text := each["content"].strip())]
     try:
         prompt = render(messages)
@@ -92,13 +96,16 @@ def _in_parts(render: Callable[[list[Json]], str], messages: list[Json], last_te
 
 
 def refusal_of(error: Exception) -> TemplateRefusal:
-    """A template is a program, and can raise anything."""
+    """Turns any error of a template into a refusal. A template is a program, and can raise anything."""
     return TemplateRefusal(f"{printable(error):.200}")
 
 
 @lru_cache(maxsize=4)
 def compiled_template(text: str) -> Template:
-    """Call it in bounded time, since Jinja works out constants while it compiles."""
+    """Compiles a template in the sandbox.
+
+    Call it in bounded time, since Jinja works out constants while it compiles.
+    """
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )

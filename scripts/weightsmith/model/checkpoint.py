@@ -55,6 +55,7 @@ class AnyModel:
 
     @property
     def dtype(self) -> DType:
+        """Returns the type that most of the weights have."""
         return main_dtype(self.tensors)
 
     @property
@@ -64,26 +65,29 @@ class AnyModel:
 
     @property
     def embeds(self) -> bool:
+        """Returns whether it is an embedding model or a reranker, and so generates nothing."""
         return is_embedder(self.companions)
 
     @property
     def ranks(self) -> bool:
-        """A reranker also `embeds`: its score is pooled from its last token."""
+        """Returns whether it is a reranker. One also `embeds`, since its score is pooled from its last token."""
         return is_reranker(self.companions)
 
     @property
     def pooling(self) -> str:
-        """Of an embedding model or a reranker."""
+        """Returns how an embedding model or a reranker pools its tokens, as a key of `POOLING_TYPES`."""
         if self.ranks:
             return "rank"
         return next(name for name, flag in POOLING_FLAGS.items() if self.companions[POOLING][f"pooling_mode_{flag}"])
 
     @property
     def marks(self) -> dict[str, str]:
+        """Returns the keys that tell in an artifact's config that the weights were once quantised."""
         return {DEQUANTIZED_FROM: self.dequantized_from} if self.dequantized_from else {}
 
 
 def main_dtype(tensors: Mapping[str, Tensor]) -> DType:
+    """Returns the type that holds the most values, not counting packed weights."""
     values: Counter[DType] = Counter()
     for name in sorted(tensors):
         # Packed weights are bytes.
@@ -117,6 +121,7 @@ def read_any_checkpoint(folder: Path) -> AnyModel:
 
 
 def read_vision(folder: Path) -> Vision | None:
+    """Reads MiniCPM-V's vision part from a checkpoint. Returns None for any other model."""
     if not (own := folder / VISION_FOLDER).is_dir():
         return None
     return Vision(VisionSpec(**read_json(own / CONFIG)), _read_weights(own))
@@ -127,6 +132,7 @@ def _read_weights(folder: Path) -> dict[str, Tensor]:
 
 
 def named_templates(setting: str | list[Json] | None) -> dict[str, str]:
+    """Returns the `chat_template` of a tokenizer's config by name, whether it is one text or a list."""
     if isinstance(setting, str):
         return {DEFAULT_TEMPLATE: setting}
     return {entry["name"]: entry["template"] for entry in setting or []}

@@ -19,13 +19,15 @@ NAMED_TOKEN = re.compile(r"\w+_token")
 
 
 def is_embedder(names: Collection[str]) -> bool:
-    """sentence-transformers lists there what follows the transformer. A reranker's checkpoint has the file too."""
+    """Returns whether these files include sentence-transformers' list of modules, as a reranker's do too."""
     return MODULES in names
 
 
 def is_reranker(names: Collection[str]) -> bool:
+    """Returns whether these files mark a reranker: by its scored tokens, or by a card that was kept for that."""
     return SCORED_TOKENS in names or CARD in names
 
 
 def has_processor(names: Collection[str]) -> bool:
+    """Returns whether one of these files says how images are prepared."""
     return any(name in names for name in PROCESSOR_FILES)

@@ -18,6 +18,7 @@ USUAL_WINDOW = 4096
 
 
 def read_family(config: Fields) -> Family:
+    """Returns the family of a config's model type, and refuses a type that has none."""
     model_type = config.text("model_type")
     if model_type not in BY_MODEL_TYPE:
         raise UserError(
@@ -28,6 +29,7 @@ def read_family(config: Fields) -> Family:
 
 
 def read_spec(values: Json, notes: Notes, origin: str = CONFIG) -> Spec:
+    """Checks a config of one of the families, and returns its spec. Each default that it takes goes into `notes`."""
     family = read_family(Fields(values, origin))
     for key in sorted(family.defaults.keys() - values.keys()):
         notes.inferred(f"{origin} states no {key}; transformers' default, {family.defaults[key]}, is used.")

@@ -39,16 +39,26 @@ class Description:
         return str(self.config["architectures"][0])
 
     @property
+    def parameters(self) -> int:
+        """Returns the number of weights, or 0 where no family says which tensors the config leads to."""
+        return 0
+
+    @property
     def has_vision(self) -> bool:
         """Returns whether the config has a vision part. MiniCPM-V's is split off, and does not count."""
         return bool(self.config.get("vision_config"))
 
 
-def describe(values: Json, *, embeds: bool = False) -> Description:
-    """Returns the description of a config, which is kept but for the keys that must not be passed on."""
+def describe(values: Json, *, embeds: bool = False, architecture: str | None = None) -> Description:
+    """Returns the description of a config, which is kept but for the keys that must not be passed on.
+
+    `architecture` replaces the class that it states.
+    """
     config = Fields(values, CONFIG)
     text = config.section("text_config") if config.has("text_config") else config
     mended = _mended(with_plain_floats(values))
+    if architecture is not None:
+        mended["architectures"] = [architecture]
     if is_mxfp4(values):
         mended["quantization_config"] = values["quantization_config"]
     context = next((text.size(key) for key in CONTEXT_KEYS if text.has(key)), None)
@@ -64,7 +74,7 @@ def _sliding_window(text: Json, context: int | None) -> int | None:
 
 
 def with_plain_floats(value: Any) -> Any:
-    """Infinity as transformers spells it, since JSON has none."""
+    """Returns a JSON value with infinity and NaN as transformers spells them, since JSON has neither."""
     if isinstance(value, dict):
         return {key: with_plain_floats(member) for key, member in value.items()}
     if isinstance(value, list):
@@ -73,7 +83,10 @@ def with_plain_floats(value: Any) -> Any:
 
 
 def is_mxfp4(config: Json) -> bool:
-    """gpt-oss was trained in MXFP4, and transformers and llama.cpp both take its experts as they are."""
+    """Returns whether this is gpt-oss with its experts still in MXFP4.
+
+    gpt-oss was trained in MXFP4, and transformers and llama.cpp both take its experts as they are.
+    """
     stated = config.get("quantization_config")
     return config.get("model_type") == "gpt_oss" and isinstance(stated, dict) and stated.get("quant_method") == "mxfp4"
 

@@ -3,7 +3,6 @@
 foreign.jsonl lists the architectures that the pinned converters claim. `weightsmith lock llamacpp-source` writes it.
 """
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,13 +36,13 @@ def _claim(architecture: str) -> Json:
 
 
 def generator_class(model_type: str) -> str | None:
-    """The class that generates text, and takes no images, for a model type that a converter claims."""
+    """Returns the class that generates text, and takes no images, for a model type that a converter claims."""
     generators = (entry for entry in claims() if not entry.get("headless") and not entry.get("projector"))
     return next((entry["architecture"] for entry in generators if model_type in entry["model_types"]), None)
 
 
 def formats_claiming(architecture: str) -> list[str]:
-    """The formats whose upstream converter says that it takes this architecture."""
+    """Returns the formats whose upstream converter says that it takes this class."""
     return list(_claim(architecture).get("formats", ()))
 
 
@@ -73,9 +72,7 @@ def read_foreign(values: Json, notes: Notes, *, embeds: bool = False) -> Descrip
     config = Fields(values, CONFIG)
     if config.has("auto_map"):
         notes.repaired("The config names code of its own, which is not run.")
-    architecture = _architecture(config, notes, embeds)
-    spec = describe(values, embeds=embeds)
-    return replace(spec, config=spec.config | {"architectures": [architecture]})
+    return describe(values, embeds=embeds, architecture=_architecture(config, notes, embeds))
 
 
 def _architecture(config: Fields, notes: Notes, embeds: bool) -> str:

@@ -11,7 +11,10 @@ from weightsmith.model.tensors import F32, Array
 
 
 def frequencies(rope: Rope, *, long: bool = False) -> Array:
-    """`long` picks long rope's second list. Dynamic scaling has no table."""
+    """Returns the angle by which each pair of dimensions turns from one position to the next.
+
+    `long` picks long rope's second list. Dynamic scaling has no table.
+    """
     # In float64, because the last bit of a float32 power differs between processors.
     plain: Array = rope.theta ** -(np.arange(0, rope.width, 2) / rope.width)
     if rope.kind == "linear":
@@ -27,7 +30,7 @@ def frequencies(rope: Rope, *, long: bool = False) -> Array:
 
 
 def attention_factor(rope: Rope) -> float:
-    """What the cosines and sines are multiplied by."""
+    """Returns what the cosines and sines are multiplied by."""
     if rope.kind == "yarn" and "attention_factor" not in rope.scaling:
         return _yarn_factor(rope.scaling)
     return float(rope.scaling.get("attention_factor", 1.0))

@@ -32,10 +32,12 @@ class Reranker:
     instruction: str
 
     def messages(self, query: str, document: str) -> list[Json]:
+        """Returns the chat that asks for one document's score, after any instruction."""
         system = [{"role": "system", "content": self.instruction}] if self.instruction else []
         return [*system, {"role": "query", "content": query}, {"role": "document", "content": document}]
 
     def prompt_with_marks(self, tokenizer: Tokenizer) -> str:
+        """Returns the prompt with llama.cpp's marks in the places of the query and the document."""
         messages = self.messages(QUERY, DOCUMENT)
         prompt = render_chat(
             tokenizer, messages, open_turn=self.open_turn, name=self.template, variables=self.variables
@@ -49,7 +51,7 @@ class Reranker:
 
 
 def read_reranker(files: Mapping[str, Any]) -> Reranker:
-    """Takes the content of a model's companion files."""
+    """Returns a reranker's settings from the content of its companion files."""
     tokens = Fields(files[SCORED_TOKENS], SCORED_TOKENS)
     yes, no = tokens.ids("true_token_id"), tokens.ids("false_token_id")
     if len(yes) != 1 or len(no) > 1:

@@ -24,10 +24,12 @@ class Rope:
 
 
 def llama3_scaling(factor: float, low: float = 1.0, high: float = 4.0, original: int = 8192) -> Json:
+    """Returns the settings of llama3 rope scaling, by default with Meta's."""
     return {"factor": factor, "low_freq_factor": low, "high_freq_factor": high, ORIGINAL_CONTEXT: original}
 
 
 def longrope_attention_factor(stretch: float, original: int) -> float:
+    """Returns the factor that LongRoPE takes where the config states none."""
     return math.sqrt(1 + math.log(stretch) / math.log(original)) if stretch > 1 and original > 1 else 1.0
 
 
@@ -74,6 +76,7 @@ SCALING_READERS: dict[str, Callable[[Fields, int, int], Json]] = {
 
 
 def read_rope(config: Fields, head_dim: int, context: int, notes: Notes) -> Rope:
+    """Returns a config's rotary settings, in whichever spelling it has them, with every default filled in."""
     fields = _gather(config)
     if not fields.has("rope_theta"):
         notes.inferred(f"{config.origin} states no rope_theta; transformers' default, 10000, is used.")
@@ -111,7 +114,7 @@ def _gather(config: Fields) -> Fields:
 
 
 def rope_config(rope: Rope, head_dim: int, context: int) -> Json:
-    """The spelling of transformers 4, which transformers 5 reads too."""
+    """Returns the config's keys for these settings, as transformers 4 spells them and transformers 5 reads too."""
     config: Json = {"rope_theta": rope.theta, "rope_scaling": None}
     if rope.width != head_dim:
         config["partial_rotary_factor"] = rope.width / head_dim

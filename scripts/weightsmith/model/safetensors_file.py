@@ -35,6 +35,7 @@ DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def read_safetensors(path: Path) -> dict[str, Tensor]:
+    """Checks a file's header against its size, and returns its tensors unread, in the order of their data."""
     size = path.stat().st_size
     with path.open("rb") as handle:
         length = int.from_bytes(handle.read(8), "little")

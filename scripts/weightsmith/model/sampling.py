@@ -89,7 +89,7 @@ def _is_plain_json(value: Any) -> bool:
 
 
 def is_greedy(sampling: Json) -> bool:
-    """Whether the source says so. One that states a temperature and no `do_sample` is taken to mean it."""
+    """Returns whether the source turns sampling off. One with a temperature and no `do_sample` is taken to sample."""
     return sampling.get("do_sample") is False
 
 

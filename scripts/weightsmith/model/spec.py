@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.model.description import Description
@@ -33,7 +32,7 @@ class Spec(Description):
         object.__setattr__(self, "config", _config(self))
 
     def shapes(self) -> dict[str, Shape]:
-        """Every tensor of the canonical checkpoint, in the order that the model uses them."""
+        """Returns the shape of every tensor of the canonical checkpoint, in the order that the model uses them."""
         shapes: dict[str, Shape] = {EMBEDDING: (self.vocab_size, self.hidden_size)}
         in_a_layer = self._layer_shapes()
         for layer in range(self.layers):
@@ -44,11 +43,12 @@ class Spec(Description):
         return shapes
 
     def unfused(self) -> "Spec":
-        """As if q, k, v, gate and up were each a tensor of their own."""
+        """Returns the spec as if q, k, v, gate and up were each a tensor of their own."""
         return replace(self, family=replace(self.family, fused={}))
 
-    @cached_property
+    @property
     def parameters(self) -> int:
+        """Returns the number of weights, with a tied head counted once."""
         return sum(math.prod(shape) for shape in self.shapes().values())
 
     def _layer_shapes(self) -> dict[str, Shape]:
@@ -78,7 +78,7 @@ class Spec(Description):
 
 
 def size_config(spec: Spec) -> Json:
-    """Under transformers' keys, which TensorRT-LLM and MLC have taken over."""
+    """Returns the sizes under transformers' keys, which TensorRT-LLM and MLC have taken over."""
     return {
         "vocab_size": spec.vocab_size,
         "hidden_size": spec.hidden_size,

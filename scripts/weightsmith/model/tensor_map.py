@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from weightsmith.model.names import Shape
 from weightsmith.model.slices import stacked
-from weightsmith.model.spec import Shape
 from weightsmith.model.tensors import F32, Array, Tensor, widened
 
 MAP = "map"

@@ -43,22 +43,26 @@ class Tensor:
 
     @property
     def size(self) -> int:
+        """Returns the number of values."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """Returns the size of the values in their own type."""
         return self.size * self.dtype.itemsize
 
     def spans(self) -> Iterator[tuple[int, int]]:
+        """Yields the bounds of its blocks of rows. They depend on the shape alone."""
         rows = max(1, BLOCK_VALUES // max(1, math.prod(self.shape[1:])))
         return ((start, min(start + rows, self.shape[0])) for start in range(0, self.shape[0], rows))
 
     def whole(self) -> Array:
+        """Reads all rows into memory at once."""
         return self.read(0, self.shape[0])
 
 
 def read_bytes(path: Path, offset: int, count: int) -> Array:
-    """Reads without mapping the file, since mapped pages would count as the process's memory."""
+    """Reads part of a file without mapping it, since mapped pages would count as the process's memory."""
     data = np.empty(count, np.uint8)
     with path.open("rb", buffering=0) as handle:
         done = 0
@@ -71,6 +75,7 @@ def read_bytes(path: Path, offset: int, count: int) -> Array:
 
 
 def file_tensor(path: Path, offset: int, shape: Shape, dtype: DType, name: str) -> Tensor:
+    """Returns a lazy tensor whose values lie row by row in a file, from `offset` on."""
     is_scalar, shape = not shape, shape or (1,)
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
 
@@ -82,19 +87,22 @@ def file_tensor(path: Path, offset: int, shape: Shape, dtype: DType, name: str) 
 
 
 def array_tensor(array: Array, origin: str) -> Tensor:
+    """Wraps an array that is in memory already, without a copy."""
     return Tensor(array.shape, array.dtype, lambda start, stop: array[start:stop], origin)
 
 
 def cast(tensor: Tensor, dtype: DType) -> Tensor:
+    """Returns a tensor whose blocks are converted to another type as they are read."""
     return replace(tensor, dtype=dtype, read=lambda start, stop: tensor.read(start, stop).astype(dtype))
 
 
 def halves_to_pairs(tensor: Tensor, head_dim: int) -> Tensor:
-    """From transformers' order of the rows in a head of q or k to Meta's and llama.cpp's."""
+    """Reorders the rows in each head of q or k from transformers' order to Meta's and llama.cpp's."""
     return _transpose_heads(tensor, (2, head_dim // 2))
 
 
 def pairs_to_halves(tensor: Tensor, head_dim: int) -> Tensor:
+    """Reorders the rows in each head of q or k from Meta's and llama.cpp's order to transformers'."""
     return _transpose_heads(tensor, (head_dim // 2, 2))
 
 
@@ -111,11 +119,12 @@ def _transpose_heads(tensor: Tensor, grid: tuple[int, int]) -> Tensor:
 
 
 def raw(block: Array) -> Array:
+    """Returns a block's bytes as a flat array, with no copy if it is contiguous."""
     return np.ascontiguousarray(block).reshape(-1).view(np.uint8)
 
 
 def widened(block: Array) -> Array:
-    """A float32 copy. From bfloat16 a shift is more than twice as fast as the cast."""
+    """Returns a float32 copy. From bfloat16 a shift is more than twice as fast as the cast."""
     if block.dtype != BF16:
         return block.astype(F32)
     bits: Array = np.left_shift(block.view(np.uint16), 16, dtype=np.uint32)
@@ -123,17 +132,19 @@ def widened(block: Array) -> Array:
 
 
 def magnitude_bits(block: Array) -> Array:
-    """Floats without their signs, as integers, which compare in the same order and much faster."""
+    """Returns floats without their signs as integers, which compare in the same order and much faster."""
     bits = block.view(f"u{block.dtype.itemsize}")
     magnitudes: Array = bits & (np.iinfo(bits.dtype).max >> 1)
     return magnitudes
 
 
 def all_finite(block: Array) -> bool:
+    """Returns whether a block of float32, float16 or bfloat16 is free of NaN and infinity."""
     return bool(magnitude_bits(block).max(initial=0) < INFINITY_BITS[block.dtype])
 
 
 def same_values(first: Tensor, second: Tensor) -> bool:
+    """Returns whether two tensors are equal in shape and as float32, where NaN equals NaN."""
     return first.shape == second.shape and all(
         np.array_equal(first.read(*span).astype(F32), second.read(*span).astype(F32), equal_nan=True)
         for span in first.spans()
@@ -141,7 +152,7 @@ def same_values(first: Tensor, second: Tensor) -> bool:
 
 
 def mapped_blocks(tensor: Tensor, work: Callable[[Array], T], threads: int) -> Iterator[T]:
-    """In order. The blocks' bounds are fixed, so the threads can't change the result."""
+    """Yields what `work` gives for each block, in order. The threads can't change the result."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[T]] = deque()
         for span in tensor.spans():
@@ -153,4 +164,5 @@ def mapped_blocks(tensor: Tensor, work: Callable[[Array], T], threads: int) -> I
 
 
 def encoded_blocks(tensor: Tensor, encode: Callable[[Array], Array], threads: int) -> Iterator[Array]:
+    """Yields the bytes of each block once it is encoded, in order."""
     return mapped_blocks(tensor, lambda block: raw(encode(block)), threads)

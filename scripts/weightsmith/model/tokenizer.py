@@ -33,30 +33,35 @@ class Tokenizer:
 
     @property
     def kind(self) -> str:
-        """`BPE`, or in an embedding model also `WordPiece` or `Unigram`."""
+        """Returns `BPE`, or in an embedding model also `WordPiece` or `Unigram`."""
         return str(self.definition["model"].get("type", "BPE"))
 
     def vocabulary(self) -> dict[str, int]:
+        """Returns the ids of the model's own tokens, which need not include the added ones."""
         listed = self.definition["model"]["vocab"]
         return {token: id_ for id_, (token, _) in enumerate(listed)} if isinstance(listed, list) else listed
 
     def added(self) -> dict[int, Json]:
+        """Returns the entries of the added tokens, with their flags, by id."""
         return {token["id"]: token for token in self.definition["added_tokens"]}
 
     def tokens(self) -> dict[int, str]:
+        """Returns the text of every id. An added token outranks the vocabulary's."""
         plain = {index: token for token, index in self.vocabulary().items()}
         return plain | {index: token["content"] for index, token in self.added().items()}
 
     def id_of(self, token: str | None) -> int | None:
+        """Returns the id of a token, added or not, or None if there is no such token."""
         added = {entry["content"]: index for index, entry in self.added().items()}
         found: int | None = added.get(token, self.vocabulary().get(token or ""))
         return found
 
     def role_id(self, role: str) -> int | None:
+        """Returns the id of the token with one of the `ROLES`, or None if no token has it."""
         return self.id_of(self.special.get(role))
 
     def stage(self, name: str) -> list[Json]:
-        """The parts of a stage such as `normalizer`, with sequences flattened."""
+        """Returns the parts of a stage such as `normalizer`, with sequences flattened."""
 
         def flatten(part: Json | None) -> Iterator[Json]:
             if part and part.get("type") == "Sequence":
@@ -68,7 +73,7 @@ class Tokenizer:
         return list(flatten(self.definition.get(name)))
 
     def frame(self) -> tuple[list[int], list[int]]:
-        """The ids that are put before and after a text."""
+        """Returns the ids that are put before a text, and those after it."""
         before: list[int] = []
         after: list[int] = []
         for part in self.stage("post_processor"):
@@ -85,4 +90,5 @@ class Tokenizer:
 
 
 def merge_pairs(merges: list[str] | list[list[str]]) -> list[list[str]]:
+    """Returns BPE's merges as pairs, also where a file has each as one text with a space."""
     return [merge.split(" ") if isinstance(merge, str) else merge for merge in merges]

@@ -29,7 +29,7 @@ class VisionSpec:
     output_size: int
 
     def shapes(self) -> dict[str, Shape]:
-        """Under the publisher's names."""
+        """Returns the shape of each tensor of the vision part, under the publisher's names."""
         width, inner, output = self.hidden_size, self.intermediate_size, self.output_size
         in_a_layer: dict[str, Shape] = {
             **{f"self_attn.{name}_proj": (width, width) for name in ("q", "k", "v", "out")},

@@ -82,7 +82,7 @@ def _whole_size(response: httpx2.Response) -> int:
 
 
 def read_range(url: str, headers: Mapping[str, str], start: int, count: int) -> tuple[bytes, int]:
-    """Also returns the whole file's size. Stops in time even where the server ignores the range."""
+    """Returns some bytes of a remote file, and its whole size. Stops in time if the server ignores the range."""
     data = bytearray()
     with _get(url, headers, f"{start}-{start + count - 1}") as response:
         response.raise_for_status()
@@ -106,7 +106,7 @@ def _get(url: str, headers: Mapping[str, str], span: str | None) -> Iterator[htt
 
 
 def connection_fault(error: Exception) -> str:
-    """Never the error's own text, which may quote a signed address."""
+    """Describes a failed connection, never in the error's own text, which may quote a signed address."""
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return "the server's certificate is not trusted (name your own authorities in SSL_CERT_FILE)"
     return f"the connection failed ({type(error).__name__}; behind a proxy, set HTTPS_PROXY)"

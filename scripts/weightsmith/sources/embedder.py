@@ -16,7 +16,7 @@ REMEDY = "Export it with sentence-transformers instead."
 
 
 def read_embedder_files(folder: Path, notes: Notes) -> dict[str, Any]:
-    """In the spelling that every version of sentence-transformers reads."""
+    """Returns an embedding model's files, in the spelling that every version of sentence-transformers reads."""
     if (modules := module_types(folder)) not in (list(PATHS), list(PATHS)[:2]):
         raise UserError(
             f"{MODULES}: this model runs {', '.join(modules) or 'nothing'}. Weightsmith converts an embedding model "
@@ -53,6 +53,7 @@ def read_embedder_files(folder: Path, notes: Notes) -> dict[str, Any]:
 
 
 def module_types(folder: Path) -> list[str]:
+    """Returns the class names in modules.json, in the order in which they run."""
     listed = parse_json(f'{{"modules": {read_text(folder / MODULES, MODULES)}}}'.encode(), MODULES)["modules"]
     if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
         raise UserError(f"{MODULES}: it must be a list of modules. Download it again.")

@@ -11,6 +11,7 @@ FILES_AT_ONCE = 4
 
 
 def run(job: Job) -> None:
+    """Brings each listed file, unless an earlier try or the user's Hub cache has it with the right digest."""
     files = job.params["files"]
     pool = ThreadPoolExecutor(FILES_AT_ONCE)
     try:

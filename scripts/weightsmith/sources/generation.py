@@ -51,6 +51,7 @@ def _still_meant(ids: list[int], followed: list[int], tokenizer: Tokenizer, note
 
 
 def read_sampling(stated: Fields, notes: Notes) -> Json:
+    """Returns the stated generation settings, less those that no runtime could follow."""
     sampling = {}
     for name in filter(stated.has, SETTINGS):
         if (value := usable_value(name, stated.values[name])) is None:

@@ -39,6 +39,7 @@ def _repo(repository: str) -> Json:
 
 @contextmanager
 def explained(repository: str) -> Iterator[None]:
+    """Turns the Hub's refusals and failed connections into errors that name a remedy."""
     try:
         try:
             yield
@@ -70,7 +71,7 @@ def _gated(repository: str) -> UserError:
 
 
 def resolve(repository: str, revision: str, path: str) -> Json:
-    """The commit, and the files of the folder that `path` is or lies in. `nested` has those of its subfolders."""
+    """Returns the commit, and the files of the folder that `path` is or lies in. `nested` has its subfolders'."""
     with explained(repository):
         lister = _list_cached if constants.HF_HUB_OFFLINE else _list_online
         commit, files, licence_name = retried(lambda: lister(repository, revision))
@@ -158,15 +159,18 @@ def _place(params: Json, name: str) -> Json:
 
 
 def file_url(params: Json, name: str) -> str:
+    """Returns the address of a listed file at the pinned commit."""
     return hf_hub_url(**_place(params, name))
 
 
 def copies_in_hub_cache(params: Json) -> dict[str, Path]:
+    """Returns the paths of the listed files that the user's Hub cache has, unchecked."""
     found = {name: try_to_load_from_cache(**_place(params, name)) for name in params["files"]}
     return {name: Path(path) for name, path in found.items() if isinstance(path, str)}
 
 
 def download_file(params: Json, name: str, target: Path, report: Callable[[int, int], None]) -> None:
+    """Downloads a listed file and checks its digest. Refuses a name that leads out of the folder."""
     repository, expected = params["repository"], params["files"][name]
     if constants.HF_HUB_OFFLINE:
         raise UserError(f"{name} of {repository} is not whole in your Hub cache. Unset HF_HUB_OFFLINE for one run.")
@@ -185,6 +189,7 @@ def download_file(params: Json, name: str, target: Path, report: Callable[[int, 
 
 
 def read_small_file(params: Json, name: str) -> bytes:
+    """Returns a listed file's content, from the user's Hub cache if that has it intact."""
     copy = copies_in_hub_cache(params).get(name)
     if copy and matches(copy, params["files"][name]):
         return copy.read_bytes()

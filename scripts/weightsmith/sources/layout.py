@@ -48,33 +48,41 @@ class Layout:
 
     @property
     def files(self) -> list[str]:
+        """Returns the names of all files that reading the source needs."""
         return sorted([*self.weights, *self.others])
 
     @property
     def embeds(self) -> bool:
+        """Returns whether the files are those of an embedding model or a reranker."""
         return is_embedder(self.others) or self.ranks
 
     @property
     def ranks(self) -> bool:
+        """Returns whether the files are those of a reranker."""
         return is_reranker(self.others)
 
     def without_processor(self) -> "Layout":
+        """Returns the layout less the files that say how images are prepared."""
         return replace(self, others=[name for name in self.others if name not in PROCESSOR_FILES])
 
     @property
     def has_pickles(self) -> bool:
+        """Returns whether reading the weights needs PyTorch."""
         return any(name.endswith(PICKLE_SUFFIXES) for name in self.weights)
 
 
 def is_named_template(name: str) -> bool:
+    """Returns whether a path is that of a further chat template, in their subfolder."""
     return bool(re.fullmatch(rf"{TEMPLATES_FOLDER}/[^./][^/]*\.jinja", name))
 
 
 def is_read_from_subfolder(name: str) -> bool:
+    """Returns whether a file in a subfolder belongs to the model, as few do."""
     return is_named_template(name) or name in (POOLING, SCORED_TOKENS)
 
 
 def find_layout(source: Listing, notes: Notes) -> Layout:
+    """Returns a source's kind and the files that it needs, and refuses what is no whole model or adapter."""
     refuse_other_side_files(source.names)
     try:
         layout = _find_layout(source, notes)

@@ -30,7 +30,10 @@ LEFTOVERS = {
 
 
 def refuse_leftovers(source: Listing, weights: list[str] | None) -> None:
-    """`weights` are the files that would be read. None where the folder has no layout that we know."""
+    """Refuses a trainer's leftovers, or a folder above the model's, and says what it is.
+
+    `weights` are the files that would be read. None where the folder has no layout that we know.
+    """
     own = [name for name in source.names if _is_weights(name)]
     if weights is None and not own:
         _refuse_parent_folder(source)

@@ -17,7 +17,10 @@ LARGEST_FILE = 1 << 20
 
 
 def licence_of(name: str | None, sizes: Mapping[str, int], read: Callable[[str], bytes]) -> Json:
-    """Takes the Hub's name for it, if known, and a source's paths. Of two files with one name, the later counts."""
+    """Returns a licence's name, link and files.
+
+    Takes the Hub's name for it, if known, and a source's paths. Of two files with one name, the later counts.
+    """
     paths = {path.rpartition("/")[2]: path for path, size in sizes.items() if size <= LARGEST_FILE}
     files = {file: _text(read(path)) for file, path in sorted(paths.items()) if LICENCE_FILE.fullmatch(file)}
     header = _header(_text(read(paths[CARD]))) if name in (None, OTHER) and CARD in paths else {}
@@ -34,6 +37,7 @@ def licence_of(name: str | None, sizes: Mapping[str, int], read: Callable[[str],
 
 
 def licence_in_folder(folder: Path) -> Json:
+    """Returns the licence that a local folder's card and licence files state."""
     paths = (path for path in folder.iterdir() if path.name == CARD or LICENCE_FILE.fullmatch(path.name))
     sizes = {path.name: path.stat().st_size for path in paths if path.is_file()}
     return licence_of(None, sizes, lambda name: (folder / name).read_bytes())

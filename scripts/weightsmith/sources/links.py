@@ -14,15 +14,18 @@ LINK_PREFIX = "WEIGHTSMITH_LINK_"
 
 
 def link_variable(sha256: str) -> str:
+    """Returns the name of the environment variable that holds the URL of the file with this digest."""
     return LINK_PREFIX + sha256
 
 
 def link_of(params: Json, name: str) -> str:
+    """Returns a listed file's URL from the environment."""
     return os.environ[link_variable(params["files"][name]["sha256"])]
 
 
 @contextmanager
 def explained(name: str) -> Iterator[None]:
+    """Turns a failed request for a file into an error that does not quote its URL."""
     import httpx2
     from huggingface_hub.errors import OfflineModeIsEnabled
 

@@ -25,7 +25,7 @@ SINUSOIDS = "resampler.pos_embed"
 
 
 def split_off_vision(tensors: Mapping[str, Tensor], config: Json, source: Source) -> tuple[dict[str, Tensor], Vision]:
-    """Also returns the language model's tensors, under the names that they have without the vision part."""
+    """Returns the language model's tensors, under the names that they have alone, and the vision part."""
     language = {n.removeprefix(LANGUAGE_PREFIX): t for n, t in tensors.items() if not n.startswith(VISION_PREFIXES)}
     own = {name: tensor for name, tensor in tensors.items() if name.startswith(VISION_PREFIXES) and name != SINUSOIDS}
     stated = Fields(config, CONFIG)

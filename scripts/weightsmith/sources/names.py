@@ -29,16 +29,20 @@ BUFFER = re.compile(
 
 
 def unwrapped(name: str) -> str:
+    """Returns a name less the levels that wrappers such as FSDP and `torch.compile` add."""
     return ".".join(part for part in name.split(".") if part not in WRAPPERS)
 
 
 def without_wrappers(name: str) -> str:
-    """PEFT's has two parts, and the second is also a decoder's usual name."""
+    """Returns a name less any wrapper's levels, PEFT's included.
+
+    PEFT's has two parts, and the second is also a decoder's usual name.
+    """
     return unwrapped(name.replace("base_model.model.", "", 1))
 
 
 def canonical_name(name: str) -> str:
-    """Also mends a decoder that was saved bare, or inside another model."""
+    """Returns a name as Llama has it, also for a decoder that was saved bare or inside another model."""
     name = OUTER_LEVELS.sub("", plain := unwrapped(name))
     if name.startswith("lm_head."):
         return name
@@ -46,7 +50,10 @@ def canonical_name(name: str) -> str:
 
 
 def foreign_naming(names: Iterable[str], config: Json) -> Callable[[str], str]:
-    """Only a model that is laid out like Llama is known to have `model.` before its decoder."""
+    """Returns the function that mends these names, for a model of no family.
+
+    Only a model that is laid out like Llama is known to have `model.` before its decoder.
+    """
     plain = [without_wrappers(name) for name in names]
     has_parts = "text_config" in config or "vision_config" in config
     is_nested = has_parts and any("language_model." in name or "text_model." in name for name in plain)
@@ -64,6 +71,7 @@ def foreign_naming(names: Iterable[str], config: Json) -> Callable[[str], str]:
 
 
 def without_buffers(tensors: Mapping[str, Tensor], notes: Notes) -> dict[str, Tensor]:
+    """Drops the saved buffers and TRL's value head, and notes that."""
     if buffers := [name for name in tensors if BUFFER.fullmatch(unwrapped(name))]:
         notes.repaired(f"Saved buffers are left out, since they follow from the settings: {listing(buffers, 3)}.")
     if value_head := [name for name in tensors if unwrapped(name).startswith(VALUE_HEAD)]:
@@ -72,6 +80,7 @@ def without_buffers(tensors: Mapping[str, Tensor], notes: Notes) -> dict[str, Te
 
 
 def renamed(tensors: Mapping[str, Tensor], mended: Callable[[str], str], notes: Notes) -> dict[str, Tensor]:
+    """Returns the tensors under their mended names, and refuses an unmerged adapter among them."""
     _refuse_unmerged(tensors)
     if changed := [name for name in tensors if mended(name) != name]:
         example = f"{changed[0]} becomes {mended(changed[0])}"

@@ -11,6 +11,7 @@ from weightsmith.sources.writing import write_checkpoint
 
 
 def run(job: Job) -> None:
+    """Writes the canonical checkpoint, and leaves what was repaired or inferred in the step's notes."""
     notes = Notes()
     model = read_model(job.inputs, read_options(NormalizeOptions, job.params), notes)
     # The plan can't tell how much a quantised file will grow.

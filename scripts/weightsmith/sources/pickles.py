@@ -25,6 +25,7 @@ LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 def read_pickle(path: Path, notes: Notes, *, headers_only: bool) -> dict[str, Tensor]:
+    """Returns a pickle's tensors, unread where the file holds them uncompressed, and otherwise in memory."""
     extents = _storage_extents(path)
     state = load_state(path, "meta")
     offsets = {name: tensor.untyped_storage()._checkpoint_offset for name, tensor in state.items()}
@@ -48,6 +49,7 @@ def read_pickle(path: Path, notes: Notes, *, headers_only: bool) -> dict[str, Te
 
 
 def load_state(path: Path, device: str, *, mapped: bool = False) -> dict[str, Any]:
+    """Unpickles a state dict with `weights_only`, and refuses a file that is damaged or would run code."""
     try:
         state = torch.load(path, map_location=device, weights_only=True, mmap=mapped)
     # Unpickling damaged data can raise anything.

@@ -43,13 +43,14 @@ CARD_BYTES = 1 << 20
 
 
 def task_in_card(card: bytes) -> str:
-    """The `pipeline_tag` in a model card's header, if it has one."""
+    """Returns the `pipeline_tag` in a model card's header, or an empty text."""
     header = re.match(rb"(?:\xef\xbb\xbf)?\s*---[ \t\r]*\n(.*?)\n---", card[:CARD_BYTES], re.DOTALL)
     stated = header and re.search(rb"^pipeline_tag:[ \t]*['\"]?([\w-]+)", header[1], re.MULTILINE)
     return stated[1].decode() if stated else ""
 
 
 def refuse_other_rerankers(config: Json) -> None:
+    """Refuses a reranker of a class whose score llama.cpp does not compute."""
     if config.get("architectures") != [RERANKER_CLASS]:
         raise UserError(
             f"This is a reranker of the type `{config.get('model_type')}`, {NO_GENERATOR}, and Weightsmith converts "
@@ -59,12 +60,16 @@ def refuse_other_rerankers(config: Json) -> None:
 
 
 def refuse_other_side_files(names: Collection[str]) -> None:
+    """Refuses a diffusion pipeline, which its files show."""
     if DIFFUSERS in names:
         raise _refusal(DIFFUSERS, "a diffusion pipeline")
 
 
 def refuse_other_classes(config: Json, *, embeds: bool = False) -> None:
-    """Takes a model's config or an adapter's. Many embedding models still name the class that they began as."""
+    """Refuses a classifier and the like by its class or task.
+
+    Takes a model's config or an adapter's. Many embedding models still name the class that they began as.
+    """
     classes = config.get("architectures")
     for name in map(str, classes if isinstance(classes, list) else ()):
         for ending, kind in CLASS_ENDINGS.items():
@@ -75,6 +80,7 @@ def refuse_other_classes(config: Json, *, embeds: bool = False) -> None:
 
 
 def refuse_other_heads(names: Iterable[str]) -> None:
+    """Refuses a classifier and the like by the names of its tensors."""
     for name in names:
         if kind := HEADS.get(name.partition(".")[0]):
             raise _refusal(f"The tensor {name}", kind)

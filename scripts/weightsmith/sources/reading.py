@@ -4,7 +4,6 @@ from pathlib import Path
 
 from weightsmith.base.errors import UserError
 from weightsmith.model.checkpoint import AnyModel
-from weightsmith.model.native import Model
 from weightsmith.model.notes import Notes
 from weightsmith.sources.gguf.reader import read_gguf_source
 from weightsmith.sources.huggingface import read_huggingface
@@ -13,17 +12,17 @@ from weightsmith.sources.meta.reader import read_meta
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.source import Source, open_source
 from weightsmith.sources.tokenizer.fitting import fit_tokenizer
-from weightsmith.sources.weights import fit_foreign_weights, fit_weights
+from weightsmith.sources.weights import fit_weights
 
 READERS = {"hf": read_huggingface, "meta": read_meta, "gguf": read_gguf_source}
 
 
 def read_model(inputs: Path, options: NormalizeOptions, notes: Notes, *, headers_only: bool = False) -> AnyModel:
+    """Returns the repaired model of the input `source`, which is merged into `base` if it is an adapter."""
     source = open_source(inputs / "source", options, notes, headers_only=headers_only)
     if source.layout.kind == "adapter":
         base = read_base(open_source(inputs / "base", options, notes, headers_only=headers_only))
-        model = read_adapter(source, base)
-        model = fit_weights(model, source) if isinstance(model, Model) else model
+        model = fit_weights(read_adapter(source, base), source)
     else:
         model = _read_whole_model(source)
     if model.dequantized_from:
@@ -32,6 +31,7 @@ def read_model(inputs: Path, options: NormalizeOptions, notes: Notes, *, headers
 
 
 def read_base(source: Source) -> AnyModel:
+    """Reads an adapter's base, and refuses a kind of model that no adapter is merged into."""
     base = _read_whole_model(source)
     if base.ranks:
         raise UserError(
@@ -47,5 +47,4 @@ def read_base(source: Source) -> AnyModel:
 
 
 def _read_whole_model(source: Source) -> AnyModel:
-    model = READERS[source.layout.kind](source)
-    return fit_weights(model, source) if isinstance(model, Model) else fit_foreign_weights(model, source)
+    return fit_weights(READERS[source.layout.kind](source), source)

@@ -47,7 +47,7 @@ DOCUMENT_ROLE = re.compile(r"""["']document["']""")
 
 
 def read_reranker_files(folder: Path, tokenizer: Tokenizer, notes: Notes) -> tuple[dict[str, Any], Tokenizer]:
-    """Also returns the tokenizer, which may have gained the template for the prompt."""
+    """Returns a reranker's files, and the tokenizer, which may have gained the template for the prompt."""
     if (folder / MODULES).exists():
         files = _stated_files(folder)
     else:

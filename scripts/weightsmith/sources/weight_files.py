@@ -10,6 +10,7 @@ from weightsmith.sources.source import Source
 
 
 def read_weight_file(path: Path, source: Source) -> dict[str, Tensor]:
+    """Returns the tensors of a safetensors file or a pickle."""
     if path.suffix == ".safetensors":
         return read_safetensors(path)
     # Imported here because only a source with pickles runs in an image with PyTorch.
@@ -19,10 +20,12 @@ def read_weight_file(path: Path, source: Source) -> dict[str, Tensor]:
 
 
 def read_weight_files(source: Source) -> dict[str, Tensor]:
+    """Returns the tensors of all of a source's files, and refuses a name that two of them have."""
     return by_name(item for path in source.weight_files for item in read_weight_file(path, source).items())
 
 
 def by_name(named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    """Gathers named tensors, and refuses two with one name by saying where each came from."""
     tensors: dict[str, Tensor] = {}
     for name, tensor in named:
         if name in tensors:

@@ -26,25 +26,26 @@ META_SHARD = re.compile(r"consolidated\.(\d\d)\.pth", re.ASCII)
 
 class Listing(Protocol):
     @property
-    def names(self) -> list[str]: ...
+    def names(self) -> list[str]:
+        """Returns the names of the files that may belong to the model."""
 
     @property
     def chosen(self) -> str | None:
-        """The file that the user named, if not the whole folder."""
+        """Returns the file that the user named, if not the whole folder."""
 
     @property
     def nested(self) -> list[str]:
-        """The paths of files in its subfolders, where they are known. They only help to explain a refusal."""
+        """Returns the paths of files in its subfolders, where they are known. They help to explain a refusal."""
 
     @property
     def task(self) -> str:
-        """The `pipeline_tag` of its model card. Empty where there is none, or it is not known."""
+        """Returns the `pipeline_tag` of its model card. Empty where there is none, or it is not known."""
 
     def address_of(self, name: str) -> str:
-        """How a user names this file or subfolder as a source."""
+        """Returns how a user names this file or subfolder as a source."""
 
     def extract(self, name: str, select: Callable[[Json], Any]) -> Any:
-        """What `select` takes from a JSON file."""
+        """Returns what `select` takes from a JSON file."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def _unsharded(name: str) -> str:
 
 
 def choose_weights(source: Listing, notes: Notes) -> WeightSet:
+    """Returns the set of the file that the user named, or else the folder's preferred one, with all its shards."""
     found = [name for name in source.names if _unsharded(name).endswith(WEIGHT_SUFFIXES)]
     if source.chosen in found:
         return _whole_set(source, source.chosen)

@@ -8,27 +8,55 @@ import numpy as np
 
 from weightsmith.base.errors import UserError, listing
 from weightsmith.model.checkpoint import AnyModel, main_dtype
+from weightsmith.model.description import Description
 from weightsmith.model.misnamed import under_other_names
 from weightsmith.model.names import CONFIG, EMBEDDING, HEAD, Shape
 from weightsmith.model.native import Model
+from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, cast, same_values
+from weightsmith.sources.meta.tensors import META_EMBEDDING, from_meta
+from weightsmith.sources.mlx.layout import without_mlx_layout
+from weightsmith.sources.names import canonical_name, foreign_naming, renamed
+from weightsmith.sources.quantized.methods import GPTQ
 from weightsmith.sources.source import Source
 
 ANY_EMBEDDING = re.compile(r"(.*\.)?(embed_tokens|embed_in|wte|(word_|tok_)?embeddings)\.weight")
 REMEDY = "Check that these files belong together, and that none is missing."
 
 
-def fit_weights(model: Model, source: Source) -> Model:
+def with_canonical_names(tensors: Mapping[str, Tensor], spec: Description, notes: Notes) -> dict[str, Tensor]:
+    """Returns a Hugging Face source's tensors, less what a trainer, Meta or MLX has made of their names and layout."""
+    if not isinstance(spec, Spec):
+        return without_mlx_layout(renamed(tensors, foreign_naming(tensors, spec.config), notes), spec.config, notes)
+    return from_meta(tensors, spec) if META_EMBEDDING in tensors else renamed(tensors, canonical_name, notes)
+
+
+def fit_weights(model: AnyModel, source: Source) -> AnyModel:
+    """Returns the model with the vocabulary that its tensors show. A family's are all checked against its spec too."""
+    if not isinstance(model.spec, Spec):
+        return _fit_vocabulary(model, source)
     tensors = dict(model.tensors)
     spec = _settle_vocabulary(_settle_head(model.spec, tensors, source), tensors, source)
     shapes = spec.shapes()
+    if GPTQ in (model.dequantized_from or ""):
+        _drop_empty_biases(tensors, shapes, source.notes)
     require_shapes(tensors, shapes, spec.model_type, source)
-    return replace(model, spec=spec, tensors=_in_one_dtype({name: tensors[name] for name in shapes}, source))
+    fitted = replace(model, spec=spec, tensors=_in_one_dtype({name: tensors[name] for name in shapes}, source))
+    return Model(**vars(fitted))
 
 
-def fit_foreign_weights(model: AnyModel, source: Source) -> AnyModel:
-    """Without the architecture only the embedding is known. The gate finds what is missing, through transformers."""
+def _drop_empty_biases(tensors: dict[str, Tensor], shapes: Mapping[str, Shape], notes: Notes) -> None:
+    """AutoGPTQ once gave every layer a bias."""
+    extra = [name for name in tensors if name not in shapes and name.endswith(".bias")]
+    if empty := [name for name in extra if not tensors[name].whole().any()]:
+        notes.repaired(f"{len(empty)} biases of zeros are left out, since the model has none there.")
+    for name in empty:
+        del tensors[name]
+
+
+def _fit_vocabulary(model: AnyModel, source: Source) -> AnyModel:
+    """Without a spec only the embedding is known. The gate finds what is missing, through transformers."""
     rows = [tensor.shape[0] for name, tensor in model.tensors.items() if ANY_EMBEDDING.fullmatch(name)]
     if not (size := rows[0] if len(rows) == 1 else model.spec.vocab_size):
         raise UserError(f"{CONFIG} has no `vocab_size`, and no tensor is known as the embedding. Correct the file.")
@@ -40,6 +68,7 @@ def fit_foreign_weights(model: AnyModel, source: Source) -> AnyModel:
 
 
 def require_shapes(tensors: Mapping[str, Tensor], shapes: Mapping[str, Shape], family: str, source: Source) -> None:
+    """Refuses tensors that are missing, unexpected, of another shape, or not floats."""
     files = listing(source.layout.weights, 2)
     missing, strange = (
         [name for name in shapes if name not in tensors],
@@ -63,6 +92,7 @@ def require_shapes(tensors: Mapping[str, Tensor], shapes: Mapping[str, Shape], f
 
 
 def head_is_embedding(tensors: dict[str, Tensor], source: Source) -> bool:
+    """Returns whether the head has the embedding's values. With headers alone, only shared storage counts."""
     head, embedding = tensors[HEAD], tensors[EMBEDDING]
     return head.read is embedding.read or (not source.headers_only and same_values(head, embedding))
 

@@ -24,6 +24,7 @@ SHARD_BYTES = 4_000_000_000
 
 
 def write_checkpoint(model: AnyModel, folder: Path, threads: int) -> None:
+    """Writes the weights, configs and tokenizer, so that equal models give equal bytes. Refuses NaN."""
     _write_weights(model.tensors, folder, threads)
     ids = {
         "bos_token_id": model.tokenizer.role_id("bos"),

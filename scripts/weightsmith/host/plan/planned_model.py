@@ -135,12 +135,12 @@ class PlannedModel:
     @property
     def size(self) -> int:
         """In bytes, of the source or of its weights in 16 bits."""
-        return max(self.survey.size, 2 * self.survey.spec.parameters if isinstance(self.survey.spec, Spec) else 0)
+        return max(self.survey.size, 2 * self.survey.spec.parameters if self.survey.spec else 0)
 
     @property
     def least_parameters(self) -> int:
         """Where no config tells, the source is taken for float32."""
-        if isinstance(self.survey.spec, Spec):
+        if self.survey.spec and self.survey.spec.parameters:
             return self.survey.spec.parameters
         source = self.survey.inputs.get("source")
         return source.size // 4 if source else 0

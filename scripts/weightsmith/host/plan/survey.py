@@ -18,12 +18,11 @@ from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.records.pins import Licence
 from weightsmith.sources.architecture import is_minicpmv, read_architecture
-from weightsmith.sources.folder import FolderListing, list_folder
+from weightsmith.sources.folder import FolderListing, list_folder, refuse_placeholders
 from weightsmith.sources.layout import ADAPTER_CONFIG, Layout, find_layout
 from weightsmith.sources.licence import licence_in_folder
 from weightsmith.sources.lora.settings import read_lora_settings
 from weightsmith.sources.options import NormalizeOptions
-from weightsmith.sources.placeholders import refuse_placeholders
 from weightsmith.sources.purpose import refuse_other_classes
 from weightsmith.sources.quantized.methods import read_quantization
 

@@ -31,7 +31,7 @@ def _files(order: LocalOrder | FetchOrder, folder: Path) -> dict[str, Path]:
     if isinstance(order, LocalOrder):
         return {name: Path(path) for name, path in order.paths.items()}
     # Imported here because the Hub's client takes time to load.
-    from weightsmith.sources.outline import outline_files
+    from weightsmith.sources.remote import outline_files
 
     trust_on_host()
     folder.mkdir()

@@ -49,7 +49,8 @@ def gather_code(roots: Sequence[str], model_names: Collection[str] | None = None
 
     `model_names` are the model types and classes of the step's model. Without them, it gets every family and line.
     """
-    order, graph, files = list(roots), [], {}
+    order, graph = list(roots), []
+    files: dict[str, bytes] = {}
     # The list grows as the walk goes, and a module's place in it stands for its name.
     for name in order:
         module = read_module(name) if model_names is None else _with_own_lines(name, frozenset(model_names))

@@ -10,6 +10,7 @@ REMEDY = "Put all parts of one model in one folder, under their names that end i
 
 
 def read_parts(paths: Sequence[Path]) -> GgufFile:
+    """Reads the headers of a model's parts as one file, and refuses a set that is not whole or not in order."""
     parts = [read_gguf(path) for path in paths]
     for number, (path, part) in enumerate(zip(paths, parts, strict=True)):
         # A merged file keeps a count of 0.

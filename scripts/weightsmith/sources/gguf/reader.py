@@ -18,6 +18,7 @@ from weightsmith.sources.source import Source
 
 
 def read_gguf_source(source: Source) -> Model:
+    """Returns a GGUF's model under transformers' names, with tensors that are dequantised as they are read."""
     file, origin = read_parts(source.weight_files), source.layout.weights[0]
     spec = read_settings(file, source)
     names = {gguf_name(name): name for name in spec.shapes()}

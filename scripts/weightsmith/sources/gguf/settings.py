@@ -1,5 +1,7 @@
 """A GGUF file's keys and rope tensors to a spec, with llama.cpp's defaults."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,20 +14,26 @@ from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.fields import Fields
 from weightsmith.model.gguf.file import GgufFile
 from weightsmith.model.gguf.names import ROPE_DIVISORS, ROPE_LISTS, gguf_name
+from weightsmith.model.gguf.rope import llama3_divisors
 from weightsmith.model.names import EMBEDDING, HEAD
-from weightsmith.model.rope import DEFAULT_THETA, ORIGINAL_CONTEXT, Rope, longrope_attention_factor
+from weightsmith.model.rope import DEFAULT_THETA, ORIGINAL_CONTEXT, Rope, llama3_scaling, longrope_attention_factor
 from weightsmith.model.spec import Spec
-from weightsmith.sources.gguf.rope import scaling_from_divisors
+from weightsmith.model.tensors import Array
 from weightsmith.sources.source import Source
+
+# Converters work in float32, and the blend multiplies its error by the factor.
+TOLERANCE = 2e-5
+META_CONTEXT, META_HIGH = 8192, 4.0
 
 
 def shortest_decimal(value: Any) -> Any:
-    """The shortest number that rounds to a float32, which is what the config once said."""
+    """Returns the shortest number that rounds to a float32, which is what the config once said."""
     with np.errstate(over="ignore"):
         return float(str(np.float32(value))) if isinstance(value, float) else value
 
 
 def read_settings(file: GgufFile, source: Source) -> Spec:
+    """Returns the spec that a GGUF's keys and tensors describe, and refuses one of no family."""
     origin = source.layout.weights[0]
     keys = Fields({key: shortest_decimal(value) for key, value in file.metadata.items()}, origin)
     name = keys.text("general.architecture")
@@ -108,3 +116,37 @@ def _with_divisors(rope: Rope, file: GgufFile, source: Source) -> Rope:
         )
     source.notes.inferred(f"{ROPE_DIVISORS} is llama3 rope scaling with the factor {scaling['factor']:g}.")
     return replace(rope, kind="llama3", scaling=scaling)
+
+
+def scaling_from_divisors(divisors: Array, rope: Rope) -> Json | None:
+    """Returns the llama3 rope scaling that gives a GGUF's divisors.
+
+    None if no llama3 scaling gives these. Only ratios are in the divisors, so `low_freq_factor` is 1.
+    """
+    if divisors.shape != (rope.width // 2,) or not (np.isfinite(divisors) & (divisors > 0)).all():
+        return None
+    wavelengths = 2 * math.pi * rope.theta ** (np.arange(0, rope.width, 2) / rope.width)
+    with np.errstate(all="ignore"):
+        for scaling in _candidates(divisors.astype(np.float64), wavelengths):
+            if all(0 < value < math.inf for value in scaling.values()) and scaling["high_freq_factor"] > 1:
+                recomputed = llama3_divisors(replace(rope, kind="llama3", scaling=scaling))
+                if np.allclose(recomputed, divisors, rtol=TOLERANCE, atol=0):
+                    return scaling
+    return None
+
+
+def _candidates(divisors: Array, wavelengths: Array) -> Iterator[Json]:
+    factor = float(f"{divisors[-1]:.7g}")
+    yield llama3_scaling(factor)
+    # The longest wavelength may still lie on the ramp.
+    blend = (META_CONTEXT / wavelengths[-1] - 1) / (META_HIGH - 1)
+    yield llama3_scaling(round(float((1 - blend) / (1 / divisors[-1] - blend)), 3))
+    between = (divisors != 1) & (divisors != divisors[-1])
+    blends = (1 / divisors[between] - 1 / factor) / (1 - 1 / factor)
+    if between.sum() >= 2 and np.isfinite(blends).all():
+        slope, intercept = np.polyfit(1 / wavelengths[between], blends, 1)
+        if 1 <= (original := -slope / intercept) < 1 << 26:
+            for digits in (2, 6):
+                yield llama3_scaling(factor, high=round(float(1 - 1 / intercept), digits), original=round(original))
+    for power in range(4, 21):
+        yield llama3_scaling(factor, original=1 << power)

@@ -26,13 +26,14 @@ ADDED_TYPES = (*SPECIAL_TYPES, TokenType.USER_DEFINED)
 
 
 def is_underdescribed(metadata: Json) -> bool:
-    """Whether the file lacks what llama.cpp needs to give the right ids, as older ones do."""
+    """Returns whether the file lacks what llama.cpp needs to give the right ids, as older ones do."""
     if metadata.get(f"{KEY}model") == "gpt2":
         return metadata.get(f"{KEY}pre") in (None, "default")
     return len(set(metadata.get(f"{KEY}scores", ()))) < 2
 
 
 def read_gguf_tokenizer(metadata: Json, source: Source) -> tuple[Tokenizer, tuple[int, ...]]:
+    """Returns the tokenizer that a GGUF's keys describe, and its stop ids."""
     keys = Fields(metadata, source.layout.weights[0])
     kind = keys.text(f"{KEY}model")
     if kind not in ("llama", "gpt2"):

@@ -27,6 +27,7 @@ class Factors:
 
 
 def factors_by_module(named: Mapping[str, Tensor], settings: LoraSettings) -> dict[str, Factors]:
+    """Groups an adapter's tensors by the module that they adapt, and refuses a module that lacks one."""
     modules: dict[str, dict[str, Tensor]] = {}
     for name, tensor in named.items():
         if match := FACTOR.fullmatch(name):
@@ -46,7 +47,7 @@ def _complete(parts: Mapping[str, Tensor], settings: LoraSettings) -> Factors:
 
 
 def with_product(weight: Tensor, factors: Factors, module: str, settings: LoraSettings) -> Tensor:
-    """The merged weight, in float32."""
+    """Returns the weight plus its scaled low-rank product, as a lazy float32 tensor."""
     # An embedding's rows are its inputs.
     embeds = f"{module}.weight" == EMBEDDING
     rank, scale = settings.rank(module), settings.scale(module)
@@ -108,7 +109,7 @@ def _ratios(wanted: Array, lengths: Array) -> Array:
 
 @lru_cache(maxsize=6)
 def loaded(part: Tensor) -> Array:
-    """One of an adapter's tensors in float64, so that the order in which a processor sums does not show."""
+    """Reads one of an adapter's tensors in float64, so that the order in which a processor sums does not show."""
     values = part.whole().astype(np.float64)
     if not np.isfinite(values).all():
         raise UserError(f"{part.origin} holds NaN or infinity. Its training diverged: use an earlier checkpoint.")

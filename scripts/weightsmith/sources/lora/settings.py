@@ -32,11 +32,13 @@ class LoraSettings:
     config: Fields
 
     def rank(self, module: str) -> int:
+        """Returns a module's rank, which `rank_pattern` may set apart."""
         patterns = self.config.section("rank_pattern")
         key = _matching_key(patterns, module)
         return patterns.size(key) if key else self.config.size("r", 8)
 
     def scale(self, module: str) -> float:
+        """Returns what a module's product is multiplied by: alpha over the rank, or in rsLoRA over its root."""
         patterns = self.config.section("alpha_pattern")
         key = _matching_key(patterns, module)
         alpha = patterns.real(key) if key else self.config.real("lora_alpha", 8)
@@ -44,26 +46,32 @@ class LoraSettings:
 
     @property
     def uses_dora(self) -> bool:
+        """Returns whether each module also has DoRA's magnitudes."""
         return self.config.flag("use_dora", False)
 
     @property
     def ensures_tying(self) -> bool:
+        """Returns whether PEFT has kept the head tied to the adapted embedding."""
         return self.config.flag("ensure_weight_tying", False)
 
     def trained_tokens(self, module: str) -> list[int]:
-        """The rows of a module that the adapter replaces. A plain list means the embedding's."""
+        """Returns the rows of a module that the adapter replaces. A plain list means the embedding's."""
         if not isinstance(stated := self.config.values.get(TRAINED_TOKENS), dict):
             return self.config.ids(TRAINED_TOKENS) if module == EMBEDDING.removesuffix(".weight") else []
         return next((self.config.section(TRAINED_TOKENS).ids(key) for key in stated if module.endswith(key)), [])
 
     def unties_head(self) -> bool:
-        """PEFT trains a copy of a module that it saves whole, so a tied head keeps the original embedding."""
+        """Returns whether the adapter parts a tied head from the embedding.
+
+        PEFT trains a copy of a module that it saves whole, so a tied head keeps the original embedding.
+        """
         saved = self.config.values.get("modules_to_save")
         copied = isinstance(saved, list) and "model.embed_tokens".endswith(tuple(map(str, saved)))
         return copied and not self.ensures_tying
 
 
 def read_lora_settings(values: Json) -> LoraSettings:
+    """Checks an adapter's config, and refuses each variant that would be merged wrongly."""
     config = Fields(values, ADAPTER_CONFIG)
     refuse_other_classes(values)
     if (kind := config.text("peft_type", "LORA")).upper() != "LORA":

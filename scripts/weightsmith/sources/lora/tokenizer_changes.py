@@ -12,7 +12,7 @@ TOKEN_FLAGS = ("special", "lstrip", "rstrip", "normalized", "single_word")
 
 
 def describe_own_tokenizer(own: Tokenizer, base: Tokenizer) -> str:
-    """The note for an adapter that brings a tokenizer."""
+    """Returns the note for an adapter that brings a tokenizer."""
     splitting = [*_stage_changes(own, base), *_model_changes(own, base), *_frame_changes(own, base)]
     changes = [*splitting, *_token_changes(own, base), *_role_changes(own, base)]
     if not changes:

@@ -26,6 +26,7 @@ LLAMA1_EPSILON = 1e-6
 
 
 def read_params(path: Path) -> Fields:
+    """Reads params.json, and refuses all but a dense text model with float weights."""
     params = Fields(read_json(path), path.name)
     params = params.section("model") if params.has("model") else params
     kinds = [kind for key, kind in UNSUPPORTED.items() if params.values.get(key)]
@@ -37,11 +38,12 @@ def read_params(path: Path) -> Fields:
 
 
 def is_mistral(params: Fields) -> bool:
+    """Returns whether the settings are Mistral's, which alone state the size of the MLP."""
     return params.has("hidden_dim")
 
 
 def stated_spec(params: Fields, vocabulary: int, notes: Notes) -> Spec:
-    """All but the context and the rope scaling."""
+    """Returns the spec as params.json has it, still without the right context and rope scaling."""
     hidden_size, heads = params.size("dim"), params.size("n_heads")
     if not params.has("rope_theta"):
         notes.inferred(f"{params.origin} states no rope_theta, so it is 10000, as in Llama 1 and 2.")
@@ -71,7 +73,10 @@ def _mlp_size(params: Fields) -> int:
 def with_release(
     spec: Spec, params: Fields, options: NormalizeOptions, notes: Notes, *, ranks: bool, tied: bool
 ) -> Spec:
-    """`ranks` says that the tokenizer is Llama 3's."""
+    """Returns the spec with the context and rope scaling of the release that it seems to be.
+
+    `ranks` says that the tokenizer is Llama 3's.
+    """
     scaled = params.flag("use_scaled_rope", False)
     small = tied or (spec.hidden_size, spec.layers) in SHAPES_OF_3_2
     if is_mistral(params):

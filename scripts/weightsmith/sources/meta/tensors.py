@@ -25,7 +25,10 @@ SPLIT_BY_COLUMNS = (".wo.weight", ".w2.weight")
 
 
 def from_meta(tensors: Mapping[str, Tensor], spec: Spec) -> dict[str, Tensor]:
-    """A name that is not Meta's stays, to be refused with the other strangers."""
+    """Returns Meta's tensors under transformers' names, with q and k in its order.
+
+    A name that is not Meta's stays, to be refused with the other strangers.
+    """
     converted = {}
     for name, tensor in tensors.items():
         if name.endswith((".wq.weight", ".wk.weight")):
@@ -38,7 +41,7 @@ def from_meta(tensors: Mapping[str, Tensor], spec: Spec) -> dict[str, Tensor]:
 
 
 def join_shards(shards: Mapping[str, Mapping[str, Tensor]], hidden_size: int, kv_heads: int) -> dict[str, Tensor]:
-    """Takes the tensors of each file. Every file has every name, and a slice of each matrix."""
+    """Joins the tensors of Meta's files. Every file has every name, and a slice of each matrix."""
     joined = {}
     for name in dict.fromkeys(name for shard in shards.values() for name in shard):
         if lacking := [file for file, shard in shards.items() if name not in shard]:

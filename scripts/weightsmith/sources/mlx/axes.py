@@ -11,7 +11,7 @@ from weightsmith.model.tensors import Array, Tensor
 
 
 def moved_axis(tensor: Tensor, source: int, destination: int) -> Tensor:
-    """Neither is the first axis."""
+    """Moves one axis of a tensor to another place. Neither may be the first."""
     shape = list(tensor.shape)
     shape.insert(destination, shape.pop(source))
     return replace(
@@ -20,7 +20,10 @@ def moved_axis(tensor: Tensor, source: int, destination: int) -> Tensor:
 
 
 def combined(parts: Sequence[Tensor], combine: Callable[..., Array]) -> Tensor:
-    """`combine` takes the same rows of each part, and keeps the first axis."""
+    """Returns a tensor that is computed from several.
+
+    `combine` takes the same rows of each part, and keeps the first axis.
+    """
     for part in parts:
         require_shape(part, part.shape[0] == parts[0].shape[0] and part.dtype == parts[0].dtype)
     try:
@@ -35,7 +38,7 @@ def combined(parts: Sequence[Tensor], combine: Callable[..., Array]) -> Tensor:
 
 
 def matrix_of(stack: Tensor, index: int) -> Tensor:
-    """One of a stack of matrices. Reading any of its rows reads it whole."""
+    """Returns one of a stack of matrices. Reading any of its rows reads it whole."""
     return replace(stack, shape=stack.shape[1:], read=lambda start, stop: _matrix(stack, index)[start:stop])
 
 
@@ -46,7 +49,7 @@ def _matrix(stack: Tensor, index: int) -> Array:
 
 
 def as_one_matrix(stack: Tensor) -> Tensor:
-    """The rows of a stack of matrices, one matrix after the other."""
+    """Returns the rows of a stack of matrices, one matrix after the other."""
     count, height, width = stack.shape
 
     def read(start: int, stop: int) -> Array:
@@ -58,7 +61,7 @@ def as_one_matrix(stack: Tensor) -> Tensor:
 
 
 def as_stack(matrix: Tensor, count: int) -> Tensor:
-    """The inverse of `as_one_matrix`."""
+    """Cuts a matrix into a stack of `count`, which undoes `as_one_matrix`."""
     height, width = matrix.shape[0] // count, matrix.shape[1]
 
     def read(start: int, stop: int) -> Array:
@@ -68,6 +71,7 @@ def as_stack(matrix: Tensor, count: int) -> Tensor:
 
 
 def require_shape(tensor: Tensor, fits: bool) -> None:
+    """Refuses the tensor, by its origin and shape, unless it `fits`."""
     if not fits:
         raise _misfit(tensor)
 

@@ -40,7 +40,7 @@ GPT2_MATRIX = re.compile(r".*\.(c_attn|c_proj|c_fc)\.weight")
 
 
 def without_mlx_layout(given: Mapping[str, Tensor], config: Json, notes: Notes) -> dict[str, Tensor]:
-    """Tensors that are not in MLX's layout stay the same objects."""
+    """Returns the tensors as their publisher has them. Tensors that are not in MLX's layout stay the same objects."""
     text = Fields(config.get("text_config") or config, CONFIG)
     kind = text.text("model_type", str(config["model_type"])).removesuffix("_text")
     names = published_names(given, config, kind)

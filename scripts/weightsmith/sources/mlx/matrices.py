@@ -51,6 +51,7 @@ FUSED = {
 
 
 def with_published_experts(tensors: Mapping[str, Tensor], kind: str) -> dict[str, Tensor]:
+    """Returns the tensors with MLX's stacks of experts laid out as the architecture's publisher has them."""
     # Of another architecture, a stack that is just called `experts` may be its publisher's.
     has_plain_stacks = kind in PLAINLY_STACKED and any(name.endswith(".experts.up_proj.weight") for name in tensors)
     named: list[tuple[str, Tensor]] = []
@@ -82,7 +83,10 @@ def _fused(tensors: Mapping[str, Tensor], stack: re.Match[str], layout: Fused) -
 
 
 def with_whole_latent_projections(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """DeepSeek's attention. MLX keeps the key's and the value's part of `kv_b_proj` apart, with a matrix a head."""
+    """Joins the halves of each latent projection.
+
+    In DeepSeek's attention, MLX keeps the key's and the value's part of `kv_b_proj` apart, with a matrix a head.
+    """
     joined = dict(tensors)
     for name in [name for name in tensors if name.endswith(".embed_q.weight")]:
         keys, values = joined.pop(name), _partner(tensors, name, "embed_q", "unembed_out")
@@ -94,7 +98,7 @@ def with_whole_latent_projections(tensors: Mapping[str, Tensor]) -> dict[str, Te
 
 
 def with_granites_shared_mlp(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """In a Granite 4 without experts, MLX makes a usual MLP of it."""
+    """Restores Granite's shared MLP. In a Granite 4 without experts, MLX makes a usual MLP of it."""
     joined = dict(tensors)
     for name in [name for name in tensors if name.endswith(".mlp.gate_proj.weight")]:
         layer = name.removesuffix(".mlp.gate_proj.weight")

@@ -53,7 +53,7 @@ DECODERS: dict[str, tuple[str, Renamings]] = {
 
 
 def published_names(names: Collection[str], config: Json, decoder_type: str) -> dict[str, str]:
-    """Has an entry for every name, changed or not."""
+    """Returns the publisher's name for each of MLX's, changed or not."""
     renamings: Renamings = (PIXTRAL_TOWER,)
     is_in_mlx_order = not any(name.startswith(("model.", "lm_head.")) for name in names)
     if is_in_mlx_order and any(name.startswith("language_model.") for name in names):

@@ -14,6 +14,7 @@ SHIFTS = 4 * np.array([0, 4, 1, 5, 2, 6, 3, 7])
 
 
 def dequantize(tensors: dict[str, Tensor], settings: Fields) -> None:
+    """Replaces the parts of each AWQ matrix in `tensors` by a lazy float weight."""
     for module in codes.modules_with("qweight", tensors):
         tensors[f"{module.name}.weight"] = _weight(module)
 

@@ -24,9 +24,11 @@ class Module:
     tensors: dict[str, Tensor]
 
     def has(self, part: str) -> bool:
+        """Returns whether a part such as `scales` is there, and not yet taken."""
         return f"{self.name}.{part}" in self.tensors
 
     def take(self, part: str, dimensions: int = 2) -> Tensor:
+        """Removes a part from the tensors and returns it. Refuses one that is missing, empty or of another rank."""
         if not self.has(part):
             raise UserError(f"{self.name}.{part} is missing from the quantised weights. Download the model again.")
         tensor = self.tensors.pop(f"{self.name}.{part}")
@@ -34,16 +36,19 @@ class Module:
         return tensor
 
     def take_words(self, part: str) -> Tensor:
+        """Takes a part that holds codes packed into 32-bit words."""
         tensor = self.take(part)
         require_fit(tensor, tensor.dtype in (np.int32, np.uint32))
         return tensor
 
 
 def modules_with(part: str, tensors: dict[str, Tensor]) -> list[Module]:
+    """Returns the modules that have a tensor with this last name."""
     return [Module(name.removesuffix(f".{part}"), tensors) for name in tensors if name.endswith(f".{part}")]
 
 
 def require_fit(tensor: Tensor, fits: bool) -> None:
+    """Refuses a part of a quantised matrix, by its origin, type and shape, unless it `fits`."""
     if not fits:
         raise UserError(
             f"{tensor.origin} ({tensor.dtype}, {list(tensor.shape)}) does not fit the rest of its quantised matrix "
@@ -52,7 +57,10 @@ def require_fit(tensor: Tensor, fits: bool) -> None:
 
 
 def unpacked(words: Array, bits: int) -> Array:
-    """Each row is one stream of codes, lowest bits first. A code may span two words."""
+    """Returns the codes in rows of words.
+
+    Each row is one stream of codes, lowest bits first. A code may span two words.
+    """
     data = np.ascontiguousarray(words).view(np.uint8)
     if bits == 8:
         return data
@@ -65,12 +73,12 @@ def unpacked(words: Array, bits: int) -> Array:
 
 @lru_cache(maxsize=8)
 def held(tensor: Tensor) -> Array:
-    """For a part that is stored by columns. Packed, it is a fraction of its matrix."""
+    """Reads a part that is stored by columns whole, and keeps it a while. Packed, it is a fraction of its matrix."""
     return tensor.whole()
 
 
 def as_factors(exponents: Tensor) -> Tensor:
-    """The scales of an MX format, in float32."""
+    """Returns the scales that an MX format's exponents stand for, in float32."""
 
     def read(start: int, stop: int) -> Array:
         values: Array = np.exp2(exponents.read(start, stop).astype(F32) - EXPONENT_BIAS)
@@ -80,13 +88,14 @@ def as_factors(exponents: Tensor) -> Tensor:
 
 
 def even_groups(columns: int, size: int) -> Callable[[], Array]:
+    """Returns a function that gives each column's group, where each group is `size` neighbours."""
     return lambda: np.arange(columns) // size
 
 
 def scaled(
     stored: Tensor, shape: Shape, codes: Rows, zeros: Rows | None, scales: Rows, groups: Callable[[], Array]
 ) -> Tensor:
-    """(code - zero) * scale. `groups` gives the group of each column."""
+    """Returns the lazy weight (code - zero) * scale. `groups` gives the group of each column."""
 
     def read(start: int, stop: int) -> Array:
         of_columns = groups()
@@ -100,7 +109,7 @@ def scaled(
 
 
 def listed_groups(indices: Tensor, count: int) -> Callable[[], Array]:
-    """Where the columns were quantised in another order than they are stored in."""
+    """Returns a function that gives each column's group, where they were quantised in another order."""
     require_fit(indices, indices.dtype.kind in "iu")
 
     def groups() -> Array:

@@ -14,7 +14,7 @@ from weightsmith.sources.quantized.methods import compressed_groups
 
 
 def packed_modules(tensors: dict[str, Tensor]) -> list[Module]:
-    """FP8 matrices are not among them."""
+    """Returns the modules with integer or FP4 codes. FP8 matrices are not among them."""
     return [
         module
         for module in codes.modules_with("weight_scale", tensors)
@@ -23,6 +23,7 @@ def packed_modules(tensors: dict[str, Tensor]) -> list[Module]:
 
 
 def dequantize(tensors: dict[str, Tensor], settings: Fields) -> None:
+    """Replaces the parts of each integer or FP4 matrix in `tensors` by a lazy float weight."""
     for module in packed_modules(tensors):
         name = f"{module.name}.weight"
         if packed := tensors.get(f"{name}_packed"):

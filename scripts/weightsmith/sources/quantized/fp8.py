@@ -17,10 +17,12 @@ USUAL_BLOCK = 128
 
 
 def fp8_names(tensors: Mapping[str, Tensor]) -> list[str]:
+    """Returns the names of the weights that have any 8-bit float type."""
     return [name for name, t in tensors.items() if name.endswith(".weight") and t.dtype.name.startswith("float8")]
 
 
 def dequantized(given: Mapping[str, Tensor], settings: Fields) -> dict[str, Tensor]:
+    """Returns the tensors with each FP8 weight times its scales, which are left out."""
     tensors = dict(given)
     scaled = bool(settings.values) or any(name.endswith(WEIGHT_SCALES) for name in tensors)
     for name in fp8_names(given):
@@ -32,7 +34,7 @@ def dequantized(given: Mapping[str, Tensor], settings: Fields) -> dict[str, Tens
 
 
 def block_shape(shape: tuple[int, ...], grid: tuple[int, ...], settings: Fields) -> list[int] | None:
-    """How many rows and columns share a scale."""
+    """Returns how many rows and columns share a scale, or None if no block gives this grid of scales."""
     stated = settings.reals("weight_block_size", 2) if settings.has("weight_block_size") else [USUAL_BLOCK] * 2
     blocks = []
     for size, count, block in zip(shape, grid, stated, strict=True):

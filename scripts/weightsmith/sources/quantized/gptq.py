@@ -10,6 +10,7 @@ BITS = (2, 3, 4, 8)
 
 
 def dequantize(tensors: dict[str, Tensor], settings: Fields) -> None:
+    """Replaces the parts of each GPTQ matrix in `tensors` by a lazy float weight."""
     for module in codes.modules_with("qweight", tensors):
         tensors[f"{module.name}.weight"] = _weight(module, settings)
 

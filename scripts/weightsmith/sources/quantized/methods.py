@@ -49,10 +49,12 @@ class Quantization:
 
     @property
     def only_stores(self) -> bool:
+        """Returns whether the method only packs weights, so that float tensors prove the config stale."""
         return self.method in ONLY_STORING
 
 
 def read_quantization(config: Json) -> Quantization:
+    """Returns the method that a config states, with its refusal if that can't be undone."""
     top = Fields(config, CONFIG)
     settings = top.section("quantization_config")
     if not settings.has("quant_method") and isinstance(config.get(MLX_KEY), dict) and "bits" in config[MLX_KEY]:
@@ -76,12 +78,14 @@ def read_quantization(config: Json) -> Quantization:
 
 
 def gptq_layout(settings: Fields) -> str:
+    """Returns the name of a GPTQ checkpoint's layout, under whichever key its tool has stated it."""
     if settings.flag("is_marlin_format", False):
         return "marlin"
     return settings.text("checkpoint_format", settings.text("format", "gptq")).lower()
 
 
 def compressed_groups(settings: Fields) -> list[Fields]:
+    """Returns the settings of each group of modules that compressed-tensors has quantised alike."""
     groups = settings.section("config_groups")
     return [groups.section(name) for name in groups.values]
 
@@ -120,7 +124,7 @@ def _in_layouts(method: str, settings: Fields, layouts: list[str], known: tuple[
 
 
 def refuse_packed(names: Iterable[str]) -> None:
-    """Takes the tensors that are left once all that we can read is undone."""
+    """Refuses the packed weights that are left once all that we can read is undone."""
     parts = {part: name for name in names for part in name.split(".")}
     for part, method in TELLTALE_PARTS.items():
         if part in parts:

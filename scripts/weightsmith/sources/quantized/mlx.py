@@ -13,6 +13,7 @@ PARTS = ("weight", "scales", "biases")
 
 
 def dequantize(tensors: dict[str, Tensor], settings: Fields) -> None:
+    """Replaces the parts of each quantised matrix or stack of experts in `tensors` by a lazy float weight."""
     for module in modules_with("scales", tensors):
         own = settings.section(module.name) if isinstance(settings.values.get(module.name), dict) else settings
         # Experts come as a stack of matrices.

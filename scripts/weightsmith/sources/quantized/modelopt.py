@@ -18,7 +18,7 @@ NVFP4, MXFP4, INT4, INT8 = "NVFP4", "MXFP4", "INT4", "INT8"
 
 
 def dequantize(tensors: dict[str, Tensor]) -> list[str]:
-    """Returns the types that it found."""
+    """Replaces each packed matrix in `tensors` by a lazy float weight, and returns the types that it found."""
     found = set()
     for module in codes.modules_with("weight_scale", tensors):
         packed = tensors.get(f"{module.name}.weight")
@@ -29,6 +29,7 @@ def dequantize(tensors: dict[str, Tensor]) -> list[str]:
 
 
 def refuse_stacked_experts(tensors: dict[str, Tensor]) -> None:
+    """Refuses experts that are quantised as one stack, and not each by itself."""
     if stacks := [tensor for name, tensor in tensors.items() if name.endswith("_proj_weight_scale")]:
         raise UserError(
             f"{stacks[0].origin} shows that the experts are quantised as one stack, which is not supported. "
@@ -37,7 +38,7 @@ def refuse_stacked_experts(tensors: dict[str, Tensor]) -> None:
 
 
 def refuse_other_layouts(tensors: dict[str, Tensor]) -> None:
-    """Takes the tensors that are left once all that we can read is undone."""
+    """Refuses the integer weights that are left once all that we can read is undone."""
     if left := [t for name, t in tensors.items() if name.endswith(".weight") and t.dtype.kind in "iu"]:
         raise UserError(
             f"{left[0].origin} holds codes and has no `weight_scale`, a layout of Model Optimizer's that is not "
@@ -93,7 +94,10 @@ def _scaled(packed: Tensor, shape: tuple[int, int], rows: codes.Rows, scales: Te
 
 
 def fold_input_scales(tensors: dict[str, Tensor]) -> None:
-    """AWQ and SmoothQuant multiply a matrix's inputs as the model runs. Multiplying its columns does the same."""
+    """Multiplies each matrix's columns by its `pre_quant_scale`, in `tensors`.
+
+    AWQ and SmoothQuant multiply a matrix's inputs as the model runs. Multiplying its columns does the same.
+    """
     for module in codes.modules_with("pre_quant_scale", tensors):
         weight, factors = module.take("weight"), module.take("pre_quant_scale", 1)
         require_fit(factors, factors.shape == weight.shape[1:])

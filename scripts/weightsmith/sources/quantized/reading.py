@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-from weightsmith.model.description import Description
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import Tensor
 from weightsmith.sources.quantized import awq, compressed, fp8, gptq, mlx, modelopt
 from weightsmith.sources.quantized.codes import modules_with
@@ -28,9 +26,9 @@ RUNTIME_SCALES = (
 
 
 def dequantized(
-    given: Mapping[str, Tensor], stated: Quantization, spec: Description, notes: Notes
+    given: Mapping[str, Tensor], stated: Quantization, notes: Notes
 ) -> tuple[dict[str, Tensor], str | None]:
-    """Also returns what the weights had been rounded to, if anything."""
+    """Returns the tensors as floats, and what they had been rounded to, if anything."""
     tensors = dict(given)
     modelopt.refuse_stacked_experts(tensors)
     rounded_to = modelopt.dequantize(tensors)
@@ -54,8 +52,6 @@ def dequantized(
         return tensors, None
     if unused := [name for name in tensors if name.endswith(RUNTIME_SCALES)]:
         notes.repaired("The scales for quantised activations and caches are left out, since no target uses them.")
-    if method == GPTQ and isinstance(spec, Spec):
-        unused += _empty_biases(tensors, spec, notes)
     tensors = fp8.dequantized({name: t for name, t in tensors.items() if name not in unused}, stated.settings)
     modelopt.fold_input_scales(tensors)
     return tensors, ", ".join(rounded_to) or None
@@ -86,11 +82,3 @@ def _method_of(tensors: dict[str, Tensor], stated: Quantization) -> str | None:
         return COMPRESSED
     # MLX's shapes tell only the product of its bits and its group size.
     return MLX if stated.method == MLX and modules_with("scales", tensors) else None
-
-
-def _empty_biases(tensors: Mapping[str, Tensor], spec: Spec, notes: Notes) -> list[str]:
-    """AutoGPTQ once gave every layer a bias."""
-    extra = [name for name in tensors.keys() - spec.shapes().keys() if name.endswith(".bias")]
-    if empty := [name for name in extra if not tensors[name].whole().any()]:
-        notes.repaired(f"{len(empty)} biases of zeros are left out, since the model has none there.")
-    return empty

@@ -16,7 +16,10 @@ from weightsmith.sources.tokenizer.definition import TOKEN_FLAGS, added_token, c
 def with_declared_tokens(
     tokenizer: Tokenizer, config: Fields, listed: Fields, notes: Notes, *, overriding: bool
 ) -> Tokenizer:
-    """`listed` is added_tokens.json. With `overriding` the files may rename and reflag added tokens."""
+    """Returns the tokenizer with the tokens and roles that its side files declare.
+
+    `listed` is added_tokens.json. With `overriding` the files may rename and reflag added tokens.
+    """
     roles = {role: _content(config, f"{role}_token") for role in ROLES if config.values.get(f"{role}_token")}
     tokens, added = tokenizer.tokens(), tokenizer.added()
     ids = {token: id_ for id_, token in tokens.items()}

@@ -16,7 +16,7 @@ MAX_TOKEN_LENGTH = 1024
 
 
 def checked(definition: Json, origin: str, *, any_kind: bool = False) -> Json:
-    """As the `tokenizers` library itself reads it, so that older spellings become one."""
+    """Returns a definition as the `tokenizers` library itself reads it, so that older spellings become one."""
     model = definition.get("model")
     if not isinstance(model, dict) or not (any_kind or model.get("type", "BPE") == "BPE"):
         raise UserError(f"{origin}: its model is not BPE, the only kind that is read for a text generator.")
@@ -36,11 +36,12 @@ def checked(definition: Json, origin: str, *, any_kind: bool = False) -> Json:
 
 
 def added_token(id_: int, content: str, **flags: bool) -> Json:
+    """Returns an entry for `added_tokens`, with every flag false that is not given."""
     return {"id": id_, "content": content} | dict.fromkeys(TOKEN_FLAGS, False) | flags
 
 
 def with_added(definition: Json, tokens: Iterable[Json]) -> Json:
-    """Each replaces the added token of its id, if there is one."""
+    """Returns the definition with more added tokens. Each replaces the added token of its id, if there is one."""
     by_id = {token["id"]: token for token in (*definition.get("added_tokens", ()), *tokens)}
     added = [by_id[id_] for id_ in sorted(by_id)]
     vocabulary = definition["model"]["vocab"]
@@ -55,7 +56,7 @@ def with_added(definition: Json, tokens: Iterable[Json]) -> Json:
 
 
 def framed(definition: Json, before: Mapping[str, int], after: Mapping[str, int]) -> Json:
-    """With a post-processor that puts these tokens around every text."""
+    """Returns the definition with a post-processor that puts these tokens around every text."""
 
     def around(name: str, type_id: int) -> list[Json]:
         first, last = ([{"SpecialToken": {"id": t, "type_id": type_id}} for t in side] for side in (before, after))
@@ -71,18 +72,19 @@ def framed(definition: Json, before: Mapping[str, int], after: Mapping[str, int]
 
 
 def splits(token: str, known: Mapping[str, int]) -> list[list[str]]:
-    """Every way to make the token from two others."""
+    """Returns every way to make the token from two others."""
     cuts = range(1, len(token) if len(token) <= MAX_TOKEN_LENGTH else 0)
     return [[token[:cut], token[cut:]] for cut in cuts if token[:cut] in known and token[cut:] in known]
 
 
 def byte_level(vocabulary: dict[str, int], merges: Sequence[list[str]], pre_tokenizer: str) -> Json:
-    """Takes the pre-tokenizer by llama.cpp's name for it."""
+    """Returns the definition of a byte-level BPE, with a pre-tokenizer by llama.cpp's name for it."""
     definition = byte_level_with(vocabulary, merges, PRE_TOKENIZERS[pre_tokenizer])
     return definition | {"normalizer": {"type": "NFC"} if pre_tokenizer in ("qwen2", "qwen35") else None}
 
 
 def byte_level_with(vocabulary: dict[str, int], merges: Sequence[list[str]], splitting: PreTokenizer) -> Json:
+    """Returns the definition of a byte-level BPE with no normalizer, which splits a text as given."""
     return {
         "normalizer": None,
         "pre_tokenizer": splitting.definition(),

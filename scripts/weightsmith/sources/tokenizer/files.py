@@ -15,21 +15,23 @@ from weightsmith.sources.layout import TEKKEN, TEMPLATES_FOLDER, TOKENIZER_MODEL
 from weightsmith.sources.tokenizer.added import with_declared_tokens
 from weightsmith.sources.tokenizer.definition import byte_level, checked, framed
 from weightsmith.sources.tokenizer.pieces import read_sentencepiece
-from weightsmith.sources.tokenizer.ranks import holds_ranks, read_ranks
-from weightsmith.sources.tokenizer.tekken import read_tekken
+from weightsmith.sources.tokenizer.ranks import holds_ranks, read_ranks, read_tekken
 
 PRE_TOKENIZER_OF_CLASS = {"Qwen2Tokenizer": "qwen2", "GPT2Tokenizer": "gpt-2"}
 
 
 def optional_json(path: Path) -> Json:
+    """Reads a JSON object, which is empty if there is no such file."""
     return read_json(path) if path.exists() else {}
 
 
 def tokenizer_model(folder: Path) -> Path | None:
+    """Returns the folder's tokenizer.model, also under one of Mistral's versioned names, or None."""
     return next((folder / name for name in TOKENIZER_MODELS if (folder / name).exists()), None)
 
 
 def tekken_file(folder: Path) -> Path | None:
+    """Returns the folder's tekken.json, or None."""
     return folder / TEKKEN if (folder / TEKKEN).exists() else None
 
 
@@ -39,7 +41,7 @@ def _config(folder: Path) -> Fields:
 
 
 def named_tokens(folder: Path, tokenizer: Tokenizer) -> dict[str, str]:
-    """Those that have none of the usual roles."""
+    """Returns the added tokens that the config names, such as `image_token`, less those with a usual role."""
     stated = dict(_config(folder).values)
     for key in ("extra_special_tokens", "model_specific_special_tokens"):
         if isinstance(stated.get(key), dict):
@@ -51,6 +53,7 @@ def named_tokens(folder: Path, tokenizer: Tokenizer) -> dict[str, str]:
 
 
 def read_tokenizer(folder: Path, notes: Notes, *, any_kind: bool = False) -> Tokenizer:
+    """Returns a folder's tokenizer with its chat templates. It must be BPE, unless `any_kind` is set."""
     config = _config(folder)
     if config.has("auto_map"):
         notes.repaired("The tokenizer names code of its own, which is not run. Its files alone decide the ids.")
@@ -68,6 +71,8 @@ def read_tokenizer(folder: Path, notes: Notes, *, any_kind: bool = False) -> Tok
 
 
 def with_frame(tokenizer: Tokenizer, *, adds_bos: bool, adds_eos: bool) -> Tokenizer:
+    """Returns the tokenizer with a post-processor that adds just these tokens to every text."""
+
     def side(role: str, wanted: bool) -> dict[str, int]:
         id_ = tokenizer.role_id(role)
         return {tokenizer.special[role]: id_} if wanted and id_ is not None else {}
@@ -102,6 +107,7 @@ def _from_parts(folder: Path, config: Fields, notes: Notes) -> Tokenizer:
 
 
 def chat_templates(folder: Path) -> dict[str, str]:
+    """Returns a folder's chat templates by name, from their own files or else from the config."""
     paths = sorted((folder / TEMPLATES_FOLDER).glob("*.jinja"))
     return _main_templates(folder) | {path.stem: read_text(path, path.name) for path in paths}
 

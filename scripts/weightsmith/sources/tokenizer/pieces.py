@@ -25,6 +25,7 @@ class Piece:
 
 
 def pieces_definition(pieces: Sequence[Piece], *, adds_space: bool) -> Json:
+    """Returns the definition of a BPE whose merges give the ids that SentencePiece's scores do."""
     mergeable = {piece.text: id_ for id_, piece in enumerate(pieces) if piece.type == TokenType.NORMAL}
     merges = [pair for text in mergeable for pair in splits(text, mergeable)]
     # Among equal scores SentencePiece joins the leftmost pair, which in a run of spaces is the longest.
@@ -56,7 +57,10 @@ def pieces_definition(pieces: Sequence[Piece], *, adds_space: bool) -> Json:
 
 
 def read_sentencepiece(path: Path, *, legacy: bool = True, adds_space: bool = True) -> Tokenizer:
-    """Without `legacy`, as in transformers, text after an added token gets no space before it."""
+    """Reads a SentencePiece model as BPE.
+
+    Without `legacy`, as in transformers, text after an added token gets no space before it.
+    """
     try:
         processor = SentencePieceProcessor(model_file=str(path))
         model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())  # type: ignore[attr-defined]

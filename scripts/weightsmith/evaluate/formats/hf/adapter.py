@@ -23,10 +23,15 @@ from weightsmith.model.native import Model
 from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.verdict import CheckFailed
 from weightsmith.sources.layout import ADAPTER_CONFIG
-from weightsmith.sources.lora.by_name import adapted_name
-from weightsmith.sources.lora.merge import EMBEDDING_MODULE, HEAD_MODULE, NEW_ROWS, plain_name
+from weightsmith.sources.lora.merge import (
+    EMBEDDING_MODULE,
+    HEAD_MODULE,
+    MOST_SHARE_LOST,
+    NEW_ROWS,
+    adapted_name,
+    plain_name,
+)
 from weightsmith.sources.lora.reader import has_own_tokenizer
-from weightsmith.sources.lora.rounding import MOST_SHARE_LOST
 from weightsmith.sources.lora.settings import REMEDY, TRAINED_TOKENS, read_lora_settings
 from weightsmith.sources.reading import read_base
 from weightsmith.sources.source import Source, open_source

@@ -17,8 +17,7 @@ from weightsmith.evaluate.reference.streamed import StreamedModel, read_config
 from weightsmith.model.checkpoint import VISION_FOLDER
 from weightsmith.model.names import CONFIG, EMBEDDING, HEAD
 from weightsmith.model.native import Model
-from weightsmith.sources.architecture import language_config
-from weightsmith.sources.lone_decoder import without_absent_vision
+from weightsmith.sources.architecture import language_config, without_absent_vision
 from weightsmith.sources.meta.tensors import META_EMBEDDING
 from weightsmith.sources.minicpmv import LANGUAGE_PREFIX
 from weightsmith.sources.names import canonical_name, without_wrappers
