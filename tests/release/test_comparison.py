@@ -9,10 +9,8 @@ from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.store.keys import key_of
 from weightsmith.records.provenance import GateClaim
 from weightsmith.release.reproduce.comparison import Drift, compare, weigh
-from weightsmith.release.reproduce.corrections import correction
 from weightsmith.release.reproduce.rebuild_config import model_settings
 from weightsmith.release.results.record import parse_record, read_record
-from weightsmith.sources.purpose import refuse_other_side_files
 
 EXAMPLE = WORKFLOW / "config/examples/smollm2-q8_0.provenance.json"
 
@@ -56,28 +54,6 @@ def test_files_that_cannot_be_run_here_are_never_equivalent():
         weigh(compare(recorded, rebuilt), recorded.gate.quality, rebuilt.gate.quality, of_files=True).verdict
         == "inconclusive"
     )
-
-
-def test_the_verdict_says_where_0_1_0_gave_a_wrong_result():
-    record = read_record(EXAMPLE)
-    fetch, normalize, *rest = record.steps
-    other_stops = structs.replace(normalize, outputs=normalize.outputs | {"generation_config.json": "0" * 64})
-    other_weights = structs.replace(normalize, outputs=normalize.outputs | {"model.safetensors": "0" * 64})
-    template = {"source/additional_chat_templates/rag.jinja": "0" * 64}
-    assert "wrong stop ids" in correction(record, replace(record, steps=[fetch, other_stops, *rest]))
-    assert "named chat templates" in correction(record, replace(record, source_files=record.source_files | template))
-    with pytest.raises(UserError) as refusal:
-        refuse_other_side_files(["model_index.json"])
-    assert "took this model for a text generator" in correction(record, str(refusal.value))
-    assert correction(record, replace(record, steps=[fetch, other_weights, *rest])) is None
-    before, after = (
-        replace(
-            record, steps=[structs.replace(normalize, step="targets.mlc.convert", outputs={"mlc-chat-config.json": x})]
-        )
-        for x in "ab"
-    )
-    assert "attention_sink_size of -1" in correction(before, after)
-    assert correction(replace(record, version="0.2.0"), str(refusal.value)) is None
 
 
 def test_an_engine_is_rebuilt_by_its_recorded_builder_and_limits():

@@ -1,13 +1,16 @@
-"""A result of Weightsmith 0.2.0 can hold the user's task rows."""
+"""The results of Weightsmith 0.2.0: its GGUFs have other bytes than today's, and one can hold task rows."""
 
 import json
+import re
 from contextlib import chdir
 from dataclasses import replace
 
 import msgspec
 import pytest
 
-from support.releases import restore_ggufs, unpack
+from support.releases import reproduce, require_history, restore_weights, unpack
+from support.workspace import edit, sha256
+from weightsmith.cli.main import main
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.release.pages.report import write_report
 from weightsmith.release.results.disclosure import private_contents
@@ -20,13 +23,27 @@ def release(tmp_path):
 
 
 @pytest.mark.containers
-def test_one_with_rows_verifies_and_is_not_published_and_one_without_is(release, warm):
-    scored, plain = release / "results/scored/gguf-q2_k", release / "results/native/gguf-q8_0"
-    restore_ggufs(release, warm, [scored, plain])
-    assert "verified" in warm.weightsmith("verify", scored).ok().output
+def test_its_gguf_is_rebuilt_by_that_release_and_then_verifies(release, workspace):
+    require_history("0.2.0")
+    folder = release / "results/native/gguf-q8_0"
+    run, ((verdict, remarks),) = reproduce(release, workspace, [folder / "provenance.json"])
+    assert (run.status, verdict) == (0, "identical"), run.output
+    assert "Rebuilt by its own release, Weightsmith 0.2.0 at commit 63071df" in remarks
+    assert not (workspace.cache / "store").exists()
+    restore_weights(folder, workspace)
+    assert main(["verify", str(folder)]) == main(["publish", str(folder), "hf://a/b", "-n"]) == 0
+
+
+def test_one_with_rows_verifies_and_is_not_published(release, own_cache, capsys):
+    scored = release / "results/scored/gguf-q2_k"
+    # The archive has no weights, so the record is made to list another file.
+    ((name, digest),) = read_record(scored).files.items()
+    (scored / name).write_text("weights")
+    edit(scored / "provenance.json", digest, sha256(scored / name))
+    assert main(["verify", str(scored)]) == 0
     for folder in (scored, scored.parent):
-        warm.weightsmith("publish", folder, "hf://a/b", "-n").refused("holds prompts and answers", "Build it again")
-    warm.weightsmith("publish", plain, "hf://a/b", "-n").ok()
+        assert main(["publish", str(folder), "hf://a/b", "-n"]) == 1
+        assert re.search("holds prompts and answers.*Build it again", capsys.readouterr().err, re.DOTALL)
 
 
 def test_the_report_still_shows_its_rows(release):

@@ -1,31 +1,23 @@
 """What each release has stored still opens whole, verifies and reproduces."""
 
 import json
-import re
-import shutil
 from contextlib import chdir
 
 import msgspec
 import pytest
 
-from support.releases import RELEASES, hub_of, restore_ggufs, results_of, unpack
-from support.workspace import sha256
-from weightsmith.host.config.options import BLOCKS
-from weightsmith.host.images import recipes
-from weightsmith.host.store.keys import gives_key
+from support.releases import RELEASES, reproduce, require_history, restore_weights, results_of, unpack
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HandoffRecord
-from weightsmith.records.options import stated
 from weightsmith.records.pins import Pins
 from weightsmith.records.provenance import Statement
 from weightsmith.records.steps import StoredStep
 from weightsmith.release.pages.report import write_report
 from weightsmith.release.reproduce.claims import contradiction
+from weightsmith.release.reproduce.comparison import is_altered
 from weightsmith.release.reproduce.rebuild_config import model_settings
 from weightsmith.release.results.record import read_record
 from weightsmith.release.results.verification import faults_in
-
-RENEWED_IMAGES = {"0.1.0": ("llamacpp", "reference", "upstream"), "0.2.0": ()}
 
 
 @pytest.fixture(params=RELEASES)
@@ -60,14 +52,10 @@ def test_each_record_opens_whole(release, pattern, shape, count):
         assert is_within(stored, msgspec.to_builtins(msgspec.convert(stored, shape))), path
 
 
-def test_each_step_gives_its_key_and_its_image_is_still_made_from_the_same_recipe(release):
-    """But for the images whose packages have been renewed since."""
+def test_each_record_has_its_commit_and_gives_its_keys(release):
     for record in map(read_record, results_of(release)):
         assert (record.version, record.commit[:7]) == (release.name, RELEASES[release.name])
-        for step in record.steps:
-            assert gives_key(step, step.key)
-            is_renewed = step.image.name in RENEWED_IMAGES[release.name]
-            assert (recipes.recipe(step.image.name).digest == step.recipe) != is_renewed
+        assert not is_altered(record)
 
 
 def test_its_results_give_its_report(release):
@@ -82,37 +70,28 @@ def test_its_results_give_its_report(release):
     assert all(new.startswith(f"{old},") for old, new in rows)
 
 
-def test_a_rebuild_states_every_option_that_has_a_default_so_that_a_new_default_changes_nothing(release):
-    for record in map(read_record, results_of(release)):
-        options = model_settings(record, list(release.glob("tasks.jsonl")), evaluated=True)["options"]
-        for block in options.keys() - {"engine"}:
-            # A record can be rebuilt on any machine, so it names no device to calibrate on.
-            assert stated(BLOCKS[block]()).keys() - {"device"} <= options[block].keys(), (record.target, block)
+def test_its_figures_are_measured_again_as_its_gate_took_them(release):
+    record = read_record(release / "results/native/trtllm-int4")
+    options = model_settings(record, [], evaluated=True)["options"]
+    found = options["eval"]["chat_turns"], options["eval"]["activations"], options["trtllm"]["group_size"]
+    assert found == {"0.1.0": ("all", "float32", 0), "0.2.0": ("assistant", "runtime", 64)}[release.name]
 
 
 @pytest.mark.containers
 @pytest.mark.release
 def test_each_record_reproduces_and_its_folder_then_verifies(release, workspace):
+    require_history(release.name)
     folders = results_of(release)
-    with hub_of(release) as hub:
-        user = workspace.with_environment(HF_ENDPOINT=hub.address, no_proxy="*", CUDA_VISIBLE_DEVICES="")
-        run = user.weightsmith("reproduce", *(folder / "provenance.json" for folder in folders))
-    verdicts = dict(re.findall(r"^(\S+ \S+), from .*\nverdict: (.+)", run.output, re.MULTILINE))
-    # TensorRT promises no two builds the same bytes.
-    assert verdicts.pop("engine engine-rtx-int4") in ("identical", "equivalent")
-    # The miniature has sampling settings. Upstream's converter wrote some of them into a GGUF, and ours none.
-    assert verdicts.pop("upstream gguf-q8_0") == "equivalent"
-    assert {verdict for name, verdict in verdicts.items() if "gguf" not in name} == {"identical"}, run.output
-    assert "CHANGELOG.md" in run.output and len(verdicts) == len(folders) - 2
-    folders.remove(release / "results/upstream/gguf-q8_0")
-    restore_ggufs(release, workspace.elsewhere(), folders)
-
-    rebuilt = {sha256(path): path for path in workspace.folder.glob("reproduced/results/*/*/*")}
-    for folder in folders:
-        record = read_record(folder)
-        for name, digest in record.files.items():
-            if digest in rebuilt:
-                shutil.copyfile(rebuilt[digest], folder / name)
-        assert set(faults_in(folder, record)) <= {"model.engine is missing"}
-        assert contradiction(record, folder) is None
-    assert "verified" in workspace.weightsmith("verify", release / "results/native/gguf-q4_k_m").ok().output
+    run, verdicts = reproduce(release, workspace, [folder / "provenance.json" for folder in folders])
+    run.ok()
+    for folder, (verdict, remarks) in zip(folders, verdicts, strict=True):
+        # TensorRT promises no two builds the same bytes.
+        if folder.name == "engine-rtx-int4":
+            assert verdict in ("identical", "equivalent"), run.output
+            continue
+        assert verdict == "identical", run.output
+        # The miniature has sampling settings, which today's GGUFs hold. Its vLLM folder is calibrated.
+        if folder.name != "vllm-int4":
+            assert (f"its own release, Weightsmith {release.name}" in remarks) == folder.name.startswith("gguf-")
+        restore_weights(folder, workspace)
+        assert (faults_in(folder, read_record(folder)), contradiction(read_record(folder), folder)) == ([], None)

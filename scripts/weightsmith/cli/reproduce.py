@@ -11,11 +11,12 @@ from weightsmith.host.files import mutex, scratch_folder
 from weightsmith.host.locations import REPRODUCED, cache_folder
 from weightsmith.host.store import shared, store
 from weightsmith.host.store.access import run_in_cache
-from weightsmith.records.version import VERSION, commit
+from weightsmith.records.version import commit
 from weightsmith.release.publish.destinations import destination
 from weightsmith.release.publish.repository.layout import members_named
-from weightsmith.release.reproduce.comparison import DIFFERS, EQUIVALENT, IDENTICAL
-from weightsmith.release.reproduce.rebuild_config import known_options
+from weightsmith.release.reproduce.comparison import EQUIVALENT, IDENTICAL
+from weightsmith.release.reproduce.history import History, installed_from
+from weightsmith.release.reproduce.own_release import OwnReleases
 from weightsmith.release.reproduce.rebuilding import Rebuilder
 from weightsmith.release.reproduce.reproduction import (
     NOT_CHECKED,
@@ -34,6 +35,7 @@ RECORD_ALONE = {
 
 
 def run(arguments: Namespace) -> int:
+    """Prints a verdict on each record, and returns 0 only if all are reproduced."""
     with run_in_cache(), scratch_folder(cache_folder() / "tmp") as scratch:
         cases = [case for number, each in enumerate(arguments.records) for case in _load(each, scratch / str(number))]
         # An empty store, so that every step has to run. The images are kept.
@@ -42,11 +44,9 @@ def run(arguments: Namespace) -> int:
         )
         os.environ.pop(shared.ADDRESS_VARIABLE, None)
         with mutex(REPRODUCED / ".lock", waiting=f"Waiting for another run in {REPRODUCED}."):
-            reproduce(
-                cases,
-                Rebuilder(arguments.source, arguments.profile, arguments.passed_flags),
-                measure=arguments.measure,
-            )
+            given = arguments.source, arguments.profile, arguments.passed_flags
+            history = History(installed_from(), commit(), scratch / "history")
+            reproduce(cases, Rebuilder(*given), OwnReleases(history, *given), measure=arguments.measure)
         answers = [_tell(case, measure=arguments.measure) for case in cases]
     return int(not all(answers))
 
@@ -75,18 +75,8 @@ def _load(address: str, scratch: Path) -> list[Case]:
 def _tell(case: Case, *, measure: bool) -> bool:
     """Returns whether the answer is yes."""
     record, verdict, claims = case.record, case.outcome.verdict, outcome_of_claims(case)
-    remarks = remarks_on_outcome(case)
-    if dropped := known_options(record)[1]:
-        remarks.append(f"These options of the record were left out: {', '.join(dropped)}.")
-    if (record.version, record.commit) != (VERSION, commit()):
-        recorded = f"{record.version}, commit {record.commit}" if record.commit else record.version
-        remarks.append(
-            f"This is Weightsmith {VERSION}. For the recorded code and images, install Weightsmith {recorded}."
-        )
-    if record.version != VERSION and verdict == DIFFERS:
-        remarks.append("CHANGELOG.md lists the artifacts that a later release writes with other bytes on purpose.")
     lines = [f"{record.name} {record.target}, from {record.origin}", f"verdict: {verdict}"]
-    lines += [f"  {remark}" for remark in remarks]
+    lines += [f"  {remark}" for remark in remarks_on_outcome(case)]
     if case.folder is None and verdict in RECORD_ALONE:
         lines += ["files: not checked", f"  {RECORD_ALONE[verdict]}"]
     lines += [f"claims: {claims.verdict}", *(f"  {line}" for line in claims.reason.splitlines())]

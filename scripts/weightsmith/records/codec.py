@@ -31,8 +31,13 @@ def from_json_or_none(value: Any, shape: type[T]) -> T | None:
         return None
 
 
+def is_plain_name(name: str) -> bool:
+    """Returns whether a file name from elsewhere stays inside its folder."""
+    return name.isprintable() and "\\" not in name and not any(part in ("", ".", "..") for part in name.split("/"))
+
+
 def require_plain_names(*names: str) -> None:
-    """For a record's `__post_init__`. A file name from elsewhere must stay inside its folder."""
+    """Raises the error with which a record's `__post_init__` refuses a name that is not plain."""
     for name in names:
-        if not name.isprintable() or "\\" in name or any(part in ("", ".", "..") for part in name.split("/")):
+        if not is_plain_name(name):
             raise ValueError(f"{name!r} is no name of a file in a result")

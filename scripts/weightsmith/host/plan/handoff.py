@@ -24,7 +24,7 @@ from weightsmith.model.spec import Spec
 from weightsmith.records.codec import from_json
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
 from weightsmith.records.orders import HandedOrder
-from weightsmith.records.releases import with_released_defaults
+from weightsmith.records.releases import with_unstated_options
 from weightsmith.targets.edgellm.support import GROUP
 
 COPY_AGAIN = "Copy the hand-off again."
@@ -73,11 +73,6 @@ class Handoff:
             return None
         return read_spec(read_json(checked_part(self.order("checkpoint")).path(CONFIG)), Notes())
 
-    def options(self) -> Json:
-        parts = self.record.parts.values()
-        source_files = [name for part in parts for origin in part.sources.values() for name in origin.files]
-        return with_released_defaults(self.record.options, [s for part in parts for s in part.steps], source_files)
-
 
 def read_handoffs(setting: Any) -> dict[str, Handoff]:
     """Takes the folder of all models, or that of one."""
@@ -102,7 +97,7 @@ def handed_models(handoffs: Mapping[str, Handoff], given: Any) -> Json:
     for name, handoff in handoffs.items():
         own = given[name] if isinstance(given.get(name), Mapping) else {}
         fixed = {"source": str(handoff.folder), "targets": list(handoff.record.engines)}
-        models[name] = _merged({"options": handoff.options()}, own) | fixed
+        models[name] = _merged({"options": with_unstated_options(handoff.record.options)}, own) | fixed
     return models
 
 

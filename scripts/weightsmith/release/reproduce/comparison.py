@@ -7,7 +7,7 @@ from weightsmith.base.errors import listing
 from weightsmith.host.config.options import GATE_ROLES
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.steps.table import STEPS
-from weightsmith.host.store.keys import gives_key
+from weightsmith.host.store.keys import key_of
 from weightsmith.records.loss import main_figure
 from weightsmith.records.steps import FETCH_STEP, GATE_STEP_PREFIX, Step
 from weightsmith.records.verdict import Figures
@@ -34,16 +34,21 @@ class Drift:
     recorded: Step
     rerun: Step
 
+    @property
+    def changed_tools(self) -> str:
+        """Says whether the step's code or image has changed since the record was made. Empty if neither has."""
+        return " and ".join(_changed_tools(self.recorded, self.rerun))
+
 
 def compare(record: Record, rebuilt: Record) -> Outcome | Drift:
+    """Returns the verdict that the digests give, or the drift that has to be weighed."""
     before, after = _making_steps(record), _making_steps(rebuilt)
     if fault := _altered_step(before, after) or _other_source(record, rebuilt):
         return Outcome(DIFFERS, fault)
     if _content(record) == _content(rebuilt):
         return Outcome(IDENTICAL)
     diverged = [name for name, step in after.items() if name not in before or step.outputs != before[name].outputs]
-    last_outputs = list(before.values())[-1].outputs if before else {}
-    if not diverged or sorted(last_outputs.values()) != sorted(record.files.values()):
+    if not diverged or not _ends_in_its_subject(record):
         return Outcome(DIFFERS, "The record's subject is not what its own last step gave, so it was altered.")
     unexcused = [
         name
@@ -55,6 +60,16 @@ def compare(record: Record, rebuilt: Record) -> Outcome | Drift:
     first = (unexcused or diverged)[0]
     changes = "; ".join(_changes(before[first], after[first])) if first in before else "the record has no such step"
     return Outcome(DIFFERS, f"The first step that diverged is {first}: {changes or 'nothing in its key has changed'}.")
+
+
+def is_altered(record: Record) -> bool:
+    """Returns whether a record contradicts itself, so that no release would give what it lists."""
+    return bool(_altered_step(_making_steps(record), {})) or not _ends_in_its_subject(record)
+
+
+def _ends_in_its_subject(record: Record) -> bool:
+    steps = list(_making_steps(record).values())
+    return bool(steps) and sorted(steps[-1].outputs.values()) == sorted(record.files.values())
 
 
 def _making_steps(record: Record) -> dict[str, Step]:
@@ -69,7 +84,7 @@ def _making_steps(record: Record) -> dict[str, Step]:
 
 def _altered_step(before: dict[str, Step], after: dict[str, Step]) -> str | None:
     for name, step in before.items():
-        if not gives_key(step, step.key):
+        if key_of(step) != step.key:
             changes = "; ".join(_changes(step, after[name])) if name in after else ""
             return f"The record's step {name} does not give its own key, so it was altered. {changes}"
     return None
@@ -92,13 +107,15 @@ def _content(record: Record) -> set[str] | dict[str, str]:
 def _may_drift(before: Step, after: Step, *, is_first: bool) -> bool:
     """A bit-stable step may too, where an earlier one has given it other bytes."""
     changed = _changed_params(before, after).keys() - set(DEVICE_PARAMS)
-    is_free = not STEPS[after.step].bit_stable or (not is_first and before.inputs != after.inputs)
+    # Nothing is known of a step that only the record's own release has, so there the figures decide.
+    is_stable = after.step in STEPS and STEPS[after.step].bit_stable
+    is_free = not is_stable or (not is_first and before.inputs != after.inputs)
     # The gate's text is only searched for in a calibration text, and a rebuild without the gate lacks it.
     return is_free and not changed and before.inputs.keys() - {"text"} == after.inputs.keys() - {"text"}
 
 
 def _changed_params(before: Step, after: Step) -> dict[str, tuple[object, object]]:
-    """One that the record lacks is newer than it, and the rebuild has given it the value that keeps old behaviour."""
+    """Returns the recorded parameters that the rebuild had otherwise, each with both values."""
     pairs = {key: (value, after.params.get(key, "not set")) for key, value in sorted(before.params.items())}
     return {key: (recorded, found) for key, (recorded, found) in pairs.items() if recorded != found}
 
@@ -115,12 +132,15 @@ def _changes(before: Step, after: Step) -> Iterator[str]:
 def _changed_tools(before: Step, after: Step) -> Iterator[str]:
     if before.code != after.code:
         yield "its code has changed"
-    if before.recipe != after.recipe:
+    if before.recipe != after.recipe and before.image != after.image:
         yield "its image has changed"
 
 
 def weigh(drift: Drift, theirs: Figures, rebuilt: Figures, *, of_files: bool) -> Outcome:
-    """With `of_files`, `theirs` were measured on the artifact's files. Otherwise they are the record's claims."""
+    """Returns whether a rebuild that has drifted is as good as the artifact.
+
+    With `of_files`, `theirs` were measured on the artifact's files. Otherwise they are the record's claims.
+    """
     step, owner = drift.recorded.step, "the given files have" if of_files else "the record has"
     growth = rebuilt["size_bytes"] / max(theirs.get("size_bytes", 0), 1) - 1
     is_same = is_close("size_bytes", theirs.get("size_bytes", 0), rebuilt["size_bytes"])
@@ -133,7 +153,7 @@ def weigh(drift: Drift, theirs: Figures, rebuilt: Figures, *, of_files: bool) ->
     else:
         lacking = "this machine" if of_files or "mean_kl" in theirs else "the record"
         measured += f". Quality was not compared, since {lacking} has no figure for it."
-    changed = " and ".join(_changed_tools(drift.recorded, drift.rerun))
+    changed = drift.changed_tools
     if not is_same:
         cause = f" Since the record was made, {changed}." if changed else ""
         return Outcome(

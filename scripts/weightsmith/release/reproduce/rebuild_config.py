@@ -15,7 +15,8 @@ from weightsmith.host.store.digests import file_digest
 from weightsmith.host.store.privacy import has_builtin_reference
 from weightsmith.model.notes import Notes
 from weightsmith.quantize.options import TEXT_ROLE
-from weightsmith.records.releases import with_released_defaults
+from weightsmith.records.provenance import Uri
+from weightsmith.records.releases import with_unstated_options
 from weightsmith.release.results.record import Record
 from weightsmith.sources.folder import list_folder
 from weightsmith.sources.layout import find_layout
@@ -32,12 +33,12 @@ ROLE_NAMES = {
 
 
 def known_options(record: Record) -> tuple[Json, list[str]]:
-    """Also returns those that this release does not have, or does not take from a record."""
+    """Returns the options that this release takes from a record, and the names of the others."""
     known = {(block, each.name) for block, options in BLOCKS.items() for each in fields(options)}
     known -= set(ADDRESS_OPTIONS.values())
     kept: Json = {}
     dropped = []
-    for block, options in with_released_defaults(record.options, record.steps, record.source_files).items():
+    for block, options in with_unstated_options(record.options).items():
         for key, value in options.items():
             if (block, key) in known:
                 kept.setdefault(block, {})[key] = value
@@ -47,10 +48,10 @@ def known_options(record: Record) -> tuple[Json, list[str]]:
 
 
 def model_settings(record: Record, local: Sequence[Path], *, evaluated: bool) -> Json:
-    """`local` are the files and folders that the user offers."""
+    """Returns a model's entry in the config. `local` are the files and folders that the user offers."""
     options, target = known_options(record)[0], record.target
     # Without the gate its options mean nothing, and would keep two records of one model from sharing their steps.
-    options["eval"] = options["eval"] | {"enabled": True} if evaluated else {"enabled": False}
+    options["eval"] = options.get("eval", {}) | {"enabled": True} if evaluated else {"enabled": False}
     unused = {"text"} if has_builtin_reference(record.sources, record.steps) else set()
     for role, (block, key) in ROLE_OPTIONS.items():
         if role in record.sources.keys() - unused and (evaluated or role not in GATE_ROLES):
@@ -68,6 +69,16 @@ def model_settings(record: Record, local: Sequence[Path], *, evaluated: bool) ->
     return settings
 
 
+def remote_address(record: Record, role: str) -> Uri:
+    """Returns where an input can be downloaded. None if it was local, or if the record hides its link."""
+    uri = record.sources[role]
+    if role in TEXT_OPTIONS or uri is None:
+        return None
+    if isinstance(uri, str):
+        return uri if HUB_ADDRESS.fullmatch(uri) else None
+    return uri if all(link.startswith(WEB_SCHEMES) and f"{HIDDEN_PATH}#" not in link for link in uri) else None
+
+
 def _input(record: Record, role: str, local: Sequence[Path]) -> str | list[str]:
     wanted, uri = record.files_of(role), record.sources[role]
     offered = {path: _digests(path, role) for path in local}
@@ -75,12 +86,9 @@ def _input(record: Record, role: str, local: Sequence[Path]) -> str | list[str]:
         # A later release may read more of a folder's files, which the comparison then shows.
         if digests >= set(wanted.values()) and wanted:
             return str(path.absolute())
-    is_remote = (
-        HUB_ADDRESS.fullmatch(uri) if isinstance(uri, str) else uri and all(u.startswith(WEB_SCHEMES) for u in uri)
-    )
+    if address := remote_address(record, role):
+        return address
     is_hidden = isinstance(uri, list) and any(f"{HIDDEN_PATH}#" in link for link in uri)
-    if uri and is_remote and not is_hidden and role not in TEXT_OPTIONS:
-        return uri
     origin = "came from a URL that the record does not hold" if is_hidden else "was local"
     names = listing(f"{name} (SHA-256 {digest[:12]}…)" for name, digest in wanted.items())
     raise UserError(

@@ -1,12 +1,14 @@
 """The verdicts of `reproduce`: one on the artifact, and apart from it one on what its record claims of the gate."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from weightsmith.base.errors import UserError, listing
+from weightsmith.base.errors import UserError, listing, printable
+from weightsmith.host.config.options import GATE_ROLES
 from weightsmith.records.loss import grade_loss
 from weightsmith.records.provenance import GateClaim
 from weightsmith.records.verdict import GATE_FAILURE
+from weightsmith.records.version import VERSION
 from weightsmith.release.reproduce import claims
 from weightsmith.release.reproduce.comparison import (
     DIFFERS,
@@ -16,9 +18,11 @@ from weightsmith.release.reproduce.comparison import (
     Drift,
     Outcome,
     compare,
+    is_altered,
     weigh,
 )
-from weightsmith.release.reproduce.corrections import correction
+from weightsmith.release.reproduce.own_release import OwnRebuild, OwnReleases
+from weightsmith.release.reproduce.rebuild_config import known_options, remote_address
 from weightsmith.release.reproduce.rebuilding import Rebuilder, Rebuilt
 from weightsmith.release.results.record import Record
 from weightsmith.release.results.verification import faults_in
@@ -33,11 +37,14 @@ class Case:
     """With the artifact's files. None where only the record was given."""
     outcome: Outcome = field(default=Outcome(NOT_REBUILT))
     rebuilt: Rebuilt | None = None
+    """By today's code."""
+    own: OwnRebuild | str | None = None
+    """By the record's own release, where the verdict rests on that. A text says why it does not."""
     gated: Rebuilt | None = None
     """The last run of the gate that speaks for the artifact."""
 
 
-def reproduce(cases: list[Case], rebuilder: Rebuilder, *, measure: bool) -> None:
+def reproduce(cases: list[Case], rebuilder: Rebuilder, releases: OwnReleases, *, measure: bool) -> None:
     """Fills in each case. The gate runs only where figures have to decide, or with `measure`."""
     whole = {}
     for number, case in enumerate(cases):
@@ -45,26 +52,48 @@ def reproduce(cases: list[Case], rebuilder: Rebuilder, *, measure: bool) -> None
             case.outcome = Outcome(DIFFERS, f"These files are not those of their record: {listing(faults)}.")
         else:
             whole[number] = case.record
-    drifts, to_gate = {}, {}
+    findings: dict[int, Outcome | Drift] = {}
     for number, rebuilt in rebuilder.rebuild(whole, evaluated=False).items():
-        case = cases[number]
-        case.rebuilt = rebuilt
-        found = Outcome(NOT_REBUILT, rebuilt) if isinstance(rebuilt, str) else compare(case.record, rebuilt)
-        if isinstance(found, Drift):
-            drifts[number] = found
-            needs_gate = bool(case.folder) or measure or grade_loss(case.record.gate.quality) is not None
-        else:
-            case.outcome, needs_gate = found, measure and found.verdict == IDENTICAL
-        if needs_gate:
-            to_gate[number] = case.record
+        cases[number].rebuilt = rebuilt
+        findings[number] = (
+            Outcome(NOT_REBUILT, rebuilt) if isinstance(rebuilt, str) else compare(whole[number], rebuilt)
+        )
+    earlier = {n: record for n, record in whole.items() if _needs_own_release(record, findings[n], releases)}
+    for number, own in releases.rebuild(earlier).items():
+        cases[number].own = own
+        if isinstance(own, OwnRebuild):
+            findings[number] = compare(whole[number], own.record)
+    to_gate = {
+        number: whole[number] for number, found in findings.items() if _needs_gate(cases[number], found, measure)
+    }
     for number, gated in rebuilder.rebuild(to_gate, evaluated=True).items():
-        cases[number].gated = gated
-    for number, drift in drifts.items():
-        cases[number].outcome = _weigh(cases[number], drift, rebuilder)
+        case = cases[number]
+        if isinstance(case.own, OwnRebuild) and isinstance(gated, Record):
+            made = replace(case.record, name=case.own.record.name, files=case.own.record.files)
+            gated = rebuilder.measure(made, case.own.folder, gated)
+        case.gated = gated
+    for number, found in findings.items():
+        cases[number].outcome = _weigh(cases[number], found, rebuilder) if isinstance(found, Drift) else found
+
+
+def _needs_own_release(record: Record, found: Outcome | Drift, releases: OwnReleases) -> bool:
+    """Returns whether the code that made a record might give the bytes that today's has not."""
+    if (record.version, record.commit) == (VERSION, releases.history.installed) or is_altered(record):
+        return False
+    if isinstance(found, Drift):
+        return bool(found.changed_tools)
+    has_inputs = releases.local or all(remote_address(record, role) for role in record.sources.keys() - GATE_ROLES)
+    return found.verdict != IDENTICAL and bool(has_inputs)
+
+
+def _needs_gate(case: Case, found: Outcome | Drift, measure: bool) -> bool:
+    if isinstance(found, Drift):
+        return bool(case.folder) or measure or grade_loss(case.record.gate.quality) is not None
+    return measure and found.verdict == IDENTICAL
 
 
 def _weigh(case: Case, drift: Drift, rebuilder: Rebuilder) -> Outcome:
-    rebuilt = case.gated or case.rebuilt
+    rebuilt = case.gated or (case.own.record if isinstance(case.own, OwnRebuild) else case.rebuilt)
     if not isinstance(rebuilt, Record):
         return Outcome(NOT_REBUILT, f"{drift.recorded.step} gave other bytes, which could not be measured. {rebuilt}")
     if case.folder is None:
@@ -85,13 +114,26 @@ def _weigh(case: Case, drift: Drift, rebuilder: Rebuilder) -> Outcome:
 
 
 def remarks_on_outcome(case: Case) -> list[str]:
-    remarks = [case.outcome.reason]
-    if case.outcome.verdict != IDENTICAL and case.rebuilt:
-        remarks.append(correction(case.record, case.rebuilt) or "")
+    """Returns the lines that explain a verdict, and that say which release has rebuilt."""
+    record, remarks = case.record, [case.outcome.reason]
+    if isinstance(case.own, OwnRebuild):
+        remarks += [
+            f"Rebuilt by its own release, Weightsmith {case.own.record.version} at commit {record.commit}, "
+            f"into {case.own.folder}.",
+            f"Weightsmith {VERSION} does not give these bytes. CHANGELOG.md says why, and which results were wrong.",
+        ]
+    else:
+        if case.own:
+            remarks.append(
+                f"The record is from Weightsmith {printable(record.version)}, and this is {VERSION}. {case.own}"
+            )
+        if dropped := known_options(record)[1]:
+            remarks.append(f"These options of the record were left out: {printable(', '.join(dropped))}.")
     return [line for remark in remarks for line in remark.splitlines()]
 
 
 def outcome_of_claims(case: Case) -> Outcome:
+    """Returns the verdict on what the record says of the gate."""
     claimed = case.record.gate
     if fault := claims.contradiction(case.record, case.folder):
         return Outcome(REFUTED, f"They can't be true: {fault}.")

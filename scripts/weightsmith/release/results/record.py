@@ -1,7 +1,7 @@
 """A provenance.json from anywhere. It is data: it names no local file, no image and no command that we would use."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from weightsmith.base.errors import UserError
@@ -29,6 +29,8 @@ class Record:
     platform: str
     version: str
     commit: str | None
+    statement: Json = field(repr=False, compare=False)
+    """The whole file, as it was read."""
 
     def files_of(self, role: str) -> dict[str, str]:
         prefix = f"{role}/"
@@ -55,6 +57,7 @@ def parse_record(value: Json, origin: str) -> Record:
         platform=definition.internal_parameters.platform,
         version=version.weightsmith,
         commit=version.commit or COMMITS.get(version.weightsmith),
+        statement=value,
     )
 
 
