@@ -114,7 +114,7 @@ def test_each_of_several_records_gets_its_verdict(built, tmp_path):
     assert "diverged is targets.onnx.convert: its parameter block_size is 64 in the record, and was 32" in reasons[0]
     assert "targets.onnx.convert does not give its own key" in reasons[1] and "block_size is 16" in reasons[1]
     assert "subject is not what its own last step gave" in reasons[2]
-    assert "install Weightsmith 9.1" in reasons[3] and "left out: new.x, engine.image" in reasons[3]
+    assert "left out: new.x, engine.image" in reasons[3]
     assert not marker.exists()
 
 

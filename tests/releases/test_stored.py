@@ -1,12 +1,18 @@
 """What each release has stored still opens whole, verifies and reproduces."""
 
 import json
+import shutil
 from contextlib import chdir
+from pathlib import Path
 
 import msgspec
 import pytest
 
+from support.hub import REPOSITORY
 from support.releases import RELEASES, reproduce, require_history, restore_weights, results_of, unpack
+from support.workspace import digests
+from weightsmith.host.images.images import ensure_image
+from weightsmith.host.images.tools import apptainer_program
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HandoffRecord
 from weightsmith.records.pins import Pins
@@ -75,6 +81,25 @@ def test_its_figures_are_measured_again_as_its_gate_took_them(release):
     options = model_settings(record, [], evaluated=True)["options"]
     found = options["eval"]["chat_turns"], options["eval"]["activations"], options["trtllm"]["group_size"]
     assert found == {"0.1.0": ("all", "float32", 0), "0.2.0": ("assistant", "runtime", 64)}[release.name]
+
+
+@pytest.mark.containers
+def test_its_store_and_its_lock_file_give_a_hub_model_without_a_download(release, workspace):
+    shutil.copytree(release / "steps", workspace.cache / "store/steps")
+    for name, digest in digests(release / "source").items():
+        (workspace.cache / "store/blobs" / digest[:2]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(release / "source" / name, workspace.cache / "store/blobs" / digest[:2] / digest)
+    lock = shutil.copy(release / "weightsmith.lock.json", workspace.folder)
+    # While the machine still has its network.
+    for image in ("fetch", "convert"):
+        ensure_image(image, 2)
+    apptainer_program()
+    offline = workspace.with_environment(HF_HUB_CACHE=workspace.folder / "empty")
+    run = offline.after("unshare", "--net", "--map-root-user").build(REPOSITORY, "mlc-q4f16_1").ok()
+    assert run.ran == ["mlc-q4f16_1 convert", "normalize"]
+    released = read_record(release / "results/native/mlc-q4f16_1").files
+    assert digests(workspace.result("mlc-q4f16_1")).items() >= released.items()
+    assert Path(lock).read_bytes() == (release / "weightsmith.lock.json").read_bytes()
 
 
 @pytest.mark.containers

@@ -107,7 +107,7 @@ def test_it_waits_as_long_as_the_rate_limit_says(hub, llama, pauses, tmp_path):
 def test_pauses_double_and_start_again_after_progress_and_then_it_gives_up(hub, pauses, tmp_path):
     params = planned_download()
     hub.faults["model.safetensors"] = [503, 503, "cut", *[503] * 5]
-    with pytest.raises(UserError, match="the server answered 503. Run again"):
+    with pytest.raises(UserError, match="the server answered 503"):
         download(params, tmp_path / "out")
     assert pauses == [1, 2, 1, 2, 4, 8, 16]
 

@@ -59,6 +59,15 @@ def restore_weights(folder, workspace):
             shutil.copyfile(rebuilt[digest], folder / name)
 
 
+def gguf_as_released(release, workspace, kind, options):
+    """Both releases left the sampling settings out of a GGUF, so a source without any gives the file that they gave."""
+    source = shutil.copytree(release / "source", workspace.folder / "unsampled", dirs_exist_ok=True)
+    settings = json.loads((source / "generation_config.json").read_text())
+    (source / "generation_config.json").write_text(json.dumps({k: v for k, v in settings.items() if "token_id" in k}))
+    workspace.build(source, f"gguf-{kind}", options={"gguf": options["gguf"], "eval": {"enabled": False}}).ok()
+    return workspace.gguf(kind)
+
+
 def require_history(version):
     found = subprocess.run(["git", "cat-file", "-e", RELEASES[version]], cwd=WORKFLOW, capture_output=True)
     if found.returncode:

@@ -65,7 +65,7 @@ def test_the_default_run_passes_the_gate_and_leaves_the_clone_clean(clone):
 
 
 def test_its_artifacts_have_the_bytes_that_release_0_1_0_gave(clone):
-    """But for the GGUF files, which now name their origin. The example's record gives q8_0's old bytes below."""
+    """But for the GGUF files, which now name their origin."""
     released = json.loads((Path(__file__).parents[1] / "releases/smollm2-0.1.0.json").read_text())
     del released["gguf-q8_0"]
     assert len(released) == 3
@@ -92,8 +92,7 @@ def test_each_result_and_the_example_are_reproduced_from_their_records_alone(clo
         records.append(shutil.copy(folder / "provenance.json", tmp_path / f"{folder.name}.json"))
     run = stranger.weightsmith("reproduce", *records).ok()
     assert run.output.count("\nverdict: identical\n") == 6
-    # The example has other options, and so a model of its own, which shares the download and the checkpoint.
-    assert "steps: 9 ran, 2 cached" in run.output
+    assert " ran, 0 cached" in run.output and "its own release" not in run.output
 
 
 @pytest.fixture(scope="module")

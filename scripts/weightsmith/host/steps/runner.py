@@ -18,10 +18,10 @@ from weightsmith.host.snakemake import ledger
 from weightsmith.host.steps.execution import Console, Task, execute
 from weightsmith.host.steps.program import for_own_model
 from weightsmith.host.store import shared, store
-from weightsmith.host.store.keys import earlier_keys, key_of
+from weightsmith.host.store.keys import key_of
 from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.host.store.privacy import holds_users_text, mode_of_weights, require_own_roles, will_hold_users_text
-from weightsmith.records.steps import NO_ISOLATION, Identity, StoredStep
+from weightsmith.records.steps import FETCH_STEP, NO_ISOLATION, Identity, StoredStep
 
 Inputs = Mapping[str, Manifest]
 """By the role under which the step sees each."""
@@ -50,15 +50,14 @@ def run_step(
 def find_result(task: Task, inputs: Inputs, *, download: bool = True) -> StepResult | None:
     """From the store, or else from the shared cache. Only a download shows whether that has what its record names."""
     identity = _identity(task, inputs)
-    keys = [key_of(identity), *earlier_keys(identity)]
+    key = key_of(identity)
 
-    def first_usable(find: Callable[[str], StoredStep | None]) -> StoredStep | None:
-        records = filter(None, map(find, keys))
-        return next((each for each in records if not task.isolation_required or each.isolation != NO_ISOLATION), None)
+    def usable(record: StoredStep | None) -> StoredStep | None:
+        return None if record and task.isolation_required and record.isolation == NO_ISOLATION else record
 
-    record = first_usable(store.find_step)
+    record = usable(store.find_download(key) if identity.step == FETCH_STEP else store.find_step(key))
     if record is None:
-        record = None if will_hold_users_text(identity, inputs) else first_usable(shared.find_step)
+        record = None if will_hold_users_text(identity, inputs) else usable(shared.find_step(key))
         if record is None or (download and not shared.download(record, _mode(identity, inputs))):
             return None
     _set_modes(record, inputs)

@@ -17,7 +17,7 @@ from weightsmith.host.files import scratch_folder
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.store import store
-from weightsmith.host.store.keys import gives_key
+from weightsmith.host.store.keys import key_of
 from weightsmith.records.codec import from_json_or_none
 from weightsmith.records.steps import StoredStep
 
@@ -110,7 +110,7 @@ def _parsed(content: bytes, key: str) -> StoredStep | None:
         record = from_json_or_none(json.loads(content), StoredStep)
     except (ValueError, RecursionError):
         return None
-    return record if record and record.outputs and record.key == key and gives_key(record, key) else None
+    return record if record and record.outputs and record.key == key == key_of(record) else None
 
 
 def _discard(remote: _Remote, fault: str, *paths: str) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.digests import fingerprint, has_digest, hash_file, remember
-from weightsmith.records.steps import StoredStep
+from weightsmith.host.store.keys import key_of
+from weightsmith.records.steps import FETCH_STEP, StoredStep
 
 # Set by `reproduce`, to an empty folder on the cache's file system.
 PRIVATE_STORE_VARIABLE = "WEIGHTSMITH_PRIVATE_STORE"
@@ -100,6 +101,15 @@ def find_step(key: str) -> StoredStep | None:
     with suppress(OSError):
         record_path(key).touch()
     return record
+
+
+def find_download(key: str) -> StoredStep | None:
+    """Returns a download of the files that `key` stands for, under whichever key it was stored."""
+    if found := find_step(key):
+        return found
+    records = filter(None, (load_record(path, StoredStep) for path in all_records()))
+    same = (find_step(each.key) for each in records if each.step == FETCH_STEP and key_of(each) == key)
+    return next(filter(None, same), None)
 
 
 def save_step(record: StoredStep) -> None:

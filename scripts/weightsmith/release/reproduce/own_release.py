@@ -89,9 +89,8 @@ class OwnReleases:
             command.append(f"{number}.json")
         command += self._source_flags([*self.local, *_lend_downloads(records, scratch / "sources")])
         if self.profile:
-            command.append(
-                f"--profile={Path(self.profile).absolute() if Path(self.profile).exists() else self.profile}"
-            )
+            folder = Path(self.profile).absolute()
+            command.append(f"--profile={folder if folder.exists() else self.profile}")
         command += ["--", *self.flags] if self.flags else []
         _lend_cache(records, scratch / "cache")
         environment = {name: value for name, value in os.environ.items() if name not in UNSET_VARIABLES}
@@ -133,7 +132,7 @@ def _distinct_names(records: Mapping[int, Record]) -> dict[int, str]:
 
 
 def _to_rebuild(record: Record, name: str) -> Json:
-    """Returns the record without what names a local file or an image, and without claims, which would start the gate."""
+    """Returns the record less what names a local file or an image, and less its claims, which would start the gate."""
     statement = copy.deepcopy(record.statement)
     asked = statement["predicate"]["buildDefinition"]["externalParameters"]
     asked |= {"name": name, "sources": {role: remote_address(record, role) for role in record.sources}}

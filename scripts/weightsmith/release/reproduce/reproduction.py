@@ -55,17 +55,11 @@ def reproduce(cases: list[Case], rebuilder: Rebuilder, releases: OwnReleases, *,
     findings: dict[int, Outcome | Drift] = {}
     for number, rebuilt in rebuilder.rebuild(whole, evaluated=False).items():
         cases[number].rebuilt = rebuilt
-        findings[number] = (
-            Outcome(NOT_REBUILT, rebuilt) if isinstance(rebuilt, str) else compare(whole[number], rebuilt)
-        )
+        findings[number] = _finding(whole[number], rebuilt)
     earlier = {n: record for n, record in whole.items() if _needs_own_release(record, findings[n], releases)}
     for number, own in releases.rebuild(earlier).items():
-        cases[number].own = own
-        if isinstance(own, OwnRebuild):
-            findings[number] = compare(whole[number], own.record)
-    to_gate = {
-        number: whole[number] for number, found in findings.items() if _needs_gate(cases[number], found, measure)
-    }
+        findings[number] = _with_own_release(cases[number], own, findings[number])
+    to_gate = {n: whole[n] for n, found in findings.items() if _needs_gate(cases[n], found, measure)}
     for number, gated in rebuilder.rebuild(to_gate, evaluated=True).items():
         case = cases[number]
         if isinstance(case.own, OwnRebuild) and isinstance(gated, Record):
@@ -76,6 +70,10 @@ def reproduce(cases: list[Case], rebuilder: Rebuilder, releases: OwnReleases, *,
         cases[number].outcome = _weigh(cases[number], found, rebuilder) if isinstance(found, Drift) else found
 
 
+def _finding(record: Record, rebuilt: Rebuilt) -> Outcome | Drift:
+    return Outcome(NOT_REBUILT, rebuilt) if isinstance(rebuilt, str) else compare(record, rebuilt)
+
+
 def _needs_own_release(record: Record, found: Outcome | Drift, releases: OwnReleases) -> bool:
     """Returns whether the code that made a record might give the bytes that today's has not."""
     if (record.version, record.commit) == (VERSION, releases.history.installed) or is_altered(record):
@@ -84,6 +82,18 @@ def _needs_own_release(record: Record, found: Outcome | Drift, releases: OwnRele
         return bool(found.changed_tools)
     has_inputs = releases.local or all(remote_address(record, role) for role in record.sources.keys() - GATE_ROLES)
     return found.verdict != IDENTICAL and bool(has_inputs)
+
+
+def _with_own_release(case: Case, own: OwnRebuild | str, todays: Outcome | Drift) -> Outcome | Drift:
+    """Returns the finding on what the record's own release has made, unless today's rebuild is the closer one."""
+    case.own = own
+    if isinstance(own, str):
+        return todays
+    found = compare(case.record, own.record)
+    if isinstance(todays, Drift) and isinstance(found, Outcome) and found.verdict == DIFFERS:
+        case.own = f"That release did not give its bytes either. {found.reason}"
+        return todays
+    return found
 
 
 def _needs_gate(case: Case, found: Outcome | Drift, measure: bool) -> bool:
@@ -124,9 +134,7 @@ def remarks_on_outcome(case: Case) -> list[str]:
         ]
     else:
         if case.own:
-            remarks.append(
-                f"The record is from Weightsmith {printable(record.version)}, and this is {VERSION}. {case.own}"
-            )
+            remarks += [f"The record is from Weightsmith {printable(record.version)}, and this is {VERSION}.", case.own]
         if dropped := known_options(record)[1]:
             remarks.append(f"These options of the record were left out: {printable(', '.join(dropped))}.")
     return [line for remark in remarks for line in remark.splitlines()]
