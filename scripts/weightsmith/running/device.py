@@ -1,12 +1,14 @@
 """Where a step runs PyTorch."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import torch
 
 from weightsmith.records.notes import StepNotes
 
 
 def choose_device(work: str) -> tuple[str, StepNotes]:
-    """The GPU if this PyTorch is built for one and can use it, with what to tell the user about this `work`."""
+    """Returns the GPU if this PyTorch can use one, or else the CPU, with what to tell the user about this `work`."""
     if torch.version.cuda is None:
         return "cpu", StepNotes()
     try:
@@ -15,3 +17,12 @@ def choose_device(work: str) -> tuple[str, StepNotes]:
     except RuntimeError as error:
         return "cpu", StepNotes(warnings=[f"{work} ran on the CPU. PyTorch says: {str(error).splitlines()[0]}"])
     return "cuda", StepNotes(artifact=[f"{work} ran the model on an {torch.cuda.get_device_name()}."])
+
+
+def workers(threads: int) -> ThreadPoolExecutor:
+    """Returns a pool in which PyTorch has one thread a worker, as it has in the caller from then on.
+
+    Work is shared among them in pieces of a fixed size, so that their number changes no sum, as BLAS's threads would.
+    """
+    torch.set_num_threads(1)
+    return ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))

@@ -1,0 +1,169 @@
+"""Weights that are read only while they are used, and their matrix products in float32.
+
+A `Weight` stands in a model where a parameter would. PyTorch hands it every operation that it takes part in, so it
+works however a model uses it: through a linear layer, a Conv1D, one expert of a stack, or directly as Mamba does.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.utils._pytree import tree_map_only
+
+from weightsmith.running.origins import Matrix, Origin
+
+# For fewer tokens, widening a whole matrix takes longer than the product.
+FEW_TOKENS = 8
+# How much of a matrix is widened at once: for few tokens what stays in the processor's cache, and most on a GPU.
+VALUES_FOR_FEW_TOKENS, VALUES_ON_CPU, VALUES_ON_GPU = 1 << 17, 1 << 22, 1 << 26
+ROWS_FOR_A_WORKER = 192
+
+
+@dataclass
+class Products:
+    """How all of one model's weights are used at the moment."""
+
+    device: str
+    pool: Executor | None = None
+    """Shares each product among these workers."""
+    on_input: Callable[["Weight", Any], None] | None = None
+    """Is given each product's weight and inputs, as [tokens, inputs]."""
+    on_gradient: Callable[["Weight", Any, Any], None] | None = None
+    """Is given a weight, its inputs or the ids that were looked up in it, and its outputs' gradients."""
+
+    def multiply(self, inputs: Any, rows: Any) -> Any:
+        """Returns inputs @ rows.T, and widens only a tile of `rows` at a time."""
+        count, width = rows.shape
+        is_few = len(inputs) < FEW_TOKENS and self.device == "cpu"
+        pool = self.pool if self.device == "cpu" else None
+        values = VALUES_FOR_FEW_TOKENS if is_few else VALUES_ON_CPU if self.device == "cpu" else VALUES_ON_GPU
+        step = ROWS_FOR_A_WORKER if pool else max(values // width, 1)
+
+        def multiply_tile(start: int) -> Any:
+            tile = rows[start : start + step].to(self.device).float()
+            if is_few and len(inputs):
+                # OpenBLAS's matrix product would spend most of its time on repacking the weights.
+                return torch.stack([torch.mv(tile, token) for token in inputs])
+            return functional.linear(inputs, tile)
+
+        if count <= step:
+            return multiply_tile(0)
+        return torch.cat(list((pool.map if pool else map)(multiply_tile, range(0, count, step))), dim=1)
+
+
+class Weight(torch.Tensor):  # type: ignore[misc]
+    """A float32 parameter of two or more dimensions that holds no values."""
+
+    # As `torch.nn.Parameter` marks a subclass of tensors.
+    _is_param = True
+
+    def __new__(cls, shape: Any, origin: Origin, products: Products, *_: Any) -> Any:
+        device = torch.empty(0).to(products.device).device
+        return cls._make_wrapper_subclass(cls, shape, dtype=torch.float32, device=device)
+
+    def __init__(
+        self, shape: Any, origin: Origin, products: Products, stack: "Weight | None" = None, expert: int | None = None
+    ) -> None:
+        self.origin, self.products, self.stack, self.expert = origin, products, stack, expert
+        self.is_held = False
+        self._held: Any = None
+
+    @cached_property
+    def matrices(self) -> list[Matrix]:
+        """What it is in the checkpoint."""
+        return self.origin.matrices(self.expert)
+
+    @cached_property
+    def experts(self) -> list["Weight"]:
+        """The matrices in a stack."""
+        return [Weight(self.shape[1:], self.origin, self.products, self, number) for number in range(len(self))]
+
+    def hold(self, is_held: bool) -> None:
+        """Has the values stay on the device once they are read, or lets them go."""
+        self.is_held, self._held = is_held, None
+        for expert in vars(self).get("experts", ()):
+            expert._held = None
+
+    def stored(self) -> Any:
+        """Returns the values in their stored type, to be indexed by rows."""
+        if (self if self.stack is None else self.stack).is_held and self._held is None:
+            self._held = self.origin.load(self.expert)[...].to(self.products.device)
+        return self.origin.load(self.expert) if self._held is None else self._held
+
+    def widened(self) -> Any:
+        """Returns all values as an ordinary float32 tensor."""
+        return self.stored()[...].to(self.products.device).to(torch.float32, copy=True)
+
+    def times(self, inputs: Any, *, is_transposed: bool, bias: Any = None) -> Any:
+        """Returns its product with inputs of any shape. A transposed matrix is [inputs, outputs]."""
+        tokens = inputs.reshape(-1, inputs.shape[-1])
+        if self.products.on_input:
+            self.products.on_input(self, tokens)
+        outputs = _Product.apply(tokens, self, is_transposed)
+        outputs = outputs.reshape(*inputs.shape[:-1], outputs.shape[-1])
+        return outputs if bias is None else outputs + bias
+
+    def look_up(self, ids: Any) -> Any:
+        """Returns the rows of these ids, and reads no others."""
+        stored = self.stored()
+        rows = stored[ids if stored is self._held else ids.cpu()].to(self.products.device).float()
+        if (note := self.products.on_gradient) and torch.is_grad_enabled():
+            rows.requires_grad_().register_hook(lambda found: note(self, ids.flatten(), found.flatten(0, -2)))
+            # Autograd lets no model change the first tensor in place.
+            return rows.clone()
+        return rows
+
+    def __deepcopy__(self, _: Any) -> Any:
+        return torch.nn.Parameter(self.widened(), requires_grad=False)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        match getattr(function, "__name__", ""), (*arguments, *(keywords or {}).values()):
+            case "linear", (inputs, Weight(ndim=2) as weight, *bias):
+                return weight.times(inputs, is_transposed=False, bias=next(iter(bias), None))
+            case "addmm", (bias, inputs, Weight(ndim=2) as weight):
+                return weight.times(inputs, is_transposed=True, bias=bias)
+            case "matmul" | "__matmul__" | "mm", (inputs, Weight(ndim=2) as weight):
+                return weight.times(inputs, is_transposed=True)
+            case "matmul" | "__matmul__" | "mm", (Weight(ndim=2) as weight, inputs) if inputs.ndim > 1:
+                return weight.times(inputs.mT, is_transposed=False).mT
+            case "embedding", (ids, Weight() as weight, *_):
+                return weight.look_up(ids)
+            case "__getitem__", (Weight(ndim=3) as weight, index) if _is_one_number(index):
+                return weight.experts[int(index)]
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*arguments, **keywords or {})
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        """Any other operation on the values gets all of them."""
+        arguments, keywords = tree_map_only(Weight, Weight.widened, (arguments, keywords or {}))
+        return function(*arguments, **keywords)
+
+
+def _is_one_number(index: Any) -> bool:
+    return isinstance(index, int) or (torch.is_tensor(index) and index.ndim == 0)
+
+
+class _Product(torch.autograd.Function):  # type: ignore[misc]
+    """Reads its weights again on the way back, where autograd would hold them."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Any, weight: Weight, is_transposed: bool) -> Any:
+        context.save_for_backward(inputs)
+        context.weight, context.is_transposed = weight, is_transposed
+        return _multiply(inputs, weight, is_transposed)
+
+    @staticmethod
+    def backward(context: Any, gradients: Any) -> Any:
+        context.weight.products.on_gradient(context.weight, context.saved_tensors[0], gradients)
+        return _multiply(gradients, context.weight, not context.is_transposed), None, None
+
+
+def _multiply(inputs: Any, weight: Weight, is_transposed: bool) -> Any:
+    stored = weight.stored()
+    return weight.products.multiply(inputs.detach(), stored[...].T if is_transposed else stored)

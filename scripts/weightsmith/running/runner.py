@@ -1,0 +1,163 @@
+"""Runs any checkpoint in transformers, in float32, with only the weights that are in use in memory."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager, nullcontext
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+import transformers
+
+from weightsmith.model.tensors import Array, Tensor
+from weightsmith.running.loading import build_model, read_config, stated_class
+from weightsmith.running.products import FEW_TOKENS, Products, Weight
+from weightsmith.running.walk import TEXTS_A_ROUND, Hook, Walk
+from weightsmith.running.weights import Loader, ScratchTensor, as_loader, safetensors_loaders
+
+MOST_WEIGHTS_HELD = 250_000_000
+
+
+class Text(Protocol):
+    @property
+    def ids(self) -> list[int]:
+        """Its tokens."""
+
+    @property
+    def start(self) -> int:
+        """The first token's position."""
+
+
+class Prompt(Protocol):
+    @property
+    def ids(self) -> list[int]:
+        """Its tokens."""
+
+    @property
+    def most_tokens(self) -> int:
+        """The longest that its answer may be."""
+
+    @property
+    def stop_ids(self) -> list[int]:
+        """The tokens that end its answer, and are no part of it."""
+
+    def is_answered_by(self, answer: list[int]) -> bool:
+        """Returns whether generation ends here, although no stop id has come."""
+
+
+class Runner:
+    """A model of any architecture. `kind` is transformers' class for it, by default the one that the config names."""
+
+    def __init__(
+        self, config: Any, weights: Mapping[str, Tensor | Loader], device: str = "cpu", kind: Any = None
+    ) -> None:
+        self.weights = {name: as_loader(source) for name, source in weights.items()}
+        """By their names in the checkpoint. A matrix that is replaced here is used from its next product on."""
+        self.products = Products(device)
+        self.module, self.unexpected = build_model(kind or stated_class(config), config, self.weights, self.products)
+        self.is_small = bool(self.module.num_parameters() <= MOST_WEIGHTS_HELD)
+
+    @cached_property
+    def layers(self) -> list[Any]:
+        """The language model's layers: the list of modules that has the most weights."""
+        lists = [each for each in self.module.get_decoder().modules() if isinstance(each, torch.nn.ModuleList)]
+        return list(max(lists, key=lambda each: sum(map(torch.numel, each.parameters()))))
+
+    @property
+    def context(self) -> int | None:
+        """The longest text that the model takes, if it has a limit."""
+        config = self.module.config.get_text_config()
+        return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+
+    def placed(self, values: Any) -> Any:
+        """Returns an array, or nested lists, as a tensor on the model's device."""
+        return torch.as_tensor(values).to(self.products.device)
+
+    def forward(self, ids: Sequence[int], start: int = 0, **settings: Any) -> Any:
+        """Returns transformers' output for one text, whose first token has the position `start`."""
+        if start:
+            settings["position_ids"] = self.placed([range(start, start + len(ids))])
+        return self.module(input_ids=self.placed([ids]), use_cache=False, **settings)
+
+    def logits(self, text: Text, rows: list[int] | None = None) -> Array:
+        """Returns the logits after each token, or after those in `rows` alone."""
+        if rows is None:
+            return _array(self.forward(text.ids, text.start).logits[0])
+        logits = self.forward(text.ids, text.start, logits_to_keep=self.placed(rows)).logits[0]
+        # A few architectures give all of them whatever is asked.
+        return _array(logits if len(logits) == len(rows) else logits[rows])
+
+    def all_logits(self, texts: Sequence[Text]) -> Iterator[Array]:
+        """Yields each text's logits. Several texts share each reading of a layer's weights."""
+        for first in range(0, len(texts), TEXTS_A_ROUND):
+            forwards = [partial(self.forward, text.ids, text.start) for text in texts[first : first + TEXTS_A_ROUND]]
+            with Walk(self, forwards) as walk:
+                yield from (_array(output.logits[0]) for output in walk.outputs())
+
+    def walk(self, texts: Sequence[Sequence[int]], pool: Executor, hook: Hook | None = None) -> Walk:
+        """Returns a walk of these texts through the layers."""
+        return Walk(self, [partial(self.forward, ids) for ids in texts], pool, hook)
+
+    def answers(self, prompts: Sequence[Prompt]) -> list[list[int]]:
+        """Generates greedy answers for all prompts in one batch."""
+        if not prompts:
+            return []
+        width, threads = max(len(each.ids) for each in prompts), torch.get_num_threads()
+        lengths: dict[int, int] = {}
+
+        def are_answered(texts: Any, *_: Any, **__: Any) -> Any:
+            for number, (prompt, answer) in enumerate(zip(prompts, texts[:, width:].tolist(), strict=True)):
+                if answer[-1] in prompt.stop_ids:
+                    lengths.setdefault(number, len(answer) - 1)
+                elif prompt.is_answered_by(answer):
+                    lengths.setdefault(number, len(answer))
+            return self.placed([number in lengths for number in range(len(prompts))])
+
+        # The model's own would bring its sampling and its penalties.
+        self.module.generation_config = transformers.GenerationConfig(pad_token_id=0)
+        # On a busy machine, threads would spend far longer waiting for each other than on such small products.
+        torch.set_num_threads(1 if self.is_small and len(prompts) < FEW_TOKENS else threads)
+        with self.holding_if_small():
+            texts = self.module.generate(
+                input_ids=self.placed([[0] * (width - len(each.ids)) + each.ids for each in prompts]),
+                attention_mask=self.placed([[0] * (width - len(each.ids)) + [1] * len(each.ids) for each in prompts]),
+                do_sample=False,
+                use_cache=True,
+                max_new_tokens=max(each.most_tokens for each in prompts),
+                stopping_criteria=[are_answered],
+            )
+        torch.set_num_threads(threads)
+        return [text[: lengths.get(number)] for number, text in enumerate(texts[:, width:].tolist())]
+
+    @contextmanager
+    def holding(self, part: Any) -> Iterator[None]:
+        """Keeps a module's matrices on the device once they are read. A large model's experts are too many for it."""
+        weights = [each for each in part.parameters() if isinstance(each, Weight) and (self.is_small or each.ndim == 2)]
+        for weight in weights:
+            weight.hold(True)
+        try:
+            yield
+        finally:
+            for weight in weights:
+                weight.hold(False)
+
+    def holding_if_small(self) -> Any:
+        """Returns a context for generation, in which each token takes a pass over all weights."""
+        return self.holding(self.module) if self.is_small else nullcontext()
+
+    def keep_decoded(self) -> None:
+        """Keeps each tensor in a scratch file once it is read, for many passes over weights that are slow to decode."""
+        before = dict(self.weights)
+        kept = cache(lambda name: ScratchTensor(before[name]()[...]))
+        self.weights.update({name: partial(lambda name: kept(name).mapped(), name) for name in before})
+
+
+def _array(values: Any) -> Array:
+    array: Array = values.cpu().numpy()
+    return array
+
+
+def load_runner(folder: Path, device: str = "cpu", kind: Any = None) -> Runner:
+    """Returns a runner for a folder with a config and safetensors files."""
+    return Runner(read_config(folder), safetensors_loaders(sorted(folder.glob("*.safetensors"))), device, kind)

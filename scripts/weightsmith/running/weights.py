@@ -1,0 +1,86 @@
+"""Where the runner's weights come from: safetensors files, or tensors of ours that are decoded as they are read."""
+
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import safe_open
+
+from weightsmith.base.disk import require_space
+from weightsmith.model.tensors import BLOCK_VALUES, F32, Tensor
+
+Loader = Callable[[], Any]
+"""Gives a torch tensor in its stored type, or `DecodedRows`, which is indexed like one."""
+
+
+def safetensors_loaders(paths: Iterable[Path]) -> dict[str, Loader]:
+    """Returns a loader for each tensor in the files.
+
+    They read with the library, so that a fault in our own reader can't hide. Each call maps the file anew, so its pages
+    leave the process's memory with the tensor.
+    """
+
+    def load(path: Path, name: str) -> Any:
+        with safe_open(path, "pt") as file:
+            return file.get_tensor(name)
+
+    files: dict[Path, Any] = {path: safe_open(path, "pt") for path in paths}
+    return {name: partial(load, path, name) for path, file in files.items() for name in file.offset_keys()}
+
+
+class DecodedRows:
+    """A tensor of ours, of which only the rows that are asked for are decoded. Floats come as float32."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+        self._type = tensor.dtype if tensor.dtype.kind in "iub" else F32
+        self.shape = () if tensor.is_scalar else tensor.shape
+        self.dtype = getattr(torch, self._type.name)
+
+    def __getitem__(self, rows: Any) -> Any:
+        """Takes `...`, a slice, or a tensor of row numbers."""
+        if rows is ...:
+            return self[:].reshape(self.shape)
+        if isinstance(rows, slice):
+            return self._decoded(*rows.indices(self._tensor.shape[0])[:2])
+        numbers, places = rows.unique(return_inverse=True)
+        return torch.cat([self._decoded(number, number + 1) for number in numbers.tolist()])[places]
+
+    def _decoded(self, start: int, stop: int) -> Any:
+        # By blocks, since decoding takes several times the size of its result.
+        values = np.empty((stop - start, *self._tensor.shape[1:]), self._type)
+        step = max(BLOCK_VALUES // max(values[:1].size, 1), 1)
+
+        def fill(first: int) -> None:
+            values[first : first + step] = self._tensor.read(start + first, min(start + first + step, stop))
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list((pool.map if len(values) > step else map)(fill, range(0, len(values), step)))
+        return torch.from_numpy(values)
+
+
+def as_loader(source: Tensor | Loader) -> Loader:
+    """Returns a loader for a tensor of ours, and a loader as it is."""
+    return partial(DecodedRows, source) if isinstance(source, Tensor) else source
+
+
+class ScratchTensor:
+    """A copy of a tensor in a scratch file, which takes the process's memory only while it is mapped."""
+
+    def __init__(self, values: Any) -> None:
+        require_space(Path(tempfile.gettempdir()), values.nbytes)
+        self._shape, self._type = values.shape, values.dtype
+        with tempfile.NamedTemporaryFile(delete=False) as file:
+            weakref.finalize(self, Path(file.name).unlink, missing_ok=True)
+            file.write(values.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+        self._path = file.name
+
+    def mapped(self) -> Any:
+        """Returns the values, on the CPU. A change to them changes the file, and they outlive this object."""
+        return torch.from_file(self._path, shared=True, size=self._shape.numel(), dtype=self._type).view(self._shape)
