@@ -13,8 +13,7 @@ from weightsmith.base.rows import documents
 from weightsmith.base.step import Job
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.model.chat import render_chat
-from weightsmith.model.checkpoint import TOKENIZER
-from weightsmith.model.native import Model, read_with_family
+from weightsmith.model.checkpoint import TOKENIZER, read_any_checkpoint
 from weightsmith.quantize.openings import openings
 from weightsmith.quantize.options import FEWEST_TOKENS, TEXT_OPTION, TEXT_ROLE
 from weightsmith.quantize.users_text import Rendering, refuse_repetition
@@ -43,27 +42,22 @@ def run(job: Job) -> None:
 def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
     """Also returns its warnings."""
     # Imported here because a user's text needs no PyTorch.
-    from weightsmith.quantize.foreign import write_foreign_texts
-    from weightsmith.quantize.layerwise import Layerwise, workers
     from weightsmith.quantize.sampling import write_texts
-    from weightsmith.running.device import choose_device
+    from weightsmith.running.device import choose_device, workers
+    from weightsmith.running.runner import load_runner
 
-    checkpoint = job.inputs / "checkpoint"
-    model = read_with_family(checkpoint)
+    checkpoint, (device, notes) = job.inputs / "checkpoint", choose_device("Writing the calibration text")
+    model = read_any_checkpoint(checkpoint)
     starts = openings(partial(render_chat, model.tokenizer))
     ids = (tokenizer.encode(text, add_special_tokens=not is_chat).ids for text, is_chat in starts)
-    if isinstance(model, Model):
-        device, notes = choose_device("Writing the calibration text")
-        with workers(job.threads) as pool:
-            texts = write_texts(Layerwise(checkpoint, device), ids, job.params["tokens"], job.scratch, pool)
-    else:
-        texts, notes = write_foreign_texts(model, checkpoint, ids, job.params["tokens"], job.threads), StepNotes()
+    with workers(job.threads) as pool:
+        texts = write_texts(load_runner(checkpoint, device), ids, job.params["tokens"], model.stop_ids, pool)
     return SEPARATOR.join(tokenizer.decode_batch(texts, skip_special_tokens=False)), notes.warnings
 
 
 def _users_text(job: Job, path: Path, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
     """Also returns its warnings."""
-    rendering = Rendering(read_with_family(job.inputs / "checkpoint").tokenizer)
+    rendering = Rendering(read_any_checkpoint(job.inputs / "checkpoint").tokenizer)
     most, pieces, count = job.params["tokens"], [], 0
     for document in rendering.documents(path, TEXT_OPTION):
         spans = tokenizer.encode(document[: most * CHARACTERS_A_TOKEN], add_special_tokens=False).offsets

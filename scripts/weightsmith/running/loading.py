@@ -11,7 +11,9 @@ from transformers.models.auto import modeling_auto as auto
 from transformers.quantizers import AutoHfQuantizer
 
 from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.model.misnamed import under_other_names
+from weightsmith.model.names import CONFIG
 from weightsmith.running.origins import Origin, find_origins
 from weightsmith.running.products import Products, Weight
 from weightsmith.running.weights import Loader
@@ -19,6 +21,9 @@ from weightsmith.running.weights import Loader
 
 def read_config(folder: Path) -> Any:
     """Returns a folder's config.json as transformers reads it."""
+    stated = read_json(folder / CONFIG).get("model_type")
+    if stated not in transformers.CONFIG_MAPPING:
+        raise _unknown(stated)
     try:
         return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     # Its validation raises many kinds.
@@ -45,7 +50,7 @@ def model_class(model_type: str, *, embeds: bool = False, sees: bool = False) ->
 def stated_class(config: Any) -> Any:
     """Returns the class with a head that the config names, or else the one that takes only text."""
     if not (classes := model_classes(config.model_type)):
-        raise UserError(f"transformers has no `{config.model_type}` model that generates text, so it can't be run.")
+        raise _unknown(config.model_type)
     return next((each for each in classes if each.__name__ in (config.architectures or ())), classes[0])
 
 
@@ -85,6 +90,7 @@ def build_model(kind: Any, config: Any, weights: Mapping[str, Loader], products:
             attn_implementation="eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None,
             # Only this kind takes one expert at a time.
             experts_implementation="eager",
+            use_kernels=False,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
         )
@@ -96,6 +102,13 @@ def build_model(kind: Any, config: Any, weights: Mapping[str, Loader], products:
     _refuse_misfits(report)
     _fill(model.requires_grad_(False), find_origins(model, weights, quantizer), products)
     return model, sorted(report["unexpected_keys"])
+
+
+def _unknown(model_type: Any) -> UserError:
+    return UserError(
+        f"transformers has no `{model_type}` model, so it can't be calibrated or scored. Leave out --calibrate, "
+        "gguf-auto and the tasks. For a GGUF's importance matrix, name a text in options.gguf.imatrix."
+    )
 
 
 def _unloadable(error: Exception) -> UserError:

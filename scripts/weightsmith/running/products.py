@@ -22,6 +22,9 @@ FEW_TOKENS = 8
 VALUES_FOR_FEW_TOKENS, VALUES_ON_CPU, VALUES_ON_GPU = 1 << 17, 1 << 22, 1 << 26
 ROWS_FOR_A_WORKER = 192
 
+GradientHook = Callable[["Weight", Any, Any], None]
+"""Is given a weight, its inputs or the ids that were looked up in it, and the gradients of its outputs."""
+
 
 @dataclass
 class Products:
@@ -32,8 +35,7 @@ class Products:
     """Shares each product among these workers."""
     on_input: Callable[["Weight", Any], None] | None = None
     """Is given each product's weight and inputs, as [tokens, inputs]."""
-    on_gradient: Callable[["Weight", Any, Any], None] | None = None
-    """Is given a weight, its inputs or the ids that were looked up in it, and its outputs' gradients."""
+    on_gradient: GradientHook | None = None
 
     def multiply(self, inputs: Any, rows: Any) -> Any:
         """Returns inputs @ rows.T, and widens only a tile of `rows` at a time."""

@@ -1,5 +1,6 @@
 """Runs any checkpoint in transformers, in float32, with only the weights that are in use in memory."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
@@ -9,10 +10,13 @@ from typing import Any, Protocol
 
 import torch
 import transformers
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils.checkpoint import checkpoint
 
+from weightsmith.model.description import CONTEXT_KEYS
 from weightsmith.model.tensors import Array, Tensor
 from weightsmith.running.loading import build_model, read_config, stated_class
-from weightsmith.running.products import FEW_TOKENS, Products, Weight
+from weightsmith.running.products import FEW_TOKENS, GradientHook, Products, Weight
 from weightsmith.running.walk import TEXTS_A_ROUND, Hook, Walk
 from weightsmith.running.weights import Loader, ScratchTensor, as_loader, safetensors_loaders
 
@@ -68,7 +72,13 @@ class Runner:
     def context(self) -> int | None:
         """The longest text that the model takes, if it has a limit."""
         config = self.module.config.get_text_config()
-        return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+        return next(filter(None, (getattr(config, key, None) for key in CONTEXT_KEYS)), None)
+
+    def unused(self) -> list[str]:
+        """Returns the stored tensors that the model does not run, also those that its loader passes over in silence."""
+        patterns = self.module._keys_to_ignore_on_load_unexpected or ()
+        ignored = (name for name in self.weights if any(re.search(each, name) for each in patterns))
+        return sorted({*self.unexpected, *ignored})
 
     def placed(self, values: Any) -> Any:
         """Returns an array, or nested lists, as a tensor on the model's device."""
@@ -145,6 +155,36 @@ class Runner:
     def holding_if_small(self) -> Any:
         """Returns a context for generation, in which each token takes a pass over all weights."""
         return self.holding(self.module) if self.is_small else nullcontext()
+
+    @contextmanager
+    def sharing_products(self, pool: Executor) -> Iterator[None]:
+        """Shares each matrix product among the workers, in tiles of a fixed size."""
+        self.products.pool = pool
+        try:
+            yield
+        finally:
+            self.products.pool = None
+
+    @contextmanager
+    def giving_gradients(self, hook: GradientHook) -> Iterator[None]:
+        """Lets gradients flow back from the logits, and shows the hook those at each matrix.
+
+        Only each layer's input is kept, in a scratch file, and the layer is run again on the way back.
+        """
+
+        def run_again_later(layer: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            with saved_tensors_hooks(ScratchTensor, lambda kept: self.placed(kept.mapped())):
+                return checkpoint(partial(type(layer).forward, layer, **keywords), *arguments, use_reentrant=False)
+
+        self.products.on_gradient = hook
+        for layer in self.layers:
+            layer.forward = partial(run_again_later, layer)
+        try:
+            yield
+        finally:
+            self.products.on_gradient = None
+            for layer in self.layers:
+                del layer.forward
 
     def keep_decoded(self) -> None:
         """Keeps each tensor in a scratch file once it is read, for many passes over weights that are slow to decode."""

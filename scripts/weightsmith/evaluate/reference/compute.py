@@ -17,10 +17,12 @@ from weightsmith.evaluate.options import EvalOptions
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, Window
-from weightsmith.evaluate.reference.mapped import MappedModel, model_class
+from weightsmith.evaluate.reference.peaks import watching_peaks
 from weightsmith.evaluate.reference.probes import probe_strings
-from weightsmith.evaluate.reference.spelling import stop_ids_of
-from weightsmith.evaluate.reference.streamed import StreamedModel, load_checkpoint
+from weightsmith.model.framing import stop_ids_of
+from weightsmith.evaluate.reference.settings import family_settings, rotations, truncate_yarn
+from weightsmith.running.loading import model_class, read_config
+from weightsmith.running.runner import Runner, load_runner
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.evaluate.reference.windows import cut_into_windows, labelled_tokens
 from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint, read_vision
@@ -35,14 +37,19 @@ ANSWER_TOKENS = 24
 
 
 def run(job: Job) -> None:
+    """Writes the source's logits on the evaluation text, its answers, its token ids and its settings."""
     folder = job.inputs / "checkpoint"
     if vision := read_vision(folder):
         # Imported here because the tower's code takes a second to load.
         from weightsmith.evaluate.reference.vision import expected_vision
 
         expected_vision(folder, vision.spec).save(job.output)
-    foreign = None if has_family(folder) else read_any_checkpoint(folder)
-    model, settings = _load(folder, foreign)
+    model = read_any_checkpoint(folder)
+    runner = _load(model, folder)
+    # Of other architectures only the context is compared.
+    settings = {"context": model.spec.context, "sliding_window": None, "short_context": None}
+    if has_family(folder):
+        settings = family_settings(read_config(folder))
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
 
@@ -56,53 +63,52 @@ def run(job: Job) -> None:
     strings = [*probe_strings(tokenizer), *documents(DEFAULT_TEXT, OPTION, render)]
     token_ids = {string: tokenizer.encode(string).ids for string in strings}
     chats = chat.probe_prompts(templates)
-    if model is None:
+    if runner is None:
         Expected(windows, token_ids, chats, settings, 0.0, [], has_reference=False).save(job.output)
         return
-    _save_logits(model, windows, job.output)
-    peak, matmul_input = model.peaks.activation, model.peaks.matmul_input
-    questions = _questions(tokenizer, templates, stop_ids_of(folder), model.is_small)
+    with watching_peaks(runner.module) as peaks:
+        _save_logits(runner, windows, job.output)
+    questions = _questions(tokenizer, templates, stop_ids_of(folder), runner.is_small)
     # In a window's length, no runtime meets the end of its context or of its sliding window.
     questions = [each for each in questions if len(each.ids) + each.most_tokens <= len(windows[0].ids)]
-    answered = [replace(q, source_answer=a) for q, a in zip(questions, model.answers(questions), strict=True)]
-    expected = Expected(windows, token_ids, chats, settings, peak, answered, peak_matmul_input=matmul_input)
-    expected = replace(expected, float32_activations=options.activations == "float32")
-    if foreign and isinstance(model, MappedModel):
-        expected = _with_foreign_facts(expected, model, foreign, job)
+    answered = [replace(q, source_answer=a) for q, a in zip(questions, runner.answers(questions), strict=True)]
+    expected = Expected(
+        windows,
+        token_ids,
+        chats,
+        settings,
+        peaks.activation,
+        answered,
+        peak_matmul_input=peaks.matmul_input,
+        has_gelu=any("gelu" in type(each).__name__.lower() for each in runner.module.get_decoder().modules()),
+        has_experts=any("experts" in name for name in model.tensors),
+        rotations=rotations(runner),
+        unused=runner.unused(),
+        float32_activations=options.activations == "float32",
+    )
     expected.save(job.output)
-
-
-def _with_foreign_facts(expected: Expected, model: MappedModel, foreign: AnyModel, job: Job) -> Expected:
-    if has_projector(foreign):
+    if has_projector(model) and not vision:
         # Imported here because few models take images.
         from weightsmith.evaluate.reference.pictures import expected_pictures
 
-        expected_pictures(model.module, job.inputs / "checkpoint").save(job.output)
-    unused = model.unused(foreign.tensors)
-    expected = replace(expected, has_gelu=model.has_gelu, rotations=model.rotations(), unused=unused)
-    expected = replace(expected, has_experts=any("experts" in name for name in foreign.tensors))
-    if model.truncate_yarn():
-        (folder := job.output / TRUNCATED_YARN).mkdir()
-        _save_logits(model, expected.windows[:1], folder)
-        replace(expected, token_ids={}, rotations=model.rotations()).save(folder)
-    return expected
+        expected_pictures(runner, folder).save(job.output)
+    if truncate_yarn(runner):
+        (truncated := job.output / TRUNCATED_YARN).mkdir()
+        _save_logits(runner, windows[:1], truncated)
+        replace(expected, token_ids={}, rotations=rotations(runner)).save(truncated)
 
 
-def _load(folder: Path, foreign: AnyModel | None) -> tuple[StreamedModel | MappedModel | None, Json]:
-    """Also returns its settings. Of a foreign decoder's only the context is known."""
-    if foreign is None:
-        device, notes = choose_device("The reference")
-        leave_notes(notes)
-        model = load_checkpoint(folder, device)
-        return model, model.settings()
-    settings = {"context": foreign.spec.context, "sliding_window": None, "short_context": None}
-    kind = model_class(foreign)
-    return kind and MappedModel(kind, folder), settings
+def _load(model: AnyModel, folder: Path) -> Runner | None:
+    if (kind := model_class(model.spec.model_type, sees=has_projector(model))) is None:
+        return None
+    device, notes = choose_device("The reference")
+    leave_notes(notes)
+    return load_runner(folder, device, kind)
 
 
-def _save_logits(model: StreamedModel | MappedModel, windows: list[Window], folder: Path) -> None:
+def _save_logits(runner: Runner, windows: list[Window], folder: Path) -> None:
     progress = Progress("computing the reference", len(windows))
-    for window, logits in zip(windows, model.all_logits(windows), strict=True):
+    for window, logits in zip(windows, runner.all_logits(windows), strict=True):
         if not np.isfinite(logits).all():
             raise UserError("The source itself gives non-finite logits in float32. Use another checkpoint.")
         np.save(window.logits_file(folder), logits)

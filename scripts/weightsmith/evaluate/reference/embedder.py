@@ -11,7 +11,11 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import documents
 from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
-from weightsmith.evaluate.reference.mapped import Embedder, model_class
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.records.notes import leave_notes
+from weightsmith.running.device import choose_device
+from weightsmith.running.loading import model_class
+from weightsmith.running.runner import Runner, load_runner
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.reranker import save_scores
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
@@ -26,6 +30,7 @@ CHARACTERS_A_TOKEN = 32
 
 
 def run(job: Job) -> None:
+    """Writes the passages with their vectors, or for a reranker the pairs with their scores."""
     folder = job.inputs / "checkpoint"
     model, tokenizer = read_any_checkpoint(folder), tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
     text = next((job.inputs / "text").glob("*"), DEFAULT_TEXT)
@@ -34,18 +39,28 @@ def run(job: Job) -> None:
         raise UserError(f"{OPTION} has no tokens. Give another text.")
     strings = [*probe_strings(tokenizer), *documents(DEFAULT_TEXT, OPTION, _turns)]
     token_ids = {string: tokenizer.encode(string).ids for string in strings}
+    device, notes = choose_device("The reference")
+    leave_notes(notes)
     if model.ranks:
-        save_scores(model, folder, windows, token_ids, job.output)
+        save_scores(load_runner(folder, device), model, folder, windows, token_ids, job.output)
         return
-    if kind := model_class(model):
-        embedder, progress, vectors = Embedder(kind, folder), Progress("computing the reference", len(windows)), []
+    if kind := model_class(model.spec.model_type, embeds=True):
+        runner, progress = load_runner(folder, device, kind), Progress("computing the reference", len(windows))
+        vectors = []
         for window in windows:
-            vectors.append(embedder.vector(window.ids, model.pooling))
+            vectors.append(pooled_vector(runner, window.ids, model.pooling))
             progress.advance()
         if not np.isfinite(vectors).all():
             raise UserError("The source itself gives non-finite vectors in float32. Use another checkpoint.")
         np.save(job.output / VECTORS, vectors)
     Expected(windows, token_ids, [], {}, 0.0, [], has_reference=bool(kind)).save(job.output)
+
+
+def pooled_vector(runner: Runner, ids: list[int], pooling: str) -> Logits:
+    """Returns a passage's embedding, before any normalisation."""
+    states = runner.module(input_ids=runner.placed([ids])).last_hidden_state[0].cpu().numpy()
+    pooled: Logits = {"mean": states.mean(axis=0), "cls": states[0], "lasttoken": states[-1]}[pooling]
+    return pooled
 
 
 def _turns(messages: list[Json], tools: list[Json] | None = None) -> str:

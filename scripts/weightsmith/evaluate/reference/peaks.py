@@ -1,23 +1,34 @@
 """The largest activations of a model, which tell whether float16 can hold them."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 
+@dataclass
 class Peaks:
-    def __init__(self, model: Any) -> None:
-        self.activation = 0.0
-        self.matmul_input = 0.0
-        for module in model.modules():
-            if next(module.parameters(recurse=False), None) is not None:
-                module.register_forward_hook(self._note)
+    activation: float = 0.0
+    matmul_input: float = 0.0
 
     def _note(self, module: Any, inputs: Any, output: Any) -> None:
         given = max(map(_largest, inputs), default=0.0)
         self.activation = max(self.activation, given, _largest(output))
         if isinstance(module, torch.nn.Linear):
             self.matmul_input = max(self.matmul_input, given)
+
+
+@contextmanager
+def watching_peaks(model: Any) -> Iterator[Peaks]:
+    """Yields the peaks so far, in the inputs and outputs of all modules that have weights."""
+    peaks = Peaks()
+    with ExitStack() as hooks:
+        for module in model.modules():
+            if next(module.parameters(recurse=False), None) is not None:
+                hooks.enter_context(module.register_forward_hook(peaks._note))
+        yield peaks
 
 
 def _largest(values: Any) -> float:

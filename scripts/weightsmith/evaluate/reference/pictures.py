@@ -16,6 +16,7 @@ from weightsmith.base.errors import UserError
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.picture import Pixels
 from weightsmith.evaluate.reference.vision_records import IMAGE_MARK, Embeddings, ExpectedPictures
+from weightsmith.running.runner import Runner
 
 # Square, so that stretching and padding agree, and a multiple of the usual patches: 14, 16, 28, 32 and 64.
 SIDE = 448
@@ -24,11 +25,12 @@ QUESTION = "What is this?"
 TILED_DIMENSIONS = 5
 
 
-def expected_pictures(model: Any, folder: Path) -> ExpectedPictures:
+def expected_pictures(runner: Runner, folder: Path) -> ExpectedPictures:
+    """Returns the pictures with their embeddings, and the prompt that the processor makes around one."""
     pictures = np.stack([np.full((SIDE, SIDE, 3), COLOUR, np.uint8), _pattern()])
     try:
         preparing = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        embeddings = np.stack([_embed(model, preparing, pixels) for pixels in pictures])
+        embeddings = np.stack([_embed(runner, preparing, pixels) for pixels in pictures])
     # Each architecture has its own processor, which can raise anything.
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
@@ -38,7 +40,7 @@ def expected_pictures(model: Any, folder: Path) -> ExpectedPictures:
         ) from None
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     text = chat.render(tokenizer, [{"role": "user", "content": IMAGE_MARK + QUESTION}]) or IMAGE_MARK
-    return ExpectedPictures(pictures, embeddings, np.array(text), np.array(_prompt(model, folder, pictures[0]), int))
+    return ExpectedPictures(pictures, embeddings, np.array(text), np.array(_prompt(runner.module, folder, pictures[0]), int))
 
 
 def _pattern() -> Pixels:
@@ -56,18 +58,20 @@ def _processor(folder: Path) -> Any:
         return transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False, **absent)
 
 
-def _embed(model: Any, image_processor: Any, pixels: Pixels) -> Embeddings:
+def _embed(runner: Runner, image_processor: Any, pixels: Pixels) -> Embeddings:
     given = dict(image_processor([[Image.fromarray(pixels)]], return_tensors="pt"))
     if given["pixel_values"].ndim == TILED_DIMENSIONS:
         given = {name: values[:, :1] for name, values in given.items() if name.startswith("pixel_")}
-    owner = model if hasattr(model, "get_image_features") else model.model
+    owner = runner.module if hasattr(runner.module, "get_image_features") else runner.module.model
     taken = inspect.signature(owner.get_image_features).parameters
-    output = owner.get_image_features(**{name: given[name] for name in given if name in taken}, return_dict=True)
+    placed = {name: runner.placed(values) for name, values in given.items() if name in taken}
+    output = owner.get_image_features(**placed, return_dict=True)
     # Qwen3-VL also adds features to its first layers, and llama.cpp carries those in the same rows.
     layers = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
     # Each may be a list, with the features of each image.
-    joined: Embeddings = torch.cat([each[0] if isinstance(each, list | tuple) else each for each in layers], -1).numpy()
-    return joined.reshape(-1, joined.shape[-1])
+    joined = torch.cat([each[0] if isinstance(each, list | tuple) else each for each in layers], -1)
+    embeddings: Embeddings = joined.flatten(0, -2).cpu().numpy()
+    return embeddings
 
 
 def _prompt(model: Any, folder: Path, pixels: Pixels) -> list[int]:

@@ -13,7 +13,7 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Progress
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
-from weightsmith.evaluate.reference.mapped import load_mapped, model_class
+from weightsmith.running.runner import Runner
 from weightsmith.model.chat import in_either_form
 from weightsmith.model.checkpoint import TOKENIZER, AnyModel
 from weightsmith.model.reranker import read_reranker
@@ -23,21 +23,18 @@ QUERY_TOKENS = 12
 PROBE = {"query": "Why is the sky blue?", "document": "Air scatters blue light most.\nRed light passes through."}
 
 
-class Scorer:
-    def __init__(self, model: AnyModel, folder: Path) -> None:
-        self._module, self._reranker = load_mapped(model_class(model), folder)[0], read_reranker(model.companions)
-
-    def chances(self, ids: list[int]) -> Logits:
-        """Of yes and of no, as llama.cpp gives them."""
-        logits = self._module(input_ids=torch.tensor([ids]), use_cache=False, logits_to_keep=1).logits[0, -1]
-        yes, no = self._reranker.yes, self._reranker.no
-        chances: Logits = torch.tensor([logits[yes], 0 if no is None else logits[no]]).softmax(0).numpy()
-        return chances
+def yes_and_no(runner: Runner, model: AnyModel, ids: list[int]) -> Logits:
+    """Returns the chances of both answers to a prompt, as llama.cpp gives them."""
+    logits, reranker = runner.logits(Window(0, ids), [len(ids) - 1])[0], read_reranker(model.companions)
+    both = torch.tensor([logits[reranker.yes], 0 if reranker.no is None else logits[reranker.no]])
+    chances: Logits = both.softmax(0).numpy()
+    return chances
 
 
 def save_scores(
-    model: AnyModel, folder: Path, passages: list[Window], token_ids: dict[str, list[int]], output: Path
+    runner: Runner, model: AnyModel, folder: Path, passages: list[Window], token_ids: dict[str, list[int]], output: Path
 ) -> None:
+    """Writes the reference for pairs that are made of the passages."""
     tokenizer, reranker = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER)), read_reranker(model.companions)
     templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
 
@@ -51,9 +48,9 @@ def save_scores(
 
     prompts = (prompt(tokenizer.decode(query), tokenizer.decode(document)) for query, document in _pairs(passages))
     windows = [Window(n, tokenizer.encode(text, add_special_tokens=False).ids) for n, text in enumerate(prompts)]
-    scorer, progress, chances = Scorer(model, folder), Progress("computing the reference", len(windows)), []
+    progress, chances = Progress("computing the reference", len(windows)), []
     for window in windows:
-        chances.append(scorer.chances(window.ids))
+        chances.append(yes_and_no(runner, model, window.ids))
         progress.advance()
     if not np.isfinite(chances).all():
         raise UserError("The source itself gives non-finite scores in float32. Use another checkpoint.")

@@ -8,7 +8,7 @@ import torch
 from transformers.models.idefics2.modeling_idefics2 import Idefics2VisionConfig, Idefics2VisionTransformer
 
 from weightsmith.evaluate.reference.picture import SLICES, Pixels, picture
-from weightsmith.evaluate.reference.streamed import safetensors_loaders
+from weightsmith.running.weights import safetensors_loaders
 from weightsmith.evaluate.reference.vision_records import Embeddings, ExpectedVision
 from weightsmith.model.checkpoint import VISION_FOLDER
 from weightsmith.model.vision import (

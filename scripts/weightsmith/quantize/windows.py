@@ -1,0 +1,20 @@
+"""The calibration text as the model reads it."""
+
+from pathlib import Path
+
+import tokenizers
+
+from weightsmith.model.framing import opening_ids
+from weightsmith.model.checkpoint import TOKENIZER
+
+WINDOW_TOKENS = 512
+
+
+def calibration_windows(inputs: Path, context: int | None) -> list[list[int]]:
+    """Cuts a step's input `calibration` into windows of token ids, each of which opens as a text does."""
+    tokenizer = tokenizers.Tokenizer.from_file(str(inputs / "checkpoint" / TOKENIZER))
+    (text,) = (inputs / "calibration").iterdir()
+    ids = tokenizer.encode(text.read_text(encoding="utf-8"), add_special_tokens=False).ids
+    opening = opening_ids(tokenizer)
+    step = max(min(WINDOW_TOKENS, context or WINDOW_TOKENS) - len(opening), 1)
+    return [opening + ids[start : start + step] for start in range(0, len(ids), step)]
