@@ -1,6 +1,5 @@
-# Needs the canonical checkpoint. Makes a calibration text and its moments once, and a target's codes from those.
+# Needs the canonical checkpoint. Makes a calibration text and its Hessians once, and a target's codes from those.
 
-from weightsmith.model.spec import Spec
 from weightsmith.quantize.options import TEXT_ROLE
 
 
@@ -14,8 +13,6 @@ def evaluation_text(wildcards):
 
 
 def gpus_to_measure(wildcards, rulename):
-    if wiring.model(wildcards).survey.spec and not isinstance(wiring.model(wildcards).survey.spec, Spec):
-        return 0
     choice = wiring.model(wildcards).options.quantize.device
     return int(has_gpu(wildcards, rulename) if choice == "auto" else choice == "cuda")
 
@@ -53,13 +50,13 @@ rule write_text_to_calibrate_on:
         JOB
 
 
-rule measure_moments:
+rule measure_hessians:
     input:
-        image=image_for(gpus_to_measure, "measure_moments"),
+        image=image_for(gpus_to_measure, "measure_hessians"),
         checkpoint=work("checkpoint"),
         calibration=work("quantize/calibration"),
     output:
-        work("quantize/moments"),
+        work("quantize/hessians"),
     log:
         "logs/{model}/quantize/measure.log",
     threads: 8
@@ -77,7 +74,7 @@ rule round_weights:
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),
-        moments=work("quantize/moments"),
+        hessians=work("quantize/hessians"),
     output:
         work("{target}/quantized"),
     log:

@@ -12,8 +12,6 @@ def has_gpu(wildcards, rulename):
 
 def gpus_for_reference(wildcards, rulename):
     model = wiring.model(wildcards)
-    if not model.is_known_as_family:
-        return 0
     if model.options.eval.device == "auto":
         return int(model.least_parameters >= WORTH_A_GPU and has_gpu(wildcards, rulename))
     return int(model.options.eval.device == "cuda")

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-
-from weightsmith.quantize import sampling
 from weightsmith.quantize.layerwise import Layerwise, workers
 from weightsmith.quantize.moments import read_moments
+
+from weightsmith.quantize import sampling
 
 OPENING = [5, 6, 7]
 

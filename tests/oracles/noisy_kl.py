@@ -5,9 +5,9 @@ from unittest.mock import patch
 
 import torch
 import transformers
+from weightsmith.quantize.layerwise import workers
 
 from weightsmith.evaluate.reference.streamed import read_config, safetensors_loaders
-from weightsmith.quantize.layerwise import workers
 from weightsmith.quantize.sensitivity import SensitivityMeter
 
 NOISE = 1e-3

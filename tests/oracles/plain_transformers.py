@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import transformers
 from safetensors.torch import load_file
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.pytorch_utils import Conv1D

@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 import torch
 from torch.utils._pytree import tree_leaves
-
 from weightsmith.quantize.layerwise import Layerwise, workers
+
 from weightsmith.quantize.measure import measure
 from weightsmith.quantize.sampling import write_texts
 

@@ -6,7 +6,7 @@ from weightsmith.model.grid import Grid, Scheme
 from weightsmith.model.tensors import array_tensor
 from weightsmith.quantize import round as rounding
 from weightsmith.quantize.gptq import Gptq
-from weightsmith.quantize.moments import read_moments, save_moments
+from weightsmith.quantize.hessians import read_hessian, save_hessian
 
 ALL_GRIDS = GRIDS | {
     "positive": Grid(64, "float16"),
@@ -52,8 +52,8 @@ def test_moments_take_a_byte_an_entry(tmp_path):
     _, seen, _ = matrix_and_inputs()
     seen[:, 9] = 0
     moments = seen.T @ seen
-    save_moments(tmp_path, "a", np.triu(moments))
-    assert np.allclose(read_moments(tmp_path, "a"), moments, rtol=1e-3, atol=1e-2)
+    save_hessian(tmp_path, "a", np.triu(moments))
+    assert np.allclose(read_hessian(tmp_path, "a"), moments, rtol=1e-3, atol=1e-2)
     assert (tmp_path / "a.safetensors").stat().st_size < 1.03 * moments.size
 
 
@@ -61,7 +61,7 @@ def test_a_row_that_would_move_too_far_is_rounded_again(tmp_path, monkeypatch):
     weights, grid, saved = matrix_and_inputs()[0], ALL_GRIDS["positive"], {}
     moments = np.ones((WIDTH, WIDTH), np.float32) + np.eye(WIDTH, dtype=np.float32)
     (tmp_path / "moments").mkdir()
-    save_moments(tmp_path / "moments", "a", moments)
+    save_hessian(tmp_path / "moments", "a", moments)
     monkeypatch.setattr(rounding, "_tensors", lambda _: {"w": array_tensor(weights, "w")})
     monkeypatch.setattr(rounding, "save_rounded", lambda _, matrices: saved.update(matrices))
 

@@ -31,7 +31,7 @@ def codes_for(checkpoint, target, **options):
     scheme = format_.scheme(kind, format_.with_defaults(kind, read_options(format_.options, options), "native"))
     inputs = Path(tempfile.mkdtemp(prefix=f"{target}-codes-", dir=checkpoint.folder.parent))
     (inputs / "checkpoint").symlink_to(checkpoint.folder)
-    (inputs / "moments").symlink_to(checkpoint.folder.parent / "measure/out")
+    (inputs / "hessians").symlink_to(checkpoint.folder.parent / "measure/out")
     (output := inputs / "out").mkdir()
     (output / GRID_FILE).write_text(json.dumps(asdict(scheme.grid)))
     for input_, names in covered_matrices(read_checkpoint(checkpoint.folder), scheme).items():

@@ -1,7 +1,7 @@
 """The Hessians of a model's matrices, on disk: all that calibrated rounding needs to know of a text.
 
-A matrix's Hessian, as in GPTQ (Frantar et al., 2022), is the sum of x xᵀ over its inputs x. Matrices that read one input
-share it. It is kept as a triangle of float16 correlations, which takes about as much disk as the matrices in 16 bits.
+A matrix's Hessian, as in GPTQ (Frantar et al., 2022), is the sum of x xᵀ over its inputs x. Matrices that read one
+input share it. It is kept as a triangle of float16 correlations, about as large as the matrices in 16 bits.
 """
 
 from collections.abc import Mapping

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
@@ -16,14 +17,14 @@ from weightsmith.base.jsonfiles import write_json
 from weightsmith.base.step import Job, Progress
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.grid import Grid, Scheme, read_scheme
-from weightsmith.model.names import EMBEDDING
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.native import Model, read_with_family
 from weightsmith.model.projections import projections_by_input, with_experts_apart
 from weightsmith.model.quantized import GRID_FILE, PARTS, Rounded, save_rounded
 from weightsmith.model.slices import stacked, unfused
 from weightsmith.model.tensors import F32, Array, Tensor, widened
 from weightsmith.quantize.gptq import Gptq
-from weightsmith.quantize.moments import matrices_by_input, read_moments
+from weightsmith.quantize.hessians import Hessians
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.floats import narrowed_block
 
@@ -41,7 +42,7 @@ def run(job: Job) -> None:
     scheme, model = read_scheme(job.params), read_with_family(job.inputs / "checkpoint")
     write_json(job.output / GRID_FILE, asdict(scheme.grid))
     tasks = covered_matrices(model, scheme)
-    leave_notes(measurement_notes(tasks, job.inputs / "moments", is_native=isinstance(model, Model)))
+    leave_notes(measurement_notes(tasks, job.inputs / "hessians", is_native=isinstance(model, Model)))
     progress = Progress("rounding", len(tasks))
     work = partial(round_matrices, job.inputs, job.output, scheme.grid)
     # Processes with one thread each, since BLAS sums in another order with more.
@@ -56,11 +57,11 @@ def run(job: Job) -> None:
 def measurement_notes(tasks: Mapping[str, list[str]], moments: Path, *, is_native: bool) -> StepNotes:
     """Names the matrices whose input was never measured, since they get plain rounding."""
     inputs = [input_ for input_ in tasks if input_ != LOOKED_UP]
-    plain = [name for input_ in inputs if not _is_measured(moments, input_) for name in tasks[input_]]
+    plain = [name for input_ in inputs if not _key(moments, tasks[input_][0]) for name in tasks[input_]]
     if plain and is_native:
         raise UserError(
             f"The input of {listing(plain, 3)} was never measured, though every text passes through it. "
-            "The cached measurements are incomplete: run again with `-R measure_moments`."
+            "The cached measurements are incomplete: run again with `-R measure_hessians`."
         )
     total = sum(len(tasks[input_]) for input_ in inputs)
     warning = (
@@ -70,15 +71,19 @@ def measurement_notes(tasks: Mapping[str, list[str]], moments: Path, *, is_nativ
     return StepNotes(warnings=[warning] if plain else [], nothing_calibrated=len(plain) == total)
 
 
-def _is_measured(moments: Path, input_: str) -> bool:
-    return (moments / f"{input_}.safetensors").exists()
+def _key(folder: Path, name: str) -> str | None:
+    hessians, fused = Hessians(folder), name.replace("q_proj", "qkv_proj").replace("gate_proj", "gate_up_proj")
+    stacked_name = re.sub(r"experts\.(\d+)\.(\w+)\.weight", r"experts.\2.\1", fused)
+    return hessians.key(name) or hessians.key(fused) or hessians.key(stacked_name)
 
 
 def covered_matrices(model: AnyModel, scheme: Scheme) -> dict[str, list[str]]:
     """By their input."""
     tensors, tied = _apart(model), isinstance(model, Model) and model.spec.tied
     if isinstance(model, Model):
-        matrices = matrices_by_input(model.spec) | ({} if tied else {LOOKED_UP: [EMBEDDING]})
+        matrices = projections_by_input(tensors) | (
+            {"head": [EMBEDDING]} if tied else {"head": [HEAD], LOOKED_UP: [EMBEDDING]}
+        )
     else:
         matrices = projections_by_input(tensors)
     covered = {
@@ -107,8 +112,8 @@ def round_matrices(inputs: Path, output: Path, grid: Grid, input_: str, names: l
     is_left = np.ones(count, bool)
     for damping in DAMPINGS:
         # An embedding has none, and neither has an expert that the text never reached.
-        is_measured = _is_measured(inputs / "moments", input_)
-        moments = read_moments(inputs / "moments", input_) if is_measured else np.eye(width, dtype=F32)
+        key = _key(inputs / "hessians", names[0])
+        moments = Hessians(inputs / "hessians").read(key) if key else np.eye(width, dtype=F32)
         gptq = Gptq(moments, grid, damping + (TIED_DAMPING if names == [EMBEDDING] else 0))
         _round_rows(joint, gptq, grid, is_left, whole)
         del gptq, moments

@@ -19,13 +19,12 @@ from weightsmith.running.products import Products, Weight
 from weightsmith.running.weights import Loader
 
 
-def read_config(folder: Path) -> Any:
-    """Returns a folder's config.json as transformers reads it."""
-    stated = read_json(folder / CONFIG).get("model_type")
-    if stated not in transformers.CONFIG_MAPPING:
+def read_config(folder: Path, kind: Any = None) -> Any:
+    """Returns a folder's config.json as transformers reads it: for a class of model, or else by its model type."""
+    if kind is None and (stated := read_json(folder / CONFIG).get("model_type")) not in transformers.CONFIG_MAPPING:
         raise _unknown(stated)
     try:
-        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        return (kind.config_class if kind else transformers.AutoConfig).from_pretrained(folder, trust_remote_code=False)
     # Its validation raises many kinds.
     except Exception as error:
         raise _unloadable(error) from None
@@ -65,6 +64,9 @@ class _Unread:
 
     def to(self, device: Any = None, dtype: Any = None) -> Any:
         stored = self._load()
+        # A packed matrix's shape is a tensor too.
+        if len(stored.shape) == 1 and not stored.dtype.is_floating_point:
+            return stored[...]
         return torch.empty(stored.shape, dtype=dtype or stored.dtype, device="meta")
 
     def is_floating_point(self) -> bool:

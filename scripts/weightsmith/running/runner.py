@@ -200,4 +200,4 @@ def _array(values: Any) -> Array:
 
 def load_runner(folder: Path, device: str = "cpu", kind: Any = None) -> Runner:
     """Returns a runner for a folder with a config and safetensors files."""
-    return Runner(read_config(folder), safetensors_loaders(sorted(folder.glob("*.safetensors"))), device, kind)
+    return Runner(read_config(folder, kind), safetensors_loaders(sorted(folder.glob("*.safetensors"))), device, kind)

@@ -10,7 +10,6 @@ import tokenizers
 import transformers
 
 from weightsmith.base.errors import UserError
-from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import documents
 from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.options import EvalOptions
@@ -19,18 +18,18 @@ from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, Window
 from weightsmith.evaluate.reference.peaks import watching_peaks
 from weightsmith.evaluate.reference.probes import probe_strings
-from weightsmith.model.framing import stop_ids_of
 from weightsmith.evaluate.reference.settings import family_settings, rotations, truncate_yarn
-from weightsmith.running.loading import model_class, read_config
-from weightsmith.running.runner import Runner, load_runner
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.evaluate.reference.windows import cut_into_windows, labelled_tokens
 from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint, read_vision
 from weightsmith.model.foreign import has_projector
+from weightsmith.model.framing import stop_ids_of
 from weightsmith.model.native import has_family
 from weightsmith.records.notes import leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.running.device import choose_device
+from weightsmith.running.loading import model_class, read_config
+from weightsmith.running.runner import Runner, load_runner
 
 QUESTION, OPENING = "Why is the sky blue?", "A good cup of tea begins with"
 ANSWER_TOKENS = 24

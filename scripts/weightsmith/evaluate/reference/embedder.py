@@ -10,17 +10,17 @@ from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import documents
 from weightsmith.base.step import Job, Progress
-from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
 from weightsmith.evaluate.metrics.logits import Logits
-from weightsmith.records.notes import leave_notes
-from weightsmith.running.device import choose_device
-from weightsmith.running.loading import model_class
-from weightsmith.running.runner import Runner, load_runner
+from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.reranker import save_scores
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.model.checkpoint import TOKENIZER, AnyModel, read_any_checkpoint
 from weightsmith.model.companions import LENGTH_FILE
+from weightsmith.records.notes import leave_notes
+from weightsmith.running.device import choose_device
+from weightsmith.running.loading import model_class
+from weightsmith.running.runner import Runner, load_runner
 
 # In turn, from a query to a paragraph.
 PASSAGE_TOKENS = (48, 8, 120, 20, 500)

@@ -40,7 +40,9 @@ def expected_pictures(runner: Runner, folder: Path) -> ExpectedPictures:
         ) from None
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     text = chat.render(tokenizer, [{"role": "user", "content": IMAGE_MARK + QUESTION}]) or IMAGE_MARK
-    return ExpectedPictures(pictures, embeddings, np.array(text), np.array(_prompt(runner.module, folder, pictures[0]), int))
+    return ExpectedPictures(
+        pictures, embeddings, np.array(text), np.array(_prompt(runner.module, folder, pictures[0]), int)
+    )
 
 
 def _pattern() -> Pixels:

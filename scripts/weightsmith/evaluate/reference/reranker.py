@@ -13,10 +13,10 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Progress
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
-from weightsmith.running.runner import Runner
 from weightsmith.model.chat import in_either_form
 from weightsmith.model.checkpoint import TOKENIZER, AnyModel
 from weightsmith.model.reranker import read_reranker
+from weightsmith.running.runner import Runner
 
 QUERY_TOKENS = 12
 # For the check of the prompt, whose message may quote it. So it is not from the user's text.

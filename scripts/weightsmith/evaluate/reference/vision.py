@@ -8,7 +8,6 @@ import torch
 from transformers.models.idefics2.modeling_idefics2 import Idefics2VisionConfig, Idefics2VisionTransformer
 
 from weightsmith.evaluate.reference.picture import SLICES, Pixels, picture
-from weightsmith.running.weights import safetensors_loaders
 from weightsmith.evaluate.reference.vision_records import Embeddings, ExpectedVision
 from weightsmith.model.checkpoint import VISION_FOLDER
 from weightsmith.model.vision import (
@@ -19,6 +18,7 @@ from weightsmith.model.vision import (
     SINUSOID_BASE,
     VisionSpec,
 )
+from weightsmith.running.weights import safetensors_loaders
 
 
 def expected_vision(checkpoint: Path, spec: VisionSpec) -> ExpectedVision:

@@ -12,8 +12,8 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import Chat, RenderChat, texts_and_chats
 from weightsmith.evaluate.metrics.logits import UNSCORED
 from weightsmith.evaluate.reference.expected import Window
-from weightsmith.evaluate.reference.spelling import opening_ids
 from weightsmith.evaluate.reference.text import OPTION
+from weightsmith.model.framing import opening_ids
 
 WINDOW_TOKENS = 1024
 FEWEST_TOKENS = 32

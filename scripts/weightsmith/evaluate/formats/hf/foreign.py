@@ -3,15 +3,18 @@
 from weightsmith.base.errors import UserError, listing
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.formats.hf.comparison import Case
-from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors
+from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tensors, file_loaders
 from weightsmith.evaluate.formats.hf.mlx import out_of_mlx_layout
 from weightsmith.evaluate.metrics.scores import SAME_MODEL_LOG_ODDS, worst_error
 from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
+from weightsmith.evaluate.reference.embedder import pooled_vector
 from weightsmith.evaluate.reference.expected import read_vectors
-from weightsmith.evaluate.reference.mapped import Embedder, MappedModel, model_class
-from weightsmith.evaluate.reference.reranker import Scorer
+from weightsmith.evaluate.reference.reranker import yes_and_no
+from weightsmith.model.foreign import has_projector
 from weightsmith.model.names import CONFIG
 from weightsmith.records.verdict import NO_REFERENCE
+from weightsmith.running.loading import model_class, read_config
+from weightsmith.running.runner import Runner
 from weightsmith.sources.names import foreign_naming
 from weightsmith.sources.quantized.methods import COMPRESSED, FP8, read_quantization
 from weightsmith.sources.source import Source
@@ -29,26 +32,26 @@ def check_foreign(case: Case, source: Source, loaders: Loaders) -> None:
     if not has_reference(case) or rearranged or _is_beyond_transformers(source, loaders):
         return
     try:
-        model = _load(case, source)
+        runner = _load(case, source)
     except UserError as error:
         cause = "Its tensors have other names." if is_renamed else f"As it is: {error}"
         case.verdict.warn("logits", f"transformers reads this source only once it is repaired. {cause}")
         return
-    if isinstance(model, Scorer):
-        chances = model.chances(case.expected.windows[0].ids)
+    if case.model.ranks:
+        chances = yes_and_no(runner, case.model, case.expected.windows[0].ids)
         gap = worst_error(read_vectors(case.inputs / "reference")[:1], chances[None])
         detail = f"In transformers the source's log-odds are {gap:.2g} away; the limit is {SAME_MODEL_LOG_ODDS}."
         case.verdict.require("scores", gap <= SAME_MODEL_LOG_ODDS, detail)
         return
-    if isinstance(model, Embedder):
-        found = model.vector(case.expected.windows[0].ids, case.model.pooling)
+    if case.model.embeds:
+        found = pooled_vector(runner, case.expected.windows[0].ids, case.model.pooling)
         cosine = cosines(read_vectors(case.inputs / "reference")[:1], found[None])[0]
         detail = f"The cosine to the source in transformers is {cosine:.7f}; the limit is {SAME_MODEL_COSINE}."
         case.verdict.require("embeddings", cosine >= SAME_MODEL_COSINE, detail)
         return
-    case.compare_logits(model.logits, "transformers")
-    if model.unexpected:
-        case.verdict.warn("tensors", f"transformers does not load {listing(model.unexpected, 3)}.")
+    case.compare_logits(runner.logits, "transformers")
+    if runner.unexpected:
+        case.verdict.warn("tensors", f"transformers does not load {listing(runner.unexpected, 3)}.")
 
 
 def _is_beyond_transformers(source: Source, loaders: Loaders) -> bool:
@@ -59,10 +62,12 @@ def _is_beyond_transformers(source: Source, loaders: Loaders) -> bool:
     return method not in (COMPRESSED, FP8)
 
 
-def _load(case: Case, source: Source) -> Scorer | Embedder | MappedModel:
-    if case.model.ranks:
-        return Scorer(case.model, source.folder)
-    return (Embedder if case.model.embeds else MappedModel)(model_class(case.model), source.folder)
+def _load(case: Case, source: Source) -> Runner:
+    """With the source's own names, config and quantisation."""
+    model = case.model
+    kind = model_class(model.spec.model_type, embeds=model.embeds and not model.ranks, sees=has_projector(model))
+    weights = {name: load for path in source.weight_files for name, load in file_loaders(path).items()}
+    return Runner(read_config(source.folder, kind), weights, kind=kind)
 
 
 def has_reference(case: Case) -> bool:

@@ -13,10 +13,12 @@ from weightsmith.evaluate.formats.hf.libraries import Loaders, check_equal_tenso
 from weightsmith.evaluate.formats.hf.meta import check_meta_logits
 from weightsmith.evaluate.formats.hf.quantized import with_float_weights
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
-from weightsmith.evaluate.reference.streamed import StreamedModel, read_config
+from weightsmith.evaluate.reference.settings import family_settings
 from weightsmith.model.checkpoint import VISION_FOLDER
 from weightsmith.model.names import CONFIG, EMBEDDING, HEAD
 from weightsmith.model.native import Model
+from weightsmith.running.loading import read_config
+from weightsmith.running.runner import Runner
 from weightsmith.sources.architecture import language_config, without_absent_vision
 from weightsmith.sources.meta.tensors import META_EMBEDDING
 from weightsmith.sources.minicpmv import LANGUAGE_PREFIX
@@ -42,24 +44,24 @@ def check_huggingface(case: Case, source: Source) -> None:
 def _check_family(case: Case, source: Source, loaders: Loaders) -> None:
     has_meta_names, stored_names = META_EMBEDDING in loaders, list(loaders)
     loaders = {canonical_name(name): load for name, load in loaders.items()}
-    loaders.setdefault(EMBEDDING, lambda: loaders[HEAD]())
+    if EMBEDDING not in loaders:
+        loaders[EMBEDDING] = loaders[HEAD]
     config = _config(case, source, stored_names)
     # The tensors decide these two, and the notes say where the config disagreed.
     config.tie_word_embeddings, config.vocab_size = HEAD not in loaders, case.model.spec.vocab_size
     config.pad_token_id = None
-    model = StreamedModel(config, lambda name: loaders[name]())
-    check_settings(model.settings(), case.expected.settings, case.verdict)
+    check_settings(family_settings(config), case.expected.settings, case.verdict)
     if has_meta_names:
         check_meta_logits(case, source)
     else:
-        case.compare_logits(model.logits, "transformers")
+        case.compare_logits(Runner(config, loaders).logits, "transformers")
 
 
 def _config(case: Case, source: Source, names: list[str]) -> Any:
     stated = language_config(without_absent_vision(read_json(source.folder / CONFIG), names), source.notes)
     try:
         config = transformers.AutoConfig.for_model(**{k: v for k, v in stated.items() if k != "quantization_config"})
-        StreamedModel(config, str).settings()
+        family_settings(config)
     # Its validation raises many kinds.
     except Exception as error:
         fault = " ".join(str(error).split())[:200]

@@ -8,8 +8,8 @@ from zipfile import ZIP_STORED, ZipFile, is_zipfile
 
 import torch
 
-from weightsmith.evaluate.reference.streamed import safetensors_loaders
 from weightsmith.records.verdict import CheckFailed
+from weightsmith.running.weights import safetensors_loaders
 from weightsmith.sources.pickles import load_state
 
 Loaders = dict[str, Callable[[], Any]]

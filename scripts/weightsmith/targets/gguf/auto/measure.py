@@ -4,16 +4,15 @@ import gguf
 import numpy as np
 
 from weightsmith.base.errors import UserError
-from weightsmith.base.step import Job, Progress
-from weightsmith.evaluate.reference.streamed import read_config, safetensors_loaders
+from weightsmith.base.step import Job
 from weightsmith.model.gguf.names import gguf_name, is_interleaved
 from weightsmith.model.native import read_checkpoint
 from weightsmith.model.tensors import F32, array_tensor, halves_to_pairs
-from weightsmith.quantize.layerwise import workers
-from weightsmith.quantize.measure import WINDOW_TOKENS, calibration_windows
-from weightsmith.quantize.sensitivity import SensitivityMeter
+from weightsmith.quantize.sensitivity import measure_sensitivities
+from weightsmith.quantize.windows import calibration_windows
 from weightsmith.records.notes import leave_notes
-from weightsmith.running.device import choose_device
+from weightsmith.running.device import choose_device, workers
+from weightsmith.running.runner import load_runner
 from weightsmith.targets.gguf.auto.names import COLUMNS, IMATRIX_FILE, ROWS
 
 # Added to each column, as a share of their mean. A short text misleads about rare inputs.
@@ -22,19 +21,15 @@ DAMPING = 0.02
 
 def run(job: Job) -> None:
     folder, (device, notes) = job.inputs / "checkpoint", choose_device("Calibration")
-    spec, loaders = read_checkpoint(folder).spec, safetensors_loaders(folder.glob("*.safetensors"))
-    windows = calibration_windows(job.inputs, min(WINDOW_TOKENS, spec.context))
-    progress = Progress("measuring how much each tensor matters", len(windows))
+    spec = read_checkpoint(folder).spec
+    windows = calibration_windows(job.inputs, spec.context)
     with workers(job.threads) as pool:
-        meter = SensitivityMeter(read_config(folder), lambda name: loaders[name](), pool, device)
-        for window in windows:
-            meter.add(window[0].tolist())
-            progress.advance()
+        sensitivities = measure_sensitivities(load_runner(folder, device), windows, pool)
     writer = gguf.GGUFWriter(job.output / IMATRIX_FILE, "imatrix")
     writer.add_array("imatrix.datasets", ["calibration"])
     writer.add_uint32("imatrix.chunk_count", len(windows))
-    writer.add_uint32("imatrix.chunk_size", windows[0].shape[1])
-    for name, found in sorted(meter.results().items()):
+    writer.add_uint32("imatrix.chunk_size", len(windows[0]))
+    for name, found in sensitivities.items():
         if not np.isfinite(found.rows.sum() + found.columns.sum()):
             raise UserError("The source itself gives non-finite activations in float32. Use another checkpoint.")
         rows = array_tensor(found.rows[:, None], name)
