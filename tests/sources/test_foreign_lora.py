@@ -16,16 +16,16 @@ CASES = [
     *((name, VISION if "vision_config" in make().config else TEXT) for name, make in MAKERS.items()),
     ("qwen3_5", TEXT),
 ]
+# A vision model whose adapter was trained on its language model alone, and one that transformers renames.
+IN_EVERY_RUN = [("qwen3_5", TEXT), ("nemotron_h", TEXT)]
 
 
-@pytest.fixture(scope="module")
-def merged(tmp_path_factory):
+def merged(root, cases):
     """Each case's folder, and the gate's verdict."""
-    root = tmp_path_factory.mktemp("adapters")
-    bases, folders = save_recent(root, *MAKERS), [root / "-".join(case) for case in CASES]
+    bases, folders = save_recent(root, *dict(cases)), [root / "-".join(case) for case in cases]
     adapters = [
         {"base": bases[name], "loader": loader, "folder": folder / "adapter"}
-        for (name, loader), folder in zip(CASES, folders, strict=True)
+        for (name, loader), folder in zip(cases, folders, strict=True)
     ]
     oracles.ask("foreign_adapters", adapters=adapters, ids=IDS)
     checkpoints = [Normalized(folder / "adapter", folder, text_only=True) for folder in folders]
@@ -35,19 +35,22 @@ def merged(tmp_path_factory):
         inputs = {role: folder / "in" / role for role in ("source", "base")}
         inputs |= {"checkpoint": checkpoint.folder, "reference": reference}
         jobs.append(gate.lay_out(folder / "judge", "evaluate.source.judge", **inputs))
-    return dict(zip(CASES, zip(folders, map(gate.verdict, gate.run_in("reference", jobs)), strict=True), strict=True))
+    return zip(cases, folders, map(gate.verdict, gate.run_in("reference", jobs)), strict=True)
 
 
 @pytest.mark.containers
-@pytest.mark.extended
-@pytest.mark.parametrize("case", CASES, ids="-".join)
-def test_the_merged_model_is_the_one_that_peft_runs(merged, case):
-    folder, verdict = merged[case]
-    assert isinstance(verdict, dict), verdict
-    assert ("merged weights", "passed") in [(check["name"], check["status"]) for check in verdict["checks"]]
-    adapted, base = np.load(folder / "adapter.npy"), np.load(folder.with_name(case[0]) / "source.npy")
-    # The sums are rounded to bfloat16.
-    assert mean_kl(adapted, np.load(folder / "checkpoint.npy")) < mean_kl(adapted, base) / 20
+@pytest.mark.parametrize(
+    "cases",
+    [IN_EVERY_RUN, pytest.param([case for case in CASES if case not in IN_EVERY_RUN], marks=pytest.mark.release)],
+    ids=["two", "others"],
+)
+def test_the_merged_model_is_the_one_that_peft_runs(tmp_path, cases):
+    for case, folder, verdict in merged(tmp_path, cases):
+        assert isinstance(verdict, dict), verdict
+        assert ("merged weights", "passed") in [(check["name"], check["status"]) for check in verdict["checks"]]
+        adapted, base = np.load(folder / "adapter.npy"), np.load(folder.with_name(case[0]) / "source.npy")
+        # The sums are rounded to bfloat16.
+        assert mean_kl(adapted, np.load(folder / "checkpoint.npy")) < mean_kl(adapted, base) / 20, case
 
 
 @pytest.mark.parametrize(

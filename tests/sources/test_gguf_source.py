@@ -102,7 +102,7 @@ def test_a_folder_of_several_models_asks_for_a_choice(normalize, refused, file, 
 
 
 @pytest.mark.containers
-def test_a_split_quantised_file_passes_the_gate_and_a_bad_set_is_refused(workspace, normalize, tmp_path):
+def test_a_split_quantised_file_passes_the_gate_and_a_bad_set_is_refused(workspace, normalize, refused, tmp_path):
     """ollama#5245, #17946."""
     parts = tmp_path / "parts"
     parts.mkdir()
@@ -120,6 +120,6 @@ def test_a_split_quantised_file_passes_the_gate_and_a_bad_set_is_refused(workspa
     assert workspace.build(parts, "hf", options=SHORT_EVAL).ok().ran == []
     third = parts / "mine-00003-of-00003.gguf"
     third.write_bytes(third.read_bytes()[:-5000])
-    workspace.build(parts, "hf").refused(f"{third.name}: cut off")
+    refused(parts, f"{third.name}: cut off")
     third.unlink()
-    workspace.build(parts, "hf").refused(f"{third.name}: missing")
+    refused(parts, f"{third.name}: missing")

@@ -211,9 +211,11 @@ def test_merged_adapters_match_peft(workspace, normalize, tmp_path):
     requests = [{"base": b, "config": c, "folder": folders[name], **more} for name, (b, c, more) in adapters.items()]
     oracles.ask("peft_adapters", adapters=requests, ids=IDS)
     # A pickle needs the image's PyTorch.
-    workspace.build(folders["fused"], "hf").ok()
+    (fused,) = gate.run_in(
+        "reference", [gate.lay_out(tmp_path / "fused", "sources.normalize", source=folders["fused"], base=phi3)]
+    )
     merged = {name: normalize(folder) for name, folder in folders.items() if name != "fused"}
-    results = [merged[name].folder if name in merged else workspace.result("hf") for name in adapters]
+    results = [merged[name].folder if name in merged else gate.output(fused) for name in adapters]
     oracles.ask("load_folders", folders=[*results, tied], ids=IDS, output=tmp_path)
     for number, name in enumerate(adapters):
         divergence = mean_kl(np.load(f"{folders[name]}.npy"), np.load(tmp_path / f"logits-{number}.npy"))

@@ -6,9 +6,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
-from support import meta, miniatures, oracles, tokenizers
+from support import gate, meta, miniatures, oracles, tokenizers
 from support.steps import assert_same_weights, mean_kl
 from support.workspace import NO_EVAL, SHORT_EVAL, digests
+from weightsmith.sources.tokenizer.ranks import read_ranks
 
 LLAMA31_ROPE = miniatures.LLAMA32_ROPE | {"factor": 8.0}
 NARROW = {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 256}
@@ -93,6 +94,28 @@ def test_a_wrong_tokenizer_or_model_is_refused(refused, tmp_path):
 
 
 @pytest.mark.containers
+def test_the_gate_runs_metas_layout_and_tiktoken_itself(normalize, tmp_path):
+    model = miniatures.llama32(tie_word_embeddings=False)
+    checkpoint = normalize(right := unpickled(model, tmp_path / "right"))
+    keys = "model.layers.0.self_attn.k_proj.weight"
+    model.weights[keys] = model.weights[keys][::-1].copy()
+    known = {"checkpoint": checkpoint.folder, "reference": gate.references([checkpoint], tokens=64)[0]}
+    sources = (right, unpickled(model, tmp_path / "wrong"))
+    jobs = [gate.lay_out(each.with_suffix(".job"), "evaluate.source.judge", source=each, **known) for each in sources]
+    passed, failed = map(gate.verdict, gate.run_in("reference", jobs))
+    assert "Equal to those of tiktoken" in json.dumps(passed)
+    assert "The mean KL from the source in Meta's layout" in failed
+
+
+@pytest.mark.containers
+def test_the_real_ranks_give_the_published_tokenizer(real_llama3_tokenizer):
+    definition = read_ranks(oracles.real_llama3_ranks()).definition
+    assert definition["model"]["merges"] == real_llama3_tokenizer["model"]["merges"]
+    assert definition["added_tokens"] == real_llama3_tokenizer["added_tokens"]
+
+
+@pytest.mark.containers
+@pytest.mark.release
 def test_the_llama_3_2_download_needs_no_flag(workspace, real_llama3_tokenizer, tmp_path):
     """transformers#36350: four files, with the real tokenizer and one tensor under two names."""
     folder, model = tmp_path / "download", miniatures.llama32(real_llama3_tokenizer, **NARROW)
@@ -117,6 +140,7 @@ def test_the_llama_3_2_download_needs_no_flag(workspace, real_llama3_tokenizer, 
 
 
 @pytest.mark.containers
+@pytest.mark.release
 def test_llama_3_1_from_three_formats_is_one_checkpoint_with_metas_logits(workspace, real_llama3_tokenizer, tmp_path):
     """Also onnxruntime-genai#1137 and transformers#31766: a GGUF alone, with rope_freqs and grouped queries."""
     sizes = {"hidden_size": 128, "intermediate_size": 256, "tie_word_embeddings": False}
@@ -146,7 +170,7 @@ def test_llama_3_1_from_three_formats_is_one_checkpoint_with_metas_logits(worksp
 
 
 @pytest.mark.containers
-def test_llama_2_in_more_shards_than_key_value_heads(workspace, tmp_path):
+def test_llama_2_in_more_shards_than_key_value_heads(workspace, refused, tmp_path):
     model, folder = miniatures.llama2(), tmp_path / "download/llama-2"
     meta.save_pickles(meta.lay_out(model, folder, model.files["tokenizer.model"], shards=4))
     shutil.move(folder / "tokenizer.model", folder.parent)
@@ -156,6 +180,6 @@ def test_llama_2_in_more_shards_than_key_value_heads(workspace, tmp_path):
     assert "rope.freqs" in workspace.notes("hf")
 
     (folder / "consolidated.02.pth").unlink()
-    workspace.build(folder, "hf", options=NO_EVAL).refused("consolidated.02.pth: missing")
+    refused(folder, "consolidated.02.pth: missing")
     (folder / "consolidated.03.pth").unlink()
     workspace.build(folder, "hf", options=NO_EVAL).refused("consolidated.02.pth is missing", "has 4 shards")

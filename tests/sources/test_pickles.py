@@ -1,7 +1,8 @@
 import pytest
 
-from support import meta, miniatures
+from support import gate, meta, miniatures
 from support.workspace import SHORT_EVAL, digests
+from weightsmith.base.step import NOTES_FILE
 
 pytestmark = pytest.mark.containers
 
@@ -21,12 +22,23 @@ def pickles(tmp_path_factory):
     return folders
 
 
-def test_every_style_of_pickle_gives_the_checkpoint_of_the_safetensors(workspace, pickles, normalize, llama):
-    workspace.build_all({style: pickles[style] for style in STYLES}, "hf").ok()
+@pytest.fixture(scope="module")
+def jobs(pickles):
+    """The step normalize on each, where PyTorch is."""
+    laid = {
+        style: gate.lay_out(path.with_suffix(".job"), "sources.normalize", source=path)
+        for style, path in pickles.items()
+    }
+    gate.run_in("reference", list(laid.values()))
+    return laid
+
+
+def test_every_style_of_pickle_gives_the_checkpoint_of_the_safetensors(jobs, normalize, llama):
     expected = digests(normalize(llama).folder)
     for style in STYLES:
-        assert digests(workspace.result("hf", style)).items() >= expected.items(), style
-        assert ("read into memory whole" in workspace.notes("hf", style)) == (style not in ("plain", "views"))
+        assert digests(gate.output(jobs[style])) == expected, style
+        notes = (jobs[style] / NOTES_FILE).read_text()
+        assert ("read into memory whole" in notes) == (style not in ("plain", "views"))
 
 
 def test_a_pickle_passes_the_gate(warm, pickles):
@@ -34,7 +46,7 @@ def test_a_pickle_passes_the_gate(warm, pickles):
     assert warm.record("hf")["passed"]
 
 
-def test_a_pickle_with_code_or_without_its_end_is_refused(workspace, pickles):
-    run = workspace.build_all({style: pickles[style] for style in ("code", "cut")}, "hf")
-    run.refused("pytorch_model.bin: loading it would run", "pytorch_model.bin: cut off or damaged")
+def test_a_pickle_with_code_or_without_its_end_is_refused(pickles, jobs):
+    assert "pytorch_model.bin: loading it would run" in gate.verdict(jobs["code"])
+    assert "pytorch_model.bin: cut off or damaged" in gate.verdict(jobs["cut"])
     assert not (pickles["code"] / "pytorch_model.bin.ran").exists()
