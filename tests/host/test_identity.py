@@ -40,7 +40,12 @@ CONFIGS = {
         "text_config": {"model_type": "gemma4_text"},
     },
 }
-FREE_OF_TABLES = {"evaluate.tasks.pose", "evaluate.tasks.grade"}
+CALIBRATION = {"quantize.text", "quantize.measure"}
+
+
+def with_config(path, config):
+    path.write_text(json.dumps(config))
+    return Manifest({"config.json": ""}, outside={"config.json": str(path)})
 
 
 class Project:
@@ -117,7 +122,7 @@ def test_a_family_changes_only_those_steps_of_its_own_models_that_read_it(projec
     edit(project.package / "model/families/phi3.py", "4096", "8192")
     found = changes()
     assert {"sources.normalize", "targets.gguf.convert", "targets.onnx.convert"} <= found["phi3"]
-    assert not found["phi3"] & FREE_OF_TABLES
+    assert not found["phi3"] & CALIBRATION
     assert found["llama"] == found["gemma4"] == set()
 
 
@@ -127,7 +132,7 @@ def test_a_line_changes_only_those_steps_of_its_own_models_that_read_it(project,
     edit(project.package / "targets/gguf/ollama_renderers.jsonl", "gemma4-small", "gemma4-tiny")
     found = changes()
     assert {"sources.normalize", "targets.gguf.upstream", "targets.gguf.convert"} <= found["gemma4"]
-    assert not found["gemma4"] & FREE_OF_TABLES
+    assert not found["gemma4"] & CALIBRATION
     assert found["phi3"] - {INSPECTION_STEP} == {"targets.mlc.convert"}
     assert found["llama"] == set()
 
@@ -152,8 +157,7 @@ def test_formats_records_and_help_texts_are_in_no_key(project, changed):
     ],
 )
 def test_a_source_is_read_with_the_family_that_it_may_turn_out_to_have(tmp_path, config, needed):
-    (path := tmp_path / "config.json").write_text(json.dumps(config))
-    inputs = {"source": Manifest({path.name: ""}, outside={path.name: str(path)})}
+    inputs = {"source": with_config(tmp_path / "config.json", config)}
     stage_program(for_own_model(program_of("sources.normalize"), inputs), tmp_path)
     staged = tmp_path / "code/weightsmith"
     assert (staged / needed).exists()
@@ -161,11 +165,21 @@ def test_a_source_is_read_with_the_family_that_it_may_turn_out_to_have(tmp_path,
     assert "GPT2" not in (staged / "model/foreign.jsonl").read_text()
 
 
-@pytest.mark.parametrize("text", ["{", '{"model_type": "minicpmv"}'])
-def test_a_source_that_will_be_refused_gets_all_tables(tmp_path, text):
-    (path := tmp_path / "config.json").write_text(text)
+@pytest.mark.parametrize("role", ["source", "base"])
+def test_the_sources_judge_gets_the_line_of_a_vision_model_that_became_its_decoder(tmp_path, role):
+    vision = {"model_type": "qwen3_vl", "architectures": ["Qwen3VLForConditionalGeneration"]}
+    inputs = {
+        role: with_config(tmp_path / "a", vision),
+        "checkpoint": with_config(tmp_path / "b", {"model_type": "qwen3"}),
+    }
+    stage_program(for_own_model(program_of("evaluate.source.judge"), inputs), tmp_path)
+    assert "Qwen3VLForConditionalGeneration" in (tmp_path / "code/weightsmith/model/foreign.jsonl").read_text()
+
+
+@pytest.mark.parametrize("config", [[], {"model_type": "minicpmv"}])
+def test_a_source_that_will_be_refused_gets_all_tables(tmp_path, config):
     planned = program_of("sources.normalize")
-    assert for_own_model(planned, {"source": Manifest({path.name: ""}, outside={path.name: str(path)})}) == planned
+    assert for_own_model(planned, {"source": with_config(tmp_path / "config.json", config)}) == planned
 
 
 def test_each_family_is_in_the_file_of_its_model_type():

@@ -19,7 +19,7 @@ from weightsmith.sources.architecture import names_of_source
 ENTRY_MODULE = "weightsmith.base.step"
 LAUNCHER_MODULE = "weightsmith.base.launch"
 CODE_FOLDER = "code"
-# The first of these inputs that a step has says which model it works on. An adapter has its base's architecture.
+# The inputs that say which model a step works on. An adapter has no config, and so its base's architecture.
 NAMES_BY_ROLE = {"checkpoint": names_in, "base": names_of_source, "source": names_of_source}
 VARIABLES = {
     "LANG": "C.UTF-8",
@@ -74,13 +74,12 @@ def for_own_model(program: Program, inputs: Mapping[str, Manifest]) -> Program:
 
 def _model_names(inputs: Mapping[str, Manifest]) -> list[str] | None:
     """None where no config tells: for a source in another format, or one that the step is about to refuse."""
-    role = next((role for role in NAMES_BY_ROLE if role in inputs), None)
-    if role is None or CONFIG not in inputs[role].files:
-        return None
+    roles = [role for role in NAMES_BY_ROLE if role in inputs and CONFIG in inputs[role].files]
     try:
-        return sorted(NAMES_BY_ROLE[role](read_json(inputs[role].path(CONFIG))))
+        names = [NAMES_BY_ROLE[role](read_json(inputs[role].path(CONFIG))) for role in roles]
     except (UserError, OSError):
         return None
+    return sorted(set().union(*names)) or None
 
 
 def _planned_code(program: Program) -> Code:
