@@ -3,8 +3,8 @@
 import inspect
 from itertools import groupby
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
-from unittest.mock import MagicMock, Mock, patch
 
 import numpy as np
 import torch
@@ -53,11 +53,18 @@ def _pattern() -> Pixels:
     return pixels
 
 
-def _processor(folder: Path) -> Any:
+def _processor(config: Any, folder: Path) -> Any:
     """Without its parts for video and sound, which need libraries that the image lacks."""
-    absent = dict.fromkeys(("video_processor", "feature_extractor"), MagicMock(valid_kwargs=None))
-    with patch.multiple(transformers.ProcessorMixin, check_argument_for_proper_class=Mock(), to_json_string=Mock()):
-        return transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False, **absent)
+
+    class ForPictures(transformers.PROCESSOR_MAPPING[type(config)]):  # type: ignore[misc]
+        def check_argument_for_proper_class(self, *_: Any) -> None:
+            pass
+
+        def to_json_string(self) -> str:
+            return "{}"
+
+    absent = dict.fromkeys(("video_processor", "feature_extractor"), SimpleNamespace(valid_kwargs=None))
+    return ForPictures.from_pretrained(folder, trust_remote_code=False, **absent)
 
 
 def _embed(runner: Runner, image_processor: Any, pixels: Pixels) -> Embeddings:
@@ -79,7 +86,7 @@ def _embed(runner: Runner, image_processor: Any, pixels: Pixels) -> Embeddings:
 def _prompt(model: Any, folder: Path, pixels: Pixels) -> list[int]:
     content = [{"type": "image"}, {"type": "text", "text": QUESTION}]
     try:
-        processor = _processor(folder)
+        processor = _processor(model.config, folder)
         text = chat.render(processor.tokenizer, [{"role": "user", "content": content}])
         ids = processor(text=[text], images=[[Image.fromarray(pixels)]], add_special_tokens=False)["input_ids"][0]
     except Exception as error:

@@ -1,27 +1,28 @@
 """A LoRA adapter as PEFT merges it."""
 
-from collections.abc import Iterable
-from functools import partial
+import warnings
+from collections.abc import Iterable, Iterator
 from statistics import fmean
 from typing import Any
 
 import peft
 import torch
-import transformers
 
-from weightsmith.base.jsonfiles import read_json
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.evaluate.formats.hf.chat import check_stop_ids, check_templates
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.foreign import has_reference
 from weightsmith.evaluate.formats.hf.libraries import file_loaders
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
-from weightsmith.evaluate.reference.mapped import load_mapped, model_classes
-from weightsmith.evaluate.reference.spill import on_disk
-from weightsmith.evaluate.reference.streamed import read_config
+from weightsmith.model.foreign import has_projector
 from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.native import Model
 from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.verdict import CheckFailed
+from weightsmith.running.loading import model_classes, read_config
+from weightsmith.running.products import Weight
+from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.weights import Loader, ScratchTensor
 from weightsmith.sources.layout import ADAPTER_CONFIG
 from weightsmith.sources.lora.merge import (
     EMBEDDING_MODULE,
@@ -49,7 +50,7 @@ def check_adapter(case: Case, source: Source) -> None:
         merged = _merged_by_peft(case, source, weights)
         ours = {HEAD: case.model.tensors[EMBEDDING], **case.model.tensors}
         before = {HEAD: weights[EMBEDDING], **weights}
-        _compare(case, ((name, _torch(t), merged[name], _torch(before[name])) for name, t in ours.items()), weights)
+        _compare(case, ((name, _torch(ours[name]), values, _torch(before[name])) for name, values in merged), weights)
     elif has_reference(case):
         _check_foreign(case, source, weights)
     if has_own_tokenizer(source) or base.layout.kind != "gguf":
@@ -89,22 +90,55 @@ def _check_foreign(case: Case, source: Source, base: dict[str, Tensor]) -> None:
     folder = case.inputs / "checkpoint"
     saved = {name: load() for path in source.weight_files for name, load in file_loaders(path).items()}
     kind = _trained_class(case, {adapted_name(name).partition(".lora_")[0].removesuffix(".weight") for name in saved})
-    loaders = {name: partial(_torch, tensor) for name, tensor in base.items()}
-    model = load_mapped(kind, folder, loaders)[0]
-    stated = read_json(source.folder / ADAPTER_CONFIG) | {"init_lora_weights": False, "task_type": None}
-    adapted = peft.get_peft_model(model, peft.LoraConfig.from_peft_type(**{"peft_type": "LORA", **stated}))
+    adapted, before = (Runner(read_config(folder, kind), base, kind=kind).module for _ in range(2))
+    stated = read_json(source.folder / ADAPTER_CONFIG) | {"task_type": None}
+    ours = load_runner(folder, kind=kind).module.get_parameter
+    rows = (
+        (name, ours(name).clone(), values, before.get_parameter(name).clone())
+        for name, values in _merged(adapted, stated, saved)
+    )
+    _compare(case, rows, base)
+
+
+def _merged(model: Any, stated: Json, saved: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yields each parameter as PEFT merges it, in float32. Of the layers' matrices only one module's are in memory."""
+    # PEFT changes these in place, and a tied head with its embedding.
+    ends = [each for each in (model.get_input_embeddings(), model.get_output_embeddings()) if each is not None]
+    copies = {id(each.weight): each.weight for each in ends}
+    copies = {key: torch.nn.Parameter(ScratchTensor(weight.clone()).mapped(), False) for key, weight in copies.items()}
+    for each in ends:
+        each.weight = copies[id(each.weight)]
+    paths = {module: path for path, module in model.named_modules()}
+    settings = peft.LoraConfig.from_peft_type(**{"peft_type": "LORA", **stated, "init_lora_weights": False})
+    adapted = peft.get_peft_model(model, settings)
     peft.set_peft_model_state_dict(adapted, {name.replace(".default", ""): values for name, values in saved.items()})
-    merged = dict(adapted.merge_and_unload().named_parameters())
-    before = dict(load_mapped(kind, folder, loaders)[0].named_parameters())
-    ours = load_mapped(kind, folder)[0].named_parameters()
-    _compare(case, ((name, values, merged[name].detach(), before[name]) for name, values in ours), base)
+    adapters: dict[Any, list[Any]] = {}
+    for layer in adapted.modules():
+        if isinstance(layer, peft.tuners.lora.LoraLayer) and layer.get_base_layer() not in ends:
+            adapters.setdefault(layer.get_base_layer(), []).append(layer)
+    done = set()
+    for module, layers in adapters.items():
+        unread = {key: each for key, each in module.named_parameters(recurse=False) if isinstance(each, Weight)}
+        for key, weight in unread.items():
+            setattr(module, key, torch.nn.Parameter(weight.widened(), False))
+        for layer in layers:
+            layer.merge()
+        for key, weight in unread.items():
+            done.add(name := f"{paths[module]}.{key}")
+            yield name, getattr(module, key).detach()
+            setattr(module, key, weight)
+    # It warns that those layers are merged already.
+    with warnings.catch_warnings(action="ignore"):
+        rest = adapted.merge_and_unload().named_parameters()
+    yield from ((name, values.detach().clone()) for name, values in rest if name not in done)
 
 
 def _trained_class(case: Case, modules: set[str]) -> Any:
     """A vision model's adapter may have been trained on its language model alone, whose modules have other names."""
-    for kind in model_classes(case.model):
+    embeds = case.model.embeds and not case.model.ranks
+    for kind in model_classes(case.model.spec.model_type, embeds=embeds, sees=has_projector(case.model)):
         with torch.device("meta"):
-            model = kind(kind.config_class.from_pretrained(case.inputs / "checkpoint"))
+            model = kind(read_config(case.inputs / "checkpoint", kind))
         if modules <= {name for name, _ in (*model.named_modules(), *model.named_parameters())}:
             return kind
     raise CheckFailed(CHECK, f"transformers has other names for the modules than this adapter. {REMEDY}")
@@ -115,30 +149,27 @@ def _torch(tensor: Tensor) -> Any:
     return values.reshape(()) if tensor.is_scalar else values
 
 
-def _merged_by_peft(case: Case, source: Source, base: dict[str, Tensor]) -> dict[str, Any]:
+def _merged_by_peft(case: Case, source: Source, base: dict[str, Tensor]) -> Iterator[tuple[str, Any]]:
     settings = read_lora_settings(read_json(source.folder / ADAPTER_CONFIG))
     saved = {name: load() for path in source.weight_files for name, load in file_loaders(path).items()}
     config = read_config(case.inputs / "checkpoint")
     config.tie_word_embeddings = False
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
-    # In float32, or PEFT would round a small change away too.
-    state = {name: on_disk(_torch(tensor).float()) for name, tensor in {HEAD: base[EMBEDDING], **base}.items()}
+    state: dict[str, Tensor | Loader] = {HEAD: base[EMBEDDING], **base}
     # PEFT wants the base resized beforehand, and its merge would change a tied head with the embedding.
     whole = {plain_name(name): values for name, values in saved.items() if ".original_module." not in name}
     follows = HEAD not in base and HEAD not in whole and not settings.unties_head()
     for name in (EMBEDDING, HEAD):
         if (values := whole.get(EMBEDDING if follows else name)) is not None:
-            state[name] = values.to(torch.float32, copy=True)
-    model.load_state_dict(state, assign=True)
-    model.model.rotary_emb = type(model.model.rotary_emb)(config)
-    stated = dict(settings.config.values) | {"init_lora_weights": False, "ensure_weight_tying": False}
+            state[name] = values.detach
+    stated = dict(settings.config.values) | {"ensure_weight_tying": False}
     if HEAD not in base and (tokens := settings.trained_tokens(EMBEDDING_MODULE)):
         # The head is untied here, so it has to be told what tying would give it.
         stated[TRAINED_TOKENS] = {"embed_tokens": tokens, HEAD_MODULE: settings.trained_tokens(HEAD_MODULE) or tokens}
         rows = next(name for name in saved if plain_name(name) == EMBEDDING_MODULE + NEW_ROWS)
         saved.setdefault(rows.replace(EMBEDDING_MODULE, HEAD_MODULE), saved[rows])
-    adapted = peft.get_peft_model(model, peft.LoraConfig.from_peft_type(**{"peft_type": "LORA", **stated}))
-    peft.set_peft_model_state_dict(adapted, {name.replace(".default", ""): values for name, values in saved.items()})
-    merged: dict[str, Any] = adapted.merge_and_unload().state_dict()
-    return merged | ({HEAD: merged[EMBEDDING]} if HEAD not in base and settings.ensures_tying else {})
+    stays_tied = HEAD not in base and settings.ensures_tying
+    for name, merged in _merged(Runner(config, state).module, stated, saved):
+        if name == EMBEDDING and stays_tied:
+            yield HEAD, merged
+        if name != HEAD or not stays_tied:
+            yield name, merged
