@@ -17,17 +17,14 @@ from weightsmith.model.companions import (
     is_reranker,
 )
 from weightsmith.model.description import Description, describe
-from weightsmith.model.names import CONFIG
+from weightsmith.model.names import CONFIG, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.sampling import SETTINGS
 from weightsmith.model.tensors import DType, Tensor
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, ROLES, Tokenizer, merge_pairs
 from weightsmith.model.vision import VisionSpec
 
-GENERATION_CONFIG = "generation_config.json"
 DEQUANTIZED_FROM = "dequantized_from"
-TOKENIZER = "tokenizer.json"
-TOKENIZER_CONFIG = "tokenizer_config.json"
 VISION_FOLDER = "vision"
 
 

@@ -1,26 +1,20 @@
-"""A model outside the families: its config is passed on, and only other people's code understands it.
+"""The architectures that the pinned upstream converters claim.
 
-foreign.jsonl lists the architectures that the pinned converters claim. `weightsmith lock llamacpp-source` writes it.
+foreign.jsonl lists them, and `weightsmith lock llamacpp-source` writes it.
 """
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.model.companions import has_processor
-from weightsmith.model.description import Description, describe
-from weightsmith.model.fields import Fields
-from weightsmith.model.names import CONFIG
-from weightsmith.model.notes import Notes
+from weightsmith.model.description import Description
 from weightsmith.model.tables import read_table
 
 if TYPE_CHECKING:
     from weightsmith.model.checkpoint import AnyModel
 
 CLAIMS = Path(__file__).with_suffix(".jsonl")
-DECODER_ENDINGS = ("ForCausalLM", "LMHeadModel")
-WHAT_IS_CONVERTED = "Weightsmith converts text generators, with or without vision, and embedding models."
 
 
 def claims() -> list[Json]:
@@ -31,7 +25,8 @@ def claims() -> list[Json]:
     return read_table(CLAIMS)
 
 
-def _claim(architecture: str) -> Json:
+def claim_of(architecture: str) -> Json:
+    """Returns the line of a class, which is empty if no converter claims it."""
     return next((entry for entry in claims() if entry["architecture"] == architecture), {})
 
 
@@ -43,7 +38,7 @@ def generator_class(model_type: str) -> str | None:
 
 def formats_claiming(architecture: str) -> list[str]:
     """Returns the formats whose upstream converter says that it takes this class."""
-    return list(_claim(architecture).get("formats", ()))
+    return list(claim_of(architecture).get("formats", ()))
 
 
 def upstream_formats(spec: Description) -> list[str]:
@@ -59,40 +54,9 @@ def upstream_formats(spec: Description) -> list[str]:
 
 def claims_projector(spec: Description) -> bool:
     """Returns whether llama.cpp converts the config's vision part, and transformers can check that."""
-    return spec.has_vision and not spec.embeds and bool(_claim(spec.architecture).get("projector"))
+    return spec.has_vision and not spec.embeds and bool(claim_of(spec.architecture).get("projector"))
 
 
 def has_projector(model: "AnyModel") -> bool:
     """Returns whether a GGUF can have the model's vision part."""
     return model.vision is not None or (claims_projector(model.spec) and has_processor(model.companions))
-
-
-def read_foreign(values: Json, notes: Notes, *, embeds: bool = False) -> Description:
-    """Describes a source's config, with the class that transformers has for it. Refuses what can't be converted."""
-    config = Fields(values, CONFIG)
-    if config.has("auto_map"):
-        notes.repaired("The config names code of its own, which is not run.")
-    return describe(values, embeds=embeds, architecture=_architecture(config, notes, embeds))
-
-
-def _architecture(config: Fields, notes: Notes, embeds: bool) -> str:
-    model_type, listed = config.text("model_type"), config.values.get("architectures") or [""]
-    if not isinstance(listed, list) or not isinstance(stated := listed[0], str):
-        raise config.refusal("architectures", "a list of class names")
-    fitting = [entry for entry in claims() if embeds or not entry.get("headless")]
-    usual = next((entry["architecture"] for entry in fitting if model_type in entry["model_types"]), None)
-    is_claimed = any(entry["architecture"] == stated for entry in fitting)
-    if usual and not is_claimed:
-        notes.repaired(f"The class is {usual}, as transformers has it for `{model_type}`, and not {stated or 'none'}.")
-        return str(usual)
-    named = f"{CONFIG}: `{model_type}` ({stated or 'with no `architectures`'})"
-    if config.flag("is_encoder_decoder", False):
-        raise UserError(f"{named} is an encoder-decoder, such as for translation or speech. {WHAT_IS_CONVERTED}")
-    if embeds or is_claimed or stated.endswith(DECODER_ENDINGS):
-        return stated
-    if _claim(stated).get("headless"):
-        raise UserError(
-            f"{named} is an encoder, and nothing says how its tokens are pooled. To convert it as an embedding "
-            "model, load it in sentence-transformers and save it, which adds modules.json."
-        )
-    raise UserError(f"{named} is not known as a text generator or an embedding model. {WHAT_IS_CONVERTED}")

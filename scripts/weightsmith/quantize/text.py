@@ -13,7 +13,8 @@ from weightsmith.base.rows import documents
 from weightsmith.base.step import Job
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.model.chat import render_chat
-from weightsmith.model.checkpoint import TOKENIZER, read_any_checkpoint
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.names import TOKENIZER
 from weightsmith.quantize.openings import openings
 from weightsmith.quantize.options import FEWEST_TOKENS, TEXT_OPTION, TEXT_ROLE
 from weightsmith.quantize.users_text import Rendering, refuse_repetition

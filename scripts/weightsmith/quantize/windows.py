@@ -4,8 +4,8 @@ from pathlib import Path
 
 import tokenizers
 
-from weightsmith.model.checkpoint import TOKENIZER
 from weightsmith.model.framing import opening_ids
+from weightsmith.model.names import TOKENIZER
 
 WINDOW_TOKENS = 512
 

@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.model.config import read_spec
-from weightsmith.model.description import Description
+from weightsmith.model.description import Description, describe
 from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.fields import Fields
-from weightsmith.model.foreign import claims, generator_class, read_foreign
+from weightsmith.model.foreign import claim_of, claims, generator_class
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.tables import names_in
-from weightsmith.sources.purpose import refuse_other_classes, refuse_other_rerankers
+from weightsmith.sources.purpose import WHAT_IS_CONVERTED, refuse_other_classes, refuse_other_rerankers
 
+DECODER_ENDINGS = ("ForCausalLM", "LMHeadModel")
 MINICPMV_LANGUAGES = {"2.5": "llama", "2.6": "qwen2"}
 # The first revisions of 2.5 state no version, and no other release has this many queries.
 QUERIES_OF_2_5 = 96
@@ -56,10 +57,41 @@ def read_architecture(config: Json, notes: Notes, *, embeds: bool = False, ranks
     if ranks:
         refuse_other_rerankers(config)
     if embeds:
-        return read_foreign(config, notes, embeds=True)
+        return _described(config, notes, embeds=True)
     language = language_config(config, notes)
     is_native = Fields(language, CONFIG).text("model_type") in BY_MODEL_TYPE
-    return read_spec(language, notes) if is_native else read_foreign(language, notes)
+    return read_spec(language, notes) if is_native else _described(language, notes, embeds=False)
+
+
+def _described(values: Json, notes: Notes, *, embeds: bool) -> Description:
+    """Describes a source's config, with the class that transformers has for it. Refuses what can't be converted."""
+    config = Fields(values, CONFIG)
+    if config.has("auto_map"):
+        notes.repaired("The config names code of its own, which is not run.")
+    return describe(values, embeds=embeds, architecture=_class_name(config, notes, embeds))
+
+
+def _class_name(config: Fields, notes: Notes, embeds: bool) -> str:
+    model_type, listed = config.text("model_type"), config.values.get("architectures") or [""]
+    if not isinstance(listed, list) or not isinstance(stated := listed[0], str):
+        raise config.refusal("architectures", "a list of class names")
+    fitting = [entry for entry in claims() if embeds or not entry.get("headless")]
+    usual = next((entry["architecture"] for entry in fitting if model_type in entry["model_types"]), None)
+    is_claimed = any(entry["architecture"] == stated for entry in fitting)
+    if usual and not is_claimed:
+        notes.repaired(f"The class is {usual}, as transformers has it for `{model_type}`, and not {stated or 'none'}.")
+        return str(usual)
+    named = f"{CONFIG}: `{model_type}` ({stated or 'with no `architectures`'})"
+    if config.flag("is_encoder_decoder", False):
+        raise UserError(f"{named} is an encoder-decoder, such as for translation or speech. {WHAT_IS_CONVERTED}")
+    if embeds or is_claimed or stated.endswith(DECODER_ENDINGS):
+        return stated
+    if claim_of(stated).get("headless"):
+        raise UserError(
+            f"{named} is an encoder, and nothing says how its tokens are pooled. To convert it as an embedding "
+            "model, load it in sentence-transformers and save it, which adds modules.json."
+        )
+    raise UserError(f"{named} is not known as a text generator or an embedding model. {WHAT_IS_CONVERTED}")
 
 
 def names_of_source(config: Json) -> set[str]:

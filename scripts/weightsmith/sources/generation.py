@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.checkpoint import GENERATION_CONFIG
 from weightsmith.model.fields import Fields
-from weightsmith.model.names import CONFIG
+from weightsmith.model.names import CONFIG, GENERATION_CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.sampling import SETTINGS, usable_value
 from weightsmith.model.tokenizer import Tokenizer

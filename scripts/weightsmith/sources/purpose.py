@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.model.foreign import WHAT_IS_CONVERTED
 
+WHAT_IS_CONVERTED = "Weightsmith converts text generators, with or without vision, and embedding models."
 NO_GENERATOR = "and not a text generator"
 CLASS_ENDINGS = {
     "ForSequenceClassification": "a classifier or reward model",

@@ -9,12 +9,12 @@ from pathlib import Path
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.base.step import Progress
-from weightsmith.model.checkpoint import GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, VISION_FOLDER, AnyModel
+from weightsmith.model.checkpoint import VISION_FOLDER, AnyModel
 from weightsmith.model.companions import (
     has_processor,
 )
 from weightsmith.model.fields import Fields
-from weightsmith.model.names import CONFIG
+from weightsmith.model.names import CONFIG, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG
 from weightsmith.model.safetensors_file import write_safetensors
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import INFINITY_BITS, Array, Tensor, all_finite, encoded_blocks

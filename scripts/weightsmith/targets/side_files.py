@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from weightsmith.base.jsonfiles import read_json
-from weightsmith.model.checkpoint import GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG
+from weightsmith.model.names import GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG
 from weightsmith.model.sampling import SETTINGS, name_the_rest
 
 TOKENIZER_FILES = (TOKENIZER, TOKENIZER_CONFIG)

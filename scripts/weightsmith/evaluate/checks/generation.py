@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from weightsmith.base.jsonfiles import Json, read_json
-from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.names import GENERATION_CONFIG
 from weightsmith.model.sampling import SETTINGS, SHAPING, in_effect
 from weightsmith.records.verdict import CheckFailed, Verdict
 

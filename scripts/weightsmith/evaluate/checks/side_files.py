@@ -8,7 +8,8 @@ import transformers
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.expected import Expected
-from weightsmith.model.checkpoint import TOKENIZER, AnyModel
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.names import TOKENIZER
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 

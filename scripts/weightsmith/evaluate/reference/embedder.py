@@ -15,8 +15,9 @@ from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.reranker import save_scores
 from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
-from weightsmith.model.checkpoint import TOKENIZER, AnyModel, read_any_checkpoint
+from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
 from weightsmith.model.companions import LENGTH_FILE
+from weightsmith.model.names import TOKENIZER
 from weightsmith.records.notes import leave_notes
 from weightsmith.running.device import choose_device
 from weightsmith.running.loading import model_class

@@ -14,7 +14,8 @@ from weightsmith.base.step import Progress
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
 from weightsmith.model.chat import in_either_form
-from weightsmith.model.checkpoint import TOKENIZER, AnyModel
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.names import TOKENIZER
 from weightsmith.model.reranker import read_reranker
 from weightsmith.running.runner import Runner
 

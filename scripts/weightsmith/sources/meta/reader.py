@@ -11,9 +11,8 @@ from pathlib import PurePosixPath
 from weightsmith.base.errors import UserError
 from weightsmith.base.step import Progress
 from weightsmith.base.textfiles import read_text
-from weightsmith.model.checkpoint import TOKENIZER
 from weightsmith.model.fields import Fields
-from weightsmith.model.names import EMBEDDING, HEAD
+from weightsmith.model.names import EMBEDDING, HEAD, TOKENIZER
 from weightsmith.model.native import Model
 from weightsmith.model.notes import Notes
 from weightsmith.model.tensors import Tensor

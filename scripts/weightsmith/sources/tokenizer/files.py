@@ -6,9 +6,10 @@ from pathlib import Path
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.base.textfiles import read_text
-from weightsmith.model.checkpoint import TOKENIZER, TOKENIZER_CONFIG, named_templates
+from weightsmith.model.checkpoint import named_templates
 from weightsmith.model.companions import NAMED_TOKEN
 from weightsmith.model.fields import Fields
+from weightsmith.model.names import TOKENIZER, TOKENIZER_CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, ROLES, Tokenizer, merge_pairs
 from weightsmith.sources.layout import TEKKEN, TEMPLATES_FOLDER, TOKENIZER_MODELS

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.base.step import Job, Progress
-from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel, read_any_checkpoint
-from weightsmith.model.names import CONFIG
+from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
+from weightsmith.model.names import CONFIG, GENERATION_CONFIG
 from weightsmith.model.native import Model, has_family
 from weightsmith.model.projections import OTHER_PART, is_projection, siblings, with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, read_quantized

@@ -16,7 +16,7 @@ from weightsmith.evaluate.exams.tasks.patterns import in_bounded_time
 from weightsmith.evaluate.exams.tasks.rows import OPTION, Task, read_tasks
 from weightsmith.evaluate.exams.tasks.thoughts import final_answer, opened_by
 from weightsmith.evaluate.reference.answers import Question
-from weightsmith.model.checkpoint import TOKENIZER
+from weightsmith.model.names import TOKENIZER
 from weightsmith.records.scores import ANSWERS_FILE, AnsweredRow, Regression, TaskScores, scores_as_figures
 from weightsmith.records.verdict import Verdict
 

@@ -15,7 +15,8 @@ from weightsmith.evaluate.exams.tasks.rows import OPTION, Task, read_tasks
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.spelling import stop_ids_of
-from weightsmith.model.checkpoint import TOKENIZER, read_any_checkpoint
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.names import TOKENIZER
 
 
 def run(job: Job) -> None:

@@ -9,10 +9,9 @@ import transformers
 from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.evaluate.checks.generation import CHECK, is_same_value
 from weightsmith.evaluate.formats.hf.comparison import Case
-from weightsmith.model.checkpoint import GENERATION_CONFIG
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.sampling import stated_sampling
-from weightsmith.model.names import CONFIG
+from weightsmith.model.names import CONFIG, GENERATION_CONFIG
 from weightsmith.model.sampling import SETTINGS, usable_value
 from weightsmith.records.verdict import CheckFailed
 from weightsmith.sources.source import Source, open_source

@@ -13,8 +13,8 @@ import transformers
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.hf.comparison import Case
-from weightsmith.model.checkpoint import TOKENIZER
 from weightsmith.model.gguf.pre_tokenizers import LLAMA3_PATTERN
+from weightsmith.model.names import TOKENIZER
 from weightsmith.model.tokenizer import SPACE_MARK
 from weightsmith.records.verdict import CheckFailed
 from weightsmith.sources.layout import TEKKEN
