@@ -21,8 +21,8 @@ def portable_format(wildcards):
 
 def before_building(wildcards):
     """Returns the verdicts that must pass first, and the image that is used to test whether containers can start."""
-    verdicts = [path for role in ("source_verdict", "verdict") for path in wiring.portable_part(role)(wildcards)]
-    return [*verdicts, image(PROBING_IMAGE)]
+    verdicts = wiring.model(wildcards).portable_parts(wildcards.engine, "source_verdict", "verdict", "measured")
+    return [*verdicts.values(), image(PROBING_IMAGE)]
 
 
 def gpus_to_build(wildcards):

@@ -2,33 +2,24 @@
 
 from weightsmith.evaluate.checks.budgets import TASK_BUDGETS
 from weightsmith.records.scores import EXAMS
-from weightsmith.targets.formats import ARTIFACTS
 
-# The image and the step of each format whose runtime needs no GPU. transformers stands in for the others.
-RUNTIMES = {"gguf": ("llamacpp", "evaluate.llamacpp.sit"), "onnx": ("onnx", "evaluate.onnx.sit")}
+
+include: "measure.smk"
 
 
 wildcard_constraints:
     exam=one_of(EXAMS),
 
 
-def runtime_of(wildcards):
-    return RUNTIMES.get(ARTIFACTS[wildcards.target].format.name, ("reference", "evaluate.reference.sit"))
-
-
-def sitting_params(wildcards):
-    target = ARTIFACTS[wildcards.target]
-    return {"format": target.format.name, "route": wiring.model(wildcards).route(target)}
-
-
 def replies_to(exam):
-    """The checkpoint is the source, and so has none of its own."""
+    """Returns an input function for a target's replies. The target `hf` is the source, and has none of its own."""
     return lambda wildcards: (
         [] if wildcards.target == "hf" else work(f"{wildcards.target}/{exam}_replies", wildcards.model)
     )
 
 
-rule pose_tasks:
+rule prepare_task_prompts:
+    """Writes the prompt of each of the user's tasks as token ids."""
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),
@@ -47,31 +38,12 @@ rule pose_tasks:
         JOB
 
 
-rule answer_as_source:
-    input:
-        image=image_for(gpus_for_reference, "answer_as_source"),
-        checkpoint=work("checkpoint"),
-        exam=work("{exam}/exam"),
-    output:
-        work("{exam}/source_replies"),
-    log:
-        "logs/{model}/{exam}/source.log",
-    threads: 16
-    resources:
-        **needs(plan, 4000, times_size=0.5, minutes_a_gb=60),
-        gpu=gpus_for_reference,
-    params:
-        order=orders.step("evaluate.reference.sit"),
-        inputs=by_role,
-    shell:
-        JOB
-
-
 rule answer_as_artifact:
+    """Has an artifact answer an exam's prompts in its format's runtime."""
     input:
-        image=lambda wildcards: image(runtime_of(wildcards)[0]),
+        image=runtime_image,
+        artifact=artifact_of,
         checkpoint=work("checkpoint"),
-        artifact=work("{target}/artifact"),
         exam=work("{exam}/exam"),
     output:
         work("{target}/{exam}_replies"),
@@ -81,13 +53,32 @@ rule answer_as_artifact:
     resources:
         **needs(plan, 4000, times_size=2, minutes_a_gb=60),
     params:
-        order=orders.step(lambda wildcards: runtime_of(wildcards)[1], sitting_params),
+        order=orders.step(lambda wildcards: runtime_of(wildcards).answering_step),
         inputs=by_role,
     shell:
         JOB
 
 
+# The source is the target `hf`. It alone may get a GPU.
+use rule answer_as_artifact as answer_as_source with:
+    input:
+        image=image_for(gpus_for_reference, "answer_as_source"),
+        artifact=work("checkpoint"),
+        checkpoint=work("checkpoint"),
+        exam=work("{exam}/exam"),
+    output:
+        work("{exam}/source_replies"),
+    log:
+        "logs/{model}/{exam}/source.log",
+    resources:
+        **needs(plan, 4000, times_size=0.5, minutes_a_gb=60),
+        gpu=gpus_for_reference,
+    params:
+        order=orders.step(RUNTIMES["reference"].answering_step),
+
+
 rule grade_tasks:
+    """Scores the artifact's answers and the source's, and holds the drop to the user's budget."""
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),

@@ -84,7 +84,7 @@ rule judge_gguf:
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:
-        order=orders.judge(wiring.by_purpose(generator="evaluate.gguf.judge", embedder="evaluate.gguf.judge_embedder")),
+        order=orders.step(wiring.by_purpose(generator="evaluate.gguf.judge", embedder="evaluate.gguf.judge_embedder")),
         inputs=by_role,
     shell:
         JOB

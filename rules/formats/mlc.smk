@@ -35,7 +35,7 @@ rule judge_mlc:
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:
-        order=orders.judge("evaluate.mlc.judge", wiring.options("mlc", "conv_template")),
+        order=orders.step("evaluate.mlc.judge", wiring.options("mlc", "conv_template")),
         inputs=by_role,
     shell:
         JOB

@@ -67,7 +67,7 @@ rule judge_onnx:
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:
-        order=orders.judge(
+        order=orders.step(
             wiring.by_route("onnx", native="evaluate.onnx.judge", upstream="evaluate.onnx.judge_upstream")
         ),
         inputs=by_role,

@@ -35,7 +35,7 @@ rule judge_trtllm:
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:
-        order=orders.judge("evaluate.trtllm.judge"),
+        order=orders.step("evaluate.trtllm.judge"),
         inputs=by_role,
     shell:
         JOB

@@ -35,7 +35,7 @@ rule judge_vllm:
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:
-        order=orders.judge("evaluate.vllm.judge"),
+        order=orders.step("evaluate.vllm.judge"),
         inputs=by_role,
     shell:
         JOB

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import onnx
 import pytest
 import tokenizers
 
@@ -11,6 +12,7 @@ from support.hub import Hub
 from support.workspace import SHORT_EVAL, SMOLLM2
 from weightsmith.evaluate.exams.exam import read_exam, read_replies
 from weightsmith.evaluate.exams.harness.files import data_name
+from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.config.pins import PINS_FILE
 from weightsmith.model.tokenizer import FIXED_DAY
 
@@ -35,18 +37,20 @@ def test_every_runtime_gives_in_a_batch_what_transformers_answers_to_each_prompt
     (gguf := tmp_path / "gguf").mkdir()
     model.gguf("f32").rename(gguf / "model.gguf")
 
-    def sitting(name, step, artifact):
-        params = {"format": name.partition("-")[0], "route": "upstream" if name == "genai" else "native"}
-        return gate.lay_out(tmp_path / f"sit-{name}", f"evaluate.{step}.sit", params, artifact=artifact, **inputs)
+    def answering(runtime, artifact):
+        folder = tmp_path / f"answers-{artifact.name}-{runtime}"
+        return gate.lay_out(folder, RUNTIMES[runtime].answering_step, artifact=artifact, **inputs)
 
-    jobs = gate.run_in("llamacpp", [sitting("gguf", "llamacpp", gguf)])
-    folders = {name: model.convert(name) for name in ("onnx-fp32", "onnx-portable-fp32")}
-    jobs += [gate.run_here(sitting(name, "onnx", folder)) for name, folder in folders.items()]
-    jobs += [gate.run_here(sitting("genai", "onnx", folders["onnx-fp32"]))]
-    decoded = [sitting(name, "reference", model.convert(name)) for name in ("trtllm-bf16", "mlc-q0f16", "vllm-fp8")]
-    *exact, rounded = gate.run_in(
-        "reference", [gate.lay_out(tmp_path / "sit", "evaluate.reference.sit", **inputs), *decoded]
-    )
+    jobs = gate.run_in("llamacpp", [answering("llamacpp", gguf)])
+    folders = [model.convert(name) for name in ("onnx-fp32", "onnx-portable-fp32", "onnx-fp32")]
+    # Anyone else's graph is run by GenAI.
+    graph = onnx.load(folders[-1] / "model.onnx", load_external_data=False)
+    graph.producer_name = "somebody"
+    onnx.save(graph, folders[-1] / "model.onnx")
+    jobs += [gate.run_here(answering("onnx", folder)) for folder in folders]
+    assert read_replies(gate.output(jobs[-1])).runtime == "ONNX Runtime GenAI"
+    decoded = [answering(name.split("-")[0], model.convert(name)) for name in ("trtllm-bf16", "mlc-q0f16", "vllm-fp8")]
+    *exact, rounded = gate.run_in("reference", [answering("reference", model.folder), *decoded])
 
     chats = [[{"role": "user", "content": text}] for text in PROMPTS]
     wanted = oracles.ask("greedy_answers", folder=source, chats=chats, tokens=6, day=FIXED_DAY.isoformat())
@@ -177,9 +181,7 @@ def test_a_benchmarks_prompt_is_never_cut_and_its_answer_ends_at_a_stop_text(nor
     (question,) = read_exam(gate.output(long)).questions
     assert len(question.ids) > 4096 and question.most_tokens == 2048
     assert "up to 32,768 tokens" in gate.verdict(too_long) and "max_gen_toks" in gate.verdict(too_long)
-    sitting = gate.lay_out(
-        tmp_path / "sit", "evaluate.reference.sit", checkpoint=model.folder, exam=gate.output(stopped)
-    )
+    sitting = gate.lay_out(tmp_path / "sit", "evaluate.reference.sit", artifact=model.folder, exam=gate.output(stopped))
     (answer,) = read_replies(gate.output(gate.run_in("reference", [sitting])[0])).answers
     decode = tokenizers.Tokenizer.from_file(str(model.folder / "tokenizer.json")).decode
     assert ["e" in decode(ids, skip_special_tokens=False) for ids in (answer[:-1], answer)] == [False, True]

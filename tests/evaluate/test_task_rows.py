@@ -6,7 +6,7 @@ import pytest
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.rowfiles import read_rows
-from weightsmith.evaluate.exams.sitting import MOST_SEQUENCES, MOST_TOKENS, batches
+from weightsmith.evaluate.exams.answering import MOST_SEQUENCES, MOST_TOKENS, batches
 from weightsmith.evaluate.exams.tasks.rows import MOST_ROWS, read_tasks
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.host.plan.inputs import checked_tasks

@@ -26,7 +26,9 @@ def test_writing_the_text_and_answering_as_the_source_warn_of_an_unusable_gpu(no
     Exam([], []).save(exam)
     jobs = [
         gate.lay_out(tmp_path / "text", "quantize.text", {"tokens": 1}, checkpoint=checkpoint),
-        gate.lay_out(tmp_path / "answers", "evaluate.reference.sit", checkpoint=checkpoint, exam=exam),
+        gate.lay_out(
+            tmp_path / "answers", "evaluate.reference.sit", artifact=checkpoint, checkpoint=checkpoint, exam=exam
+        ),
     ]
     oracles.ask("unusable_gpu", runner=gate.__file__, jobs=jobs)
     for job in jobs:

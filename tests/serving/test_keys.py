@@ -10,8 +10,8 @@ from support.servers import chat, own_command_lines, served
 from support.stand_in_image import STAND_INS
 from support.workspace import NO_EVAL, Workspace
 from weightsmith.base.errors import UserError
+from weightsmith.evaluate.runtimes.serving import KEY_VARIABLE
 from weightsmith.host.serving.keys import given_key, split_off_keys
-from weightsmith.serving.commands import KEY_VARIABLE
 
 KEY, OTHER_KEY = "quokka-$HOME-7", "wombat-8"
 QUESTION = {"model": "m", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
@@ -63,7 +63,7 @@ def test_chat_sends_the_key_that_its_server_asks_for(built):
 def test_an_mlc_from_before_keys_is_not_started_without_the_one_that_was_asked_for(workspace):
     script = (
         "import mlc_llm.interface.serve as old; old.serve = lambda host: None; "
-        "from weightsmith.serving.mlc import run_mlc; run_mlc(['mlc_llm', 'serve'], 'k')"
+        "from weightsmith.evaluate.runtimes.mlc.serve import run_mlc; run_mlc(['mlc_llm', 'serve'], 'k')"
     )
     run = workspace.with_environment(PYTHONPATH=STAND_INS).run(sys.executable, "-B", "-c", script)
     assert "too old to take an API key" in run.output

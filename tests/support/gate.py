@@ -12,6 +12,7 @@ from pathlib import Path
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.step import OBJECTS_BETWEEN_COLLECTIONS, Job
+from weightsmith.records.verdict import FAILED, Check, joint_failure
 
 
 def lay_out(folder, step, params=None, **inputs):
@@ -49,9 +50,38 @@ def output(job):
 
 
 def verdict(job):
-    """Or the failure's text."""
-    error = job / "error.txt"
-    return error.read_text() if error.exists() else json.loads((job / "out/verdict.json").read_text())
+    """Or the text with which the host would fail the job."""
+    if (error := job / "error.txt").exists():
+        return error.read_text()
+    found = json.loads((job / "out/verdict.json").read_text())
+    failures = [Check(**check) for check in found["checks"] if check["status"] == FAILED]
+    return str(joint_failure(failures)) if failures else found
+
+
+def with_figures(judged, targets, params=None):
+    """Takes judges' jobs that have run. Measures each artifact that has passed, and joins both as eval.json does."""
+    from weightsmith.evaluate.runtimes.table import RUNTIMES
+    from weightsmith.targets.formats import FORMATS
+
+    verdicts, by_image = list(map(verdict, judged)), {}
+    for number, (job, target) in enumerate(zip(judged, targets, strict=True)):
+        if isinstance(verdicts[number], dict):
+            runtime = RUNTIMES[FORMATS[target.partition("-")[0]].runtime]
+            inputs = {role: (job / "in" / role).resolve() for role in ("artifact", "checkpoint", "reference")}
+            measuring = lay_out(Path(f"{job}.measure"), runtime.measuring_step, params, **inputs)
+            by_image.setdefault(runtime.image, {})[number] = measuring
+    for image, jobs in by_image.items():
+        run_in(image, list(jobs.values()))
+        for number, job in jobs.items():
+            own, found = verdicts[number], verdict(job)
+            if isinstance(found, dict):
+                found = (
+                    own
+                    | {key: found[key] for key in ("quality", "answers")}
+                    | {"checks": own["checks"] + found["checks"]}
+                )
+            verdicts[number] = found
+    return verdicts
 
 
 def references(checkpoints, **options):
@@ -79,7 +109,7 @@ def judge_all(cases):
         jobs.append(
             lay_out(Path(f"{artifact}.judge"), f"evaluate.{name}.judge", checkpoint=checkpoint.folder, **inputs)
         )
-    return list(map(verdict, run_in("reference", jobs)))
+    return with_figures(run_in("reference", jobs), [target for target, *_ in cases])
 
 
 if __name__ == "__main__":

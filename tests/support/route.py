@@ -47,7 +47,10 @@ class Route:
         judged = [*cases, *(case for case in self.artifacts if "+" in case[1] and "lossless" not in case[1])]
         jobs = [self._judgement(*case) for case in judged]
         jobs += [self._judge_source(name, source) for name, source in sources.items()]
-        verdicts = map(gate.verdict, gate.run_in("reference", jobs))
+        gate.run_in("reference", jobs)
+        params = {"embeds": True} if steps is EMBEDDER else {}
+        verdicts = gate.with_figures(jobs[: len(judged)], [target for _, target in judged], params)
+        verdicts += map(gate.verdict, jobs[len(judged) :])
         self.verdicts = dict(zip([*judged, *((name, "hf") for name in sources)], verdicts, strict=True))
 
     def copy(self, name, target, fault):

@@ -22,16 +22,16 @@ SECONDS_FOR_A_REASON = 5
 
 def run(arguments: Namespace) -> int:
     result = open_result(arguments.result, arguments.image)
-    if result.servable.ranks:
+    if result.servable.model.ranks:
         raise UserError("A reranker can't chat. `weightsmith serve` gives its scores at /v1/rerank.")
-    if result.servable.embeds:
+    if result.servable.model.embeds:
         raise UserError("An embedding model can't chat. `weightsmith serve` gives its vectors at /v1/embeddings.")
     address = free_address(LOOPBACK, 0)
     with (
         # It stays after a failure, whose message names it.
         NamedTemporaryFile("w", prefix="weightsmith-chat-", suffix=".log", delete=False) as log,
         result.server(address, arguments.passed_flags, cast(TextIO, log)) as server,
-        address.client(result.servable.runtime) as client,
+        address.client(result.servable) as client,
     ):
         try:
             _talk(Conversation(client))

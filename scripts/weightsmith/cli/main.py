@@ -178,8 +178,8 @@ def _parser() -> argparse.ArgumentParser:
 def _hide_api_keys(words: list[str], *, is_own_process: bool) -> list[str]:
     """Moves --api-key into the environment. Only starting anew takes it off this process's command line."""
     # Imported here because only a server has a key.
+    from weightsmith.evaluate.runtimes.serving import KEY_VARIABLE
     from weightsmith.host.serving.keys import split_off_keys
-    from weightsmith.serving.commands import KEY_VARIABLE
 
     others, keys = split_off_keys(words)
     if keys:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from ipaddress import ip_address
 
 from weightsmith.base.errors import UserError, printable
+from weightsmith.evaluate.runtimes.serving import KEY_VARIABLE
 from weightsmith.host.serving.server import free_address
 from weightsmith.release.results.served import open_result
-from weightsmith.serving.commands import KEY_VARIABLE
 
 HIGHEST_PORT = 65535
 
@@ -17,12 +17,12 @@ def run(arguments: Namespace) -> int:
     if not 0 <= arguments.port <= HIGHEST_PORT:
         raise UserError(f"--port is {arguments.port}. Give one from 1 to {HIGHEST_PORT}, or 0 for any that is free.")
     result = open_result(arguments.result, arguments.image)
-    address, limits = free_address(arguments.host, arguments.port), result.servable.limits
+    address, context = free_address(arguments.host, arguments.port), result.servable.model.context
     if not ip_address(address.host).is_loopback and not address.key:
         print(f"warning: everyone who can reach {address.host} can use the model. Set {KEY_VARIABLE}.", file=sys.stderr)
     with suppress(KeyboardInterrupt), result.server(address, arguments.passed_flags, sys.stderr) as server:
         print(
-            f"serving {printable(result.record.name)} at {address.url}, with a context of {limits.context:,} tokens, "
+            f"serving {printable(result.record.name)} at {address.url}, with a context of {context:,} tokens, "
             f"on {result.servable.gpu.device.name if result.servable.gpu else 'the CPU'}. Ctrl-C stops it.",
             flush=True,
         )

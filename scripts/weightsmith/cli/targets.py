@@ -5,6 +5,7 @@ from argparse import Namespace
 from tabulate import tabulate
 
 from weightsmith.engines.builders import BUILDERS, LLAMACPP
+from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.kinds import AUTO
 
@@ -18,7 +19,7 @@ def run(arguments: Namespace) -> int:
     artifacts = [
         (
             name,
-            target.format.runtime,
+            RUNTIMES[target.format.runtime].title,
             "by --fit" if target.kind == AUTO else f"{target.traits.bits:.3g}",
             "yes" if target.traits.calibrated else "",
         )

@@ -102,8 +102,8 @@ class Format:
     """By their stable names, which records hold and which therefore never change."""
     usage: Callable[[str, Sequence[str]], Usage]
     """Takes the kind and the names of the artifact's files."""
-    runtime: str = ""
-    """What runs it."""
+    runtime: str
+    """The name of the record in evaluate/runtimes/table.py that says how to run it."""
     predicted_bytes: Callable[[str, Weights], float | None] | None = None
     """With the default options. Without this, every weight is taken to have its kind's bits."""
     embedder_usage: Callable[[Sequence[str]], Usage] | None = None

@@ -10,7 +10,7 @@ RERANK = (
 
 HF = Format(
     name="hf",
-    runtime="transformers",
+    runtime="reference",
     kinds={"": Kind(bits=16)},
     families=None,
     steps={

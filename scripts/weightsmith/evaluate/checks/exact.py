@@ -26,7 +26,7 @@ def check_exact_logits(
 ) -> None:
     folder = inputs / EXACT_OBSERVED
     observed = read_observed(folder)
-    if observed.quality is None:
+    if not observed.is_finite(folder):
         raise CheckFailed("finite logits", f"{runtime} gives NaN or infinity on the converter's float32 too.")
     if not expected.has_reference:
         verdict.level = NO_REFERENCE

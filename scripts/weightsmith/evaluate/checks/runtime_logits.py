@@ -9,20 +9,17 @@ from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logit
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.runtimes.observed import Sample, read_observed
 from weightsmith.model.tensors import Tensor
-from weightsmith.records.verdict import CheckFailed, Figures, Verdict
+from weightsmith.records.verdict import CheckFailed, Verdict, not_finite
 
 # By the type that a runtime rounds activations to. A wrongly wired model gives 1 or more.
 KL_LIMITS = {"float32": SAME_MODEL_KL, "tabulated GELU": 1e-4, "float16": 2e-3, "bfloat16": 2e-2, "int8": 5e-2}
 FLOAT16_MAX = 65504
 
 
-def check_finite(quality: Figures | None, runtime: str, wider: str, verdict: Verdict) -> None:
-    """`wider` names the targets to ask for instead."""
-    if quality is None:
-        detail = f"{runtime} gives NaN or infinity, as it does when activations pass float16's range."
-        raise CheckFailed("finite logits", f"{detail} Ask for {wider}.")
-    verdict.passed("finite logits", f"In {runtime}, on {quality['tokens']} tokens.")
-    verdict.quality = quality
+def require_finite(folder: Path, runtime: str, wider: str) -> None:
+    """Fails if a sample of logits in this folder has overflowed. `wider` names the targets to ask for instead."""
+    if not read_observed(folder).is_finite(folder):
+        raise not_finite(runtime, wider)
 
 
 def check_float16_range(peak: float, wider: str, verdict: Verdict) -> None:
@@ -71,7 +68,8 @@ def _expected_logits(
     if decoded is None:
         return lambda number, rows: windows[number].logits(inputs / "reference")[rows]
     # Imported here because PyTorch takes seconds to load, and an exact artifact needs none.
-    from weightsmith.evaluate.reference.streamed import on_tensors, read_config
+    from weightsmith.running.loading import read_config
+    from weightsmith.running.runner import Runner
 
-    model = on_tensors(read_config(inputs / "checkpoint"), decoded, threads)
+    model = Runner(read_config(inputs / "checkpoint"), decoded)
     return lambda number, rows: model.logits(windows[number], rows)

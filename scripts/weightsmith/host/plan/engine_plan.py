@@ -67,7 +67,7 @@ class PlannedEngine:
         """The manifests of the portable stage that the engine's steps need, by their roles."""
         parts = {"checkpoint": "checkpoint", "artifact": f"{self.portable.name}/artifact"}
         if evaluated:
-            own = ["verdict", "expectation", *map(verdict_role, exams)]
+            own = ["verdict", "measured", "expectation", *map(verdict_role, exams)]
             parts |= {"source_verdict": "source_verdict", "reference": self.reference}
             parts |= {role: f"{self.portable.name}/{role}" for role in own}
         return parts

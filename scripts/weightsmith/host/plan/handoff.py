@@ -59,6 +59,9 @@ class Handoff:
         return export is not None and any(step.params.get("group_size") == GROUP for step in export.steps)
 
     def order(self, part: str) -> HandedOrder:
+        if part.endswith("/measured") and part not in self.record.parts:
+            # Up to 0.2.0 the judge's verdict held the figures too.
+            part = part.removesuffix("measured") + "verdict"
         if part not in self.record.parts:
             raise UserError(f"{self.folder} has no {part}. Make it again, with the gate if that is to run here.")
         paths = {name: self.folder / part / name for name in self.record.parts[part].files}

@@ -168,13 +168,13 @@ class PlannedModel:
         target, exams = self.targets[name], [verdict_role(exam) for exam in self.exams]
         if isinstance(target, EngineTarget):
             own = ["engine", "engine_verdict"] if self.evaluated and self.engines[name].is_run else ["engine"]
-            portable = self.portable_parts(name, "source_verdict", "verdict", *exams)
+            portable = self.portable_parts(name, "source_verdict", "verdict", "measured", *exams)
             return {role: work(f"{name}/{role}", self.name) for role in own} | portable
         parts = {"artifact": artifact_manifest(target)}
         if self.evaluated:
             parts["source_verdict"] = "source_verdict"
             if target.format is not HF:
-                parts["verdict"] = f"{name}/verdict"
+                parts |= {role: f"{name}/{role}" for role in ("verdict", "measured")}
         parts |= {role: f"{name}/{role}" for role in exams}
         return {role: work(part, self.name) for role, part in parts.items()}
 

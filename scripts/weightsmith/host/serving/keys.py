@@ -1,12 +1,12 @@
 """A server's API key. It travels in the environment, since every user of a machine can read its command lines."""
 
-import csv
 import os
 import re
 from collections.abc import Sequence
 
 from weightsmith.base.errors import UserError
-from weightsmith.serving.commands import KEY_VARIABLE
+from weightsmith.evaluate.runtimes.llamacpp.serve import first_key
+from weightsmith.evaluate.runtimes.serving import KEY_VARIABLE
 
 # Every spelling that a server takes: llama-server also has --api_key, and MLC any start of the name.
 KEY_FLAG = re.compile(r"--ap(?:i(?:[-_](?:k(?:ey?)?)?)?)?(?:=(.*))?", re.DOTALL)
@@ -24,7 +24,7 @@ def split_off_keys(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def given_key() -> str | None:
-    """An empty one is refused, since it is mostly an unset shell variable and would leave the server open."""
+    """Returns the user's key, if any. An empty one is refused: it is mostly an unset variable, and protects nothing."""
     key = os.environ.get(KEY_VARIABLE)
     if key is not None and not (key.isascii() and key.isprintable() and first_key(key) and key == key.strip()):
         raise UserError(
@@ -32,8 +32,3 @@ def given_key() -> str | None:
             "printable ASCII characters, with no space at either end, or leave it out."
         )
     return key
-
-
-def first_key(keys: str) -> str:
-    """llama-server reads its key as a row of CSV, and takes any of them."""
-    return next((key.strip() for row in csv.reader([keys]) for key in row if key.strip()), "")

@@ -1,7 +1,7 @@
 """What it takes to serve a result: its files, its limits, its image and its GPU."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,26 +9,22 @@ from msgspec import Struct
 from weightsmith.base.devices import CPU
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import read_json
-from weightsmith.engines.builders import BUILDERS, LLAMACPP, EngineTarget
+from weightsmith.engines.builders import BUILDERS, EngineTarget
 from weightsmith.engines.folder import DESCRIPTION, EXAMPLE
 from weightsmith.engines.footprints import Limits
+from weightsmith.evaluate.runtimes.llamacpp.serve import projector_among
+from weightsmith.evaluate.runtimes.runtime import Describe, Runtime, Server
+from weightsmith.evaluate.runtimes.serving import Served
+from weightsmith.evaluate.runtimes.table import RUNTIMES, has_server
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine
 from weightsmith.host.gpu.machine import Gpu, find_gpu
 from weightsmith.host.images.vendor import vendor_definition, vendor_image
-from weightsmith.model.companions import POOLING_TYPES
-from weightsmith.model.gguf.cache import model_keys
-from weightsmith.model.gguf.header import read_header
-from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.records.codec import from_json
 from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.images import ImageName
-from weightsmith.serving.commands import SERVERS
-from weightsmith.targets.gguf.format import GGUF
-
-# For a GGUF, which has no limit but the model's. That would often take more memory than the weights.
-USUAL_CONTEXT = 4096
-MOST_EMBEDDED_TOKENS = 2048
+from weightsmith.targets.format import Format
+from weightsmith.targets.formats import FORMATS
 
 
 class BuiltFor(Struct):
@@ -47,35 +43,39 @@ class EngineDescription(Struct):
 
 @dataclass(frozen=True)
 class Servable:
-    runtime: str
-    file: str
-    limits: Limits
+    runtime: Runtime
+    model: Served
     image: ImageName
     gpu: Gpu | None = None
-    projector: str | None = None
-    embeds: bool = False
-    ranks: bool = False
+
+    @property
+    def server(self) -> Server:
+        """That of its runtime."""
+        assert self.runtime.server is not None
+        return self.runtime.server
 
 
 def servable(folder: Path, target_name: str, files: Sequence[str], context: int | None, image: str | None) -> Servable:
-    """`context` is the one that a GGUF was fitted for. The image is this release's or the user's, never a record's."""
+    """Finds how to serve a result that was fitted for `context`. The image is never one that a record names."""
     target = TARGETS.get(target_name)
     if isinstance(target, EngineTarget):
         return _engine(folder, files, image)
-    if target is None or target.format is not GGUF:
+    describe = _describer(target.format) if target else None
+    if target is None or describe is None:
+        patterns = ", ".join(f"{name}-*" for name, each in FORMATS.items() if _describer(each))
         raise UserError(
-            f"Only gguf-* and engine-* results can be served, and {folder} is {target_name}. Its README.md shows how "
-            "to load it."
+            f"Only {patterns} and engine-* results can be served, and {folder} is {target_name}. Its README.md shows "
+            "how to load it."
         )
     if image:
-        raise UserError("--image is for an engine. A GGUF is served by Weightsmith's own llama.cpp.")
-    projector = _projector(files)
-    file = min(name for name in files if name != projector)
-    keys = model_keys(read_header(folder / file)[0])
-    ranks = keys.get("pooling_type") == POOLING_TYPES["rank"]
-    embeds = bool(keys.get("pooling_type")) and not ranks
-    length = min(context or (MOST_EMBEDDED_TOKENS if embeds else USUAL_CONTEXT), keys["context_length"])
-    return Servable(LLAMACPP.name, file, Limits(1, length, length), "llamacpp", None, projector, embeds, ranks)
+        raise UserError(f"--image is for an engine. {target_name} is served from one of Weightsmith's own images.")
+    runtime = RUNTIMES[target.format.runtime]
+    return Servable(runtime, describe(folder, files, context), runtime.image)
+
+
+def _describer(format_: Format) -> Describe | None:
+    server = RUNTIMES[format_.runtime].server
+    return server.describe if server else None
 
 
 def _engine(folder: Path, files: Sequence[str], image: str | None) -> Servable:
@@ -83,7 +83,7 @@ def _engine(folder: Path, files: Sequence[str], image: str | None) -> Servable:
     engine = from_json(
         read_json(path), EngineDescription, f"{path}: damaged, or from a later release", "Build it again."
     )
-    if engine.builder not in SERVERS or engine.device is None:
+    if not has_server(engine.builder) or engine.device is None:
         title = BUILDERS[engine.builder].title if engine.builder in BUILDERS else engine.builder
         remedy = f"{folder / EXAMPLE} loads the engine and generates" if (folder / EXAMPLE).exists() else ""
         raise UserError(
@@ -91,15 +91,8 @@ def _engine(folder: Path, files: Sequence[str], image: str | None) -> Servable:
             "be served, ask for engine-llamacpp-q4_k_m."
         )
     gpu = _gpu_for(engine.device)
-    return Servable(
-        engine.builder, engine.file, engine.limits, _image(engine.builder, gpu, image), gpu, _projector(files)
-    )
-
-
-def _projector(files: Sequence[str]) -> str | None:
-    # A model's own name may start so too.
-    found = [name for name in files if name.startswith(PROJECTOR_PREFIX)]
-    return max(found, key=len) if found and len(files) > 1 else None
+    model = Served(file=engine.file, projector=projector_among(files), **asdict(engine.limits))
+    return Servable(RUNTIMES[engine.builder], model, _image(engine.builder, gpu, image), gpu)
 
 
 def _gpu_for(wanted: BuiltFor) -> Gpu | None:

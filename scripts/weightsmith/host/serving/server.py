@@ -11,15 +11,14 @@ from pathlib import Path
 import httpx2
 
 from weightsmith.base.errors import UserError
-from weightsmith.engines.builders import LLAMACPP
+from weightsmith.evaluate.runtimes.serving import KEY_VARIABLE, ROLE, SERVE_LLAMACPP, Serving
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.locations import cache_folder
-from weightsmith.host.serving.keys import first_key, given_key
+from weightsmith.host.serving.keys import given_key
 from weightsmith.host.serving.result import Servable
 from weightsmith.host.steps.execution import Console, Running, Task, started
-from weightsmith.host.steps.table import SERVING_STEP, program_of
-from weightsmith.serving.commands import KEY_VARIABLE, ROLE, SERVE_LLAMACPP, Serving
+from weightsmith.host.steps.table import program_of
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.1
@@ -34,19 +33,18 @@ class Address:
 
     @property
     def url(self) -> str:
-        """For a client on this machine."""
+        """The API's address for a client on this machine."""
         host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.host, self.host)
         return str(httpx2.URL(scheme="http", host=host, port=self.port, path="/v1"))
 
-    def client(self, runtime: str) -> httpx2.Client:
-        """Without the environment's proxy, which could not reach this machine and should not see a chat."""
-        key = first_key(self.key) if self.key and runtime == LLAMACPP.name else self.key
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
+    def client(self, result: Servable) -> httpx2.Client:
+        """Returns a client that ignores the environment's proxy, which should not see a chat."""
+        headers = {"Authorization": f"Bearer {result.server.client_key(self.key)}"} if self.key else {}
         return httpx2.Client(base_url=self.url, headers=headers, trust_env=False, timeout=None)
 
 
 def free_address(host: str, port: int) -> Address:
-    """Port 0 takes any. Tried first, since another program on the port would pass for the server."""
+    """Tries the port, or finds one for port 0, since another program on the port would pass for the server."""
     try:
         family, kind, _, _, wanted = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family, kind) as probe:
@@ -83,28 +81,27 @@ class Server:
 def serving(
     result: Servable, name: str, files: Mapping[str, Path], address: Address, flags: Sequence[str], console: Console
 ) -> Iterator[Server]:
-    """The block starts once the server answers."""
-    if address.key and result.runtime == "trtllm":
-        raise UserError(f"trtllm-serve takes no API key. Leave out --api-key and {KEY_VARIABLE}. {SERVE_LLAMACPP}")
+    """Runs a result's server for the length of the block, which starts once it answers."""
+    if address.key and not result.server.takes_key:
+        raise UserError(
+            f"The server of {result.runtime.title} takes no API key. Leave out --api-key and {KEY_VARIABLE}. "
+            + SERVE_LLAMACPP
+        )
     params = Serving(
-        runtime=result.runtime,
+        **asdict(result.model),
         name=name,
-        file=result.file,
-        **asdict(result.limits),
+        flags=list(flags),
+        on_gpu=bool(result.gpu),
         host=address.host,
         port=address.port,
-        flags=list(flags),
-        projector=result.projector,
-        embeds=result.embeds,
-        ranks=result.ranks,
-        on_gpu=bool(result.gpu),
     )
     secrets = {KEY_VARIABLE: address.key} if address.key else {}
-    task = Task(program_of(SERVING_STEP), result.image, asdict(params), gpu=result.gpu, listens=True, secrets=secrets)
+    program = program_of(result.runtime.serving_step)
+    task = Task(program, result.image, asdict(params), gpu=result.gpu, listens=True, secrets=secrets)
     image, inputs = ensure_image(result.image, console.threads), {f"{ROLE}/{n}": path for n, path in files.items()}
     with scratch_folder(cache_folder() / "tmp") as output, started(task, image, inputs, output, console) as running:
         server = Server(running)
-        with address.client(result.runtime) as client:
+        with address.client(result) as client:
             while not _answers(client):
                 server.wait(POLL_SECONDS)
         yield server

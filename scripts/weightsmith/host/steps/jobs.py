@@ -42,7 +42,7 @@ from weightsmith.records.orders import (
     StepOrder,
 )
 from weightsmith.records.steps import Origin
-from weightsmith.records.verdict import CheckFailed
+from weightsmith.records.verdict import VERDICT_FILE, Check, CheckFailed, Verdict, joint_failure
 
 
 def build_image(order: ImageOrder, request: Request) -> Status:
@@ -144,13 +144,20 @@ def run_ordered_step(order: StepOrder, request: Request) -> Status:
         task = replace(task, gpu=find_gpu())
     result = run_step(task, load_manifests(request.inputs), request.console, force=ledger.is_forced(request.output))
     try:
-        checks = check_budgets(order.budgets, result.manifest.verdict()) if order.budgets else []
+        checks = _require_pass(order, result.manifest.verdict()) if VERDICT_FILE in result.manifest.files else []
     except CheckFailed as failure:
         # No result will be released, and the answers show why.
         answers = keep_answers(request.output.parents[1].name, request.output.parent.name, result.manifest)
         raise UserError(f"{failure} {answers} has every row's answers." if answers else str(failure)) from None
     structs.replace(result.manifest, budget_checks=checks).save(request.output)
     return _tell(request, result)
+
+
+def _require_pass(order: StepOrder, verdict: Verdict) -> list[Check]:
+    """Raises all of a verdict's failures at once. Otherwise returns the checks of the budgets that it meets."""
+    if verdict.failures:
+        raise joint_failure(verdict.failures)
+    return check_budgets(order.budgets, verdict)
 
 
 def run_engine_step(order: EngineOrder, request: Request) -> Status:

@@ -3,6 +3,7 @@
 from functools import cache
 
 from weightsmith.engines.builders import BUILDERS
+from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.steps.program import program_code
 from weightsmith.records.orders import Program
 from weightsmith.records.steps import FETCH_STEP
@@ -11,18 +12,15 @@ from weightsmith.targets.formats import FORMATS
 
 INSPECTION_STEP = "evaluate.inspection"
 CLAIMS_STEP = "targets.upstream_claims"
-SERVING_STEP = "serving.start"
 STEPS: dict[str, StepCode] = {
     FETCH_STEP: StepCode("sources.fetch"),
     INSPECTION_STEP: StepCode("evaluate.inspection"),
     CLAIMS_STEP: StepCode("targets.upstream_claims"),
-    SERVING_STEP: StepCode("serving.start", uses_launcher=True),
     "quantize.text": StepCode("quantize.text", bit_stable=False, uses_launcher=True),
     "quantize.measure": StepCode("quantize.measure", bit_stable=False, uses_launcher=True),
     "quantize.round": StepCode("quantize.round", bit_stable=False),
     "evaluate.reference": StepCode("evaluate.reference.compute", uses_launcher=True),
     "evaluate.embedder.reference": StepCode("evaluate.reference.embedder"),
-    "evaluate.reference.sit": StepCode("evaluate.reference.sit", uses_launcher=True),
     "evaluate.tasks.pose": StepCode("evaluate.exams.tasks.pose"),
     "evaluate.tasks.grade": StepCode("evaluate.exams.tasks.grade"),
     "evaluate.lm_eval.list_data": StepCode("evaluate.exams.harness.list_data"),
@@ -34,6 +32,7 @@ STEPS: dict[str, StepCode] = {
     "engines.llamacpp.compile": StepCode("engines.llamacpp.compile", bit_stable=False, uses_launcher=True),
     "evaluate.engine.judge": StepCode("evaluate.formats.engine.judge"),
     **{name: code for each in FORMATS.values() for name, code in each.steps.items()},
+    **{name: code for each in RUNTIMES.values() for name, code in each.steps.items()},
     **{name: code for builder in BUILDERS.values() for name, code in builder.steps.items()},
 }
 

@@ -1,6 +1,7 @@
 """Which steps' outputs hold the user's texts, and who may read an output."""
 
 import os
+import re
 import stat
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,7 +21,8 @@ STEPS_THAT_KEEP_NO_TEXT = (
     "targets.gguf.auto.choose",
     "evaluate.lm_eval.grade",
 )
-JUDGE = ".judge"
+# `quantize.measure` is not among these: its Hessians could give a text away.
+JUDGE_OR_MEASUREMENT = re.compile(r"evaluate\.\w+\.(judge.*|measure)")
 
 
 def steps_with_users_text(roles: Collection[str], steps: Sequence[Step]) -> set[str]:
@@ -39,7 +41,7 @@ def steps_with_users_text(roles: Collection[str], steps: Sequence[Step]) -> set[
 
 
 def _keeps_no_text(step: Identity) -> bool:
-    return step.step in STEPS_THAT_KEEP_NO_TEXT or JUDGE in step.step
+    return step.step in STEPS_THAT_KEEP_NO_TEXT or bool(JUDGE_OR_MEASUREMENT.fullmatch(step.step))
 
 
 def holds_users_text(manifest: Manifest) -> bool:

@@ -2,8 +2,8 @@
 
 from weightsmith.engines.builders import Builder
 from weightsmith.engines.folder import DESCRIPTION, EXAMPLE
+from weightsmith.evaluate.runtimes.table import has_server
 from weightsmith.host.locations import PACKAGE
-from weightsmith.serving.commands import SERVERS
 
 CLIENT = """\
 ```python
@@ -24,7 +24,7 @@ def engine_usage(builder: Builder) -> str:
             "the start of your application:",
             f'```sh\npython3 {EXAMPLE} "The capital of France is"\n```',
         ]
-    if builder.name in SERVERS:
+    if has_server(builder.name):
         where = "Where its image has a server, and with" if builder.example else "With"
         sections += [
             f"{where} these files in `FOLDER`, talk to it, or start an OpenAI-compatible server:",

@@ -1,6 +1,7 @@
 """Joins the verdicts on the checkpoint and on the artifact into eval.json."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, SourceNotes, StagedCheck
@@ -23,6 +24,8 @@ SUGGESTION = "Calibration would lose less at the same size. Pass --calibrate, or
 def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engine_notes: list[str]) -> Evaluation:
     """`portable` is the target itself, or what an engine is built from. A verdict exists only if its checks passed."""
     verdicts = {stage: inputs[role].verdict() for role, stage in STAGES.items() if role in inputs}
+    if "measured" in inputs:
+        verdicts["convert"] = _with_figures(verdicts.get("convert"), inputs["measured"].verdict())
     is_engine = "engine" in inputs
     if is_engine and verdicts:
         verdicts.setdefault("engine", Verdict("built", [Check("not run", WARNING, NOT_RUN)]))
@@ -79,7 +82,7 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         quality=quality,
         layer_errors=verdicts["convert"].layer_errors if "convert" in verdicts else {},
         answers=last.answers,
-        speed=_speed(inputs.get("engine_verdict" if is_engine else "verdict")),
+        speed=_speed(inputs.get("engine_verdict" if is_engine else "measured")),
         source=SourceNotes(lossy=any(note.kind == "lossy" for note in notes), notes=notes),
         tensor_types=tensor_types,
         calibrated=calibrated,
@@ -88,6 +91,14 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         lm_eval=exams["lm_eval"].lm_eval if "lm_eval" in exams else [],
         prompt_format=next((step.notes.prompt_format for step in steps if step.notes.prompt_format), None),
     )
+
+
+def _with_figures(verdict: Verdict | None, measured: Verdict) -> Verdict:
+    if verdict is None:
+        return measured
+    # In a hand-off of 0.2.0 they are one and the same.
+    checks = list(dict.fromkeys(verdict.checks + measured.checks))
+    return replace(verdict, checks=checks, quality=measured.quality, answers=measured.answers)
 
 
 def is_calibrated(target: Target, steps: Sequence[StoredStep], tensor_types: Mapping[str, float]) -> bool:
@@ -109,7 +120,6 @@ def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:
     return inputs.get("engine") or inputs["artifact"]
 
 
-def _speed(verdict: Manifest | None) -> Speed | None:
-    """The artifact's own, and not that of a float32 which it was held against."""
-    steps = [step for step in verdict.steps if "exact" not in step.inputs] if verdict else []
-    return next((step.notes.speed for step in reversed(steps) if step.notes.speed), None)
+def _speed(measured: Manifest | None) -> Speed | None:
+    steps = reversed(measured.steps) if measured else ()
+    return next((step.notes.speed for step in steps if step.notes.speed), None)

@@ -63,7 +63,7 @@ def _part(name: str, manifest: Manifest) -> Part:
 
 def _evaluation(engine: DeferredEngine, manifests: Mapping[str, Manifest]) -> Evaluation:
     portable = BUILDERS[engine.builder].portable(engine.precision)
-    roles = {role: f"{portable.name}/{role}" for role in ("artifact", "verdict", *map(verdict_role, EXAMS))}
+    roles = {role: f"{portable.name}/{role}" for role in ("artifact", "verdict", "measured", *map(verdict_role, EXAMS))}
     roles["source_verdict"] = "source_verdict"
     inputs = {role: manifests[part] for role, part in roles.items() if part in manifests}
     return evaluation(portable.name, portable, inputs, [])

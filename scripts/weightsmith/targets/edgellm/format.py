@@ -6,6 +6,7 @@ from weightsmith.targets.format import Format, Kind, StepCode, Usage
 
 EDGELLM = Format(
     name="edgellm",
+    runtime="edgellm",
     kinds={"fp16": Kind(bits=16, offered=False), "int4": Kind(bits=4, offered=False, calibrated=True)},
     families=support.FAMILIES,
     steps={

@@ -105,7 +105,7 @@ def _rehearse_upstream(model: "AnyModel") -> str:
 
 GGUF = Format(
     name="gguf",
-    runtime="llama.cpp, Ollama",
+    runtime="llamacpp",
     kinds={kind: Kind(bits, calibrated=kind in QUANTIZED and kind not in IGNORE_IMATRIX) for kind, bits in BITS.items()}
     | {AUTO: Kind(2, calibrated=True), LOSSLESS: Kind(16, offered=False)},
     # Each family states its own GGUF architecture.
@@ -123,7 +123,6 @@ GGUF = Format(
         "targets.gguf.auto.choose": StepCode("targets.gguf.auto.choose", bit_stable=False),
         "targets.gguf.pack": StepCode("targets.gguf.pack"),
         "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),
-        "evaluate.llamacpp.sit": StepCode("evaluate.runtimes.llamacpp.sit"),
         "evaluate.gguf.judge": StepCode("evaluate.formats.gguf.judge"),
         "evaluate.llamacpp.embed": StepCode("evaluate.runtimes.llamacpp.embed"),
         "evaluate.gguf.judge_embedder": StepCode("evaluate.formats.gguf.embedder"),

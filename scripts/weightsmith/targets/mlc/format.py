@@ -24,7 +24,7 @@ def _scheme(kind: str, options: support.MlcOptions) -> Scheme:
 
 MLC = Format(
     name="mlc",
-    runtime="MLC LLM",
+    runtime="mlc",
     kinds={"q0f16": Kind(bits=16)} | dict.fromkeys(("q4f16_1", "q4f32_1"), Kind(bits=4.5, calibrated=True)),
     families=support.FAMILIES,
     steps={

@@ -43,7 +43,7 @@ def _scheme(kind: str, options: OnnxOptions) -> Scheme:
 
 ONNX = Format(
     name="onnx",
-    runtime="ONNX Runtime",
+    runtime="onnx",
     kinds={precision: Kind(bits, calibrated=bits == 4) for precision, bits in BITS.items()}
     | {
         PORTABLE + precision: Kind(bits, dialect=PORTABLE, native_only=True, calibrated=bits == 4)
@@ -55,7 +55,6 @@ ONNX = Format(
         "targets.onnx.upstream": StepCode("targets.onnx.upstream", bit_stable=False),
         "evaluate.onnx.observe": StepCode("evaluate.runtimes.onnx.observe"),
         "evaluate.onnx.observe_upstream": StepCode("evaluate.runtimes.onnx.observe_upstream"),
-        "evaluate.onnx.sit": StepCode("evaluate.runtimes.onnx.sit"),
         "evaluate.onnx.judge": StepCode("evaluate.formats.onnx.judge"),
         "evaluate.onnx.judge_upstream": StepCode("evaluate.formats.onnx.judge_upstream"),
     },

@@ -28,7 +28,7 @@ def _refuse_inexpressible(spec: Spec, kind: str, options: TrtllmOptions) -> None
 
 TRTLLM = Format(
     name="trtllm",
-    runtime="TensorRT-LLM",
+    runtime="trtllm",
     # int8 holds 16-bit weights, which the engine's build quantises.
     kinds=dict.fromkeys(("fp16", "bf16", "int8"), Kind(bits=16)) | {"int4": Kind(bits=4, calibrated=True)},
     families=support.FAMILIES,

@@ -11,7 +11,7 @@ USUAL_BITS = {"int4": 4.25, "fp8": 8, "nvfp4": 4.5}
 
 VLLM = Format(
     name="vllm",
-    runtime="vLLM",
+    runtime="vllm",
     kinds={"int4": Kind(bits=4, calibrated=True), "fp8": Kind(bits=8), "nvfp4": Kind(bits=4.5)},
     # The folder is the canonical checkpoint, but for its matrices.
     families=tuple(BY_MODEL_TYPE),

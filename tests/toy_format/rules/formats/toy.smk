@@ -32,7 +32,7 @@ rule judge_toy:
     resources:
         **needs(plan, 1000),
     params:
-        order=orders.judge("evaluate.toy.judge"),
+        order=orders.step("evaluate.toy.judge"),
         inputs=by_role,
     shell:
         JOB

@@ -14,7 +14,7 @@ from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.exams.exam import Exam, Passage, Replies
 from weightsmith.evaluate.exams.harness.files import OPTION
 from weightsmith.evaluate.reference.answers import Question
-from weightsmith.evaluate.reference.spelling import stop_ids_of
+from weightsmith.model.framing import stop_ids_of
 
 # The logits of a longer text that is scored would take gigabytes.
 MOST_TOKENS = 4096

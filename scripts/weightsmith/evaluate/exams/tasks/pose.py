@@ -14,8 +14,8 @@ from weightsmith.evaluate.exams.exam import Exam
 from weightsmith.evaluate.exams.tasks.rows import OPTION, Task, read_tasks
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.answers import Question
-from weightsmith.evaluate.reference.spelling import stop_ids_of
 from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.framing import stop_ids_of
 from weightsmith.model.names import TOKENIZER
 
 

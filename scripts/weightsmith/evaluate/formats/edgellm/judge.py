@@ -5,17 +5,15 @@ import transformers
 from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.codes import held_to_codes
-from weightsmith.evaluate.checks.decoded import run_decoded
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.settings import check_settings
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
 from weightsmith.evaluate.checks.tensors import CHECK, check_tensors
 from weightsmith.evaluate.formats.edgellm.reader import read_export
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.evaluate.reference.streamed import on_tensors
-from weightsmith.model.names import CONFIG, EMBEDDING, HEAD
+from weightsmith.evaluate.reference.settings import family_settings
+from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.native import read_checkpoint
-from weightsmith.model.tensors import F16
 from weightsmith.records.verdict import Verdict
 
 SETTINGS = (
@@ -40,13 +38,10 @@ def run(job: Job) -> None:
     check_chat_template(job.inputs, model, expected, verdict)
     check_stop_ids(model, stated.get("eos_token_id"), "Edge-LLM's config.json", verdict)
     check_float16_range(expected.peak_activation, "engine-tensorrt-fp32", verdict)
-    if any(entry.rounding.name != F16.name for entry in stored.values()):
-        weights = canonical | {name: entry.tensor for name, entry in stored.items()}
-        run_decoded(read_json(job.inputs / "checkpoint" / CONFIG), weights, model, expected, job.inputs, verdict)
     verdict.save(job.output)
 
 
 def _settings(stated: Json) -> Json:
     rope = {"rope_type": "default", **(stated.get("rope_scaling") or {}), "rope_theta": stated["rope_theta"]}
     values = {key: stated[key] for key in SETTINGS}
-    return on_tensors(transformers.AutoConfig.for_model(stated["model"], rope_parameters=rope, **values), {}).settings()
+    return family_settings(transformers.AutoConfig.for_model(stated["model"], rope_parameters=rope, **values))

@@ -4,25 +4,45 @@ from pathlib import Path
 
 import tokenizers
 
-from weightsmith.base.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.base.step import Job
-from weightsmith.evaluate.formats.weights import decoded_weights
+from weightsmith.evaluate.checks.decoded import on_decoded
+from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.reference.expected import Window, read_expected
-from weightsmith.evaluate.reference.spelling import opening_ids
-from weightsmith.evaluate.reference.streamed import on_tensors, read_config
+from weightsmith.evaluate.runtimes import edgellm
 from weightsmith.evaluate.runtimes.engines.records import EXPECTED_TOKENS, Expectation
+from weightsmith.evaluate.runtimes.mlc import adapter as mlc
+from weightsmith.evaluate.runtimes.trtllm import adapter as trtllm
 from weightsmith.model.checkpoint import TOKENIZER
+from weightsmith.model.framing import opening_ids
+from weightsmith.model.names import CONFIG
 from weightsmith.model.native import read_checkpoint
+from weightsmith.running.runner import Runner
 
 TOKENS_BETWEEN_PROMPTS = 3
 
 
+def _portable_graph(inputs: Path) -> Runner:
+    model = read_checkpoint(inputs / "checkpoint")
+    stored = GraphFile(inputs / "artifact/model.onnx").tensors(model.spec.unfused().shapes())
+    weights = {name: each.tensor for name, each in stored.items()}
+    return on_decoded(read_json(inputs / "checkpoint" / CONFIG), weights, model)
+
+
+# By the format that the engine is built from.
+IN_TRANSFORMERS = {
+    "onnx": _portable_graph,
+    "trtllm": trtllm.in_transformers,
+    "mlc": mlc.in_transformers,
+    "edgellm": edgellm.in_transformers,
+}
+
+
 def run(job: Job) -> None:
-    checkpoint = job.inputs / "checkpoint"
-    model, ids = read_checkpoint(checkpoint), read_expected(job.inputs / "reference").windows[0].ids[:EXPECTED_TOKENS]
-    weights = decoded_weights(job.params["format"], job.inputs / "artifact", model)
-    logits = on_tensors(read_config(checkpoint), weights).logits(Window(0, ids))
-    Expectation(ids, logits, _prompts(checkpoint, ids)).save(job.output)
+    """Writes the logits that transformers gives on the artifact's own weights, and prompts that lead to them."""
+    ids = read_expected(job.inputs / "reference").windows[0].ids[:EXPECTED_TOKENS]
+    logits = IN_TRANSFORMERS[job.params["format"]](job.inputs).logits(Window(0, ids))
+    Expectation(ids, logits, _prompts(job.inputs / "checkpoint", ids)).save(job.output)
 
 
 def _prompts(checkpoint: Path, ids: list[int]) -> list[Json]:

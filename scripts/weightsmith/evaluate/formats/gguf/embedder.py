@@ -1,7 +1,5 @@
 """The step that decides whether a GGUF file still is its embedding model or reranker."""
 
-import numpy as np
-
 from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED
 from weightsmith.evaluate.checks.token_ids import describe, differing
@@ -15,35 +13,28 @@ from weightsmith.evaluate.runtimes.observed import EXACT, Observed, read_observe
 from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.names import MODEL_FILE
-from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Verdict
+from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Verdict, judging
 
 
 def run(job: Job) -> None:
+    """Writes all that differs between the file and the checkpoint."""
     model, file = read_any_checkpoint(job.inputs / "checkpoint"), read_gguf(job.inputs / "artifact" / MODEL_FILE)
     expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
-    verdict = Verdict("ran" if expected.has_reference else NO_REFERENCE)
-    check_against_exact(file, read_gguf(job.inputs / EXACT / MODEL_FILE), verdict)
-    if model.tokenizer.kind == "BPE":
-        check_token_ids(file.metadata, model, expected, observed, verdict)
-    else:
-        _check_encoder_ids(model, expected, observed, verdict)
-    found = read_vectors(job.inputs / "observed")
-    detail = f"In llama.cpp, on {len(found)} passages. If not, ask for gguf-bf16 or gguf-f32."
-    verdict.require("finite scores" if model.ranks else "finite embeddings", bool(np.isfinite(found).all()), detail)
-    verdict.quality = {"tokens": sum(len(window.ids) for window in expected.windows)}
-    if model.ranks:
-        check_reranker(file.metadata, job.inputs, expected, verdict)
-    elif expected.has_reference:
-        wanted = read_vectors(job.inputs / "reference")
-        least = cosines(wanted, read_vectors(job.inputs / EXACT_OBSERVED)).min()
-        detail = (
-            f"On the converter's float32, the least cosine of llama.cpp's vectors to transformers' is {least:.7f}; "
-            f"the limit is {SAME_MODEL_COSINE}."
-        )
-        verdict.require("embeddings", least >= SAME_MODEL_COSINE, detail)
-        measured = cosines(wanted, found)
-        verdict.quality |= {"mean_cosine": float(measured.mean()), "least_cosine": float(measured.min())}
-    verdict.save(job.output)
+    with judging("ran" if expected.has_reference else NO_REFERENCE, job.output) as verdict:
+        verdict.attempt(check_against_exact, file, read_gguf(job.inputs / EXACT / MODEL_FILE), verdict)
+        if model.tokenizer.kind == "BPE":
+            verdict.attempt(check_token_ids, file.metadata, model, expected, observed, verdict)
+        else:
+            verdict.attempt(_check_encoder_ids, model, expected, observed, verdict)
+        if model.ranks:
+            check_reranker(file.metadata, job.inputs, expected, verdict)
+        elif expected.has_reference:
+            least = cosines(read_vectors(job.inputs / "reference"), read_vectors(job.inputs / EXACT_OBSERVED)).min()
+            detail = (
+                f"On the converter's float32, the least cosine of llama.cpp's vectors to transformers' is {least:.7f}; "
+                f"the limit is {SAME_MODEL_COSINE}."
+            )
+            verdict.require("embeddings", least >= SAME_MODEL_COSINE, detail)
 
 
 def _check_encoder_ids(model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED
-from weightsmith.evaluate.metrics.scores import SAME_MODEL_LOG_ODDS, score_figures, worst_error
+from weightsmith.evaluate.metrics.scores import SAME_MODEL_LOG_ODDS, worst_error
 from weightsmith.evaluate.reference.expected import Expected, read_vectors
 from weightsmith.model.reranker import DOCUMENT, QUERY, RERANK_TEMPLATE
 from weightsmith.records.verdict import CheckFailed, Verdict
@@ -22,4 +22,3 @@ def check_reranker(metadata: Json, inputs: Path, expected: Expected, verdict: Ve
         f"{len(wanted)} pairs; the limit is {SAME_MODEL_LOG_ODDS}."
     )
     verdict.require("scores", error <= SAME_MODEL_LOG_ODDS, detail)
-    verdict.quality |= score_figures(wanted, read_vectors(inputs / "observed"))

@@ -16,7 +16,7 @@ from weightsmith.sources.source import Source
 
 def check_gguf(case: Case, source: Source) -> None:
     file, observed = read_parts(source.weight_files), read_observed(case.inputs / "observed")
-    if observed.quality is None:
+    if not observed.is_finite(case.inputs / "observed"):
         raise CheckFailed("finite logits", "llama.cpp gives NaN or infinity on the source. Use another file.")
     check_file_settings(file, case.expected.settings, case.verdict)
     check_tensors(case.model.tensors, stored_tensors(file, case.spec), case.verdict)

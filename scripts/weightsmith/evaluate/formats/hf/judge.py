@@ -11,7 +11,7 @@ from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.model.native import read_with_family
 from weightsmith.model.notes import Notes
 from weightsmith.records.options import read_options
-from weightsmith.records.verdict import Verdict
+from weightsmith.records.verdict import judging
 from weightsmith.sources.options import NormalizeOptions
 from weightsmith.sources.source import Source, open_source
 
@@ -27,12 +27,13 @@ CHECKS = {"hf": check_huggingface, "meta": check_meta, "gguf": check_gguf, "adap
 
 
 def run(job: Job) -> None:
+    """Writes all that differs between the checkpoint and the source as its own library reads it."""
     source = open_source(job.inputs / "source", read_options(NormalizeOptions, job.params), Notes())
     model, expected = read_with_family(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
-    case = Case(job.inputs, model, expected, Verdict("ran"))
-    CHECKS[source.layout.kind](case, source)
-    check_source_generation(case, source)
-    # It starts by reading the model's config, and may fail on one that it does not know.
-    if expected.has_reference:
-        check_auto_tokenizer(case)
-    case.verdict.save(job.output)
+    with judging("ran", job.output) as verdict:
+        case = Case(job.inputs, model, expected, verdict)
+        verdict.attempt(CHECKS[source.layout.kind], case, source)
+        verdict.attempt(check_source_generation, case, source)
+        # It starts by reading the model's config, and may fail on one that it does not know.
+        if expected.has_reference:
+            check_auto_tokenizer(case)

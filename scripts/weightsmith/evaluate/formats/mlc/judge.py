@@ -2,7 +2,7 @@
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job
-from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, check_same_logits, run_decoded
+from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, check_same_logits, on_decoded
 from weightsmith.evaluate.checks.generation import check_generation
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.settings import check_context
@@ -13,31 +13,32 @@ from weightsmith.evaluate.formats.mlc.settings import transformers_config
 from weightsmith.evaluate.formats.mlc.tensors import check_shard_sums, read_tensors
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.model.native import read_checkpoint
-from weightsmith.records.verdict import Verdict
+from weightsmith.records.verdict import judging
 
 
 def run(job: Job) -> None:
-    folder, verdict = job.inputs / "artifact", Verdict("decoded")
+    """Writes all that differs between the folder and the checkpoint."""
     model, expected = read_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
+    folder = job.inputs / "artifact"
     stated = read_json(folder / CHAT_CONFIG)
-    template = stated["conv_template"]
-    check_stop_ids(model, template["stop_token_ids"], "conv_template.stop_token_ids", verdict)
-    sampling = {name: stated.get(name, usual) for name, usual in SAMPLING_DEFAULTS.items()}
-    check_generation(model, sampling | {"stop_strings": template.get("stop_str", [])}, CHAT_CONFIG, verdict)
-    check_keys(folder, stated, model, verdict)
-    config = transformers_config(stated, model.spec.context)
-    decoded = Decoded("MLC", config, read_tensors(folder, config))
-    exact = check_decoded(decoded, model, expected, job.inputs, verdict, reach=stated["context_window_size"])
-    check_shard_sums(folder)
-    check_tokenizer_file(folder, expected, verdict)
-    chosen = "conv_template" in job.params
-    check_conversation(template, model, expected, verdict, chosen=chosen)
-    if "f16" in stated["quantization"]:
-        check_float16_range(expected.peak_activation, "mlc-q4f32_1", verdict)
-    long_rope = "MLC chooses LongRoPE's factors by the number of tokens in one step"
-    check_context(stated["context_window_size"], expected.settings["short_context"], long_rope, verdict)
-    weights = {name: stored.tensor for name, stored in decoded.tensors.items()}
-    comparison = run_decoded(config, weights, model, expected, job.inputs, verdict)
-    if exact:
-        check_same_logits(comparison, verdict)
-    verdict.save(job.output)
+    template, reach = stated["conv_template"], stated["context_window_size"]
+    with judging("decoded", job.output) as verdict:
+        verdict.attempt(check_stop_ids, model, template["stop_token_ids"], "conv_template.stop_token_ids", verdict)
+        sampling = {name: stated.get(name, usual) for name, usual in SAMPLING_DEFAULTS.items()}
+        verdict.attempt(
+            check_generation, model, sampling | {"stop_strings": template.get("stop_str", [])}, CHAT_CONFIG, verdict
+        )
+        verdict.attempt(check_keys, folder, stated, model, verdict)
+        verdict.attempt(check_tokenizer_file, folder, expected, verdict)
+        verdict.attempt(check_conversation, template, model, expected, verdict, chosen="conv_template" in job.params)
+        if "f16" in stated["quantization"]:
+            verdict.attempt(check_float16_range, expected.peak_activation, "mlc-q4f32_1", verdict)
+        long_rope = "MLC chooses LongRoPE's factors by the number of tokens in one step"
+        verdict.attempt(check_context, reach, expected.settings["short_context"], long_rope, verdict)
+        with verdict.recording_failure():
+            config = transformers_config(stated, model.spec.context)
+            decoded = Decoded("MLC", config, read_tensors(folder, config))
+            if check_decoded(decoded, model, expected, job.inputs, verdict, reach=reach):
+                weights = {name: stored.tensor for name, stored in decoded.tensors.items()}
+                check_same_logits(on_decoded(config, weights, model), expected, job.inputs, verdict)
+        check_shard_sums(folder)

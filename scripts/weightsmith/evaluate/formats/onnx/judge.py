@@ -6,20 +6,19 @@ from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.generation import check_generation, check_generation_file
-from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_logits
+from weightsmith.evaluate.checks.runtime_logits import check_float16_range, check_logits, require_finite
 from weightsmith.evaluate.checks.settings import check_settings
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
 from weightsmith.evaluate.checks.tensors import check_tensors
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.reference.expected import Expected, read_expected
-from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import Observed, read_observed
 from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel
 from weightsmith.model.native import read_checkpoint
 from weightsmith.model.sampling import in_effect
 from weightsmith.model.slices import fused, unfused
-from weightsmith.records.verdict import Verdict
+from weightsmith.records.verdict import Verdict, judging
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG
 
 WIDER = "onnx-fp32 or onnx-portable-fp32"
@@ -34,35 +33,36 @@ GENAI_DEFAULTS = {
 
 
 def run(job: Job) -> None:
-    folder, verdict = job.inputs / "artifact", Verdict("ran")
-    model, graph = read_checkpoint(job.inputs / "checkpoint"), GraphFile(folder / "model.onnx")
-    expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
-    check_settings(expected.settings, graph.settings(expected.settings), verdict)
-    stored = graph.tensors(model.spec.unfused().shapes())
-    stored = held_to_codes(stored, model.spec.unfused(), job.inputs, verdict)
-    exact = check_tensors(unfused(model.spec, model.tensors), stored, verdict)
-    check_texts(job.inputs, model, expected, observed, verdict)
-    if graph.is_float16:
-        check_float16_range(expected.peak_activation, WIDER, verdict)
-    check_finite(observed.quality, "ONNX Runtime", WIDER, verdict)
-    decoded = None if exact else fused(model.spec, {name: entry.tensor for name, entry in stored.items()})
-    check_logits(job.inputs, decoded, "ONNX Runtime", verdict)
-    verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
-    verdict.save(job.output)
+    """Writes all that differs between the folder and the checkpoint."""
+    model, expected = read_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
+    with judging("ran", job.output) as verdict:
+        graph = GraphFile(job.inputs / "artifact/model.onnx")
+        check_texts(job.inputs, model, expected, read_observed(job.inputs / "observed"), verdict)
+        if graph.is_float16:
+            verdict.attempt(check_float16_range, expected.peak_activation, WIDER, verdict)
+        verdict.attempt(check_settings, expected.settings, graph.settings(expected.settings), verdict)
+        stored = graph.tensors(model.spec.unfused().shapes())
+        stored = held_to_codes(stored, model.spec.unfused(), job.inputs, verdict)
+        exact = check_tensors(unfused(model.spec, model.tensors), stored, verdict)
+        require_finite(job.inputs / "observed", "ONNX Runtime", WIDER)
+        decoded = None if exact else fused(model.spec, {name: entry.tensor for name, entry in stored.items()})
+        check_logits(job.inputs, decoded, "ONNX Runtime", verdict)
 
 
 def check_texts(inputs: Path, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
     """Token ids, chat prompts, stop ids and generation settings."""
     folder = inputs / "artifact"
-    check_tokenizer_file(folder, expected, verdict)
-    check_chat_template(inputs, model, expected, verdict)
+    verdict.attempt(check_tokenizer_file, folder, expected, verdict)
+    verdict.attempt(check_chat_template, inputs, model, expected, verdict)
     if (folder / GENAI_CONFIG).exists():
-        check_stop_ids(model, observed.stop_ids, "ONNX Runtime GenAI", verdict)
-        _check_search(read_json(folder / GENAI_CONFIG), model, verdict)
+        verdict.attempt(check_stop_ids, model, observed.stop_ids, "ONNX Runtime GenAI", verdict)
+        verdict.attempt(_check_search, read_json(folder / GENAI_CONFIG), model, verdict)
         _warn_of_genai(folder, expected, observed, verdict)
     else:
-        check_stop_ids(model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict)
-        check_generation_file(model, folder, verdict)
+        verdict.attempt(
+            check_stop_ids, model, read_json(folder / GENERATION_CONFIG).get("eos_token_id"), GENERATION_CONFIG, verdict
+        )
+        verdict.attempt(check_generation_file, model, folder, verdict)
 
 
 def _check_search(config: Json, model: AnyModel, verdict: Verdict) -> None:

@@ -9,18 +9,17 @@ import onnx
 from weightsmith.base.errors import listing
 from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.exact import ON_SOURCE, check_exact_logits, without_padding
-from weightsmith.evaluate.checks.runtime_logits import check_finite, check_float16_range, check_sample
+from weightsmith.evaluate.checks.runtime_logits import check_float16_range, check_sample, require_finite
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest, within_steps
 from weightsmith.evaluate.formats.onnx.judge import check_texts
 from weightsmith.evaluate.formats.onnx.reader import SLACK, decoded_blocks, external_tensor
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.evaluate.reference.spelling import spelled
 from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
 from weightsmith.model.names import EMBEDDING
 from weightsmith.model.native import read_with_family
 from weightsmith.model.slices import columns, transposed
 from weightsmith.model.tensors import F16, F32, Tensor
-from weightsmith.records.verdict import Verdict
+from weightsmith.records.verdict import Verdict, judging
 
 WIDER = "onnx-fp32"
 QUANTIZED = re.compile(r"(.+\.MatMul\.weight)_Q([48])")
@@ -28,27 +27,27 @@ HEAD = "lm_head.MatMul.weight"
 
 
 def run(job: Job) -> None:
-    model, verdict = read_with_family(job.inputs / "checkpoint"), Verdict("ran")
+    """Writes all that differs between the folder, the builder's float32 and the checkpoint."""
+    model = read_with_family(job.inputs / "checkpoint")
     expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
-    given = _initializers(job.inputs / "artifact")
-    _check_tensors(_initializers(job.inputs / EXACT), given, verdict)
-    check_texts(job.inputs, model, expected, observed, verdict)
-    check_finite(observed.quality, "ONNX Runtime GenAI", WIDER, verdict)
-    check_exact_logits(job.inputs, expected, "ONNX Runtime GenAI", verdict)
-    if expected.has_reference and any(tensor.dtype == F16 for tensor in given.values()):
-        check_float16_range(expected.peak_activation, WIDER, verdict)
-        if not any(map(QUANTIZED.fullmatch, given)):
-            # The builder wires float16 otherwise than float32.
-            sample = observed.samples[0]
-            found, whole = sample.logits(job.inputs / "observed"), expected.windows[0].logits(job.inputs / "reference")
-            wanted = without_padding(whole[sample.rows], found, expected)
-            narrow = replace(sample, check="logits in float16", activations="float16")
-            check_sample(narrow, wanted, found, "ONNX Runtime GenAI", verdict, ON_SOURCE)
-    if expected.unused:
-        unused = f"{len(expected.unused)} of the source's tensors: {listing(expected.unused, 6)}"
-        verdict.warn("left out", f"The builder takes the model from transformers, and so leaves out {unused}.")
-    verdict.answers = spelled(expected.questions, observed.answers, job.inputs / "checkpoint")
-    verdict.save(job.output)
+    with judging("ran", job.output) as verdict:
+        given = _initializers(job.inputs / "artifact")
+        verdict.attempt(_check_tensors, _initializers(job.inputs / EXACT), given, verdict)
+        check_texts(job.inputs, model, expected, observed, verdict)
+        verdict.attempt(require_finite, job.inputs / "observed", "ONNX Runtime GenAI", WIDER)
+        verdict.attempt(check_exact_logits, job.inputs, expected, "ONNX Runtime GenAI", verdict)
+        if expected.unused:
+            unused = f"{len(expected.unused)} of the source's tensors: {listing(expected.unused, 6)}"
+            verdict.warn("left out", f"The builder takes the model from transformers, and so leaves out {unused}.")
+        if expected.has_reference and any(tensor.dtype == F16 for tensor in given.values()):
+            check_float16_range(expected.peak_activation, WIDER, verdict)
+            if not any(map(QUANTIZED.fullmatch, given)):
+                # The builder wires float16 otherwise than float32.
+                sample, whole = observed.samples[0], expected.windows[0].logits(job.inputs / "reference")
+                found = sample.logits(job.inputs / "observed")
+                wanted = without_padding(whole[sample.rows], found, expected)
+                narrow = replace(sample, check="logits in float16", activations="float16")
+                check_sample(narrow, wanted, found, "ONNX Runtime GenAI", verdict, ON_SOURCE)
 
 
 def _initializers(folder: Path) -> dict[str, Tensor]:

@@ -11,12 +11,13 @@ from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
-from weightsmith.evaluate.reference.mapped import MappedModel, model_class
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.names import CONFIG
 from weightsmith.model.projections import expert_names, with_experts_apart
 from weightsmith.model.tensors import Tensor, widened
 from weightsmith.records.verdict import CheckFailed, Verdict
+from weightsmith.running.loading import read_config
+from weightsmith.running.runner import Runner
 
 CHANGED_KEYS = {"dtype", "torch_dtype", "quantization_config"}
 
@@ -35,10 +36,10 @@ def check_foreign_folder(model: AnyModel, quantization: Json, inputs: Path, verd
     return stored
 
 
-def on_foreign_weights(model: AnyModel, weights: Mapping[str, Tensor], checkpoint: Path) -> MappedModel:
+def on_foreign_weights(model: AnyModel, weights: Mapping[str, Tensor], checkpoint: Path) -> Runner:
     def load(name: str, tensor: Tensor) -> Any:
         parts = [torch.from_numpy(widened(weights[each].whole())) for each in expert_names(name, tensor) or [name]]
         return torch.cat(parts).reshape(() if tensor.is_scalar else tensor.shape)
 
     loaders = {name: partial(load, name, tensor) for name, tensor in model.tensors.items()}
-    return MappedModel(model_class(model), checkpoint, loaders)
+    return Runner(read_config(checkpoint), loaders)

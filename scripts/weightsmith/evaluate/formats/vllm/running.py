@@ -9,16 +9,15 @@ import transformers
 from compressed_tensors.utils.match import match_name
 
 from weightsmith.base.jsonfiles import read_json
-from weightsmith.evaluate.checks.decoded import Runnable
 from weightsmith.evaluate.checks.tensors import Stored
 from weightsmith.evaluate.formats.vllm.foreign import on_foreign_weights
 from weightsmith.evaluate.formats.vllm.reader import read_vllm
-from weightsmith.evaluate.reference.streamed import on_tensors
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.names import CONFIG
 from weightsmith.model.native import Model
 from weightsmith.model.projections import with_experts_apart
 from weightsmith.model.slices import fused
+from weightsmith.running.runner import Runner
 
 FP8 = torch.float8_e4m3fn
 
@@ -31,14 +30,13 @@ def stored_tensors(model: AnyModel, folder: Path) -> dict[str, Stored]:
 
 def in_transformers(
     model: AnyModel, stored: Mapping[str, Stored], inputs: Path, *, float32_activations: bool = False
-) -> Runnable:
+) -> Runner:
     config, weights = read_json(inputs / "artifact" / CONFIG), {name: each.tensor for name, each in stored.items()}
     quantization = config.pop("quantization_config")
     (scheme,) = quantization["config_groups"].values()
-    runnable: Runnable
     if isinstance(model, Model):
         settings = transformers.AutoConfig.for_model(**config)
-        runnable = on_tensors(settings, {**weights, **fused(model.spec, weights)})
+        runnable = Runner(settings, {**weights, **fused(model.spec, weights)})
     else:
         runnable = on_foreign_weights(model, weights, inputs / "checkpoint")
     if scheme["input_activations"] and not float32_activations:

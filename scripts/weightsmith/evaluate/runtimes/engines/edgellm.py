@@ -10,9 +10,9 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job
 from weightsmith.engines.edgellm import load_edgellm
 from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.metrics.speed import GENERATED_TOKENS
 from weightsmith.evaluate.runtimes.engines.observe import PREFILL, Runtime, Trial, observe
 from weightsmith.evaluate.runtimes.engines.records import Expectation
-from weightsmith.evaluate.runtimes.observed import GENERATED_TOKENS
 from weightsmith.records.verdict import CheckFailed
 
 MOST_SHOWN = 50

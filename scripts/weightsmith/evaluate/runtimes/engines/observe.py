@@ -12,13 +12,14 @@ from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.base.step import Job, Progress
 from weightsmith.engines.folder import DESCRIPTION
 from weightsmith.evaluate.metrics.logits import Comparison, Logits, completed
+from weightsmith.evaluate.metrics.speed import processor_name, tokens_per_second
 from weightsmith.evaluate.reference.answers import Question, greedy_answer, without_cache
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.likeliest import NOTE, SourceLogits
 from weightsmith.evaluate.reference.vision_records import Embeddings
 from weightsmith.evaluate.runtimes.engines.memory import PeakMemory
 from weightsmith.evaluate.runtimes.engines.records import PICTURE, EngineRun, Expectation, read_expectation
-from weightsmith.evaluate.runtimes.observed import Sample, processor_name, tokens_per_second
+from weightsmith.evaluate.runtimes.observed import Sample
 from weightsmith.records.notes import Speed, StepNotes, leave_notes, now
 from weightsmith.records.verdict import Answer, Figures
 

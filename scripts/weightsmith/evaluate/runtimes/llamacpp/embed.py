@@ -20,4 +20,4 @@ def run(job: Job) -> None:
             vectors.append(runtime.embed(window.ids))
             progress.advance()
     np.save(job.output / VECTORS, vectors)
-    Observed(token_ids, [], [], {}, [], []).save(job.output)
+    Observed(token_ids, [], [], []).save(job.output)

@@ -7,13 +7,13 @@ import numpy as np
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.metrics.speed import GENERATED_TOKENS
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.runtimes.engines import observe
 from weightsmith.evaluate.runtimes.engines.observe import CACHED, PREFILL, Trial
 from weightsmith.evaluate.runtimes.engines.records import Expectation
 from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, allocated
 from weightsmith.evaluate.runtimes.llamacpp.looking import glance
-from weightsmith.evaluate.runtimes.observed import GENERATED_TOKENS
 
 # llama-server's default, which decides the size of its buffers.
 SERVERS_BATCH = 512

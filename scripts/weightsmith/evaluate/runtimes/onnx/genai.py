@@ -12,10 +12,11 @@ import onnxruntime_genai as genai
 from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job
 from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.metrics.speed import GENERATED_TOKENS
 from weightsmith.evaluate.reference.answers import Question, greedy_answer
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
-from weightsmith.evaluate.runtimes.observed import GENERATED_TOKENS, Observed, Sample
+from weightsmith.evaluate.runtimes.observed import Observed, Sample
 from weightsmith.records.verdict import CheckFailed
 
 
@@ -86,12 +87,10 @@ class GenAi:
         return np.stack(rows), seconds
 
 
-def with_genai(
-    observed: Observed, runtime: GenAi, expected: Expected, activations: str, job: Job
-) -> tuple[Observed, list[float]]:
-    """Adds what GenAI does token by token, and with its own tokenizer. Also returns the seconds for each token."""
+def with_genai(observed: Observed, runtime: GenAi, expected: Expected, activations: str, job: Job) -> Observed:
+    """Adds what GenAI does token by token, and with its own tokenizer."""
     # One less, since it stops at the context's end.
-    logits, seconds = runtime.follow(expected.windows[0].ids[:-1][:GENERATED_TOKENS])
+    logits, _ = runtime.follow(expected.windows[0].ids[:-1][:GENERATED_TOKENS])
     sample = Sample("logits in GenAI", 0, list(range(len(logits))), activations).save(logits, job.output)
     with on_fixed_day(job.scratch):
         chats = [runtime.chat_prompt(probe) for probe in expected.chats]
@@ -101,4 +100,4 @@ def with_genai(
         stop_ids=runtime.stop_ids(),
         chats=chats,
         samples=[*observed.samples, sample],
-    ), seconds
+    )

@@ -19,8 +19,7 @@ Cache = list[Any]
 class Session:
     """With `exact`, activations are not rounded to 8 bits, whatever the graph allows."""
 
-    def __init__(self, folder: Path, head_dim: int, threads: int, *, exact: bool) -> None:
-        self._head_dim = head_dim
+    def __init__(self, folder: Path, threads: int, *, exact: bool) -> None:
         model = onnx.load(folder / GRAPH_FILE, load_external_data=False)
         levels = [a for node in model.graph.node for a in node.attribute if a.name == "accuracy_level" and a.i > 1]
         for level in levels if exact else ():
@@ -37,12 +36,13 @@ class Session:
         self._past = [given for given in self._session.get_inputs() if given.name.startswith("past_key_values.")]
         self._dtype = np.dtype("float16" if "float16" in self._past[0].type else "float32")
         self.is_portable = any(given.name == "position_ids" for given in self._session.get_inputs())
-        self.activations = "int8" if levels and not exact else self._dtype.name
+        self.usual_activations = "int8" if levels else self._dtype.name
+        self.activations = self._dtype.name if exact else self.usual_activations
 
     def prefill(self, window: Window) -> tuple[Logits, Cache]:
         # The fused attention takes no positions, but picks long rope's list by its cache's size.
         room = 0 if self.is_portable or not window.start else window.start + len(window.ids)
-        return self.step(window.ids, self._empty_cache(1, room), window.start if self.is_portable else 0)
+        return self.step(window.ids, self.empty_cache(1, room), window.start if self.is_portable else 0)
 
     def step(self, ids: list[int], cache: Cache, position: int) -> tuple[Logits, Cache]:
         logits, cache = self._run([ids], cache, position)
@@ -50,7 +50,7 @@ class Session:
 
     def answers(self, questions: list[Question]) -> list[list[int]]:
         """In one batch, for prompts of one length."""
-        cache, position = self._empty_cache(len(questions), 0), 0
+        cache, position = self.empty_cache(len(questions), 0), 0
 
         def feed(sequences: list[list[int]]) -> Logits:
             nonlocal cache, position
@@ -60,8 +60,9 @@ class Session:
 
         return greedy_answers(questions, feed)
 
-    def _empty_cache(self, count: int, room: int) -> Cache:
-        return [np.zeros((count, given.shape[1], room, self._head_dim), self._dtype) for given in self._past]
+    def empty_cache(self, count: int = 1, room: int = 0) -> Cache:
+        """Returns the cache with which `count` texts start."""
+        return [np.zeros((count, given.shape[1], room, given.shape[3]), self._dtype) for given in self._past]
 
     def _run(self, sequences: list[list[int]], cache: Cache, position: int) -> tuple[Logits, Cache]:
         end, rows = position + len(sequences[0]), (len(sequences), 1)

@@ -13,6 +13,7 @@ class ToyOptions:
 
 TOY = Format(
     name="toy",
+    runtime="toy",
     kinds={"f32": Kind(bits=32)},
     families=("llama",),
     steps={

@@ -1,0 +1,42 @@
+# Needs an artifact and the reference. Measures the artifact's quality, size and speed in its format's runtime.
+
+from weightsmith.evaluate.runtimes.table import RUNTIMES
+from weightsmith.host.plan.planned_model import artifact_manifest
+from weightsmith.targets.formats import ARTIFACTS
+
+
+def runtime_of(wildcards):
+    return RUNTIMES[ARTIFACTS[wildcards.target].format.runtime]
+
+
+def runtime_image(wildcards):
+    return image(runtime_of(wildcards).image)
+
+
+def artifact_of(wildcards):
+    return work(artifact_manifest(ARTIFACTS[wildcards.target]), wildcards.model)
+
+
+rule measure_artifact:
+    """Measures an artifact once its judge has passed it, and holds the figures to the user's budgets."""
+    input:
+        image=runtime_image,
+        artifact=artifact_of,
+        checkpoint=work("checkpoint"),
+        reference=work("reference"),
+        after=work("{target}/verdict"),
+    output:
+        work("{target}/measured"),
+    log:
+        "logs/{model}/{target}/measure.log",
+    threads: 16
+    resources:
+        **needs(plan, 4000, times_size=2, minutes_a_gb=15),
+    params:
+        order=orders.judge(
+            lambda wildcards: runtime_of(wildcards).measuring_step,
+            wiring.by_purpose(generator={}, embedder={"embeds": True}),
+        ),
+        inputs=by_role,
+    shell:
+        JOB

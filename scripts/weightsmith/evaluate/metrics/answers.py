@@ -1,0 +1,52 @@
+"""Sample answers as text. Most runtimes' images have no `tokenizers`, so this reads tokenizer.json itself."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from weightsmith.base.jsonfiles import read_json
+from weightsmith.evaluate.reference.answers import Question
+from weightsmith.records.verdict import Answer
+
+BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+# A byte-level vocabulary writes these bytes as themselves, and the others in turn as the characters from 256 on.
+PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+BYTES = {chr(byte): byte for byte in PRINTABLE} | {
+    chr(256 + number): byte for number, byte in enumerate(sorted(set(range(256)).difference(PRINTABLE)))
+}
+
+
+def spelled(questions: list[Question], answers: list[list[int]], folder: Path) -> list[Answer]:
+    """Puts each answer beside the source's, in the words of the folder's tokenizer."""
+    decode = decoder(folder / "tokenizer.json")
+    return [
+        Answer(question.text, decode(question.source_answer), decode(answer))
+        for question, answer in zip(questions, answers, strict=False)
+    ]
+
+
+def decoder(path: Path) -> Callable[[list[int]], str]:
+    """Returns the function from ids to text, less the special tokens, of a byte-level or SentencePiece tokenizer."""
+    definition = read_json(path)
+    vocabulary, steps = definition["model"]["vocab"], json.dumps(definition["decoder"])
+    if isinstance(vocabulary, dict):
+        tokens = {id_: token for token, id_ in vocabulary.items()}
+    else:
+        tokens = dict(enumerate(token for token, _ in vocabulary))
+    added = {each["id"]: "" if each["special"] else each["content"] for each in definition["added_tokens"]}
+    # Such a tokenizer puts a space before every text.
+    drops_space = '"Strip"' in steps or ('"Metaspace"' in steps and '"never"' not in steps)
+
+    def bytes_of(id_: int) -> bytes:
+        token: str = added.get(id_, tokens.get(id_, ""))
+        if '"ByteLevel"' in steps:
+            return bytes(map(BYTES.__getitem__, token)) if BYTES.keys() >= set(token) else token.encode()
+        byte = BYTE_TOKEN.fullmatch(token)
+        return bytes.fromhex(byte[1]) if byte else token.replace("▁", " ").encode()
+
+    def decode(ids: list[int]) -> str:
+        text = b"".join(map(bytes_of, ids)).decode(errors="replace")
+        return text.removeprefix(" ") if drops_space else text
+
+    return decode

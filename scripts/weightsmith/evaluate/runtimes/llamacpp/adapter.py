@@ -1,0 +1,86 @@
+"""A GGUF file in llama.cpp, on the CPU."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from weightsmith.base.step import Job
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.answers import Question, greedy_answers
+from weightsmith.evaluate.reference.expected import Expected, Window
+from weightsmith.evaluate.runtimes.adapter import Adapter
+from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, Token, allocated
+from weightsmith.evaluate.runtimes.llamacpp.windows import context_for, model_file, parts_of, usable_windows
+from weightsmith.evaluate.runtimes.step import run_adapter
+
+
+class LlamaCpp(Adapter):
+    title = "llama.cpp"
+    wider = "gguf-bf16 or gguf-f32"
+
+    def __init__(self, job: Job, *, exact: bool) -> None:
+        self._runtime = Runtime(model_file(job.inputs / "artifact"), job.threads, exact=exact)
+
+    def usable_windows(self, expected: Expected) -> list[Window]:
+        """Returns the texts on which llama.cpp picks the source's rotary frequencies."""
+        return usable_windows(expected)
+
+    def logits(self, window: Window) -> Iterator[Logits]:
+        """Gives a text's logits in parts, each of which lasts until the next is asked for."""
+        parts = parts_of(window, MOST_TOKENS_AT_ONCE)
+        with self._runtime.context(context_for(window), len(parts[0])) as context:
+            for part in parts:
+                yield self._runtime.decode(context, window.ids[part[0] : part[-1] + 1], window.start + part[0])
+
+    def last_logits(self, ids: list[int], count: int) -> Iterator[Logits]:
+        """Computes the logits of the last `count` positions alone."""
+        tokens = [Token(id_, position, position >= len(ids) - count) for position, id_ in enumerate(ids)]
+        with self._runtime.context(allocated(len(ids)), min(len(ids), MOST_TOKENS_AT_ONCE)) as context:
+            yield from self._decoded(context, tokens)
+
+    def answers(self, questions: list[Question]) -> list[list[int]]:
+        """Generates greedy answers in one context, which has a sequence for each question."""
+        count, length = len(questions), allocated(max(len(each.ids) + each.most_tokens for each in questions))
+        positions = [0] * count
+
+        def feed(sequences: list[list[int]]) -> Logits:
+            tokens = []
+            for number, ids in enumerate(sequences):
+                tokens += [Token(id_, positions[number] + n, n == len(ids) - 1, number) for n, id_ in enumerate(ids)]
+                positions[number] += len(ids)
+            found = np.concatenate(list(self._decoded(context, tokens)))
+            logits = np.zeros((count, found.shape[1]), found.dtype)
+            logits[[bool(ids) for ids in sequences]] = found
+            return logits
+
+        with self._runtime.context(count * length, MOST_TOKENS_AT_ONCE, n_seq_max=count) as context:
+            return greedy_answers(questions, feed)
+
+    def follow(self, ids: list[int]) -> tuple[Logits, list[float]]:
+        """Decodes one token at a time, and times each."""
+        rows, seconds = [], []
+        with self._runtime.context(allocated(len(ids)), len(ids)) as context:
+            for position, id_ in enumerate(ids):
+                started = time.perf_counter()
+                logits = self._runtime.decode(context, [id_], position)
+                seconds.append(time.perf_counter() - started)
+                rows.append(logits[0].copy())
+        return np.stack(rows), seconds
+
+    def embed(self, ids: list[int]) -> Logits:
+        """Returns a text's vector, pooled as the file says."""
+        return self._runtime.embed(ids)
+
+    def close(self) -> None:
+        """Frees the model."""
+        self._runtime.close()
+
+    def _decoded(self, context: int, tokens: list[Token]) -> Iterator[Logits]:
+        for start in range(0, len(tokens), MOST_TOKENS_AT_ONCE):
+            yield self._runtime.decode_tokens(context, tokens[start : start + MOST_TOKENS_AT_ONCE]).copy()
+
+
+def run(job: Job) -> None:
+    """Measures the file, or has it answer an exam."""
+    run_adapter(LlamaCpp, job)

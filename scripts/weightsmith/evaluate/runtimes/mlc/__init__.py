@@ -1,0 +1,1 @@
+"""MLC LLM: its server, and transformers in its place where there is no GPU."""

@@ -1,0 +1,59 @@
+"""What a runtime declares about itself. The rules that measure and answer, and `serve`, all read this."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from weightsmith.evaluate.runtimes.serving import Served
+from weightsmith.targets.format import StepCode
+
+Describe = Callable[[Path, Sequence[str], int | None], Served]
+"""Takes a result's folder, the names of its files, and any context that it was fitted for."""
+
+
+@dataclass(frozen=True)
+class Server:
+    """An OpenAI-compatible server."""
+
+    module: str
+    """Below `weightsmith`. Its `run(job)` becomes the server, and takes a `Serving` as its parameters."""
+    describe: Describe | None = None
+    """None where it serves only engines, which describe themselves."""
+    takes_key: bool = True
+    client_key: Callable[[str], str] = str
+    """Takes the server's API key, and returns what a client must send."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    """As a format's record names it. An engine has the runtime of its builder's name."""
+    title: str
+    image: str
+    """The one that its adapter runs in, and its server too unless that is for an engine."""
+    adapter: str
+    """The module, below `weightsmith`, whose `run(job)` hands an `Adapter` to `run_adapter`."""
+    server: Server | None = None
+
+    @property
+    def measuring_step(self) -> str:
+        """The name of the step that measures an artifact's quality, size and speed."""
+        return f"evaluate.{self.name}.measure"
+
+    @property
+    def answering_step(self) -> str:
+        """The name of the step that answers an exam's prompts."""
+        return f"evaluate.{self.name}.sit"
+
+    @property
+    def serving_step(self) -> str:
+        """The name of the step that becomes its server."""
+        return f"evaluate.{self.name}.serve"
+
+    @property
+    def steps(self) -> dict[str, StepCode]:
+        """The code of each of its steps."""
+        modules = dict.fromkeys((self.measuring_step, self.answering_step), self.adapter)
+        if self.server:
+            modules[self.serving_step] = self.server.module
+        return {step: StepCode(module, uses_launcher=True) for step, module in modules.items()}

@@ -1,0 +1,72 @@
+"""A Hugging Face folder in transformers, which also stands in for the runtimes that need a GPU."""
+
+from collections.abc import Iterator
+
+from weightsmith.base.errors import UserError
+from weightsmith.base.step import Job
+from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.reference.answers import Question
+from weightsmith.evaluate.reference.expected import Expected, Window
+from weightsmith.evaluate.runtimes.adapter import Adapter
+from weightsmith.evaluate.runtimes.step import run_adapter
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.records.notes import leave_notes
+from weightsmith.running.device import choose_device
+from weightsmith.running.loading import model_class
+from weightsmith.running.runner import Runner, load_runner
+
+
+class InTransformers(Adapter):
+    title = "transformers"
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def usable_windows(self, expected: Expected) -> list[Window]:
+        """Returns them all."""
+        return expected.windows
+
+    def logits(self, window: Window) -> list[Logits]:
+        """Returns a text's logits in one part."""
+        return [self._runner.logits(window)]
+
+    def all_logits(self, windows: list[Window]) -> Iterator[list[Logits]]:
+        """Gives each text's logits, and reads each layer's weights once for them all."""
+        return ([logits] for logits in self._runner.all_logits(windows))
+
+    def last_logits(self, ids: list[int], count: int) -> list[Logits]:
+        """Computes the logits of the last `count` positions alone."""
+        return [self._runner.logits(Window(0, ids), list(range(len(ids) - count, len(ids))))]
+
+    def answers(self, questions: list[Question]) -> list[list[int]]:
+        """Generates greedy answers in one batch."""
+        return self._runner.answers(questions)
+
+
+class StandIn(InTransformers):
+    """Runs the decoded weights of an artifact whose own runtime needs a GPU."""
+
+    level = "decoded"
+
+    def __init__(self, runner: Runner, job: Job) -> None:
+        super().__init__(runner)
+        # An exam takes many passes over weights that are slow to decode.
+        if (job.inputs / "exam").exists():
+            runner.keep_decoded()
+
+
+def load(job: Job, *, exact: bool) -> Adapter:
+    """Loads the folder, on the job's GPU if it has one. It always computes in float32."""
+    folder = job.inputs / "artifact"
+    if not model_class(read_any_checkpoint(folder).spec.model_type):
+        raise UserError(
+            "transformers has no such model, so the source can't be scored. Leave out the tasks and lm_eval."
+        )
+    device, notes = choose_device("Scoring the source")
+    leave_notes(notes)
+    return InTransformers(load_runner(folder, device))
+
+
+def run(job: Job) -> None:
+    """Measures the folder, or has it answer an exam."""
+    run_adapter(load, job)
