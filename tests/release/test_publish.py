@@ -138,8 +138,9 @@ def test_a_stand_in_for_the_hub_gets_the_whole_result_in_one_commit(built, tmp_p
     assert there == {path.name: path.read_bytes() for path in folder.iterdir()}
     workspace.weightsmith("publish", workspace.result("hf"), address).refused("holds a gguf-q8_0")
     hub.commit(hub.commits[hub.main] | {"q8/m-q8_0.gguf": b"One line of text."})
-    workspace.weightsmith("reproduce", address).refused("verdict: differs", "does not have the recorded digest")
-    assert "\nverdict: identical\n" in workspace.weightsmith("reproduce", pinned).ok().output
+    forged, whole = workspace.weightsmith("reproduce", address, pinned).refused().output.split("\nverdict: ")[1:]
+    assert forged.startswith("differs") and "does not have the recorded digest" in forged
+    assert whole.startswith("identical")
 
 
 def test_many_files_go_to_the_hub_in_commits_of_a_hundred_and_the_record_last(built, tmp_path):

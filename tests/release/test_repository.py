@@ -1,7 +1,8 @@
-"""Five quants in one repository: published, pulled, verified and reproduced."""
+"""Three quants in one repository: published, pulled, verified and reproduced."""
 
 import json
 import shutil
+from contextlib import chdir
 from xml.etree import ElementTree
 
 import oras.client
@@ -15,12 +16,13 @@ from support.signing import key_pair
 from support.workspace import SHORT_EVAL, Workspace, digests
 from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.shards import joined, split
+from weightsmith.release.pages.report import write_report
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.sizes import weights_of
 
 pytestmark = pytest.mark.containers
 
-KINDS = ("f16", "q8_0", "q6_k", "q4_k_m", "q2_k")
+KINDS = ("f16", "q8_0", "q2_k")
 SPLIT = ("--split", "1500kB")
 
 
@@ -77,7 +79,7 @@ def test_one_card_compares_the_quants_and_recommends_one(built, published):
     perplexity = f"the source's perplexity is {records['f16']['quality']['source_perplexity']:.2f}"
     for text in ("Trained on *my* café.", "{system}<|eot_id|>", "built-in text", "No file was calibrated", perplexity):
         assert text in card
-    assert len(ElementTree.parse(published / "quality.svg").findall(".//{*}circle")) == len(KINDS)
+    assert len(ElementTree.parse(published / "quality.svg").findall(".//{*}circle")) == 3
 
 
 def test_ollama_finds_the_template_and_the_parameters_at_the_top(published):
@@ -91,19 +93,24 @@ def test_ollama_finds_the_template_and_the_parameters_at_the_top(published):
 def test_a_download_from_the_hubs_stand_in_is_verified_and_reproduced(built, published, keys):
     workspace = built[0]
     assert not (published / "m-f16.gguf").exists() and list(published.glob("m-f16-00002-of-*.gguf"))
-    assert workspace.weightsmith("verify", published, "--key", keys[1]).ok().output.count("made by the owner") == 5
-    assert workspace.weightsmith("reproduce", f"hf://{REPOSITORY}/all").ok().output.count("verdict: identical") == 5
+    assert workspace.weightsmith("verify", published, "--key", keys[1]).ok().output.count("made by the owner") == len(
+        KINDS
+    )
+    assert workspace.weightsmith("reproduce", f"hf://{REPOSITORY}/all").ok().output.count("verdict: identical") == len(
+        KINDS
+    )
     workspace.weightsmith("publish", "results/m/gguf-f16", f"hf://{REPOSITORY}/all").refused("whose card would be lost")
 
 
+@pytest.mark.release
 def test_a_pull_from_a_registry_is_verified_and_reproduced(built, tmp_path):
     workspace = built[0]
     with running_registry(tmp_path / "registry") as registry:
         address = f"{registry.host}/acme/tiny:gguf"
         pinned = workspace.weightsmith("publish", "results/m", f"oci://{address}").ok().output.split()[-1]
         oras.client.OrasClient(insecure=True).pull(address, outdir=str(tmp_path / "pulled"))
-        assert workspace.weightsmith("reproduce", pinned).ok().output.count("verdict: identical") == 5
-    assert workspace.weightsmith("verify", tmp_path / "pulled").ok().output.count("verified:") == 5
+        assert workspace.weightsmith("reproduce", pinned).ok().output.count("verdict: identical") == 3
+    assert workspace.weightsmith("verify", tmp_path / "pulled").ok().output.count("verified:") == 3
 
 
 def test_one_file_is_enough_and_a_changed_or_strange_one_is_named(built, published, tmp_path):
@@ -120,7 +127,7 @@ def test_one_file_is_enough_and_a_changed_or_strange_one_is_named(built, publish
     workspace.weightsmith("verify", copy).refused("has m-f16.gguf twice")
     for path in set(copy.glob("*.gguf")) - {copy / "m-q2_k.gguf"}:
         path.unlink()
-    assert "not here, and so not checked: gguf-f16, gguf-q4_k_m" in workspace.weightsmith("verify", copy).ok().output
+    assert "not here, and so not checked: gguf-f16, gguf-q8_0" in workspace.weightsmith("verify", copy).ok().output
 
 
 def test_shards_are_those_of_llama_cpps_own_tool_and_join_exactly(built, tmp_path):
@@ -138,28 +145,31 @@ def test_shards_are_those_of_llama_cpps_own_tool_and_join_exactly(built, tmp_pat
 def test_quants_that_were_measured_on_different_texts_get_no_common_card(built, tmp_path):
     workspace = built[0].elsewhere()
     shutil.copytree(built[0].result("gguf-f16"), workspace.result("gguf-f16"))
-    workspace.build(REPOSITORY, "gguf-q8_0", options={"eval": {"tokens": 128}}).ok()
+    other = shutil.copytree(built[0].result("gguf-q8_0"), workspace.result("gguf-q8_0"))
+    record = json.loads((other / "provenance.json").read_text())
+    record["predicate"]["buildDefinition"]["externalParameters"]["options"]["eval"]["tokens"] *= 2
+    (other / "provenance.json").write_text(json.dumps(record))
     workspace.weightsmith("publish", "results/m", "hf://a/b", "-n").refused("measured on different texts")
     workspace.weightsmith("publish", "results/m/gguf-f16", "hf://a/b", "--license=mit").refused("Publish results/m in")
 
 
 def test_the_report_has_one_chart_for_the_variants_of_a_source(built):
     workspace = built[0].elsewhere("variants")
-    models = {
-        name: {"source": REPOSITORY, "targets": [kind], "options": SHORT_EVAL}
-        for name, kind in (("a", "f16"), ("b", "q2_k"))
-    }
-    workspace.snakemake({"models": models}).ok()
+    for name, kind in (("a", "f16"), ("b", "q2_k")):
+        shutil.copytree(built[0].result(f"gguf-{kind}"), workspace.result(f"gguf-{kind}", name))
+    with chdir(workspace.folder):
+        write_report()
     chart = (
         (workspace.folder / "results/report.html").read_text().partition('class="variants"')[2].partition("</svg>")[0]
     )
     assert "a gguf-f16" in chart and "b gguf-q2_k" in chart
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_predicted_size_is_near_the_real_one(built, kind):
+@pytest.mark.parametrize("kind", [*KINDS, "q6_k", "q4_k_m"])
+def test_a_predicted_size_is_near_the_real_one(built, kind, tmp_path):
+    file = built[0].gguf(kind)
+    if kind not in KINDS:
+        oracles.llama_cpp("llama-quantize", built[0].gguf("f16"), file := tmp_path / "m.gguf", kind, "1")
     model = miniatures.llama32()
     weights = weights_of({name: each.shape for name, each in model.weights.items()}, model.config["vocab_size"])
-    assert ARTIFACTS[f"gguf-{kind}"].predicted_bytes(weights) == pytest.approx(
-        built[0].gguf(kind).stat().st_size, rel=0.05
-    )
+    assert ARTIFACTS[f"gguf-{kind}"].predicted_bytes(weights) == pytest.approx(file.stat().st_size, rel=0.05)

@@ -1,12 +1,18 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from support import miniatures, tokenizers
 from support.hub import Hub
 from support.workspace import NO_EVAL, SHORT_EVAL, Workspace, digests, edit, sha256
+from weightsmith.base.errors import UserError
+from weightsmith.cli.main import main
+from weightsmith.release.reproduce.rebuild_config import model_settings
+from weightsmith.release.reproduce.reproduction import Case, outcome_of_claims
+from weightsmith.release.results.record import read_record
 
 pytestmark = pytest.mark.containers
 
@@ -55,42 +61,40 @@ def with_forged_pass(folder, steps, kl):
     return folder
 
 
-def test_a_forged_pass_is_never_repeated_as_checked_and_is_refuted_by_measuring(built, tmp_path):
+def test_a_forged_pass_is_never_repeated_as_checked_and_is_refuted_by_measuring(built, tmp_path, capsys):
     workspace, llama = built[0].elsewhere("forged"), built[1]
     workspace.build(llama, "gguf-q4_0", options={"eval": {"enabled": False, "tokens": 64}}).ok()
     crude = with_forged_pass(copy_of(workspace.result("gguf-q4_0"), tmp_path / "crude"), [], 1e-5)
     careful = with_forged_pass(
         copy_of(workspace.result("gguf-q4_0"), tmp_path / "careful"), ["evaluate.gguf.judge"], 1e-5
     )
-    workspace.weightsmith("verify", crude).refused("it lists no step of the gate")
-    workspace.weightsmith("publish", crude, "hf://a/b", "--dry-run").refused("it lists no step of the gate")
-    assert (
-        "claimed, not checked: the record says that the artifact passed"
-        in workspace.weightsmith("verify", careful).ok().output
-    )
-
-    run = workspace.weightsmith("reproduce", crude, careful / "provenance.json", "--source", llama).refused()
-    assert re.findall(r"^(?:verdict|files|claims): .+", run.output, re.MULTILINE) == [
-        *("verdict: identical", "claims: refuted"),
-        *("verdict: identical", "files: not checked", "claims: not checked"),
-    ]
+    assert main(["verify", str(crude)]) == main(["publish", str(crude), "hf://a/b", "--dry-run"]) == 1
+    assert "".join(capsys.readouterr()).count("it lists no step of the gate") == 2
+    assert main(["verify", str(careful)]) == 0
+    assert "claimed, not checked: the record says that the artifact passed" in capsys.readouterr().out
+    claims = [outcome_of_claims(Case(read_record(folder), folder)).verdict for folder in (crude, careful)]
+    assert claims == ["refuted", "not checked"]
     run = workspace.weightsmith("reproduce", careful, "--measure", "--source", llama)
     run.refused("verdict: identical\nclaims: refuted", "and 1e-05 in the record")
 
 
-def test_a_local_source_is_asked_for_and_checked_and_no_step_comes_from_the_store(built, tmp_path):
-    workspace, llama = built
-    record, other = workspace.result("onnx-int4"), miniatures.llama32(seed=1).save(tmp_path / "other")
-    workspace.weightsmith("reproduce", record).refused("verdict: not rebuilt", "model.safetensors (SHA-256", "--source")
-    workspace.weightsmith("reproduce", record, "--source", other).refused("has another model.safetensors")
-    for _ in range(2):
-        run = workspace.weightsmith("reproduce", record, "--source", other, "--source", llama).ok()
-        assert "steps: 2 ran, 0 cached" in run.output
-        assert verdicts(run) == [("identical", "")]
-    assert digests(workspace.folder / "reproduced/results/m/onnx-int4") == digests(record)
+def test_a_local_source_is_asked_for_and_checked(built, tmp_path):
+    (workspace, llama), other = built, miniatures.llama32(seed=1).save(tmp_path / "other")
+    record = read_record(workspace.result("onnx-int4"))
+    with pytest.raises(UserError, match=r"Its source was local.*model\.safetensors \(SHA-256.*--source"):
+        model_settings(record, [], evaluated=False)
+    with pytest.raises(UserError, match=r"has another model\.safetensors"):
+        model_settings(record, [other], evaluated=False)
+    with pytest.raises(UserError, match="Its source was local"):
+        model_settings(replace(record, sources={"source": str(llama)}), [], evaluated=False)
+    with pytest.raises(UserError, match="Its calibration text was local"):
+        model_settings(replace(record, sources=record.sources | {"calibration": None}), [llama], evaluated=False)
+    assert model_settings(record, [other, llama], evaluated=False)["source"] == str(llama)
+    links = [f"https://example.org/{name}#sha256={digest}" for name, digest in digests(llama).items()]
+    assert model_settings(replace(record, sources={"source": links}), [], evaluated=False)["source"] == links
 
 
-def test_each_of_several_records_gets_its_verdict(built, tmp_path):
+def test_each_of_several_records_gets_its_verdict_and_no_step_comes_from_the_store(built, tmp_path):
     workspace, llama = built
     marker = tmp_path / "ran"
 
@@ -103,11 +107,9 @@ def test_each_of_several_records_gets_its_verdict(built, tmp_path):
         lambda definition, _: definition["internalParameters"]["steps"][-1]["params"].update(block_size=16),
         lambda _, record: record["subject"][0]["digest"].update(sha256="0" * 64),
         from_a_later_version,
-        lambda definition, _: definition["externalParameters"]["sources"].update(source=str(llama)),
         lambda definition, _: definition["externalParameters"].update(name=f"../m; touch {marker}"),
     ]
     paths = [edited(workspace, "onnx-int4", tmp_path / f"{n}.json", change) for n, change in enumerate(changes)]
-    workspace.weightsmith("reproduce", paths.pop(4)).refused("Its source was local")
     run = workspace.weightsmith("reproduce", *paths, workspace.result("mlc-q0f16"), "--source", llama).refused()
     found, reasons = zip(*verdicts(run), strict=True)
     assert found == ("differs", "differs", "differs", "identical", "not rebuilt", "identical")
@@ -115,16 +117,20 @@ def test_each_of_several_records_gets_its_verdict(built, tmp_path):
     assert "targets.onnx.convert does not give its own key" in reasons[1] and "block_size is 16" in reasons[1]
     assert "subject is not what its own last step gave" in reasons[2]
     assert "left out: new.x, engine.image" in reasons[3]
-    assert not marker.exists()
+    assert not marker.exists() and run.output.count("files: not checked") == 1
+    # Both conversions are in the user's store.
+    assert all(f" {target} convert: ran in" in run.output for target in ("onnx-int4", "mlc-q0f16"))
+    assert digests(workspace.folder / "reproduced/results/m/mlc-q0f16") == digests(workspace.result("mlc-q0f16"))
+    assert not list((workspace.cache / "tmp").glob("*/store"))
 
 
+@pytest.mark.release
 def test_changed_code_is_named_and_an_unstable_step_is_measured(built, tmp_path):
     workspace, llama = built[0].elsewhere("unstable"), built[1]
     text = tmp_path / "calibration.txt"
     text.write_text("\n".join(tokenizers.corpus()))
     workspace.build(llama, "gguf-q4_k_m", options=SHORT_EVAL | {"gguf": {"imatrix": text}}).ok()
     records = (workspace.result("gguf-q4_k_m"), built[0].result("mlc-q0f16"))
-    workspace.weightsmith("reproduce", records[0], "--source", llama).refused("Its calibration text was local")
 
     # Another chunk size stands for a processor that sums in another order.
     other = workspace.with_own_code()
@@ -146,6 +152,7 @@ def test_changed_code_is_named_and_an_unstable_step_is_measured(built, tmp_path)
     assert "diverged is targets.mlc.convert: its code has changed" in cause
 
 
+@pytest.mark.release
 def test_a_record_is_enough_for_a_source_behind_urls(built, tmp_path):
     workspace, llama = built[0].elsewhere("links").with_environment(NO_PROXY="127.0.0.1"), built[1]
     with Hub(llama) as server:

@@ -1,11 +1,13 @@
 """The Hub's listings and limits, against a stand-in and with no container."""
 
 import json
+import ssl
 import threading
 import time
 from contextlib import chdir
 
 import pytest
+import trustme
 from huggingface_hub import constants
 
 from support import miniatures, rerankers
@@ -96,6 +98,57 @@ def test_a_card_is_fetched_only_for_a_reranker_and_read_once(hub, tmp_path):
     assert "README.md" not in planned_download(f"{REPOSITORY}@{hub.main}")["files"]
 
 
+def test_a_branch_stays_at_its_commit_until_the_lock_file_is_deleted(hub, tmp_path):
+    first, lock = planned_download(), tmp_path / "weightsmith.lock.json"
+    assert json.loads(lock.read_text())["sources"][f"hf://{REPOSITORY}@main"]["commit"] == first["commit"] == hub.main
+    hub.publish(miniatures.llama32(seed=1).save(tmp_path / "newer"))
+    hub.requests.clear()
+    assert (planned_download(), hub.requests) == (first, [])
+    lock.unlink()
+    assert planned_download()["commit"] == hub.main != first["commit"]
+
+
+@pytest.mark.parametrize(
+    ("source", "phrase"),
+    [
+        ("acme/absent", "is not on the Hub, or is private"),
+        (f"hf://{REPOSITORY}@v9", "no such branch"),
+        (f"hf://{REPOSITORY}/absent.gguf", "has no `absent.gguf`"),
+        (REPOSITORY, f"is gated.*https://huggingface.co/{REPOSITORY}.*HF_TOKEN"),
+    ],
+)
+def test_what_is_missing_or_gated_is_named(hub, source, phrase):
+    hub.token = "hf_reader"
+    with pytest.raises(UserError, match=phrase):
+        planned_download(source)
+
+
+def test_a_mirror_that_lacks_the_newest_commit_is_not_taken_for_a_wrong_name(hub):
+    older = hub.main
+    hub.commit(hub.commits[older] | {"NOTES.md": b"Newer."})
+    hub.unlisted.add(hub.main)
+    with pytest.raises(UserError, match=f"`main` is commit {hub.main}.*{REPOSITORY}@COMMIT"):
+        planned_download()
+    assert planned_download(f"{REPOSITORY}@{older}")["commit"] == older
+
+
+def test_a_certificate_that_is_not_trusted_is_named(hub, llama, pauses, monkeypatch):
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    with Hub(llama, tls) as private, pytest.raises(UserError, match=r"certificate is not trusted.*SSL_CERT_FILE"):
+        monkeypatch.setattr(constants, "ENDPOINT", private.address)
+        planned_download()
+    assert pauses == [1, 2]
+
+
+def test_a_file_with_the_wrong_digest_is_never_used(hub, llama, tmp_path):
+    params, hub.faults["model.safetensors"] = planned_download(), ["corrupt"] * 3
+    with pytest.raises(UserError, match=r"model\.safetensors: downloaded twice.*digest"):
+        download(params, tmp_path / "first")
+    assert not list((tmp_path / "first").glob("model.*"))
+    assert digests(download(params, tmp_path / "second")) == digests(llama)
+    assert len(hub.downloads("model.safetensors")) == 4
+
+
 def test_it_waits_as_long_as_the_rate_limit_says(hub, llama, pauses, tmp_path):
     hub.quota_seconds = [200]
     params = planned_download()
@@ -106,7 +159,7 @@ def test_it_waits_as_long_as_the_rate_limit_says(hub, llama, pauses, tmp_path):
 
 def test_pauses_double_and_start_again_after_progress_and_then_it_gives_up(hub, pauses, tmp_path):
     params = planned_download()
-    hub.faults["model.safetensors"] = [503, 503, "cut", *[503] * 5]
+    hub.faults["model.safetensors"] = [503, 429, "cut", *[503] * 5]
     with pytest.raises(UserError, match="the server answered 503"):
         download(params, tmp_path / "out")
     assert pauses == [1, 2, 1, 2, 4, 8, 16]

@@ -1,5 +1,8 @@
+"""Downloads in their container. tests/sources/test_hub.py has what needs none."""
+
 import json
 import ssl
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,101 +39,41 @@ def weights_of(workspace):
     return sha256(workspace.result("hf") / WEIGHTS)
 
 
-def test_only_needed_files_are_fetched_and_a_branch_stays_at_its_commit(user, hub, tmp_path):
-    user.build(REPOSITORY, "hf").ok()
-    assert hub.downloads(WEIGHTS) == [None]
-    assert hub.downloads("pytorch_model.bin") == hub.downloads("training.log") == []
-    lock = json.loads((user.folder / "weightsmith.lock.json").read_text())
-    assert lock["sources"][f"hf://{REPOSITORY}@main"]["commit"] == hub.main
-    first = weights_of(user)
-
-    hub.publish(miniatures.llama32(seed=1).save(tmp_path / "newer"))
-    hub.requests.clear()
-    user.build(REPOSITORY, "hf", "gguf-f16").ok()
-    assert (weights_of(user), hub.requests) == (first, [])
-
-    (user.folder / "weightsmith.lock.json").unlink()
-    user.build(REPOSITORY, "hf").ok()
-    assert weights_of(user) != first
+def test_only_needed_files_are_fetched_through_a_proxy_and_the_hub_cache_is_used_but_not_trusted(user, hub, llama):
+    snapshot = fill_hub_cache(Path(user.environment["HF_HUB_CACHE"]), hub)
+    (snapshot / "tokenizer.json").resolve().write_text("damaged")
+    with Hub(llama) as proxy:
+        address = proxy.address.replace("//", "//me:proxyPassword@")
+        user.with_environment(http_proxy=address, no_proxy="", NO_PROXY="").build(REPOSITORY, "hf").ok()
+    assert (proxy.downloads("tokenizer.json"), hub.requests) == ([None], [])
+    assert proxy.downloads(WEIGHTS) == proxy.downloads("pytorch_model.bin") == proxy.downloads("training.log") == []
+    assert "proxyPassword" not in user.texts()
 
 
-def test_a_download_is_retried_and_resumed_even_by_a_later_run(user, hub, llama, normalize):
-    hub.faults[WEIGHTS] = [503, 429, "cut", 400]
-    user.build(REPOSITORY, "hf").refused("400")
-    assert_nothing_half_written(user.folder, user.cache)
-    user.build(REPOSITORY, "hf").ok()
+def test_a_download_with_a_token_and_a_private_authority_is_resumed_by_a_later_run(user, llama, normalize, tmp_path):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    with Hub(llama, tls) as hub:
+        hub.token, hub.faults[WEIGHTS] = TOKEN, ["cut", 400]
+        user = user.with_environment(HF_ENDPOINT=hub.address, HF_TOKEN=TOKEN, SSL_CERT_FILE=tmp_path / "authority.pem")
+        user.build(REPOSITORY, "hf").refused("400")
+        assert_nothing_half_written(user.folder, user.cache)
+        run = user.build(REPOSITORY, "hf", flags=["-p", "--verbose"]).ok()
     assert weights_of(user) == sha256(normalize(llama).folder / WEIGHTS)
     half = f"bytes={(llama / WEIGHTS).stat().st_size // 2}-"
-    assert hub.downloads(WEIGHTS) == [None, None, None, half, half]
-
-
-def test_a_file_with_the_wrong_digest_is_never_used(user, hub):
-    hub.faults[WEIGHTS] = ["corrupt"] * 3
-    user.build(REPOSITORY, "hf").refused(WEIGHTS, "digest")
-    user.build(REPOSITORY, "hf").ok()
-    assert len(hub.downloads(WEIGHTS)) == 4
-
-
-def test_a_gated_repository_says_what_to_do_and_the_token_is_kept_nowhere(user, hub):
-    hub.token = TOKEN
-    user.build(REPOSITORY, "hf").refused("is gated", f"https://huggingface.co/{REPOSITORY}", "HF_TOKEN")
-    run = user.with_environment(HF_TOKEN=TOKEN).build(REPOSITORY, "hf", flags=["-p", "--verbose"]).ok()
+    assert hub.downloads(WEIGHTS) == [None, half, half]
     assert TOKEN not in run.output + user.texts()
-
-
-@pytest.mark.parametrize(
-    ("source", "phrase"),
-    [
-        ("acme/absent", "is not on the Hub, or is private"),
-        (f"hf://{REPOSITORY}@v9", "no such branch"),
-        (f"hf://{REPOSITORY}/absent.gguf", "has no `absent.gguf`"),
-    ],
-)
-def test_what_is_missing_is_named(user, source, phrase):
-    user.weightsmith("inspect", source).refused(phrase)
-
-
-def test_a_mirror_that_lacks_the_newest_commit_is_not_taken_for_a_wrong_name(user, hub):
-    older = hub.main
-    hub.commit(hub.commits[older] | {"NOTES.md": b"Newer."})
-    hub.unlisted.add(hub.main)
-    user.weightsmith("inspect", REPOSITORY).refused(f"`main` is commit {hub.main}", f"{REPOSITORY}@COMMIT")
-    user.build(f"{REPOSITORY}@{older}", "hf").ok()
 
 
 def test_offline_mode_uses_the_hub_cache_and_so_does_a_snapshot_path(user, hub, tmp_path):
     offline = user.with_environment(HF_HUB_OFFLINE=1)
-    offline.build(REPOSITORY, "hf").refused("not in your Hub cache")
+    offline.weightsmith("inspect", REPOSITORY).refused("not in your Hub cache")
     snapshot = fill_hub_cache(tmp_path / "hf/hub", hub)
     offline.build(REPOSITORY, "hf").ok()
     assert "steps: 0 ran, 1 cached" in offline.weightsmith("build", snapshot, "--to=hf", "--no-eval").ok().output
     assert offline.result("hf", "tiny").is_dir()
     assert hub.requests == []
-
-
-def test_the_hub_cache_spares_the_downloads_but_is_not_trusted(user, hub, tmp_path):
-    snapshot = fill_hub_cache(tmp_path / "hf/hub", hub)
-    (snapshot / "tokenizer.json").resolve().write_text("damaged")
-    user.build(REPOSITORY, "hf").ok()
-    assert (hub.downloads(WEIGHTS), hub.downloads("tokenizer.json")) == ([], [None])
-
-
-def test_a_proxy_carries_every_request(user, hub, llama):
-    with Hub(llama) as proxy:
-        address = proxy.address.replace("//", "//me:proxyPassword@")
-        user.with_environment(http_proxy=address, no_proxy="", NO_PROXY="").build(REPOSITORY, "hf").ok()
-    assert (proxy.downloads(WEIGHTS), hub.requests) == ([None], [])
-    assert "proxyPassword" not in user.texts()
-
-
-def test_a_private_certificate_authority_can_be_named(user, llama, tmp_path):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    with Hub(llama, tls) as hub:
-        user = user.with_environment(HF_ENDPOINT=hub.address)
-        user.build(REPOSITORY, "hf").refused("certificate is not trusted", "SSL_CERT_FILE")
-        user.with_environment(SSL_CERT_FILE=tmp_path / "authority.pem").build(REPOSITORY, "hf").ok()
 
 
 def test_inspect_reads_no_weights_and_locks_nothing(user, hub):
