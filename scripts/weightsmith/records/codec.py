@@ -12,11 +12,12 @@ Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
 def to_json(record: Any) -> Any:
+    """Returns a record as plain dicts and lists."""
     return msgspec.to_builtins(record)
 
 
 def from_json(value: Any, shape: type[T], fault: str, remedy: str) -> T:
-    """Keys that `shape` does not know are ignored, so a later release may add figures and fields."""
+    """Returns `value` as a `shape`, or raises `fault`. Unknown keys are ignored, so a later release may add some."""
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
@@ -24,7 +25,7 @@ def from_json(value: Any, shape: type[T], fault: str, remedy: str) -> T:
 
 
 def from_json_or_none(value: Any, shape: type[T]) -> T | None:
-    """For a record that is simply made again where it is damaged."""
+    """Returns `value` as a `shape`, or None for a damaged record that is simply made again."""
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError:

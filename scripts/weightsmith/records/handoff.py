@@ -37,6 +37,7 @@ class EnginePlan(Struct, frozen=True):
     usable_bytes: int
 
     def in_words(self) -> str:
+        """Returns two sentences on what the device will build, and on the memory that this needs."""
         needed, usable = (f"{size / 1e9:.1f} GB" for size in (self.estimated_bytes, self.usable_bytes))
         return (
             f"{self.builder} will build it from {self.built_from}, with a context of {self.context:,} tokens. It needs "

@@ -13,13 +13,16 @@ LOG_ODDS_LIMITS = {"negligible": 0.1, "small": 0.4, NOTICEABLE: 1.0}
 
 
 def main_figure(quality: Figures) -> tuple[str, str]:
-    """The key of the mean that the grade goes by, and what it is called."""
+    """Returns the key of the mean that the grade goes by, and what it is called."""
     names = {"mean_cosine": "cosine", "mean_log_odds_error": "log-odds error"}
     return next(((key, name) for key, name in names.items() if key in quality), ("mean_kl", "KL"))
 
 
 def grade_loss(quality: Figures, *, quantized_source: bool = False) -> str | None:
-    """Against a quantised source the figures leave out what that had lost, so they can show only a large loss."""
+    """Returns the loss in a word, or None if nothing was measured.
+
+    Against a quantised source the figures leave out what that had lost, so they can show only a large loss.
+    """
     grade = _grade(quality)
     return UNKNOWN if quantized_source and grade not in (None, NOTICEABLE, SEVERE) else grade
 
@@ -35,6 +38,7 @@ def _grade(quality: Figures) -> str | None:
 
 
 def distance_in_words(quality: Figures) -> str:
+    """Returns the main figure as a phrase that completes "It has"."""
     if "mean_cosine" in quality:
         return f"a mean cosine of {quality['mean_cosine']:.6f} to its source"
     if "mean_log_odds_error" in quality:
@@ -43,6 +47,7 @@ def distance_in_words(quality: Figures) -> str:
 
 
 def severe_loss_warning(target: str, quality: Figures) -> str:
+    """Returns the warning for an artifact that is converted rightly but ruined, with what to do instead."""
     if "mean_kl" not in quality:
         return f"{SEVERE_WARNING}: {target} has {distance_in_words(quality)}. Ask for a target with more bits."
     agreement = quality.get("top1_agreement")

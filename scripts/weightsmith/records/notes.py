@@ -17,7 +17,7 @@ class Note:
 
 
 def now() -> str:
-    """In UTC, so that two of these compare as texts."""
+    """Returns the time in UTC, so that two of these compare as texts."""
     return datetime.now(timezone.utc).isoformat(timespec="seconds")  # noqa: UP017  (JetPack 6 has Python 3.10)
 
 

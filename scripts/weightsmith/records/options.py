@@ -21,7 +21,9 @@ class NoOptions:
 
 
 def option(description: str, default: Any = None, *, role: str | None = None, **limits: Any) -> Any:
-    """`limits` are JSON Schema keywords, such as `minimum`.
+    """Returns the field for one option, with its default and its part of the config's schema.
+
+    `limits` are JSON Schema keywords, such as `minimum`.
 
     An option with a `role` holds an address: of the input with that role, or of an image. It is never recorded, since
     a path tells of the user's machine.
@@ -30,13 +32,13 @@ def option(description: str, default: Any = None, *, role: str | None = None, **
 
 
 def read_options(block: type[T], values: Mapping[str, Any]) -> T:
-    """Takes the keys that the block has, and leaves the others."""
+    """Returns a block of options from those of `values` that it has, and leaves the others."""
     names = [each.name for each in fields(block)]  # type: ignore[arg-type]
     return block(**{name: values[name] for name in names if name in values})
 
 
 def stated(options: Any, *names: str) -> Json:
-    """The options that have a value, less any address. With `names`, only those."""
+    """Returns the options that have a value, less any address. With `names`, only those."""
     chosen = [
         each.name for each in fields(options) if not each.metadata["role"] and each.name in (names or [each.name])
     ]

@@ -11,6 +11,7 @@ EXAMS = ("tasks", "lm_eval")
 
 
 def verdict_role(exam: str) -> str:
+    """Returns the role under which later steps see the verdict on tasks or benchmarks."""
     return f"{exam}_verdict"
 
 
@@ -63,14 +64,16 @@ class TaskScores:
 
     @property
     def scored(self) -> int:
+        """The number of rows that have an expected answer."""
         return self.total - self.compared
 
     @property
     def can_show_a_loss(self) -> bool:
-        """Not where the source gets no row right, since no artifact could then do worse."""
+        """Whether an artifact could do worse than the source. It can't where that gets no row right."""
         return bool(self.source or self.agreement or self.regressions)
 
     def in_words(self) -> str:
+        """Returns the scores as counts of rows, in a sentence for each kind of row."""
         findings = []
         if self.source is not None and self.artifact is not None:
             right, source_right = round(self.artifact * self.scored), round(self.source * self.scored)
@@ -91,12 +94,13 @@ class BenchmarkScore:
     """Of the artifact's score, where the harness gives one."""
 
     def in_words(self) -> str:
+        """Returns a sentence that sets the artifact's score beside the source's."""
         error = f" ± {self.standard_error:.2g}" if self.standard_error is not None else ""
         return f"On {self.task} its {self.metric} is {self.artifact:.4g}{error}, and the source's {self.source:.4g}."
 
 
 def scores_as_figures(tasks: TaskScores | None, benchmarks: Sequence[BenchmarkScore] = ()) -> dict[str, float]:
-    """As `quality` repeats them, which is what a provenance claims."""
+    """Returns the scores under the names that `quality` gives them, which is what a provenance claims."""
     figures: dict[str, float | None] = {}
     if tasks:
         figures = {"task_score": tasks.artifact, "source_task_score": tasks.source, "task_agreement": tasks.agreement}

@@ -10,7 +10,7 @@ CLONE = Path(__file__).resolve().parents[3]
 
 
 def commit() -> str | None:
-    """It ends in `-dirty` where tracked files had been edited. None in a copy that has lost its history."""
+    """Returns this code's commit, with `-dirty` if tracked files were edited. None in a copy without its history."""
     if COMMIT_FILE.exists():
         return COMMIT_FILE.read_text().strip()
     if not (CLONE / ".git").exists():

@@ -34,10 +34,12 @@ class Image:
 
     @property
     def is_ours(self) -> bool:
+        """Whether it is built from one of our recipes, and not pulled from a vendor."""
         return isinstance(self.recipe, Recipe)
 
     @property
     def file(self) -> Path:
+        """The SIF file: in the cache, or where the user keeps their own."""
         own = self.recipe.file if isinstance(self.recipe, VendorImage) else None
         return Path(own) if own else image_folder(self.recipe) / "image.sif"
 
@@ -49,13 +51,14 @@ class Image:
         return None
 
     def description(self) -> ImageUsed:
+        """Returns the name and the digest by which a record knows the image."""
         # No two pulls give the same SIF file, so the registry's digest stands for a vendor's image.
         if isinstance(self.recipe, VendorImage):
             return ImageUsed(*self.recipe.pinned_name.rsplit("@sha256:", 1))
         return ImageUsed(self.recipe.name, self.sha256)
 
     def unpacked(self) -> Path:
-        """The root file system as a folder, for machines that can't mount a SIF."""
+        """Returns the root file system as a folder, unpacking it once, for machines that can't mount a SIF."""
         folder = image_folder(self.recipe) / "root"
         if not folder.is_dir():
             with mutex(folder.with_name("lock")), scratch_folder(images_folder()) as draft:
@@ -78,28 +81,33 @@ def _digest(wanted: Recipe | VendorImage) -> str:
 
 
 def _file_digest(wanted: Recipe | VendorImage) -> str:
-    """Of all that its SIF file is made from."""
+    """Returns the digest of all that the SIF file is made from."""
     return wanted.digest if isinstance(wanted, Recipe) else vendor.pull_digest(wanted)
 
 
 def recipe_digest(name: ImageName) -> str:
+    """Returns the digest that stands for the image in a step's key. The image need not exist."""
     return _digest(_recipe_of(name))
 
 
 def recorded_digest(folder: Path) -> str:
+    """Returns the SHA-256 that an image's file had when it was made, or "" if the folder has no image."""
     record = load_record(folder / "image.json", ImageRecord)
     return record.sha256 if record else ""
 
 
 def images_folder() -> Path:
+    """Returns the cache's folder of images, with any link to it resolved."""
     return (cache_folder() / "images").resolve()
 
 
 def image_folder(wanted: Recipe | VendorImage) -> Path:
+    """Returns the folder for this recipe, so that images of several releases can lie side by side."""
     return images_folder() / f"{_label(wanted)}-{_file_digest(wanted)[:16]}"
 
 
 def find_image(name: ImageName) -> Image | None:
+    """Returns the image if it is in the cache and whole, and notes that it was used."""
     wanted = _recipe_of(name)
     if isinstance(wanted, VendorImage) and wanted.file:
         image = Image(wanted, wanted.pinned_name.rpartition(":")[2])
@@ -113,6 +121,7 @@ def find_image(name: ImageName) -> Image | None:
 
 
 def ensure_image(name: ImageName, threads: int, *, rebuild: bool = False) -> Image:
+    """Returns the image, building or pulling it first if need be. Runs that want the same one take turns."""
     wanted = _recipe_of(name)
     own_file = wanted.file if isinstance(wanted, VendorImage) else None
     if (own_file or not rebuild) and (image := find_image(name)):
@@ -150,6 +159,7 @@ def _build(wanted: Recipe, draft: Path, threads: int) -> None:
 
 
 def add_llamacpp(wanted: Recipe, root: Path, threads: int) -> None:
+    """Puts the recipe's part of llama.cpp into a root that has no packages yet."""
     # Imported here because most jobs build no image.
     from weightsmith.host.images.llamacpp.parts import add_part
 

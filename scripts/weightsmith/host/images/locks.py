@@ -24,6 +24,7 @@ class Platform:
     sif_code: bytes
 
     def wheel_tag(self, glibc: str) -> str:
+        """Returns uv's `--python-platform` for wheels that need at most this glibc."""
         return f"{self.machine}-manylinux_{glibc.replace('.', '_')}"
 
 
@@ -34,6 +35,7 @@ PLATFORMS = {
 
 
 def this_platform() -> Platform:
+    """Returns the platform of this machine, and refuses one on which the images can't run."""
     if platform.system() != "Linux" or platform.machine() not in PLATFORMS:
         raise UserError(
             f"This is {platform.system()} on {platform.machine()}, and the images need Linux on "
@@ -43,14 +45,17 @@ def this_platform() -> Platform:
 
 
 def conda_channel() -> str:
+    """Returns conda-forge, or the mirror of it that WEIGHTSMITH_CONDA_CHANNEL names."""
     return os.environ.get("WEIGHTSMITH_CONDA_CHANNEL") or "conda-forge"
 
 
 def lock_path(environment: str, target: Platform | None = None) -> Path:
+    """Returns where an environment's lock is or would be, by default for this platform."""
     return ENVS / f"{environment}.{(target or this_platform()).conda}.lock.json"
 
 
 def read_lock(environment: str, target: Platform | None = None) -> Json:
+    """Returns an environment's locked packages, or says how to make the lock."""
     path = lock_path(environment, target)
     if not path.is_file():
         raise UserError(f"{path}: no lock for this platform. Make it with `weightsmith lock {environment}`.")

@@ -54,6 +54,7 @@ class Repository:
 
     @contextmanager
     def explained(self, name: str, if_unreachable: str) -> Iterator["Repository"]:
+        """Turns a failed request in its block into a message with a remedy."""
         try:
             yield self
         except requests.HTTPError as error:
@@ -68,14 +69,17 @@ class Repository:
             raise UserError(f"The registry of {name} can't be reached ({cause}). {if_unreachable}") from None
 
     def manifest(self) -> bytes:
+        """Returns the manifest's exact bytes, whose digest is that of the image or artifact."""
         accepted = ", ".join(oras.defaults.default_manifest_accepted_media_types)
         return _retried(lambda: self._ask("GET", f"manifests/{self._version}", headers={"Accept": accepted})).content
 
     def save_blob(self, digest: str, path: Path) -> None:
+        """Streams a blob into a file. The caller checks its digest."""
         with _retried(lambda: self._ask("GET", f"blobs/{digest}", stream=True)) as response, path.open("wb") as file:
             file.writelines(response.iter_content(1 << 20))
 
     def put_blob(self, path: Path, digest: str) -> None:
+        """Uploads a file, unless the registry has that digest already."""
         # From the start, since a registry may have dropped an upload that has failed.
         _retried(lambda: self._upload(path, digest))
 
@@ -89,6 +93,7 @@ class Repository:
                 )
 
     def put_manifest(self, content: bytes) -> None:
+        """Uploads the manifest, which moves the tag."""
         headers = {"Content-Type": oras.defaults.default_manifest_media_type}
         _retried(lambda: self._ask("PUT", f"manifests/{self._version}", headers=headers, data=content))
 

@@ -13,6 +13,7 @@ from weightsmith.host.programs import run_program
 
 
 def packages_folder() -> Path:
+    """Returns where downloaded packages and llama.cpp's build are kept. `cache gc` empties it."""
     return cache_folder() / "packages"
 
 
@@ -64,6 +65,7 @@ def install_conda(entries: list[Json], prefix: Path, final_prefix: Path) -> None
 
 
 def install_wheels(entries: list[Json], site_packages: Path, python_version: str, glibc: str) -> None:
+    """Installs exactly the locked wheels, checked against their digests, for another Python than this one."""
     lines = [
         f"{entry['name']}=={entry['version']}" + "".join(f" --hash=sha256:{item}" for item in entry["sha256"])
         for entry in entries

@@ -26,6 +26,7 @@ class Recipe:
 
     @property
     def compiles(self) -> bool:
+        """Whether the image has a C++ compiler, and so must keep its toolchain and a shell."""
         return any(package["name"].startswith("gxx_impl") for package in self.lock["conda"])
 
 
@@ -37,20 +38,22 @@ def _definitions() -> Json:
 
 
 def image_names() -> list[str]:
+    """Returns the images that containers/images.yaml defines."""
     return list(_definitions()["images"])
 
 
 def locked_images() -> list[str]:
-    """Those that have a lock for this platform."""
+    """Returns the names of the images that have a lock for this platform."""
     return [name for name in image_names() if lock_path(name).exists()]
 
 
 def recipe(name: str, platform: Platform | None = None) -> Recipe:
+    """Returns what an image is made from, by default on this platform."""
     return _recipe(name, platform or this_platform())
 
 
 def recipes_of_all_platforms() -> list[Recipe]:
-    """A cache on a shared disk may serve several."""
+    """Returns the recipe of every lock, since a cache on a shared disk may serve several platforms."""
     return [
         recipe(name, each) for each in PLATFORMS.values() for name in image_names() if lock_path(name, each).exists()
     ]

@@ -21,15 +21,17 @@ class RegistryName:
 
     @property
     def untagged(self) -> str:
+        """The host and the repository, without a tag or a digest."""
         return "/".join(filter(None, (self.host, self.repository)))
 
     @property
     def is_on_loopback(self) -> bool:
-        """Such a registry is spoken to without TLS, as Docker does."""
+        """Whether the registry is on this machine. Such a one is spoken to without TLS, as Docker does."""
         return (self.host or "").partition(":")[0] in ("localhost", "127.0.0.1")
 
 
 def parse_registry_name(text: str, advice: str) -> RegistryName:
+    """Splits [REGISTRY/]NAME[:TAG][@DIGEST], and refuses anything else with `advice`."""
     if match := NAME.fullmatch(text):
         return RegistryName(**match.groupdict())
     raise UserError(advice)

@@ -29,6 +29,7 @@ for path in open(listing).read().splitlines():
 
 
 def lay_out(recipe: Recipe, root: Path, threads: int) -> None:
+    """Installs a recipe's packages and glibc under `root`, less what it drops, and compiles the bytecode."""
     prefix = root / PREFIX
     install_conda(recipe.lock["conda"], prefix, Path("/") / PREFIX)
     python = prefix / "bin/python"
@@ -75,7 +76,10 @@ def _copy_glibc(prefix: Path, root: Path) -> None:
 
 
 def _compile_bytecode(python: Path, root: Path, threads: int) -> None:
-    """A read-only image can't cache bytecode, and PyTorch would be compiled anew in every step."""
+    """Compiles every module.
+
+    A read-only image can't cache bytecode, and PyTorch would be compiled anew in every step.
+    """
     modules = sorted(
         str(path) for path in (root / PREFIX / "lib").rglob("*.py") if path.is_file() and not path.is_symlink()
     )

@@ -23,6 +23,7 @@ COMPRESSION = ("-comp", "zstd", "-Xcompression-level", "3")
 
 
 def pack(root: Path, target: Path, threads: int) -> None:
+    """Writes `root` as a SIF file whose bytes depend on its files alone."""
     run_program(
         [
             *(locked_program("squashfs", "mksquashfs"), root, target, "-offset", str(DATA_OFFSET)),
@@ -57,7 +58,7 @@ def pack(root: Path, target: Path, threads: int) -> None:
 
 
 def unpack(image: Path, root: Path) -> None:
-    """Also a vendor's. `apptainer build --sandbox` would need a container of its own for that."""
+    """Extracts the files of any SIF image. `apptainer build --sandbox` would need a container of its own for that."""
     flags = ("-q", "-n", "-no-xattrs", "-o", str(_system_offset(image)))
     run_program(
         [locked_program("squashfs", "unsquashfs"), *flags, "-d", root, image],

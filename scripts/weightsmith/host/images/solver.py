@@ -30,10 +30,12 @@ WHEEL_NAMES = {"pytorch": "torch"}
 
 
 def environment_names() -> list[str]:
+    """Returns the environments in envs/: those of images, and those of the host's tools."""
     return sorted(path.stem for path in ENVS.glob("*.yaml"))
 
 
 def renew_lock(environment: str, target: Platform | None = None) -> Path:
+    """Solves an environment for its newest packages, and returns the lock. A failure leaves the old one."""
     target = target or this_platform()
     requirements = yaml.safe_load((ENVS / f"{environment}.yaml").read_text())
     try:
@@ -47,7 +49,7 @@ def renew_lock(environment: str, target: Platform | None = None) -> Path:
 
 
 def solve(requirements: Json, target: Platform, *, is_image: bool) -> str:
-    """The text of a lock. A platform's own block replaces `conda`, and adds to `wheels`."""
+    """Returns the text of a lock. A platform's own block replaces `conda`, and adds to `wheels`."""
     own = requirements.get(target.conda, {})
     specs = list(own.get("conda", requirements["conda"]))
     if is_image:

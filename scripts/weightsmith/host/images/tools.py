@@ -18,27 +18,31 @@ INSTALL_COMMANDS = {
 
 
 def tools_folder() -> Path:
+    """Returns the cache's folder of host programs, with any link to it resolved."""
     return (cache_folder() / "tools").resolve()
 
 
 def tool_prefix(environment: str, platform: Platform | None = None) -> Path:
+    """Returns the folder into which this lock of a tool is installed."""
     # The place is part of the name because it is written into the programs: a moved cache installs anew.
     identity = value_digest([read_lock(environment, platform), str(tools_folder())])
     return tools_folder() / f"{environment}-{identity[:12]}"
 
 
 def current_tool_prefixes() -> list[Path]:
+    """Returns the folders of this release's tools on all platforms, which `cache gc` keeps."""
     pairs = ((name, platform) for name in INSTALL_COMMANDS for platform in PLATFORMS.values())
     return [tool_prefix(*pair) for pair in pairs if lock_path(*pair).exists()]
 
 
 def apptainer_program() -> Path:
+    """Returns the system's Apptainer, or else the locked one, which is installed on first use."""
     system = shutil.which("apptainer")
     return Path(system) if system else locked_program("apptainer", "apptainer")
 
 
 def locked_program(environment: str, program: str) -> Path:
-    """Or the system's, on a platform that has no lock for it."""
+    """Returns a program of a lock, installing that once. A platform without the lock uses the system's."""
     if not lock_path(environment).exists():
         if system := shutil.which(program):
             return Path(system)

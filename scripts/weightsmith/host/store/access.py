@@ -16,7 +16,7 @@ WAITING_FOR_RUNS = "Waiting for the runs that use this cache to end."
 
 @contextmanager
 def run_in_cache() -> Iterator[None]:
-    """For a command or a Snakemake run. It queues behind upkeep, which on a busy cache would otherwise never start."""
+    """Holds the cache for a command or a run. It queues behind upkeep, which would else never start on a busy cache."""
     _share_with_group()
     before = os.environ.get(ADMITTED_VARIABLE, "")
     # A run that a command has started must not queue: the upkeep is waiting for that command.
@@ -32,13 +32,14 @@ def run_in_cache() -> Iterator[None]:
 
 
 def job_in_cache() -> AbstractContextManager[None]:
-    """For a job of a run that is already in. It can outlive its run, in a cluster's queue."""
+    """Holds the cache for a job whose run is already in. A job can outlive its run, in a cluster's queue."""
     _share_with_group()
     return mutex(cache_folder() / "in-use.lock", shared=True, waiting=WAITING_FOR_UPKEEP)
 
 
 @contextmanager
 def alone_in_cache() -> Iterator[None]:
+    """Holds the cache for upkeep: it lets no new run in, and waits for those that are in to end."""
     _share_with_group()
     with (
         mutex(cache_folder() / "queue.lock", waiting=WAITING_FOR_RUNS),
@@ -48,7 +49,7 @@ def alone_in_cache() -> Iterator[None]:
 
 
 def _share_with_group() -> None:
-    """In a cache that its group may write, everything has to stay so, whatever each user's umask."""
+    """Widens the umask in a cache that its group may write, so that everything in it stays so."""
     with suppress(OSError):
         if cache_folder().stat().st_mode & stat.S_IWGRP:
             os.umask(os.umask(0o077) & ~stat.S_IRWXG)

@@ -12,11 +12,12 @@ from weightsmith.records.scores import ANSWERS_FILE, AnsweredRow, Regression, Ta
 
 
 def answers_path(name: str, target: str) -> Path:
+    """Returns the path of a result's answers, which is beside the report and outside the result's folder."""
     return RESULTS / f"{name}.{target}.{ANSWERS_FILE}"
 
 
 def keep_answers(name: str, target: str, graded: Manifest | None) -> Path | None:
-    """Takes the output of the step that grades the tasks. One that came in a hand-off has no answers."""
+    """Saves the grading step's answers for their owner alone. Returns None for a hand-off's, which has none."""
     if graded is None or ANSWERS_FILE not in graded.files:
         return None
     text = graded.path(ANSWERS_FILE).read_bytes().decode()
@@ -25,7 +26,7 @@ def keep_answers(name: str, target: str, graded: Manifest | None) -> Path | None
 
 
 def regressions_with_texts(name: str, target: str, scores: TaskScores) -> list[Regression]:
-    """Each has only what its record holds where the file is missing, or is that of another run."""
+    """Returns the regressions with their texts from the answers file, if that is there and of this run."""
     with suppress(OSError):
         content = answers_path(name, target).read_bytes()
         if hashlib.sha256(content).hexdigest() == scores.answers_sha256:

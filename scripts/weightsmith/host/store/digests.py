@@ -27,11 +27,12 @@ class Stamp(Struct):
 
 
 def value_digest(value: Any) -> str:
+    """Returns the SHA-256 of a value's JSON, in which the order of keys does not count."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def hash_file(path: Path) -> str:
-    """Reads the next block meanwhile, which takes half as long as hashing it even from the page cache."""
+    """Returns a file's SHA-256. It reads the next block while it hashes one, which saves a third of the time."""
     with path.open("rb", buffering=0) as handle:
         if os.fstat(handle.fileno()).st_size <= BLOCK_BYTES:
             return hashlib.file_digest(handle, "sha256").hexdigest()
@@ -45,11 +46,13 @@ def hash_file(path: Path) -> str:
 
 
 def fingerprint(path: Path) -> list[int]:
+    """Returns a file's size, times and inode. While those stay, its content is taken to be the same."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
 def stamps_folder() -> Path:
+    """Returns where files' digests are remembered."""
     return cache_folder() / "stamps"
 
 
@@ -65,11 +68,13 @@ def remember(path: Path, digest: str, seen: list[int] | None = None) -> None:
 
 
 def remembered_digest(path: Path) -> str | None:
+    """Returns the digest that a file had when it was last hashed, unless it has been touched since."""
     stamp = load_record(_stamp_path(path), Stamp)
     return stamp.sha256 if stamp and stamp.fingerprint == fingerprint(path) else None
 
 
 def file_digest(path: Path) -> str:
+    """Returns a file's SHA-256, and hashes it only if no digest is remembered."""
     if digest := remembered_digest(path):
         return digest
     seen = fingerprint(path)
@@ -81,6 +86,7 @@ def file_digest(path: Path) -> str:
 
 
 def has_digest(path: Path, digest: str) -> bool:
+    """Returns whether a file can be read and has this SHA-256."""
     try:
         return file_digest(path) == digest
     except OSError:

@@ -40,7 +40,7 @@ class _Remote:
         return f"{self.root}/{LAYOUT}/blobs/{digest[:2]}/{digest}"
 
     def put(self, source: Path, target: str) -> None:
-        """An object store shows an object only once it is whole. A file system needs a rename for that."""
+        """Uploads a file so that it shows only once it is whole. An object store does that by itself."""
         if "s3" in self.files.protocol:
             self.files.put_file(str(source), target)
             return
@@ -59,6 +59,7 @@ def settle() -> None:
 
 
 def address_to_write() -> str | None:
+    """Returns the shared cache's address if the user has asked to write to it."""
     return os.environ.get(ADDRESS_VARIABLE) if os.environ.get(MODE_VARIABLE) == "write" else None
 
 
@@ -96,6 +97,7 @@ def _forgiving() -> Iterator[None]:
 
 
 def find_step(key: str) -> StoredStep | None:
+    """Returns the shared cache's record for a key, without its files. A cache that fails gives None."""
     if _is_in_use():
         with _forgiving(), suppress(FileNotFoundError):
             remote = _connect(os.environ[ADDRESS_VARIABLE])
@@ -140,7 +142,7 @@ def download(record: StoredStep, mode: int = store.EVERYONE) -> bool:
 
 
 def upload(keys: Iterable[str]) -> None:
-    """Only where the user has asked for that. A record goes last, so that it never names a missing file."""
+    """Sends these steps to a shared cache in `write` mode. A record goes last, so it never names a missing file."""
     if (address := address_to_write()) and _is_in_use():
         with _forgiving():
             remote = _connect(address)

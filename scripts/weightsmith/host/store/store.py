@@ -22,38 +22,43 @@ EVERYONE, OWNER_AND_GROUP, OWNER = 0o444, 0o440, 0o400
 
 
 def store_folder() -> Path:
+    """Returns the cache's store, or the private one in which `reproduce` works."""
     return Path(os.environ.get(PRIVATE_STORE_VARIABLE) or cache_folder() / "store")
 
 
 def blob_path(digest: str) -> Path:
+    """Returns where the file with this digest is kept. It may not be there."""
     return store_folder() / "blobs" / digest[:2] / digest
 
 
 def record_path(key: str) -> Path:
+    """Returns where the record of the step with this key is kept. It may not be there."""
     return store_folder() / "steps" / f"{key}.json"
 
 
 def all_blobs() -> Iterator[Path]:
+    """Yields the path of every stored file, unchecked."""
     return store_folder().glob("blobs/*/*")
 
 
 def all_records() -> Iterator[Path]:
+    """Yields the path of every step's record, unchecked."""
     return store_folder().glob("steps/*.json")
 
 
 def has_blob(digest: str) -> bool:
-    """Not where it is another user's, and private."""
+    """Returns whether a blob is there, whole and readable. Another user's private one is not."""
     return os.access(blob_path(digest), os.R_OK) and has_digest(blob_path(digest), digest)
 
 
 def is_copy_of_blob(path: Path, digest: str) -> bool:
-    """A link to the blob is not hashed again, since the blob's own digest is remembered."""
+    """Returns whether a file has this digest. A link to the blob is not hashed again."""
     blob = blob_path(digest)
     return has_digest(blob if path.exists() and blob.exists() and path.samefile(blob) else path, digest)
 
 
 def add_blob(path: Path, known_digest: str | None = None, mode: int = EVERYONE) -> str:
-    """Moves a file of the cache's own file system into the store."""
+    """Moves a file of the cache's own file system into the store, and returns its digest."""
     digest = known_digest or hash_file(path)
     if not has_blob(digest):
         target = blob_path(digest)
@@ -76,6 +81,7 @@ def set_mode(digest: str, mode: int, *, may_narrow: bool) -> None:
 
 
 def place_blob(digest: str, target: Path) -> None:
+    """Links a blob to `target`, or copies it where a link can't be made or would be refused."""
     blob = blob_path(digest)
     if not target.name.endswith(NEVER_LINKED):
         with suppress(OSError):
@@ -93,7 +99,7 @@ def note_relinking(digest: str, before: list[int]) -> None:
 
 
 def find_step(key: str) -> StoredStep | None:
-    """The step's record, if all its outputs are there and whole."""
+    """Returns a step's record, if all its outputs are there and whole."""
     record = load_record(record_path(key), StoredStep)
     if record is None or record.key != key or not all(map(has_blob, record.outputs.values())):
         return None
@@ -113,4 +119,5 @@ def find_download(key: str) -> StoredStep | None:
 
 
 def save_step(record: StoredStep) -> None:
+    """Stores a step's record. Its blobs must be there first, since the record makes the step count as done."""
     save_record(record_path(record.key), record)

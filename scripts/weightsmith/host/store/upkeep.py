@@ -33,6 +33,7 @@ class Removed:
     """Those of files that still take their space, since a result is a link to them."""
 
     def remove(self, path: Path) -> None:
+        """Deletes a file or a folder, and counts the bytes that this has freed."""
         is_folder = path.is_dir() and not path.is_symlink()
         # What a killed run of another user's has left may be private.
         if is_folder and not os.access(path, os.R_OK):
@@ -53,7 +54,7 @@ class Removed:
 
 
 def damaged_files() -> Iterator[Path]:
-    """Hashes everything anew, since a disk can change a file without changing its times."""
+    """Yields the damaged blobs, records and images. It hashes all anew, since a disk's fault changes no times."""
     yield from (blob for blob in store.all_blobs() if os.access(blob, os.R_OK) and hash_file(blob) != blob.name)
     yield from (path for path in store.all_records() if load_record(path, _AnyStep) is None)
     for image in images_folder().glob("[!.]*/image.sif"):
@@ -93,7 +94,7 @@ def _leftovers() -> Iterator[Path]:
 
 
 def _obsolete(oldest: float) -> Iterator[Path]:
-    """Images and tools that this release does not use. Vendors' images go by age, since any folder may pin one."""
+    """Yields the images and tools that this release does not use. Vendors' go by age, since any folder may pin one."""
     current = {*map(image_folder, recipes_of_all_platforms()), *current_tool_prefixes()}
     for folder in (*images_folder().glob("[!.]*"), *tools_folder().glob("[!.]*-*")):
         if folder.name.startswith(f"{VENDOR}-"):

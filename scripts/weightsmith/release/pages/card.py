@@ -36,12 +36,12 @@ MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=h
 
 
 def as_text(value: object) -> str:
-    """Markdown that shows a value as it is: on one line, and with no markup, link or HTML."""
+    """Returns Markdown that shows a value as it is: on one line, and with no markup, link or HTML."""
     return MARKUP.sub(r"\\\g<0>", re.sub(r"[^\S ]", " ", str(value)).strip())
 
 
 def licence_files(licences: Mapping[str, Licence]) -> dict[str, str]:
-    """An adapter's base keeps its own, under another name."""
+    """Returns the text of each licence file by its name in a result. Those of an adapter's base are renamed."""
     return {
         name if role == "source" else f"{role}-{name}": text
         for role, licence in licences.items()
@@ -50,7 +50,7 @@ def licence_files(licences: Mapping[str, Licence]) -> dict[str, str]:
 
 
 def licence_fields(licences: Mapping[str, Licence]) -> dict[str, str]:
-    """As a card's header has them, of the first licence that has a name."""
+    """Returns the fields of a card's header for the first licence that has a name."""
     for role, licence in licences.items():
         if licence.name:
             is_renamed = role != "source" and licence.link in licence.files
@@ -61,21 +61,24 @@ def licence_fields(licences: Mapping[str, Licence]) -> dict[str, str]:
 
 
 def source_label(uri: Uri) -> str:
+    """Returns what a page may say of a source: its Hub address, its links' site, or that it was local."""
     if not uri:
         return "local files"
     return uri if isinstance(uri, str) else f"files at {site_of(uri[0])}"
 
 
 def origin_in_words(uris: Mapping[str, Uri]) -> str:
-    """Takes the addresses by their roles."""
+    """Returns Markdown that names the source, and any base that it was merged into."""
     return ", merged into ".join(as_text(source_label(uris[role])) for role in MODEL_ROLES if role in uris)
 
 
 def code_block(usage: Usage) -> str:
+    """Returns a format's example as a fenced block of Markdown."""
     return f"```{usage.language}\n{usage.code}\n```"
 
 
 def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, Origin], gate: Evaluation) -> str:
+    """Returns a result's README.md: where it came from, how to run it, its quality and its licence."""
     target = TARGETS[order.target]
     uris = {role: sources[role].uri for role in MODEL_ROLES if role in sources}
     licence = licence_fields(order.licences)

@@ -17,6 +17,7 @@ print(answer.choices[0].message.content)
 
 
 def engine_usage(builder: Builder) -> str:
+    """Returns the part of an engine's card that says how to run it and how to serve it."""
     sections = [f"It runs only on the kind of device that `{DESCRIPTION}` names, which also has its limits."]
     if builder.example:
         sections += [
@@ -36,4 +37,5 @@ def engine_usage(builder: Builder) -> str:
 
 
 def example_files(builder: Builder) -> dict[str, str]:
+    """Returns the example program that goes beside an engine, by its name. Not every builder has one."""
     return {EXAMPLE: (PACKAGE / "engines/examples" / builder.example).read_text()} if builder.example else {}

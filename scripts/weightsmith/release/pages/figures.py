@@ -40,11 +40,12 @@ LEVELS = {
 
 
 def standing(gate: Evaluation) -> str:
-    """Its level, but a result that lacks only a reference is told from one with no checks at all."""
+    """Returns the gate's level, but tells a result that lacks only a reference from one with no checks at all."""
     return NO_REFERENCE if gate.level == SKIPPED and gate.checks else gate.level
 
 
 def loss_in_words(gate: Evaluation) -> str:
+    """Returns the sentences on a result's loss, which say so if its source was quantised already."""
     if gate.loss is None:
         return "Its loss of quality was not measured."
     if gate.source.lossy:
@@ -57,7 +58,7 @@ def loss_in_words(gate: Evaluation) -> str:
 
 
 def speed_conditions(speed: Speed) -> str:
-    """Completes "It was measured"."""
+    """Returns when and on what a speed was taken, as a phrase that completes "It was measured"."""
     day = f"on {speed['measured_at'][:10]}, " if "measured_at" in speed else ""
     threads = f" with {speed['threads']} thread{'s' if speed['threads'] > 1 else ''}" if "threads" in speed else ""
     busy = f", while other programs took {speed['busy_share']:.0%} of its time" if was_crowded(speed) else ""
@@ -65,15 +66,18 @@ def speed_conditions(speed: Speed) -> str:
 
 
 def was_crowded(speed: Speed) -> bool:
+    """Returns whether other programs took so much of the processor that the speed is too low."""
     return speed.get("busy_share", 0) >= CROWDED
 
 
 def remarks_on(gate: Evaluation) -> list[str]:
+    """Returns what a reader should know beside the figures, the warnings first."""
     types = [f"Its weights are {readable_shares(gate.tensor_types)}."] if gate.tensor_types else []
     return [*gate.warnings, *gate.notes, *types, *_spread(gate)]
 
 
 def scores_in_words(gate: Evaluation) -> list[str]:
+    """Returns a line for the tasks, and one for each benchmark."""
     return [each.in_words() for each in (gate.tasks, *gate.lm_eval) if each]
 
 
@@ -87,17 +91,18 @@ def _spread(gate: Evaluation) -> list[str]:
 
 
 def before_building(gate: Evaluation) -> Evaluation:
-    """An engine's figures while it is only handed off. The speed was that of another runtime on another machine."""
+    """Returns the figures of an engine that is only handed off, less the speed, which was another runtime's."""
     return structs.replace(gate, speed=None)
 
 
 def figures(gate: Evaluation) -> dict[str, object]:
-    """None for what was not measured."""
+    """Returns the value for each column of a table. It is None for what was not measured."""
     measured = {**gate.quality, **(gate.speed or {}), "loss": gate.loss}
     return {key: measured.get(key) for key in COLUMNS}
 
 
 def shown_figures(gate: Evaluation) -> dict[str, str]:
+    """Returns each column's text. A KL from a quantised source has a `+`, since it adds to an unknown loss."""
     shown = {key: "" if value is None else COLUMNS[key].show(value) for key, value in figures(gate).items()}
     if gate.source.lossy and shown["mean_kl"]:
         shown["mean_kl"] = f"+{shown['mean_kl']}"

@@ -14,6 +14,7 @@ COMMANDS = (
 
 
 def handoff_readme(name: str, record: HandoffRecord) -> str:
+    """Returns a hand-off's README.md: what was checked, and how to finish it on the device."""
     sections = [
         f"# {as_text(name)}, ready for its device",
         "An engine can only be built on the device that will run it. This folder has all that could be done elsewhere.",

@@ -38,7 +38,7 @@ def _frame(x_ticks: list[tuple[float, str]], y_ticks: list[tuple[float, str]]) -
 
 
 def size_against_loss(gates: Mapping[str, Evaluation]) -> Json | None:
-    """Takes eval.json by target, as both plots do. A target's colour is its place among them."""
+    """Returns the plot of size against mean KL, or None if nothing was measured. It takes eval.json by target."""
     measured = {
         target: (number % COLOURS, gate.quality["size_bytes"], math.log10(max(gate.quality["mean_kl"], LEAST_KL)))
         for number, (target, gate) in enumerate(gates.items())
@@ -73,6 +73,7 @@ def _collide(first: Json, second: Json) -> bool:
 
 
 def error_by_layer(gates: Mapping[str, Evaluation]) -> Json | None:
+    """Returns the plot of each target's weight error by layer, or None if none has any to speak of."""
     errors = {
         target: (number % COLOURS, gate.layer_errors)
         for number, (target, gate) in enumerate(gates.items())

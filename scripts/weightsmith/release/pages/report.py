@@ -59,6 +59,7 @@ class Result:
     model_digest: str | None
 
     def row(self) -> Json:
+        """Returns the result's entry in report.json and report.csv."""
         gate = self.gate
         named = {
             "model": self.model,
@@ -89,6 +90,7 @@ class HandedOff:
     outdated: str | None
 
     def row(self) -> Json:
+        """Returns the entry in report.json of an engine that is still to be built on its device."""
         named = {"model": self.model, "target": self.target, "outdated": self.outdated}
         return named | structs.asdict(self.plan) | figures(self.gate) | {"warnings": " ".join(self.gate.warnings)}
 
@@ -103,6 +105,7 @@ class StepRow:
 
 
 def write_report() -> None:
+    """Writes report.html, .json and .csv on all that is in results/ and handoff/, also from earlier runs."""
     results = list(filter(None, map(_read_result, sorted(RESULTS.glob(f"[!.]*/[!.]*/{EVALUATION}")))))
     rows = [result.row() for result in results]
     handed = list(_read_handoffs())
@@ -163,7 +166,7 @@ def _page(results: list[Result], handed: list[HandedOff]) -> str:
 
 
 def _variants(results: list[Result]) -> Iterator[Json]:
-    """A chart for each source that was built under several names. An equal perplexity of it shows the same text."""
+    """Yields a chart for each source that was built under several names. An equal perplexity shows the same text."""
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         if result.model_digest and "source_perplexity" in result.gate.quality:
@@ -209,7 +212,7 @@ def _section(results: list[Result], of_all_models: list[Result]) -> Json:
 
 
 def _plain_twin(result: Result, others: list[Result]) -> Result | None:
-    """The same target without calibration. An equal perplexity of the source shows the same source and text."""
+    """Returns the same target without calibration. An equal source perplexity shows the same source and text."""
     perplexity = result.gate.quality.get("source_perplexity")
     plain = (other for other in others if other.target == result.target and not other.gate.calibrated)
     return next(
@@ -218,7 +221,7 @@ def _plain_twin(result: Result, others: list[Result]) -> Result | None:
 
 
 def _alarms(results: list[Result]) -> Iterator[str]:
-    """What nobody should miss, and so stands above the figures."""
+    """Yields what nobody should miss, which so stands above the figures."""
     yield from filter(None, [mixed_sources(results[0].model)])
     if lossy := [result.target for result in results if result.gate.source.lossy and result.gate.loss]:
         yield (
@@ -233,7 +236,7 @@ def _alarms(results: list[Result]) -> Iterator[str]:
 
 
 def _step_rows(results: list[Result]) -> list[StepRow]:
-    """Those that most targets share come first."""
+    """Returns a row for each step, first those that most targets share."""
     rows: dict[str, StepRow] = {}
     for result in results:
         for step in result.manifest.steps:
@@ -245,7 +248,7 @@ def _step_rows(results: list[Result]) -> list[StepRow]:
 
 
 def _parted(source: str, text: str) -> tuple[str, str]:
-    """The words that an answer shares with the source's, and the rest."""
+    """Returns the words that an answer shares with the source's, and the rest."""
     pairs = enumerate(zip(source, text, strict=False))
     first = next((index for index, (wanted, given) in pairs if wanted != given), min(len(source), len(text)))
     cut = len(text) if first == len(text) else text.rfind(" ", 0, first + 1) + 1

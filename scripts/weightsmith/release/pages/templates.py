@@ -8,6 +8,7 @@ from weightsmith.release.pages.figures import shown_figures, standing
 
 
 def render(name: str, **values: Any) -> str:
+    """Returns the template `name`.jinja filled with `values`, which are escaped for HTML."""
     # Imported here because every release job would wait for it.
     import jinja2
 

@@ -24,11 +24,12 @@ def _package() -> Any:
 
 
 def _hashing() -> Any:
-    """A snapshot in the Hub's cache is a folder of links."""
+    """Returns hashing settings that follow links, since a snapshot in the Hub's cache is a folder of them."""
     return _package().hashing.Config().set_allow_symlinks(True)
 
 
 def sign(folder: Path, names: Iterable[str], key: Path, signature: Path) -> None:
+    """Writes a signature of the files `names` in `folder`, and of no others."""
     try:
         signer = (
             _package()
@@ -49,6 +50,7 @@ def sign(folder: Path, names: Iterable[str], key: Path, signature: Path) -> None
 
 
 def signature_fault(folder: Path, key: Path) -> str | None:
+    """Returns why the folder's signature is not this key's, or None if it is."""
     if not (folder / SIGNATURE).is_file():
         return f"{SIGNATURE} is missing, so nothing is signed"
     try:

@@ -36,10 +36,12 @@ TOLERANCES = {
 
 
 def claims_anything(claim: GateClaim) -> bool:
+    """Returns whether a record says that the gate has run."""
     return claim.passed is not None or claim.level not in (None, SKIPPED) or grade_loss(claim.quality) is not None
 
 
 def in_words(claim: GateClaim) -> str:
+    """Returns a claim as a phrase that completes "The artifact"."""
     words = f"{'passed' if claim.passed else 'did not pass'} the gate ({claim.level})"
     if loss := grade_loss(claim.quality):
         figure, title = main_figure(claim.quality)
@@ -52,7 +54,7 @@ def in_words(claim: GateClaim) -> str:
 
 
 def contradiction(record: Record, folder: Path | None) -> str | None:
-    """Where the claims can't be true, whatever a measurement would give."""
+    """Returns why the claims can't be true, whatever a measurement would give, or None."""
     if claims_anything(record.gate) and not any(step.step.startswith(GATE_STEP_PREFIX) for step in record.steps):
         return f"the record says that the artifact {in_words(record.gate)}, and it lists no step of the gate"
     if folder:
@@ -68,16 +70,18 @@ def contradiction(record: Record, folder: Path | None) -> str | None:
 
 
 def _scores_agree(stated: Evaluation) -> bool:
-    """The record claims only the figures, which repeat the scores."""
+    """Returns whether eval.json's scores are those in its figures, which are all that the record claims."""
     return scores_as_figures(stated.tasks, stated.lm_eval).items() <= stated.quality.items()
 
 
 def is_close(name: str, first: float, second: float) -> bool:
+    """Returns whether two values of a figure differ by no more than two machines may."""
     share, amount = TOLERANCES.get(name, (0.0, 0.0))
     return math.isfinite(first - second) and abs(first - second) <= share * abs(first) + amount
 
 
 def refutations(claimed: GateClaim, measured: GateClaim) -> Iterator[str]:
+    """Yields each claim that a measurement here contradicts."""
     if claimed.passed and not measured.passed:
         yield "it does not pass the gate here"
     for name, value in claimed.quality.items():

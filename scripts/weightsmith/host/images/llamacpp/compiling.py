@@ -24,13 +24,17 @@ CAUSE = re.compile(r"error\b|Error\b|Killed")
 
 
 def build_instructions() -> list[str]:
+    """Returns the lines of our CMake project less its comments, which so are in no key."""
     return [line for line in (PROJECT / "CMakeLists.txt").read_text().splitlines() if not line.startswith("#")]
 
 
 def compile_llamacpp(
     compiler: Json, platform: Platform, archive: Path, threads: int, libraries: Path | None = None
 ) -> None:
-    """Takes the compiler's lock. A cross-compiler also needs the prefix with the platform's OpenBLAS as `libraries`."""
+    """Compiles llama.cpp's programs and libraries into a tar file.
+
+    Takes the compiler's lock. A cross-compiler also needs the prefix with the platform's OpenBLAS as `libraries`.
+    """
     with scratch_folder(cache_folder() / "tmp") as scratch:
         tools, build = scratch / "tools", scratch / "build"
         install_compiler(compiler, tools)
@@ -46,6 +50,7 @@ def compile_llamacpp(
 
 
 def install_compiler(compiler: Json, tools: Path) -> None:
+    """Installs the locked compiler and build tools, set up to write no path of theirs into a program."""
     install_conda(compiler["conda"], tools, tools)
     install_wheels(compiler["wheels"], tools / "wheels", PYTHON_OF_TOOLS, OLDEST_HOST_GLIBC)
     # They would write this folder into every program, as a place to look for libraries.

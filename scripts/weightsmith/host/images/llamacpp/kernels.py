@@ -37,12 +37,13 @@ SIMD = {
 
 
 def lacking_features(platform: Platform) -> list[str]:
-    """None for a platform that is not this machine's."""
+    """Returns the SIMD features that the fast kernels need and this processor lacks. None for another platform."""
     simd = SIMD[platform.machine]
     listed = re.search(rf"^{simd.line}\s*:(.*)", CPUINFO.read_text(), re.MULTILINE)
     return [name for name in simd.features if name not in listed[1].split()] if listed else []
 
 
 def kernel_switches(platform: Platform) -> list[str]:
+    """Returns CMake's switches for the fast kernels, or for plain ones where the processor needs those."""
     simd = SIMD[platform.machine]
     return simd.switches_without if lacking_features(platform) else simd.switches

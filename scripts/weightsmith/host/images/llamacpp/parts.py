@@ -17,12 +17,13 @@ CONVERTER_FILES = ("conversion", "convert_hf_to_gguf.py", "gguf-py/gguf")
 
 
 def describe_part(part: str, platform: Platform) -> Json:
-    """All that its bytes depend on."""
+    """Returns all that the bytes of a part depend on, for the recipe of an image that has it."""
     compiled = {"compiled": key_of(identity_of_programs(platform))} if part == PROGRAMS else {}
     return {"part": part, **locked_source(), **compiled, "layout": read_module(__name__).digest}
 
 
 def add_part(part: str, prefix: Path, site_packages: Path, threads: int) -> None:
+    """Installs llama.cpp's programs with their Python bindings, or else its converter."""
     site_packages.mkdir(parents=True)
     if part == PROGRAMS:
         with tarfile.open(programs_archive(threads)) as archive:

@@ -27,7 +27,7 @@ ARCHIVE = "llamacpp.tar"
 
 
 def identity_of_programs(platform: Platform) -> Identity:
-    """As a step's, so that the shared cache can hold them like any other output."""
+    """Returns the compile's identity as a step's, so that the shared cache can hold its output."""
     return Identity(
         step="images.llamacpp",
         params={"source": locked_source(), "switches": kernel_switches(platform)},
@@ -38,6 +38,7 @@ def identity_of_programs(platform: Platform) -> Identity:
 
 
 def programs_archive(threads: int) -> Path:
+    """Returns the tar file of llama.cpp's programs: from the cache, from the shared cache, or compiled now."""
     if lacking := lacking_features(this_platform()):
         warning = f"This processor lacks {', '.join(lacking)}, so llama.cpp gets plain kernels and is far slower."
         print(f"warning: {warning}", file=sys.stderr)

@@ -28,12 +28,13 @@ NO_SOURCE = f"The source of {PACKAGE} can't be had. Check the network, or name a
 
 
 def locked_source() -> Json:
-    """Its `name`, `version` and `sha256`."""
+    """Returns the `name`, `version` and `sha256` of the pinned source archive."""
     source: Json = read_json(SOURCE_LOCK)["source"]
     return source
 
 
 def renew_source_lock() -> Path:
+    """Moves the pin to the newest source archive, and returns the lock's path."""
     newest = _listed(PACKAGE)
     source = {"name": PACKAGE, "version": newest["version"], "sha256": newest["sdist"]["hashes"]["sha256"]}
     write_json(SOURCE_LOCK, {"format_version": LOCK_VERSION, "source": source})
@@ -41,6 +42,7 @@ def renew_source_lock() -> Path:
 
 
 def source_archive() -> Path:
+    """Returns the pinned archive, which is downloaded and checked once."""
     locked = locked_source()
     archive = packages_folder() / "sources" / f"{locked['sha256'][:16]}.tar.gz"
     with mutex(archive.with_suffix(".lock")):
@@ -52,6 +54,7 @@ def source_archive() -> Path:
 
 
 def source_folder() -> Path:
+    """Returns the pinned source, which is unpacked once."""
     folder = packages_folder() / "sources" / str(locked_source()["sha256"])[:16]
     with mutex(folder.with_suffix(".lock")):
         if not folder.is_dir():
@@ -63,7 +66,7 @@ def source_folder() -> Path:
 
 
 def stored_source() -> Manifest:
-    """The archive and our CMake project, in the store, as the input of a step that compiles them."""
+    """Puts the archive and our CMake project into the store, as the input of a step that compiles them."""
     locked = locked_source()
     with scratch_folder(cache_folder() / "tmp") as draft:
         if not store.has_blob(locked["sha256"]):
@@ -92,7 +95,7 @@ def _download(locked: Json, target: Path) -> None:
 
 
 def _listed(requirement: str) -> Json:
-    """Through uv, which knows the user's mirrors."""
+    """Returns the index's entry for a package. It asks through uv, which knows the user's mirrors."""
     with scratch_folder(cache_folder() / "tmp") as folder:
         (folder / "wanted.txt").write_text(requirement)
         flags = ["--format=pylock.toml", "--no-deps", f"--cache-dir={packages_folder() / 'wheels'}"]

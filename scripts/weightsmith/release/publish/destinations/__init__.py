@@ -16,6 +16,7 @@ ADVICE = "Write hf://org/name[@branch][/folder] or oci://REGISTRY/NAME:TAG."
 
 
 def destination(address: str) -> "HubDestination | OciDestination":
+    """Returns the client for a Hub or registry address. Nothing is contacted yet."""
     # Imported here because each client takes time to load.
     if parse_hub_address(address):
         from weightsmith.release.publish.destinations.hub import HubDestination

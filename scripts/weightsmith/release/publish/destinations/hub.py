@@ -64,7 +64,7 @@ class HubDestination:
         return hub.read_small_file(entry | {"repository": address.repository}, PROVENANCE)
 
     def upload(self, files: Mapping[str, Path], *, public: bool) -> str:
-        """Returns the address that will always mean these files."""
+        """Commits the files in place of an earlier result, and returns the address that will always mean them."""
         address, api = self._address, HfApi()
         records = [read_record(path) for name, path in files.items() if name == PROVENANCE or is_record(name)]
         with hub.explained(address.repository):

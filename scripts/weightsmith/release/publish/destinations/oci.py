@@ -40,7 +40,7 @@ class OciDestination:
             raise UserError(f"{address} names no registry. {ADVICE}")
 
     def upload(self, files: Mapping[str, Path], *, public: bool) -> str:
-        """Returns the address that will always mean these files. The tag moves last."""
+        """Uploads the files, moves the tag last, and returns the address that will always mean them."""
         if self._registry_name.digest or public:
             raise UserError(
                 "Publish to a registry with a tag, not a digest, and without --public: "
@@ -63,6 +63,7 @@ class OciDestination:
         return f"oci://{self._registry_name.untagged}@{_digest(manifest)}"
 
     def download(self, folder: Path) -> Path:
+        """Brings every layer into `folder`, checked against its digest."""
         with Repository(self._registry_name, CREDENTIALS).explained(self._address, RETRY) as repository:
             manifest = repository.manifest()
             is_whole = self._registry_name.digest in (None, _digest(manifest))

@@ -35,7 +35,7 @@ class Additions:
 
 
 def recommended(quants: Sequence[Quant]) -> tuple[Quant, str]:
-    """With the reason."""
+    """Returns the smallest quant that is good enough, or else the closest one, with the reason."""
     good = [quant for quant in quants if quant.gate.loss not in (NOTICEABLE, SEVERE) and _keeps_up_on_tasks(quant)]
     if good:
         choice = min(good, key=_size)
@@ -71,7 +71,7 @@ def _size(quant: Quant) -> float:
 
 
 def repository_card(quants: Sequence[Quant], names: Collection[str], header: dict[str, object], more: Additions) -> str:
-    """`names` are those of the repository's files, and `header` is that of one result's own card."""
+    """Returns the README.md. `names` are the repository's files, and `header` is that of one result's card."""
     choice, reason = recommended(quants)
     files = [stored_as(name, names)[0] for name in choice.record.files]
     embeds = "mean_cosine" in choice.gate.quality

@@ -27,7 +27,7 @@ class Quant:
 
 
 def gguf_results(folder: Path) -> list[Path]:
-    """Of the folder results/<name>."""
+    """Returns the GGUF results in results/<name>, and refuses those of several sources."""
     names = [name for name, target in TARGETS.items() if isinstance(target, Target) and target.format is GGUF]
     found = [folder / name for name in names if (folder / name / PROVENANCE).is_file()]
     if not found:
@@ -41,7 +41,7 @@ def gguf_results(folder: Path) -> list[Path]:
 
 
 def refuse_incomparable(quants: Sequence[Quant]) -> None:
-    """One table must not set a figure on an easy text beside one on a hard text."""
+    """Refuses quants that were measured on different texts, since one table would compare them."""
     groups: dict[object, list[str]] = {}
     for quant in quants:
         measured_on = (quant.record.files_of("text"), quant.record.files_of("tasks") if quant.gate.tasks else None)
@@ -56,6 +56,7 @@ def refuse_incomparable(quants: Sequence[Quant]) -> None:
 
 
 def gather(quants: Sequence[Quant], most_bytes: int, scratch: Path) -> dict[str, Path]:
+    """Returns the repository's files by their paths in it, with any GGUF over `most_bytes` split into `scratch`."""
     files: dict[str, Path] = {}
     digests: dict[str, str] = {}
     for quant in quants:

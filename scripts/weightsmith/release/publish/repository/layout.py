@@ -21,11 +21,12 @@ PLOT = "quality.svg"
 
 
 def is_record(name: str) -> bool:
+    """Returns whether a path in a repository is records/<target>/provenance.json."""
     return name.startswith(f"{RECORDS}/") and name.endswith(f"/{PROVENANCE}") and name.count("/") == 2
 
 
 def stored_as(name: str, names: Collection[str]) -> list[str]:
-    """Those of `names` that hold a record's file: itself, its shards, or both."""
+    """Returns those of `names` that hold a record's file: itself, its shards, or both."""
     return [*([name] if name in names else []), *shards_among(name, names)]
 
 
@@ -36,16 +37,17 @@ class Member:
     record: Record
 
     def stored(self) -> dict[str, list[str]]:
+        """Returns, for each file of the record, the files at the repository's top that hold it."""
         names = [path.name for path in self.root.iterdir() if path.is_file()]
         return {name: stored_as(name, names) for name in self.record.files}
 
     @property
     def is_here(self) -> bool:
-        """People download one quant of many. A projector belongs to all of them, so it does not count."""
+        """Whether this quant was downloaded. A projector belongs to all of them, so it does not count."""
         return bool(next(iter(self.stored().values())))
 
     def assemble(self, target: Path) -> Path:
-        """The result's folder as it was built, of links where the repository has the whole file."""
+        """Makes the result's folder as it was built in `target`, of links where the repository has a whole file."""
         links = files_below(self.folder)
         for name, stored in self.stored().items():
             # Or the check would be of a file that nobody runs.
@@ -69,12 +71,13 @@ def _join(shards: list[Path], whole: Path) -> None:
 
 
 def members_of(root: Path) -> list[Member]:
+    """Returns every result that a repository has a record of, whether or not its files are there."""
     paths = sorted(root.glob(f"{RECORDS}/*/{PROVENANCE}"))
     return [Member(root, path.parent, read_record(path)) for path in paths]
 
 
 def members_named(path: Path) -> list[Member]:
-    """Takes a repository, one of its GGUF files, or one of its records. Empty for anything else."""
+    """Returns the results that a repository, one of its GGUF files or one of its records stands for, or none."""
     folder = path.parent if path.name == PROVENANCE else path
     if folder.absolute().parent.name == RECORDS and (folder / PROVENANCE).is_file():
         member = Member(folder.absolute().parents[1], folder, read_record(folder))
@@ -95,7 +98,7 @@ def members_named(path: Path) -> list[Member]:
 
 
 def unrecorded(root: Path) -> list[str]:
-    """The files that belong to no record."""
+    """Returns the files of a repository that belong to no record."""
     members = members_of(root)
     covered = {name for member in members for stored in member.stored().values() for name in stored}
     folders = tuple(f"{RECORDS}/{member.folder.name}/" for member in members)

@@ -18,7 +18,7 @@ DEFERS_TO_JINJA = (
 
 
 def ollama_files(modelfile: str) -> dict[str, str]:
-    """By their names. An embedding model has no parameters, and gets none."""
+    """Returns `template` and `params` by their names. An embedding model has no parameters, and gets neither."""
     params: Json = {}
     for name, value in re.findall(r'^PARAMETER (\w+) ("[^"]*"|.+)$', modelfile, re.MULTILINE):
         if name == "stop":
