@@ -87,21 +87,21 @@ class Verdict:
             self.warn("not checked", "After an earlier failure, one of the checks could not be made.")
 
     def passed(self, check: str, detail: str) -> None:
-        """Records a check that has passed."""
+        """Notes a check that has passed, with what it has found."""
         self.checks.append(Check(check, PASSED, detail))
 
     def require(self, check: str, holds: bool, detail: str) -> None:
-        """Records a check that holds, and raises `CheckFailed` for one that does not."""
+        """Notes a check as passed if it holds, and else raises `CheckFailed`."""
         if not holds:
             raise CheckFailed(check, detail)
         self.passed(check, detail)
 
     def warn(self, check: str, detail: str) -> None:
-        """Records what a runtime can't do however right the file is."""
+        """Notes what a runtime can't do, however right the file is."""
         self.checks.append(Check(check, WARNING, detail))
 
     def save(self, folder: Path) -> None:
-        """Writes verdict.json."""
+        """Writes verdict.json into a step's output."""
         write_json(folder / VERDICT_FILE, asdict(self))
 
 

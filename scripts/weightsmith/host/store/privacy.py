@@ -45,6 +45,7 @@ def _keeps_no_text(step: Identity) -> bool:
 
 
 def holds_users_text(manifest: Manifest) -> bool:
+    """Returns whether these files are a text of the user's, or were made from one and could give it away."""
     if not manifest.steps:
         return not USERS_TEXT_ROLES.isdisjoint(manifest.sources)
     return manifest.steps[-1].key in steps_with_users_text(manifest.sources, manifest.steps)
@@ -58,11 +59,12 @@ def require_own_roles(inputs: Mapping[str, Manifest]) -> None:
 
 
 def will_hold_users_text(step: Identity, inputs: Mapping[str, Manifest]) -> bool:
+    """Returns whether a step's output has to stay private, before that step has run."""
     return not _keeps_no_text(step) and any(map(holds_users_text, inputs.values()))
 
 
 def mode_of_weights(inputs: Mapping[str, Manifest]) -> int:
-    """The mode of a step's output that holds no text: nobody may read it who may not read the model's files."""
+    """Returns the mode of an output that holds no text: nobody may read it who may not read the model's files."""
     mode = EVERYONE
     for manifest in inputs.values():
         if not holds_users_text(manifest):
@@ -88,12 +90,12 @@ def _group_of_new_blobs() -> int:
 
 
 def shareable_steps(manifests: Iterable[Manifest]) -> list[str]:
-    """The keys of the steps behind these manifests that may go to a shared cache."""
+    """Returns the keys of the steps behind these manifests that may go to a shared cache."""
     sources, steps = joint_history(manifests)
     private = steps_with_users_text(sources, steps)
     return [step.key for step in steps if step.key not in private]
 
 
 def has_builtin_reference(roles: Collection[str], steps: Iterable[Step]) -> bool:
-    """Whether an engine was measured on the built-in text, because a hand-off could not carry the user's."""
+    """Returns whether an engine was measured on the built-in text, since a hand-off can't carry the user's."""
     return "text" in roles and any(step.step == "evaluate.reference" and "text" not in step.inputs for step in steps)
