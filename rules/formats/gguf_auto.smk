@@ -4,16 +4,19 @@ from weightsmith.targets.gguf.kinds import AUTO, LOSSLESS
 
 
 def room_params(wildcards):
+    """Returns the bytes that there are, and what they must hold beside the file."""
     return wiring.model(wildcards).fit_params
 
 
 def mix_params(wildcards):
+    """Returns the same, with any mix that the config gives."""
     return room_params(wildcards) | wiring.options("quantize", "mix")(wildcards)
 
 
 rule check_size_can_be_met:
+    """Refuses a size that no mix of types can meet, before anything is measured."""
     input:
-        image=image("convert"),
+        image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
     output:
         work(f"gguf-{AUTO}/room"),
@@ -31,10 +34,12 @@ rule check_size_can_be_met:
 
 
 rule measure_sensitivity:
+    """Measures how much an error in each row and column of each GGUF tensor moves the model's predictions."""
     input:
         image=image_for(gpus_to_measure, "measure_sensitivity"),
         checkpoint=work("checkpoint"),
         calibration=work("quantize/calibration"),
+        map=work("gguf/map"),
         after=work(f"gguf-{AUTO}/room"),
     output:
         work(f"gguf-{AUTO}/imatrix"),
@@ -52,6 +57,7 @@ rule measure_sensitivity:
 
 
 rule choose_types:
+    """Chooses the type of each matrix, or checks the mix that the config gives."""
     input:
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
@@ -70,6 +76,7 @@ rule choose_types:
         JOB
 
 
+# Writes the file with that mix.
 use rule quantize_gguf as quantize_gguf_to_fit with:
     input:
         image=image("llamacpp"),

@@ -5,6 +5,7 @@ from weightsmith.targets.gguf.kinds import LOSSLESS, QUANTIZED
 
 
 def calibration_text(wildcards):
+    """Returns the text for llama-imatrix: the user's, or else the one that calibration uses."""
     given = wiring.model(wildcards).survey.inputs.get("calibration")
     if given is None:
         return work("quantize/calibration", wildcards.model)
@@ -12,17 +13,19 @@ def calibration_text(wildcards):
 
 
 def whose_text(wildcards):
+    """Returns the parameter that marks a user's text, which is checked for repetition."""
     return {"is_users_text": True} if "calibration" in wiring.model(wildcards).survey.inputs else {}
 
 
 def importance_matrix(wildcards):
+    """Returns the importance matrix, if a text or calibration is asked for."""
     model = wiring.model(wildcards)
     is_wanted = "calibration" in model.survey.inputs or model.options.quantize.calibrates
     return [work("imatrix", wildcards.model)] if is_wanted else []
 
 
 def by_rounding(*, theirs, ours):
-    """One of two values, by whether llama-quantize rounds the job's target, or our codes are packed into its file."""
+    """Returns one of two values, by whether llama-quantize rounds the job's target, or our codes are packed into its file."""
     return lambda wildcards: ours if wiring.quantized("gguf")(wildcards) else theirs
 
 
@@ -50,6 +53,7 @@ rule map_gguf_tensors:
 
 
 rule write_calibration_text:
+    """Turns the user's rows of texts and chats into the plain text that llama-imatrix reads."""
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),
@@ -69,6 +73,7 @@ rule write_calibration_text:
 
 
 rule measure_imatrix:
+    """Measures llama.cpp's importance matrix on the calibration text."""
     input:
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
@@ -87,12 +92,26 @@ rule measure_imatrix:
         JOB
 
 
+# Rounds the matrices as the GGUF lays them out, since its converter may reorder their columns.
+use rule round_weights as round_gguf_weights with:
+    input:
+        image=image("convert"),
+        checkpoint=work("checkpoint"),
+        hessians=work("quantize/hessians"),
+        map=work("gguf/map"),
+    wildcard_constraints:
+        target=one_of(f"gguf-{kind}" for kind in QUANTIZED),
+
+
+ruleorder: round_gguf_weights > round_weights
+
+
 rule quantize_gguf:
+    """Writes a quantised GGUF: with llama-quantize, or by packing our codes into its plain file."""
     input:
         image=by_rounding(theirs=image("llamacpp"), ours=image("convert")),
         artifact=by_rounding(theirs=work(f"gguf-{LOSSLESS}/artifact"), ours=work("gguf-{kind}/plain/artifact")),
         imatrix=lambda wildcards: [] if wiring.quantized("gguf")(wildcards) else importance_matrix(wildcards),
-        checkpoint=by_rounding(theirs=[], ours=work("checkpoint")),
         quantized=wiring.quantized("gguf"),
     output:
         work("gguf-{kind}/artifact"),
@@ -110,6 +129,7 @@ rule quantize_gguf:
         JOB
 
 
+# Writes the file whose types and keys a calibrated GGUF keeps.
 use rule quantize_gguf as quantize_gguf_to_be_packed with:
     input:
         image=image("llamacpp"),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support import oracles
+from support.ggufs import Editable
 from weightsmith.evaluate.checks.codes import CALIBRATED
 from weightsmith.evaluate.checks.tensors import Stored, check_tensor
 from weightsmith.evaluate.formats.gguf.rounding import ROW_ERRORS
@@ -126,7 +127,11 @@ def test_a_claim_of_our_calibration_widens_no_bound(files, weights):
 
 def test_what_an_importance_matrix_has_not_measured_is_named(tmp_path):
     names = [f"blk.0.{name}.weight" for name in ("attn_q", "attn_k", "ffn_up_exps", "ssm_conv1d")]
-    model = write(tmp_path / "model.gguf", "llama", {}, dict.fromkeys(names, np.ones((2, 32))))
+    file = Editable(write(tmp_path / "model.gguf", "llama", {}, dict.fromkeys(names, np.ones((2, 32)))))
+    for name in names[:3]:
+        file.tensor_types[name] = gguf.GGMLQuantizationType.Q4_0
+        file.tensors[name] = gguf.quantize(file.tensors[name], file.tensor_types[name])
+    model = file.save(tmp_path / "quantized.gguf")
     counts = {f"{names[0]}.counts": np.ones((1, 1)), f"{names[2]}.counts": np.array([[4], [0], [9]])}
     (warning,) = unmeasured_warnings(model, write(tmp_path / "imatrix.gguf", "imatrix", {}, counts))
     assert warning.startswith("2 matrices are not calibrated")

@@ -98,19 +98,22 @@ def packed(checkpoint, target, codes, **options):
     folder = Path(tempfile.mkdtemp(dir=checkpoint.folder.parent))
     oracles.llama_cpp("llama-quantize", checkpoint.gguf("bf16"), folder / "model.gguf", target[5:].upper(), 1)
     if codes:
-        pack(folder / "model.gguf", read_checkpoint(checkpoint.folder).spec, codes, 2)
+        pack(folder / "model.gguf", codes, 2)
     return folder
 
 
 def with_swapped_matrices(codes):
     """A fault of the quantiser, which the writer then packs faithfully."""
     copy = shutil.copytree(codes, codes.with_name("swapped"))
-    tensors = load_file(copy / "1.mlp.safetensors")
+    (path,) = (
+        each for each in copy.glob("*.safetensors") if "model.layers.1.mlp.up_proj.weight.codes" in load_file(each)
+    )
+    tensors = load_file(path)
     swapped = {
         name.replace("gate", "up") if "gate" in name else name.replace("up", "gate"): each
         for name, each in tensors.items()
     }
-    save_file(swapped, copy / "1.mlp.safetensors")
+    save_file(swapped, path)
     return copy
 
 
@@ -170,7 +173,8 @@ def test_ranks_share_the_codes_out(bench):
 
 @pytest.mark.parametrize(("target", "fault"), CALIBRATED_FAULTS)
 def test_a_fault_in_a_layout_departs_from_the_codes(bench, target, fault):
-    assert all(phrase in bench.verdicts["llama", target, fault] for phrase in ("`codes` failed", VLLM_MATRIX))
+    matrix = "blk.1.ffn_down" if target.startswith("gguf") else VLLM_MATRIX
+    assert all(phrase in bench.verdicts["llama", target, fault] for phrase in ("`codes` failed", matrix))
 
 
 @pytest.mark.parametrize(("target", "fault"), PLAIN_FAULTS)

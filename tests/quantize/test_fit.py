@@ -15,6 +15,7 @@ from weightsmith.engines.footprints import GgufShape
 from weightsmith.engines.sizing import nominal_room, size_engine
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
+from weightsmith.model.gguf.header import read_header
 from weightsmith.quantize.fit import fit_params
 from weightsmith.quantize.knapsack import Choice, least_loss
 from weightsmith.records.engine_options import EngineOptions
@@ -46,19 +47,26 @@ def test_a_wrong_size_is_refused_with_the_config(llama, target, options, phrase)
         plan(llama, target, **options)
 
 
-def test_a_model_outside_the_families_is_refused_before_any_work(own_cache, tmp_path):
+def room_of(folder, params):
+    tensors = read_header(folder / "model.gguf")[1]
+    return measure_room(folder, params, [tensor.name for tensor in tensors if len(tensor.shape) > 1])
+
+
+def test_any_architecture_is_planned_with_our_own_codes(own_cache, tmp_path):
     foreign = miniatures.llama32(model_type="granite", architectures=["GraniteForCausalLM"]).save(tmp_path / "foreign")
-    assert "gguf-auto can't measure a `granite`" in plan(foreign, "gguf-auto", fit="1MB").refusals["gguf-auto"]
+    assert not plan(foreign, "gguf-auto", fit="1MB").refusals
+    planned = plan(foreign, "gguf-q4_0", method="gptq")
+    assert not planned.refusals and planned.scheme(planned.targets["gguf-q4_0"])
 
 
 def test_a_device_leaves_room_for_the_kv_cache_of_its_context(normalize, tmp_path):
     (folder := tmp_path / "lossless").mkdir()
     normalize(miniatures.llama32()).gguf("bf16").rename(folder / "model.gguf")
-    short, long = (measure_room(folder, fit_params("orin-nano-8gb-jp6.2", tokens)).size for tokens in (1000, 3000))
+    short, long = (room_of(folder, fit_params("orin-nano-8gb-jp6.2", tokens)).size for tokens in (1000, 3000))
     layers, kv_heads, head_dim = 2, 2, 64
     assert 5e9 < short < 5.1e9 and short - long == 2000 * 2 * layers * kv_heads * head_dim * 2
     with pytest.raises(UserError, match=r"KV cache takes 134\.2 MB.*Lower options\.engine\.context"):
-        measure_room(folder, {"bytes": 100_000_000, "context": 1 << 20})
+        room_of(folder, {"bytes": 100_000_000, "context": 1 << 20})
 
 
 @pytest.mark.parametrize("engine", [{}, {"batch": 3}])
@@ -67,7 +75,7 @@ def test_a_mix_that_fills_a_jetsons_room_is_not_refused_on_it(normalize, tmp_pat
     checkpoint = normalize(miniatures.llama32())
     checkpoint.gguf("bf16").rename(folder / "model.gguf")
     options, board = EngineOptions(context=512, memory_gb=1.0, **engine), parse_device("orin-nano-8gb-jp6.2")
-    room = measure_room(folder, fit_params(board.written, options.context, options.batch, options.memory_gb))
+    room = room_of(folder, fit_params(board.written, options.context, options.batch, options.memory_gb))
     left = room.size - sum(room.costs_of(matrix)["Q8_0"] for matrix in room.matrices.values())
     sizing = size_engine(GgufShape.of_files(checkpoint.gguf("q8_0"), []), LLAMACPP, "q8_0", board, options)
     assert 0 <= nominal_room(board, options).run - sizing.run_bytes - left < 1000
@@ -130,7 +138,7 @@ def test_the_mix_fits_beats_a_fixed_type_and_is_reproduced_without_a_search(warm
 def test_a_given_mix_is_taken_without_measurements_and_a_wrong_one_is_refused(normalize, tmp_path):
     (folder := tmp_path / "lossless").mkdir()
     normalize(miniatures.llama32()).gguf("bf16").rename(folder / "model.gguf")
-    names = list(measure_room(folder, fit_params("1MB", None)).matrices)
+    names = list(room_of(folder, fit_params("1MB", None)).matrices)
     mixes = {
         "": [f"{name}=q4_k" for name in names],
         "more than options.quantize.fit": [f"{name}=Q8_0" for name in names],

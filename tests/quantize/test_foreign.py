@@ -102,8 +102,7 @@ def test_calibration_lowers_the_loss_of_each_kind_of_layer(built):
     moments = stage("reference", "quantize.measure", calibration=texts)
     codes = stage(None, "quantize.round", asdict(VLLM.scheme("int4", None)), moments=moments)
     cases = []
-    for name, measured, rounded in zip(CALIBRATED, moments, codes, strict=True):
-        assert {path.name for path in measured.iterdir()} == {path.name for path in rounded.glob("*.safetensors")}
+    for name, rounded in zip(CALIBRATED, codes, strict=True):
         checkpoint = built.checkpoints[name]
         folder = checkpoint.convert("vllm-int4", quantized=rounded)
         cases.append(("vllm-int4", folder, checkpoint, built.references[name], rounded))

@@ -3,8 +3,6 @@ import pytest
 
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.grid import Grid, Scheme
-from weightsmith.model.tensors import array_tensor
-from weightsmith.quantize import round as rounding
 from weightsmith.quantize.gptq import Gptq
 from weightsmith.quantize.hessians import read_hessian, save_hessian
 
@@ -42,38 +40,19 @@ def test_it_halves_the_error_on_unseen_inputs_with_values_that_the_format_can_ho
 def test_zeros_and_inputs_that_the_text_never_reaches_do_no_harm(grid):
     weights, seen, _ = matrix_and_inputs()
     weights[0], weights[1, :64], seen[:, 5:40] = 0, 0, 0
-    for moments in (seen[:3].T @ seen[:3], np.zeros((WIDTH, WIDTH), np.float32)):
-        values = Gptq(moments, grid).round(weights).values(grid)
+    for hessian in (seen[:3].T @ seen[:3], np.zeros((WIDTH, WIDTH), np.float32)):
+        values = Gptq(hessian, grid).round(weights).values(grid)
         assert np.abs(values[0]).max() < 1e-6
         assert np.linalg.norm(values - weights) < 0.2 * np.linalg.norm(weights)
 
 
-def test_moments_take_a_byte_an_entry(tmp_path):
+def test_a_hessian_takes_a_byte_an_entry(tmp_path):
     _, seen, _ = matrix_and_inputs()
     seen[:, 9] = 0
-    moments = seen.T @ seen
-    save_hessian(tmp_path, "a", np.triu(moments))
-    assert np.allclose(read_hessian(tmp_path, "a"), moments, rtol=1e-3, atol=1e-2)
-    assert (tmp_path / "a.safetensors").stat().st_size < 1.03 * moments.size
-
-
-def test_a_row_that_would_move_too_far_is_rounded_again(tmp_path, monkeypatch):
-    weights, grid, saved = matrix_and_inputs()[0], ALL_GRIDS["positive"], {}
-    moments = np.ones((WIDTH, WIDTH), np.float32) + np.eye(WIDTH, dtype=np.float32)
-    (tmp_path / "moments").mkdir()
-    save_hessian(tmp_path / "moments", "a", moments)
-    monkeypatch.setattr(rounding, "_tensors", lambda _: {"w": array_tensor(weights, "w")})
-    monkeypatch.setattr(rounding, "save_rounded", lambda _, matrices: saved.update(matrices))
-
-    def row_errors(farthest):
-        monkeypatch.setattr(rounding, "FARTHEST", farthest)
-        rounding.round_matrices(tmp_path, tmp_path, grid, "a", ["w"])
-        return np.linalg.norm(saved["w"].values(grid) - weights, axis=1) / np.linalg.norm(weights, axis=1)
-
-    free = row_errors(1)
-    held = row_errors(limit := np.median(free))
-    assert np.array_equal(held[free <= limit], free[free <= limit])
-    assert held[free > limit].mean() < free[free > limit].mean()
+    hessian = seen.T @ seen
+    save_hessian(tmp_path, "a", np.triu(hessian))
+    assert np.allclose(read_hessian(tmp_path, "a"), hessian, rtol=1e-3, atol=1e-2)
+    assert (tmp_path / "a.safetensors").stat().st_size < 1.03 * hessian.size
 
 
 def test_a_scheme_leaves_out_wide_matrices_and_rows_that_fit_no_group():

@@ -1,16 +1,16 @@
 """The quantiser's steps, without containers."""
 
-import json
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 
 from support import gate
 from weightsmith.model.native import read_checkpoint
-from weightsmith.model.quantized import GRID_FILE
-from weightsmith.quantize.round import covered_matrices, round_matrices
+from weightsmith.model.quantized import save_scheme
+from weightsmith.model.tensor_map import MAP, save_map
+from weightsmith.quantize.round import plan_rounding, round_task
 from weightsmith.records.options import read_options
 from weightsmith.targets.formats import ARTIFACTS
+from weightsmith.targets.gguf.convert import native_map
 
 
 def calibrate(checkpoints, tokens=2048):
@@ -27,13 +27,17 @@ def calibrate(checkpoints, tokens=2048):
 
 
 def codes_for(checkpoint, target, **options):
+    """Rounds in this process, where the step would start workers."""
     format_, kind = ARTIFACTS[target].format, ARTIFACTS[target].kind
     scheme = format_.scheme(kind, format_.with_defaults(kind, read_options(format_.options, options), "native"))
     inputs = Path(tempfile.mkdtemp(prefix=f"{target}-codes-", dir=checkpoint.folder.parent))
     (inputs / "checkpoint").symlink_to(checkpoint.folder)
     (inputs / "hessians").symlink_to(checkpoint.folder.parent / "measure/out")
+    if target.startswith("gguf"):
+        (inputs / MAP).mkdir()
+        save_map(inputs / MAP, native_map(read_checkpoint(checkpoint.folder)))
     (output := inputs / "out").mkdir()
-    (output / GRID_FILE).write_text(json.dumps(asdict(scheme.grid)))
-    for input_, names in covered_matrices(read_checkpoint(checkpoint.folder), scheme).items():
-        round_matrices(inputs, output, scheme.grid, input_, names)
+    save_scheme(output, scheme)
+    for number, task in enumerate(plan_rounding(inputs, scheme)[0]):
+        round_task(inputs, output, scheme.grid, number, task)
     return output

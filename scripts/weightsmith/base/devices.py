@@ -8,6 +8,8 @@ from weightsmith.base.errors import UserError, suggestion
 from weightsmith.base.meminfo import read_meminfo
 
 GIB = 1 << 30
+# CUDA's context, the libraries, and Python or llama.cpp's buffers.
+RUNTIME_BYTES = 0.8e9
 ORIN, THOR = 87, 110
 # The compute capability, and the memory as sold.
 JETSONS = {

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from weightsmith.base.devices import RUNTIME_BYTES
 from weightsmith.engines.builders import LLAMACPP, Builder
 from weightsmith.model.gguf.cache import BYTES_A_VALUE, SequenceMemory, model_keys, tied_embedding
 from weightsmith.model.gguf.header import read_header
@@ -19,8 +20,6 @@ BYTES_A_WEIGHT = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int4": 0.6}
 PROPOSED_GGUF_BITS = {"q8_0": 8.6, "q4_k_m": 5.5, "q3_k_m": 4.5}
 # It gives the head at least Q6_K.
 HEAD_BITS = 6.5625
-# CUDA's context, the libraries, and Python or llama.cpp's buffers.
-RUNTIME_BYTES = 0.8e9
 # The slope of TensorRT for RTX's peak over its engine's size, which docs/performance.md gives.
 TENSORRT_COPIES = 3.3
 MLC_COMPILER_BYTES = 2e9

@@ -33,7 +33,7 @@ class Scheme:
 
     grid: Grid
     wide: Sequence[str] = ()
-    """The matrices that are not on the grid, as patterns for the end of Llama's module names."""
+    """The matrices that are not on the grid, as patterns for the end of their names, less `.weight`."""
 
     def covers(self, module: str, width: int, *, tied: bool) -> bool:
         return width % self.grid.group == 0 and not matches_any(module, self.wide, tied=tied)
@@ -47,7 +47,7 @@ def matches(module: str, pattern: str) -> bool:
     return fnmatchcase(f".{module}", f"*.{pattern}")
 
 
-def matches_any(module: str, patterns: Sequence[str], *, tied: bool) -> bool:
-    """A tied embedding goes by both its names."""
+def matches_any(module: str, patterns: Sequence[str], *, tied: bool = False) -> bool:
+    """Returns whether any pattern matches the end of the name. A tied embedding goes by both its names."""
     names = EMBEDDING_AND_HEAD if tied and module in EMBEDDING_AND_HEAD else (module,)
     return any(matches(name, pattern) for name in names for pattern in patterns)

@@ -4,6 +4,8 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -63,14 +65,22 @@ def as_matrix(tensor: Tensor) -> Tensor:
     """Joins all axes but the last. A vector becomes one row."""
     if len(tensor.shape) == 1:
         return replace(tensor, shape=(1, *tensor.shape), read=lambda start, stop: tensor.whole()[None][start:stop])
+    if len(tensor.shape) == 2:
+        return tensor
     height, width = math.prod(tensor.shape[1:-1]), tensor.shape[-1]
 
     def read(start: int, stop: int) -> Array:
         first = start // height
-        rows = tensor.read(first, math.ceil(stop / height)).reshape(-1, width)
+        rows = _read_experts(tensor, first, math.ceil(stop / height)).reshape(-1, width)
         return rows[start - first * height : stop - first * height]
 
     return replace(tensor, shape=(tensor.shape[0] * height, width), read=read)
+
+
+@lru_cache(maxsize=2)
+def _read_experts(stack: Tensor, start: int, stop: int) -> Array:
+    """A stack is read by whole experts, and one of those holds many blocks of rows."""
+    return stack.read(start, stop)
 
 
 def reshaped(matrix: Tensor, shape: Shape) -> Tensor:
@@ -93,6 +103,20 @@ def piece_tensor(piece: Piece, tensors: Mapping[str, Tensor]) -> Tensor:
         return np.ascontiguousarray(block if piece.scale == 1 else widened(block) * F32.type(piece.scale))
 
     return Tensor((len(piece.rows), len(piece.columns)), source.dtype if piece.scale == 1 else F32, read, source.origin)
+
+
+def by_expert(piece: Piece, tensors: Mapping[str, Tensor]) -> list[tuple[int | None, Piece]]:
+    """Cuts a piece where its source's experts end, and returns each part with its expert's number.
+
+    That is None unless the source is a stack of matrices.
+    """
+    shape = tensors[piece.source].shape
+    if len(shape) != 3:
+        return [(None, piece)]
+    if piece.transposed:
+        return [(piece.columns[0] // shape[1], piece)]
+    runs = groupby(piece.rows, lambda row: row // shape[1])
+    return [(expert, replace(piece, rows=as_indices(list(rows)))) for expert, rows in runs]
 
 
 def _take(matrix: Tensor, rows: Indices, columns: Indices) -> Array:

@@ -1,15 +1,15 @@
 """options.quantize.fit: a size, or a device whose memory gives one. Runs on the host."""
 
 from weightsmith.base.amounts import SIZE_UNITS, parse_amount
-from weightsmith.base.devices import GIB, Device, parse_device
+from weightsmith.base.devices import GIB, RUNTIME_BYTES, Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.engines.footprints import RUNTIME_BYTES
 
 USUAL_CONTEXT = 4096
 
 
 def parse_fit(fit: str | int) -> int | Device:
+    """Returns the bytes that a size such as 90MB stands for, or the device that is named."""
     if (size := parse_amount(str(fit), SIZE_UNITS)) is not None:
         return round(size)
     if not str(fit).strip()[:1].isalpha():
@@ -18,7 +18,7 @@ def parse_fit(fit: str | int) -> int | Device:
 
 
 def fit_params(fit: str | int, context: int | None, batch: int | None = None, memory_gb: float | None = None) -> Json:
-    """The bytes that there are, and what they must hold beside the files. Takes the engine's options."""
+    """Returns the bytes that there are, and what they must hold beside the files. Takes the engine's options."""
     parsed = parse_fit(fit)
     if not isinstance(parsed, Device):
         return {"bytes": parsed, "context": 0}

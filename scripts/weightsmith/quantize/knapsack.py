@@ -12,7 +12,7 @@ class Choice:
 
 
 def least_loss(choices: Mapping[str, Sequence[Choice]], size: int) -> dict[str, Choice]:
-    """From the smallest of each, it keeps taking the step that gains the most for a byte and still fits."""
+    """Returns a choice for each item: from the smallest, it takes the steps that gain the most for a byte and fit."""
     chosen = {item: min(own, key=lambda choice: (choice.size, choice.loss)) for item, own in choices.items()}
     left = size - sum(choice.size for choice in chosen.values())
     while steps := [

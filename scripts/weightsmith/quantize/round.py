@@ -1,139 +1,170 @@
-"""The step that rounds a model onto a grid, guided by the moments of its calibration text."""
+"""The step that rounds a model's matrices onto a grid with GPTQ, from the Hessians of its calibration text."""
 
 import multiprocessing
 import os
-import re
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
 from weightsmith.base.errors import UserError, listing
-from weightsmith.base.jsonfiles import write_json
 from weightsmith.base.step import Job, Progress
-from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.grid import Grid, Scheme, read_scheme
 from weightsmith.model.names import EMBEDDING, HEAD
-from weightsmith.model.native import Model, read_with_family
-from weightsmith.model.projections import projections_by_input, with_experts_apart
-from weightsmith.model.quantized import GRID_FILE, PARTS, Rounded, save_rounded
-from weightsmith.model.slices import stacked, unfused
-from weightsmith.model.tensors import F32, Array, Tensor, widened
+from weightsmith.model.projections import projection_map
+from weightsmith.model.quantized import PARTS, Rounded, part_name, save_rounded, save_scheme
+from weightsmith.model.slices import stacked
+from weightsmith.model.tensor_map import MAP, Indices, Piece, TensorMap, by_expert, piece_tensor, read_map
+from weightsmith.model.tensors import F32, Array, Tensor, all_finite, widened
 from weightsmith.quantize.gptq import Gptq
 from weightsmith.quantize.hessians import Hessians
 from weightsmith.records.notes import StepNotes, leave_notes
-from weightsmith.targets.floats import narrowed_block
 
 ROWS_AT_ONCE = 2048
 # A tied embedding is looked up too, and there an error counts alike in all directions.
 TIED_DAMPING = 0.02
-# A row whose RMS error is a larger share of its RMS is rounded again with more damping, which in the end is plain
-# rounding. So the gate can tell every row from a damaged one.
+# A row whose RMS error is a larger share of its RMS is rounded again with more damping, and in the end plainly. So the
+# gate can tell every row from a damaged one.
 FARTHEST = 0.4
-DAMPINGS = (0, 0.1, 1, 1e6)
-LOOKED_UP = "embedding"
+DAMPINGS = (0, 0.1, 1)
+
+
+@dataclass(frozen=True)
+class Task:
+    """Rows that read the same input in the same order, so that one factor of its Hessian serves them all."""
+
+    hessian: str | None
+    """Its key. A table that is only looked up has none, and neither has an expert that the text never reached."""
+    columns: Indices
+    pieces: dict[str, Piece] = field(default_factory=dict)
+    """By the names under which their codes are stored."""
 
 
 def run(job: Job) -> None:
-    scheme, model = read_scheme(job.params), read_with_family(job.inputs / "checkpoint")
-    write_json(job.output / GRID_FILE, asdict(scheme.grid))
-    tasks = covered_matrices(model, scheme)
-    leave_notes(measurement_notes(tasks, job.inputs / "hessians", is_native=isinstance(model, Model)))
+    """Writes the codes of each matrix that the scheme covers."""
+    scheme = read_scheme(job.params)
+    tasks, notes = plan_rounding(job.inputs, scheme)
+    save_scheme(job.output, scheme)
+    leave_notes(notes)
     progress = Progress("rounding", len(tasks))
-    work = partial(round_matrices, job.inputs, job.output, scheme.grid)
-    # Processes with one thread each, since BLAS sums in another order with more.
-    with (
-        patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"),
-        ProcessPoolExecutor(job.threads, multiprocessing.get_context("spawn")) as pool,
-    ):
-        for _ in pool.map(work, tasks, tasks.values()):
+    # For the workers, since BLAS sums in another order with more threads.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(job.threads, multiprocessing.get_context("spawn")) as pool:
+        for _ in pool.map(partial(round_task, job.inputs, job.output, scheme.grid), range(len(tasks)), tasks):
             progress.advance()
 
 
-def measurement_notes(tasks: Mapping[str, list[str]], moments: Path, *, is_native: bool) -> StepNotes:
-    """Names the matrices whose input was never measured, since they get plain rounding."""
-    inputs = [input_ for input_ in tasks if input_ != LOOKED_UP]
-    plain = [name for input_ in inputs if not _key(moments, tasks[input_][0]) for name in tasks[input_]]
-    if plain and is_native:
+def plan_rounding(inputs: Path, scheme: Scheme) -> tuple[list[Task], StepNotes]:
+    """Returns the work, and notes that name the matrices which get plain rounding for want of a Hessian.
+
+    Where the target's converter has given a map, the matrices are rounded as it lays them out, so that the groups are
+    the file's even where it reorders columns. That converter then keeps the tensors of which nothing was measured.
+    """
+    tensors, hessians = _tensors((inputs / "checkpoint").resolve()), Hessians(inputs / "hessians")
+    has_map = (inputs / MAP).exists()
+    covered = _covered(read_map(inputs / MAP) if has_map else projection_map(tensors), scheme, tensors)
+    tasks: dict[object, Task] = {}
+    for name, mapped in covered.items():
+        parts = [part for piece in mapped.pieces for part in by_expert(piece, tensors)]
+        keys = [_hessian_of(piece, expert, tensors, hessians) for expert, piece in parts]
+        if has_map and not any(keys):
+            continue
+        for number, (key, (_, piece)) in enumerate(zip(keys, parts, strict=True)):
+            stored_as = part_name(name, number) if len(parts) > 1 else name
+            tasks.setdefault((key or stored_as, piece.columns), Task(key, piece.columns)).pieces[stored_as] = piece
+    measured = [name for task in tasks.values() if task.hessian for name in task.pieces]
+    plain = [name for task in tasks.values() if not task.hessian for name in task.pieces if name != EMBEDDING]
+    if plain and not measured:
         raise UserError(
             f"The input of {listing(plain, 3)} was never measured, though every text passes through it. "
             "The cached measurements are incomplete: run again with `-R measure_hessians`."
         )
-    total = sum(len(tasks[input_]) for input_ in inputs)
     warning = (
-        f"{len(plain)} of {total} matrices are not calibrated, since no token of the text was seen to reach them: "
-        f"{listing(plain, 3)}. If they are experts, a longer and more varied text may reach them."
+        f"{len(plain)} of {len(plain) + len(measured)} matrices are not calibrated, since no token of the text was "
+        f"seen to reach them: {listing(plain, 3)}. If they are experts, a longer and more varied text may reach them."
     )
-    return StepNotes(warnings=[warning] if plain else [], nothing_calibrated=len(plain) == total)
+    return list(tasks.values()), StepNotes(warnings=[warning] if plain else [], nothing_calibrated=not measured)
 
 
-def _key(folder: Path, name: str) -> str | None:
-    hessians, fused = Hessians(folder), name.replace("q_proj", "qkv_proj").replace("gate_proj", "gate_up_proj")
-    stacked_name = re.sub(r"experts\.(\d+)\.(\w+)\.weight", r"experts.\2.\1", fused)
-    return hessians.key(name) or hessians.key(fused) or hessians.key(stacked_name)
-
-
-def covered_matrices(model: AnyModel, scheme: Scheme) -> dict[str, list[str]]:
-    """By their input."""
-    tensors, tied = _apart(model), isinstance(model, Model) and model.spec.tied
-    if isinstance(model, Model):
-        matrices = projections_by_input(tensors) | (
-            {"head": [EMBEDDING]} if tied else {"head": [HEAD], LOOKED_UP: [EMBEDDING]}
-        )
-    else:
-        matrices = projections_by_input(tensors)
-    covered = {
-        input_: [
-            name for name in names if scheme.covers(name.removesuffix(".weight"), tensors[name].shape[1], tied=tied)
-        ]
-        for input_, names in matrices.items()
+def _covered(tensor_map: TensorMap, scheme: Scheme, tensors: Mapping[str, Tensor]) -> TensorMap:
+    return {
+        name: mapped
+        for name, mapped in tensor_map.items()
+        if len(mapped.shape) > 1
+        and scheme.covers(name.removesuffix(".weight"), mapped.shape[-1], tied=HEAD not in tensors)
     }
-    return {input_: names for input_, names in covered.items() if names}
+
+
+def _hessian_of(piece: Piece, expert: int | None, tensors: Mapping[str, Tensor], hessians: Hessians) -> str | None:
+    """Returns the key, if the piece's columns are the inputs that were measured.
+
+    They are not where the runtime multiplies from the other side, as llama.cpp does with DeepSeek's latent keys.
+    """
+    key = hessians.key(piece.source, expert)
+    if key is None:
+        return None
+    inputs = tensors[piece.source].shape[-2 if piece.transposed else -1]
+    return key if len(piece.columns) == inputs == hessians.width(key) else None
 
 
 @cache
 def _tensors(checkpoint: Path) -> Mapping[str, Tensor]:
-    return _apart(read_with_family(checkpoint))
+    return read_any_checkpoint(checkpoint).tensors
 
 
-def _apart(model: AnyModel) -> Mapping[str, Tensor]:
-    return unfused(model.spec, model.tensors) if isinstance(model, Model) else with_experts_apart(model)
+def round_task(inputs: Path, output: Path, grid: Grid, number: int, task: Task) -> None:
+    """Writes the task's codes to a file of their own."""
+    parts = [piece_tensor(piece, _tensors((inputs / "checkpoint").resolve())) for piece in task.pieces.values()]
+    rounding = _Rounding(stacked(parts), grid)
+    if task.hessian:
+        # A transposed expert's columns are counted through the whole stack.
+        order = np.array(task.columns) % len(task.columns)
+        tied_damping = TIED_DAMPING if EMBEDDING in task.pieces else 0
+        for damping in DAMPINGS:
+            if rounding.is_left.any():
+                hessian = Hessians(inputs / "hessians").read(task.hessian)
+                if not isinstance(task.columns, range):
+                    hessian = hessian[np.ix_(order, order)]
+                rounding.round_rows_left(Gptq(hessian, grid, damping + tied_damping))
+                del hessian
+    if rounding.is_left.any():
+        rounding.round_rows_left(Gptq.plain(len(task.columns), grid))
+    bounds = np.cumsum([part.shape[0] for part in parts])[:-1]
+    split = zip(*(np.split(getattr(rounding.result, part), bounds) for part in PARTS), strict=True)
+    matrices = {name: Rounded(*each) for name, each in zip(task.pieces, split, strict=True)}
+    save_rounded(output / f"{number}.safetensors", matrices)
 
 
-def round_matrices(inputs: Path, output: Path, grid: Grid, input_: str, names: list[str]) -> None:
-    tensors = [_tensors((inputs / "checkpoint").absolute())[name] for name in names]
-    joint = stacked(tensors)
-    count, width = joint.shape
-    whole = Rounded(np.empty(joint.shape, np.uint8), *np.empty((2, count, width // grid.group), F32))
-    is_left = np.ones(count, bool)
-    for damping in DAMPINGS:
-        # An embedding has none, and neither has an expert that the text never reached.
-        key = _key(inputs / "hessians", names[0])
-        moments = Hessians(inputs / "hessians").read(key) if key else np.eye(width, dtype=F32)
-        gptq = Gptq(moments, grid, damping + (TIED_DAMPING if names == [EMBEDDING] else 0))
-        _round_rows(joint, gptq, grid, is_left, whole)
-        del gptq, moments
-        if not is_left.any():
-            break
-    bounds = np.cumsum([tensor.shape[0] for tensor in tensors])[:-1]
-    pieces = zip(*(np.split(getattr(whole, part), bounds) for part in PARTS), strict=True)
-    save_rounded(output / f"{input_}.safetensors", {n: Rounded(*each) for n, each in zip(names, pieces, strict=True)})
+class _Rounding:
+    """A matrix's codes so far, and which of its rows have none yet or have moved too far."""
 
+    def __init__(self, matrix: Tensor, grid: Grid) -> None:
+        self._matrix, self._grid = matrix, grid
+        count, width = matrix.shape
+        self.result = Rounded(np.empty(matrix.shape, np.uint8), *np.empty((2, count, width // grid.group), F32))
+        self.is_left = np.ones(count, bool)
 
-def _round_rows(matrix: Tensor, gptq: Gptq, grid: Grid, is_left: Array, whole: Rounded) -> None:
-    """Fills in the rows that are left, and leaves those that have moved too far."""
-    for start in range(0, len(is_left), ROWS_AT_ONCE):
-        stop = min(start + ROWS_AT_ONCE, len(is_left))
-        if (chosen := np.flatnonzero(is_left[start:stop])).size:
-            rows = widened(matrix.read(start, stop)[chosen])
-            # A weight that the scales' type can't hold would overflow once it is dequantised.
-            narrowed_block(rows, np.dtype(grid.scale_type), matrix.origin, "Ask for a target with a wider float type.")
-            rounded = gptq.round(rows)
-            for part in PARTS:
-                getattr(whole, part)[start + chosen] = getattr(rounded, part)
-            errors, sizes = (np.linalg.norm(each, axis=1) for each in (rounded.values(grid) - rows, rows))
-            is_left[start + chosen] = errors > FARTHEST * sizes
+    def round_rows_left(self, gptq: Gptq) -> None:
+        for start in range(0, len(self.is_left), ROWS_AT_ONCE):
+            stop = min(start + ROWS_AT_ONCE, len(self.is_left))
+            if (chosen := np.flatnonzero(self.is_left[start:stop])).size:
+                rows = widened(self._matrix.read(start, stop)[chosen])
+                self._refuse_overflow(np.abs(rows).max(keepdims=True))
+                rounded = gptq.round(rows)
+                for part in PARTS:
+                    getattr(self.result, part)[start + chosen] = getattr(rounded, part)
+                errors, sizes = (np.linalg.norm(each, axis=1) for each in (rounded.values(self._grid) - rows, rows))
+                self.is_left[start + chosen] = errors > FARTHEST * sizes
+
+    def _refuse_overflow(self, largest: Array) -> None:
+        """A weight that the scales' type can't hold would overflow once it is dequantised."""
+        with np.errstate(over="ignore"):
+            if not all_finite(largest.astype(self._grid.scale_type)):
+                raise UserError(
+                    f"{self._matrix.origin} holds {largest.item():.6g}, which {self._grid.scale_type} can't hold. "
+                    "Ask for a target with a wider float type."
+                )

@@ -10,8 +10,8 @@ from weightsmith.evaluate.checks.tensors import SMALLEST_SCALE, Rounding, Stored
 from weightsmith.model.grid import Grid
 from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.quantized import QUANTIZED, decoded, read_grid, read_quantized
-from weightsmith.model.slices import fused
 from weightsmith.model.spec import Spec
+from weightsmith.model.tensor_map import as_matrix
 from weightsmith.model.tensors import Array
 from weightsmith.records.verdict import CheckFailed, Verdict
 
@@ -41,18 +41,21 @@ def held_to_codes(
     verdict: Verdict,
     takes_codes: Callable[[Stored, Grid], bool] = lambda entry, grid: True,
 ) -> dict[str, Stored]:
-    """Returns the tensors, each with the rounding by which it may then differ from the source."""
+    """Checks that the tensors hold the codes exactly, and returns each with how far it may then be from the source.
+
+    Takes a family's spec if `stored` has q, k, v, gate and up apart, and None if it has the quantiser's own names.
+    """
     folder, checked = inputs / QUANTIZED, {}
     if not folder.exists():
         return dict(stored)
-    grid, codes = read_grid(folder), read_quantized(folder)
-    codes = fused(spec, codes) if spec else codes
+    grid, codes = read_grid(folder), read_quantized(folder, spec)
     if spec and spec.tied and EMBEDDING in codes:
         codes[HEAD] = codes[EMBEDDING]
     for name, entry in stored.items():
         if name in codes and takes_codes(entry, grid):
+            rows = Stored(entry.label, as_matrix(entry.tensor), EXACT)
             try:
-                check_tensor(f"the quantiser's {name}", decoded(codes[name], grid), replace(entry, rounding=EXACT))
+                check_tensor(f"the quantiser's {name}", decoded(codes[name], grid), rows)
             except CheckFailed as failure:
                 raise CheckFailed(CHECK, failure.detail) from None
             checked[name] = replace(entry, rounding=CALIBRATED)

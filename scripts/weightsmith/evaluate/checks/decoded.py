@@ -48,7 +48,7 @@ def check_decoded(
     canonical = unfused(model.spec, model.tensors)
     if not decoded.config["tie_word_embeddings"]:
         canonical.setdefault(HEAD, canonical[EMBEDDING])
-    return check_tensors(canonical, held_to_codes(decoded.tensors, model.spec.unfused(), inputs, verdict), verdict)
+    return check_tensors(canonical, held_to_codes(decoded.tensors, model.spec, inputs, verdict), verdict)
 
 
 def on_decoded(config: Json, weights: Mapping[str, Tensor], model: Model) -> Runner:

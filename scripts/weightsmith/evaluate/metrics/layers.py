@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from weightsmith.model.names import EMBEDDING, HEAD
+from weightsmith.model.tensor_map import as_matrix
 from weightsmith.model.tensors import Array, Tensor, widened
 
 # A foreign decoder's tensors are known by the artifact's names alone.
@@ -16,6 +17,9 @@ ENDS = {EMBEDDING: "embedding", HEAD: "head", "token_embd.weight": "embedding", 
 
 def row_blocks(wanted: Tensor, given: Tensor) -> Iterator[tuple[int, Array, Array]]:
     """The first row's number, and the rows of both in float32."""
+    if len(wanted.shape) == 3:
+        # A damaged row would be lost among the others of its expert.
+        wanted, given = as_matrix(wanted), as_matrix(given)
     for start, stop in wanted.spans():
         first, second = (widened(t.read(start, stop)).reshape(stop - start, -1) for t in (wanted, given))
         yield start, first, second

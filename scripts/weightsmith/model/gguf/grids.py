@@ -10,4 +10,6 @@ GRIDS = {
     "Q5_1": Grid(32, "float16", bits=5, offset="minimum"),
     "IQ4_NL": Grid(32, "float16", zero=0, signed_scales=True, levels=IQ4_NL_LEVELS),
 }
+# llama-quantize gives the head a wider type, and no text measures the input of a table that is looked up.
+TABLES_AND_HEAD = ("*token_embd", "output")
 CALIBRATED_KEY = "weightsmith.calibrated"

@@ -11,7 +11,10 @@ NEED_A_HEAD = ("apertus", "dots1", "gpt-oss", "nemotron", "olmo2", "olmoe", "qwe
 
 
 def as_generator(config: Json) -> Json:
-    """The converter's classes for bare decoders want other tensor names, and its Gemma 3 is never causal."""
+    """Returns the config with the text generator's class, where there is one.
+
+    The converter's classes for bare decoders want other tensor names, and its Gemma 3 is never causal.
+    """
     generator = generator_class(config["model_type"])
     if not generator or "text_config" in config or config.get("use_bidirectional_attention"):
         return config
@@ -19,6 +22,7 @@ def as_generator(config: Json) -> Json:
 
 
 def add_needed_head(converter: Any) -> None:
+    """Gives the converter the embedding as a head, where llama.cpp wants one and the model has none."""
     tensors = converter.model_tensors
     if converter.gguf_writer.arch in NEED_A_HEAD and EMBEDDING in tensors:
         tensors.setdefault(HEAD, tensors[EMBEDDING])

@@ -7,6 +7,7 @@ from weightsmith.records.notes import StepNotes, leave_notes
 
 
 def run(job: Job) -> None:
+    """Writes each text, and each chat as its template renders it, with an empty line after it."""
     (rows,) = (job.inputs / "calibration").iterdir()
     rendering = Rendering(read_any_checkpoint(job.inputs / "checkpoint").tokenizer)
     with (job.output / "text.txt").open("w", encoding="utf-8") as text:

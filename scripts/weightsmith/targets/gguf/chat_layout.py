@@ -58,7 +58,7 @@ class Layout:
     skips_empty_system: bool = False
 
     def prompt(self, messages: list[Json], day: datetime) -> str | None:
-        """What the Go template of this layout prints."""
+        """Returns what the Go template of this layout prints, or None for a chat that it refuses."""
         text, before = "", START
         for message in messages:
             role, content = message["role"], message["content"]
@@ -74,16 +74,17 @@ class Layout:
 
 
 def state_after(before: str, role: str) -> str:
+    """Returns the state after a message: its role, but for a system message that opens the chat."""
     return FIRST_SYSTEM if (before, role) == (START, SYSTEM) else role
 
 
 def knows_tools(template: str) -> bool:
-    """By Ollama's own rule, which from 0.30 on makes it prefer the Jinja."""
+    """Returns whether a template handles tools, by the rule that makes Ollama 0.30 and later prefer the Jinja."""
     return "tools" in template or "tool_call" in template
 
 
 def find_layout(tokenizer: Tokenizer) -> Layout | None:
-    """None where no layout gives the template's prompts."""
+    """Returns the layout that gives the chat template's prompts, or None if there is none."""
     if _prompt(tokenizer, _marked((USER,))) is None:
         return None
     layout = _read_layout(tokenizer)

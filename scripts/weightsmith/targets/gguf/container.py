@@ -29,6 +29,7 @@ TYPES = {
 
 class Writer(gguf.GGUFWriter):
     def open_output_file(self, path: Path | None = None) -> None:
+        """Opens the writer's own path as a file that is hashed while it is written."""
         assert self.path is not None
         self.fout, self.state = [HashedFile(self.path)], WriterState.EMPTY  # type: ignore[list-item]
 
@@ -46,7 +47,7 @@ class Writer(gguf.GGUFWriter):
 
 
 def write_file(writer: Writer, tensors: Mapping[str, tuple[Tensor, TensorType]], label: str, threads: int) -> None:
-    """Takes a writer that has its path and all its keys."""
+    """Writes the tensors, each in its type, and closes the file. Takes a writer that has its path and all its keys."""
     for name, (tensor, stored) in tensors.items():
         writer.add_tensor_info(name, tensor.shape, F32, stored_bytes(tensor.shape, stored), raw_dtype=stored)
     writer.write_header_to_file()

@@ -17,6 +17,7 @@ NOTABLE_SHARE = 0.01
 
 
 def contents(files: Mapping[str, Path], kind: str) -> Contents:
+    """Returns each type's share of the weights, with a warning where the type asked for could not be used."""
     tensors = read_header(files[MODEL_FILE])[1]
     weights: Counter[str] = Counter()
     for tensor in tensors:

@@ -9,10 +9,12 @@ from weightsmith.targets.gguf.vocabulary import model_name
 
 
 def name_of(model: AnyModel, params: Json, otherwise: str) -> str:
+    """Returns `general.name`: the one in the options or else `otherwise`, as it is safe for the tokenizer."""
     return model_name(params.get("name", otherwise), model.tokenizer)
 
 
 def add_origin(writer: gguf.GGUFWriter, model: AnyModel, params: Json) -> None:
+    """Adds the licence, the base model's repository, and the mark of weights that were once quantised."""
     if model.dequantized_from:
         writer.add_string(DEQUANTIZED_KEY, model.dequantized_from)
     if licence := params.get("license"):

@@ -10,6 +10,7 @@ from weightsmith.targets.gguf.pipeline import inexpressible
 
 
 def add_encoder_vocabulary(writer: gguf.GGUFWriter, tokenizer: Tokenizer, rows: int) -> None:
+    """Adds a WordPiece or Unigram tokenizer, padded to the embedding's `rows`."""
     known, added = tokenizer.tokens(), tokenizer.added()
     tokens = [known.get(id_, f"[PAD{id_}]") for id_ in range(rows)]
     types = [TokenType.NORMAL if id_ in known else TokenType.UNUSED for id_ in range(rows)]

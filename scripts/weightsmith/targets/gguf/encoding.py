@@ -20,6 +20,7 @@ JUST_UNDER_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
 
 def stored_type(tensor: Tensor, wanted: TensorType) -> TensorType:
+    """Returns the type wanted, but float32 for a vector and float16 for rows that Q8_0's blocks don't divide."""
     if len(tensor.shape) == 1:
         return TensorType.F32
     if wanted == TensorType.Q8_0 and tensor.shape[-1] % Q8_VALUES:
@@ -28,6 +29,7 @@ def stored_type(tensor: Tensor, wanted: TensorType) -> TensorType:
 
 
 def encode(block: Array, kind: TensorType, origin: str) -> Array:
+    """Returns the rows in that type. Refuses a weight that it can't hold, and names its `origin`."""
     if kind in FLOAT_TYPES:
         return narrowed_block(block, FLOAT_TYPES[kind], origin, WIDER)
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from weightsmith.base.devices import SMALLEST_COMMON_JETSON
 from weightsmith.base.errors import UserError
 from weightsmith.model.families import BY_MODEL_TYPE
-from weightsmith.model.gguf.grids import GRIDS
+from weightsmith.model.gguf.grids import GRIDS, TABLES_AND_HEAD
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
-from weightsmith.model.grid import EMBEDDING_AND_HEAD, Scheme
+from weightsmith.model.grid import Scheme
 from weightsmith.quantize.options import FIT_OPTION, QuantizeOptions
 from weightsmith.records.notes import StepNotes
 from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
@@ -38,7 +38,7 @@ def _option_fault(kind: str, options: GgufOptions, quantize: QuantizeOptions) ->
 
 def _scheme(kind: str, options: GgufOptions) -> Scheme | None:
     """The other types get an importance matrix."""
-    return Scheme(GRIDS[kind.upper()], EMBEDDING_AND_HEAD) if kind.upper() in GRIDS else None
+    return Scheme(GRIDS[kind.upper()], TABLES_AND_HEAD) if kind.upper() in GRIDS else None
 
 
 def _usage(kind: str, files: Sequence[str]) -> Usage:

@@ -16,7 +16,10 @@ OTHER_ORDER = "This model takes no message of this role at this place in a chat.
 
 
 def go_template(layout: Layout) -> str:
-    """Each line starts with `{{-`, so that the line breaks are not printed."""
+    """Returns the layout in Go's template language.
+
+    Each line starts with `{{-`, so that the line breaks are not printed.
+    """
     steps: dict[str, list[str]] = {}
     for (before, role), turn in layout.turns.items():
         steps.setdefault(_printed(turn, state_after(before, role)), []).append(f"{before}, {role}")

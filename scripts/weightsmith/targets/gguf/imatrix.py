@@ -4,7 +4,7 @@ import re
 
 from weightsmith.base.step import Job, Progress
 from weightsmith.base.textfiles import read_text
-from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.model.gguf.names import IMATRIX_FILE, MODEL_FILE
 from weightsmith.quantize.users_text import refuse_repetition
 from weightsmith.targets.gguf.tools import run_tool
 
@@ -17,6 +17,7 @@ CHUNKS_DONE = re.compile(r"after (\d+) chunks")
 
 
 def run(job: Job) -> None:
+    """Runs llama-imatrix on the lossless GGUF, in batches that give the same sums with any number of threads."""
     (given,) = (job.inputs / "calibration").iterdir()
     text = job.scratch / "calibration.txt"
     content = read_text(given, "options.gguf.imatrix")
@@ -37,7 +38,7 @@ def run(job: Job) -> None:
     run_tool(
         [
             *("llama-imatrix", "--model", job.inputs / "artifact" / MODEL_FILE, "--file", text),
-            *("--output", job.output / "imatrix.gguf", "--ctx-size", str(CHUNK_TOKENS), "--no-ppl"),
+            *("--output", job.output / IMATRIX_FILE, "--ctx-size", str(CHUNK_TOKENS), "--no-ppl"),
             *("--batch-size", str(CHUNK_TOKENS), "--ubatch-size", str(BATCH_TOKENS)),
             *("--parse-special", "--no-escape", "--threads", str(job.threads), "--verbose"),
         ],

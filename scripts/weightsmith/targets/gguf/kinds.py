@@ -39,4 +39,5 @@ OTHER_MAIN_TYPES = {"iq2_s": "IQ2_XS", "iq2_m": "IQ2_S", "iq3_xs": "IQ3_S", "iq3
 
 
 def main_type(kind: str) -> str:
+    """Returns ggml's name for the type that most tensors of such a file have, as Q4_K for q4_k_m."""
     return OTHER_MAIN_TYPES.get(kind) or re.sub(r"_K_[SML]$", "_K", kind.upper())

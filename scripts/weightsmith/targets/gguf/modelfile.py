@@ -49,7 +49,7 @@ class Prompting:
 
 
 def modelfile(model: AnyModel) -> str:
-    """All but its FROM lines, which name the files in results/."""
+    """Returns Ollama's Modelfile without its FROM lines, which name the files in results/."""
     if model.embeds:
         return ""
     prompting, tokens = _prompting(model), model.tokenizer.tokens()
@@ -60,12 +60,12 @@ def modelfile(model: AnyModel) -> str:
 
 
 def ollama_remarks(text: str) -> list[str]:
-    """For a result's card: the comment that opens a Modelfile, which says which Ollama it needs unless any will do."""
+    """Returns for a card the comment that opens a Modelfile, which says which Ollama it needs unless any will do."""
     return re.findall(r"\A# (.+)", text)
 
 
 def prompt_format(model: AnyModel) -> str | None:
-    """For a card. A template may refuse the system message."""
+    """Returns for a card a chat's prompt with placeholders, without the system message if the template refuses it."""
     chat = [{"role": "system", "content": "{system}"}, {"role": "user", "content": "{prompt}"}]
     return None if model.embeds else render_chat(model.tokenizer, chat) or render_chat(model.tokenizer, chat[1:])
 

@@ -34,7 +34,7 @@ def renderers_for(model_type: str) -> tuple[Renderer, ...]:
 
 
 def fitting_renderer(renderers: tuple[Renderer, ...], tokenizer: Tokenizer) -> Renderer | None:
-    """The one that gives the prompts of the tokenizer's chat template."""
+    """Returns the one that gives the prompts of the tokenizer's chat template, if any does."""
     prompts = tuple(
         render_chat(tokenizer, messages, variables={"enable_thinking": thinks}) for messages, thinks in SAMPLE_CHATS
     )

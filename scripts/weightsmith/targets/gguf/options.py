@@ -27,11 +27,12 @@ class GgufOptions:
 
 
 def described(options: GgufOptions, repositories: Sequence[str], licence: str | None) -> GgufOptions:
-    """With what the source says of itself, where the user says nothing. A folder's name plays no part."""
+    """Fills in what the source says of itself, where the user says nothing. A folder's name plays no part."""
     repository = next(iter(repositories), "")
     found: Json = {"name": repository.partition("/")[2], "license": licence or "", "base_model": repository}
     return replace(options, **(found | stated(options, *DESCRIBING)))
 
 
 def step_params(kind: str, options: GgufOptions) -> Json:
+    """Returns the options that change what a converter writes."""
     return {key: value for key, value in stated(options, *DESCRIBING, "mtp").items() if value}

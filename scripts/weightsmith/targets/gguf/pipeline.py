@@ -20,7 +20,10 @@ class Pipeline:
 
 
 def recognise(tokenizer: Tokenizer, *, only_common: bool = False) -> Pipeline:
-    """With `only_common`, a pre-tokenizer must be one of the commonest, and spelled as usual."""
+    """Returns llama.cpp's name for a BPE tokenizer, and refuses one that it lacks.
+
+    With `only_common`, a pre-tokenizer must be one of the commonest, and spelled as usual.
+    """
     bpe = tokenizer.definition["model"]
     for key in ("continuing_subword_prefix", "end_of_word_suffix", "dropout"):
         if bpe.get(key):
@@ -67,6 +70,7 @@ def _sentencepiece(normalizers: list[Json], parts: list[Json]) -> Pipeline | Non
 
 
 def inexpressible(what: str) -> UserError:
+    """Returns the refusal of a tokenizer, for the part of it that llama.cpp lacks."""
     return UserError(
         f"tokenizer.json: no tokenizer of llama.cpp is known to match {what}, so a GGUF would give "
         "other token ids. Ask for another target, such as `hf`."

@@ -27,6 +27,7 @@ ALWAYS_FLOAT32 = ("v.patch_embd.weight", "v.position_embd.weight", "resampler.qu
 
 
 def write_projector(vision: Vision, folder: Path, model_kind: str, threads: int) -> None:
+    """Writes MiniCPM-V's vision part, in the type that goes with the language model's."""
     kind = projector_kind(model_kind)
     wanted, file_type = TYPES[kind]
     writer = Writer(folder / projector_file(kind), "clip")
@@ -41,6 +42,7 @@ def write_projector(vision: Vision, folder: Path, model_kind: str, threads: int)
 
 
 def add_projector_settings(writer: gguf.GGUFWriter, spec: VisionSpec) -> None:
+    """Adds the vision part's keys, and refuses a tower that llama.cpp can't run."""
     if spec.positions_a_side != POSITIONS_A_SIDE:
         raise UserError(
             f"The vision tower has {spec.positions_a_side} positions a side, and llama.cpp takes only "

@@ -9,25 +9,25 @@ from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.base.step import Job, Progress
 from weightsmith.model.gguf.grids import CALIBRATED_KEY
 from weightsmith.model.gguf.header import read_header
-from weightsmith.model.gguf.names import MODEL_FILE, MXFP4_EXPERTS_KEY
+from weightsmith.model.gguf.names import IMATRIX_FILE, MIX_FILE, MODEL_FILE, MXFP4_EXPERTS, MXFP4_EXPERTS_KEY
 from weightsmith.model.gguf.projector import find_projector
 from weightsmith.records.notes import StepNotes, leave_notes
-from weightsmith.targets.gguf.auto.names import MIX_FILE
 from weightsmith.targets.gguf.kinds import IGNORE_IMATRIX
 from weightsmith.targets.gguf.tools import run_tool
 from weightsmith.targets.gguf.unmeasured import unmeasured_warnings
 
 TENSOR_COUNTER = re.compile(r"\[\s*(\d+)/\s*(\d+)\]")
 # These weights lie on MXFP4's grid already, so any other type would round them a second time.
-KEEP_MXFP4 = ["--tensor-type", r"ffn_(gate|up|down)_exps\.weight=mxfp4"]
+KEEP_MXFP4 = ["--tensor-type", f"{MXFP4_EXPERTS}=mxfp4"]
 # A reranker's two rows of the head, whose rounding would go straight into every score.
 KEEP_SCORING_ROWS = ["--tensor-type", r"^cls\.output\.weight$=f32"]
 
 
 def run(job: Job) -> None:
+    """Writes the type asked for, or a given mix, and copies any projector beside it."""
     kind = job.params["kind"]
     lossless = job.inputs / "artifact" / MODEL_FILE
-    imatrix = job.inputs / "imatrix/imatrix.gguf"
+    imatrix = job.inputs / "imatrix" / IMATRIX_FILE
     mix = read_json(job.inputs / "mix" / MIX_FILE) if (job.inputs / "mix").exists() else {}
     keys = read_header(lossless)[0]
     progress = Progress(f"quantising to {kind}", 1000)
@@ -53,7 +53,7 @@ def run(job: Job) -> None:
         watch,
     )
     if imatrix.exists() and kind not in IGNORE_IMATRIX:
-        leave_notes(StepNotes(warnings=unmeasured_warnings(lossless, imatrix)))
+        leave_notes(StepNotes(warnings=unmeasured_warnings(job.output / MODEL_FILE, imatrix)))
     if projector := find_projector(job.inputs / "artifact"):
         shutil.copyfile(projector, job.output / projector.name)
 
@@ -65,5 +65,9 @@ def _types_of(mix: Json, scratch: Path) -> list[str]:
 
 
 def _label(mix: Json) -> str:
-    """The type that runtimes show for the file: that of most matrices."""
-    return str(Counter(mix.values()).most_common(1)[0][0])
+    """Returns the type that runtimes show for the file: that of most matrices.
+
+    Under the label F16 llama-quantize would ignore the mix, and it has no label MXFP4.
+    """
+    counts = Counter(kind for kind in mix.values() if kind not in ("F16", "MXFP4"))
+    return str(counts.most_common(1)[0][0]) if counts else "Q8_0"

@@ -32,5 +32,6 @@ def as_reranker(converter: Any, model: AnyModel) -> Any:
 
 
 def add_rerank_prompt(writer: gguf.GGUFWriter, model: AnyModel) -> None:
+    """Adds the reranker's prompt, as the chat template that llama-server looks for."""
     prompt = read_reranker(model.companions).prompt_with_marks(model.tokenizer)
     writer.add_chat_template([{"name": RERANK_TEMPLATE, "template": prompt}])

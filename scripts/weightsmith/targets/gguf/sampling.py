@@ -39,13 +39,14 @@ def add_sampling(writer: gguf.GGUFWriter, model: AnyModel) -> None:
 
 
 def penalty_span(model: AnyModel) -> int | None:
-    """How many tokens a penalty covers, if there is one. transformers takes all, and llama.cpp by default 64."""
+    """Returns how many tokens a penalty covers, if there is one. transformers takes all, and llama.cpp 64."""
     if in_effect(model.sampling, model.spec.context).keys().isdisjoint(PENALTIES):
         return None
     return min(model.spec.context or LONGEST_PENALTY_SPAN, LONGEST_PENALTY_SPAN)
 
 
 def sampling_warnings(model: AnyModel) -> list[str]:
+    """Returns a warning that names the generation settings which llama.cpp does not take from the file."""
     if model.embeds:
         return []
     warnings = name_the_rest(model.sampling, model.spec.context, ("do_sample", *SAMPLING_KEYS), "llama.cpp")

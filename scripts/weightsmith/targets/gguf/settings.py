@@ -15,6 +15,7 @@ WINDOW_IS_IGNORED = ("phi3", "phimoe")
 
 
 def add_settings(writer: gguf.GGUFWriter, spec: Spec) -> None:
+    """Adds a family's hyperparameters, and refuses those that llama.cpp can't express."""
     refuse_inexpressible(spec)
     writer.add_vocab_size(spec.vocab_size)
     writer.add_context_length(longest_context(spec))
@@ -52,6 +53,7 @@ def end_context_at_window(writer: gguf.GGUFWriter, window: int | None) -> int | 
 
 
 def rope_tensors(rope: Rope) -> dict[str, Array]:
+    """Returns the tensors in which llama.cpp takes Llama 3's and LongRoPE's scaling, by their names."""
     if rope.kind == "llama3":
         return {ROPE_DIVISORS: llama3_divisors(rope)}
     if rope.kind == "longrope":

@@ -28,6 +28,7 @@ FALLBACK_BITS = {"Q4_K": 5.5, "Q5_K": 6, "Q6_K": 8.5}
 
 
 def predicted_bytes(kind: str, weights: Weights) -> float | None:
+    """Returns the file's likely size, and None for gguf-auto, whose size is given."""
     if kind == AUTO:
         return None
     if kind in NATIVE:

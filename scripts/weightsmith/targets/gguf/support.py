@@ -10,11 +10,12 @@ YARN_DEFAULTS = {"beta_fast": 32.0, "beta_slow": 1.0}
 
 
 def longest_context(spec: Spec) -> int:
-    """llama.cpp has no sliding window for any of the families."""
+    """Returns the context, cut to any sliding window. llama.cpp has no sliding window for any of the families."""
     return within_window(spec)
 
 
 def refuse_inexpressible(spec: Spec) -> None:
+    """Refuses a family's model with a setting that llama.cpp would ignore or get wrong."""
     if fault := _fault(spec):
         raise inexpressible("llama.cpp", fault, spec)
 

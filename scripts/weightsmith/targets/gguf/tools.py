@@ -11,6 +11,7 @@ from weightsmith.base.errors import UserError
 
 
 def run_tool(command: Sequence[str | Path], remedy: str, watch: Callable[[str], None]) -> None:
+    """Runs the program, and shows `watch` each line that it prints. A failure ends with the `remedy`."""
     last_lines: deque[str] = deque(maxlen=8)
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"

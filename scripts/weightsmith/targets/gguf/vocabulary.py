@@ -15,6 +15,7 @@ CONTROL_SHAPE = re.compile(r"<[|｜].*[|｜]>")
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, model: AnyModel, rows: int) -> None:
+    """Adds a BPE tokenizer, padded to the embedding's `rows`, with its special tokens and chat templates."""
     tokenizer = model.tokenizer
     pipeline = recognise(tokenizer)
     sentencepiece = pipeline.model == "llama"
@@ -38,7 +39,10 @@ def add_vocabulary(writer: gguf.GGUFWriter, model: AnyModel, rows: int) -> None:
 
 
 def model_name(label: str, tokenizer: Tokenizer) -> str:
-    """A name with `phi3` in it is GGUF's only way to say that special tokens take the spaces after them."""
+    """Returns the label, changed so that llama.cpp reads from it only what is true of the tokenizer.
+
+    A name with `phi3` in it is GGUF's only way to say that special tokens take the spaces after them.
+    """
     strips = any(token["rstrip"] for token in tokenizer.added().values())
     # With such a name, llama.cpp can't load a vocabulary that lacks one of these.
     possible = all(tokenizer.id_of(token) is not None for token in (*NEVER_STRIPPING, "</s>"))

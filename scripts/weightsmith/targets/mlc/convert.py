@@ -39,7 +39,7 @@ def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int, quanti
     template, notes = conversation(model, options.conv_template)
     write_json(folder / "mlc-chat-config.json", chat_config(model, kind, options, template))
     copy_side_files(checkpoint, folder, generation=False)
-    shards, tensors = Shards(folder), mlc_tensors(model, read_quantized(quantized))
+    shards, tensors = Shards(folder), mlc_tensors(model, read_quantized(quantized, model.spec))
     dtype = F32 if "f32" in kind else F16
     progress = Progress(f"writing mlc-{kind}", len(tensors))
     for name, tensor in tensors.items():

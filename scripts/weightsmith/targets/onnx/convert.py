@@ -42,7 +42,7 @@ def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     with HashedFile(folder / DATA_FILE) as data:
         graph = Graph(data, QUANTIZED_OPSET if precisions.bits else FLOAT_OPSET, threads, progress)
         dialect = PortableDecoder if precisions.portable else FusedDecoder
-        dialect(graph, model, precisions, read_quantized(quantized)).build()
+        dialect(graph, model, precisions, read_quantized(quantized, model.spec)).build()
     graph.save(folder / GRAPH_FILE, {"context_length": str(model.spec.context)} | model.marks)
     # A portable graph has no runtime of its own, and generation_config.json is beside it.
     return [] if precisions.portable else sampling_warnings(model, options.provider)

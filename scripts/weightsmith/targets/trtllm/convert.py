@@ -32,7 +32,8 @@ def write_trtllm(
     checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None
 ) -> list[str]:
     """Returns what the user should know about the result."""
-    model, codes = read_language_model(checkpoint, params), read_quantized(quantized)
+    model = read_language_model(checkpoint, params)
+    codes = read_quantized(quantized, model.spec)
     kind, options = params["kind"], read_options(TrtllmOptions, params)
     refuse_inexpressible(model.spec, options)
     dtype, ranks, group, notes = BF16 if kind == "bf16" else F16, options.tensor_parallel, options.group_size, []

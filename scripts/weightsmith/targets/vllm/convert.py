@@ -14,7 +14,6 @@ from weightsmith.model.native import Model, has_family
 from weightsmith.model.projections import OTHER_PART, is_projection, siblings, with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.model.sampling import is_greedy
-from weightsmith.model.slices import fused
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.notes import StepNotes, leave_notes
@@ -41,7 +40,7 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     """Returns what the user should know about the result."""
     model, kind, codes = _read(checkpoint, params), params["kind"], read_quantized(quantized)
     if isinstance(model, Model):
-        given, codes = model.tensors, fused(model.spec, codes)
+        given = model.tensors
         projections = [name for name, tensor in given.items() if len(tensor.shape) == 2 and ".layers." in name]
     else:
         given = with_experts_apart(model)

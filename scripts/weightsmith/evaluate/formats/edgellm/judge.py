@@ -27,7 +27,7 @@ def run(job: Job) -> None:
     model, expected = read_checkpoint(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     stated = read_json(folder / "config.json")
     check_settings(expected.settings, _settings(stated), verdict)
-    stored = held_to_codes(read_export(folder, model.spec), model.spec, job.inputs, verdict)
+    stored = held_to_codes(read_export(folder, model.spec), None, job.inputs, verdict)
     canonical = {HEAD: model.tensors[EMBEDDING], **model.tensors}
     if unnamed := [name for name, tensor in canonical.items() if name not in stored and len(tensor.shape) == 1]:
         verdict.warn(

@@ -31,7 +31,7 @@ _library.ggml_quantize_chunk.argtypes = (c_int, c_void_p, c_void_p, c_int64, c_i
 
 
 def decoded(rows: Array, kind: int) -> Array:
-    """Takes the bytes of each row."""
+    """Returns float32 values. Takes the bytes of each row, and the number of their type."""
     layout = TYPE_LAYOUTS[kind]
     if layout.name == "F32":
         return rows.view(np.float32)
@@ -41,6 +41,7 @@ def decoded(rows: Array, kind: int) -> Array:
 
 
 def rounded(values: Array, kind: int, importance: Array) -> Array:
+    """Returns the rows as they are after rounding to that type, with that importance for each column."""
     rows = np.empty((len(values), stored_bytes(values.shape[1:], kind)), np.uint8)
     _library.ggml_quantize_chunk(kind, values.ctypes.data, rows.ctypes.data, 0, *values.shape, importance.ctypes.data)
     return decoded(rows, kind)

@@ -1,6 +1,8 @@
 """The types that a matrix may get, and the bytes that all may take. As a step, it refuses a size that can't be met."""
 
 import math
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +11,9 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job
 from weightsmith.model.gguf.cache import SequenceMemory, model_keys, tied_embedding
 from weightsmith.model.gguf.header import USUAL_ALIGNMENT, TensorEntry, read_header
-from weightsmith.model.gguf.names import MODEL_FILE
+from weightsmith.model.gguf.names import MODEL_FILE, MXFP4_EXPERTS, MXFP4_EXPERTS_KEY
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, stored_bytes
+from weightsmith.targets.gguf.tools import run_tool
 
 TYPE_NUMBERS = {layout.name: number for number, layout in TYPE_LAYOUTS.items()}
 # From the narrowest. Below these, a model of a few billion parameters stops making sense.
@@ -21,6 +24,8 @@ TYPES = (
 # A rare token's row never shows in the calibration text, so the measurement can't see these ruin it.
 NO_EMBEDDING_TYPES = ("IQ2_XS", "IQ2_S", "IQ3_XXS")
 EMBEDDING = "token_embd.weight"
+# A line of llama-quantize's dry run for a tensor whose type it would change.
+QUANTISED = re.compile(r"\[\s*\d+/\s*\d+\] (\S+) +- .* MiB -> ")
 # For the keys that llama-quantize adds.
 HEADER_GROWTH = 512
 
@@ -32,30 +37,49 @@ class Room:
     """For the matrices together."""
     held_twice: TensorEntry | None = None
     """A tied embedding, on a device whose CPU and GPU each hold it in the memory that they share."""
+    keeps_mxfp4: bool = False
+    """The experts lie on MXFP4's grid already, so any other type would round them a second time."""
 
     def costs_of(self, matrix: TensorEntry) -> dict[str, int]:
-        """What it takes of the room, in each type."""
+        """Returns what it takes of the room, in each type that it may get."""
         copies = 2 if matrix == self.held_twice else 1
-        return {name: copies * size for name, size in sizes_of(matrix).items()}
+        sizes = {name: stored_bytes(matrix.shape, TYPE_NUMBERS[name]) for name in self._types_of(matrix)}
+        return {name: copies * (size + -size % USUAL_ALIGNMENT) for name, size in sizes.items()}
+
+    def _types_of(self, matrix: TensorEntry) -> list[str]:
+        if self.keeps_mxfp4 and re.search(MXFP4_EXPERTS, matrix.name):
+            return ["MXFP4"]
+        types = [name for name in TYPES if matrix.shape[-1] % TYPE_LAYOUTS[TYPE_NUMBERS[name]].block_values == 0]
+        return [name for name in types if not matrix.name.endswith(EMBEDDING) or name not in NO_EMBEDDING_TYPES] or [
+            "F16"
+        ]
 
 
-def sizes_of(matrix: TensorEntry) -> dict[str, int]:
-    """The bytes that it takes in each type that can hold its rows."""
-    types = [name for name in TYPES if matrix.shape[1] % TYPE_LAYOUTS[TYPE_NUMBERS[name]].block_values == 0]
-    types = [name for name in types if matrix.name != EMBEDDING or name not in NO_EMBEDDING_TYPES]
-    sizes = {name: stored_bytes(matrix.shape, TYPE_NUMBERS[name]) for name in types or ["F16"]}
-    return {name: size + -size % USUAL_ALIGNMENT for name, size in sizes.items()}
+def run(job: Job) -> None:
+    """Refuses a size that can't be met, before anything is measured."""
+    room_for(job)
+    (job.output / "fits").touch()
 
 
-def measure_room(lossless: Path, params: Json) -> Room:
-    """Takes the artifact's folder, where a projector counts too."""
+def room_for(job: Job) -> Room:
+    """Returns the room for the job's lossless GGUF, after asking llama-quantize which tensors it quantises at all."""
+    lines: list[str] = []
+    command = ["llama-quantize", "--dry-run", str(job.inputs / "artifact" / MODEL_FILE), "Q8_0"]
+    run_tool(command, "Ask for gguf-q8_0 or gguf-bf16.", lines.append)
+    names = {found[1] for line in lines if (found := QUANTISED.match(line))}
+    return measure_room(job.inputs / "artifact", job.params, names)
+
+
+def measure_room(lossless: Path, params: Json, names: Collection[str]) -> Room:
+    """Returns the room for the tensors named. All else in the artifact's folder keeps its size, a projector too."""
     metadata, tensors = read_header(lossless / MODEL_FILE)
-    matrices = {tensor.name: tensor for tensor in tensors if len(tensor.shape) == 2}
+    matrices = {tensor.name: tensor for tensor in tensors if tensor.name in names}
     rest = sum(path.stat().st_size for path in lossless.iterdir()) + HEADER_GROWTH
     rest -= sum(stored_bytes(matrix.shape, matrix.type) for matrix in matrices.values())
     context = min(params["context"], model_keys(metadata)["context_length"])
     size, cache = params["bytes"], params.get("batch", 1) * SequenceMemory.of(metadata).bytes_for(context)
-    room = Room(matrices, size - cache - rest, tied_embedding(tensors) if params.get("shares_memory") else None)
+    held_twice = tied_embedding(tensors) if params.get("shares_memory") else None
+    room = Room(matrices, size - cache - rest, held_twice, MXFP4_EXPERTS_KEY in metadata)
     least = rest + sum(min(room.costs_of(matrix).values()) for matrix in matrices.values())
     if size - cache < least:
         raise UserError(_too_small(size, cache, least))
@@ -71,8 +95,3 @@ def _too_small(size: int, cache: int, least: int) -> str:
         f"The device has {readable_size(size)} for a model, and the KV cache takes {readable_size(cache)} of that. The "
         f"smallest GGUF of this model takes {smallest}. Lower options.engine.context, or take a smaller model."
     )
-
-
-def run(job: Job) -> None:
-    measure_room(job.inputs / "artifact", job.params)
-    (job.output / "fits").touch()
