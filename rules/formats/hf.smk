@@ -2,18 +2,22 @@
 
 
 def reader_image(wildcards):
+    """Returns the image with PyTorch for a source with pickles, and the small one otherwise."""
     return image(wiring.model(wildcards).survey.reader_image)
 
 
 def reading_params(wildcards):
+    """Returns the options that change the canonical checkpoint."""
     return wiring.model(wildcards).reading_params
 
 
 def source_in_llamacpp(wildcards):
+    """Returns llama.cpp's run of a GGUF source, which stands in for transformers' run of any other."""
     return [work("source/observed")] if wiring.model(wildcards).source_kind == "gguf" else []
 
 
 rule normalize:
+    """Reads a source of any kind, repairs it, and writes the canonical checkpoint."""
     input:
         image=reader_image,
         source=work("source"),
@@ -34,6 +38,7 @@ rule normalize:
 
 
 rule judge_checkpoint:
+    """Checks with the source's own libraries that the canonical checkpoint still is that model."""
     input:
         image=image("reference"),
         source=work("source"),

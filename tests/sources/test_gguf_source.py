@@ -120,6 +120,6 @@ def test_a_split_quantised_file_passes_the_gate_and_a_bad_set_is_refused(workspa
     assert workspace.build(parts, "hf", options=SHORT_EVAL).ok().ran == []
     third = parts / "mine-00003-of-00003.gguf"
     third.write_bytes(third.read_bytes()[:-5000])
-    refused(parts, f"{third.name}: cut off")
+    workspace.build(parts, "hf").refused(f"{third.name}: cut off")
     third.unlink()
     refused(parts, f"{third.name}: missing")

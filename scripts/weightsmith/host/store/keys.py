@@ -5,6 +5,7 @@ from weightsmith.records.steps import FETCH_STEP, Identity
 
 
 def key_of(identity: Identity) -> str:
+    """Returns the digest of a step's identity. For a download that covers only the files that it must give."""
     return _download_key(identity) if identity.step == FETCH_STEP else _computed_key(identity)
 
 

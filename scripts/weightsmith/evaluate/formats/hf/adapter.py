@@ -11,9 +11,8 @@ import torch
 from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.evaluate.formats.hf.chat import check_stop_ids, check_templates
 from weightsmith.evaluate.formats.hf.comparison import Case
-from weightsmith.evaluate.formats.hf.foreign import has_reference
-from weightsmith.evaluate.formats.hf.libraries import file_loaders
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
+from weightsmith.evaluate.formats.hf.weights import file_loaders
 from weightsmith.model.foreign import has_projector
 from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.native import Model
@@ -44,6 +43,7 @@ SAMPLING_MARGIN = 1.5
 
 
 def check_adapter(case: Case, source: Source) -> None:
+    """Checks the merged weights against PEFT's own merge, and the tokenizer against the adapter's or base's."""
     base = open_source(case.inputs / "base", source.options, source.notes)
     weights = dict(read_base(base).tensors)
     if isinstance(case.model, Model):
@@ -51,8 +51,8 @@ def check_adapter(case: Case, source: Source) -> None:
         ours = {HEAD: case.model.tensors[EMBEDDING], **case.model.tensors}
         before = {HEAD: weights[EMBEDDING], **weights}
         _compare(case, ((name, _torch(ours[name]), values, _torch(before[name])) for name, values in merged), weights)
-    elif has_reference(case):
-        _check_foreign(case, source, weights)
+    elif case.confirm_reference():
+        _check_by_modules(case, source, weights)
     if has_own_tokenizer(source) or base.layout.kind != "gguf":
         folders = [source.folder] if has_own_tokenizer(source) else []
         folders += [] if base.layout.kind == "gguf" else [base.folder]
@@ -85,7 +85,7 @@ def _compare(case: Case, tensors: Iterable[tuple[str, Any, Any, Any]], base: dic
     )
 
 
-def _check_foreign(case: Case, source: Source, base: dict[str, Tensor]) -> None:
+def _check_by_modules(case: Case, source: Source, base: dict[str, Tensor]) -> None:
     """transformers loads both, so that its own names are compared, and not those that we have matched."""
     folder = case.inputs / "checkpoint"
     saved = {name: load() for path in source.weight_files for name, load in file_loaders(path).items()}

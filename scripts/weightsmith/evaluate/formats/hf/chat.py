@@ -32,7 +32,7 @@ def _templates_of(tokenizer: Any) -> dict[str, str]:
 
 
 def check_templates(case: Case, *folders: Path) -> None:
-    """Against the first of the folders that has any."""
+    """Checks the chat templates, and what they render, against the first of the folders that has any."""
     try:
         loaded = [
             transformers.PreTrainedTokenizerFast.from_pretrained(each, trust_remote_code=False) for each in folders
@@ -67,7 +67,10 @@ def check_templates(case: Case, *folders: Path) -> None:
 
 
 def check_stop_ids(case: Case, folders: Sequence[Path], *, only_these: bool = False) -> None:
-    """A stop id needs a reason in the folders' configs or in a template. An added token does only with `only_these`."""
+    """Checks that the checkpoint stops wherever the source does, and nowhere else.
+
+    A stop id needs a reason in the folders' configs or in a template. An added token does only with `only_these`.
+    """
     tokenizer, stops = _canonical(case), set(case.model.stop_ids)
     stated = {id_ for folder in folders for id_ in Fields(followed_settings(folder), CONFIG).ids("eos_token_id")}
     closings = [_closing_ids(tokenizer, template) for template in _templates_of(tokenizer).values()]

@@ -8,7 +8,7 @@ from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logit
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.spec import Spec
-from weightsmith.records.verdict import Verdict
+from weightsmith.records.verdict import NO_REFERENCE, Verdict
 
 COMPARED_TOKENS = 128
 
@@ -23,11 +23,12 @@ class Case:
 
     @property
     def spec(self) -> Spec:
-        """For the kinds of source that hold nothing but the families."""
+        """Returns the family's spec, for a GGUF source, which is read only if it has one."""
         assert isinstance(self.model.spec, Spec)
         return self.model.spec
 
     def compare_logits(self, source: Callable[[Window], Logits], runtime: str) -> None:
+        """Requires the source to give the reference's logits on the start of the first window."""
         window = self.expected.windows[0]
         comparison = Comparison()
         opening = replace(window, ids=window.ids[:COMPARED_TOKENS])
@@ -36,3 +37,14 @@ class Case:
             f"The mean KL from the source in {runtime} is {comparison.mean_kl:.2g}; the limit is {SAME_MODEL_KL:g}."
         )
         self.verdict.require("logits", comparison.mean_kl <= SAME_MODEL_KL, detail)
+
+    def confirm_reference(self) -> bool:
+        """Returns whether transformers has run the checkpoint. If it has not, the verdict is lowered and says why."""
+        if not self.expected.has_reference:
+            self.verdict.level = NO_REFERENCE
+            self.verdict.warn(
+                "reference",
+                f"transformers has no `{self.model.spec.model_type}` model, and the model's own code is never run. "
+                "So there is no reference for the logits, and the result does not count as passed.",
+            )
+        return self.expected.has_reference

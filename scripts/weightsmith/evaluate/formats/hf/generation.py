@@ -37,6 +37,7 @@ def _without_nulls(values: Json) -> Json:
 
 
 def check_source_generation(case: Case, source: Source) -> None:
+    """Checks the generation settings against the source's. Meta's format states none."""
     if source.layout.kind == "gguf":
         _check_gguf(case, read_header(source.weight_files[0])[0])
     elif source.layout.kind == "hf":

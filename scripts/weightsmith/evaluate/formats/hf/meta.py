@@ -13,20 +13,22 @@ from torch.nn import functional
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.formats.hf.chat import check_stop_ids
 from weightsmith.evaluate.formats.hf.comparison import Case
-from weightsmith.evaluate.formats.hf.libraries import Loaders, file_loaders
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
+from weightsmith.evaluate.formats.hf.weights import Loaders, file_loaders
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.sources.source import Source
 
 
 def check_meta(case: Case, source: Source) -> None:
+    """Checks the logits, token ids and stop ids against a source in Meta's format."""
     check_meta_logits(case, source)
     check_token_ids(case, source.folder)
     check_stop_ids(case, [])
 
 
 def check_meta_logits(case: Case, source: Source) -> None:
+    """Requires Meta's shards, run as they lie, to give the reference's logits."""
     shards = [file_loaders(path) for path in source.weight_files]
     with torch.no_grad():
         case.compare_logits(partial(_logits, shards, case.expected.settings), "Meta's layout")

@@ -25,6 +25,7 @@ Encoder = Callable[[str], list[int]]
 
 
 def check_token_ids(case: Case, folder: Path) -> None:
+    """Checks the checkpoint's ids against those of the folder's own tokenizer, in that one's library."""
     ours = {token["content"] for token in case.model.tokenizer.added().values()}
     texts = list(case.expected.token_ids)
     if (folder / TOKENIZER).exists():
@@ -80,6 +81,7 @@ def _from_class(folder: Path) -> tuple[Encoder, set[str]]:
 
 
 def check_auto_tokenizer(case: Case) -> None:
+    """Checks that `AutoTokenizer` gives the checkpoint's ids. Only warns where it imposes its own class."""
     loaded = transformers.AutoTokenizer.from_pretrained(case.inputs / "checkpoint")
     wanted = case.expected.token_ids
     found = {text: loaded.encode(text) for text in wanted}

@@ -1,21 +1,53 @@
-"""A quantised source's matrices, decoded whole in PyTorch and with none of the code that normalize has used."""
+"""A source's weights as PyTorch and the safetensors library read them, with none of our readers.
+
+Quantised matrices are decoded whole, with none of the code that normalize has used.
+"""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
+from zipfile import ZIP_STORED, ZipFile, is_zipfile
 
 import torch
 
-from weightsmith.evaluate.formats.hf.libraries import Loaders
+from weightsmith.base.jsonfiles import Json
 from weightsmith.model.fields import Fields
+from weightsmith.model.notes import Notes
+from weightsmith.model.tensors import F32, Array, Tensor
+from weightsmith.records.verdict import CheckFailed
+from weightsmith.running.weights import safetensors_loaders
+from weightsmith.sources.mlx.layout import without_mlx_layout
+from weightsmith.sources.pickles import load_state
 from weightsmith.sources.quantized.fp8 import WEIGHT_SCALES, block_shape
 from weightsmith.sources.quantized.methods import MLX, Quantization, gptq_layout
 
+Loaders = dict[str, Callable[[], Any]]
 Part = Callable[[str], Any]
 """Loads a part of one module by its name, or gives None."""
 
 AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 FP4_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+# What is left of a quantised matrix beside its decoded weight.
+SCALES = (".scales", ".biases")
+# The checkpoint is compared in the order of its names, which goes round a layer's three stacks of experts.
+STACKS_IN_A_LAYER = 3
+
+
+def file_loaders(path: Path) -> Loaders:
+    """Returns a function for each tensor of a safetensors file or a pickle, which loads it."""
+    if path.suffix == ".safetensors":
+        return safetensors_loaders([path])
+    mappable = is_zipfile(path) and all(member.compress_type == ZIP_STORED for member in ZipFile(path).infolist())
+    state = load_state(path, "cpu", mapped=mappable)
+    return {name: partial(state.get, name) for name in state}
+
+
+def check_equal_tensors(folder: Path, loaders: Loaders) -> None:
+    """Checks that each tensor that is stored in `folder` has the source's values."""
+    for name, load in safetensors_loaders(folder.glob("*.safetensors")).items():
+        if name not in loaders or not torch.equal(load().float(), loaders[name]().float()):
+            raise CheckFailed("tensors", f"The checkpoint's {name} is not the source's.")
 
 
 def with_float_weights(loaders: Loaders, stated: Quantization) -> Loaders:
@@ -136,3 +168,25 @@ def _with_scale(load: Part, settings: Fields) -> Any:
     return (
         values.float() * grid.repeat_interleave(rows, 0).repeat_interleave(columns, 1)[: len(values), : values.shape[1]]
     )
+
+
+def out_of_mlx_layout(loaders: Loaders, config: Json) -> Loaders | None:
+    """Returns the tensors in the canonical checkpoint's layout, or None if they are not in MLX's."""
+    tensors = {name: _tensor(name, load) for name, load in loaders.items() if not name.endswith(SCALES)}
+    rearranged = without_mlx_layout(tensors, config, notes := Notes())
+    return {name: partial(_whole, tensor) for name, tensor in rearranged.items()} if notes.entries else None
+
+
+def _tensor(name: str, load: Callable[[], Any]) -> Tensor:
+    shape = tuple(load().shape)
+    return Tensor(shape or (1,), F32, lambda start, stop: _values(load)[start:stop], name, is_scalar=not shape)
+
+
+@lru_cache(maxsize=STACKS_IN_A_LAYER)
+def _values(load: Callable[[], Any]) -> Array:
+    values: Array = torch.atleast_1d(load().float()).numpy()
+    return values
+
+
+def _whole(tensor: Tensor) -> Any:
+    return torch.from_numpy(tensor.whole()).reshape(() if tensor.is_scalar else tensor.shape)
