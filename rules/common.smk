@@ -6,18 +6,18 @@
 import shlex
 import sys
 
-from weightsmith.host.locations import WORK, image, work
+from weightsmith.host.locations import WORK, found_marker, image, work
 from weightsmith.host.plan.orders import Orders
 from weightsmith.host.plan.resources import needs
 from weightsmith.host.plan.wiring import Wiring, one_of
-from weightsmith.host.snakemake.internals import Snakemake
-from weightsmith.host.snakemake.workflow import prepare
+from weightsmith.host.snakemake.result_paths import ResultPaths
+from weightsmith.host.snakemake.run import Hooks, Run
 from weightsmith.host.steps.roles import by_role
-from weightsmith.host.terminal.narrator import Narrator
+from weightsmith.release.results.conclusion import conclude, outdate_results
 
-this_run, narrator = Snakemake(workflow), Narrator()
-plan = prepare(config, this_run, narrator)
-orders, wiring = Orders(plan), Wiring(plan)
+this_run = Run.of(workflow, config, Hooks(before=outdate_results, after=conclude))
+plan = this_run.plan
+orders, wiring, result_paths = Orders(plan), Wiring(plan), ResultPaths(this_run)
 
 # Python would print a traceback for a Ctrl-C during its own start. A job that misses one then hears of it from the ledger.
 START = f"trap '' INT; exec {shlex.quote(sys.executable)} -m weightsmith.host.start"

@@ -1,6 +1,7 @@
 # Needs a lock in envs/, or a vendor's registry. Makes an image in the cache.
 
-from weightsmith.host.snakemake.workflow import needed_images
+from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
+from weightsmith.host.locations import IMAGE_SUFFIX
 
 
 def image_priority(wildcards):
@@ -14,10 +15,15 @@ def image_threads(wildcards):
 
 
 def images_of_plan(wildcards):
-    return needed_images(plan, this_run)
+    """Those on the way to the results, and llama.cpp's source. A refused target comes too, so that its job says why."""
+    results = plan.results()
+    behind = this_run.files_behind(results.values())
+    images = sorted(path for path in behind if path.endswith((IMAGE_SUFFIX, f"/{SOURCE_ROLE}.json")))
+    return images + [path for (name, target), path in results.items() if target in plan.models[name].refusals]
 
 
 rule build_image:
+    """Builds an image from its lock, or pulls a vendor's, unless the cache has it."""
     output:
         image("{name}"),
     log:
@@ -36,6 +42,6 @@ rule build_image:
 
 
 rule images:
-    """All the tools and images that the config's targets need, for a machine that will go offline."""
+    """Asks for all the tools and images that the config's targets need, for a machine that will go offline."""
     input:
         images_of_plan,

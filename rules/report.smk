@@ -4,8 +4,9 @@ from weightsmith.host.ownership import report_paths
 
 
 rule write_report:
+    """Writes the report on all that is in results/ and handoff/."""
     input:
-        after=plan.results().values(),
+        after=result_paths.reported,
     output:
         [report(str(path), category="Results") for path in report_paths().values()],
     log:

@@ -1,1 +1,1 @@
-"""Weightsmith. Every module is private: the commands and the config are the interface."""
+"""Weightsmith. The commands, the config and `snakefile.SNAKEFILE` are the interface, and all else is private."""

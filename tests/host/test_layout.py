@@ -40,7 +40,7 @@ def test_imports_point_one_way(folder, allowed):
 
 
 def test_one_module_knows_snakemakes_internals():
-    assert importers_of("snakemake") == {"host/snakemake/internals.py"}
+    assert importers_of("snakemake.") == {"host/snakemake/internals.py"}
     assert not [path for path in WORKFLOW.glob("rules/**/*.smk") if "workflow.dag" in path.read_text()]
 
 

@@ -30,7 +30,7 @@ NO_EVAL = {"eval": {"enabled": False}}
 SHORT_EVAL = {"eval": {"tokens": 256}}
 SNAKEMAKES_IMPORTS = (
     *("snakemake.cli", "snakemake.report.html_reporter", "smart_open"),
-    *("weightsmith.host.plan.wiring", "weightsmith.host.snakemake.workflow", "weightsmith.release.results.conclusion"),
+    *("weightsmith.host.snakemake.result_paths", "weightsmith.release.results.conclusion"),
 )
 COMMON_STORE_VARIABLE = "WEIGHTSMITH_TEST_STORE"
 

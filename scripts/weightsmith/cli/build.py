@@ -12,7 +12,7 @@ from weightsmith.host.config.checking import checked_config
 from weightsmith.host.config.flags import COMMAND_LINE_VARIABLE, FLAGS, parse_setting
 from weightsmith.host.ownership import refuse_working_inside
 from weightsmith.host.snakemake.invocation import run_workflow
-from weightsmith.host.terminal.narrator import LISTING_VARIABLE
+from weightsmith.host.terminal.progress import LISTING_VARIABLE
 from weightsmith.sources.weight_sets import SHARD
 
 LONGEST_NAME = 100

@@ -12,7 +12,7 @@ WORKFLOW = PACKAGE / "workflow" if (PACKAGE / "workflow").is_dir() else PACKAGE.
 # Inside Snakemake's own folder, so that the manifests never outlive its record of their parameters.
 WORK = Path(".snakemake/weightsmith")
 RUNS = WORK / "runs"
-# Why each result of the last run was not made.
+# Why each result of the last run was not made, by `name/target`, and why each job failed, by its output.
 FAILURES = WORK / "failures.json"
 DRAFTS = WORK / "drafts"
 RESULTS = Path("results")
@@ -38,6 +38,11 @@ def work(name: str, model: str = "{model}") -> str:
 def result_folder(name: str, target: str) -> Path:
     """Returns where a model's target is released, relative to the working folder."""
     return RESULTS / name / target
+
+
+def found_marker(path: str) -> str:
+    """Returns the file which says that a rule has asked for this path in a result, and that it was there."""
+    return f"{WORK}/found/{path}.found"
 
 
 def image(name: str) -> str:

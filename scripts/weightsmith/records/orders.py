@@ -128,6 +128,13 @@ class HandoffOrder(Order, frozen=True):
     plan_digest: str
 
 
+class FindOrder(Order, frozen=True):
+    path: str
+    folder: str
+    refusal: str
+    """Empty, unless the config makes no such folder."""
+
+
 class ReportOrder(Order, frozen=True):
     code: str
 
@@ -144,5 +151,6 @@ AnyOrder = (
     | RefusalOrder
     | ReleaseOrder
     | HandoffOrder
+    | FindOrder
     | ReportOrder
 )

@@ -3,41 +3,59 @@
 These jobs are local, so they also fill the shared cache, which a compute node may not reach.
 """
 
+from pathlib import Path
+
 from msgspec import structs
 
+from weightsmith.base.errors import UserError, listing
+from weightsmith.host.ownership import made_in
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.ledger import Status
 from weightsmith.host.steps.request import Jobs, Request, serve
 from weightsmith.host.steps.roles import load_manifests
 from weightsmith.host.store import shared
 from weightsmith.host.store.privacy import shareable_steps
-from weightsmith.records.orders import HandoffOrder, ReleaseOrder, ReportOrder
+from weightsmith.records.orders import FindOrder, HandoffOrder, ReleaseOrder, ReportOrder
 from weightsmith.release.pages.report import write_report
 from weightsmith.release.results.handoff import write_handoff
 from weightsmith.release.results.result import release
 
 
 def release_result(order: ReleaseOrder, request: Request) -> Status:
+    """Fills a result's folder, and shares the steps that led to it."""
     inputs = load_manifests(request.inputs)
     result = release(order, inputs)
     shared.upload(shareable_steps(inputs.values()))
-    structs.replace(result, run=ledger.run_name()).save(request.output)
+    structs.replace(result, run=ledger.run_name(), plan_digest=order.plan_digest).save(request.output)
     return "done"
 
 
 def hand_off(order: HandoffOrder, request: Request) -> Status:
+    """Fills a hand-off's folder, and shares the steps that led to it."""
     manifests = load_manifests(request.inputs)
-    write_handoff(order, manifests).save(request.output)
+    structs.replace(write_handoff(order, manifests), plan_digest=order.plan_digest).save(request.output)
     shared.upload(shareable_steps(manifests.values()))
     return "done"
 
 
+def find_in_result(order: FindOrder, request: Request) -> Status:
+    """Refuses a path that its result does not have, and names those that it has."""
+    if order.refusal:
+        raise UserError(order.refusal)
+    if not Path(order.path).exists():
+        name, files = Path(order.path).relative_to(order.folder), sorted(made_in(Path(order.folder)))
+        raise UserError(f"{order.folder} has no {name}. Ask for the folder, or for one of {listing(files, most=30)}.")
+    request.output.touch()
+    return "done"
+
+
 def report(order: ReportOrder, request: Request) -> Status:
+    """Writes the report from what is on disk. The order only makes it run again when the code changes."""
     write_report()
     return "done"
 
 
-JOBS: Jobs = {ReleaseOrder: release_result, HandoffOrder: hand_off, ReportOrder: report}
+JOBS: Jobs = {ReleaseOrder: release_result, HandoffOrder: hand_off, FindOrder: find_in_result, ReportOrder: report}
 
 if __name__ == "__main__":
     serve(JOBS)

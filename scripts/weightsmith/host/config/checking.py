@@ -1,5 +1,6 @@
 """Checks a config against its schema, and turns it into typed records."""
 
+import difflib
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -24,6 +25,8 @@ from weightsmith.targets.gguf.kinds import AUTO
 
 # Snakemake hands these over as strings: 1e-3 from a YAML file, and anything nested in --config.
 NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
+# One slip in `models` leaves it 0.83 alike, and `models_dir` is 0.75.
+LIKE_OUR_KEY = 0.8
 BOOLEANS = {"true": True, "false": False}
 
 
@@ -45,6 +48,20 @@ def _schema() -> Json:
     schema: Json = yaml.safe_load((WORKFLOW / "config/config.schema.yaml").read_text())
     schema["properties"]["models"]["additionalProperties"]["properties"]["options"] = options_schema()
     return schema
+
+
+def own_part(config: Mapping[str, Any]) -> Json:
+    """Returns our keys of a config that a user's workflow shares, and those that look like one of ours misspelt.
+
+    A key such as `model` is the user's if ours is there too, unless its value is just what ours would take.
+    """
+    ours = _schema()["properties"]
+
+    def is_misspelt(key: str) -> bool:
+        near = difflib.get_close_matches(str(key).lower(), ours, n=1, cutoff=LIKE_OUR_KEY)
+        return any(each not in config or Draft202012Validator(ours[each]).is_valid(config[key]) for each in near)
+
+    return {key: value for key, value in config.items() if key in ours or is_misspelt(key)}
 
 
 def checked_config(given: Mapping[str, Any]) -> Config:

@@ -89,13 +89,16 @@ class HubListing:
         return read_small_file(self.download_params([name]), name)
 
 
-def list_hub(address: HubAddress) -> HubListing:
+def list_hub(address: HubAddress, *, online: bool = True) -> HubListing:
+    """Returns the pinned listing, or else asks the Hub. A job that plans again is not `online`."""
     pinned = read_pins().sources.get(str(address))
     # 0.1.0 pinned the asterisks that the Hub shows for a gated file's digest.
     if pinned and all(map(has_digest, pinned.files.values())):
         # Up to 0.2.0 no card was read. Only a likely reranker is worth the network that a pin otherwise spares.
         listing = HubListing(address, pinned)
         return listing.with_task() if "rank" in address.repository.lower() else listing
+    if not online:
+        raise UserError(f"{address} was not pinned when the run began. Run again.")
     # Imported here because a pinned source needs no Hub client, and importing one takes time.
     from weightsmith.sources.hub import resolve
 

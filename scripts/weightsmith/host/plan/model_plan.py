@@ -31,7 +31,7 @@ from weightsmith.targets.routes import refuse_impossible, refuse_known_fault
 def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | None) -> PlannedModel:
     targets, options = {target.name: target for target in config.targets}, config.options
     try:
-        survey = Survey({}, {}, handoff.spec(), handoff.record.licences) if handoff else _survey(config)
+        survey = Survey({}, {}, handoff.spec(), handoff.record.licences) if handoff else _survey(config, site)
     except (UserError, OSError) as error:
         return PlannedModel(name, targets, options, Survey({}), dict.fromkeys(targets, str(error)))
     licence = next((each.own_name or each.name for each in survey.licences.values() if each.name), None)
@@ -50,10 +50,10 @@ def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | No
     return model
 
 
-def _survey(config: ModelConfig) -> Survey:
+def _survey(config: ModelConfig, site: Site) -> Survey:
     # First, since the source may have to be looked up on the Hub.
     unused_keys = checked_tasks(config.options.eval.tasks) if config.options.eval.tasks is not None else []
-    survey = survey_source(config.source, config.options.normalize)
+    survey = survey_source(config.source, config.options.normalize, online=site.online)
     texts = {
         role: text_input(path, f"options.{block}.{key}")
         for role, (block, key) in TEXT_OPTIONS.items()

@@ -15,7 +15,6 @@ from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source
 from weightsmith.host.locations import WORK
 from weightsmith.host.plan.engine_plan import BUILTIN_REFERENCE, Place, PlannedEngine
 from weightsmith.host.plan.plan import Plan
-from weightsmith.host.plan.planned_model import PlannedModel
 from weightsmith.host.steps.table import INSPECTION_STEP, program_of
 from weightsmith.host.store import shared
 from weightsmith.host.store.code import package_digest
@@ -39,7 +38,7 @@ class Orders:
 
     def step(self, name: str | ForJob, params: Json | ForJob | None = None) -> ForJob:
         """Takes the step's stable name, and its parameters."""
-        return lambda wildcards: _filed(self._step(_value(name, wildcards), _value(params or {}, wildcards)))
+        return lambda wildcards: filed(self._step(_value(name, wildcards), _value(params or {}, wildcards)))
 
     def judge(
         self, name: str | ForJob, params: Json | ForJob | None = None, budgets: Collection[str] = tuple(LOGIT_BUDGETS)
@@ -48,35 +47,35 @@ class Orders:
 
         def order(wildcards: Any) -> str:
             step = self._step(_value(name, wildcards), _value(params or {}, wildcards))
-            return _filed(
+            return filed(
                 structs.replace(step, budgets=stated(self._plan.models[wildcards.model].options.eval, *budgets))
             )
 
         return order
 
     def image(self, wildcards: Any) -> str:
-        return _filed(orders.ImageOrder(self._plan.images[wildcards.name], self._plan.recipes.get(wildcards.name)))
+        return filed(orders.ImageOrder(self._plan.images[wildcards.name], self._plan.recipes.get(wildcards.name)))
 
     def input(self, wildcards: Any) -> str:
         name, role = wildcards.item.split("/", 1)
         model = self._plan.models[name]
         if role in model.handed:
-            return _filed(model.handed[role])
+            return filed(model.handed[role])
         given, layout = model.survey.inputs[role], model.survey.layouts.get(role)
         order = structs.replace(given.order, role=role)
         if isinstance(order, orders.FetchOrder):
-            return _filed(structs.replace(order, isolation_required=self._plan.isolation_required))
+            return filed(structs.replace(order, isolation_required=self._plan.isolation_required))
         if given.size > SLOW_TO_HASH and layout and layout.kind != "adapter":
             look = orders.FirstLook(self._step(INSPECTION_STEP, model.reading_params), model.survey.reader_image)
-            return _filed(structs.replace(order, first_look=look))
-        return _filed(order)
+            return filed(structs.replace(order, first_look=look))
+        return filed(order)
 
     def datasets(self, wildcards: Any) -> str:
         required = self._plan.isolation_required
-        return _filed(orders.DatasetsOrder(program=program_of(FETCH_STEP), role=DATA_ROLE, isolation_required=required))
+        return filed(orders.DatasetsOrder(program=program_of(FETCH_STEP), role=DATA_ROLE, isolation_required=required))
 
     def llamacpp_source(self, wildcards: Any) -> str:
-        return _filed(orders.LlamacppSourceOrder([locked_source()["sha256"], file_digest(CMAKE_PROJECT)]))
+        return filed(orders.LlamacppSourceOrder([locked_source()["sha256"], file_digest(CMAKE_PROJECT)]))
 
     def engine_build(self, wildcards: Any) -> str:
         return self._engine(wildcards, builds=True)
@@ -95,7 +94,7 @@ class Orders:
         if model.reference_of_engines == BUILTIN_REFERENCE:
             # They were set for the user's text, and have been met on it here. The device measures on another.
             options["eval"] = {key: value for key, value in options["eval"].items() if key not in LOGIT_BUDGETS}
-        return _filed(
+        return filed(
             orders.HandoffOrder(
                 name=model.name,
                 parts=model.handoff_parts,
@@ -107,19 +106,19 @@ class Orders:
                 engine_options=model.options.engine,
                 options=options,
                 licences=model.survey.licences,
-                plan_digest=self._digest(model, None),
+                plan_digest=self.plan_digest(model.name, ""),
             )
         )
 
     def refusal(self, wildcards: Any) -> str:
         name, target = wildcards.pair.split("/")
-        return _filed(orders.RefusalOrder(self._plan.models[name].refusals[target]))
+        return filed(orders.RefusalOrder(self._plan.models[name].refusals[target]))
 
     def release(self, wildcards: Any) -> str:
         name, target = wildcards.pair.split("/")
         model = self._plan.models[name]
         engine = model.engines.get(target)
-        return _filed(
+        return filed(
             orders.ReleaseOrder(
                 name=name,
                 target=target,
@@ -128,12 +127,12 @@ class Orders:
                 options=model.recorded_options(target),
                 licences=model.survey.licences,
                 handed_images=model.handoff.record.images if model.handoff else {},
-                plan_digest=self._digest(model, engine),
+                plan_digest=self.plan_digest(name, target),
             )
         )
 
     def report(self, wildcards: Any) -> str:
-        return _filed(orders.ReportOrder(package_digest()))
+        return filed(orders.ReportOrder(package_digest()))
 
     def _step(self, name: str, params: Json) -> orders.StepOrder:
         return orders.StepOrder(
@@ -143,7 +142,7 @@ class Orders:
     def _engine(self, wildcards: Any, *, builds: bool) -> str:
         model = self._plan.models[wildcards.model]
         engine = model.engines[wildcards.engine]
-        return _filed(
+        return filed(
             orders.EngineOrder(
                 program=program_of(engine.builder.build_step if builds else engine.builder.run_step),
                 isolation_required=self._plan.isolation_required,
@@ -161,9 +160,10 @@ class Orders:
     def _found(self, engine: PlannedEngine) -> Device | None:
         return self._plan.site.gpu if engine.place is Place.HERE else None
 
-    def _digest(self, model: PlannedModel, engine: PlannedEngine | None) -> str:
-        """Of all that leads to a result. Snakemake ignores the order of a job whose manifest has been collected."""
-        plan = self._plan
+    def plan_digest(self, name: str, target: str) -> str:
+        """Returns a digest of all that leads to a result, since Snakemake ignores a job whose manifest has gone."""
+        plan, model = self._plan, self._plan.models[name]
+        engine = None if target in model.deferred else model.engines.get(target)
         inputs = {role: given.order for role, given in model.survey.inputs.items()} | model.handed
         # The base is among the inputs, and its address may be a secret.
         options = replace(model.options, normalize=replace(model.options.normalize, base=None))
@@ -177,7 +177,7 @@ def _value(given: Any, wildcards: Any) -> Any:
     return given(wildcards) if callable(given) else given
 
 
-def _filed(order: orders.Order) -> str:
+def filed(order: orders.Order) -> str:
     """Keeps an order in a file named for its content and its step, which so shows in the job's command."""
     content = to_json(order)
     label = order.program.step if isinstance(order, orders.StepOrder) else content["job"]

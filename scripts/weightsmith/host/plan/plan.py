@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from weightsmith.base.errors import UserError
@@ -10,7 +11,7 @@ from weightsmith.host.config.checking import ModelConfig, checked_config
 from weightsmith.host.images.images import recipe_digest
 from weightsmith.host.images.locks import lock_path
 from weightsmith.host.images.recipes import image_names
-from weightsmith.host.locations import work
+from weightsmith.host.locations import HANDOFF, result_folder, work
 from weightsmith.host.plan.engine_plan import locate
 from weightsmith.host.plan.handoff import handed_models, read_handoffs
 from weightsmith.host.plan.model_plan import plan_model
@@ -49,6 +50,10 @@ class Plan:
 
     def deferred(self) -> list[tuple[str, str]]:
         return [(model.name, target) for model in self.models.values() for target in model.deferred]
+
+    def folder_of(self, name: str, target: str) -> Path:
+        """Returns where a target ends up: in results/, or in its model's hand-off."""
+        return HANDOFF / name if target in self.models[name].deferred else result_folder(name, target)
 
     def results(self) -> dict[tuple[str, str], str]:
         """The manifest that ends each model's each target."""

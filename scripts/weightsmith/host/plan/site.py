@@ -18,7 +18,7 @@ JETSON, CLUSTER, CUDA = "jetson", "cluster", "cuda"
 class Site:
     profile: str = ""
     online: bool = True
-    """False on a compute node, which plans again but must ask no server."""
+    """False where a job plans again, as on a compute node, and must ask no server."""
 
     @cached_property
     def gpu(self) -> Device | None:
@@ -38,12 +38,16 @@ class Site:
         return self.profile == CUDA and self.gpu is not None
 
 
-def current_site(marks: Collection[str], *, main_process: bool) -> Site:
-    """A profile marks itself with a resource scope, which unlike its config survives `--config` and `-s`."""
+def current_site(marks: Collection[str], *, uses_queue: bool, main_process: bool) -> Site:
+    """Returns this process's site. One that Snakemake has started for a job takes the main one's profile.
+
+    A profile marks itself with a resource scope, which unlike its config survives `--config` and `-s`. An executor
+    with a queue is a cluster without any profile.
+    """
     if main_process:
+        marks = [*marks, CLUSTER] if uses_queue and JETSON not in marks else marks
         os.environ[PROFILE_VARIABLE] = next((name for name in (CLUSTER, JETSON, CUDA) if name in marks), "")
         shared.settle()
     else:
-        os.environ["HF_HUB_OFFLINE"] = "1"
         os.environ.pop(shared.ADDRESS_VARIABLE, None)
     return Site(os.environ.get(PROFILE_VARIABLE, ""), online=main_process)

@@ -76,13 +76,15 @@ class _Found:
     repository: str | None
 
 
-def survey_source(source: str | list[str], options: NormalizeOptions, *, pin: bool = True) -> Survey:
+def survey_source(
+    source: str | list[str], options: NormalizeOptions, *, pin: bool = True, online: bool = True
+) -> Survey:
     address = parse_source(source)
-    found = {"source": _find(address, pin, options.text_only)}
+    found = {"source": _find(address, options.text_only, pin=pin, online=online)}
     if found["source"].layout.kind == "adapter":
         try:
             base = parse_source(options.base) if options.base else _base_of(address, found["source"].settings)
-            found["base"] = _find(base, pin, options.text_only)
+            found["base"] = _find(base, options.text_only, pin=pin, online=online)
             if found["base"].layout.kind == "adapter":
                 raise UserError(f"{base} is an adapter itself.")
         except UserError as error:
@@ -107,11 +109,11 @@ def _base_remedy(settings: Json) -> str:
     return f"Name the base to merge into with {example} or in {BASE_OPTION}."
 
 
-def _find(address: Address, pin: bool, text_only: bool) -> _Found:
+def _find(address: Address, text_only: bool, *, pin: bool, online: bool) -> _Found:
     notes = Notes()
     listing: FolderListing | HubListing | LinkListing | None = None
     if isinstance(address, HubAddress):
-        listing = list_hub(address)
+        listing = list_hub(address, online=online)
     try:
         listing = listing or (LinkListing(address) if isinstance(address, Links) else list_folder(Path(str(address))))
         layout = _layout_of(listing, notes)

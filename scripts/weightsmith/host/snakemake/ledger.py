@@ -2,13 +2,16 @@
 
 import os
 import shutil
+import signal
+import threading
+import time
 import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import RUNS
@@ -16,6 +19,8 @@ from weightsmith.host.store.digests import value_digest
 from weightsmith.records.notes import now
 
 RUN_VARIABLE = "WEIGHTSMITH_RUN"
+RUNNER_VARIABLE = "WEIGHTSMITH_SNAKEMAKE_PID"
+SECONDS_BETWEEN_LOOKS = 0.2
 
 Status = Literal["ran", "cached", "done", "failed", "warning"]
 
@@ -23,7 +28,6 @@ Status = Literal["ran", "cached", "done", "failed", "warning"]
 class Schedule(Struct, frozen=True):
     """A job is known by its first output."""
 
-    planned: list[str] = []
     forced: list[str] = []
     least_space: dict[str, int] = {}
     started_at: str = field(default_factory=now)
@@ -50,9 +54,16 @@ def _schedule(folder: Path) -> Schedule:
     return load_record(folder / "run.json", Schedule) or Schedule()
 
 
-def open_run(schedule: Schedule) -> None:
+def open_run(*, jobs_are_children: bool) -> None:
+    """Names a new run, for this process and the jobs that it starts. A queue's jobs are not its children."""
     os.environ[RUN_VARIABLE] = uuid.uuid4().hex
-    save_record(_folder() / "run.json", schedule)
+    os.environ[RUNNER_VARIABLE] = str(os.getpid() if jobs_are_children else 0)
+
+
+def schedule(forced: list[str], space: dict[str, int]) -> None:
+    """Tells the jobs which of them are forced, and how many bytes each needs on the disk."""
+    save_record(_folder() / "run.json", structs.replace(_schedule(_folder()), forced=forced, least_space=space))
+    _schedule.cache_clear()
 
 
 def started_at() -> str:
@@ -101,11 +112,29 @@ def warn(message: str) -> None:
         record(Path(value_digest(message)), "", "warning", message)
 
 
-def close_run() -> tuple[list[Event], set[str]]:
-    """The last event of each job, and the planned outputs that were not made."""
+def close_run() -> dict[str, Event]:
+    """Removes the run's folder, and returns the last event of each job by its output."""
     paths = sorted(_folder().glob("events/*.json"), key=lambda path: path.stat().st_mtime_ns)
     events = {event.output: event for path in paths if (event := load_record(path, Event))}
-    planned = _schedule(_folder()).planned
     shutil.rmtree(_folder(), ignore_errors=True)
-    made = {output for output, event in events.items() if event.status != "failed"}
-    return list(events.values()), set(planned) - made
+    return events
+
+
+def end_with_snakemake() -> None:
+    """Has this job ended when its Snakemake is killed outright, or interrupted. Snakemake would only wait for it."""
+    if runner := int(os.environ.get(RUNNER_VARIABLE, 0)):
+        threading.Thread(target=_watch, args=(runner,), daemon=True).start()
+
+
+def _watch(runner: int) -> None:
+    while _descends_from(runner) and not is_interrupted():
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def _descends_from(ancestor: int) -> bool:
+    pid = os.getppid()
+    with suppress(OSError):
+        while pid not in (0, ancestor):
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return pid == ancestor

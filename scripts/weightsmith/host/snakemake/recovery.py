@@ -10,6 +10,7 @@ from weightsmith.host.files import is_held, load_record, mutex
 from weightsmith.host.images.images import find_image
 from weightsmith.host.locations import DRAFTS, RUNS, WORK, image
 from weightsmith.host.ownership import report_paths
+from weightsmith.host.plan.orders import Orders
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.snakemake import internals
 from weightsmith.host.store.manifest import find_manifest
@@ -46,6 +47,21 @@ def forget_what_is_gone(plan: Plan) -> None:
             marker.unlink()
     for name in plan.models:
         _forget_manifests(WORK / "models" / name)
+
+
+def forget_what_has_changed(plan: Plan) -> None:
+    """Drops the manifests that may be stale, for a run whose --rerun-triggers would hide a new source or option.
+
+    The store still has the steps that have not changed.
+    """
+    current, orders = set(), Orders(plan)
+    for (name, target), path in plan.results().items():
+        manifest = find_manifest(Path(path))
+        if manifest and manifest.plan_digest == orders.plan_digest(name, target):
+            current.add(Path(path))
+    for name in plan.models:
+        for stale in set((WORK / "models" / name).rglob("*.json")) - current:
+            stale.unlink()
 
 
 def _forget_manifests(folder: Path) -> None:

@@ -16,7 +16,6 @@ from weightsmith.base.errors import UserError
 from weightsmith.host.disk_faults import explained
 from weightsmith.host.files import load_record
 from weightsmith.host.snakemake import ledger
-from weightsmith.host.snakemake.orphans import end_with_snakemake
 from weightsmith.host.steps.execution import Console
 from weightsmith.host.steps.failures import OutOfMemory
 from weightsmith.host.steps.roles import read_roles
@@ -53,7 +52,7 @@ def serve(jobs: Jobs) -> NoReturn:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--inputs", nargs="*", default=[])
     arguments = parser.parse_args()
-    end_with_snakemake()
+    ledger.end_with_snakemake()
     label = os.environ[LABEL_VARIABLE] = label_of(arguments.log)
     try:
         with _unwinding_on_signals():

@@ -28,6 +28,8 @@ class Manifest(Struct, frozen=True):
     """For a judge: the user's budgets, which its verdict has met."""
     run: str = ""
     """For a result: the run that released it."""
+    plan_digest: str = ""
+    """For a result or a hand-off: that of its order."""
     format_version: Literal[1] = 1
 
     @property

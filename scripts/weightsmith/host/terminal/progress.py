@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 
 LIVE_VARIABLE = "WEIGHTSMITH_LIVE_VIEW"
+# Set by `build -n`, whose jobs are announced and never run.
+LISTING_VARIABLE = "WEIGHTSMITH_LIST_JOBS"
 LABEL_VARIABLE = "WEIGHTSMITH_JOB"
 # ASCII's separators of records and of fields, which no message has.
 MARK, SEPARATOR = "\x1e", "\x1f"

@@ -84,7 +84,7 @@ def summary(
     counts = Counter(event.status for event in events)
     table = tabulate([row + [""] * (len(HEADERS) - len(row)) for row in rows], HEADERS, disable_numparse=True)
     steps = f"steps: {counts['ran']} ran, {counts['cached']} cached"
-    return "\n".join(["", table, *scores, *dict.fromkeys(remarks), steps, *errors])
+    return "\n".join(["", *([table] if rows else []), *scores, *dict.fromkeys(remarks), steps, *errors])
 
 
 def doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:

@@ -1,53 +1,48 @@
 """What a Snakemake run does to results/ as it starts, and as it ends, whether or not it has failed."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from weightsmith.host.files import save_record
-from weightsmith.host.locations import FAILURES, HANDOFF, WORK, result_folder
+from weightsmith.host.locations import FAILURES, WORK
 from weightsmith.host.ownership import report_paths
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.planned_model import PlannedModel
-from weightsmith.host.snakemake import ledger
-from weightsmith.host.snakemake.internals import Snakemake, cancel_timers
 from weightsmith.host.snakemake.ledger import Event
+from weightsmith.host.snakemake.run import Ending
 from weightsmith.host.store.privacy import USERS_TEXT_ROLES
-from weightsmith.host.terminal.narrator import Narrator
 from weightsmith.records.verdict import GATE_FAILURE
 from weightsmith.release.pages.report import write_report
 from weightsmith.release.pages.summary import summary
 from weightsmith.release.results.outdated import UNFINISHED, mark_outdated
 
 
-def outdate_planned_results(plan: Plan, snakemake: Snakemake) -> None:
-    """Beforehand, since a run that is killed has no end."""
-    for _, folder, manifest in _results_among(plan, snakemake.planned_outputs()):
+def outdate_results(plan: Plan, outputs: Collection[str]) -> None:
+    """Marks the results that are about to be rebuilt. It does so beforehand, since a run that is killed has no end."""
+    for pair, manifest in _results_among(plan, outputs).items():
         # Or a return to the earlier config would find nothing to do, and leave the mark.
-        manifest.unlink(missing_ok=True)
-        mark_outdated(folder, UNFINISHED)
+        Path(manifest).unlink(missing_ok=True)
+        mark_outdated(plan.folder_of(*pair), UNFINISHED)
 
 
-def conclude(plan: Plan, narrator: Narrator) -> None:
-    narrator.close()
-    cancel_timers()
-    started_at, is_interrupted = ledger.started_at(), ledger.is_interrupted()
-    events, not_made = ledger.close_run()
-    if not is_interrupted:
-        events += narrator.silent_failures(events)
-    made = {pair: path not in not_made and Path(path).exists() for pair, path in plan.results().items()}
-    failures = {}
-    for (name, target), folder, _ in _results_among(plan, not_made):
-        failures[f"{name}/{target}"] = _cause(plan, name, target, events)
-        mark_outdated(folder, _fit_to_pass_on(failures[f"{name}/{target}"], plan.models[name]))
+def conclude(plan: Plan, ending: Ending) -> None:
+    """Notes why each result was not made, brings the report up to date, and prints the summary."""
+    failures = {event.output: event.message for event in ending.events if event.status == "failed"}
+    for name, target in _results_among(plan, ending.not_made):
+        cause = failures[f"{name}/{target}"] = _cause(plan, name, target, ending.events)
+        mark_outdated(plan.folder_of(name, target), _fit_to_pass_on(cause, plan.models[name]))
     # What has failed the run, such as a full disk, may fail these too, and the summary says more.
     with suppress(OSError):
         save_record(FAILURES, failures)
-        # Its job has waited in vain for a result that failed.
-        if failures or str(report_paths()["html"]) in not_made:
+        # Its job was not asked for, or has waited in vain for a result that failed.
+        lacks_report = str(report_paths()["html"]) not in ending.planned - ending.not_made
+        if lacks_report and ending.may_write_report and _results_among(plan, ending.planned):
             write_report()
-    print(summary(made, plan.deferred(), events, started_at), flush=True)
-    if is_interrupted:
+    made = {pair: path not in ending.not_made for pair, path in _results_among(plan, ending.wanted).items()}
+    deferred = [pair for pair in plan.deferred() if pair in made]
+    print(summary(made, deferred, ending.events, ending.started_at), flush=True)
+    if ending.is_interrupted:
         print("interrupted: finished steps are kept, so the same command goes on from here.", flush=True)
 
 
@@ -59,15 +54,8 @@ def _fit_to_pass_on(cause: str, model: PlannedModel) -> str:
     return cause
 
 
-def _results_among(plan: Plan, outputs: Collection[str]) -> Iterator[tuple[tuple[str, str], Path, Path]]:
-    deferred = plan.deferred()
-    for (name, target), path in plan.results().items():
-        if path in outputs:
-            yield (
-                (name, target),
-                HANDOFF / name if (name, target) in deferred else result_folder(name, target),
-                Path(path),
-            )
+def _results_among(plan: Plan, outputs: Collection[str]) -> dict[tuple[str, str], str]:
+    return {pair: manifest for pair, manifest in plan.results().items() if manifest in outputs}
 
 
 def _cause(plan: Plan, name: str, target: str, events: list[Event]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from weightsmith.base.disk import require_space
 from weightsmith.base.errors import UserError
 from weightsmith.host.files import can_rename, drafts_for, scratch_folder, swap_in
+from weightsmith.host.locations import found_marker
 from weightsmith.host.ownership import made_in
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.store import store
@@ -26,6 +27,10 @@ def fill_folder(folder: Path, files: Mapping[str, str], texts: Mapping[str, str]
     require_whole(files)
     # Before the blobs are linked again, which would make each earlier link look changed.
     users_files = list(_users_files(folder))
+    earlier = made_in(folder)
+    asked_for_anew = [
+        file for file in files if earlier.get(file) != files[file] and Path(found_marker(f"{folder}/{file}")).exists()
+    ]
     checked = {digest: fingerprint(store.blob_path(digest)) for digest in files.values()}
     with scratch_folder(drafts_for(folder.parent)) as draft:
         linkable = can_rename(store.store_folder(), draft) if checked else True
@@ -37,6 +42,10 @@ def fill_folder(folder: Path, files: Mapping[str, str], texts: Mapping[str, str]
         for file, text in texts.items():
             (draft / file).write_bytes(encoded(text))
         placed = {**files, **{file: hash_file(draft / file) for file in texts}}
+        for file in asked_for_anew:
+            # A blob may be older than what a user's rule has made of the file that it replaces.
+            os.utime(draft / file)
+            checked[files[file]] = fingerprint(store.blob_path(files[file]))
         for name in users_files:
             if name not in placed or not has_digest(folder / name, placed[name]):
                 _keep(folder, name, draft)
