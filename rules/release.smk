@@ -42,7 +42,7 @@ rule refuse:
         JOB
 
 
-rule result:
+rule offer_result:
     """Offers results/<name>/<target>, and any path in it, to other rules and to the command line.
 
     The path is this rule's `log`, which Snakemake counts among a rule's products just like an `output`. But it deletes
