@@ -10,7 +10,7 @@ from support import oracles
 from support.workspace import comment_every_file, copy_of_project, edit
 from weightsmith.base.errors import UserError
 from weightsmith.host.locations import PACKAGE
-from weightsmith.host.steps.program import for_own_model, stage_program
+from weightsmith.host.steps.program import for_own_model, program_code, stage_program
 from weightsmith.host.steps.table import INSPECTION_STEP, STEPS, program_of
 from weightsmith.host.store.manifest import Manifest
 from weightsmith.host.store.syntax import read_syntax
@@ -137,6 +137,14 @@ def test_a_line_changes_only_those_steps_of_its_own_models_that_read_it(project,
     assert found["llama"] == set()
 
 
+def test_the_long_steps_have_no_family_code_and_no_judges():
+    long_steps = (*CALIBRATION, "quantize.round", "targets.gguf.imatrix", "targets.gguf.quantize")
+    unrelated = ("model/family.py", "model/spec.py", "model/tables.py", "records/speed.py", "records/verdict.py")
+    for step in long_steps:
+        files = program_code(program_of(step).module, uses_launcher=True).files
+        assert not [name for name in files if name.endswith(unrelated)], step
+
+
 def test_formats_records_and_help_texts_are_in_no_key(project, changed):
     edit(project.package / "targets/hf.py", "Once upon a time", "At first")
     edit(project.package / "targets/formats.py", "(HF, GGUF,", "(GGUF, HF,")
@@ -248,6 +256,7 @@ def test_laying_images_out_in_another_way_changes_their_recipes(project, changed
         ("x = ['a']", "x = ['b']"),
         ("option('a')", "option('b')"),
         ("from weightsmith.a import option\noption('a', 1)", "from weightsmith.a import option\noption('a', 2)"),
+        ("if TYPE_CHECKING: a\nelse: b", "if TYPE_CHECKING: a\nelse: c"),
         ("import a", "import b as a"),
     ],
 )

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
@@ -18,8 +19,16 @@ IMPORTS = {
 }
 
 
-def imported_by(file):
+@cache
+def lines_for_type_checkers(file):
+    blocks = [node for node in ast.parse((PACKAGE / file).read_text()).body if isinstance(node, ast.If)]
+    return {node.lineno for block in blocks if ast.unparse(block.test) == "TYPE_CHECKING" for node in block.body}
+
+
+def imported_by(file, *, at_run_time=False):
     for node in IMPORTS[file]:
+        if at_run_time and node.lineno in lines_for_type_checkers(file):
+            continue
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
         yield from (prefix + alias.name for alias in node.names)
 
@@ -55,7 +64,8 @@ def test_own_imports_have_the_one_form_that_the_keys_follow():
 def test_a_step_gets_every_module_that_python_would_import_and_none_of_the_host(step):
     given = {name.removeprefix("weightsmith/") for name in files_of(step)}
     for file in given & IMPORTS.keys():
-        names = [name.removeprefix("weightsmith.") for name in imported_by(file) if name.startswith("weightsmith.")]
+        imported = imported_by(file, at_run_time=True)
+        names = [name.removeprefix("weightsmith.") for name in imported if name.startswith("weightsmith.")]
         modules = {f"{module.replace('.', '/')}.py" for name in names for module in (name, name.rpartition(".")[0])}
         assert modules & IMPORTS.keys() <= given, file
         assert "msgspec" not in {name.partition(".")[0] for name in imported_by(file)}, file

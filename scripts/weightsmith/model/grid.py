@@ -36,14 +36,17 @@ class Scheme:
     """The matrices that are not on the grid, as patterns for the end of their names, less `.weight`."""
 
     def covers(self, module: str, width: int, *, tied: bool) -> bool:
+        """Returns whether a matrix goes onto the grid: its rows hold whole groups, and it is not kept wide."""
         return width % self.grid.group == 0 and not matches_any(module, self.wide, tied=tied)
 
 
 def read_scheme(stated: Json) -> Scheme:
+    """Returns a scheme from its fields as JSON, as a step's parameters have them."""
     return Scheme(Grid(**stated["grid"]), stated["wide"])
 
 
 def matches(module: str, pattern: str) -> bool:
+    """Returns whether a pattern, in which `*` stands for anything, matches the last parts of a module's name."""
     return fnmatchcase(f".{module}", f"*.{pattern}")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from weightsmith.base.jsonfiles import read_json, write_json
 from weightsmith.model.grid import Grid, Scheme, read_scheme
 from weightsmith.model.safetensors_file import read_safetensors, write_safetensors
 from weightsmith.model.slices import stacked, unfused
-from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import BF16, F16, F32, Array, DType, Tensor, array_tensor, raw
+
+# So that a family's code is not in the key of a step that needs none.
+if TYPE_CHECKING:
+    from weightsmith.model.spec import Spec
 
 QUANTIZED = "quantized"
 """The role of the quantiser's output among a step's inputs."""
@@ -82,7 +86,7 @@ def read_grid(folder: Path) -> Grid:
     return read_scheme(read_json(folder / SCHEME_FILE)).grid
 
 
-def read_quantized(folder: Path | None, apart_as: Spec | None = None) -> dict[str, Tensor]:
+def read_quantized(folder: Path | None, apart_as: "Spec | None" = None) -> dict[str, Tensor]:
     """Returns the codes as matrices, and none if there is no such folder.
 
     They have the names of the target's tensor map, and without one those of `projection_map`. `apart_as` cuts a

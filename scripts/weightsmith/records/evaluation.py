@@ -5,8 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from weightsmith.records.loss import grade_loss
-from weightsmith.records.notes import Note, Speed
+from weightsmith.records.notes import Note
 from weightsmith.records.scores import BenchmarkScore, TaskScores
+from weightsmith.records.speed import Speed
 from weightsmith.records.verdict import Answer, Figures
 
 EVALUATION = "eval.json"

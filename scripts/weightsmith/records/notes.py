@@ -1,10 +1,11 @@
 """What a step has to say beside its output. It stays out of the output, so that it changes no later step's key."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import TypedDict
+from typing import Any
 
 from weightsmith.base.step import NOTES_FILE
 
@@ -21,18 +22,6 @@ def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")  # noqa: UP017  (JetPack 6 has Python 3.10)
 
 
-class Speed(TypedDict, total=False):
-    """A CPU runtime states `threads`, and an engine `peak_memory_bytes`."""
-
-    tokens_per_second: float
-    threads: int
-    peak_memory_bytes: int
-    hardware: str
-    measured_at: str
-    busy_share: float
-    """Of the processor's time, what other programs took meanwhile."""
-
-
 @dataclass(frozen=True)
 class StepNotes:
     source: list[Note] = field(default_factory=list)
@@ -41,7 +30,8 @@ class StepNotes:
     """What a user of the artifact should know."""
     converter: str | None = None
     """The upstream converter that the step ran."""
-    speed: Speed | None = None
+    speed: Mapping[str, Any] | None = None
+    """A `Speed` of records/speed.py. Most steps import this module, so a new figure there would rerun them all."""
     warnings: list[str] = field(default_factory=list)
     modelfile: str | None = None
     """What follows the FROM lines in Ollama's Modelfile."""

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from weightsmith.records.notes import Speed, StepNotes, leave_notes, now
+from weightsmith.records.notes import StepNotes, leave_notes, now
+from weightsmith.records.speed import Speed
 
 GENERATED_TOKENS = 48
 WARM_UP_TOKENS = 4

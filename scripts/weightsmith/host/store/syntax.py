@@ -1,6 +1,7 @@
 """What a Python module does, as a digest: its syntax tree without comments, docstrings, layout or our module paths.
 
-The help text of an option is left out too. Only the config's schema reads it, on the host.
+Left out too are what lies under `if TYPE_CHECKING`, which never runs, and an option's help text, which only the
+config's schema reads, on the host.
 """
 
 import ast
@@ -42,7 +43,7 @@ def read_syntax(source: bytes) -> Syntax:
 def _canonical(node: Any, imports: list[OwnImport], *, is_top: bool = False) -> Any:
     """Not `ast.dump`, whose text differs between versions of Python. Those add fields, but leave them empty here."""
     if isinstance(node, list):
-        members = [each for each in node if not _is_docstring(each)]
+        members = [each for each in node if not _is_docstring(each) and not _is_for_type_checkers(each)]
         trees = [_canonical(each, imports) for each in members]
         # A formatter sorts the imports at the top by their paths.
         return [tree for each, tree in zip(members, trees, strict=True) if not (is_top and _is_own_import(each))]
@@ -66,6 +67,11 @@ def _canonical(node: Any, imports: list[OwnImport], *, is_top: bool = False) -> 
 def _is_option(node: Any, imports: list[OwnImport]) -> bool:
     is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == OPTION
     return is_call and any(each.bound_as == each.member == OPTION for each in imports)
+
+
+def _is_for_type_checkers(node: Any) -> bool:
+    is_bare_if = isinstance(node, ast.If) and not node.orelse
+    return is_bare_if and isinstance(node.test, ast.Name) and node.test.id == "TYPE_CHECKING"
 
 
 def _is_docstring(node: Any) -> bool:

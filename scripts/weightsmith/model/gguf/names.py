@@ -1,6 +1,10 @@
 """GGUF's names for the canonical tensors."""
 
-from weightsmith.model.spec import Spec
+from typing import TYPE_CHECKING
+
+# So that a family's code is not in the key of a step that needs none.
+if TYPE_CHECKING:
+    from weightsmith.model.spec import Spec
 
 MODULES = {
     "model.embed_tokens": "token_embd",
@@ -40,5 +44,5 @@ def gguf_name(name: str) -> str:
     return f"blk.{layer}.{MODULES[module]}.{part}"
 
 
-def is_interleaved(spec: Spec, name: str) -> bool:
+def is_interleaved(spec: "Spec", name: str) -> bool:
     return spec.family.gguf_interleaves_rope and name.split(".")[-2] in ("q_proj", "k_proj")

@@ -9,7 +9,7 @@ from msgspec import structs
 from weightsmith.base.errors import readable_shares, readable_size
 from weightsmith.records.evaluation import SKIPPED, Evaluation
 from weightsmith.records.loss import SEVERE, UNKNOWN, distance_in_words
-from weightsmith.records.notes import Speed
+from weightsmith.records.speed import Speed
 from weightsmith.records.verdict import NO_REFERENCE
 
 

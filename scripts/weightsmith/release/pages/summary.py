@@ -15,8 +15,8 @@ from weightsmith.host.store.answers import answers_path, regressions_with_texts
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
 from weightsmith.records.loss import SEVERE_WARNING
-from weightsmith.records.notes import Speed
 from weightsmith.records.scores import Regression
+from weightsmith.records.speed import Speed
 from weightsmith.release.pages.figures import (
     COLUMNS,
     before_building,

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from msgspec import convert
+
 from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, SourceNotes, StagedCheck
 from weightsmith.records.loss import NOTICEABLE, SEVERE, distance_in_words, grade_loss, severe_loss_warning
-from weightsmith.records.notes import Speed
 from weightsmith.records.scores import EXAMS, verdict_role
+from weightsmith.records.speed import Speed
 from weightsmith.records.steps import StoredStep
 from weightsmith.records.verdict import KIND_PREFIX, NO_REFERENCE, WARNING, Check, Figures, Verdict
 from weightsmith.targets.format import Target
@@ -122,4 +124,4 @@ def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:
 
 def _speed(measured: Manifest | None) -> Speed | None:
     steps = reversed(measured.steps) if measured else ()
-    return next((step.notes.speed for step in steps if step.notes.speed), None)
+    return next((convert(step.notes.speed, Speed) for step in steps if step.notes.speed), None)

@@ -13,9 +13,8 @@ from weightsmith.evaluate.runtimes import edgellm
 from weightsmith.evaluate.runtimes.engines.records import EXPECTED_TOKENS, Expectation
 from weightsmith.evaluate.runtimes.mlc import adapter as mlc
 from weightsmith.evaluate.runtimes.trtllm import adapter as trtllm
-from weightsmith.model.checkpoint import TOKENIZER
 from weightsmith.model.framing import opening_ids
-from weightsmith.model.names import CONFIG
+from weightsmith.model.names import CONFIG, TOKENIZER
 from weightsmith.model.native import read_checkpoint
 from weightsmith.running.runner import Runner
 

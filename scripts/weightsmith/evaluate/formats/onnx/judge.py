@@ -14,7 +14,8 @@ from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.reference.expected import Expected, read_expected
 from weightsmith.evaluate.runtimes.observed import Observed, read_observed
-from weightsmith.model.checkpoint import GENERATION_CONFIG, AnyModel
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.names import GENERATION_CONFIG
 from weightsmith.model.native import read_checkpoint
 from weightsmith.model.sampling import in_effect
 from weightsmith.model.slices import fused, unfused

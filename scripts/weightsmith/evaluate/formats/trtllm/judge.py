@@ -10,7 +10,7 @@ from weightsmith.evaluate.formats.trtllm.keys import check_keys
 from weightsmith.evaluate.formats.trtllm.reader import WEIGHT_ONLY_BITS, as_built, read_trtllm
 from weightsmith.evaluate.metrics.layers import layer_errors
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.model.checkpoint import GENERATION_CONFIG
+from weightsmith.model.names import GENERATION_CONFIG
 from weightsmith.model.native import read_checkpoint
 from weightsmith.records.verdict import judging
 

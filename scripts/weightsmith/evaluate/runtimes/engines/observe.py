@@ -20,7 +20,8 @@ from weightsmith.evaluate.reference.vision_records import Embeddings
 from weightsmith.evaluate.runtimes.engines.memory import PeakMemory
 from weightsmith.evaluate.runtimes.engines.records import PICTURE, EngineRun, Expectation, read_expectation
 from weightsmith.evaluate.runtimes.observed import Sample
-from weightsmith.records.notes import Speed, StepNotes, leave_notes, now
+from weightsmith.records.notes import StepNotes, leave_notes, now
+from weightsmith.records.speed import Speed
 from weightsmith.records.verdict import Answer, Figures
 
 ACTIVATIONS = {"fp32": "float32", "bf16": "bfloat16"}
