@@ -89,7 +89,7 @@ def test_calibration_measures_what_it_does_on_the_cpu(gpu, tmp_path):
     )
     assert "Calibration ran the model on an" in notes_of(on_gpu)["artifact"][0]
     assert not notes_of(on_cpu)["artifact"]
-    files = list(on_cpu.iterdir())
+    files = list(on_cpu.glob("*.safetensors"))
     assert files
     for path in files:
         found = load_file(on_gpu / path.name)

@@ -1,36 +1,36 @@
-"""What calibration computes for a model outside the families, on each number of threads."""
+"""A digest of all that calibration computes, on each number of threads."""
 
 import hashlib
+import tempfile
 from itertools import cycle
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 
-from weightsmith.base.step import Job
-from weightsmith.model.checkpoint import read_any_checkpoint
-from weightsmith.quantize import foreign, measure
+from weightsmith.quantize import sampling
+from weightsmith.quantize.measure import measure_hessians
+from weightsmith.quantize.sensitivity import measure_sensitivities
+from weightsmith.running.device import workers
+from weightsmith.running.runner import load_runner
+
+WINDOWS = [list(range(start, start + length)) for start, length in ((5, 200), (300, 200), (600, 31))]
 
 
-def digest_on(inputs, output, threads):
-    """Of the moments, and of the logits behind the text, since a last bit changes a drawn token only rarely."""
-    digest, draw = hashlib.sha256(), foreign.drawn
-
-    def noting(logits, draws):
-        digest.update(logits.contiguous().numpy().tobytes())
-        return draw(logits, draws)
-
-    output.mkdir()
+def digest_on(folder, threads):
+    digest, runner = hashlib.sha256(), load_runner(folder)
     torch.set_num_threads(threads)
-    measure.run(Job({}, threads, inputs, output))
-    for path in sorted(output.iterdir()):
-        digest.update(path.read_bytes())
-    torch.set_num_threads(threads)
-    with patch.object(foreign, "drawn", noting), patch.object(foreign, "TEXT_TOKENS", 8):
-        checkpoint = inputs / "checkpoint"
-        foreign.write_foreign_texts(read_any_checkpoint(checkpoint), checkpoint, cycle([[5]]), 200, threads)
+    with workers(threads) as pool, tempfile.TemporaryDirectory() as output:
+        # The logits behind the text, since a last bit changes a drawn token only rarely.
+        with runner.module.register_forward_hook(lambda _, __, found: digest.update(found.logits.numpy().tobytes())):
+            sampling.write_texts(runner, cycle([[5]]), 200, [], pool)
+        measure_hessians(runner, WINDOWS, Path(output), pool)
+        for path in sorted(Path(output).iterdir()):
+            digest.update(path.read_bytes())
+        for found in measure_sensitivities(runner, WINDOWS[1:], pool).values():
+            digest.update(found.rows.tobytes() + found.columns.tobytes())
     return digest.hexdigest()
 
 
-def answer(inputs, thread_counts):
-    return [digest_on(Path(inputs), Path(inputs) / f"moments-{count}", count) for count in thread_counts]
+def answer(folders, thread_counts):
+    sampling.TEXT_TOKENS = 8
+    return [[digest_on(Path(folder), count) for count in thread_counts] for folder in folders]

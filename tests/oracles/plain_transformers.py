@@ -16,10 +16,9 @@ from transformers.pytorch_utils import Conv1D
 
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
-from weightsmith.quantize import sampling
+from weightsmith.quantize import sampling, sensitivity
 from weightsmith.quantize.hessians import Hessians
 from weightsmith.quantize.measure import measure_hessians
-from weightsmith.quantize.sensitivity import measure_sensitivities
 from weightsmith.running.device import workers
 from weightsmith.running.runner import load_runner
 
@@ -129,32 +128,64 @@ def hessian_errors(runner, model, texts, stored, pool):
     return errors
 
 
+def send_gradients_back(model, ids):
+    """From tokens that are drawn with the random numbers of ours."""
+    logits = model.requires_grad_()(torch.tensor([ids]), use_cache=False).logits[0]
+    draws = torch.rand(len(ids), 1, generator=torch.Generator().manual_seed(sensitivity.SEED))
+    drawn = torch.searchsorted(logits.detach().softmax(-1).cumsum(-1), draws)[:, 0]
+    torch.nn.functional.cross_entropy(logits, drawn, reduction="sum").backward()
+
+
+def fisher_error(found, fisher):
+    if not fisher.any():
+        return float(found.rows.any() or found.columns.any())
+    return max(error(found.rows, fisher.sum(-1)), error(found.columns, fisher.sum(-2)))
+
+
 def sensitivity_errors(runner, model, ids, stored, pool):
-    """Against autograd's gradient at each linear layer's output, for the same drawn tokens."""
-    found, seen, errors = measure_sensitivities(runner, [ids], pool), {}, {}
+    """Against autograd's gradient at each linear layer's output."""
+    found, seen = sensitivity.measure_sensitivities(runner, [ids], pool), {}
 
     def note(path, given, output):
         inputs = given[0].detach().flatten(0, -2).square()
-        output.register_hook(lambda gradients: seen.update({path: (inputs, gradients.flatten(0, -2).square())}))
+        output.register_hook(lambda gradients: seen.update({path: gradients.flatten(0, -2).square().T @ inputs}))
 
     for path, module in model.named_modules():
         if isinstance(module, torch.nn.Linear | Conv1D) and module is not model.get_output_embeddings():
             module.register_forward_hook(lambda _, given, output, path=path: note(path, given, output))
-    with torch.enable_grad():
-        logits = model.requires_grad_()(torch.tensor([ids]), use_cache=False).logits[0]
-        draws = torch.rand(len(ids), 1, generator=torch.Generator().manual_seed(0))
-        drawn = torch.searchsorted(logits.detach().softmax(-1).cumsum(-1), draws)[:, 0]
-        torch.nn.functional.cross_entropy(logits, drawn, reduction="sum").backward()
-    fishers = {}
-    for path, _ in model.named_modules():
-        if path in seen:
-            (name,) = stored_names(model, f"{path}.weight", stored)
-            fishers.setdefault(name, []).append(seen[path][1].T @ seen[path][0] / len(ids))
-    for name, parts in fishers.items():
-        fisher = torch.cat(parts)
-        errors[name] = max(error(found[name].rows, fisher.sum(1)), error(found[name].columns, fisher.sum(0)))
-    shapes = {name: [list(each.rows.shape), list(each.columns.shape)] for name, each in found.items()}
-    return errors, shapes
+    send_gradients_back(model, ids)
+    fishers = {stored_names(model, f"{path}.weight", stored)[0]: each / len(ids) for path, each in seen.items()}
+    return {name: fisher_error(found[name], fisher) for name, fisher in fishers.items()}
+
+
+def expert_errors(runner, model, stored, pool):
+    """For one token, which leaves some experts out, the Fisher information is the square of each weight's gradient."""
+    blocks = {path: block for path, block in model.named_modules() if path.endswith(".experts")}
+    if not blocks:
+        return {}
+    found, errors = sensitivity.measure_sensitivities(runner, [[9]], pool), {}
+    send_gradients_back(model, [9])
+    for path, block in blocks.items():
+        for key, stack in block.named_parameters(prefix=path):
+            if stack.ndim == 3:
+                fishers = {key: stack.grad.square().mT if block.is_transposed else stack.grad.square()}
+                for name, fisher in revert_weight_conversion(model, fishers).items():
+                    errors[name] = fisher_error(found[name if name in stored else f"{name}_blocks"], fisher)
+    return errors
+
+
+def replaced_error(runner, model, ids, pool):
+    """Halves a matrix of the first layer and of the last, when it is too late for the first."""
+    last = next(each for each in runner.layers[-1].parameters() if each.ndim == 2)
+    first = next(each for each in runner.layers[0].parameters() if each.ndim == 2)
+    with runner.walk([ids], pool) as walk:
+        walk.advance()
+        for weight in (first, last):
+            name = weight.matrices[0].name
+            runner.weights[name] = (runner.weights[name]() / 2).detach
+        (output,) = walk.outputs()
+    model.get_parameter(last.origin.parameter).div_(2)
+    return error(output.logits[0].numpy(), model(torch.tensor([ids])).logits[0])
 
 
 def judge(folder, pool):
@@ -169,7 +200,10 @@ def judge(folder, pool):
     found = {"logits": logits_error(runner, model, texts), "answers": answers(runner, model, texts)}
     found["draws"] = draw_error(runner, model, pool)
     found["hessians"] = hessian_errors(runner, model, texts, stored, pool)
-    found["sensitivities"], found["shapes"] = sensitivity_errors(runner, whole(), texts[0], stored, pool)
+    found["hessians of a token"] = hessian_errors(runner, whole(), [[9]], stored, pool)
+    found["sensitivities"] = sensitivity_errors(runner, whole(), texts[0], stored, pool)
+    found["experts"] = expert_errors(runner, whole(), stored, pool)
+    found["replaced"] = replaced_error(runner, whole(), texts[0], pool)
     return found
 
 

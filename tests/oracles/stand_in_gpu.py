@@ -1,44 +1,90 @@
-"""Calibration on tensors that are as strict as a GPU's: they mix with no others, and have no numpy view."""
+"""The runner on tensors that are as strict as a GPU's: they mix with no others, and have no numpy view."""
 
 import tempfile
+from contextlib import ExitStack
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
-from weightsmith.quantize.layerwise import Layerwise, workers
 
-from weightsmith.quantize.measure import measure
-from weightsmith.quantize.sampling import write_texts
+from weightsmith.evaluate.reference.answers import Question
+from weightsmith.evaluate.reference.expected import Window
+from weightsmith.quantize import sampling
+from weightsmith.quantize.hessians import read_hessian
+from weightsmith.quantize.measure import measure_hessians
+from weightsmith.running.device import workers
+from weightsmith.running.products import Weight
+from weightsmith.running.runner import load_runner
 
-move = torch.Tensor.to
+# It differs from `cpu`, and this PyTorch can compute on it.
+GPU = torch.device("cpu:0")
+FACTORIES = ("arange", "empty", "eye", "full", "ones", "tensor", "zeros")
+IDS = list(range(5, 45))
+move, use_weight = torch.Tensor.to, Weight.__torch_function__
 
 
 class OnGpu(torch.Tensor):
     calls = 0
+    device = GPU
 
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
         OnGpu.calls += 1
         with torch._C.DisableTorchFunctionSubclass():
             others = [each for each in tree_leaves((args, kwargs)) if type(each) is torch.Tensor and each.ndim]
-            assert all(each.is_meta for each in others) and function is not torch.Tensor.numpy, function
+            assert not others and function is not torch.Tensor.numpy, function
             if function is torch.Tensor.cpu:
-                return args[0].as_subclass(torch.Tensor)
+                return args[0].clone().as_subclass(torch.Tensor)
         return super().__torch_function__(function, types, args, kwargs)
 
 
-def moved(tensor, *args, **kwargs):
-    return tensor.clone().as_subclass(OnGpu) if args == ("cuda",) else move(tensor, *args, **kwargs)
+def on_gpu_if_asked(function, *args, **kwargs):
+    result = function(*args, **kwargs)
+    is_asked = any(isinstance(each, str | torch.device) and str(each) == str(GPU) for each in (*args, *kwargs.values()))
+    return result.clone().as_subclass(OnGpu) if is_asked and type(result) is torch.Tensor else result
 
 
-def answer(inputs, output):
-    """Writes the moments, and returns whether the texts are the CPU's and how much ran on the stand-in."""
-    texts = []
-    with patch.object(torch.Tensor, "to", moved), tempfile.TemporaryDirectory() as scratch, workers(2) as pool:
-        for device in ("cpu", "cuda"):
-            decoder = Layerwise(Path(inputs) / "checkpoint", device)
-            texts.append(write_texts(decoder, cycle([[5, 6, 7]]), 1, Path(scratch), pool))
-        measure(decoder, Path(inputs), Path(output), pool)
-    return texts[0] == texts[1], OnGpu.calls
+def with_a_weight(cls, *args, **kwargs):
+    """PyTorch drops the subclass of what an operation on a whole weight returns."""
+    result = use_weight(*args, **kwargs)
+    return result.as_subclass(OnGpu) if type(result) is torch.Tensor else result
+
+
+def results(folder, device, pool):
+    runner = load_runner(folder, device)
+    with tempfile.TemporaryDirectory() as output:
+        measure_hessians(runner, [IDS], Path(output), pool)
+        hessians = [read_hessian(Path(output), path.stem) for path in sorted(Path(output).glob("*.safetensors"))]
+    return {
+        "logits": [*runner.all_logits([Window(0, IDS, 3)]), runner.logits(Window(0, IDS), [7])],
+        "answers": runner.answers([Question("", IDS[:length], 3, [], []) for length in (4, 6)]),
+        "text": sampling.write_texts(runner, cycle([[5, 6]]), 12, [], pool),
+        "hessians": hessians,
+    }
+
+
+def compare(folder, pool):
+    OnGpu.calls, wanted = 0, results(folder, "cpu", pool)
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(torch.Tensor, "to", lambda *a, **k: on_gpu_if_asked(move, *a, **k)))
+        patches.enter_context(patch.object(Weight, "__torch_function__", classmethod(with_a_weight)))
+        for name in FACTORIES:
+            patches.enter_context(patch.object(torch, name, partial(on_gpu_if_asked, getattr(torch, name))))
+        found = results(folder, str(GPU), pool)
+    errors = {
+        key: max(
+            float(np.linalg.norm(np.subtract(a, b)) / np.linalg.norm(b)) for a, b in zip(found[key], each, strict=True)
+        )
+        for key, each in wanted.items()
+    }
+    return errors, OnGpu.calls
+
+
+def answer(folders):
+    sampling.TEXT_TOKENS = 6
+    with workers(2) as pool:
+        return [compare(Path(folder), pool) for folder in folders]

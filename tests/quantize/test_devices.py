@@ -4,20 +4,32 @@ import json
 
 import pytest
 
-from support import gate, miniatures, oracles, tokenizers
+from support import gate, miniatures, oracles
+from support.recent import save_recent
 from weightsmith.base.step import NOTES_FILE
 from weightsmith.evaluate.exams.exam import Exam
 
 pytestmark = pytest.mark.containers
 
 
-def test_a_model_outside_the_families_is_calibrated_alike_on_any_number_of_threads(normalize, tmp_path):
-    model = miniatures.llama32(model_type="granite", architectures=["GraniteForCausalLM"], intermediate_size=1000)
-    (inputs := tmp_path / "inputs").mkdir()
-    (inputs / "checkpoint").symlink_to(normalize(model).folder)
-    (inputs / "calibration").mkdir()
-    (inputs / "calibration/text.txt").write_text("\n".join(tokenizers.corpus())[:2500])
-    assert len(set(oracles.ask("calibration_threads", inputs=inputs, thread_counts=[1, 2, 3]))) == 1
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    """A hybrid with experts, whose widths take several tiles."""
+    return save_recent(tmp_path_factory.mktemp("devices"), "nemotron_h_moe")
+
+
+def test_calibration_gives_the_same_bytes_on_any_number_of_threads(folders, normalize):
+    wide = normalize(miniatures.llama32(intermediate_size=1000)).folder
+    for digests in oracles.ask("calibration_threads", folders=[wide, *folders.values()], thread_counts=[1, 3]):
+        assert len(set(digests)) == 1
+
+
+def test_tensors_as_strict_as_a_gpus_give_the_same_results(folders, normalize):
+    for errors, calls in oracles.ask(
+        "stand_in_gpu", folders=[normalize(miniatures.llama32()).folder, *folders.values()]
+    ):
+        assert errors == pytest.approx(dict.fromkeys(("logits", "answers", "text", "hessians"), 0), abs=1e-4)
+        assert calls > 1000
 
 
 def test_writing_the_text_and_answering_as_the_source_warn_of_an_unusable_gpu(normalize, tmp_path):

@@ -101,9 +101,9 @@ def test_sensitivities_predict_the_kl_that_noise_gives_in_transformers(normalize
     model = miniatures.llama32(tie_word_embeddings=False)
     modules = ("model.embed_tokens", "lm_head", "model.layers.0.self_attn.k_proj", "model.layers.1.mlp.down_proj")
     names = [f"{module}.weight" for module in modules]
-    held, recomputed, measured = oracles.ask("noisy_kl", folder=normalize(model).folder, names=names)
+    predicted, measured = oracles.ask("noisy_kl", folder=normalize(model).folder, names=names)
     assert max(measured) > 10 * min(measured)
-    assert held == pytest.approx(measured, rel=0.3) and recomputed == pytest.approx(held, rel=1e-4)
+    assert predicted == pytest.approx(measured, rel=0.3)
 
 
 @pytest.mark.containers
