@@ -8,7 +8,7 @@ def has_users_text(wildcards):
 
 
 def evaluation_text(wildcards):
-    """A user's calibration text is searched for it."""
+    """Returns the evaluation text where there is a user's calibration text, which is searched for it."""
     return wiring.if_given("text")(wildcards) if has_users_text(wildcards) else []
 
 
@@ -22,13 +22,14 @@ def gpus_to_write(wildcards, rulename):
 
 
 def size_check(wildcards):
-    """Where only gguf-auto needs the text, a size that can't be met is refused before it is written."""
+    """Returns the check of the size where only gguf-auto needs the text, so that a refusal comes before the work."""
     model = wiring.model(wildcards)
     is_for_auto_alone = not model.options.quantize.calibrates or list(model.targets) == ["gguf-auto"]
     return work("gguf-auto/room", wildcards.model) if "gguf-auto" in model.targets and is_for_auto_alone else []
 
 
 rule write_text_to_calibrate_on:
+    """Takes the start of the user's calibration text, or has the model write one."""
     input:
         image=image_for(gpus_to_write, "write_text_to_calibrate_on"),
         checkpoint=work("checkpoint"),
@@ -51,6 +52,7 @@ rule write_text_to_calibrate_on:
 
 
 rule measure_hessians:
+    """Runs the calibration text through the model, and saves each matrix's Hessian."""
     input:
         image=image_for(gpus_to_measure, "measure_hessians"),
         checkpoint=work("checkpoint"),
@@ -71,6 +73,7 @@ rule measure_hessians:
 
 
 rule round_weights:
+    """Rounds the matrices onto a target's grid with GPTQ."""
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),

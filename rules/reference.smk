@@ -18,11 +18,12 @@ def gpus_for_reference(wildcards, rulename):
 
 
 def image_for(gpus, rulename):
-    """Snakemake tells a resource's function the name of its rule, but not an input's."""
+    """Returns an input that is the GPU's image or the CPU's. Snakemake tells an input's function no rule name."""
     return lambda wildcards: image(GPU_IMAGE if gpus(wildcards, rulename) else "reference")
 
 
 rule compute_reference:
+    """Runs the source in transformers on the evaluation text, in float32."""
     input:
         image=image_for(gpus_for_reference, "compute_reference"),
         checkpoint=work("checkpoint"),

@@ -214,7 +214,7 @@ def test_moving_modules_changes_nothing(project, changed):
     [
         ("targets/mlc/shards.py", "params_shard_", "params_part_", {"targets.mlc.convert"}),
         (
-            "evaluate/reference/text.jsonl",
+            "base/evaluation_text.jsonl",
             "e",
             "a",
             {"evaluate.reference", "evaluate.embedder.reference", "quantize.text"},

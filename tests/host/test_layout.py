@@ -78,7 +78,7 @@ def test_a_step_gets_its_data_and_no_other_stages_code():
 
     assert stages("sources.normalize") == {"base", "sources", "model", "records"}
     assert stages("targets.gguf.convert") == {"base", "targets", "model", "records"}
-    assert "weightsmith/evaluate/reference/text.jsonl" in files_of("evaluate.reference")
+    assert "weightsmith/base/evaluation_text.jsonl" in files_of("evaluate.reference")
 
 
 def test_the_host_imports_no_ml_stack():

@@ -13,10 +13,10 @@ from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import LLAMACPP
 from weightsmith.engines.footprints import GgufShape
 from weightsmith.engines.sizing import nominal_room, size_engine
+from weightsmith.host.config.fit import fit_params
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
 from weightsmith.model.gguf.header import read_header
-from weightsmith.quantize.fit import fit_params
 from weightsmith.quantize.knapsack import Choice, least_loss
 from weightsmith.records.engine_options import EngineOptions
 from weightsmith.targets.gguf.auto.room import measure_room

@@ -7,9 +7,9 @@ import pytest
 
 from support import gate, miniatures
 from support.steps import Normalized
+from weightsmith.base.evaluation_text import DEFAULT_TEXT
 from weightsmith.base.rows import documents
 from weightsmith.base.step import NOTES_FILE
-from weightsmith.evaluate.reference.text import DEFAULT_TEXT
 from weightsmith.quantize.openings import openings
 from weightsmith.quantize.text import shares_a_passage
 

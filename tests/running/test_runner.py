@@ -22,10 +22,10 @@ OTHERS = ("gemma2", "gemma3", "gpt_neox", "lfm2", "ministral3", "nemotron_h", "q
 )
 def findings(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("runner")
-    configs = {name: config | {"model_type": name} for name, config in (foreign.CONFIGS | MORE).items()}
-    configs |= {name: make().config for name, make in recent.MAKERS.items() if name in request.param}
-    oracles.ask("foreign_models", configs={str(root / name): configs[name] for name in request.param})
-    return oracles.ask("plain_transformers", folders={name: root / name for name in request.param})
+    folders = recent.save_recent(root, *(name for name in request.param if name in recent.MAKERS))
+    configs = {name: (foreign.CONFIGS | MORE)[name] | {"model_type": name} for name in {*request.param} - {*folders}}
+    oracles.ask("foreign_models", configs={str(root / name): config for name, config in configs.items()})
+    return oracles.ask("plain_transformers", folders=folders | {name: root / name for name in configs})
 
 
 def test_its_logits_are_the_same(findings):

@@ -9,8 +9,8 @@ from random import Random
 import sentencepiece
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+from weightsmith.base.evaluation_text import DEFAULT_TEXT
 from weightsmith.base.rows import documents
-from weightsmith.evaluate.reference.text import DEFAULT_TEXT
 
 WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

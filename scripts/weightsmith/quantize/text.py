@@ -8,10 +8,10 @@ from pathlib import Path
 import tokenizers
 
 from weightsmith.base.errors import UserError
+from weightsmith.base.evaluation_text import DEFAULT_TEXT, OPTION
 from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import documents
 from weightsmith.base.step import Job
-from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.names import TOKENIZER

@@ -64,6 +64,7 @@ class Weight(torch.Tensor):  # type: ignore[misc]
     _is_param = True
 
     def __new__(cls, shape: Any, origin: Origin, products: Products, *_: Any) -> Any:
+        """Makes a tensor that has a shape, a type and a device, and no storage."""
         device = torch.empty(0).to(products.device).device
         return cls._make_wrapper_subclass(cls, shape, dtype=torch.float32, device=device)
 
@@ -76,12 +77,12 @@ class Weight(torch.Tensor):  # type: ignore[misc]
 
     @cached_property
     def matrices(self) -> list[Matrix]:
-        """What it is in the checkpoint."""
+        """Returns what it is in the checkpoint."""
         return self.origin.matrices(self.expert)
 
     @cached_property
     def experts(self) -> list["Weight"]:
-        """The matrices in a stack."""
+        """Returns the matrices in a stack, one for each expert."""
         return [Weight(self.shape[1:], self.origin, self.products, self, number) for number in range(len(self))]
 
     def hold(self, is_held: bool) -> None:

@@ -64,13 +64,13 @@ class Runner:
 
     @cached_property
     def layers(self) -> list[Any]:
-        """The language model's layers: the list of modules that has the most weights."""
+        """Returns the language model's layers: the list of modules that has the most weights."""
         lists = [each for each in self.module.get_decoder().modules() if isinstance(each, torch.nn.ModuleList)]
         return list(max(lists, key=lambda each: sum(map(torch.numel, each.parameters()))))
 
     @property
     def context(self) -> int | None:
-        """The longest text that the model takes, if it has a limit."""
+        """Returns the longest text that the model takes, if it has a limit."""
         config = self.module.config.get_text_config()
         return next(filter(None, (getattr(config, key, None) for key in CONTEXT_KEYS)), None)
 

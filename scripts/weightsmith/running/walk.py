@@ -148,7 +148,7 @@ class Walk:
 
     @property
     def layer(self) -> Any:
-        """The module that runs next, or None after the last layer."""
+        """Returns the module that runs next, or None after the last layer."""
         call = self._texts[0].call
         return None if call is None or call.module is self._head else call.module
 

@@ -20,11 +20,12 @@ class Question:
     source_answer: list[int]
 
     def is_answered_by(self, answer: list[int]) -> bool:
-        """Whether generation ends here, although no stop id has come."""
+        """Returns whether generation ends here, although no stop id has come."""
         return len(answer) >= self.most_tokens
 
 
 def greedy_answer(question: Question, feed: Feed) -> list[int]:
+    """Generates one question's answer, without its stop id."""
     answer: list[int] = []
     while not question.is_answered_by(answer):
         ids, position = (answer[-1:], len(question.ids) + len(answer) - 1) if answer else (question.ids, 0)
@@ -35,6 +36,7 @@ def greedy_answer(question: Question, feed: Feed) -> list[int]:
 
 
 def greedy_answers(questions: list[Question], feed: BatchFeed) -> list[list[int]]:
+    """Generates the answers to all questions in one batch, without their stop ids."""
     answers: list[list[int]] = [[] for _ in questions]
     waiting = [question.ids for question in questions]
     while any(waiting):
@@ -48,6 +50,7 @@ def greedy_answers(questions: list[Question], feed: BatchFeed) -> list[list[int]
 
 
 def without_cache(logits: Callable[[list[int]], Logits]) -> Feed:
+    """Returns a feed for a runtime that has no KV cache, and so runs the whole text for each token."""
     text: list[int] = []
 
     def feed(ids: list[int], position: int) -> Logits:

@@ -1,17 +1,13 @@
 """Chat prompts as transformers renders them."""
 
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 from weightsmith.base.errors import TemplateRefusal
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.reference.probes import probe_chats
 from weightsmith.model.chat import in_bounded_time, in_either_form, refusal_of
 from weightsmith.model.tokenizer import FIXED_DAY
-
-CLOCK = "transformers.utils.chat_template_utils.datetime"
 
 
 def render(
@@ -49,10 +45,15 @@ def probe_prompts(tokenizer: Any) -> list[Json]:
 def _render(
     tokenizer: Any, tools: list[Json] | None, messages: list[Json], *, open_turn: bool, template: str | None
 ) -> str:
-    with patch(CLOCK, SimpleNamespace(now=lambda: FIXED_DAY)), in_bounded_time(str(tokenizer.chat_template)):
+    with in_bounded_time(str(tokenizer.chat_template)):
         try:
             prompt: str = tokenizer.apply_chat_template(
-                messages, tools=tools, chat_template=template, tokenize=False, add_generation_prompt=open_turn
+                messages,
+                tools=tools,
+                chat_template=template,
+                tokenize=False,
+                add_generation_prompt=open_turn,
+                strftime_now=FIXED_DAY.strftime,
             )
         except Exception as error:
             raise refusal_of(error) from None

@@ -10,6 +10,7 @@ import tokenizers
 import transformers
 
 from weightsmith.base.errors import UserError
+from weightsmith.base.evaluation_text import DEFAULT_TEXT, OPTION
 from weightsmith.base.rows import documents
 from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.options import EvalOptions
@@ -19,7 +20,6 @@ from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, Wi
 from weightsmith.evaluate.reference.peaks import watching_peaks
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.settings import family_settings, rotations, truncate_yarn
-from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.evaluate.reference.windows import cut_into_windows, labelled_tokens
 from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint, read_vision
 from weightsmith.model.foreign import has_projector

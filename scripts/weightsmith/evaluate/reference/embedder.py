@@ -7,6 +7,7 @@ import numpy as np
 import tokenizers
 
 from weightsmith.base.errors import UserError
+from weightsmith.base.evaluation_text import DEFAULT_TEXT, OPTION
 from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import documents
 from weightsmith.base.step import Job, Progress
@@ -14,7 +15,6 @@ from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.reranker import save_scores
-from weightsmith.evaluate.reference.text import DEFAULT_TEXT, OPTION
 from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
 from weightsmith.model.companions import LENGTH_FILE
 from weightsmith.model.names import TOKENIZER

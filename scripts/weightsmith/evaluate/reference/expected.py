@@ -25,9 +25,11 @@ class Window:
     """For each position, the kind of text that it is scored as, if any. Empty where all are scored alike."""
 
     def logits_file(self, folder: Path) -> Path:
+        """Returns where a reference's folder has this window's logits."""
         return folder / f"logits-{self.number}.npy"
 
     def logits(self, folder: Path) -> Logits:
+        """Returns this window's logits from a reference's folder, mapped and not read."""
         loaded: Logits = np.load(self.logits_file(folder), mmap_mode="r")
         return loaded
 
@@ -49,28 +51,30 @@ class Expected:
     has_gelu: bool = False
     has_experts: bool = False
     rotations: list[list[float]] = field(default_factory=list)
-    """The frequencies of each of a foreign decoder's rotary embeddings."""
+    """The frequencies of each of the model's rotary embeddings."""
     unused: list[str] = field(default_factory=list)
-    """A foreign decoder's tensors that transformers does not run."""
+    """The tensors that transformers does not run."""
     float32_activations: bool = False
     """The cost is to be that of the weights alone, and not that of the runtime's usual arithmetic."""
 
     @property
     def token_count(self) -> int:
-        """Up to the last token of the probe strings, which hold the last added ones and a sample of all others."""
+        """Returns how many ids have a token, judging by the probe strings, which hold the last added ones."""
         return 1 + max((id_ for ids in self.token_ids.values() for id_ in ids), default=-1)
 
     def save(self, folder: Path) -> None:
+        """Writes all but the logits, which have a file for each window."""
         write_json(folder / RECORD, asdict(self))
 
 
 def read_expected(folder: Path) -> Expected:
+    """Reads what `Expected.save` wrote."""
     record = read_json(folder / RECORD)
     record["questions"] = [Question(**question) for question in record["questions"]]
     return Expected([Window(**window) for window in record.pop("windows")], **record)
 
 
 def read_vectors(folder: Path) -> Logits:
-    """An embedding model's, one for each window."""
+    """Reads an embedding model's vectors, or a reranker's chances: a row for each window."""
     loaded: Logits = np.load(folder / VECTORS)
     return loaded

@@ -17,6 +17,7 @@ NOTE = (
 
 
 def run(job: Job) -> None:
+    """Writes the reference's record, and each window's likeliest tokens with their log-probabilities."""
     reference = job.inputs / "reference"
     expected = read_expected(reference)
     shutil.copyfile(reference / RECORD, job.output / RECORD)
@@ -48,7 +49,7 @@ class SourceLogits:
         self._kept = dict(np.load(_file(window, folder))) if self.is_cut else {}
 
     def at(self, rows: list[int], found: Logits) -> Logits:
-        """The tokens that were left out share their probability as they do in `found`."""
+        """Returns the logits of these rows. Tokens that were left out share their probability as in `found`."""
         if not self.is_cut:
             return self._window.logits(self._folder)[rows]
         ids, width = self._kept["ids"][rows], found.shape[1]

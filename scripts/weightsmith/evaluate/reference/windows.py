@@ -8,11 +8,11 @@ from pathlib import Path
 import tokenizers
 
 from weightsmith.base.errors import TemplateRefusal, UserError
+from weightsmith.base.evaluation_text import OPTION
 from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import Chat, RenderChat, texts_and_chats
 from weightsmith.evaluate.metrics.logits import UNSCORED
 from weightsmith.evaluate.reference.expected import Window
-from weightsmith.evaluate.reference.text import OPTION
 from weightsmith.model.framing import opening_ids
 
 WINDOW_TOKENS = 1024

@@ -15,10 +15,10 @@ from weightsmith.base.devices import OPTION, parse_device
 from weightsmith.base.errors import UserError, suggestion
 from weightsmith.base.jsonfiles import Json
 from weightsmith.host.config.addresses import public
+from weightsmith.host.config.fit import parse_fit
 from weightsmith.host.config.options import ModelOptions, options_schema, read_model_options
 from weightsmith.host.config.targets import TARGETS, AnyTarget, hint_at_target, usual_spelling
 from weightsmith.host.locations import REPORT_NAMES, WORKFLOW
-from weightsmith.quantize.fit import parse_fit
 from weightsmith.quantize.options import FIT_OPTION, TEXT_OPTION
 from weightsmith.targets.format import Target
 from weightsmith.targets.gguf.kinds import AUTO

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import EngineTarget
 from weightsmith.evaluate.checks.budgets import BUDGETS
+from weightsmith.host.config.fit import USUAL_CONTEXT, fit_params
 from weightsmith.host.config.options import BLOCKS, ModelOptions
 from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.locations import work
@@ -18,7 +19,6 @@ from weightsmith.host.plan.handoff import Handoff
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.grid import Scheme
 from weightsmith.model.spec import Spec
-from weightsmith.quantize.fit import USUAL_CONTEXT, fit_params
 from weightsmith.records.options import Route, stated
 from weightsmith.records.orders import FetchOrder, HandedOrder
 from weightsmith.records.scores import EXAMS, verdict_role

@@ -1,4 +1,4 @@
-"""The text that models are compared on: the user's own, or text.jsonl beside this module."""
+"""The text that models are compared on: the user's own, or the .jsonl file beside this module."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""options.quantize.fit: a size, or a device whose memory gives one. Runs on the host."""
+"""options.quantize.fit: a size, or a device whose memory gives one."""
 
 from weightsmith.base.amounts import SIZE_UNITS, parse_amount
 from weightsmith.base.devices import GIB, RUNTIME_BYTES, Device, parse_device
