@@ -13,9 +13,9 @@ PARTITIONS = ["batch gpu:h100:4(S:0-1)", "batch (null)", "cpu-only (null)", "lic
 @pytest.mark.parametrize(
     ("default", "flags", "wanted"),
     [
-        ("batch", [], {"write_text_to_calibrate_on", "measure_moments"}),
+        ("batch", [], {"write_text_to_calibrate_on", "measure_hessians"}),
         ("batch", ["--default-resources", "slurm_partition=cpu-only"], set()),
-        ("cpu-only", ["--set-resources", "measure_moments:slurm_partition=batch"], {"measure_moments"}),
+        ("cpu-only", ["--set-resources", "measure_hessians:slurm_partition=batch"], {"measure_hessians"}),
     ],
 )
 def test_a_gpu_is_asked_for_only_in_a_partition_that_has_one(workspace, llama, tmp_path, default, flags, wanted):
@@ -27,7 +27,7 @@ def test_a_gpu_is_asked_for_only_in_a_partition_that_has_one(workspace, llama, t
     options = NO_EVAL | {"quantize": {"method": "gptq"}}
     output = workspace.with_programs(sinfo.parent).build(llama, "vllm-int4", options=options, flags=flags).ok().output
     jobs = dict(re.findall(r"^(?:local)?rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE))
-    assert "measure_moments" in jobs, output
+    assert "measure_hessians" in jobs, output
     assert {rule for rule, job in jobs.items() if "gpu=1" in job} == wanted
     assert {rule for rule, job in jobs.items() if re.search(r"input: \S*/cuda\.", job)} == wanted
 

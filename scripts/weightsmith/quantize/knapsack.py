@@ -12,7 +12,7 @@ class Choice:
 
 
 def least_loss(choices: Mapping[str, Sequence[Choice]], size: int) -> dict[str, Choice]:
-    """Returns a choice for each item: from the smallest, it takes the steps that gain the most for a byte and fit."""
+    """Returns each item's choice. From the smallest, it keeps taking the step that fits and gains most a byte."""
     chosen = {item: min(own, key=lambda choice: (choice.size, choice.loss)) for item, own in choices.items()}
     left = size - sum(choice.size for choice in chosen.values())
     while steps := [

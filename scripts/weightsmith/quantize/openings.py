@@ -12,7 +12,7 @@ SEED = 0
 
 
 def openings(render_chat: Callable[[list[Json]], str | None]) -> Iterator[tuple[str, bool]]:
-    """Endless. Gives each with whether it is a rendered chat, which brings its own BOS."""
+    """Yields openings without end, each with whether it is a rendered chat, which brings its own BOS."""
     rows = map(json.loads, OPENINGS.read_text(encoding="utf-8").splitlines())
     starts = []
     for row in rows:

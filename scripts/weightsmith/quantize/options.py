@@ -22,4 +22,5 @@ class QuantizeOptions:
 
     @property
     def calibrates(self) -> bool:
+        """Returns whether the method runs a text through the model."""
         return self.method == "gptq"

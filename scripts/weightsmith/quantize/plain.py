@@ -15,10 +15,7 @@ MLC_ZERO = 7
 
 
 def round_groups(block: Array, size: int, bits: int, dtype: DType, *, zero_points: bool) -> Rounded:
-    """Rounds rows to codes, in groups of `size`.
-
-    With 4 bits it searches for each group's best scale. Scales are positive, as TensorRT wants them.
-    """
+    """Rounds each group, with 4 bits at its best scale. Scales are positive, as TensorRT wants them."""
     if block.dtype == CODED:
         return from_coded(block, size, dtype)
     # One group a column, so that every pass runs along whole rows.
@@ -63,7 +60,7 @@ def _best(groups: Array, top: int, grids: list[tuple[Array, Array]]) -> tuple[Ar
 
 
 def round_as_mlc(block: Array, size: int, dtype: DType) -> Rounded:
-    """Rounds to 4 bits as MLC's own converter does, each operation in the model's type. Fills up the last group."""
+    """Rounds as MLC's own converter does, each operation in the model's type. The last group is filled up."""
     if block.dtype == CODED:
         return from_coded(block, size, dtype)
     count, width = block.shape

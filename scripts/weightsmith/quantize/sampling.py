@@ -30,10 +30,11 @@ def write_texts(
     while count := min(wanted - len(texts), TEXTS_A_ROUND):
         ids, waiting = np.empty((count, length), np.int64), [deque(next(openings)) for _ in range(count)]
         ids[:, 0] = [each.popleft() for each in waiting]
-        with runner.sharing_products(pool), runner.holding_if_small(), cache_in_files(runner) as cache:
+        with runner.sharing_products(pool), runner.holding_if_small(), cache_in_files(runner) as empty:
+            cache = empty
             for position in range(1, length):
                 output = runner.module(input_ids=runner.placed(ids[:, [position - 1]]), cache=cache, use_cache=True)
-                sampled = _draw(output.logits[:, -1], random.random(count), pool)
+                cache, sampled = output.cache, _draw(output.logits[:, -1], random.random(count), pool)
                 for text, opening in enumerate(waiting):
                     if opening:
                         ids[text, position] = opening.popleft()

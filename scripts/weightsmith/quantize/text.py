@@ -31,6 +31,7 @@ SEARCHED_CHARACTERS = 1 << 20
 
 
 def run(job: Job) -> None:
+    """Writes text.txt, with a note of its length and origin."""
     tokenizer = tokenizers.Tokenizer.from_file(str(job.inputs / "checkpoint" / TOKENIZER))
     given = next((job.inputs / TEXT_ROLE).glob("*"), None)
     text, warnings = _users_text(job, given, tokenizer) if given else _own_text(job, tokenizer)
@@ -92,7 +93,7 @@ def _turns_alone(messages: list[Json], tools: list[Json] | None = None) -> str:
 
 
 def shares_a_passage(text: str, others: Iterable[str]) -> bool:
-    """Looks at the start of the others, and disregards how lines are wrapped."""
+    """Returns whether the start of the others has a passage of the text, however its lines are wrapped."""
     text = re.sub(r"\s+", " ", text)
     passages = {text[start : start + PASSAGE_CHARACTERS] for start in range(0, len(text), PASSAGE_CHARACTERS // 4)}
     most_characters = SEARCHED_CHARACTERS

@@ -22,6 +22,7 @@ class Rendering:
         self.warnings: list[str] = []
 
     def documents(self, path: Path, option: str) -> Iterator[str]:
+        """Yields each text of the file, and each chat as a prompt. Errors name `option`."""
         for document, _ in texts_and_chats(path, option):
             if isinstance(document, str):
                 yield document
@@ -35,7 +36,7 @@ class Rendering:
 
 
 def refuse_repetition(text: str, option: str) -> None:
-    """Counts runs of characters, since not every language has spaces between its words."""
+    """Refuses a text with too few different runs of characters. Not every language has words to count."""
     if not all(_has_runs(text, length, count) for length, count in FEWEST_RUNS.items()):
         raise UserError(
             f"{option} repeats the same few words, and calibrating on it would make the model worse. Give a varied "

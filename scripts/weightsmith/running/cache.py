@@ -63,7 +63,13 @@ class _StatesInFiles:
 
 @contextmanager
 def cache_in_files(runner: Runner) -> Iterator[Any]:
-    """Yields an empty cache for the model, whose layers may have attention, a recurrent state, or both."""
+    """Yields an empty cache for the model, whose layers may have attention, a recurrent state, or both.
+
+    It is None for the few models that make a cache of their own kind, in memory.
+    """
+    if not runner.module._supports_default_dynamic_cache():
+        yield None
+        return
     cache = cache_utils.DynamicCache(config=runner.module.config)
     with TemporaryDirectory() as folder, ExitStack() as hooks:
         for number, (held, layer) in enumerate(zip(cache.layers, runner.layers, strict=False)):

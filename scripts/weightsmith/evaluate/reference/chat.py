@@ -18,7 +18,7 @@ def render(
     open_turn: bool = True,
     template: str | None = None,
 ) -> str | None:
-    """None where there is no template, or where it refuses this chat, as some do a system message."""
+    """Returns a chat's prompt, or None where there is no template or it refuses, as some do a system message."""
     try:
         return in_either_form(partial(_render, tokenizer, tools, open_turn=open_turn, template=template), messages)
     except TemplateRefusal as refusal:
@@ -29,14 +29,14 @@ def render(
 def render_users_chat(
     tokenizer: Any, messages: list[Json], tools: list[Json] | None = None, *, open_turn: bool
 ) -> str | None:
-    """None where there is no template. Its refusal is raised, since the user can mend the chat."""
+    """Returns a chat's prompt, or None without a template. A refusal is raised: the user can mend it."""
     if not tokenizer.chat_template:
         return None
     return in_either_form(partial(_render, tokenizer, tools, open_turn=open_turn, template=None), messages)
 
 
 def probe_prompts(tokenizer: Any) -> list[Json]:
-    """The probes that this tokenizer's template takes, each with its `prompt`."""
+    """Returns the probes that this tokenizer's template takes, each with its `prompt`."""
     probes = probe_chats(str(tokenizer.chat_template))
     prompted = [each | {"prompt": render(tokenizer, each["messages"], each.get("tools"))} for each in probes]
     return [each for each in prompted if each["prompt"] is not None]

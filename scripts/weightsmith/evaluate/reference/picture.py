@@ -14,14 +14,14 @@ HEIGHT_OVER_WIDTH = (1.2, 1.38)
 
 
 def fitted(width: float, height: float, slice_size: int, patch: int) -> tuple[int, int]:
-    """The size that a slice is given: about the square of `slice_size` in pixels, in whole patches."""
+    """Returns the size that a slice is given: about the square of `slice_size` in pixels, in whole patches."""
     rows = int(slice_size / math.sqrt(width / height))
     columns = int(rows * width / height)
     return max(round(columns / patch), 1) * patch, max(round(rows / patch), 1) * patch
 
 
 def picture(slice_size: int, patch: int) -> Pixels:
-    """Waves with noise on them, as rows, columns and colours."""
+    """Draws waves with noise on them, as rows, columns and colours."""
     sides = range(patch, 2 * slice_size, patch)
     upright = ((w, h) for w in sides for h in sides if HEIGHT_OVER_WIDTH[0] <= h / w <= HEIGHT_OVER_WIDTH[1])
     size = next((size for size in upright if fitted(*size, slice_size, patch) == size), None)

@@ -41,7 +41,7 @@ THINKING = [
 
 
 def probe_chats(template: str) -> list[Json]:
-    """Tools and thoughts only for a template that knows of them, since runtimes improvise for the others."""
+    """Returns the chats to try. Tools and thoughts need a template that knows them, or runtimes improvise."""
     probes: list[Json] = [{"messages": messages} for messages in CHATS]
     if "tools" in template:
         probes.append({"messages": [_QUESTION], "tools": TOOLS})
@@ -51,7 +51,7 @@ def probe_chats(template: str) -> list[Json]:
 
 
 def probe_strings(tokenizer: tokenizers.Tokenizer) -> list[str]:
-    """The hard strings, added tokens in company, and samples of the vocabulary, which test its merges."""
+    """Returns the hard strings, added tokens in company, and samples of the vocabulary, which test its merges."""
     added = tokenizer.get_added_tokens_decoder()
     names = [added[index].content for index in sorted(added)]
     names = names[: ADDED_SAMPLES // 2] + names[-ADDED_SAMPLES // 2 :]

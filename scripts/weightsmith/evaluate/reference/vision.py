@@ -22,6 +22,7 @@ from weightsmith.running.weights import safetensors_loaders
 
 
 def expected_vision(checkpoint: Path, spec: VisionSpec) -> ExpectedVision:
+    """Returns the gate's picture with the embeddings of its slices."""
     model, pixels = VisionModel(checkpoint, spec), picture(spec.slice_size, spec.patch_size)
     slices = np.split(pixels, SLICES, axis=1)
     return ExpectedVision(pixels, np.stack([model.embed(each) for each in slices]), model.embed(slices[0], own=True))
@@ -54,7 +55,7 @@ class VisionModel:
         self._parts.load_state_dict(state, assign=True)
 
     def embed(self, pixels: Pixels, *, own: bool = False) -> Embeddings:
-        """One slice. With `own` the patches get the positions of the model's own code, and else llama.cpp's."""
+        """Returns one slice's embeddings. With `own` the patches have the model's positions, else llama.cpp's."""
         image = (torch.tensor(pixels).permute(2, 0, 1)[None] / 255 - PIXEL_MEAN) / PIXEL_SPREAD
         height, width = (side // self._spec.patch_size for side in pixels.shape[:2])
         rows, columns = torch.arange(height).repeat_interleave(width), torch.arange(width).repeat(height)

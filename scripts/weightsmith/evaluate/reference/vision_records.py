@@ -29,6 +29,7 @@ class ExpectedVision:
     """Of the first slice, with the positions that the model's own code gives them."""
 
     def save(self, folder: Path) -> None:
+        """Writes the arrays, for `read_expected_vision`."""
         np.savez(folder / FILE, **vars(self))
 
 
@@ -39,6 +40,7 @@ class ObservedVision:
     embeddings: Embeddings
 
     def save(self, folder: Path) -> None:
+        """Writes the arrays, for `read_observed_vision`."""
         np.savez(folder / FILE, **vars(self))
 
 
@@ -72,13 +74,15 @@ class ObservedPictures(_Pictures):
 
 
 def read_expected_vision(folder: Path) -> ExpectedVision:
+    """Reads MiniCPM-V's picture and embeddings from the reference's folder."""
     return ExpectedVision(**np.load(folder / FILE))
 
 
 def read_observed_vision(folder: Path) -> ObservedVision:
+    """Reads what libmtmd made of MiniCPM-V's picture."""
     return ObservedVision(**np.load(folder / FILE))
 
 
 def relative_error(wanted: Embeddings, found: Embeddings) -> float:
-    """The RMS error over the RMS."""
+    """Returns the RMS of the error over the RMS of the wanted values."""
     return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))

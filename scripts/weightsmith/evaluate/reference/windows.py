@@ -28,7 +28,7 @@ PLACEHOLDER = "\ue000"
 def labelled_tokens(
     path: Path, tokenizer: tokenizers.Tokenizer, render: RenderChat, most: int, *, answers_only: bool
 ) -> tuple[list[int], list[str]]:
-    """The ids, and the kind of each."""
+    """Returns the text's first `most` ids, and the kind of text that each is scored as."""
     ids: list[int] = []
     kinds: list[str] = []
     scored: list[bool] = []
@@ -84,6 +84,7 @@ def _answer_spans(chat: Chat, render: RenderChat, until: int) -> Iterator[tuple[
 
 
 def cut_into_windows(ids: list[int], kinds: list[str], tokenizer: tokenizers.Tokenizer, settings: Json) -> list[Window]:
+    """Returns windows that no limit in `settings` cuts short, and one more for long rope's second list."""
     opening = opening_ids(tokenizer)
     limits = (WINDOW_TOKENS, settings["context"], settings["sliding_window"], settings["short_context"])
     length = max(min(filter(None, limits)), len(opening) + 2)

@@ -9,7 +9,7 @@ USUAL_CONTEXT = 4096
 
 
 def parse_fit(fit: str | int) -> int | Device:
-    """Returns the bytes that a size such as 90MB stands for, or the device that is named."""
+    """Returns the bytes, or the device, that the option names."""
     if (size := parse_amount(str(fit), SIZE_UNITS)) is not None:
         return round(size)
     if not str(fit).strip()[:1].isalpha():
