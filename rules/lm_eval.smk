@@ -12,6 +12,7 @@ def harness_params(wildcards):
 
 
 rule list_benchmark_data:
+    """Lists the Hub's data sets that the tasks read."""
     input:
         image=image("lmeval"),
         lm_eval=wiring.if_given(FILES_ROLE),
@@ -31,6 +32,7 @@ rule list_benchmark_data:
 
 
 rule fetch_benchmark_data:
+    """Pins those data sets in the lock, and downloads them."""
     input:
         image=image("fetch"),
         listing=work("lm_eval/listing"),
@@ -49,7 +51,8 @@ rule fetch_benchmark_data:
         JOB
 
 
-rule pose_benchmarks:
+rule prepare_benchmark_prompts:
+    """Writes all that the harness would ask a model as token ids."""
     input:
         image=image("lmeval"),
         checkpoint=work("checkpoint"),
@@ -70,6 +73,7 @@ rule pose_benchmarks:
 
 
 rule grade_benchmarks:
+    """Has the harness score the artifact's replies and the source's."""
     input:
         image=image("lmeval"),
         checkpoint=work("checkpoint"),

@@ -32,8 +32,8 @@ def test_every_runtime_gives_in_a_batch_what_transformers_answers_to_each_prompt
     source = miniatures.llama32().save(tmp_path / "source")
     model = normalize(source)
     tasks = write_rows(tmp_path / "tasks/text.jsonl", [{"prompt": text, "max_tokens": 6} for text in PROMPTS]).parent
-    posed = gate.lay_out(tmp_path / "pose", "evaluate.tasks.pose", checkpoint=model.folder, tasks=tasks)
-    inputs = {"checkpoint": model.folder, "exam": gate.output(gate.run_in("reference", [posed])[0])}
+    prepared = gate.lay_out(tmp_path / "prompts", "evaluate.tasks.pose", checkpoint=model.folder, tasks=tasks)
+    inputs = {"checkpoint": model.folder, "exam": gate.output(gate.run_in("reference", [prepared])[0])}
     (gguf := tmp_path / "gguf").mkdir()
     model.gguf("f32").rename(gguf / "model.gguf")
 
@@ -68,19 +68,36 @@ def test_a_chat_that_the_model_cannot_take_is_refused_with_its_line(normalize, t
     for number, row in enumerate(rows.values()):
         tasks = write_rows(tmp_path / f"{number}/text.jsonl", [{"prompt": "Hi"}, row]).parent
         jobs.append(
-            gate.lay_out(tmp_path / f"pose-{number}", "evaluate.tasks.pose", checkpoint=model.folder, tasks=tasks)
+            gate.lay_out(tmp_path / f"prompts-{number}", "evaluate.tasks.pose", checkpoint=model.folder, tasks=tasks)
         )
     for phrase, job in zip(rows, gate.run_in("reference", jobs), strict=True):
         assert "line 2" in gate.verdict(job) and phrase in gate.verdict(job)
 
 
-@pytest.mark.extended
-def test_tasks_tell_a_broken_quant_from_a_working_one_and_a_budget_fails_it(warm, tmp_path):
+@pytest.mark.release
+def test_a_real_model_knows_its_capitals_as_q8_0_and_none_as_tq2_0(warm, tmp_path):
     rows = [{"prompt": f"What is the capital of {land}?", "expected": city} for land, city in CAPITALS.items()]
-    rows.append({"prompt": "<b>Say\x1b[2J hello</b>"})
     tasks = write_rows(tmp_path / "mine.jsonl", [row | {"max_tokens": 16} for row in rows])
-    targets, options = ("gguf-q8_0", "gguf-tq2_0"), SHORT_EVAL["eval"] | {"tasks": tasks}
-    run = warm.build(SMOLLM2, *targets, options={"eval": options}).ok()
+    targets = ("gguf-q8_0", "gguf-tq2_0")
+    warm.build(SMOLLM2, *targets, options={"eval": SHORT_EVAL["eval"] | {"tasks": tasks}}).ok()
+    working, broken = (warm.record(target)["tasks"] for target in targets)
+    assert (working["source"], working["artifact"], broken["artifact"]) == (1, 1, 0)
+
+
+def test_tasks_tell_a_broken_quant_from_a_working_one_and_a_budget_fails_it(warm, llama, tmp_path):
+    prompts = [f"What is the capital of {land}?" for land in CAPITALS]
+    chats = [[{"role": "user", "content": text}] for text in prompts]
+    ids = oracles.ask("greedy_answers", folder=llama, chats=chats, tokens=8, day=FIXED_DAY.isoformat())
+    expected = tokenizers.Tokenizer.from_file(str(llama / "tokenizer.json")).decode_batch(
+        ids, skip_special_tokens=False
+    )
+    rows = [
+        {"prompt": text, "expected": right, "match": "exact"} for text, right in zip(prompts, expected, strict=True)
+    ]
+    rows.append({"prompt": "<b>Say\x1b[2J hello</b>"})
+    tasks = write_rows(tmp_path / "mine.jsonl", [row | {"max_tokens": 8} for row in rows])
+    targets, options = ("gguf-f32", "gguf-tq2_0"), SHORT_EVAL["eval"] | {"tasks": tasks}
+    run = warm.build(llama, *targets, options={"eval": options}).ok()
     working, broken = (warm.record(target)["tasks"] for target in targets)
     assert (working["source"], working["artifact"], working["total"], broken["artifact"]) == (1, 1, 6, 0)
     assert broken["regressions"] == [{"row": number} for number in range(1, 7)]
@@ -91,15 +108,15 @@ def test_tasks_tell_a_broken_quant_from_a_working_one_and_a_budget_fails_it(warm
     assert "&lt;b&gt;Say" in page and "<b>Say" not in page
 
     shutil.rmtree(warm.folder / "results")
-    run = warm.build(SMOLLM2, *targets, options={"eval": options | {"max_task_drop": 0.2}}, flags=["-k"])
+    run = warm.build(llama, *targets, options={"eval": options | {"max_task_drop": 0.2}}, flags=["-k"])
     assert run.refused("`max_task_drop` failed", "gets 0 of 5", "m.gguf-tq2_0.answers.jsonl").ran == []
     answers = (warm.folder / "results/m.gguf-tq2_0.answers.jsonl").read_text().splitlines()
-    assert [json.loads(line)["expected"] for line in answers] == [*CAPITALS.values(), None]
-    assert [path.name for path in warm.result("").iterdir()] == ["gguf-q8_0"]
+    assert [json.loads(line)["expected"] for line in answers] == [*expected, None]
+    assert [path.name for path in warm.result("").iterdir()] == ["gguf-f32"]
 
-    forged = warm.record("gguf-q8_0") | {"tasks": working | {"source": 0.5}}
-    (warm.result("gguf-q8_0") / "eval.json").write_text(json.dumps(forged))
-    warm.weightsmith("verify", warm.result("gguf-q8_0")).refused("eval.json")
+    forged = warm.record("gguf-f32") | {"tasks": working | {"source": 0.5}}
+    (warm.result("gguf-f32") / "eval.json").write_text(json.dumps(forged))
+    warm.weightsmith("verify", warm.result("gguf-f32")).refused("eval.json")
 
 
 COMMON = "test_split: test\ndoc_to_text: 'Q: {{question}}\\nA:'\n"
@@ -127,7 +144,12 @@ EXAMPLES = [
 
 
 @pytest.mark.extended
-def test_an_exact_artifact_has_the_scores_of_the_harness_run_by_hand_on_the_source(warm, llama):
+@pytest.mark.parametrize(
+    ("target", "tolerance"),
+    # llama.cpp keeps its cache in float16, as it does for users.
+    [("gguf-f32", 1e-2), pytest.param("onnx-fp32", 1e-4, marks=pytest.mark.release)],
+)
+def test_an_exact_artifact_has_the_scores_of_the_harness_run_by_hand_on_the_source(warm, llama, target, tolerance):
     write_rows(warm.folder / "data/rows.jsonl", EXAMPLES)
     (folder := warm.folder / "mine").mkdir()
     (folder / "common.yaml").write_text(COMMON)
@@ -136,20 +158,18 @@ def test_an_exact_artifact_has_the_scores_of_the_harness_run_by_hand_on_the_sour
     for name, text in HARNESS_TASKS.items():
         (folder / f"{name}.yaml").write_text(f"task: {name}\n{data}{text}")
     tasks = [f"mine/{name}.yaml" for name in HARNESS_TASKS]
-    run = warm.build(llama, "onnx-fp32", "gguf-f32", options={"eval": SHORT_EVAL["eval"] | {"lm_eval": tasks}}).ok()
+    run = warm.build(llama, target, options={"eval": SHORT_EVAL["eval"] | {"lm_eval": tasks}}).ok()
 
     harness = next(oracles.program("lmeval", "python").parents[1].glob("lib/python3*/site-packages"))
     by_hand = oracles.ask("harness_by_hand", harness=harness, folder=warm.folder, source=llama, tasks=tasks)
-    # llama.cpp keeps its cache in float16, as it does for users.
-    for target, tolerance in (("onnx-fp32", 1e-4), ("gguf-f32", 1e-2)):
-        scores = warm.record(target)["lm_eval"]
-        assert [each["task"] for each in scores] == ["choice", *HARNESS_TASKS]
-        for each in scores:
-            wanted = by_hand[each["task"]][f"{each['metric']},none"]
-            assert each["source"] == pytest.approx(wanted, rel=1e-4), each
-            assert each["artifact"] == pytest.approx(wanted, rel=tolerance), each
+    scores = warm.record(target)["lm_eval"]
+    assert [each["task"] for each in scores] == ["choice", *HARNESS_TASKS]
+    for each in scores:
+        wanted = by_hand[each["task"]][f"{each['metric']},none"]
+        assert each["source"] == pytest.approx(wanted, rel=1e-4), each
+        assert each["artifact"] == pytest.approx(wanted, rel=tolerance), each
     assert "On rolling its bits_per_byte is" in run.output
-    assert str(warm.folder) not in json.dumps(warm.record("onnx-fp32", "provenance.json"))
+    assert str(warm.folder) not in json.dumps(warm.record(target, "provenance.json"))
 
 
 @pytest.mark.extended
@@ -157,7 +177,7 @@ def test_a_benchmarks_prompt_is_never_cut_and_its_answer_ends_at_a_stop_text(nor
     model = normalize(miniatures.llama32(max_position_embeddings=8192))
     prompt = PROMPTS[3] * 10
 
-    def posed(name, question, settings):
+    def prepared(name, question, settings):
         files = tmp_path / name / "files"
         files.mkdir(parents=True)
         (files / data_name("rows.jsonl")).parent.mkdir(parents=True)
@@ -173,22 +193,38 @@ def test_a_benchmarks_prompt_is_never_cut_and_its_answer_ends_at_a_stop_text(nor
     long, too_long, stopped = gate.run_in(
         "lmeval",
         [
-            posed("long", prompt, "{max_gen_toks: 2048}"),
-            posed("too long", "Hi", "{max_gen_toks: 32768}"),
-            posed("stopped", "Hi", "{max_gen_toks: 200, until: [e]}"),
+            prepared("long", prompt, "{max_gen_toks: 2048}"),
+            prepared("too long", "Hi", "{max_gen_toks: 32768}"),
+            prepared("stopped", "Hi", "{max_gen_toks: 200, until: [e]}"),
         ],
     )
     (question,) = read_exam(gate.output(long)).questions
     assert len(question.ids) > 4096 and question.most_tokens == 2048
     assert "up to 32,768 tokens" in gate.verdict(too_long) and "max_gen_toks" in gate.verdict(too_long)
-    sitting = gate.lay_out(tmp_path / "sit", "evaluate.reference.sit", artifact=model.folder, exam=gate.output(stopped))
-    (answer,) = read_replies(gate.output(gate.run_in("reference", [sitting])[0])).answers
+    answering = gate.lay_out(
+        tmp_path / "answers", "evaluate.reference.sit", artifact=model.folder, exam=gate.output(stopped)
+    )
+    (answer,) = read_replies(gate.output(gate.run_in("reference", [answering])[0])).answers
     decode = tokenizers.Tokenizer.from_file(str(model.folder / "tokenizer.json")).decode
     assert ["e" in decode(ids, skip_special_tokens=False) for ids in (answer[:-1], answer)] == [False, True]
 
 
+# The harness takes many seconds to index the tasks that it has by name.
+OWN_PIQA = """
+task: mine
+dataset_path: baber/piqa
+output_type: multiple_choice
+validation_split: validation
+doc_to_text: goal
+doc_to_target: label
+doc_to_choice: "{{[sol1, sol2]}}"
+metric_list: [{metric: acc}, {metric: acc_norm}]
+"""
+
+
 @pytest.mark.extended
-def test_a_named_tasks_data_is_fetched_pinned_and_cached(warm, llama, tmp_path):
+@pytest.mark.parametrize("task", ["mine.yaml", pytest.param("piqa", marks=pytest.mark.release)])
+def test_a_tasks_data_on_the_hub_is_fetched_pinned_and_cached(warm, llama, tmp_path, task):
     def publish(count):
         rows = [{"goal": f"Open jar {n}", "sol1": "Twist it", "sol2": "Paint it", "label": n % 2} for n in range(count)]
         for split in ("train", "validation"):
@@ -196,13 +232,15 @@ def test_a_named_tasks_data_is_fetched_pinned_and_cached(warm, llama, tmp_path):
 
     (tmp_path / "piqa").mkdir()
     publish(4)
-    options = {"eval": SHORT_EVAL["eval"] | {"lm_eval": "piqa", "lm_eval_limit": 3}}
+    (tmp_path / "mine.yaml").write_text(OWN_PIQA)
+    name, given = (task, task) if task == "piqa" else ("mine", str(tmp_path / task))
+    options = {"eval": SHORT_EVAL["eval"] | {"lm_eval": given, "lm_eval_limit": 3}}
     with Hub(tmp_path / "piqa", repository="datasets/baber/piqa") as hub:
         online, first = warm.with_environment(HF_ENDPOINT=hub.address), hub.main
         online.build(llama, "hf", options=options).ok()
         assert [(each["task"], each["metric"]) for each in warm.record("hf")["lm_eval"]] == [
-            ("piqa", "acc"),
-            ("piqa", "acc_norm"),
+            (name, "acc"),
+            (name, "acc_norm"),
         ]
         assert (
             json.loads((warm.folder / PINS_FILE).read_text())["sources"]["hf://datasets/baber/piqa@main"]["commit"]
@@ -215,4 +253,5 @@ def test_a_named_tasks_data_is_fetched_pinned_and_cached(warm, llama, tmp_path):
         second = online.elsewhere()
         shutil.copy(warm.folder / PINS_FILE, second.folder)
         assert second.build(llama, "hf", options=options).ok().ran == hub.requests == []
-    warm.weightsmith("reproduce", warm.result("hf"), "--source", llama).ok()
+    if task == "piqa":
+        warm.weightsmith("reproduce", warm.result("hf"), "--source", llama).ok()

@@ -31,6 +31,11 @@ def test_llamacpp_keeps_only_the_checkpoints_that_its_memory_was_sized_for():
     assert "--ctx-checkpoints 2 " in " ".join(llamacpp.command(SERVING))
 
 
+def test_llamacpp_takes_an_embedders_text_in_one_batch():
+    command = " ".join(llamacpp.command(replace(SERVING, embeds=True)))
+    assert "--embeddings --batch-size 8192 --ubatch-size 8192" in command
+
+
 def test_mlc_lets_no_web_page_read_its_answers():
     command = mlc.command(SERVING)
     assert json.loads(command[command.index("--allow-origins") + 1]) == []

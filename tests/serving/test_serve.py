@@ -2,6 +2,8 @@
 
 import shutil
 import socket
+from argparse import Namespace
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -9,6 +11,8 @@ import pytest
 from support import miniatures
 from support.servers import chat, properties, served
 from support.workspace import Workspace
+from weightsmith.base.errors import UserError
+from weightsmith.cli import serve
 
 pytestmark = pytest.mark.containers
 
@@ -48,27 +52,35 @@ def test_a_server_that_does_not_start_gives_its_reason(built):
     built.weightsmith("serve", built.result("gguf-q8_0"), "--port", "0", "--", "--no-such").refused("--no-such")
 
 
-def test_a_port_in_use_is_refused(built):
+@pytest.fixture
+def refuses(built, monkeypatch):
+    """Calls the command in this process, since it starts nothing."""
+    monkeypatch.chdir(built.folder)
+    monkeypatch.setenv("WEIGHTSMITH_CACHE", str(built.cache))
+
+    def call(phrase, result="results/m/gguf-q8_0", port=0, image=None):
+        with pytest.raises(UserError) as refusal:
+            serve.run(Namespace(result=Path(result), host="127.0.0.1", port=port, image=image))
+        assert phrase in str(refusal.value)
+
+    return call
+
+
+def test_a_port_in_use_is_refused(refuses):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        built.weightsmith("serve", built.result("gguf-q8_0"), "--port", port).refused(f"Can't listen on port {port}")
+        refuses(f"Can't listen on port {port}", port=port)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "phrase"),
-    [
-        (["results/m/hf"], "Only gguf-* and engine-* results can be served"),
-        (["results/m"], "Name a folder of results/<name>/<target>"),
-        (["results/m/gguf-q8_0", "--port", "70000"], "Give one from 1 to 65535"),
-        (["results/m/gguf-q8_0", "--image", "mine.sif"], "--image is for an engine"),
-    ],
-)
-def test_what_cannot_be_served_is_refused(built, arguments, phrase):
-    built.weightsmith("serve", *arguments).refused(phrase)
+def test_what_cannot_be_served_is_refused(refuses):
+    refuses("Only gguf-* and engine-* results can be served", "results/m/hf")
+    refuses("Name a folder of results/<name>/<target>", "results/m")
+    refuses("Give one from 1 to 65535", port=70000)
+    refuses("--image is for an engine", image="mine.sif")
 
 
-def test_a_changed_file_is_not_served(built, tmp_path):
+def test_a_changed_file_is_not_served(built, refuses, tmp_path):
     copy = shutil.copytree(built.result("gguf-q8_0"), tmp_path / "copy", copy_function=shutil.copyfile)
     with (copy / "m-q8_0.gguf").open("ab") as file:
         file.write(b"\0")
-    built.weightsmith("serve", copy).refused("m-q8_0.gguf is missing, or not the file that was built")
+    refuses("m-q8_0.gguf is missing, or not the file that was built", copy)

@@ -16,6 +16,7 @@ PARTS = ("store", "images", "tools", "packages", "timings", "downloads", "tmp")
 
 
 def run(arguments: Namespace) -> int:
+    """Shows the cache's size, checks its files, or removes those that were used longest ago."""
     if arguments.action == "info":
         return _info()
     if arguments.action == "verify":

@@ -21,6 +21,7 @@ SECONDS_FOR_A_REASON = 5
 
 
 def run(arguments: Namespace) -> int:
+    """Starts a server on a free port, and talks to it until the input ends."""
     result = open_result(arguments.result, arguments.image)
     if result.servable.model.ranks:
         raise UserError("A reranker can't chat. `weightsmith serve` gives its scores at /v1/rerank.")

@@ -31,6 +31,7 @@ REMEDIES = """\
 
 
 def run(arguments: Namespace) -> int:
+    """Prints what this machine has, and what it lacks for containers, GPUs and engines."""
     cores = len(os.sched_getaffinity(0))
     memory = readable_size(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     print(f"machine: {this_platform().conda}, {cores} cores, {memory} of memory, Python {platform.python_version()}")

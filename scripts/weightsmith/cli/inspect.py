@@ -16,6 +16,7 @@ SIZES_A_LINE = 3
 
 
 def run(arguments: Namespace) -> int:
+    """Prints what the source is and what it can become, without reading its weights."""
     survey = survey_source(arguments.source, NormalizeOptions(base=arguments.base), pin=False)
     task = Task(program_of(INSPECTION_STEP), survey.reader_image)
     orders = {role: given.order for role, given in survey.inputs.items()}

@@ -20,6 +20,7 @@ THREADS = 2
 
 
 def run(arguments: Namespace) -> int:
+    """Renews the locks of the environments that are named, or of them all."""
     known = environment_names()
     for name in arguments.environments:
         if name not in (*known, SOURCE_NAME):

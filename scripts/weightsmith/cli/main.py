@@ -190,6 +190,7 @@ def _hide_api_keys(words: list[str], *, is_own_process: bool) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status. A user's error is printed without a traceback."""
     end_quietly_on_interrupt()
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] in (["serve"], ["chat"]):

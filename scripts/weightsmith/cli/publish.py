@@ -40,6 +40,7 @@ SIDE_FILES = (CARD, EVALUATION, MODELFILE)
 
 
 def run(arguments: Namespace) -> int:
+    """Checks the folder against its record, and uploads it to the Hub or a registry."""
     folder, place = arguments.folder, destination(arguments.destination)
     with run_in_cache(), scratch_folder(cache_folder() / "tmp", private=True) as scratch:
         if folder.is_dir() and not (folder / PROVENANCE).exists():

@@ -14,6 +14,7 @@ HIGHEST_PORT = 65535
 
 
 def run(arguments: Namespace) -> int:
+    """Serves the result until Ctrl-C, and prints the address once the server answers."""
     if not 0 <= arguments.port <= HIGHEST_PORT:
         raise UserError(f"--port is {arguments.port}. Give one from 1 to {HIGHEST_PORT}, or 0 for any that is free.")
     result = open_result(arguments.result, arguments.image)

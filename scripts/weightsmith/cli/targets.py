@@ -16,6 +16,7 @@ FOOTNOTE = (
 
 
 def run(arguments: Namespace) -> int:
+    """Prints a table of the artifacts, and one of the engines."""
     artifacts = [
         (
             name,

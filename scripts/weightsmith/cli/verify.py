@@ -19,6 +19,7 @@ from weightsmith.release.results.verification import faults_in
 
 
 def run(arguments: Namespace) -> int:
+    """Prints what differs from the record, and returns 1 if anything does."""
     path, key = arguments.folder, arguments.key
     if members := members_named(path):
         return int(not _verify_repository(members, key, whole=path == members[0].root))

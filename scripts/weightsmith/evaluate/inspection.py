@@ -27,6 +27,7 @@ KIND_NAMES = {"hf": "Hugging Face", "meta": "Meta", "gguf": "GGUF", "adapter": "
 
 
 def run(job: Job) -> None:
+    """Writes what the source is, what was inferred about it, and which formats it can become."""
     notes, options = Notes(), read_options(NormalizeOptions, job.params)
     model = read_model(job.inputs, options, notes, headers_only=True)
     kind = open_source(job.inputs / "source", options, Notes()).layout.kind

@@ -40,12 +40,14 @@ class Exam:
     """The text of each token, with which a runtime finds those although it has no tokenizer."""
 
     def questions_with_stops(self) -> list[Question]:
+        """Returns the questions, each of which also ends at its stop texts."""
         if not self.stop_texts:
             return self.questions
         pairs = zip(self.questions, self.stop_texts, strict=True)
         return [_EndedByText(**vars(question), stop_texts=texts, spellings=self.spellings) for question, texts in pairs]
 
     def save(self, folder: Path) -> None:
+        """Writes exam.json."""
         write_json(folder / EXAM_FILE, asdict(self))
 
 
@@ -57,14 +59,17 @@ class Replies:
     """For each passage, its ending's log probability, and whether that ending is the greedy one."""
 
     def save(self, folder: Path) -> None:
+        """Writes replies.json."""
         write_json(folder / REPLIES_FILE, asdict(self))
 
 
 def read_exam(folder: Path) -> Exam:
+    """Reads the exam that a step has saved in this folder."""
     record = read_json(folder / EXAM_FILE)
     questions, passages = [Question(**each) for each in record["questions"]], [Passage(**p) for p in record["passages"]]
     return Exam(questions, passages, record["stop_texts"], record["spellings"])
 
 
 def read_replies(folder: Path) -> Replies:
+    """Reads the replies that a runtime has saved in this folder."""
     return Replies(**read_json(folder / REPLIES_FILE))

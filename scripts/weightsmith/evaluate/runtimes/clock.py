@@ -17,7 +17,7 @@ from weightsmith.model.tokenizer import FIXED_DAY
 
 @contextmanager
 def on_fixed_day(scratch: Path) -> Iterator[None]:
-    """For this process and those that it starts. Local time begins at that day's midnight.
+    """Sets local time to that day's midnight, for this process and those that it starts.
 
     The engines ask libc for the local time, and a time zone file can put that any number of years from UTC.
     """

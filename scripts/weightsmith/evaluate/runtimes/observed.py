@@ -26,20 +26,24 @@ class Sample:
     """The narrowest type that the runtime rounded them to."""
 
     def save(self, logits: Logits, folder: Path) -> "Sample":
+        """Writes the sample's logits under its check's name, and returns the sample."""
         np.save(folder / f"{self.check}.npy", logits)
         return self
 
     def logits(self, folder: Path) -> Logits:
+        """Reads the logits that `save` has written."""
         loaded: Logits = np.load(folder / f"{self.check}.npy")
         return loaded
 
 
 def sample_of(window: Window, activations: str) -> Sample:
+    """Chooses evenly spaced rows of a text, from its last one backwards."""
     rows = list(range(len(window.ids) - 1, -1, -max(1, len(window.ids) // SAMPLED_ROWS)))
     return Sample("logits past the original context" if window.start else "logits", window.number, rows, activations)
 
 
 def sample_window(window: Window, logits: Logits, activations: str, folder: Path) -> Sample:
+    """Saves the chosen rows of a whole text's logits."""
     sample = sample_of(window, activations)
     return sample.save(logits[sample.rows], folder)
 
@@ -60,9 +64,11 @@ class Observed:
         return all(np.isfinite(sample.logits(folder)).all() for sample in self.samples)
 
     def save(self, folder: Path) -> None:
+        """Writes observed.json. The samples have saved their own logits."""
         write_json(folder / RECORD, asdict(self))
 
 
 def read_observed(folder: Path) -> Observed:
+    """Reads what `Observed.save` has written."""
     record = read_json(folder / RECORD)
     return Observed(samples=[Sample(**sample) for sample in record.pop("samples")], **record)

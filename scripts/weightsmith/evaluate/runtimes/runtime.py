@@ -37,22 +37,22 @@ class Runtime:
 
     @property
     def measuring_step(self) -> str:
-        """The name of the step that measures an artifact's quality, size and speed."""
+        """Names the step that measures an artifact's quality, size and speed."""
         return f"evaluate.{self.name}.measure"
 
     @property
     def answering_step(self) -> str:
-        """The name of the step that answers an exam's prompts."""
+        """Names the step that answers an exam's prompts."""
         return f"evaluate.{self.name}.sit"
 
     @property
     def serving_step(self) -> str:
-        """The name of the step that becomes its server."""
+        """Names the step that becomes its server."""
         return f"evaluate.{self.name}.serve"
 
     @property
     def steps(self) -> dict[str, StepCode]:
-        """The code of each of its steps."""
+        """Returns the code of each of its steps, by the step's name."""
         modules = dict.fromkeys((self.measuring_step, self.answering_step), self.adapter)
         if self.server:
             modules[self.serving_step] = self.server.module

@@ -16,10 +16,11 @@ class Conversation:
         self._model = client.get("/models").raise_for_status().json()["data"][0]["id"]
 
     def forget(self) -> None:
+        """Starts a new conversation."""
         self._messages = []
 
     def answer(self, text: str) -> Iterator[str]:
-        """In pieces, thinking included. A turn that fails or is broken off is left out of the conversation."""
+        """Streams the answer, thinking included. A turn that fails or is broken off is not remembered."""
         messages, answer = [*self._messages, {"role": "user", "content": text}], ""
         request = {"model": self._model, "messages": messages, "stream": True}
         with self._client.stream("POST", "/chat/completions", json=request) as response:

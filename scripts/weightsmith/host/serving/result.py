@@ -50,7 +50,7 @@ class Servable:
 
     @property
     def server(self) -> Server:
-        """That of its runtime."""
+        """Returns its runtime's server, which `servable` has found to exist."""
         assert self.runtime.server is not None
         return self.runtime.server
 

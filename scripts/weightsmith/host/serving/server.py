@@ -33,7 +33,7 @@ class Address:
 
     @property
     def url(self) -> str:
-        """The API's address for a client on this machine."""
+        """Returns the API's address for a client on this machine."""
         host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.host, self.host)
         return str(httpx2.URL(scheme="http", host=host, port=self.port, path="/v1"))
 

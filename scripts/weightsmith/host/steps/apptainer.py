@@ -49,6 +49,7 @@ class Mount:
     writable: bool = False
 
     def flag(self) -> str:
+        """Spells the mount for Apptainer, which reads it as CSV, so that a path may hold a comma."""
         # --mount is read as CSV, so unlike --bind it takes paths with commas and colons.
         fields = ["type=bind", f"source={self.source}", f"destination={self.destination}"]
         line = io.StringIO()
@@ -62,7 +63,7 @@ class Apptainer:
     mode: Mode
 
     def command(self, image: Image, mounts: Sequence[Mount], *, network: bool, gpu: bool = False) -> list[str]:
-        """The command line up to the program to run, which starts in /job."""
+        """Returns the command line up to the program to run, which starts in /job."""
         return [
             *(
                 str(self.program),
@@ -102,7 +103,7 @@ class ProbeRecord(Struct):
 
 
 def probe(image: Image, *, again: bool = False) -> Probe:
-    """The first mode that works, remembered for each host, user and copy of Apptainer."""
+    """Finds the first way in which a container starts, and remembers it for this host, user and Apptainer."""
     program = apptainer_program()
     modes = [mode for mode in MODES if mode.unpacked or not os.environ.get(SANDBOX_VARIABLE)]
     identity = value_digest([socket.gethostname(), os.getuid(), str(program), fingerprint(program)[:2], len(modes)])

@@ -45,13 +45,14 @@ class EngineStep:
         self._inputs = built_from if order.builds else inputs
 
     def find_without_gpu(self, *, download: bool) -> StepResult | None:
-        """A cluster's submitting host has no GPU to ask, so it goes by the one that a node last found."""
+        """Looks for the step in the store. A cluster's submitting host goes by the GPU that a node last found."""
         if not self._order.needs_gpu:
             return find_result(self._task_on(None), self._inputs, download=download)
         seen = load_record(self._sighting(), Sighting) if self._order.on_node else None
         return find_result(self._task_on(seen.device), self._inputs, download=download) if seen else None
 
     def run(self, console: Console, *, force: bool) -> StepResult:
+        """Finds the GPU, and then takes the step from the store or runs it there."""
         if self._order.on_node and not force and (found := self.find_without_gpu(download=True)):
             return found
         gpu = self._claim_gpu() if self._order.needs_gpu else None

@@ -57,6 +57,7 @@ class Task:
 
 
 def ordered_task(order: StepOrder, image: ImageName) -> Task:
+    """Returns the task of an order, with no network and no GPU."""
     return Task(order.program, image, order.params, isolation_required=order.isolation_required)
 
 
@@ -67,6 +68,7 @@ class Console:
     threads: int
 
     def say(self, text: str) -> None:
+        """Writes a line to the terminal, under the job's label, and to its log."""
         print(f"{self.label}: {text}", file=sys.stderr, flush=True)
         print(text, file=self.log, flush=True)
 
@@ -89,7 +91,7 @@ class Running:
 
 
 def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, console: Console) -> Outcome:
-    """`files` appear below in/ by their names, and what the module writes to out/ lands in `output`."""
+    """Runs a task to its end. `files` appear below in/, and what it writes to out/ lands in `output`."""
     with started(task, image, files, output, console) as running:
         running.finish()
         notes = load_record(running.folder / NOTES_FILE, StepNotes) or StepNotes()
@@ -99,7 +101,7 @@ def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
 
 @contextmanager
 def started(task: Task, image: Image, files: Mapping[str, Path], output: Path, console: Console) -> Iterator[Running]:
-    """No process of the module outlives the block."""
+    """Starts a task, and ends all its processes when the block ends."""
     apptainer = probe(image if image.is_ours else ensure_image(PROBING_IMAGE, console.threads)).apptainer
     if apptainer is None:
         _allow_no_container(task, image, console)

@@ -27,6 +27,7 @@ class OutOfMemory(UserError):
 
 
 def step_error(status: int, failure: Failure | None, last_lines: Sequence[str], output: Path, log: str) -> UserError:
+    """Returns the error that explains a failed step: its own message, a lack of disk or memory, or its last line."""
     last_line = last_lines[-1] if last_lines else ""
     if failure and failure.needed_bytes:
         return LackOfSpace(cache_folder(), failure.needed_bytes)

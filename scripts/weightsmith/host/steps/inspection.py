@@ -15,7 +15,7 @@ from weightsmith.records.orders import FetchOrder, LocalOrder
 
 
 def inspect_source(orders: Mapping[str, LocalOrder | FetchOrder], task: Task, console: Console) -> Inspection:
-    """Takes the order that would bring each role's files."""
+    """Returns what a source is. Takes the order that would bring each role's files."""
     with scratch_folder(cache_folder() / "tmp") as folder:
         files = {
             f"{role}/{name}": path

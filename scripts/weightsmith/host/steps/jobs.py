@@ -46,6 +46,7 @@ from weightsmith.records.verdict import VERDICT_FILE, Check, CheckFailed, Verdic
 
 
 def build_image(order: ImageOrder, request: Request) -> Status:
+    """Makes an image unless the cache has it, and writes its marker."""
     # Not every environment can be locked for every platform beforehand.
     if isinstance(order.image, str) and not lock_path(order.image).exists():
         # Imported here because it is slow, and rarely needed.
@@ -60,6 +61,7 @@ def build_image(order: ImageOrder, request: Request) -> Status:
 
 
 def take_local_files(order: LocalOrder, request: Request) -> Status:
+    """Writes a manifest of files on disk. They are hashed, and stay where they are."""
     files: dict[str, str] = {}
     # As a daemon, so that a fault in the headers ends the job at once. After an OSError the loop below meets it too.
     hashing = threading.Thread(target=_hash_into, args=(files, order.paths), daemon=True)
@@ -86,6 +88,7 @@ def _hash_into(files: dict[str, str], paths: dict[str, str]) -> None:
 
 
 def take_handed_part(order: HandedOrder, request: Request) -> Status:
+    """Writes the manifest of a hand-off's part, once its files are found unchanged."""
     # Imported here because it brings the tables of formats and builders with it.
     from weightsmith.host.plan.handoff import checked_part
 
@@ -94,6 +97,7 @@ def take_handed_part(order: HandedOrder, request: Request) -> Status:
 
 
 def take_llamacpp_source(order: LlamacppSourceOrder, request: Request) -> Status:
+    """Puts llama.cpp's pinned source into the store, and writes its manifest."""
     # Imported here because few runs compile for an engine.
     from weightsmith.host.images.llamacpp.source import stored_source
 
@@ -102,6 +106,7 @@ def take_llamacpp_source(order: LlamacppSourceOrder, request: Request) -> Status
 
 
 def fetch(order: FetchOrder, request: Request) -> Status:
+    """Downloads a source's files into the store, unless they are there."""
     task = replace(_task(order, request.inputs), network=True, least_space=ledger.least_space(request.output))
     result = run_step(task, {}, request.console, force=ledger.is_forced(request.output), prepare=_with_known_files)
     origin = structs.replace(order.origin, files=result.manifest.files)
@@ -111,6 +116,7 @@ def fetch(order: FetchOrder, request: Request) -> Status:
 
 
 def fetch_datasets(order: DatasetsOrder, request: Request) -> Status:
+    """Pins and downloads each data set that the benchmarks read, and writes one manifest of them all."""
     # Imported here because the Hub's client takes time to load.
     from weightsmith.host.plan.datasets import pinned_datasets
 
@@ -139,6 +145,7 @@ def _with_known_files(task: Task) -> Task:
 
 
 def run_ordered_step(order: StepOrder, request: Request) -> Status:
+    """Takes a step from the store or runs it. Fails if its verdict has findings, or misses a budget."""
     task = replace(_task(order, request.inputs), least_space=ledger.least_space(request.output))
     if task.image == GPU_IMAGE:
         task = replace(task, gpu=find_gpu())
@@ -161,6 +168,7 @@ def _require_pass(order: StepOrder, verdict: Verdict) -> list[Check]:
 
 
 def run_engine_step(order: EngineOrder, request: Request) -> Status:
+    """Builds or runs an engine, on the GPU of the machine that has the job."""
     # Imported here because it brings the tables of formats and builders with it.
     from weightsmith.host.steps.engine_steps import EngineStep
 
@@ -171,11 +179,12 @@ def run_engine_step(order: EngineOrder, request: Request) -> Status:
 
 
 def refuse(order: RefusalOrder, request: Request) -> Status:
+    """Fails with what planning found wrong."""
     raise UserError(order.message)
 
 
 def needs_no_work(order: Order, inputs: Mapping[str, Path], output: Path) -> bool:
-    """Whether a job will only read the store, or repeat why it failed."""
+    """Tells whether a job will only read the store, or repeat why it failed."""
     from weightsmith.host.steps.engine_steps import EngineStep
 
     if ledger.lasting_fault(output):

@@ -48,6 +48,7 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 
 def step_variables(threads: int) -> dict[str, str]:
+    """Returns a step's environment, in which every library is held to its threads."""
     return VARIABLES | dict.fromkeys(THREAD_VARIABLES, str(threads))
 
 

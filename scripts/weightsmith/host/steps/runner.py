@@ -36,7 +36,7 @@ class StepResult:
 def run_step(
     task: Task, inputs: Inputs, console: Console, *, force: bool = False, prepare: Callable[[Task], Task] | None = None
 ) -> StepResult:
-    """`prepare` is called only if the step has to run, and may add what is no part of its key."""
+    """Returns a step's stored output, or runs it. Only then is `prepare` called, to add what is in no key."""
     identity = _identity(task, inputs)
     with _alone_with(key_of(identity), console):
         if not force and (found := find_result(task, inputs)):
@@ -48,7 +48,7 @@ def run_step(
 
 
 def find_result(task: Task, inputs: Inputs, *, download: bool = True) -> StepResult | None:
-    """From the store, or else from the shared cache. Only a download shows whether that has what its record names."""
+    """Looks in the store and then the shared cache. Only a download shows that the latter has the files."""
     identity = _identity(task, inputs)
     key = key_of(identity)
 

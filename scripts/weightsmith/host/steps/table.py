@@ -21,10 +21,10 @@ STEPS: dict[str, StepCode] = {
     "quantize.round": StepCode("quantize.round", bit_stable=False),
     "evaluate.reference": StepCode("evaluate.reference.compute", uses_launcher=True),
     "evaluate.embedder.reference": StepCode("evaluate.reference.embedder"),
-    "evaluate.tasks.pose": StepCode("evaluate.exams.tasks.pose"),
+    "evaluate.tasks.pose": StepCode("evaluate.exams.tasks.prepare_prompts"),
     "evaluate.tasks.grade": StepCode("evaluate.exams.tasks.grade"),
     "evaluate.lm_eval.list_data": StepCode("evaluate.exams.harness.list_data"),
-    "evaluate.lm_eval.pose": StepCode("evaluate.exams.harness.pose"),
+    "evaluate.lm_eval.pose": StepCode("evaluate.exams.harness.prepare_prompts"),
     "evaluate.lm_eval.grade": StepCode("evaluate.exams.harness.grade"),
     "evaluate.engine.expect": StepCode("evaluate.formats.engine.expect"),
     "evaluate.engine.expect_llamacpp": StepCode("evaluate.runtimes.llamacpp.expect"),
@@ -39,5 +39,6 @@ STEPS: dict[str, StepCode] = {
 
 @cache
 def program_of(step: str) -> Program:
+    """Returns a step's module, and the digest of all the code that it imports."""
     module, uses_launcher = f"weightsmith.{STEPS[step].module}", STEPS[step].uses_launcher
     return Program(step, module, uses_launcher, program_code(module, uses_launcher).digest)

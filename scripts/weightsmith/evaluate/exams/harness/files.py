@@ -27,21 +27,24 @@ class HarnessTasks:
 
 
 def data_name(written: str) -> str:
-    """Follows from what the task file says. The suffix tells the reader of the data how it is packed."""
+    """Returns a data file's name among the step's inputs. It keeps the suffix, which says how it is packed."""
     return f"data/{hashlib.sha256(written.encode()).hexdigest()[:12]}/data{PurePath(written).suffix}"
 
 
 def dataset_folder(repository: str, revision: str | None) -> str:
+    """Returns the folder that one revision of a Hub data set has among the step's inputs."""
     return f"{repository}@{revision or 'main'}".replace("/", "--")
 
 
 def map_paths(data_files: Any, change: Callable[[str], object]) -> Any:
+    """Changes each path of a task's `data_files`, which may be one path, a list, or either for each split."""
     if isinstance(data_files, dict):
         return {split: map_paths(paths, change) for split, paths in data_files.items()}
     return [map_paths(each, change) for each in data_files] if isinstance(data_files, list) else change(str(data_files))
 
 
 def find_tasks(setting: str | list[str]) -> HarnessTasks:
+    """Splits options.eval.lm_eval into tasks, and finds all the files that the user's own need."""
     entries = [each.strip() for each in (setting.split(",") if isinstance(setting, str) else setting)]
     names: list[str] = []
     files: dict[str, Path] = {}

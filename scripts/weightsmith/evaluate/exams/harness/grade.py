@@ -17,6 +17,7 @@ ERROR_SUFFIX = "_stderr"
 
 
 def run(job: Job) -> None:
+    """Writes each task's metrics for the artifact, beside the source's."""
     tasks = load_tasks(job)
     source = _results(job, tasks, job.inputs / "source_replies")
     # The checkpoint is the source, and so has no replies of its own.

@@ -1,21 +1,35 @@
 """The step that finds out which of the Hub's data sets the tasks read."""
 
 from typing import Any
-from unittest.mock import patch
 
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.config.task import TaskConfig
 
 from weightsmith.base.errors import UserError
-from weightsmith.base.jsonfiles import write_json
+from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.harness.files import DATASETS_FILE, FILE_FORMATS, OPTION
-from weightsmith.evaluate.exams.harness.running import explained, load_tasks
+from weightsmith.evaluate.exams.harness.running import Factory, explained, load_tasks
+
+NO_SETTINGS = ("class", "tag", "group", "task_list")
+
+
+class TaskWithoutData(ConfigurableTask):  # type: ignore[misc]
+    """Holds a task's config and no more, since a real task loads its data as it is made."""
+
+    def __init__(self, config: Json) -> None:
+        self._config = TaskConfig(**{key: value for key, value in config.items() if key not in NO_SETTINGS})
+
+
+class WithoutData(Factory):
+    def _build_task(self, entry: Any, overrides: Json | None) -> Any:
+        return TaskWithoutData(self._load_full_config(entry, overrides))
 
 
 def run(job: Job) -> None:
-    manager, tasks = load_tasks(job)
-    with explained(), patch.object(ConfigurableTask, "__init__", _without_data):
+    """Writes the repository and revision of each data set, and refuses a task that would run the model's code."""
+    manager, tasks = load_tasks(job, WithoutData())
+    with explained():
         configs = [task.config for task in manager.load(tasks)["tasks"].values()]
     wanted = set()
     for config in configs:
@@ -24,8 +38,3 @@ def run(job: Job) -> None:
         if config.dataset_path and config.dataset_path not in FILE_FORMATS:
             wanted.add((config.dataset_path, (config.dataset_kwargs or {}).get("revision") or "main"))
     write_json(job.output / DATASETS_FILE, {"datasets": sorted(wanted)})
-
-
-def _without_data(task: Any, config: Any = None, **_: Any) -> None:
-    """A task loads its data as it is made."""
-    task._config = TaskConfig(**(config or {}))

@@ -37,13 +37,16 @@ class StandIn(TemplateLM):  # type: ignore[misc]
 
     @property
     def eot_token_id(self) -> int:
+        """Returns the token that ends a text: the EOS, or else the first stop id."""
         return next(id_ for id_ in (self._special_id("eos_token"), *self._stop_ids, 0) if id_ is not None)
 
     @property
     def prefix_token_id(self) -> int:
+        """Returns the token that stands for an empty context: the BOS, or else the EOS."""
         return self.eot_token_id if (bos := self._special_id("bos_token")) is None else bos
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: Any) -> list[int]:
+        """Returns a text's ids, with no second BOS where it starts with one."""
         if add_special_tokens is None:
             add_special_tokens = not string.startswith(str(self._tokenizer.id_to_token(self.prefix_token_id)))
         return list(self._tokenizer.encode(string, add_special_tokens=add_special_tokens).ids)
@@ -66,11 +69,13 @@ class StandIn(TemplateLM):  # type: ignore[misc]
         return likelihood, is_greedy
 
     def loglikelihood_rolling(self, requests: list[Any], **_: Any) -> list[float]:
+        """Returns each whole text's log probability, summed over windows."""
         texts = (self.tok_encode(request.args[0]) for request in requests)
         windows = (get_rolling_token_windows(ids, self.prefix_token_id, self._length, 1) for ids in texts)
         return [sum(self._likelihood(*make_disjoint_window(each))[0] for each in own) for own in windows]
 
     def generate_until(self, requests: list[Any], **_: Any) -> list[str]:
+        """Returns each prompt's answer, up to its first stop text."""
         return [self._generated(request.args[0], normalize_gen_kwargs(request.args[1])) for request in requests]
 
     def _generated(self, prompt: str, settings: dict[str, Any]) -> str:

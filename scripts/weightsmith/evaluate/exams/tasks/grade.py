@@ -22,6 +22,7 @@ from weightsmith.records.verdict import Verdict
 
 
 def run(job: Job) -> None:
+    """Writes the scores, and every row's answers into a file that stays on the user's machine."""
     tasks = read_tasks(read_rows(next((job.inputs / "tasks").iterdir()), OPTION))
     tokenizer = tokenizers.Tokenizer.from_file(str(job.inputs / "checkpoint" / TOKENIZER))
     source = read_replies(job.inputs / "source_replies")

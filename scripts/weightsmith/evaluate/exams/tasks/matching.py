@@ -75,7 +75,10 @@ MATCHES: dict[str, Callable[[Any, str], bool]] = {
 
 
 def is_right(answer: str, match: str, expected: Any, prompt: str) -> bool:
-    """An answer that repeats its question has not thereby given any of the words in that."""
+    """Tells whether an answer meets what is expected.
+
+    An answer that repeats its question has not thereby given any of the words in that.
+    """
     echo = prompt.strip()
     if match == "contains" and not any(folded(echo) in folded(text) for text in expected):
         answer = answer.replace(echo, " ") if echo else answer

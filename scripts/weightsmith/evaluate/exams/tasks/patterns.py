@@ -15,6 +15,7 @@ LOOKS_FOR_ABSENCE = re.compile(r"\(\?<?!")
 
 
 def refuse_unfit_pattern(pattern: str, place: str) -> None:
+    """Refuses a pattern that is not valid, could hang, or would match any answer."""
     with in_bounded_time(place):
         try:
             accepts_anything = _accepts_anything(pattern)
@@ -33,6 +34,7 @@ def _accepts_anything(pattern: str) -> bool:
 
 
 def in_bounded_time(place: str) -> AbstractContextManager[None]:
+    """Returns a context in which a search that takes too long becomes an error for this row."""
     return time_limit(
         MOST_SECONDS,
         f"{place}: its pattern can take hours on an answer that does not match. Leave out repetition within "

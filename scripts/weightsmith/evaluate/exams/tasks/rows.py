@@ -41,14 +41,17 @@ class Task:
 
     @property
     def place(self) -> str:
+        """Names the row in an error."""
         return self.chat.place
 
     @property
     def prompt(self) -> str:
+        """Returns the last message's text."""
         return str(self.chat.messages[-1]["content"])
 
 
 def read_tasks(rows: Rows) -> list[Task]:
+    """Checks the rows, and turns each into a task."""
     tasks = []
     for place, row in rows:
         tasks.append(_task(place, row))

@@ -29,15 +29,12 @@ AROUND_THE_ANSWER = re.compile(
 
 
 def opened_by(prompt: str) -> str:
-    """The mark with which a chat template has opened a thought for the model to go on with, if it has."""
+    """Returns the mark with which a chat template has opened a thought for the model to go on with, if any."""
     return next((opening for opening in MARKS if prompt.rstrip().endswith(opening)), "")
 
 
 def final_answer(reply: str, opened: str = "") -> str | None:
-    """What follows the thoughts, or None where the last one was never finished.
-
-    A model may name the right answer while it thinks, and then give another.
-    """
+    """Returns what follows the thoughts, or None where the last one was never finished."""
     text = opened + reply
     for opening, closing in MARKS.items():
         if opening in text or closing != SHARED_CLOSING:

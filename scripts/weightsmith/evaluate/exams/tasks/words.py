@@ -27,6 +27,7 @@ LABEL = rf"{WORD_START}(?<![.'’])([A-Z])(?:[):]|\.(?!\w))"
 
 
 def folded(text: str) -> str:
+    """Returns a text without the differences of letter case and spacing."""
     return " ".join(_plain(text).casefold().split())
 
 

@@ -21,6 +21,7 @@ def _driver() -> ctypes.CDLL:
 
 
 def call(name: str, *arguments: Any) -> None:
+    """Calls one of the driver's functions, and turns a bad status into an error with a remedy."""
     if status := getattr(_driver(), name)(*arguments):
         remedy = (
             "The GPU is out of memory; lower options.engine.prompt"
@@ -31,7 +32,7 @@ def call(name: str, *arguments: Any) -> None:
 
 
 def use_first_gpu() -> None:
-    """For the calling thread, in the context that CUDA's runtime uses too."""
+    """Makes the first GPU the calling thread's, in the context that CUDA's runtime uses too."""
     device, context = ctypes.c_int(), ctypes.c_void_p()
     call("cuInit", 0)
     call("cuDeviceGet", ctypes.byref(device), 0)
@@ -40,6 +41,7 @@ def use_first_gpu() -> None:
 
 
 def free_bytes() -> int:
+    """Returns the free memory of the calling thread's GPU."""
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
     return free.value
@@ -52,6 +54,7 @@ class Stream:
         self.handle = self._handle.value
 
     def wait(self) -> None:
+        """Waits until all that was queued has run."""
         call("cuStreamSynchronize", self._handle)
 
 
@@ -64,9 +67,11 @@ class Buffer:
         self.address = self._address.value
 
     def write(self, values: npt.NDArray[Any]) -> None:
+        """Copies an array to the GPU."""
         call("cuMemcpyHtoD_v2", self._address, ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(values.nbytes))
 
     def read(self, shape: tuple[int, ...]) -> npt.NDArray[np.float32]:
+        """Copies float32 values of this shape from the GPU."""
         values = np.empty(shape, np.float32)
         call("cuMemcpyDtoH_v2", ctypes.c_void_p(values.ctypes.data), self._address, ctypes.c_size_t(values.nbytes))
         return values

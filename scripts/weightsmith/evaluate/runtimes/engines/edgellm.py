@@ -23,6 +23,7 @@ GAP = (
 
 
 def run(job: Job) -> None:
+    """Writes what the engine does in Edge-LLM."""
     observe(job, partial(EdgeLlm, job))
 
 
@@ -35,9 +36,11 @@ class EdgeLlm(Runtime):
         self._runtime.capture_decoding_cuda_graph()
 
     def logits(self, ids: list[int]) -> None:
-        return None
+        """Returns None, since Edge-LLM shows only its best tokens."""
+        return
 
     def trial(self, ids: list[int], expectation: Expectation) -> Trial:
+        """Gets the best tokens after each of the expectation's prompts, and times a generation."""
         prompts = [prompt for prompt in expectation.prompts if prompt["tokens"] <= len(ids)]
         if not prompts:
             raise CheckFailed(

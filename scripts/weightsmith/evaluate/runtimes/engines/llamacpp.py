@@ -10,6 +10,7 @@ from weightsmith.evaluate.runtimes.engines.observe import observe
 
 
 def run(job: Job) -> None:
+    """Points the bindings at the engine's libraries before they are imported, and writes what it does."""
     folder = job.inputs / "engine"
     libraries = str((folder / layout.LIBRARIES).absolute())
     os.environ |= {"LLAMA_CPP_LIB_PATH": libraries, "MTMD_CPP_LIB": libraries}

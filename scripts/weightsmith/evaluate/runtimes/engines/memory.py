@@ -32,6 +32,7 @@ class PeakMemory:
         self._thread.join()
 
     def taken(self) -> int:
+        """Returns the bytes that are in use now, beyond those at the start."""
         return self._before - self._free()
 
     def _free(self) -> int:

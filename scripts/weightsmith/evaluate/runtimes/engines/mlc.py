@@ -19,6 +19,7 @@ PREFILLS = 8
 
 
 def run(job: Job) -> None:
+    """Writes what the compiled model does in MLC."""
     observe(job, partial(Mlc, job))
 
 
@@ -37,9 +38,11 @@ class Mlc(Runtime):
         )
 
     def logits(self, ids: list[int]) -> Logits:
+        """Returns every position's logits, by feeding one token at a time."""
         return np.stack(self._follow(ids, 1)[0])
 
     def trial(self, ids: list[int], expectation: Expectation) -> Trial:
+        """Samples prefills of several lengths, and then decodes with the cache."""
         lengths = range(len(ids), 0, -max(len(ids) // PREFILLS, 1))
         prefill = {length - 1: self._follow(ids[:length], length)[0][0] for length in lengths}
         rows, seconds = self._follow(ids, start := len(ids) // 2)

@@ -45,28 +45,28 @@ class Runtime(ABC):
     title: str
 
     def activations(self, precision: str) -> str:
-        """The narrowest type that it rounds them to."""
+        """Returns the narrowest type that it rounds activations to."""
         return ACTIVATIONS.get(precision, "float16")
 
     def spell(self, ids: list[int]) -> str | None:
-        """None where the engine's folder has a tokenizer.json, with which the judge does that."""
+        """Returns the text of these ids, or None where the judge can get it from the engine's tokenizer.json."""
         return None
 
     def answer(self, question: Question) -> list[int]:
-        """Only asked of a runtime that gives logits."""
+        """Generates a greedy answer. Only a runtime that gives logits is asked."""
         return greedy_answer(question, without_cache(cast(Callable[..., Logits], self.logits)))
 
     @abstractmethod
     def logits(self, ids: list[int]) -> Logits | None:
-        """For every position, or None if this runtime can't give them."""
+        """Returns the logits of every position, or None if this runtime can't give them."""
 
     @abstractmethod
     def trial(self, ids: list[int], expectation: Expectation) -> Trial:
-        """Takes as many of the expectation's ids as the engine's prompt holds."""
+        """Runs as many of the expectation's ids as the engine's prompt holds, with and without the cache."""
 
 
 def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
-    """`load` takes the engine's description."""
+    """Loads an engine from its description, and writes its logits, quality, speed and memory."""
     engine, expectation = read_json(job.inputs / "engine" / DESCRIPTION), read_expectation(job.inputs / "expectation")
     longest, device = engine["limits"]["prompt"], job.params["device"]
     with PeakMemory(device) as memory:

@@ -28,6 +28,7 @@ class Expectation:
     picture: Embeddings | None = None
 
     def save(self, folder: Path) -> None:
+        """Writes the logits and any picture as arrays, and the rest as JSON."""
         np.save(folder / "logits.npy", self.logits)
         write_json(folder / "expectation.json", {"ids": self.ids, "prompts": self.prompts, "oracle": self.oracle})
         if self.picture is not None:
@@ -35,6 +36,7 @@ class Expectation:
 
 
 def read_expectation(folder: Path) -> Expectation:
+    """Reads what `Expectation.save` has written."""
     picture = np.load(folder / PICTURE) if (folder / PICTURE).exists() else None
     return Expectation(logits=np.load(folder / "logits.npy"), picture=picture, **read_json(folder / "expectation.json"))
 
@@ -54,10 +56,12 @@ class EngineRun:
     """The answers as text, from a runtime whose engine has its tokenizer in no other form."""
 
     def save(self, folder: Path) -> None:
+        """Writes run.json. The samples have saved their own logits."""
         write_json(folder / "run.json", asdict(self))
 
 
 def read_run(folder: Path) -> EngineRun:
+    """Reads what `EngineRun.save` has written."""
     record = read_json(folder / "run.json")
     samples, spelled = (
         [Sample(**each) for each in record.pop("samples")],

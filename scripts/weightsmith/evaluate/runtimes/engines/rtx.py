@@ -9,4 +9,5 @@ from weightsmith.evaluate.runtimes.engines.tensorrt import TensorRt
 
 
 def run(job: Job) -> None:
+    """Writes what the engine does in TensorRT for RTX."""
     observe(job, partial(TensorRt, import_rtx(), job))

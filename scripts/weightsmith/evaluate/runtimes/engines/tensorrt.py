@@ -20,6 +20,7 @@ PAST, PRESENT = "past_key_values", "present"
 
 
 def run(job: Job) -> None:
+    """Writes what the engine does in TensorRT."""
     observe(job, partial(TensorRt, import_from_image("tensorrt"), job))
 
 
@@ -50,9 +51,11 @@ class TensorRt(Runtime):
         self._logits, self._stream = cuda.Buffer(longest * self._vocabulary * 4), cuda.Stream()
 
     def logits(self, ids: list[int]) -> Logits:
+        """Returns a text's logits, from an empty cache."""
         return self._step(ids, 0)
 
     def trial(self, ids: list[int], expectation: Expectation) -> Trial:
+        """Runs the text at once, and then its second half token by token."""
         prefill, cached, seconds = dict(enumerate(self._step(ids, 0))), {}, []
         self._step(ids[: len(ids) // 2], 0)
         for position in range(len(ids) // 2, len(ids)):

@@ -17,6 +17,7 @@ NO_END = -1
 
 
 def run(job: Job) -> None:
+    """Writes what the engine does in TensorRT-LLM."""
     observe(job, partial(TensorRtLlm, job))
 
 
@@ -37,11 +38,12 @@ class TensorRtLlm(Runtime):
         )
 
     def logits(self, ids: list[int]) -> Logits:
+        """Returns a prompt's logits, less any padding of the vocabulary."""
         logits: Logits = self._generate(ids, 1)["context_logits"][0].float().cpu().numpy()
         return logits[: len(ids), : self._vocabulary]
 
     def trial(self, ids: list[int], expectation: Expectation) -> Trial:
-        """The runtime takes no tokens while it decodes, so its cache is checked on those that it chooses."""
+        """Prefills, and generates. It takes no tokens as it decodes, so its cache is checked on its own."""
         prefill, start = dict(enumerate(self.logits(ids))), len(ids) // 2
         times = [time.perf_counter()]
         for count in (1, len(ids) - start):

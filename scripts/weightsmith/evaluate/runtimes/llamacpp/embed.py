@@ -11,6 +11,7 @@ from weightsmith.evaluate.runtimes.observed import EXACT, Observed
 
 
 def run(job: Job) -> None:
+    """Writes the ids of the probe strings, and each passage's vector."""
     (path,), expected = job.inputs.glob("*/*.gguf"), read_expected(job.inputs / "reference")
     progress, vectors = Progress("running in llama.cpp", len(expected.windows)), []
     # The artifact with the settings that users run.

@@ -16,6 +16,7 @@ ORACLE = "the same file on a CPU with float32 activations"
 
 
 def run(job: Job) -> None:
+    """Writes the file's logits on the start of the first text, and what its projector makes of a picture."""
     folder, ids = job.inputs / "artifact", read_expected(job.inputs / "reference").windows[0].ids[:EXPECTED_TOKENS]
     with closing(Runtime(folder / MODEL_FILE, job.threads, exact=True)) as runtime:
         with runtime.context(allocated(len(ids)), len(ids)) as context:

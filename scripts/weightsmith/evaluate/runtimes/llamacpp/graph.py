@@ -24,19 +24,20 @@ class Node(ctypes.Structure):
     )
 
     def values(self) -> Logits:
-        """Of a float32 node, in place."""
+        """Returns a float32 node's values, in place."""
         first = np.ctypeslib.as_array(ggml("get_data", POINTER(c_float), ctypes.byref(self)), (1,))
         return np.lib.stride_tricks.as_strided(first, self.ne[::-1], self.nb[::-1])
 
 
 def ggml(function: str, result: Any, *arguments: Any) -> Any:
+    """Calls `ggml_<function>`, whose result has this C type."""
     found = getattr(_library, f"ggml_{function}")
     found.restype = result
     return found(*arguments)
 
 
 def after_each(operation: str, visit: Callable[[Node], None]) -> Any:
-    """A context's `cb_eval`, which must be kept for as long as the context is."""
+    """Returns a `cb_eval` that visits each node of one operation. Keep it for as long as its context."""
 
     def callback(address: int, is_asking: bool, _: Any) -> bool:
         if is_asking:

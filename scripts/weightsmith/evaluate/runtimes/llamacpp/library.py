@@ -33,7 +33,7 @@ class Token(NamedTuple):
 
 
 def allocated(length: int) -> int:
-    """The context that llama.cpp sets aside for a text."""
+    """Returns the context that llama.cpp sets aside for a text of this length."""
     return length + -length % CONTEXT_STEP
 
 
@@ -47,6 +47,7 @@ LOG_CALLBACK = llama.llama_log_callback(_log)
 
 
 def refusal(action: str) -> CheckFailed:
+    """Returns the failure of an action, with llama.cpp's last complaints."""
     return CheckFailed("runs in llama.cpp", f"llama.cpp can't {action}: {' '.join(_complaints)}")
 
 
@@ -92,25 +93,29 @@ class Runtime:
         self.sliding_window: int = llama.llama_model_n_swa(self.model)
 
     def close(self) -> None:
+        """Frees the model."""
         llama.llama_model_free(self.model)
 
     def stop_ids(self) -> list[int]:
+        """Returns every token at which llama.cpp ends a generation."""
         return [id_ for id_ in range(self._size) if llama.llama_vocab_is_eog(self._vocabulary, id_)]
 
     def tokenize(self, text: str) -> list[int]:
+        """Returns a text's ids, with its special tokens parsed and any BOS or EOS added."""
         data = text.encode()
         ids = (llama.llama_token * (3 * len(data) + 8))()
         count = llama.llama_tokenize(self._vocabulary, data, len(data), ids, len(ids), True, True)
         return list(ids[:count])
 
     def detokenize(self, ids: list[int]) -> str:
+        """Returns the text of these ids, less the special tokens."""
         text, tokens = ctypes.create_string_buffer(MOST_BYTES_A_TOKEN * len(ids) + 1), llama.llama_token * len(ids)
         length = llama.llama_detokenize(self._vocabulary, tokens(*ids), len(ids), text, len(text), False, False)
         return text.raw[:length].decode(errors="replace")
 
     @contextmanager
     def context(self, length: int, batch: int, **settings: Any) -> Iterator[int]:
-        """`settings` are further fields of llama_context_params."""
+        """Makes a context for the block. `settings` are further fields of llama_context_params."""
         params = llama.llama_context_default_params()
         params.n_ctx, params.n_batch, params.n_ubatch = length, batch, batch
         params.n_threads = params.n_threads_batch = self.threads
@@ -129,11 +134,11 @@ class Runtime:
             llama.llama_free(context)
 
     def decode(self, context: int, ids: Sequence[int], start: int) -> Logits:
-        """The logits of every position, which last until the context is next used."""
+        """Returns the logits of every position, which last until the context is next used."""
         return self.decode_tokens(context, [Token(id_, start + number) for number, id_ in enumerate(ids)])
 
     def decode_tokens(self, context: int, tokens: Sequence[Token]) -> Logits:
-        """The logits of those that want them."""
+        """Runs one batch, and returns the logits of the tokens that want them."""
         _evaluate(context, tokens)
         wanted = sum(token.wants_logits for token in tokens)
         if not wanted:
@@ -141,11 +146,12 @@ class Runtime:
         return np.ctypeslib.as_array(llama.llama_get_logits(context), (wanted, self._size))
 
     def answer(self, question: Question) -> list[int]:
+        """Generates a greedy answer in a context of its own."""
         with self.context(allocated(len(question.ids) + question.most_tokens), len(question.ids)) as context:
             return greedy_answer(question, lambda ids, position: self.decode(context, ids, position)[-1])
 
     def embed(self, ids: Sequence[int]) -> Logits:
-        """Pooled as the file says. A reranker gives the chance of each of its answers."""
+        """Returns a text's vector, pooled as the file says. A reranker gives the chance of each answer."""
         with self.context(len(ids), len(ids), embeddings=True) as context:
             _evaluate(context, [Token(id_, position) for position, id_ in enumerate(ids)])
             if not (pooled := llama.llama_get_embeddings_seq(context, 0)):

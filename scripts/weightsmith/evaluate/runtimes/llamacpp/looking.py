@@ -26,7 +26,7 @@ GLANCE_SIZES = (112, 14)
 
 
 def glance(runtime: Runtime, folder: Path) -> Embeddings | None:
-    """What the folder's projector, if it has one, makes of a fixed picture's first slice."""
+    """Returns what the folder's projector, if it has one, makes of a fixed picture's first slice."""
     if not (path := find_projector(folder)):
         return None
     with closing(Projector(runtime, path)) as projector:
@@ -34,6 +34,7 @@ def glance(runtime: Runtime, folder: Path) -> Embeddings | None:
 
 
 def look(runtime: Runtime, path: Path, reference: Path) -> ObservedVision | ObservedPictures:
+    """Returns the ids and embeddings that a projector makes of the reference's pictures."""
     with closing(Projector(runtime, path)) as projector:
         if not (reference / PICTURES_FILE).exists():
             return projector.see(read_expected_vision(reference).picture)

@@ -39,9 +39,11 @@ class Projector:
             raise refusal("load the projector")
 
     def close(self) -> None:
+        """Frees the projector."""
         mtmd.mtmd_free(self._context)
 
     def prompt(self, pixels: Pixels, text: str = MARKER) -> Prompt:
+        """Cuts a picture into slices, and returns them with the token ids around them."""
         data = np.ascontiguousarray(pixels).ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
         bitmap = mtmd.mtmd_bitmap_p_ctypes(mtmd.mtmd_bitmap_init(pixels.shape[1], pixels.shape[0], data))
         chunks, given = (
@@ -62,13 +64,14 @@ class Projector:
         return prompt
 
     def embed(self, image_slice: Any) -> Embeddings:
+        """Returns the embeddings of one slice, a row for each of its tokens."""
         if mtmd.mtmd_encode_chunk(self._context, image_slice):
             raise refusal("encode an image")
         shape = (mtmd.mtmd_input_chunk_get_n_tokens(image_slice), self._width)
         return np.ctypeslib.as_array(mtmd.mtmd_get_output_embd(self._context), shape).copy()
 
     def see(self, pixels: Pixels, *, with_overview: bool = False) -> ObservedVision:
-        """For MiniCPM-V. The overview is a resampled image, and no two programs resample alike."""
+        """Embeds a picture for MiniCPM-V. Its overview is resampled, which no two programs do alike."""
         prompt = self.prompt(pixels)
         chosen = prompt.slices if with_overview else prompt.slices[1:]
         return ObservedVision(np.array(prompt.ids), np.array([self.embed(each) for each in chosen]))

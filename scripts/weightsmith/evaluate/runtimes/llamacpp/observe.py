@@ -23,6 +23,7 @@ SMALLEST_FLOAT32_PRODUCT = 32
 
 
 def run(job: Job) -> None:
+    """Writes the file's token ids, stop ids, chat prompts and samples of its logits."""
     path = min(path for path in job.inputs.glob("*/*.gguf") if not path.name.startswith(PROJECTOR_PREFIX))
     expected = read_expected(job.inputs / "reference")
     windows = usable_windows(expected)

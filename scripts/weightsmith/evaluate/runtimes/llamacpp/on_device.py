@@ -28,21 +28,26 @@ class LlamaCpp(observe.Runtime):
         self._runtime = Runtime(folder / description["file"], threads, exact=False, on_gpu=on_gpu)
 
     def activations(self, precision: str) -> str:
+        """Returns the type of the activations, which is int8 for all quantised weights."""
         return ACTIVATIONS.get(precision, "int8")
 
     def spell(self, ids: list[int]) -> str:
+        """Returns the text of these ids, by the file's own vocabulary."""
         return self._runtime.detokenize(ids)
 
     def answer(self, question: Question) -> list[int]:
+        """Generates a greedy answer with the cache."""
         return self._runtime.answer(question)
 
     def logits(self, ids: list[int]) -> Logits:
+        """Returns a text's logits, which are computed in batches."""
         with self._runtime.context(allocated(len(ids)), MOST_TOKENS_AT_ONCE) as context:
             starts = range(0, len(ids), MOST_TOKENS_AT_ONCE)
             parts = [self._runtime.decode(context, ids[at : at + MOST_TOKENS_AT_ONCE], at).copy() for at in starts]
         return np.concatenate(parts)
 
     def trial(self, ids: list[int], expectation: Expectation) -> Trial:
+        """Runs the text at once and then token by token, and shows any projector a picture."""
         decode, half = self._runtime.decode, len(ids) // 2
         # As short as the expectation's context, since llama.cpp picks long rope's list by that.
         with self._runtime.context(allocated(len(ids)), len(ids)) as context:

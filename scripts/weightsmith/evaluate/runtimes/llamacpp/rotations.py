@@ -23,6 +23,7 @@ class Arena(ctypes.Structure):
 
 
 def rotations(runtime: Runtime) -> list[list[float]]:
+    """Returns each distinct list of frequencies, as read from the graph's ROPE nodes while it runs."""
     found: list[tuple[float, ...]] = []
     callback = after_each("ROPE", lambda node: found.append(_frequencies(node)))
     with runtime.context(POSITIONS, POSITIONS, cb_eval=callback) as context:

@@ -40,7 +40,7 @@ def _is_ready(address: Path) -> bool:
 
 
 def chat_prompts(model: Path, chats: list[Json], scratch: Path) -> list[Json]:
-    """For each chat, its `text` and `ids`, or an `error`."""
+    """Returns for each chat the `text` and `ids` that llama-server makes of it, or an `error`."""
     if not chats:
         return []
     # A socket file, so that no port is opened even where there is no container.

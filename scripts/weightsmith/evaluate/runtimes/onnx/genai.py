@@ -32,9 +32,11 @@ class GenAi:
             raise CheckFailed("runs in ONNX Runtime GenAI", f"It can't load the folder: {error}") from None
 
     def stop_ids(self) -> list[int]:
+        """Returns the tokens at which GenAI ends a generation."""
         return list(map(int, self._tokenizer.eos_token_ids))
 
     def tokenize(self, text: str, *, framed: bool) -> list[int]:
+        """Returns the ids of GenAI's own tokenizer, with any BOS if `framed`, or none for a text that it refuses."""
         self._tokenizer.update_options(add_special_tokens=json.dumps(framed))
         try:
             return list(map(int, self._tokenizer.encode(text)))
@@ -43,6 +45,7 @@ class GenAi:
             return []
 
     def chat_prompt(self, probe: Json) -> Json:
+        """Returns the `text` and `ids` that GenAI's template engine makes of a chat, or an `error`."""
         tools = {"tools": json.dumps(probe["tools"])} if "tools" in probe else {}
         try:
             text = self._tokenizer.apply_chat_template(json.dumps(probe["messages"], ensure_ascii=False), **tools)
@@ -51,6 +54,7 @@ class GenAi:
         return {"text": text, "ids": self.tokenize(text, framed=False)}
 
     def prefill(self, ids: list[int]) -> Logits:
+        """Returns the logits of every position of a text."""
         generator = self._generator(len(ids))
         try:
             generator.append_tokens(ids)
@@ -64,7 +68,7 @@ class GenAi:
         return genai.Generator(self._model, params)
 
     def answers(self, questions: list[Question]) -> list[list[int]]:
-        """One by one, since not all of the builder's graphs take a batch."""
+        """Generates greedy answers one by one, since not all of the builder's graphs take a batch."""
         return list(map(self._answer, questions))
 
     def _answer(self, question: Question) -> list[int]:

@@ -40,16 +40,18 @@ class Session:
         self.activations = self._dtype.name if exact else self.usual_activations
 
     def prefill(self, window: Window) -> tuple[Logits, Cache]:
+        """Runs a text from an empty cache, and returns its logits and the cache."""
         # The fused attention takes no positions, but picks long rope's list by its cache's size.
         room = 0 if self.is_portable or not window.start else window.start + len(window.ids)
         return self.step(window.ids, self.empty_cache(1, room), window.start if self.is_portable else 0)
 
     def step(self, ids: list[int], cache: Cache, position: int) -> tuple[Logits, Cache]:
+        """Runs the next ids of one text, and returns their logits and the longer cache."""
         logits, cache = self._run([ids], cache, position)
         return logits[0], cache
 
     def answers(self, questions: list[Question]) -> list[list[int]]:
-        """In one batch, for prompts of one length."""
+        """Generates greedy answers in one batch, for prompts of one length."""
         cache, position = self.empty_cache(len(questions), 0), 0
 
         def feed(sequences: list[list[int]]) -> Logits:

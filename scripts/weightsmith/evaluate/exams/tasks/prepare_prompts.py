@@ -20,6 +20,7 @@ from weightsmith.model.names import TOKENIZER
 
 
 def run(job: Job) -> None:
+    """Saves an exam with one question for each row, and refuses a row that the model can't take."""
     folder = job.inputs / "checkpoint"
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
     templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
