@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from msgspec import structs
@@ -8,8 +9,13 @@ from weightsmith.base.errors import UserError
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.store.keys import key_of
 from weightsmith.records.provenance import GateClaim
+from weightsmith.records.version import VERSION
 from weightsmith.release.reproduce.comparison import Drift, compare, weigh
+from weightsmith.release.reproduce.history import History
+from weightsmith.release.reproduce.own_release import OwnRebuild, OwnReleases
 from weightsmith.release.reproduce.rebuild_config import model_settings
+from weightsmith.release.reproduce.rebuilding import Rebuilder
+from weightsmith.release.reproduce.reproduction import Case, remarks_on_outcome, reproduce
 from weightsmith.release.results.record import parse_record, read_record
 
 EXAMPLE = WORKFLOW / "config/examples/smollm2-q8_0.provenance.json"
@@ -54,6 +60,51 @@ def test_files_that_cannot_be_run_here_are_never_equivalent():
         weigh(compare(recorded, rebuilt), recorded.gate.quality, rebuilt.gate.quality, of_files=True).verdict
         == "inconclusive"
     )
+
+
+def reproduced(record, todays, own, installed="today"):
+    """Returns the verdict and the remarks, given what today's code and the record's own release would rebuild."""
+
+    class Today(Rebuilder):
+        def rebuild(self, records, **_):
+            return dict.fromkeys(records, todays)
+
+    class Own(OwnReleases):
+        def rebuild(self, records):
+            return dict.fromkeys(records, own if isinstance(own, str) else OwnRebuild(own, Path("there")))
+
+    case = Case(replace(record, version=VERSION, commit="earlier"), None)
+    reproduce([case], Today([], None, []), Own(History(None, installed, Path()), [], None, []), measure=False)
+    return case.outcome.verdict, " ".join(remarks_on_outcome(case))
+
+
+@pytest.mark.parametrize(
+    ("todays", "own", "verdict", "by_own"),
+    [
+        ({"digest": "a"}, "Not asked.", "identical", False),
+        ({"digest": "b"}, "Not asked.", "equivalent", False),
+        ({"digest": "b", "code": "b"}, {"digest": "a"}, "identical", True),
+        ({"digest": "b", "context": 64}, {"digest": "a"}, "identical", True),
+        ("No such target.", {"digest": "a"}, "identical", True),
+        ({"digest": "b", "code": "b", "size": 2000}, {"digest": "c"}, "equivalent", True),
+        ({"digest": "b", "code": "b"}, {"digest": "c", "size": 2000}, "differs", True),
+        ({"digest": "b", "code": "b"}, {"digest": "c", "context": 64}, "equivalent", False),
+        ({"digest": "b", "code": "b"}, "No history.", "equivalent", False),
+        ({"digest": "b", "context": 64}, "No history.", "differs", False),
+    ],
+)
+def test_its_own_release_rebuilds_only_what_todays_code_cannot(todays, own, verdict, by_own):
+    rebuilds = [each if isinstance(each, str) else with_engine(**each) for each in (todays, own)]
+    found, remarks = reproduced(with_engine("a"), *rebuilds)
+    assert (found, "Rebuilt by its own release" in remarks) == (verdict, by_own)
+    assert "Not asked." not in remarks and ("No history." in remarks) == (own == "No history.")
+
+
+def test_no_other_release_is_run_for_a_record_of_this_commit_an_altered_one_or_one_without_its_source():
+    record, other = with_engine("a"), with_engine("b", context=64)
+    assert reproduced(record, other, record, installed="earlier")[0] == "differs"
+    assert "its own release" not in reproduced(replace(record, files={"e": "c"}), other, record)[1]
+    assert reproduced(replace(record, sources={"source": None}), "It was local.", record)[0] == "not rebuilt"
 
 
 def test_an_engine_is_rebuilt_by_its_recorded_builder_and_limits():

@@ -150,14 +150,14 @@ def test_the_release_gets_our_downloads_and_images_and_can_harm_neither(rebuild,
     assert not any((own_cache / "tmp").iterdir())
 
 
-def test_the_release_is_told_of_no_local_file_no_image_and_no_claim(rebuild, clone):
+def test_the_release_is_told_of_no_local_file_no_image_and_no_figure(rebuild, clone):
     statement = json.loads(EXAMPLE.read_text())
     asked = statement["predicate"]["buildDefinition"]["externalParameters"]
     asked |= {"name": "../m", "sources": {"source": "/home"}, "options": {"engine": {"image": "theirs", "batch": 2}}}
     told = rebuild(clone.old, record=parse_record(statement, "record"))[1]
     record = parse_record(told["record"], "told")
     assert (record.name, record.sources, record.options) == ("model", {"source": None}, {"engine": {"batch": 2}})
-    assert record.gate.passed is None
+    assert record.gate.quality.keys() == {"size_bytes"}
 
 
 def test_the_repository_is_the_one_that_the_installer_has_noted(tmp_path, monkeypatch):

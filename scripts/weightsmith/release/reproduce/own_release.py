@@ -132,14 +132,15 @@ def _distinct_names(records: Mapping[int, Record]) -> dict[int, str]:
 
 
 def _to_rebuild(record: Record, name: str) -> Json:
-    """Returns the record less what names a local file or an image, and less its claims, which would start the gate."""
+    """Returns the record less what names a local file or an image, and less its figures, which would start the gate."""
     statement = copy.deepcopy(record.statement)
     asked = statement["predicate"]["buildDefinition"]["externalParameters"]
     asked |= {"name": name, "sources": {role: remote_address(record, role) for role in record.sources}}
     for block, key in ADDRESS_OPTIONS.values():
         asked["options"].get(block, {}).pop(key, None)
     for file in statement["predicate"]["runDetails"]["byproducts"]:
-        file.pop("annotations", None)
+        if claim := file.get("annotations"):
+            claim["quality"] = {"size_bytes": record.gate.quality.get("size_bytes", 0)}
     return statement
 
 
