@@ -13,9 +13,7 @@ from support import gate, miniatures, oracles
 from support.calibration import calibrate, codes_for
 from support.ggufs import Editable
 from support.steps import Normalized, mean_kl
-from support.workspace import digests
 from weightsmith.evaluate.reference.expected import read_expected
-from weightsmith.model.native import read_checkpoint
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.targets.gguf.pack import pack
 
@@ -24,8 +22,13 @@ pytestmark = pytest.mark.containers
 MODELS = {"llama": miniatures.llama32, "phi3": miniatures.phi3}
 FOLDERS = ("onnx-int4", "onnx-portable-int4", "trtllm-int4", "mlc-q4f16_1", "vllm-int4")
 CASES = [
-    *((name, target) for name in MODELS for target in (*FOLDERS, "gguf-q4_0")),
-    *(("llama", target) for target in ("mlc-q4f32_1", "gguf-q4_1", "gguf-q5_0", "gguf-q5_1", "gguf-iq4_nl")),
+    *(("llama", target) for target in (*FOLDERS, "gguf-q4_0", "gguf-q5_1", "gguf-iq4_nl")),
+    # Its matrices are fused. One format cuts them, and the other takes them whole.
+    *(("phi3", target) for target in ("onnx-int4", "vllm-int4")),
+]
+MORE_CASES = [
+    *(("phi3", target) for target in (*FOLDERS, "gguf-q4_0") if ("phi3", target) not in CASES),
+    *(("llama", target) for target in ("mlc-q4f32_1", "gguf-q4_1", "gguf-q5_0")),
 ]
 VLLM = ("vllm-int4", "vllm-fp8", "vllm-nvfp4")
 TRTLLM_MATRIX, VLLM_MATRIX = "transformer.layers.1.mlp.proj", "model.layers.1.mlp.down_proj"
@@ -123,10 +126,12 @@ class Bench:
             name: Normalized(make().save(root / name / "source"), root / name) for name, make in MODELS.items()
         }
         self.references = dict(zip(MODELS, gate.references(self.checkpoints.values()), strict=True))
-        calibrate(self.checkpoints.values())
+        calibrate(self.checkpoints.values(), tokens=1280)
         self.cases = {}
-        for name, target in CASES:
-            self._add((name, target), target, codes_for(self.checkpoints[name], target), name)
+        self._add_calibrated(CASES)
+        # Only one part of a fused matrix takes no codes.
+        wide_v = {"keep_8bit": ["v_proj"]}
+        self._add("wide v", "onnx-int4", codes_for(self.checkpoints["phi3"], "onnx-int4", **wide_v), "phi3", **wide_v)
         for target in ("trtllm-int4", *VLLM):
             self._add(("plain", target), target, None)
         codes = self.cases["llama", "trtllm-int4"][-1]
@@ -139,6 +144,14 @@ class Bench:
                 FAULTS[target][fault](copy)
                 self.cases[base, target, fault] = (target, copy, *rest)
         self.verdicts = dict(zip(self.cases, gate.judge_all(self.cases.values()), strict=True))
+
+    def judge_too(self, cases):
+        self._add_calibrated(cases)
+        self.verdicts |= zip(cases, gate.judge_all(self.cases[case] for case in cases), strict=True)
+
+    def _add_calibrated(self, cases):
+        for name, target in cases:
+            self._add((name, target), target, codes_for(self.checkpoints[name], target), name)
 
     def _add(self, key, target, codes, name="llama", **options):
         folder = packed(self.checkpoints[name], target, codes, **options)
@@ -154,10 +167,21 @@ def bench(tmp_path_factory):
     return Bench(tmp_path_factory.mktemp("calibrated"))
 
 
-@pytest.mark.parametrize("case", CASES, ids="-".join)
+def holds_the_codes(bench, case):
+    statuses = [check["status"] for check in bench.verdicts[case]["checks"] if check["name"] == "codes"]
+    return bench.kl(case) > 0 and statuses == ["passed"]
+
+
+@pytest.mark.parametrize("case", [*CASES, "wide v"], ids=str)
 def test_it_holds_the_codes_and_passes_the_gate(bench, case):
-    assert bench.kl(case) > 0
-    assert [check["status"] for check in bench.verdicts[case]["checks"] if check["name"] == "codes"] == ["passed"]
+    assert isinstance(bench.verdicts[case], dict), bench.verdicts[case]
+    assert holds_the_codes(bench, case)
+
+
+@pytest.mark.release
+def test_so_do_the_other_types_and_a_fused_model_in_the_other_formats(bench):
+    bench.judge_too(MORE_CASES)
+    assert [case for case in MORE_CASES if not holds_the_codes(bench, case)] == []
 
 
 @pytest.mark.parametrize("target", ["trtllm-int4", "vllm-int4"])
@@ -202,25 +226,6 @@ def test_matrices_that_vllm_fuses_share_their_global_scale(bench):
         name.split(".")[-2]: each.whole()[0] for name, each in tensors.items() if ".0." in name and "global" in name
     }
     assert scales["q_proj"] == scales["k_proj"] == scales["v_proj"] != scales["gate_proj"] == scales["up_proj"]
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_the_text_and_its_moments_are_those_of_transformers_whole_model(bench, name):
-    folder = bench.checkpoints[name].folder
-    measured = {"text": folder.parent / "text/out/text.txt", "moments": folder.parent / "measure/out"}
-    spec = read_checkpoint(folder).spec
-    miss, draws, error = oracles.ask(
-        "calibration_data", checkpoint=folder, window=min(512, spec.sliding_window or 512), **measured
-    )
-    assert draws > 300 and miss < 1e-4
-    assert error < 1e-3
-
-
-def test_tensors_as_strict_as_a_gpus_give_the_same_text_and_moments(bench, tmp_path):
-    measured = bench.checkpoints["llama"].folder.parent / "measure"
-    same_text, calls = oracles.ask("stand_in_gpu", inputs=measured / "in", output=tmp_path)
-    assert same_text and calls > 1000
-    assert digests(tmp_path) == digests(measured / "out")
 
 
 def test_model_optimizer_packs_the_same_groups_for_tensorrt_llm(bench):

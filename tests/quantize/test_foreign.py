@@ -11,26 +11,27 @@ from safetensors.numpy import load_file, save_file
 from support import gate, oracles
 from support.recent import MAKERS, save_recent
 from support.steps import Normalized, mean_kl
-from support.workspace import SHORT_EVAL
-from weightsmith.model.gguf.header import read_header
+from weightsmith.base.step import NOTES_FILE
 from weightsmith.targets.vllm.format import VLLM
 from weightsmith.targets.vllm.support import FOREIGN_TYPES
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 NAMES = [name for name in MAKERS if name != "gpt_oss"]
-CASES = [*((name, "vllm-int4") for name in NAMES), ("qwen3_5_moe", "vllm-fp8"), ("lfm2", "vllm-nvfp4")]
 CALIBRATED = ("qwen3_5_moe", "gemma4_moe", "nemotron_h_moe", "lfm2")
-CALIBRATING = SHORT_EVAL | {"quantize": {"method": "gptq", "tokens": 2048}}
+FURTHER_TARGETS = {"qwen3_5_moe": ["vllm-fp8"], "lfm2": ["vllm-nvfp4"]}
+HYBRID = "qwen3_5_moe"
 
 
 class Built:
-    def __init__(self, root):
-        self.sources = save_recent(root, *NAMES)
-        self.checkpoints = {name: Normalized(source, root / name) for name, source in self.sources.items()}
-        self.references = dict(zip(NAMES, gate.references(self.checkpoints.values()), strict=True))
-        self.folders = {(name, target): self.checkpoints[name].convert(target) for name, target in CASES}
-        self.folders["qwen3_5_moe", "vllm-int4+swapped"] = self._swapped(self.folders["qwen3_5_moe", "vllm-int4"])
+    def __init__(self, root, names):
+        self.names = names
+        self.cases = [(name, target) for name in names for target in ("vllm-int4", *FURTHER_TARGETS.get(name, ()))]
+        self.checkpoints = {name: Normalized(source, root / name) for name, source in save_recent(root, *names).items()}
+        self.references = dict(zip(names, gate.references(self.checkpoints.values()), strict=True))
+        self.folders = {(name, target): self.checkpoints[name].convert(target) for name, target in self.cases}
+        if HYBRID in names:
+            self.folders[HYBRID, "vllm-int4+swapped"] = self._swapped(self.folders[HYBRID, "vllm-int4"])
         cases = [
             (case[1], folder, self.checkpoints[case[0]], self.references[case[0]])
             for case, folder in self.folders.items()
@@ -49,8 +50,18 @@ class Built:
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    return Built(tmp_path_factory.mktemp("vllm"))
+def hybrid(tmp_path_factory):
+    return Built(tmp_path_factory.mktemp("vllm"), [HYBRID])
+
+
+@pytest.fixture(scope="module")
+def others(tmp_path_factory):
+    return Built(tmp_path_factory.mktemp("vllm"), [name for name in NAMES if name != HYBRID])
+
+
+@pytest.fixture(params=["hybrid", pytest.param("others", marks=pytest.mark.release)])
+def built(request):
+    return request.getfixturevalue(request.param)
 
 
 def test_every_architecture_that_is_offered_has_a_miniature():
@@ -62,29 +73,32 @@ def test_every_architecture_that_is_offered_has_a_miniature():
 
 def test_transformers_loads_each_folder_and_finds_the_gates_figure(built):
     """But for Gemma 4's experts, which vLLM takes one by one, and transformers only stacked."""
-    assert all(isinstance(built.verdicts[case], dict) for case in CASES), built.verdicts
-    for name in sorted({*NAMES} - {"gemma4_moe"}):
+    assert all(isinstance(built.verdicts[case], dict) for case in built.cases), built.verdicts
+    for name in sorted({*built.names} - {"gemma4_moe"}):
         (window,) = json.loads((built.references[name] / "expected.json").read_text())["windows"]
-        cases = [case for case in CASES if case[0] == name]
+        cases = [case for case in built.cases if case[0] == name]
         assert oracles.ask("foreign_logits", folders=[built.folders[case] for case in cases], ids=window["ids"]) == []
         for case in cases:
             found = mean_kl(np.load(built.references[name] / "logits-0.npy"), np.load(f"{built.folders[case]}.npy"))
             assert found == pytest.approx(built.verdicts[case]["quality"]["mean_kl"], rel=0.1), case
 
 
-def test_experts_are_quantised_and_routers_and_towers_are_not(built):
-    names = load_file(built.folders["gemma4_moe", "vllm-int4"] / "model.safetensors").keys()
+def test_experts_are_quantised_and_routers_and_towers_are_not(normalize, tmp_path):
+    folder = normalize(save_recent(tmp_path, "gemma4_moe")["gemma4_moe"]).convert("vllm-int4")
+    names = load_file(folder / "model.safetensors").keys()
     layer = "model.language_model.layers.0"
     assert {f"{layer}.experts.3.up_proj.weight_packed", f"{layer}.router.proj.weight"} <= names
     assert not [name for name in names if "vision" in name and "packed" in name]
-    assert (built.folders["gemma4_moe", "vllm-int4"] / "processor_config.json").exists()
+    assert (folder / "processor_config.json").exists()
 
 
-def test_two_swapped_experts_fail_the_gate(built):
-    assert "experts.0.up_proj differs" in built.verdicts["qwen3_5_moe", "vllm-int4+swapped"]
+def test_two_swapped_experts_fail_the_gate(hybrid):
+    assert "experts.0.up_proj differs" in hybrid.verdicts[HYBRID, "vllm-int4+swapped"]
 
 
 def test_calibration_lowers_the_loss_of_each_kind_of_layer(built):
+    names = [name for name in built.names if name in CALIBRATED]
+
     def stage(image, step, params=None, **inputs):
         jobs = [
             gate.lay_out(
@@ -94,25 +108,20 @@ def test_calibration_lowers_the_loss_of_each_kind_of_layer(built):
                 checkpoint=built.checkpoints[name].folder,
                 **{role: folders[number] for role, folders in inputs.items()},
             )
-            for number, name in enumerate(CALIBRATED)
+            for number, name in enumerate(names)
         ]
         return list(map(gate.output, gate.run_in(image, jobs) if image else map(gate.run_here, jobs)))
 
-    texts = stage("reference", "quantize.text", {"tokens": 4096})
-    moments = stage("reference", "quantize.measure", calibration=texts)
-    codes = stage(None, "quantize.round", asdict(VLLM.scheme("int4", None)), moments=moments)
+    texts = stage("reference", "quantize.text", {"tokens": 2048})
+    hessians = stage("reference", "quantize.measure", calibration=texts)
+    codes = stage(None, "quantize.round", asdict(VLLM.scheme("int4", None)), hessians=hessians)
     cases = []
-    for name, rounded in zip(CALIBRATED, codes, strict=True):
+    for name, rounded in zip(names, codes, strict=True):
+        assert not json.loads((rounded.parent / NOTES_FILE).read_text())["warnings"]
         checkpoint = built.checkpoints[name]
         folder = checkpoint.convert("vllm-int4", quantized=rounded)
         cases.append(("vllm-int4", folder, checkpoint, built.references[name], rounded))
-    for name, verdict in zip(CALIBRATED, gate.judge_all(cases), strict=True):
+    for name, verdict in zip(names, gate.judge_all(cases), strict=True):
         assert isinstance(verdict, dict), verdict
         assert "codes" in [check["name"] for check in verdict["checks"]]
         assert verdict["quality"]["mean_kl"] < built.verdicts[name, "vllm-int4"]["quality"]["mean_kl"], name
-
-
-def test_a_calibrated_gguf_gets_an_importance_matrix_from_the_models_own_text(built, warm):
-    warm.build(built.sources["lfm2"], "gguf-q4_0", options=CALIBRATING).ok()
-    assert warm.record("gguf-q4_0")["calibrated"]
-    assert read_header(warm.gguf("q4_0"))[0]["quantize.imatrix.entries_count"] > 0

@@ -41,31 +41,40 @@ def test_what_cannot_be_calibrated_is_refused_before_any_work(own_cache, llama, 
     assert refusals(foreign, "gguf-q4_0", GPTQ) == refusals(llama, "gguf-iq2_m", GPTQ) == ""
 
 
-@pytest.mark.containers
-@pytest.mark.extended
-def test_one_calibration_serves_all_formats_and_is_reproduced_with_other_threads(warm, llama, tmp_path):
+def calibrate(workspace, source):
     options = SHORT_EVAL | {"quantize": {"tokens": 1280}}
-    flags = ["--", "--config", f"models={json.dumps({'m': {'options': options}})}"]
+    flags = ["--", "--config", f"models={json.dumps({'m': {'options': options}})}", "-c1"]
+    return workspace.weightsmith("build", source, "--name=m", "--calibrate", "--to=vllm-int4,gguf-q4_0", *flags).ok()
+
+
+@pytest.mark.containers
+@pytest.mark.release
+def test_a_calibrated_result_is_shown_beside_the_plain_one_and_is_reproduced_with_other_threads(warm, llama):
     assert "Pass --calibrate" in warm.build(llama, "vllm-int4", options=SHORT_EVAL).ok().output
     (warm.folder / "results/m").rename(warm.folder / "results/plain")
-    run = warm.weightsmith("build", llama, "--name=m", "--calibrate", "--to=vllm-int4,gguf-q4_0", *flags, "-c1").ok()
+    calibrate(warm, llama)
+    kls = [f"{warm.record('vllm-int4', name=name)['quality']['mean_kl']:.2g}" for name in ("plain", "m")]
+    table = (warm.folder / "results/report.html").read_text().partition('class="calibration"')[2]
+    assert re.search(rf"vllm-int4</td>\D+{kls[0]}</td>\D+{kls[1]}</td>\D+>plain<", table)
+    audit = warm.weightsmith("audit", warm.gguf("q4_0"), "--source", llama)
+    audit.refused("verdict: inconclusive", "calibration that the file claims")
+    run = warm.weightsmith(
+        "reproduce", warm.result("vllm-int4"), warm.result("gguf-q4_0"), "--source", llama, "--", "-c3"
+    )
+    assert run.ok().output.count("verdict: identical") == 2
+
+
+@pytest.mark.containers
+@pytest.mark.extended
+def test_one_calibration_serves_all_formats_on_the_models_text_or_the_users(warm, llama, tmp_path):
+    run = calibrate(warm, llama)
     assert re.findall(r"^m (quantize \w+): (?:ran|cached)", run.output, re.MULTILINE) == [
         "quantize text",
         "quantize measure",
     ]
     assert "Pass --calibrate" not in run.output and "of text that the model wrote itself" in run.output
-    kls = [f"{warm.record('vllm-int4', name=name)['quality']['mean_kl']:.2g}" for name in ("plain", "m")]
-    table = (warm.folder / "results/report.html").read_text().partition('class="calibration"')[2]
-    assert re.search(rf"vllm-int4</td>\D+{kls[0]}</td>\D+{kls[1]}</td>\D+>plain<", table)
     assert "vllm serve ." in (warm.result("vllm-int4") / "README.md").read_text()
     assert [check["status"] for check in warm.record("gguf-q4_0")["checks"] if check["name"] == "codes"] == ["passed"]
-    audit = warm.weightsmith("audit", warm.gguf("q4_0"), "--source", llama)
-    audit.refused("verdict: inconclusive", "calibration that the file claims")
-
-    run = warm.weightsmith(
-        "reproduce", warm.result("vllm-int4"), warm.result("gguf-q4_0"), "--source", llama, "--", "-c3"
-    )
-    assert run.ok().output.count("verdict: identical") == 2
 
     (text := tmp_path / "mine.txt").write_text("\n".join(tokenizers.corpus()))
     before, options = digests(warm.result("vllm-int4")), NO_EVAL | {"quantize": {"method": "gptq", "text": text}}
