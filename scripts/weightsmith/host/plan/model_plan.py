@@ -116,22 +116,15 @@ def _refuse_uncalibratable(model: PlannedModel, target: Target) -> None:
     format_ = target.format
     if not model.is_calibrated(target):
         return
-    if target.kind == AUTO and model.survey.spec and not isinstance(model.survey.spec, Spec):
-        raise UserError(
-            f"gguf-auto can't measure a `{model.survey.spec.model_type}` model. Ask for a fixed type such as "
-            "gguf-q4_k_m, with --calibrate."
-        )
     if model.survey.embeds:
         raise UserError("An embedding model or reranker is not calibrated. Leave out --calibrate or options.quantize.")
-    if (
-        model.survey.spec
-        and not isinstance(model.survey.spec, Spec)
-        and model.route(target) == "upstream"
-        and format_ is not GGUF
-    ):
+    # llama.cpp's converter gives a tensor map, by which our codes get into its file.
+    if model.route(target) == "native" or format_ is GGUF:
+        return
+    if model.survey.spec and not isinstance(model.survey.spec, Spec):
         raise UserError(
             f"A `{model.survey.spec.model_type}` model is calibrated only as gguf-* or vllm-int4. "
             "Ask for one of those, or leave out --calibrate or options.quantize."
         )
-    if model.route(target) == "upstream" and model.scheme(target):
+    if model.scheme(target):
         raise UserError(f"Only the native converter packs calibrated weights. Remove options.{format_.name}.converter.")

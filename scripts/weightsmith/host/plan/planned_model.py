@@ -24,7 +24,6 @@ from weightsmith.records.orders import FetchOrder, HandedOrder
 from weightsmith.records.scores import EXAMS, verdict_role
 from weightsmith.sources.options import READING_OPTIONS, USUAL_VARIANT
 from weightsmith.targets.format import Target
-from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.gguf.kinds import AUTO
 from weightsmith.targets.hf import HF
 from weightsmith.targets.routes import choose_route, conversion_params
@@ -110,9 +109,6 @@ class PlannedModel:
         """None unless the quantiser rounds this target."""
         format_ = target.format
         if not self.is_calibrated(target) or format_.scheme is None:
-            return None
-        # Only its converter knows a foreign model's layout in a GGUF, so all its types take an importance matrix.
-        if format_ is GGUF and not self.is_known_as_family and self.route(target) == "upstream":
             return None
         return format_.scheme(target.kind, format_.with_defaults(target.kind, self.options.of(format_), "native"))
 
