@@ -77,7 +77,9 @@ def measure_room(lossless: Path, params: Json, names: Collection[str]) -> Room:
     rest = sum(path.stat().st_size for path in lossless.iterdir()) + HEADER_GROWTH
     rest -= sum(stored_bytes(matrix.shape, matrix.type) for matrix in matrices.values())
     context = min(params["context"], model_keys(metadata)["context_length"])
-    size, cache = params["bytes"], params.get("batch", 1) * SequenceMemory.of(metadata).bytes_for(context)
+    # A plain size has no context, and is for the files alone. A recurrent layer's state would count even then.
+    cache = params.get("batch", 1) * SequenceMemory.of(metadata).bytes_for(context) if context else 0
+    size = params["bytes"]
     held_twice = tied_embedding(tensors) if params.get("shares_memory") else None
     room = Room(matrices, size - cache - rest, held_twice, MXFP4_EXPERTS_KEY in metadata)
     least = rest + sum(min(room.costs_of(matrix).values()) for matrix in matrices.values())
