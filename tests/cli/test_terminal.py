@@ -63,7 +63,6 @@ def test_off_a_terminal_each_step_has_one_line_and_says_why_it_runs_again(worksp
     ]
     edit(llama / "config.json", '"rms_norm_eps": 1e-05', '"rms_norm_eps": 1e-06')
     assert steps("--set", "onnx.block_size=64")[1].endswith("since config.json of the source changed")
-    assert "localrule convert_onnx:" in steps("--verbose")
 
 
 def test_a_dry_run_lists_each_job_once_and_builds_nothing(warm, llama):
@@ -72,7 +71,7 @@ def test_a_dry_run_lists_each_job_once_and_builds_nothing(warm, llama):
     wanted = ("image convert", "m source", "m normalize", "m gguf-f16 convert", "m gguf-f16 release", "report")
     assert sorted(jobs) == sorted(f"{label}: to do" for label in wanted)
     assert last.startswith("jobs: 6 to do") and not warm.result("gguf-f16").exists()
-    warm.weightsmith(*command).ok()
+    assert "localrule normalize:" in warm.weightsmith(*command, "--verbose").ok().output
     assert warm.weightsmith(*command, "-n").ok().output.startswith("Nothing to be done")
 
 
@@ -86,10 +85,9 @@ def test_an_error_comes_once_and_last_with_its_flag(workspace, llama):
     assert not re.search("CalledProcessError|rule |WorkflowError", run.output)
 
 
-def test_a_job_that_crashes_is_still_an_error(workspace, llama):
-    workspace = workspace.with_own_code()
-    edit(workspace.code("host/steps/jobs.py"), "    files: dict[str, str] = {}\n", "    raise SystemExit(9)\n")
-    last = workspace.build(llama, "hf").refused().output.splitlines()[-1]
+def test_a_job_that_crashes_is_still_an_error(workspace, llama, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os, sys\nif 'logs/m/source.log' in sys.orig_argv: os._exit(9)")
+    last = workspace.with_environment(PYTHONPATH=tmp_path).build(llama, "hf").refused().output.splitlines()[-1]
     assert last.startswith("error: m ") and "It ended without a message" in last
 
 

@@ -26,7 +26,9 @@ def start(workspace, llama):
     return user.start(PROGRAMS / "weightsmith", "build", llama, "--name=m", "--to=gguf-f16")
 
 
-@pytest.mark.parametrize("seconds", [0, 0.5, 1.5, 2.5, 3.5])
+@pytest.mark.parametrize(
+    "seconds", [0, 1.5, *(pytest.param(each, marks=pytest.mark.release) for each in (0.5, 2.5, 3.5))]
+)
 def test_at_any_time_after_snakemake_is_started(workspace, llama, seconds):
     process = start(workspace, llama)
     while not Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text():
