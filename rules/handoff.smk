@@ -5,6 +5,7 @@ from weightsmith.host.plan.plan import HANDOFF_RESULT
 from weightsmith.records.orders import HandedOrder
 
 
+# Computes a reference that may leave this machine, where the usual one holds the user's text.
 use rule compute_reference as compute_reference_on_builtin_text with:
     input:
         image=image_for(gpus_for_reference, "compute_reference_on_builtin_text"),
@@ -17,6 +18,7 @@ use rule compute_reference as compute_reference_on_builtin_text with:
 
 
 rule cut_reference:
+    """Keeps only the reference's likeliest tokens, so that it is small enough to carry to the device."""
     input:
         image=image("convert"),
         reference=wiring.reference_of_engines,
@@ -35,6 +37,7 @@ rule cut_reference:
 
 
 rule hand_off:
+    """Replaces handoff/<name>/ with all that the device needs to build and check the deferred engines."""
     input:
         unpack(wiring.handoff_parts),
     output:
@@ -52,6 +55,7 @@ rule hand_off:
         RELEASE_JOB
 
 
+# Takes in a part of a hand-off, once its files have their recorded digests.
 use rule hash_local_files as take_handoff with:
     wildcard_constraints:
         item=wiring.items(HandedOrder),

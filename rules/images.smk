@@ -11,7 +11,8 @@ def image_priority(wildcards):
 
 def image_threads(wildcards):
     """The compiler takes one thread more than this. So it leaves the scheduler a core for downloads, which need none."""
-    return max(workflow.cores - 1, 1) if wildcards.name == "llamacpp" else 4
+    cores = workflow.resource_settings.cores or workflow.resource_settings.local_cores or 1
+    return max(cores - 1, 1) if wildcards.name == "llamacpp" else 4
 
 
 def images_of_plan(wildcards):

@@ -19,6 +19,7 @@ def gpus_for_reference(wildcards, rulename):
 
 def image_for(gpus, rulename):
     """Returns an input that is the GPU's image or the CPU's. Snakemake tells an input's function no rule name."""
+    rulename = this_run.imported_name(rulename)
     return lambda wildcards: image(GPU_IMAGE if gpus(wildcards, rulename) else "reference")
 
 

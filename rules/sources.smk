@@ -4,6 +4,7 @@ from weightsmith.records.orders import FetchOrder, LocalOrder
 
 
 rule fetch:
+    """Downloads a source or a base into the store, and checks each file against its digest."""
     input:
         image=image("fetch"),
     output:
@@ -25,6 +26,7 @@ rule fetch:
 
 
 rule hash_local_files:
+    """Lists the digests of a source or a text on this machine, which stays where it is."""
     output:
         f"{WORK}/models/{{item}}.json",
     log:

@@ -6,6 +6,14 @@ from weightsmith.records.version import VERSION
 
 pytestmark = pytest.mark.containers
 
+USERS_WORKFLOW = """
+from weightsmith.snakefile import SNAKEFILE
+module ws:
+    snakefile: SNAKEFILE
+    config: {{"models": {{"m": {{"source": "{source}", "targets": ["gguf-q8_0"]}}}}}}
+use rule * from ws as ws_*
+"""
+
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_weightsmith_builds_in_an_unrelated_folder(route, workspace, llama, tmp_path):
@@ -30,3 +38,5 @@ def test_an_installed_weightsmith_builds_in_an_unrelated_folder(route, workspace
     assert flags or record["quality"]["tokens"] > 3000
     details = workspace.record("gguf-f16", "provenance.json", "llama")["predicate"]["runDetails"]
     assert details["builder"]["version"] == {"weightsmith": VERSION, "commit": commit}
+    (workspace.folder / "Snakefile").write_text(USERS_WORKFLOW.format(source=llama))
+    assert "rule ws_convert_gguf" in workspace.run(tmp_path / "env/bin/snakemake", "-n").ok().output

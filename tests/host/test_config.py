@@ -2,8 +2,7 @@ import pytest
 
 from weightsmith.base.errors import UserError
 from weightsmith.evaluate.options import EvalOptions
-from weightsmith.host.config.checking import checked_config
-from weightsmith.host.config.duplicates import refuse_duplicate_keys
+from weightsmith.host.config.checking import checked_config, own_part, refuse_duplicate_keys
 
 
 def config(**changes):
@@ -13,6 +12,13 @@ def config(**changes):
 def test_the_users_models_replace_the_default_ones():
     assert list(checked_config({}).models) == list(checked_config({"isolation": "required"}).models)
     assert list(checked_config(config()).models) == ["m"]
+
+
+def test_a_shared_config_keeps_the_users_keys_and_loses_no_misspelling_of_ours():
+    theirs = {"model": "large", "models_dir": "x", "targets": ["a"], "isolation_level": 2, 7: None}
+    assert own_part(config() | theirs) == config()
+    slips = [{"model": "a/b"}, {"Models": {}}, config() | {"modles": config()["models"]}, config() | {"hand_off": "h"}]
+    assert list(map(own_part, slips)) == slips
 
 
 def test_values_that_snakemake_hands_over_as_strings_are_read():

@@ -127,6 +127,23 @@ def test_each_failure_is_told_and_a_rule_may_write_into_a_result(warm, llama):
 
 
 @pytest.mark.containers
+def test_a_checkpoint_may_ask_for_results_and_a_script_is_left_as_it_is(warm, llama):
+    script = "import os\nprint(*snakemake.input, os.environ.get('HF_HUB_OFFLINE'), file=open(snakemake.output[0], 'w'))"
+    (warm.folder / "note.py").write_text(script)
+    text = f"""{RENAMED}
+rule note:
+    input: lambda _: checkpoints.choose.get() and rules.ws_all.input.results
+    output: "note.txt"
+    script: "note.py"
+checkpoint choose:
+    output: touch("chosen")
+"""
+    run = snakemake(warm, text, one_model(llama, ["gguf-f16"])).ok()
+    assert (warm.folder / "note.txt").read_text().split() == [RESULT, "None"]
+    assert re.search(f"^{RESULT} .*\nsteps: ", run.output, re.MULTILINE), run.output
+
+
+@pytest.mark.containers
 def test_one_result_is_built_by_its_path(warm, llama):
     run = warm.build(llama, "gguf-f16", "hf", flags=[RESULT]).ok()
     assert warm.gguf("f16").exists() and not warm.result("hf").exists() and "not built" not in run.output

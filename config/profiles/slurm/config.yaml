@@ -7,6 +7,6 @@ keep-going: true
 # Each retry asks for twice the memory, disk and time.
 retries: 2
 latency-wait: 60
-# How the workflow knows that GPUs are on the nodes. Keep it in a copy.
+# So that `images --executor local`, on a host that can't submit jobs, still plans for the cluster.
 set-resource-scopes:
   cluster: global

@@ -41,6 +41,7 @@ class Link:
     """The user has said that its path holds no secret."""
 
     def as_recorded(self, name: str) -> str:
+        """Returns the address that a record may hold, which has the digest and nothing that may be a secret."""
         settings = f"sha256={self.sha256}&name={name}"
         if self.is_public:
             return f"{public(self.url)}#{settings}&{PUBLIC_SETTING}"
@@ -61,11 +62,12 @@ Address = HubAddress | Links | Path
 
 
 def public(url: str) -> str:
-    """Without the query and the user, either of which may be a secret."""
+    """Returns a URL without its query and its user, either of which may be a secret."""
     return re.sub(r"://[^/]*@", "://", re.split(r"[?#]", url)[0])
 
 
 def site_of(url: str) -> str:
+    """Returns a URL's scheme and host."""
     return "/".join(public(url).split("/")[:3])
 
 
@@ -78,7 +80,7 @@ def may_be_recorded(address: str) -> bool:
 
 
 def parse_source(source: str | list[str]) -> Address:
-    """What exists on disk is local, even if it looks like `org/name`."""
+    """Parses a config's `source`. What exists on disk is local, even if it looks like `org/name`."""
     texts = [source] if isinstance(source, str) else source
     text = texts[0].strip()
     if len(texts) > 1 or (text.startswith(WEB_SCHEMES) and "sha256=" in text.partition("#")[2]):
@@ -98,10 +100,12 @@ def parse_source(source: str | list[str]) -> Address:
 
 
 def local_folder(address: Address) -> Path | None:
+    """Returns the address if it is a folder on this machine."""
     return address if isinstance(address, Path) and address.is_dir() else None
 
 
 def parse_hub_address(text: str) -> HubAddress | None:
+    """Parses an hf:// address, `org/name` or the URL of a model's page on the Hub."""
     if OTHER_HUB_PAGE.match(text):
         raise UserError(f"{public(text)} is not a model's page. Name a model, as in https://huggingface.co/org/name.")
     if match := HUB_ADDRESS.fullmatch(text):

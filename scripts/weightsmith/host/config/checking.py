@@ -65,7 +65,7 @@ def own_part(config: Mapping[str, Any]) -> Json:
 
 
 def checked_config(given: Mapping[str, Any]) -> Config:
-    """The default models stand in only where the user names none."""
+    """Returns the typed config, or refuses it with all its faults. Default models stand in where it has none."""
     defaults = {} if "models" in given else yaml.safe_load((WORKFLOW / "config/config.yaml").read_text())
     config: Json = _with_types({**defaults, **given}, _schema())
     errors = Draft202012Validator(_schema()).iter_errors(config)
@@ -155,3 +155,34 @@ def _target_fault(name: str, options: ModelOptions) -> str | None:
     if isinstance(target, Target) and target.format.option_fault:
         return target.format.option_fault(target.kind, options.of(target.format), options.quantize)
     return None
+
+
+def refuse_duplicate_keys(text: str, origin: str) -> None:
+    """Refuses a key that is given twice. YAML and JSON readers keep the last, and drop the other in silence."""
+    try:
+        # JSON may be indented with tabs, and YAML not.
+        root = yaml.compose(text.replace("\t", " "), yaml.SafeLoader)
+    # Snakemake has read it all the same, so it is JSON that only YAML objects to.
+    except yaml.YAMLError:
+        return
+    for mapping in _mappings(root, set()):
+        lines: dict[str, int] = {}
+        for key, _ in mapping.value:
+            name, line = str(key.value), key.start_mark.line + 1
+            if name in lines and name != "<<":
+                raise UserError(
+                    f"{origin}, line {line}: the key `{name}` is given again, after line {lines[name]}, and only the "
+                    "last would count. Join the two."
+                )
+            lines[name] = line
+
+
+def _mappings(node: yaml.Node | None, seen: set[int]) -> Iterator[yaml.MappingNode]:
+    """Each only once, since an alias may repeat one endlessly."""
+    if not isinstance(node, yaml.CollectionNode) or id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.MappingNode):
+        yield node
+    for member in node.value:
+        yield from _mappings(member[1] if isinstance(member, tuple) else member, seen)

@@ -44,18 +44,21 @@ class ModelOptions:
     formats: Mapping[str, Any]
 
     def of(self, format_: Format) -> Any:
+        """Returns a format's own block of options."""
         return self.formats[format_.name]
 
     def block(self, name: str) -> Any:
+        """Returns a block by its name in the config, such as `eval` or `gguf`."""
         return self.formats[name] if name in self.formats else getattr(self, name)
 
     def address(self, role: str) -> Any:
+        """Returns the path or source that the user has given for an input, such as `base`."""
         block, key = ADDRESS_OPTIONS[role]
         return getattr(self.block(block), key)
 
 
 def read_model_options(blocks: Mapping[str, Json]) -> ModelOptions:
-    """Takes blocks that have passed the schema."""
+    """Turns blocks that have passed the schema into typed options, with their defaults."""
     return ModelOptions(
         normalize=read_options(NormalizeOptions, blocks.get("normalize", {})),
         quantize=read_options(QuantizeOptions, blocks.get("quantize", {})),
@@ -66,6 +69,7 @@ def read_model_options(blocks: Mapping[str, Json]) -> ModelOptions:
 
 
 def options_schema() -> Json:
+    """Returns the JSON schema of a model's `options`, made from the dataclasses that declare them."""
     return _closed({name: _closed({f.name: _field_schema(f) for f in fields(block)}) for name, block in BLOCKS.items()})
 
 

@@ -13,6 +13,7 @@ MUTEX_FILE = WORK / "folder-lock.lock"
 
 
 def read_pins() -> Pins:
+    """Reads the working folder's lock file, which is empty where there is none."""
     if not PINS_FILE.exists():
         return Pins(format_version=1, sources={})
     fault = f"{PINS_FILE}: damaged, or from a later release"
@@ -20,6 +21,7 @@ def read_pins() -> Pins:
 
 
 def pin_source(address: str, source: PinnedSource) -> None:
+    """Holds an address to this commit and these files, from now on."""
     with mutex(MUTEX_FILE):
         pins = read_pins()
         if pins.sources.get(address) != source:
@@ -28,6 +30,7 @@ def pin_source(address: str, source: PinnedSource) -> None:
 
 
 def pin_image(tagged_name: str, digest: str) -> None:
+    """Holds a vendor image's tag to this digest, from now on."""
     with mutex(MUTEX_FILE):
         pins = read_pins()
         pins.images[tagged_name] = digest

@@ -25,11 +25,12 @@ TARGETS: dict[str, AnyTarget] = {
 
 
 def usual_spelling(name: str) -> str:
-    """Any letter case will do, and a GGUF type needs no `gguf-`. A name that is no target stays as it is."""
+    """Returns a target's name in lower case, with `gguf-` before a bare type. Any other name stays as it is."""
     return next((each for each in (name.lower(), f"{GGUF.name}-{name.lower()}") if each in TARGETS), name)
 
 
 def hint_at_target(name: str) -> str:
+    """Returns a sentence on what an unknown target may have been meant to be."""
     if first_choices := FIRST_CHOICES.get(name.lower()):
         return f"Name a precision too, such as {first_choices}. `weightsmith targets` lists them all."
     nearest = difflib.get_close_matches(name.lower(), TARGETS, 1) or difflib.get_close_matches(

@@ -13,7 +13,7 @@ MOST_BYTES = 5_000_000_000
 
 
 def pinned_datasets(listed: Manifest) -> dict[str, tuple[str, Json]]:
-    """By its folder, each one's pinned address and the parameters of its download."""
+    """Pins the listed datasets, and returns each one's address and download parameters by its folder."""
     pinned = {}
     for repository, revision in read_json(listed.path(DATASETS_FILE))["datasets"]:
         listing = list_hub(HubAddress(DATASET_PREFIX + repository, revision))

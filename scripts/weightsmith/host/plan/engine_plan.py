@@ -49,22 +49,26 @@ class PlannedEngine:
 
     @property
     def portable(self) -> Target:
+        """The artifact that the engine is built from."""
         return self.builder.portables[self.precision]
 
     @property
     def is_run(self) -> bool:
+        """Whether this run has a device on which to check the engine."""
         return self.place in (Place.HERE, Place.NODE)
 
     @property
     def runs_on_gpu(self) -> bool:
+        """Whether it needs a GPU to run, as it does unless its device is `cpu`."""
         return not (self.device and self.device.is_cpu)
 
     @property
     def builds_on_gpu(self) -> bool:
+        """Whether its build needs the GPU too."""
         return self.builder.needs_gpu and self.runs_on_gpu
 
     def parts(self, evaluated: bool, exams: Sequence[str]) -> dict[str, str]:
-        """The manifests of the portable stage that the engine's steps need, by their roles."""
+        """Returns the manifests of the portable stage that the engine's steps need, by their roles."""
         parts = {"checkpoint": "checkpoint", "artifact": f"{self.portable.name}/artifact"}
         if evaluated:
             own = ["verdict", "measured", "expectation", *map(verdict_role, exams)]
@@ -114,7 +118,10 @@ def locate(target: EngineTarget, options: EngineOptions, site: Site, *, handed: 
 def plan_engine(
     target: EngineTarget, survey: Survey, options: ModelOptions, site: Site, handed: Builder | None
 ) -> PlannedEngine:
-    """`handed` is the builder that a hand-off was made for."""
+    """Chooses an engine's device, builder and image, and refuses one that can't be built or would not fit.
+
+    `handed` is the builder that a hand-off was made for.
+    """
     own, builder = options.engine, target.builder
     device, place = locate(target, own, site, handed=bool(handed))
     notes, spec = [], survey.spec

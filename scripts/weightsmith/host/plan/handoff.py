@@ -32,6 +32,7 @@ EDGELLM_INT4 = "edgellm-int4"
 
 
 def checked_part(order: HandedOrder) -> Manifest:
+    """Returns the manifest of a part of a hand-off, once its files have their recorded digests."""
     manifest = Manifest(**structs.asdict(order.part), outside=order.paths)
     if changed := manifest.changed_files():
         raise UserError(f"{manifest.path(changed[0])} is not the file that was checked. {COPY_AGAIN}")
@@ -44,6 +45,7 @@ class Handoff:
     record: HandoffRecord
 
     def builder(self, target: EngineTarget) -> Builder:
+        """Returns the builder that the hand-off was made for, and refuses one that this release lacks."""
         builder = BUILDERS.get(self.record.engines[target.name])
         if builder is None or builder.own_precision(target.precision) not in builder.portables:
             raise UserError(f"{self.folder / HANDOFF_FILE}: {target.name} has no builder here. Upgrade Weightsmith.")
@@ -59,6 +61,7 @@ class Handoff:
         return export is not None and any(step.params.get("group_size") == GROUP for step in export.steps)
 
     def order(self, part: str) -> HandedOrder:
+        """Returns the order that takes in one part, and refuses a hand-off that lacks it."""
         if part.endswith("/measured") and part not in self.record.parts:
             # Up to 0.2.0 the judge's verdict held the figures too.
             part = part.removesuffix("measured") + "verdict"
@@ -71,14 +74,14 @@ class Handoff:
         return HandedOrder(self.record.parts[part], {name: str(path) for name, path in paths.items()}, fingerprints)
 
     def spec(self) -> Spec | None:
-        """llama.cpp takes any architecture, and its engines are sized by their GGUF."""
+        """Reads the model's spec, or returns None for llama.cpp, whose engines are sized by their GGUF."""
         if set(self.record.engines.values()) == {LLAMACPP.name}:
             return None
         return read_spec(read_json(checked_part(self.order("checkpoint")).path(CONFIG)), Notes())
 
 
 def read_handoffs(setting: Any) -> dict[str, Handoff]:
-    """Takes the folder of all models, or that of one."""
+    """Reads the hand-offs by their models' names, from the folder of all models or that of one."""
     folder = Path(os.path.normpath(Path(str(setting)).expanduser().absolute()))
     own = folder / HANDOFF_FILE
     paths = [own] if own.exists() else sorted(folder.glob(f"[!.]*/{HANDOFF_FILE}"))
@@ -92,7 +95,7 @@ def _read_record(path: Path) -> HandoffRecord:
 
 
 def handed_models(handoffs: Mapping[str, Handoff], given: Any) -> Json:
-    """The config's models. Of those that the user gives, only the options count."""
+    """Returns the config's models for these hand-offs. Of those that the user gives, only the options count."""
     given = given if isinstance(given, Mapping) else {}
     if unknown := [name for name in given if str(name) not in handoffs]:
         raise UserError(f"models.{unknown[0]} is not in the hand-off. {suggestion(str(unknown[0]), handoffs)}")

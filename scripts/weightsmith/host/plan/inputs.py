@@ -34,6 +34,7 @@ class Input:
 
 
 def hub_input(listing: HubListing, names: list[str], notes: Notes) -> Input:
+    """Plans the download of these files at the listing's commit."""
     params = listing.download_params(names)
     pinned = HubAddress(listing.address.repository, listing.pinned.commit, listing.address.path)
     order = FetchOrder(program=program_of(FETCH_STEP), params=params, origin=Origin(notes.entries, str(pinned)))
@@ -41,7 +42,7 @@ def hub_input(listing: HubListing, names: list[str], notes: Notes) -> Input:
 
 
 def link_input(links: Links, names: list[str], notes: Notes) -> Input:
-    """The order has digests and no URL, so a fresh link changes no key."""
+    """Plans the download of these links. The order has digests and no URL, so a fresh link changes no key."""
     files = {name: links.files[name] for name in names}
     os.environ.update({link_variable(link.sha256): link.url for link in files.values()})
     params = {"files": {name: {"sha256": link.sha256} for name, link in files.items()}}
@@ -52,6 +53,7 @@ def link_input(links: Links, names: list[str], notes: Notes) -> Input:
 def local_input(
     paths: dict[str, Path], notes: Notes, *, hides_names: bool = False, parquet_option: str | None = None
 ) -> Input:
+    """Plans the hashing of local files. Their fingerprints are in the order, so that an edit runs it again."""
     if all(name.endswith(".gguf") for name in paths):
         paths = dict(zip(_fixed_gguf_names(len(paths)), paths.values(), strict=True))
     fingerprints = [fingerprint(path) for path in paths.values()]
@@ -68,7 +70,7 @@ def _fixed_gguf_names(count: int) -> list[str]:
 
 
 def text_input(setting: str, option: str) -> Input:
-    """Under a fixed name that tells the steps its format, so that the file's own name goes into no record."""
+    """Plans a user's text under a fixed name that tells its format, so that its own name is in no record."""
     path = Path(setting).expanduser().absolute()
     if not path.is_file():
         raise UserError(f"{path}: no such file. Correct {option}.")

@@ -29,14 +29,16 @@ class LinkListing:
     nested: list[str] = field(default_factory=list)
 
     def address_of(self, name: str) -> str:
+        """Returns how a message names a file, which is never by its URL."""
         return f"the link to {name}"
 
     @property
     def names(self) -> list[str]:
-        """An index is left out, since it can't be read yet, and the shards' names say as much."""
+        """The files' names, less an index. That can't be read yet, and the shards' names say as much."""
         return sorted(name for name in self.address.files if not name.endswith(INDEX_SUFFIX))
 
     def extract(self, name: str, select: Callable[[Json], Any]) -> Any:
+        """Refuses, since no link is followed while planning."""
         raise UserError(f"{name} can't be read before it is downloaded.")
 
 
@@ -47,21 +49,26 @@ class HubListing:
     nested: list[str] = field(default_factory=list)
 
     def address_of(self, name: str) -> str:
+        """Returns a file's hf:// address, for a message."""
         return str(replace(self.address, path=posixpath.join(self.pinned.folder, name)))
 
     @property
     def names(self) -> list[str]:
+        """The files in the pinned folder."""
         return list(self.pinned.files)
 
     @property
     def chosen(self) -> str | None:
+        """The file that the address names, if it does not name a folder."""
         return PurePosixPath(self.address.path).name if self.address.path != self.pinned.folder else None
 
     @property
     def task(self) -> str:
+        """What the model's card says that it is for, or an empty text."""
         return str(self.pinned.facts.get(CARD, ""))
 
     def download_params(self, names: list[str]) -> Json:
+        """Returns the parameters of the step that downloads these files."""
         return {
             "repository": self.address.repository,
             "commit": self.pinned.commit,
@@ -70,6 +77,7 @@ class HubListing:
         }
 
     def extract(self, name: str, select: Callable[[Json], Any]) -> Any:
+        """Returns what `select` takes from a small JSON file. It is kept in the pin, so the Hub is asked once."""
         if name not in self.pinned.facts:
             self.pinned.facts[name] = select(parse_json(self._read(name), name))
         return self.pinned.facts[name]

@@ -37,13 +37,13 @@ class Orders:
         self._plan = plan
 
     def step(self, name: str | ForJob, params: Json | ForJob | None = None) -> ForJob:
-        """Takes the step's stable name, and its parameters."""
+        """Returns the order function of a step, from its stable name and its parameters."""
         return lambda wildcards: filed(self._step(_value(name, wildcards), _value(params or {}, wildcards)))
 
     def judge(
         self, name: str | ForJob, params: Json | ForJob | None = None, budgets: Collection[str] = tuple(LOGIT_BUDGETS)
     ) -> ForJob:
-        """A step whose verdict must also meet those of these budgets that the model has."""
+        """Returns the order function of a step whose verdict must also meet the model's share of these budgets."""
 
         def order(wildcards: Any) -> str:
             step = self._step(_value(name, wildcards), _value(params or {}, wildcards))
@@ -54,9 +54,11 @@ class Orders:
         return order
 
     def image(self, wildcards: Any) -> str:
+        """Files the order to build or pull an image, which changes with its recipe."""
         return filed(orders.ImageOrder(self._plan.images[wildcards.name], self._plan.recipes.get(wildcards.name)))
 
     def input(self, wildcards: Any) -> str:
+        """Files the order that brings one of a model's inputs: a download, local files or a part of a hand-off."""
         name, role = wildcards.item.split("/", 1)
         model = self._plan.models[name]
         if role in model.handed:
@@ -71,19 +73,24 @@ class Orders:
         return filed(order)
 
     def datasets(self, wildcards: Any) -> str:
+        """Files the order to download the datasets that a model's benchmarks have named."""
         required = self._plan.isolation_required
         return filed(orders.DatasetsOrder(program=program_of(FETCH_STEP), role=DATA_ROLE, isolation_required=required))
 
     def llamacpp_source(self, wildcards: Any) -> str:
+        """Files the order to store llama.cpp's source, which changes with its pin and our CMake project."""
         return filed(orders.LlamacppSourceOrder([locked_source()["sha256"], file_digest(CMAKE_PROJECT)]))
 
     def engine_build(self, wildcards: Any) -> str:
+        """Files the order to build an engine for its planned device."""
         return self._engine(wildcards, builds=True)
 
     def engine_run(self, wildcards: Any) -> str:
+        """Files the order to run a built engine on its planned device."""
         return self._engine(wildcards, builds=False)
 
     def handoff(self, wildcards: Any) -> str:
+        """Files the order to write a model's hand-off, with the options that its device will need."""
         model = self._plan.models[wildcards.model]
         # The device detects its GPU, and needs to know of a user's own image.
         on_gpu = any(each.runs_on_gpu for each in model.deferred.values())
@@ -111,10 +118,12 @@ class Orders:
         )
 
     def refusal(self, wildcards: Any) -> str:
+        """Files the order to fail with what planning has found wrong with a target."""
         name, target = wildcards.pair.split("/")
         return filed(orders.RefusalOrder(self._plan.models[name].refusals[target]))
 
     def release(self, wildcards: Any) -> str:
+        """Files the order to fill a result's folder, which changes with all that leads to the result."""
         name, target = wildcards.pair.split("/")
         model = self._plan.models[name]
         engine = model.engines.get(target)
@@ -132,6 +141,7 @@ class Orders:
         )
 
     def report(self, wildcards: Any) -> str:
+        """Files the order to write the report, which changes with the code."""
         return filed(orders.ReportOrder(package_digest()))
 
     def _step(self, name: str, params: Json) -> orders.StepOrder:
@@ -178,7 +188,7 @@ def _value(given: Any, wildcards: Any) -> Any:
 
 
 def filed(order: orders.Order) -> str:
-    """Keeps an order in a file named for its content and its step, which so shows in the job's command."""
+    """Writes an order to a file named for its content and its step, and returns the path for the job's command."""
     content = to_json(order)
     label = order.program.step if isinstance(order, orders.StepOrder) else content["job"]
     path = WORK / "orders" / f"{label}-{value_digest(content)[:16]}.json"

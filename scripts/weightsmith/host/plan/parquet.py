@@ -16,6 +16,7 @@ MOST_CHARACTERS = 64 << 20
 
 
 def parquet_rows(path: Path, option: str) -> Rows:
+    """Yields the rows of a Parquet file. A fault is blamed on the option that names it."""
     # Imported here because it takes time to load.
     import pyarrow
     import pyarrow.parquet

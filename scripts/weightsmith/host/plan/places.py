@@ -16,7 +16,7 @@ RENAME = "Give the model another name (`--name`, or its key in the config), or r
 
 
 def refuse_working_in_a_source(models: Collection[ModelConfig]) -> None:
-    """Before anything is written, logs included."""
+    """Refuses a working folder within a local source, before anything is written there, logs included."""
     folders = []
     for source in (each for model in models for each in (model.source, model.options.normalize.base) if each):
         # The model's own plan says what is wrong with its source.
@@ -26,6 +26,7 @@ def refuse_working_in_a_source(models: Collection[ModelConfig]) -> None:
 
 
 def refuse_taken_places(models: Collection[PlannedModel]) -> None:
+    """Refuses each target whose folder is not ours, lies in a source or holds one."""
     sources = {folder for model in models for folder in model.survey.folders}
     for model in models:
         for target in model.targets:

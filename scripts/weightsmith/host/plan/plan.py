@@ -49,6 +49,7 @@ class Plan:
         }
 
     def deferred(self) -> list[tuple[str, str]]:
+        """Returns the model and target of each engine that is left to its Jetson."""
         return [(model.name, target) for model in self.models.values() for target in model.deferred]
 
     def folder_of(self, name: str, target: str) -> Path:
@@ -56,7 +57,7 @@ class Plan:
         return HANDOFF / name if target in self.models[name].deferred else result_folder(name, target)
 
     def results(self) -> dict[tuple[str, str], str]:
-        """The manifest that ends each model's each target."""
+        """Returns the manifest that ends each target of each model."""
         return {
             (name, target): work(HANDOFF_RESULT if target in model.deferred else f"{target}/result", name)
             for name, model in self.models.items()

@@ -20,7 +20,10 @@ def needs(
     minutes_a_gb: int = 3,
     least_minutes: int = LEAST_MINUTES,
 ) -> dict[str, Any]:
-    """`upstream` is the memory, in sizes of the model, that comes on top where an upstream converter holds it whole."""
+    """Returns a rule's memory, disk and time, each a function of the model's size and of the attempt.
+
+    `upstream` is the memory, in sizes of the model, that comes on top where an upstream converter holds it whole.
+    """
 
     def memory(wildcards: Any, attempt: int) -> int:
         on_top = upstream if plan.models[wildcards.model].goes_upstream else 0

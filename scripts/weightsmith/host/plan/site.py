@@ -22,6 +22,7 @@ class Site:
 
     @cached_property
     def gpu(self) -> Device | None:
+        """This machine's GPU, which is looked for only once."""
         found = find_gpu()
         return found.device if found else None
 
@@ -30,7 +31,7 @@ class Site:
         return partitions_with_gpus()
 
     def has_gpu_for_pytorch(self, partitions: str | None) -> bool:
-        """On a cluster, for a job that goes to any of these partitions, as Slurm lists them. None means unknown."""
+        """Tells whether a PyTorch job gets a GPU. On a cluster all its partitions, None if unknown, need one."""
         if not lock_path(GPU_IMAGE).exists():
             return False
         if self.profile == CLUSTER:

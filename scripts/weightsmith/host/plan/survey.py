@@ -49,18 +49,22 @@ class Survey:
 
     @property
     def embeds(self) -> bool:
+        """Whether it is an embedding model or a reranker."""
         return any(layout.embeds for layout in self.layouts.values())
 
     @property
     def has_processor(self) -> bool:
+        """Whether the files that prepare its images are there."""
         return any(has_processor(layout.others) for layout in self.layouts.values())
 
     @property
     def size(self) -> int:
+        """The bytes of all its inputs, as far as they are known."""
         return sum(given.size for given in self.inputs.values())
 
     @property
     def reader_image(self) -> str:
+        """The image that reads it, which has PyTorch only where there are pickles."""
         return "reference" if any(layout.has_pickles for layout in self.layouts.values()) else "convert"
 
 
@@ -79,6 +83,7 @@ class _Found:
 def survey_source(
     source: str | list[str], options: NormalizeOptions, *, pin: bool = True, online: bool = True
 ) -> Survey:
+    """Learns a source's files and architecture, and an adapter's base, without reading any weights."""
     address = parse_source(source)
     found = {"source": _find(address, options.text_only, pin=pin, online=online)}
     if found["source"].layout.kind == "adapter":

@@ -20,7 +20,7 @@ from weightsmith.targets.formats import ARTIFACTS, FORMATS
 
 
 def one_of(names: Iterable[str]) -> str:
-    """A wildcard constraint, which matches nothing where there are no names."""
+    """Returns a wildcard constraint for these names, which matches nothing where there are none."""
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
@@ -29,6 +29,7 @@ class Wiring:
         self._plan = plan
 
     def model(self, wildcards: Any) -> PlannedModel:
+        """Returns the plan of the job's model."""
         return self._plan.models[wildcards.model]
 
     def items(self, kind: type[Order]) -> str:
@@ -49,7 +50,7 @@ class Wiring:
         )
 
     def if_given(self, role: str, manifest: str | None = None) -> ForJob:
-        """The manifest of an input that a model may lack, such as `base`, or another one that follows from it."""
+        """Returns an input function for what a model may lack, such as `base`, or for a manifest that follows it."""
 
         def paths(wildcards: Any) -> list[str]:
             return [work(manifest or role, wildcards.model)] if role in self.model(wildcards).survey.inputs else []
@@ -57,7 +58,7 @@ class Wiring:
         return paths
 
     def by_route(self, format_name: str, kind: str | None = None, *, native: Any, upstream: Any) -> ForJob:
-        """One of two values, by whose converter writes the kind, which is the job's own by default."""
+        """Returns a function that picks a value by whose converter writes the kind, by default the job's own."""
 
         def value(wildcards: Any) -> Any:
             route = self.model(wildcards).route(Target(FORMATS[format_name], kind or wildcards.kind))
@@ -66,15 +67,16 @@ class Wiring:
         return value
 
     def by_purpose(self, *, generator: Any, embedder: Any) -> ForJob:
+        """Returns a function that picks a value by whether the job's model generates text or embeds it."""
         return lambda wildcards: embedder if self.model(wildcards).survey.embeds else generator
 
     def conversion(self, format_name: str, kind: str | None = None) -> ForJob:
-        """A converter's parameters: the kind, which is the job's own by default, and the options that bear on it."""
+        """Returns a function for a converter's parameters: the kind, by default the job's, and its options."""
         format_ = FORMATS[format_name]
         return lambda wildcards: self.model(wildcards).conversion_params(Target(format_, kind or wildcards.kind))
 
     def quantized(self, format_name: str) -> ForJob:
-        """The quantiser's codes for the job's target, if it has any."""
+        """Returns an input function for the quantiser's codes, if the job's target has any."""
 
         def paths(wildcards: Any) -> list[str]:
             target = Target(FORMATS[format_name], wildcards.kind)
@@ -83,17 +85,17 @@ class Wiring:
         return paths
 
     def scheme(self, wildcards: Any) -> Json:
-        """The quantiser's parameters. They name no format, so targets with one grid share its work."""
+        """Returns the quantiser's parameters. They name no format, so targets with one grid share its work."""
         scheme = self.model(wildcards).scheme(ARTIFACTS[wildcards.target])
         assert scheme is not None
         return asdict(scheme)
 
     def kind(self, wildcards: Any) -> Json:
-        """The parameters of a step that needs to know its target's kind, and no more."""
+        """Returns the parameters of a step that needs to know its target's kind, and no more."""
         return {"kind": wildcards.kind}
 
     def options(self, block: str, *names: str) -> ForJob:
-        """Some of a model's options, as a step's parameters."""
+        """Returns a function that gives some of a model's options as a step's parameters."""
         return lambda wildcards: stated(self.model(wildcards).options.block(block), *names)
 
     def portable_part(self, role: str) -> ForJob:
@@ -101,6 +103,7 @@ class Wiring:
         return lambda wildcards: list(self.model(wildcards).portable_parts(wildcards.engine, role).values())
 
     def reference_of_engines(self, wildcards: Any) -> str:
+        """Returns the manifest of the reference that a model's engines are measured against."""
         return work(self.model(wildcards).reference_of_engines, wildcards.model)
 
     def engine_image(self, wildcards: Any) -> str:
@@ -110,18 +113,21 @@ class Wiring:
         return image(image_key(name))
 
     def engine_programs(self, wildcards: Any) -> list[str]:
-        """What has been compiled for the device, where the builder's image does not have it."""
+        """Returns what has been compiled for the device, where the builder's image does not have it."""
         is_compiled = self.model(wildcards).engines[wildcards.engine].builder is LLAMACPP
         return [work(f"{wildcards.engine}/programs", wildcards.model)] if is_compiled else []
 
     def compiling(self, wildcards: Any) -> Json:
+        """Returns the parameters of compiling llama.cpp for the job's device."""
         device = self.model(wildcards).engines[wildcards.engine].device
         assert device is not None
         return {"sm": device.sm, "kernels": kernel_switches(this_platform())}
 
     def handoff_parts(self, wildcards: Any) -> dict[str, str]:
+        """Returns the manifests that go into a model's hand-off, by their names there."""
         return {part: work(part, wildcards.model) for part in self.model(wildcards).handoff_parts}
 
     def release_inputs(self, wildcards: Any) -> dict[str, str]:
+        """Returns the manifests of the job's artifact and verdicts, by their roles."""
         name, target = wildcards.pair.split("/")
         return self._plan.models[name].release_inputs(target)

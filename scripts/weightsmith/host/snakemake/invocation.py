@@ -15,6 +15,7 @@ PR_SET_PDEATHSIG = 1
 
 
 def run_workflow(config: Json, profile: str | None, flags: Sequence[str], folder: Path = Path()) -> int:
+    """Runs Snakemake on this config in a folder, and returns its exit status. An interrupt is raised."""
     with scratch_folder(folder.absolute() / WORK) as scratch:
         # A source's URL can be a secret.
         scratch.chmod(0o700)

@@ -41,7 +41,7 @@ class Event(Struct, frozen=True):
 
 
 def run_name() -> str:
-    """Empty outside a run."""
+    """Returns the name of the run that this process belongs to, which is empty outside one."""
     return os.environ.get(RUN_VARIABLE, "")
 
 
@@ -67,24 +67,29 @@ def schedule(forced: list[str], space: dict[str, int]) -> None:
 
 
 def started_at() -> str:
+    """Returns when the run began, in the form of a note's time."""
     return _schedule(_folder()).started_at
 
 
 def least_space(output: Path) -> int:
+    """Returns the free bytes that a job and those which must follow it need, or 0 where that is unknown."""
     return _schedule(_folder()).least_space.get(str(output), 0)
 
 
 def is_forced(output: Path) -> bool:
+    """Tells whether the user has forced a job, which must then bypass the store."""
     return str(output) in _schedule(_folder()).forced
 
 
 def note_interrupt() -> None:
+    """Tells every job of the run to end itself."""
     # A full disk must not keep the run from ending.
     with suppress(OSError):
         (_folder() / "interrupted").touch()
 
 
 def is_interrupted() -> bool:
+    """Tells whether the user has pressed Ctrl-C during this run."""
     return (_folder() / "interrupted").exists()
 
 
@@ -93,21 +98,23 @@ def _fault_path(output: Path | str) -> Path:
 
 
 def record_lasting_fault(output: Path | str, message: str) -> None:
-    """For a fault that no retry with more memory or time would mend."""
+    """Notes a fault that no retry with more memory or time would mend."""
     if run_name():
         save_record(_fault_path(output), message)
 
 
 def lasting_fault(output: Path | str) -> str | None:
+    """Returns the message of an earlier attempt, if another would fail in the same way."""
     return load_record(_fault_path(output), str)
 
 
 def record(output: Path, label: str, status: Status, message: str = "") -> None:
+    """Notes how a job has ended. The summary reads its last such event."""
     save_record(_folder() / "events" / f"{uuid.uuid4().hex}.json", Event(str(output), label, status, message))
 
 
 def warn(message: str) -> None:
-    """For the summary to repeat."""
+    """Has the summary print a warning, once however many jobs give it."""
     if run_name():
         record(Path(value_digest(message)), "", "warning", message)
 

@@ -39,7 +39,7 @@ def enter_folder(*, dry_run: bool) -> bool:
 
 
 def forget_what_is_gone(plan: Plan) -> None:
-    """Snakemake sees only markers and manifests, so those whose files are missing or damaged have to go."""
+    """Removes the markers and manifests whose files are missing or damaged, since Snakemake sees only those."""
     for key, wanted in plan.images.items():
         marker = Path(image(key))
         is_readable = load_record(marker, ImageMarker) is not None

@@ -23,8 +23,7 @@ from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 from weightsmith.base.disk import require_space
 from weightsmith.base.errors import UserError, listing, printable
 from weightsmith.base.textfiles import read_text
-from weightsmith.host.config.checking import own_part
-from weightsmith.host.config.duplicates import refuse_duplicate_keys
+from weightsmith.host.config.checking import own_part, refuse_duplicate_keys
 from weightsmith.host.config.flags import with_flags
 from weightsmith.host.disk_faults import LEAST_FREE_BYTES, explained
 from weightsmith.host.gpu.machine import DEFAULT_PARTITION

@@ -66,11 +66,13 @@ class LiveView:
         self._progress.start()
 
     def begin(self, label: str) -> None:
+        """Adds a row for a job, unless a retry has one already."""
         with self._lock:
             if label not in self._rows:
                 self._rows[label] = _Row(self._progress.add_task(f"  {label}", total=None, left=""))
 
     def end(self, label: str, *, is_done: bool) -> None:
+        """Removes a job's row, and counts the job if it is done."""
         with self._lock:
             if row := self._rows.pop(label, None):
                 self._progress.remove_task(row.task)
@@ -78,6 +80,7 @@ class LiveView:
                 self._count()
 
     def close(self) -> None:
+        """Prints what is left in the pipe, and gives standard error back to the terminal."""
         if os.environ.pop(LIVE_VARIABLE, None):
             # A job that is slow to end may hold the pipe open, so its end is no sign that all has been read.
             print(END, file=sys.stderr, flush=True)

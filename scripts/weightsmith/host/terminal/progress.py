@@ -15,7 +15,7 @@ SECONDS_BETWEEN_PLAIN_LINES = 60
 
 
 def label_of(log: Path) -> str:
-    """What a job is called, such as `smollm2 gguf-q8_0 convert`."""
+    """Returns what the job with this log is called, such as `smollm2 gguf-q8_0 convert`."""
     return " ".join(log.with_suffix("").parts[1:])
 
 
@@ -24,7 +24,7 @@ class Reporter:
         self._label, self._said_at = label or os.environ.get(LABEL_VARIABLE, "weightsmith"), time.monotonic()
 
     def report(self, text: str) -> None:
-        """Takes an activity, which may end in a percentage."""
+        """Shows an activity, which may end in a percentage. Off a terminal it prints at most one a minute."""
         if os.environ.get(LIVE_VARIABLE):
             print(f"{MARK}{self._label}{SEPARATOR}{text}", file=sys.stderr, flush=True)
         elif time.monotonic() - self._said_at >= SECONDS_BETWEEN_PLAIN_LINES:

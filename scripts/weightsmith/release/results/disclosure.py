@@ -15,7 +15,7 @@ from weightsmith.release.results.record import Record
 
 
 def without_rows(gate: Evaluation) -> Evaluation:
-    """A hand-off of 0.2.0 brings the text of each regression with it."""
+    """Returns the evaluation with only the numbers of its regressions. A hand-off of 0.2.0 has their texts."""
     if gate.tasks is None:
         return gate
     numbers = [Regression(row=each["row"]) for each in gate.tasks.regressions]
@@ -23,7 +23,7 @@ def without_rows(gate: Evaluation) -> Evaluation:
 
 
 def private_contents(record: Record, gate: Evaluation) -> Iterator[str]:
-    """What an earlier release has written into a result, and today's keeps out."""
+    """Yields what an earlier release has written into a result, and today's keeps out."""
     if without_rows(gate).tasks != gate.tasks:
         yield f"{EVALUATION} holds prompts and answers of your tasks"
     if not all(map(str.isdecimal, record.files_of(FILES_ROLE))):
@@ -34,7 +34,7 @@ def private_contents(record: Record, gate: Evaluation) -> Iterator[str]:
 
 
 def what_is_told(record: Record, gate: Evaluation) -> str | None:
-    """For a result that was made with any text of the user's."""
+    """Returns a sentence on what a result gives away of the user's texts, if it was made with any."""
     if USERS_TEXT_ROLES.isdisjoint(record.sources):
         return None
     names = [*(gate.kl_by_kind if "text" in record.sources else ()), *(each.task for each in gate.lm_eval)]

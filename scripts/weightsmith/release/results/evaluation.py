@@ -24,7 +24,10 @@ SUGGESTION = "Calibration would lose less at the same size. Pass --calibrate, or
 
 
 def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engine_notes: list[str]) -> Evaluation:
-    """`portable` is the target itself, or what an engine is built from. A verdict exists only if its checks passed."""
+    """Joins a target's verdicts and figures into its eval.json.
+
+    `portable` is the target itself, or what an engine is built from. A verdict exists only if its checks passed.
+    """
     verdicts = {stage: inputs[role].verdict() for role, stage in STAGES.items() if role in inputs}
     if "measured" in inputs:
         verdicts["convert"] = _with_figures(verdicts.get("convert"), inputs["measured"].verdict())
@@ -119,6 +122,7 @@ def _can_be_calibrated(target: Target, steps: Sequence[StoredStep]) -> bool:
 
 
 def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:
+    """Returns the input whose files the result holds: the engine, if there is one."""
     return inputs.get("engine") or inputs["artifact"]
 
 

@@ -19,11 +19,12 @@ from weightsmith.release.results.outdated import OUTDATED
 
 
 def encoded(text: str) -> bytes:
+    """Returns a text's bytes as they are written and hashed, even where it holds an undecodable file name."""
     return text.encode(errors="backslashreplace")
 
 
 def fill_folder(folder: Path, files: Mapping[str, str], texts: Mapping[str, str]) -> Manifest:
-    """Takes the digests of blobs, and texts, by their names."""
+    """Replaces a folder with these blobs and texts, by their names, and returns its manifest."""
     require_whole(files)
     # Before the blobs are linked again, which would make each earlier link look changed.
     users_files = list(_users_files(folder))
@@ -58,6 +59,7 @@ def fill_folder(folder: Path, files: Mapping[str, str], texts: Mapping[str, str]
 
 
 def require_whole(files: Mapping[str, str]) -> None:
+    """Refuses to go on if one of these blobs has been damaged since its step ran."""
     if damaged := [digest for digest in files.values() if not store.has_blob(digest)]:
         raise UserError(f"{store.blob_path(damaged[0])} was damaged during the run. Run again to rebuild it.")
 

@@ -29,7 +29,7 @@ from weightsmith.release.results.provenance import image_contents
 
 
 def write_handoff(order: HandoffOrder, manifests: Mapping[str, Manifest]) -> Manifest:
-    """Takes the manifests by their parts, such as `trtllm-fp16/artifact`."""
+    """Fills a hand-off's folder from the manifests of its parts, such as `trtllm-fp16/artifact`."""
     parts = {name: _part(name, manifest) for name, manifest in manifests.items()}
     for target, engine in order.engines.items():
         portable = BUILDERS[engine.builder].portable(engine.precision).name

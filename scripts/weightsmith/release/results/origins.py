@@ -15,22 +15,24 @@ APART = "To keep two models apart, give each a name of its own, as with `--name`
 
 
 def model_digest(statement: Statement) -> str:
-    """Of the canonical checkpoint, so that the same model from another place or format counts as the same."""
+    """Returns a digest of the canonical checkpoint, which is the same from any place or format."""
     steps = statement.predicate.build_definition.internal_parameters.steps
     return value_digest([step.outputs for step in steps if step.step == NORMALIZE_STEP])
 
 
 def warn_of_replacing(folder: Path, new: Statement) -> None:
+    """Warns where a new result is about to replace one of another model."""
     if (old := load_record(folder / PROVENANCE, Statement)) and model_digest(old) != model_digest(new):
         ledger.warn(f"{folder} was made from another source, and has been replaced. {APART}")
 
 
 def mixed_sources(name: str) -> str | None:
-    """A warning, if a model's results do not all come from one source."""
+    """Returns a warning if a model's results do not all come from one source."""
     return mixed_sources_in(RESULTS / name, sorted((RESULTS / name).glob("[!.]*/")))
 
 
 def mixed_sources_in(folder: Path, results: Iterable[Path]) -> str | None:
+    """Returns a warning that groups these results by their sources, if they have several."""
     groups: dict[str, list[str]] = {}
     for target, statement in _statements(results).items():
         groups.setdefault(model_digest(statement), []).append(target)

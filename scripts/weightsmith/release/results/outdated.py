@@ -14,6 +14,7 @@ CLOSING = f"Build it again. To keep using it as it is, delete {OUTDATED}."
 
 
 def mark_outdated(folder: Path, reason: str) -> None:
+    """Writes the mark, with this reason, into a folder that holds an earlier result."""
     # A folder that is not ours gets no mark, and a full disk is reported by the job that meets it.
     with suppress(UserError, OSError):
         if made_in(folder):
@@ -21,5 +22,6 @@ def mark_outdated(folder: Path, reason: str) -> None:
 
 
 def why_outdated(folder: Path) -> str | None:
+    """Returns the text of a folder's mark on one line, if it has one."""
     mark = folder / OUTDATED
     return " ".join(mark.read_text(encoding="utf-8", errors="replace").split())[:2000] if mark.is_file() else None

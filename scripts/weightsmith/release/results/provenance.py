@@ -16,7 +16,7 @@ PACKAGE_FIELDS = ("name", "version", "build", "sha256")
 
 
 def image_contents(steps: Iterable[Step]) -> dict[str, Json]:
-    """By recipe, for those of our images that are defined here as they were for these steps."""
+    """Returns the packages of these steps' images by recipe, for those that are still defined so here."""
     used = {step.recipe for step in steps}
     return {
         each.digest: {
@@ -42,7 +42,10 @@ def provenance(
     steps: Sequence[StoredStep],
     gate: Evaluation,
 ) -> Statement:
-    """`files` are the artifact's digests, and `beside` those of the other files in its folder."""
+    """Returns a result's in-toto statement.
+
+    `files` are the artifact's digests, and `beside` those of the other files in its folder.
+    """
     claim = GateClaim(gate.passed, gate.level, gate.quality, gate.source.lossy)
     byproducts = [
         ResultFile(name, DigestSet(digest), claim if name == EVALUATION else None) for name, digest in beside.items()

@@ -33,11 +33,13 @@ class Record:
     """The whole file, as it was read."""
 
     def files_of(self, role: str) -> dict[str, str]:
+        """Returns the digests of one input's files, such as those of `source`, by their names."""
         prefix = f"{role}/"
         return {name.removeprefix(prefix): each for name, each in self.source_files.items() if name.startswith(prefix)}
 
 
 def parse_record(value: Json, origin: str) -> Record:
+    """Parses a statement, and refuses one that is not Weightsmith's. Messages name it as `origin`."""
     fault = f"{origin}: not a record of Weightsmith's, or from a later release"
     statement = from_json(value, Statement, fault, "Do not trust it, or upgrade Weightsmith.")
     definition, details = statement.predicate.build_definition, statement.predicate.run_details
@@ -66,7 +68,7 @@ def _digests(files: Iterable[Resource | ResultFile]) -> dict[str, str]:
 
 
 def read_record(path: Path) -> Record:
-    """Takes the file, or a result's folder."""
+    """Reads a provenance.json, given that file or a result's folder."""
     path = path / PROVENANCE if path.is_dir() else path
     if not path.is_file():
         raise UserError(f"{path}: no such file. Name a folder of results/<name>/<target>, or a copy of one.")

@@ -30,6 +30,7 @@ BUILTIN_TEXT = "Its figures are on Weightsmith's built-in text, since a hand-off
 
 
 def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
+    """Fills a result's folder with the artifact, its card and its records, and returns its manifest."""
     target = TARGETS[order.target]
     files = artifact_of(inputs).files
     if isinstance(target, Target) and target.format.name_files:

@@ -31,6 +31,7 @@ class ServedResult:
     servable: Servable
 
     def doubts(self) -> list[str]:
+        """Returns what a user should know before relying on this result, such as a skipped gate."""
         gate = load_record(self.folder / EVALUATION, Evaluation)
         doubts = [why_outdated(self.folder)]
         if gate and not gate.passed:
@@ -41,6 +42,7 @@ class ServedResult:
 
     @contextmanager
     def server(self, address: Address, flags: Sequence[str], log: TextIO) -> Iterator[Server]:
+        """Warns of any doubts, and starts the result's server at this address."""
         for doubt in self.doubts():
             print(f"warning: {printable(doubt)}", file=sys.stderr)
         # So that the scratch folders go too.
@@ -56,6 +58,7 @@ class ServedResult:
 
 
 def open_result(folder: Path, image: str | None) -> ServedResult:
+    """Opens a result to be served, once its files have their recorded digests."""
     # People name the model's file as often as its folder.
     folder = folder.parent if folder.is_file() else folder
     record = read_record(folder)
