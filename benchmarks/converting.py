@@ -1,6 +1,6 @@
 """Time and memory of Weightsmith beside the pinned upstream converters, on random weights in Llama 3.2's shapes.
 
-    uv run benchmarks/converting.py [--folder FOLDER] [speed] [memory] [gate] [foreign] [scale]
+    uv run benchmarks/converting.py [--folder FOLDER] [--shape SHAPE] [speed] [memory] [gate] [foreign] [scale]
 
 All parts take about half an hour on two cores, 45 GB of disk, and 12 GB of memory for the ONNX builder.
 """
@@ -18,8 +18,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from checkpoints import llama3_ranks, save_huggingface, save_meta
-from watching import Measured, measure
+from checkpoints import SHAPES, llama3_ranks, save_huggingface, save_meta
+from watching import Measured, bytes_below, measure
 from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.rootfs import PREFIX
@@ -27,6 +27,7 @@ from weightsmith.host.locations import WORKFLOW, cache_folder
 
 ROUNDS = 3
 GATE_CAP_MB = 6000
+MOST_TIMES_THE_SOURCE = 3
 WRITERS = ("gguf-q8_0", "onnx-int4", "onnx-portable-int4", "trtllm-fp16", "mlc-q4f16_1")
 BATCH_TARGETS = ("hf", "gguf-f16", "gguf-bf16", "gguf-q4_k_m", "onnx-fp16", *WRITERS)
 Rows = Iterator[dict[str, str]]
@@ -35,6 +36,8 @@ Rows = Iterator[dict[str, str]]
 @dataclass(frozen=True)
 class Bench:
     root: Path
+    shape: str
+    """That of the parts `gate` and `foreign`."""
 
     def source(self, shape: str) -> Path:
         folder = self.root / shape
@@ -58,7 +61,13 @@ class Bench:
 
     def run(self, place: str, *command: str | Path, cap_mb: float | None = None) -> Measured:
         variables = {"WEIGHTSMITH_CACHE": str(self.root / "run/cache"), "ORT_DISABLE_TELEMETRY": "1"}
-        return measure(command, self.root / "run" / place, variables, cap_mb=cap_mb)
+        return measure(
+            command,
+            self.root / "run" / place,
+            variables,
+            cap_mb=cap_mb,
+            watched=self.root / "run/cache" if cap_mb else None,
+        )
 
     def build(self, source: Path, *targets: str, place: str = "ours", gate: bool = False) -> Measured:
         command = [str(Path(sys.executable).with_name("weightsmith")), "build", str(source), "--name", "m"]
@@ -153,13 +162,13 @@ def _normalizing_peak(bench: Bench, source: Path) -> int:
 
 
 def gate(bench: Bench) -> Rows:
-    """The whole gate for gguf-q8_0 on the 3B shape, ended if its processes together pass the cap."""
-    return _gate(bench, bench.source("3B"))
+    """The whole gate for gguf-q8_0, which fails past the cap on its memory or that on its disk."""
+    return _gate(bench, bench.source(bench.shape))
 
 
 def foreign(bench: Bench) -> Rows:
     """The same for those weights as a Granite, which only transformers and llama.cpp's converter know."""
-    source, folder = bench.source("3B"), bench.root / "3B-foreign"
+    source, folder = bench.source(bench.shape), bench.root / f"{bench.shape}-foreign"
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(source, folder, copy_function=os.link, ignore=shutil.ignore_patterns("config.json"))
     granite = {"model_type": "granite", "architectures": ["GraniteForCausalLM"], "attention_multiplier": 0.1}
@@ -177,6 +186,14 @@ def _gate(bench: Bench, source: Path) -> Rows:
     passed = read_json(bench.root / "run/ours/results/m/gguf-q8_0/eval.json")["passed"]
     yield {"step": f"all processes together (passed: {passed})", "cost": _cell(whole.seconds, whole.total_mb)}
     yield {"step": "the same without mapped files", "cost": f"{whole.anonymous_mb:,.0f} MB"}
+    # This source is local. A download would lie in the cache too.
+    ratio = whole.disk_bytes / bytes_below(source)
+    yield {
+        "step": "the cache and its scratch files, at most",
+        "cost": f"{whole.disk_bytes / 1e6:,.0f} MB: {ratio:.2f} times the source, or {ratio + 1:.2f} with its download",
+    }
+    if ratio + 1 > MOST_TIMES_THE_SOURCE and bench.shape == "3B":
+        sys.exit(f"With its download, the cache would hold {ratio + 1:.2f} times the source.")
 
 
 def scale(bench: Bench) -> Rows:
@@ -205,13 +222,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--folder", type=Path, help="keeps the checkpoints here, for the next time")
+    parser.add_argument("--shape", default="3B", choices=SHAPES, help="for the parts gate and foreign")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
     for name in ("convert", "onnx", "llamacpp", "reference", "upstream"):
         ensure_image(name, 2)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench((arguments.folder or Path(scratch)).absolute())
+        bench = Bench((arguments.folder or Path(scratch)).absolute(), arguments.shape)
         bench.root.mkdir(parents=True, exist_ok=True)
         for name in arguments.parts or PARTS:
             print(f"\n{PARTS[name].__doc__}\n\n{tabulate(list(PARTS[name](bench)), 'keys', 'github')}", flush=True)

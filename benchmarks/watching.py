@@ -1,4 +1,4 @@
-"""Runs a command, and measures its time and the memory of all its processes."""
+"""Runs a command, and measures its time, the memory of all its processes and the size of its cache."""
 
 import os
 import re
@@ -22,6 +22,20 @@ class Measured:
     """The peak of all processes' RSS together, mapped files included, as sampled."""
     anonymous_mb: float
     """The same without mapped files, which the kernel drops before it enforces a cap."""
+    disk_bytes: int
+    """The most that the folder `watched` held, as sampled."""
+
+
+def bytes_below(folder: Path) -> int:
+    """Returns the size of a folder's files. It counts hard links once, and follows no symbolic link."""
+    sizes = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            # A step may have just removed it.
+            with suppress(OSError):
+                status = Path(parent, name).lstat()
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def _family(pid: int) -> Iterator[int]:
@@ -43,19 +57,26 @@ def _memory_mb(pid: int) -> list[float]:
 
 
 def measure(
-    command: Sequence[str | Path], folder: Path, variables: Mapping[str, str], *, cap_mb: float | None = None
+    command: Sequence[str | Path],
+    folder: Path,
+    variables: Mapping[str, str],
+    *,
+    cap_mb: float | None = None,
+    watched: Path | None = None,
 ) -> Measured:
     """Past `cap_mb` of anonymous memory in all, the command is ended. An rlimit would also count mapped files."""
     folder.mkdir(parents=True, exist_ok=True)
     # So that no run pays for writing back the files of the one before.
     os.sync()
     largest = total = anonymous = 0.0
+    disk = 0
     with (folder / "output.txt").open("w") as log:
         started = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, env={**os.environ, **variables}, stdout=log, stderr=log)
         while process.poll() is None:
             peaks, resident, own = zip(*map(_memory_mb, _family(process.pid)), strict=True)
             largest, total, anonymous = max(largest, *peaks), max(total, sum(resident)), max(anonymous, sum(own))
+            disk = max(disk, bytes_below(watched)) if watched else 0
             if cap_mb and anonymous > cap_mb:
                 process.terminate()
                 process.wait()
@@ -65,4 +86,4 @@ def measure(
         seconds = time.perf_counter() - started
     if process.returncode:
         sys.exit(f"{command[0]} failed:\n{Path(log.name).read_text()[-3000:]}")
-    return Measured(seconds, largest, total, anonymous)
+    return Measured(seconds, largest, total, anonymous, disk)

@@ -7,7 +7,10 @@ conda:
   - _openmp_mutex * *_llvm
 wheels:
   - diskcache
+  # With ml-dtypes, it lets the gate hand llama.cpp a checkpoint's weights.
+  - gguf==0.19.0
   - jinja2
+  - ml-dtypes
   - numpy
   - typing-extensions
 linux-aarch64:

@@ -7,16 +7,19 @@ include: "gguf_quantize.smk"
 include: "gguf_auto.smk"
 
 
-def if_foreign(manifest):
-    """The gate needs the same converter's float32 where it does not know the file's layout."""
-    by_route = wiring.by_route("gguf", native=[], upstream=work(manifest))
-    return lambda wildcards: [] if wiring.model(wildcards).is_known_as_family else by_route(wildcards)
+def map_if_needed(wildcards):
+    """Returns the tensor map for upstream's lossless file, since it tells which matrices 16 bits hold exactly."""
+    if wildcards.kind != LOSSLESS:
+        return []
+    return wiring.by_route("gguf", native=[], upstream=work("gguf/map"))(wildcards)
 
 
 rule convert_gguf:
+    """Writes a GGUF in floats or q8_0, or the lossless one from which llama-quantize makes the other types."""
     input:
         image=wiring.by_route("gguf", native=image("convert"), upstream=image("upstream")),
         checkpoint=work("checkpoint"),
+        map=map_if_needed,
     output:
         work("gguf-{kind}/artifact"),
     log:
@@ -37,6 +40,7 @@ rule convert_gguf:
 
 
 rule run_gguf:
+    """Loads the file in llama.cpp, and records its token ids, chat prompts, stop ids and image embeddings."""
     input:
         image=image("llamacpp"),
         artifact=work("gguf-{kind}/artifact"),
@@ -49,12 +53,13 @@ rule run_gguf:
     resources:
         **needs(plan, 4000, times_size=1, minutes_a_gb=15),
     params:
-        order=orders.step(wiring.by_purpose(generator="evaluate.llamacpp.observe", embedder="evaluate.llamacpp.embed")),
+        order=orders.step("evaluate.llamacpp.observe"),
         inputs=by_role,
     shell:
         JOB
 
 
+# Does the same for a source that is a GGUF, and also records a sample of its logits.
 use rule run_gguf as run_gguf_source with:
     input:
         image=image("llamacpp"),
@@ -67,14 +72,15 @@ use rule run_gguf as run_gguf_source with:
 
 
 rule judge_gguf:
+    """Holds the file against the unrounded conversion and the source, and that conversion against the reference."""
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),
         reference=work("reference"),
         artifact=work("gguf-{kind}/artifact"),
         observed=work("gguf-{kind}/observed"),
-        exact=if_foreign("gguf/exact"),
-        exact_observed=if_foreign("gguf/exact_observed"),
+        map=work("gguf/map"),
+        exact_observed=work("gguf/exact_observed"),
         quantized=wiring.quantized("gguf"),
     output:
         work("gguf-{kind}/verdict"),
@@ -90,25 +96,22 @@ rule judge_gguf:
         JOB
 
 
-# An upstream converter's float32, and its run.
-use rule convert_gguf as convert_exact_gguf with:
-    input:
-        image=image("upstream"),
-        checkpoint=work("checkpoint"),
-    output:
-        work("gguf/exact"),
-    log:
-        "logs/{model}/gguf/convert.log",
-    params:
-        order=orders.step("targets.gguf.upstream", wiring.conversion("gguf", LOSSLESS)),
-
-
-use rule run_gguf as run_exact_gguf with:
+rule run_exact_gguf:
+    """Runs the model's conversion in llama.cpp before any rounding, once for all types. It needs no GGUF file."""
     input:
         image=image("llamacpp"),
-        exact=work("gguf/exact"),
+        checkpoint=work("checkpoint"),
+        map=work("gguf/map"),
         reference=work("reference"),
     output:
         work("gguf/exact_observed"),
     log:
         "logs/{model}/gguf/run.log",
+    threads: 16
+    resources:
+        **needs(plan, 4000, times_size=0.3, minutes_a_gb=15),
+    params:
+        order=orders.step(wiring.by_purpose(generator="evaluate.llamacpp.exact", embedder="evaluate.llamacpp.embed")),
+        inputs=by_role,
+    shell:
+        JOB

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import embedders, ggufs, oracles
+from support import embedders, oracles
 from support.route import EMBEDDER, Route
 from support.servers import served
 from weightsmith.records.loss import grade_loss
@@ -20,10 +20,7 @@ FAULTS = {
 
 def plant_faults(route):
     for fault, (name, key, value, _) in FAULTS.items():
-        for target in ("gguf-f16", "gguf-lossless"):
-            file = ggufs.Editable(path := route.copy(name, target, fault) / "model.gguf")
-            file.keys[key] = value
-            file.save(path)
+        route.plant(name, "gguf-f16", fault, lambda file, key=key, value=value: file.keys.update({key: value}))
 
 
 @pytest.fixture(scope="module")

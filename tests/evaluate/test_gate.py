@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from support import ggufs, miniatures, tokenizers
+from support import gate, ggufs, miniatures, tokenizers
+from support.steps import Normalized
 from support.workspace import NO_EVAL, SHORT_EVAL, sha256
 
 pytestmark = pytest.mark.containers
@@ -45,23 +46,32 @@ def test_an_importance_matrix_is_one_cached_step_for_all_types(warm, llama, tmp_
     assert len({sha256(warm.gguf("q4_k_m", name)) for name in models}) == 1
 
 
-def test_what_llama_cpp_cannot_do_is_a_listed_warning(workspace, tmp_path):
+def judged(model, folder, *kinds):
+    checkpoint = Normalized(model.save(folder / "source"), folder)
+    (reference,) = gate.references([checkpoint], tokens=64)
+    for kind in kinds:
+        (folder / kind).mkdir()
+        checkpoint.gguf(kind).rename(folder / kind / "model.gguf")
+    return gate.judge_all([(f"gguf-{kind}", folder / kind, checkpoint, reference) for kind in kinds])
+
+
+def test_what_llama_cpp_cannot_do_is_a_listed_warning(tmp_path):
     model = miniatures.llama32(
         tie_word_embeddings=False, attention_bias=True, biases=("q_proj", "k_proj", "v_proj", "o_proj")
     )
     model.files["tokenizer.json"]["normalizer"] = {"type": "NFC"}
     model.config["eos_token_id"] += range(800, 806)
-    run = workspace.build(model.save(tmp_path / "odd"), "gguf-f16", options=SHORT_EVAL).ok()
-    first, second = workspace.record("gguf-f16")["warnings"]
+    (verdict,) = judged(model, tmp_path, "f16")
+    first, second = (check["detail"] for check in verdict["checks"] if check["status"] == "warning")
     assert "does not normalise to NFC" in first
     assert "will not stop at 805" in second
-    assert second in run.output
 
 
-def test_activations_that_overflow_float16_fail_f16_and_pass_bf16(workspace, tmp_path):
+def test_activations_that_overflow_float16_fail_f16_and_pass_bf16(tmp_path):
     model = miniatures.llama32()
     for name in ("gate_proj", "up_proj"):
         model.weights[f"model.layers.0.mlp.{name}.weight"] *= np.array(512, miniatures.BF16)
-    run = workspace.build(model.save(tmp_path / "loud"), "gguf-f16", "gguf-bf16", options=SHORT_EVAL, flags=["-k"])
-    run.refused("`float16 range` failed", "gguf-bf16")
-    assert [path.name for path in workspace.result("").iterdir()] == ["gguf-bf16"]
+    narrow, wide = judged(model, tmp_path, "f16", "bf16")
+    assert "`float16 range` failed" in narrow
+    assert "gguf-bf16" in narrow
+    assert isinstance(wide, dict), wide

@@ -8,7 +8,7 @@ import pytest
 from support import gate, miniatures, oracles
 from support.ggufs import Editable
 from support.steps import Normalized
-from support.workspace import SHORT_EVAL, edit
+from weightsmith.targets.gguf import convert
 
 pytestmark = pytest.mark.containers
 
@@ -72,7 +72,13 @@ def lost_tensor(file):
     del file.tensors["blk.0.ffn_down.weight"]
 
 
+def several(file):
+    for plant in (wrong_epsilon, gate_and_up_swapped, added_stop_id):
+        plant(file)
+
+
 FAULTS = [
+    (several, "q8_0", "`hyperparameters`", "blk.1.ffn_gate.weight", "blk.1.ffn_up.weight", "`stop ids`"),
     (unpermuted, "f16", "`tensors`", "blk.0.attn_q.weight"),
     (unpermuted, "q4_k_m", "`tensors`", "blk.0.attn_q.weight"),
     (no_rope_scaling, "f16", "`rotary frequencies`", "32 times the source's"),
@@ -97,7 +103,7 @@ def only_renamed(file):
 
 @pytest.fixture(scope="module")
 def verdicts(tmp_path_factory):
-    """Stage by stage, so that PyTorch is imported only twice."""
+    """Stage by stage, so that each image starts once."""
     root, model = tmp_path_factory.mktemp("faults"), miniatures.llama32()
     # llama.cpp knows Llama 3's own stop tokens by their spelling, and so can't lose them.
     model.files["generation_config.json"]["eos_token_id"].append(PYTHON_TAG)
@@ -105,27 +111,24 @@ def verdicts(tmp_path_factory):
     files = {kind: checkpoint.gguf(kind) for kind in ("f16", "q8_0")} | {"q4_k_m": root / "q4_k_m.gguf"}
     oracles.llama_cpp("llama-quantize", checkpoint.gguf("bf16"), files["q4_k_m"], "Q4_K_M")
     (reference,) = gate.references([checkpoint])
-    runs = {}
-    for plant, kind, *_ in (*FAULTS, *((only_renamed, kind) for kind in files)):
-        (artifact := root / f"{plant.__name__}-{kind}").mkdir()
+    cases = [(plant, kind) for plant, kind, *_ in (*FAULTS, *((only_renamed, kind) for kind in files))]
+    artifacts = [root / f"{plant.__name__}-{kind}" for plant, kind in cases]
+    for (plant, kind), artifact in zip(cases, artifacts, strict=True):
+        artifact.mkdir()
         plant(file := Editable(files[kind]))
         file.save(artifact / "model.gguf")
-        inputs = {"artifact": artifact, "reference": reference}
-        runs[plant, kind] = gate.lay_out(Path(f"{artifact}.run"), "evaluate.llamacpp.observe", **inputs), inputs
-    gate.run_in("llamacpp", [run for run, _ in runs.values()])
-    judges = {
-        case: gate.lay_out(
-            run.with_suffix(".judge"),
-            "evaluate.gguf.judge",
-            observed=run / "out",
-            checkpoint=checkpoint.folder,
-            **inputs,
+    jobs = []
+    for artifact, inputs in zip(
+        artifacts, gate.gguf_jobs([(a, checkpoint.folder, reference) for a in artifacts]), strict=True
+    ):
+        run = inputs["observed"].parent
+        is_refused = (run / "error.txt").exists()
+        jobs.append(
+            run
+            if is_refused
+            else gate.run_here(gate.lay_out(Path(f"{artifact}.judge"), "evaluate.gguf.judge", **inputs))
         )
-        for case, (run, inputs) in runs.items()
-        if not (run / "error.txt").exists()
-    }
-    gate.run_in("reference", list(judges.values()))
-    return {case: gate.verdict(judges.get(case, run)) for case, (run, _) in runs.items()}
+    return dict(zip(cases, map(gate.verdict, jobs), strict=True))
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault[0].__name__}-{fault[1]}")
@@ -140,8 +143,11 @@ def test_a_file_that_is_only_rewritten_passes(verdicts, kind):
     assert {check["status"] for check in verdicts[only_renamed, kind]["checks"]} == {"passed"}
 
 
-def test_a_fault_that_the_writer_and_the_checker_share_is_caught_by_the_runtime(workspace, llama):
-    workspace = workspace.with_own_code().with_common_store()
-    edit(workspace.code("model/families/llama.py"), "gguf_interleaves_rope=True", "gguf_interleaves_rope=False")
-    workspace.build(llama, "gguf-q8_0", options=SHORT_EVAL).refused("`logits` failed")
-    assert not workspace.result("gguf-q8_0").exists()
+def test_a_fault_that_the_writer_and_its_map_share_is_caught_by_the_runtime(tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "is_interleaved", lambda spec, name: False)
+    checkpoint = Normalized(miniatures.llama32().save(tmp_path / "llama"), tmp_path)
+    (artifact := tmp_path / "artifact").mkdir()
+    checkpoint.gguf("q8_0").rename(artifact / "model.gguf")
+    (verdict,) = gate.judge_all([("gguf-q8_0", artifact, checkpoint, *gate.references([checkpoint], tokens=64))])
+    assert "`logits` failed" in verdict
+    assert "`tensors`" not in verdict

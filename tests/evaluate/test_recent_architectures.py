@@ -1,15 +1,15 @@
 """The architectures that people convert now, with their vision parts, through llama.cpp's converter and the gate."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from support import gate, ggufs, oracles
+from support import gate, oracles
 from support.recent import MAKERS, save_recent
 from support.route import Route
-from support.workspace import SHORT_EVAL
 from weightsmith.model.gguf.file import read_gguf
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
@@ -56,33 +56,52 @@ FAULTS = {
 }
 
 
+# One with experts and hybrid layers, and one for each kind of planted fault.
+IN_CI = ("qwen3_5_moe", "gemma3", "ministral3")
+
+
+def cases(names, model_of=lambda name: name):
+    return [pytest.param(name, marks=() if model_of(name) in IN_CI else pytest.mark.release) for name in names]
+
+
 def plant_faults(route):
-    """As if the converter had made them, and so in every precision."""
     for plant, (name, file_name, _) in FAULTS.items():
-        for target in (TARGET, "gguf-lossless"):
-            plant(file := ggufs.Editable(path := route.copy(name, target, plant.__name__) / file_name))
-            file.save(path)
+        if name in route.checkpoints:
+            route.plant(name, TARGET, plant.__name__, plant, file_name)
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    root = tmp_path_factory.mktemp("recent")
+    return Route(root, save_recent(root, *IN_CI), [(name, TARGET) for name in IN_CI], plant_faults)
 
 
 @pytest.fixture(scope="module")
 def route(tmp_path_factory):
+    """All the other models."""
     root = tmp_path_factory.mktemp("recent")
-    sources = save_recent(root, *MAKERS)
-    sources["tuned"] = tuned = save_recent(root / "tuned", "qwen3_5")["qwen3_5"]
+    sources = save_recent(root, *(name for name in MAKERS if name not in IN_CI))
+    sources["tuned"] = tuned = shutil.copytree(sources["qwen3_5"], root / "tuned/source")
     weights = load_file(tuned / "model.safetensors")
     save_file({name: values for name, values in weights.items() if "mtp" not in name}, tuned / "model.safetensors")
     sources["drafting"] = sources["qwen3_5"]
-    cases = [*((name, TARGET) for name in sources), ("lfm2", "onnx-int8")]
+    builds = [*((name, TARGET) for name in sources), ("lfm2", "onnx-int8")]
     options = {name: {"mtp": True} for name in ("tuned", "drafting")}
-    return Route(root, sources, cases, plant_faults, text_only=["tuned"], options=options)
+    return Route(root, sources, builds, plant_faults, text_only=["tuned"], options=options)
+
+
+@pytest.fixture
+def route_of(request):
+    return lambda name: request.getfixturevalue("few" if name in IN_CI else "route")
 
 
 def notes(route, name):
     return json.loads((route.artifacts[name, TARGET].with_name("tmp") / "notes.json").read_text())
 
 
-@pytest.mark.parametrize("name", MAKERS)
-def test_an_architecture_passes_the_gate_and_loses_no_tensor(route, name):
+@pytest.mark.parametrize("name", cases(MAKERS))
+def test_an_architecture_passes_the_gate_and_loses_no_tensor(route_of, name):
+    route = route_of(name)
     passed, warned = route.checks(name, TARGET, "passed"), route.checks(name, TARGET, "warning")
     assert "logits" in route.checks(name, "hf", "passed")
     assert {"logits", "tensors", "chat prompt", "stop ids"} <= passed.keys()
@@ -92,16 +111,18 @@ def test_an_architecture_passes_the_gate_and_loses_no_tensor(route, name):
     assert notes(route, name)["warnings"] == []
 
 
-@pytest.mark.parametrize("plant", FAULTS)
-def test_a_planted_fault_fails_it(route, plant):
+@pytest.mark.parametrize("plant", cases(FAULTS, lambda plant: FAULTS[plant][0]))
+def test_a_planted_fault_fails_it(route_of, plant):
     name, _, phrase = FAULTS[plant]
-    assert phrase in route.verdicts[name, f"{TARGET}+{plant.__name__}"]
+    assert phrase in route_of(name).verdicts[name, f"{TARGET}+{plant.__name__}"]
 
 
-def test_inspect_offers_what_passes_and_not_what_the_onnx_builder_gets_wrong(route):
+@pytest.mark.release
+def test_inspect_offers_what_passes_and_not_what_the_onnx_builder_gets_wrong(route, route_of):
     offered = {}
     for name in MAKERS:
-        job = gate.lay_out(route.root / name / "inspect", "evaluate.inspection", source=route.root / name / "source")
+        folder = route_of(name).root / name
+        job = gate.lay_out(folder / "inspect", "evaluate.inspection", source=folder / "source")
         targets = json.loads((gate.output(gate.run_here(job)) / "inspection.json").read_text())["targets"]
         offered[name] = {group for group, answer in targets.items() if not answer.startswith("impossible")}
     assert all(groups >= {"hf", "gguf-*"} for groups in offered.values())
@@ -110,15 +131,17 @@ def test_inspect_offers_what_passes_and_not_what_the_onnx_builder_gets_wrong(rou
     assert "logits" in route.checks("lfm2", "onnx-int8", "passed")
 
 
+@pytest.mark.release
 def test_gemma_4_is_tried_in_both_spellings_of_its_config(route):
     older, newer = (route.checkpoints[name].json()["text_config"] for name in ("gemma4", "gemma4_moe"))
     assert ("global_head_dim" in older, "per_layer_config" in older) == (True, False)
     assert ("global_head_dim" in newer, "per_layer_config" in newer) == (False, True)
 
 
-@pytest.mark.parametrize("name", ["qwen3_5", "qwen3_5_moe"])
-def test_qwen3_5_has_the_layout_that_older_llama_cpp_loads(route, name):
+@pytest.mark.parametrize("name", cases(["qwen3_5", "qwen3_5_moe"]))
+def test_qwen3_5_has_the_layout_that_older_llama_cpp_loads(route_of, name):
     """Build 9222 needs these matrices apart, and 8646 takes a fifth block for one with linear attention."""
+    route = route_of(name)
     file = read_gguf(route.artifacts[name, TARGET] / "model.gguf")
     assert {
         f"blk.0.{part}.weight" for part in ("attn_qkv", "attn_gate", "ssm_alpha", "ssm_beta")
@@ -128,11 +151,13 @@ def test_qwen3_5_has_the_layout_that_older_llama_cpp_loads(route, name):
 
 
 @pytest.mark.parametrize("name", WITHOUT_ROPE)
+@pytest.mark.release
 def test_nemotron_h_has_the_epsilon_that_older_llama_cpp_reads(route, name):
     keys = read_gguf(route.artifacts[name, TARGET] / "model.gguf").metadata
     assert keys[f"{name}.attention.layer_norm_rms_epsilon"] == pytest.approx(1e-5)
 
 
+@pytest.mark.release
 def test_multi_token_prediction_is_kept_when_asked_for_where_the_source_has_it(route):
     kept, tuned = (read_gguf(route.artifacts[name, TARGET] / "model.gguf") for name in ("drafting", "tuned"))
     assert "multi-token prediction" in route.checks("drafting", TARGET, "warning")
@@ -142,25 +167,48 @@ def test_multi_token_prediction_is_kept_when_asked_for_where_the_source_has_it(r
     assert "logits" in route.checks("tuned", TARGET, "passed")
 
 
+@pytest.mark.release
 def test_text_only_names_the_tensors_that_it_leaves_out(route):
     assert not (route.artifacts["tuned", TARGET] / PROJECTOR).exists()
     assert "tensors: model.visual." in notes(route, "tuned")["warnings"][0]
 
 
-def test_gpt_oss_keeps_its_mxfp4_experts_in_every_type(route, warm):
-    warm.build(route.root / "gpt_oss/source", "gguf-q4_0", options=SHORT_EVAL).ok()
-    published, quantised = read_gguf(route.artifacts["gpt_oss", TARGET] / "model.gguf"), read_gguf(warm.gguf("q4_0"))
+def quantized(route, name):
+    """Returns the lossless file and llama-quantize's q4_0 of it, which must pass the gate."""
+    known = {"checkpoint": route.checkpoints[name].folder, "map": route.artifacts[name, "gguf-map"]}
+    folder = route.root / name
+    job = gate.lay_out(folder / "lossless", "targets.gguf.upstream", {"kind": "lossless"}, **known)
+    lossless = gate.output(*gate.run_in("upstream", [job]))
+    job = gate.lay_out(folder / "q4_0", "targets.gguf.quantize", {"kind": "q4_0"}, artifact=lossless)
+    artifact = gate.output(*gate.run_in("llamacpp", [job]))
+    known |= {"reference": route.references[name], "exact_observed": route.observed[name, "gguf-map"]}
+    # Both types have the same tokenizer and projector.
+    known |= {"observed": route.observed[name, TARGET], "artifact": artifact}
+    verdict = gate.verdict(gate.run_here(gate.lay_out(folder / "q4_0.judge", "evaluate.gguf.judge", **known)))
+    assert isinstance(verdict, dict), verdict
+    return read_gguf(lossless / "model.gguf"), read_gguf(artifact / "model.gguf")
+
+
+@pytest.mark.release
+def test_gpt_oss_keeps_its_mxfp4_experts_in_every_type(route):
+    published, (_, quantised) = (
+        read_gguf(route.artifacts["gpt_oss", TARGET] / "model.gguf"),
+        quantized(route, "gpt_oss"),
+    )
     for name in (f"blk.1.ffn_{part}_exps.weight" for part in ("gate", "up", "down")):
         assert (published.tensors[name].type.name, quantised.tensors[name].type.name) == ("MXFP4", "MXFP4")
         assert np.array_equal(published.tensors[name].decoded().whole(), quantised.tensors[name].decoded().whole())
     assert quantised.tensors["blk.1.attn_q.weight"].type.name == "Q4_0"
 
 
-def test_a_shared_experts_gate_passes_after_llama_quantize_has_made_it_a_vector(route, warm):
-    warm.build(route.root / "qwen3_5_moe/source", "gguf-q4_0", options=SHORT_EVAL).ok()
-    assert warm.record("gguf-q4_0")["passed"]
+def test_llama_quantize_starts_from_16_bits_and_passes_none_of_them_on(few):
+    lossless, quantised = quantized(few, "qwen3_5_moe")
+    assert {lossless.tensors[f"blk.0.{part}.weight"].type.name for part in ("ssm_out", "ffn_up_exps")} == {"BF16"}
+    assert "BF16" not in {tensor.type.name for tensor in quantised.tensors.values()}
+    assert len(quantised.tensors["blk.0.ffn_gate_inp_shexp.weight"].shape) == 1, "the gate has allowed for that"
 
 
+@pytest.mark.release
 def test_the_real_smolvlm_passes_and_names_a_colour(workspace, tmp_path):
     workspace.build(SMOLVLM, TARGET, options={"eval": {"tokens": 64}}).ok()
     passed = {check["name"] for check in workspace.record(TARGET)["checks"] if check["status"] == "passed"}

@@ -4,7 +4,7 @@ import httpx2
 import numpy as np
 import pytest
 
-from support import ggufs, oracles, rerankers
+from support import oracles, rerankers
 from support.route import EMBEDDER, Route
 from support.servers import served
 from weightsmith.model.gguf.file import read_gguf
@@ -32,9 +32,7 @@ FAULTS = {swapped_answers: "`scores` failed", other_prompt: "`rerank prompt` fai
 
 def plant_faults(route):
     for plant in FAULTS:
-        for target in ("gguf-f16", "gguf-lossless"):
-            plant(file := ggufs.Editable(path := route.copy("card", target, plant.__name__) / "model.gguf"))
-            file.save(path)
+        route.plant("card", "gguf-f16", plant.__name__, plant)
 
 
 @pytest.fixture(scope="module")

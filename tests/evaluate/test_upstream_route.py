@@ -20,16 +20,21 @@ CASES = [
 ]
 
 
-def plant_faults(route):
-    # As if the converter had dropped the setting, in every precision.
-    for target in ("gguf-q8_0", "gguf-lossless"):
-        file = ggufs.Editable(path := route.copy("gemma3_text", target, "window") / "model.gguf")
-        file.keys["gemma3.attention.sliding_window"] = 4096
-        file.save(path)
-    for target in ("gguf-q8_0", "gguf-lossless"):
-        file = ggufs.Editable(path := route.copy("starcoder2", target, "context") / "model.gguf")
-        file.keys["starcoder2.context_length"] = 4096
-        file.save(path)
+IN_CI = [("mixtral", "gguf-q8_0"), ("gemma3_text", "gguf-q8_0"), ("granite", "onnx-int8")]
+
+
+def marked(case, *more):
+    is_in_ci = (case[0], case[1].partition("+")[0]) in IN_CI
+    return pytest.param(*case, *more, marks=() if is_in_ci else pytest.mark.release, id="-".join(case))
+
+
+def plant_common_faults(route):
+    route.plant(
+        "gemma3_text", "gguf-q8_0", "window", lambda f: f.keys.update({"gemma3.attention.sliding_window": 4096})
+    )
+    file = ggufs.Editable(path := route.copy("gemma3_text", "gguf-q8_0", "key") / "model.gguf")
+    file.keys["gemma3.attention.sliding_window"] = 4096
+    file.save(path)
     file = ggufs.Editable(path := route.copy("mixtral", "gguf-q8_0", "experts") / "model.gguf")
     file.tensors["blk.1.ffn_up_exps.weight"] = file.tensors["blk.1.ffn_up_exps.weight"][::-1]
     file.save(path)
@@ -38,37 +43,56 @@ def plant_faults(route):
         data.write(bytes(64))
 
 
+def plant_long_context(route):
+    route.plant(
+        "starcoder2", "gguf-q8_0", "context", lambda file: file.keys.update({"starcoder2.context_length": 4096})
+    )
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    root = tmp_path_factory.mktemp("route")
+    return Route(root, save_foreign(root, *(name for name, _ in IN_CI)), IN_CI, plant_common_faults)
+
+
 @pytest.fixture(scope="module")
 def route(tmp_path_factory):
-    root = tmp_path_factory.mktemp("route")
-    sources = save_foreign(root, *CONFIGS) | {"llama": miniatures.llama32().save(root / "llama/source")}
-    return Route(root, sources, CASES, plant_faults, text_only=["gemma3"])
+    """All the other cases."""
+    root, cases = tmp_path_factory.mktemp("route"), [case for case in CASES if case not in IN_CI]
+    sources = save_foreign(root, *(name for name in CONFIGS if name in dict(cases)))
+    sources["llama"] = miniatures.llama32().save(root / "llama/source")
+    return Route(root, sources, cases, plant_long_context, text_only=["gemma3"])
 
 
-@pytest.mark.parametrize("case", CASES, ids="-".join)
-def test_an_architecture_passes_the_gate(route, case):
-    for verdict in (route.verdicts[case], route.verdicts[case[0], "hf"]):
+@pytest.fixture
+def verdicts(request, name, target):
+    return request.getfixturevalue("few" if (name, target.partition("+")[0]) in IN_CI else "route").verdicts
+
+
+@pytest.mark.parametrize(("name", "target"), list(map(marked, CASES)))
+def test_an_architecture_passes_the_gate(verdicts, name, target):
+    for verdict in (verdicts[name, target], verdicts[name, "hf"]):
         assert isinstance(verdict, dict), verdict
         assert verdict["level"] == "ran"
-        assert {"name": "logits", "status": "passed"} in [
-            {key: check[key] for key in ("name", "status")} for check in verdict["checks"]
-        ]
-    assert not [c for c in route.verdicts[case]["checks"] if (c["name"], c["status"]) == ("tensors", "warning")]
+        assert ("logits", "passed") in [(check["name"], check["status"]) for check in verdict["checks"]]
+    assert not [c for c in verdicts[name, target]["checks"] if (c["name"], c["status"]) == ("tensors", "warning")]
 
 
 @pytest.mark.parametrize(
     ("name", "target", "phrase"),
     [
-        ("gemma3_text", "gguf-q8_0+window", "`logits` failed"),
-        ("starcoder2", "gguf-q8_0+context", "`context` failed"),
-        ("mixtral", "gguf-q8_0+experts", "blk.1.ffn_up_exps.weight differs"),
-        ("granite", "onnx-int8+bytes", "`tensors` failed"),
+        marked(("gemma3_text", "gguf-q8_0+window"), "`logits` failed"),
+        marked(("gemma3_text", "gguf-q8_0+key"), "gemma3.attention.sliding_window is 4096"),
+        marked(("starcoder2", "gguf-q8_0+context"), "`context` failed"),
+        marked(("mixtral", "gguf-q8_0+experts"), "blk.1.ffn_up_exps.weight differs"),
+        marked(("granite", "onnx-int8+bytes"), "`tensors` failed"),
     ],
 )
-def test_a_planted_fault_fails_it(route, name, target, phrase):
-    assert phrase in route.verdicts[name, target]
+def test_a_planted_fault_fails_it(verdicts, name, target, phrase):
+    assert phrase in verdicts[name, target]
 
 
+@pytest.mark.release
 def test_the_builders_folder_has_the_sources_tokenizer(route):
     built, canonical = route.artifacts["gemma3_text", "onnx-int4"], route.checkpoints["gemma3_text"].folder
     assert (built / "tokenizer.json").read_bytes() == (canonical / "tokenizer.json").read_bytes()
@@ -80,6 +104,7 @@ def test_the_listed_architectures_are_those_that_the_converters_claim(tmp_path):
     assert (gate.output(job) / CLAIMS.name).read_text() == CLAIMS.read_text()
 
 
+@pytest.mark.release
 def test_the_real_gpt2_passes_the_gate(workspace):
     options = {"eval": {"tokens": 64, "activations": "float32"}}
     run = workspace.build(GPT2, "gguf-f16", "gguf-q8_0", options=options).ok()

@@ -20,20 +20,25 @@ pytestmark = pytest.mark.containers
 PROJECTOR = "mmproj-old-f16.gguf"
 
 
+def build(workspace, name, version, *targets):
+    source = minicpmv(version).save(workspace.folder.parent / name, shards=2)
+    workspace.snakemake({"models": {name: {"source": source, "targets": targets, "options": SHORT_EVAL}}}).ok()
+
+
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     root = tmp_path_factory.mktemp("vision")
     workspace = Workspace.create(root)
-    models = {
-        name: {"source": minicpmv(version).save(root / name, shards=2), "targets": targets, "options": SHORT_EVAL}
-        for name, version, targets in (("old", 2.5, ["gguf-q4_k_m", "hf"]), ("new", 2.6, ["gguf-bf16"]))
-    }
-    workspace.snakemake({"models": models}).ok()
+    build(workspace, "old", 2.5, "gguf-q4_k_m", "hf")
     return workspace
 
 
-@pytest.mark.parametrize(("name", "kind", "version"), [("old", "q4_k_m", 2), ("new", "bf16", 3)])
+@pytest.mark.parametrize(
+    ("name", "kind", "version"), [("old", "q4_k_m", 2), pytest.param("new", "bf16", 3, marks=pytest.mark.release)]
+)
 def test_the_model_and_its_projector_pass_the_gate(built, name, kind, version):
+    if name == "new":
+        build(built, name, 2.6, "gguf-bf16")
     record = built.record(f"gguf-{kind}", name=name)
     passed = {c["name"] for c in record["checks"] if (c["stage"], c["status"]) == ("convert", "passed")}
     assert {"logits", "projector tensors", "image prompt", "image embeddings"} <= passed

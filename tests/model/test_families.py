@@ -25,20 +25,21 @@ def verdicts(tmp_path_factory):
     root = tmp_path_factory.mktemp("families")
     sources = {name: make().save(root / name / "source") for name, make in VARIANTS.items()}
     checkpoints = {name: Normalized(source, root / name) for name, source in sources.items()}
-    runs, judgements = [], {}
-    references = gate.references(checkpoints.values(), activations="float32")
+    references, files = gate.references(checkpoints.values(), activations="float32"), []
     for (name, checkpoint), reference in zip(checkpoints.items(), references, strict=True):
-        known, jobs = {"checkpoint": checkpoint.folder, "reference": reference}, root / name / "jobs"
-        conversion = gate.lay_out(jobs / "convert", "targets.gguf.convert", native_params("gguf-bf16"), **known)
-        known["artifact"] = gate.output(gate.run_here(conversion))
-        runs.append(gate.lay_out(jobs / "run", "evaluate.llamacpp.observe", **known))
-        judgements[name] = [
-            gate.lay_out(jobs / "source", "evaluate.source.judge", source=sources[name], **known),
-            gate.lay_out(jobs / "judge", "evaluate.gguf.judge", observed=runs[-1] / "out", **known),
+        params = native_params("gguf-bf16")
+        conversion = gate.lay_out(root / name / "convert", "targets.gguf.convert", params, checkpoint=checkpoint.folder)
+        files.append((gate.output(gate.run_here(conversion)), checkpoint.folder, reference))
+    judgements = {
+        name: [
+            gate.lay_out(root / name / "source.judge", "evaluate.source.judge", source=sources[name], **inputs),
+            gate.lay_out(root / name / "judge", "evaluate.gguf.judge", **inputs),
         ]
-    list(map(gate.output, gate.run_in("llamacpp", runs)))
+        for name, inputs in zip(sources, gate.gguf_jobs(files), strict=True)
+    }
     gate.run_in("reference", [job for pair in judgements.values() for job in pair])
-    return {name: list(map(gate.verdict, pair)) for name, pair in judgements.items()}
+    measured = gate.with_figures([pair[1] for pair in judgements.values()], ["gguf"] * len(judgements))
+    return {name: [gate.verdict(pair[0]), own] for (name, pair), own in zip(judgements.items(), measured, strict=True)}
 
 
 @pytest.mark.parametrize("name", VARIANTS)

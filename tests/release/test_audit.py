@@ -122,7 +122,15 @@ def test_each_kind_of_difference_is_named_and_nothing_else(theirs, tmp_path):
             plant(file)
         (folder := tmp_path / f"file-{number}").mkdir()
         file.save(folder / "model.gguf")
-        jobs.append(gate.lay_out(tmp_path / f"job-{number}", "evaluate.gguf.audit", checkpoint=checkpoint, file=folder))
+        jobs.append(
+            gate.lay_out(
+                tmp_path / f"job-{number}",
+                "evaluate.gguf.audit",
+                checkpoint=checkpoint,
+                artifact=folder,
+                map=gate.gguf_map(checkpoint),
+            )
+        )
     gate.run_in("reference", jobs)
     for job, (_, _, subject, phrase) in zip(jobs, FAULTS, strict=True):
         found = {k: v for k, v in json.loads((job / "out/audit.json").read_text())["differences"].items() if v}

@@ -88,9 +88,7 @@ def test_the_gate_finds_stop_ids_and_templates_for_itself(normalize, tmp_path):
         jobs.append(gate.lay_out(tmp_path / f"job-{number}", "evaluate.source.judge", **inputs))
     (artifact := tmp_path / "gguf").mkdir()
     checkpoint.gguf("f16").rename(artifact / "model.gguf")
-    known = {"artifact": artifact, "reference": reference}
-    (run,) = gate.run_in("llamacpp", [gate.lay_out(tmp_path / "run", "evaluate.llamacpp.observe", **known)])
-    known |= {"observed": gate.output(run), "checkpoint": checkpoint.folder}
+    (known,) = gate.gguf_jobs([(artifact, checkpoint.folder, reference)])
     jobs.append(gate.lay_out(tmp_path / "judge", "evaluate.gguf.judge", **known))
     right, *wrong, in_llama_cpp = map(gate.verdict, gate.run_in("reference", jobs))
     for verdict in (right, in_llama_cpp):

@@ -92,23 +92,49 @@ def references(checkpoints, **options):
     return list(map(output, run_in("reference", jobs)))
 
 
+def gguf_map(checkpoint, params=None):
+    """Takes a checkpoint's folder. The map is made once, beside it, by the converter that a build would take."""
+    from weightsmith.model.native import has_family
+
+    job = checkpoint.with_name(f"{checkpoint.name}.map")
+    if not job.exists():
+        if has_family(checkpoint):
+            run_here(lay_out(job, "targets.gguf.map_native", params, checkpoint=checkpoint))
+        else:
+            run_in("upstream", [lay_out(job, "targets.gguf.map_upstream", params, checkpoint=checkpoint)])
+    return output(job)
+
+
+def gguf_jobs(files):
+    """Takes GGUF artifacts, each with a checkpoint's folder and its reference, and runs them all in llama.cpp.
+
+    Returns the inputs of each one's judge.
+    """
+    jobs, inputs = [], []
+    for artifact, checkpoint, reference in files:
+        known = {"checkpoint": checkpoint, "reference": reference, "map": gguf_map(checkpoint)}
+        if not (exact := Path(f"{reference.parent}.exact")).exists():
+            jobs.append(lay_out(exact, "evaluate.llamacpp.exact", **known))
+        jobs.append(
+            lay_out(Path(f"{artifact}.run"), "evaluate.llamacpp.observe", artifact=artifact, reference=reference)
+        )
+        inputs.append(known | {"artifact": artifact, "observed": jobs[-1] / "out", "exact_observed": exact / "out"})
+    run_in("llamacpp", jobs)
+    return inputs
+
+
 def judge_all(cases):
     """Takes a target, its artifact, a checkpoint, its reference and any codes. Gives a verdict, or its failure."""
     jobs, cases = [], list(cases)
-    files = [(artifact, reference) for target, artifact, _, reference, *_ in cases if target.startswith("gguf")]
-    runs = [lay_out(Path(f"{a}.run"), "evaluate.llamacpp.observe", artifact=a, reference=r) for a, r in files]
-    run_in("llamacpp", runs)
+    ggufs = iter(gguf_jobs([(a, c.folder, r) for target, a, c, r, *_ in cases if target.startswith("gguf")]))
     for target, artifact, checkpoint, reference, *codes in cases:
         name, inputs = target.partition("-")[0], {"artifact": artifact, "reference": reference}
         if name == "onnx":
             inputs["observed"] = output(run_here(lay_out(Path(f"{artifact}.run"), "evaluate.onnx.observe", **inputs)))
-        if name == "gguf":
-            inputs["observed"] = Path(f"{artifact}.run/out")
+        inputs |= next(ggufs) if name == "gguf" else {"checkpoint": checkpoint.folder}
         if codes:
             inputs["quantized"] = codes[0]
-        jobs.append(
-            lay_out(Path(f"{artifact}.judge"), f"evaluate.{name}.judge", checkpoint=checkpoint.folder, **inputs)
-        )
+        jobs.append(lay_out(Path(f"{artifact}.judge"), f"evaluate.{name}.judge", **inputs))
     return with_figures(run_in("reference", jobs), [target for target, *_ in cases])
 
 

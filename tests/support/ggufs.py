@@ -1,5 +1,6 @@
 """Reads and tampers with GGUF files."""
 
+import copy
 import hashlib
 
 import gguf
@@ -26,6 +27,12 @@ class Editable:
         self.key_types = {key: field.types for key, field in fields.items()}
         self.tensors = {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
         self.tensor_types = {tensor.name: tensor.tensor_type for tensor in reader.tensors}
+
+    def copy(self):
+        """Faster than reading a large vocabulary again. The two share their values, so replace those and edit none."""
+        twin = copy.copy(self)
+        vars(twin).update({name: dict(table) for name, table in vars(self).items()})
+        return twin
 
     def save(self, path):
         writer = gguf.GGUFWriter(path, self.keys["general.architecture"])

@@ -3,21 +3,28 @@
 import shutil
 
 from support import gate
+from support.ggufs import Editable
 from support.steps import Normalized
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.gguf.converted import COMPUTED_FILE, read_converted
+from weightsmith.model.tensor_map import Mapped, save_map
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.routes import conversion_params
 
-EXACT = {"gguf": "gguf-lossless", "onnx": "onnx-fp32"}
+# What each format's artifacts are held against.
+EXACT = {"gguf": "gguf-map", "onnx": "onnx-fp32"}
 GENERATOR = {
     "reference": "evaluate.reference",
     "gguf": "evaluate.llamacpp.observe",
+    "gguf exact": "evaluate.llamacpp.exact",
     "gguf judge": "evaluate.gguf.judge",
     "onnx": "evaluate.onnx.observe_upstream",
     "onnx judge": "evaluate.onnx.judge_upstream",
 }
 EMBEDDER = {
     "reference": "evaluate.embedder.reference",
-    "gguf": "evaluate.llamacpp.embed",
+    "gguf": "evaluate.llamacpp.observe",
+    "gguf exact": "evaluate.llamacpp.embed",
     "gguf judge": "evaluate.gguf.judge_embedder",
 }
 
@@ -44,7 +51,7 @@ class Route:
         if plant:
             plant(self)
         self.observed = self._observe()
-        judged = [*cases, *(case for case in self.artifacts if "+" in case[1] and "lossless" not in case[1])]
+        judged = [*cases, *(case for case in self.artifacts if "+" in case[1] and "gguf-map" not in case[1])]
         jobs = [self._judgement(*case) for case in judged]
         jobs += [self._judge_source(name, source) for name, source in sources.items()]
         gate.run_in("reference", jobs)
@@ -57,6 +64,20 @@ class Route:
         self.artifacts[name, f"{target}+{fault}"] = folder = self.root / name / f"{target}+{fault}"
         return shutil.copytree(self.artifacts[name, target], folder)
 
+    def plant(self, name, target, fault, change, file_name="model.gguf"):
+        """Changes a GGUF as if the converter had made that mistake, and so in the unrounded conversion too."""
+        change(file := Editable(path := self.copy(name, target, fault) / file_name))
+        file.save(path)
+        if file_name == "model.gguf":
+            folder = self.copy(name, EXACT["gguf"], fault)
+            converted = read_converted(folder, read_any_checkpoint(self.checkpoints[name].folder).tensors)
+            file = Editable(folder / COMPUTED_FILE)
+            file.tensors = {name: tensor.whole().astype("f4") for name, tensor in converted.tensors.items()}
+            file.tensor_types = {}
+            change(file)
+            file.save(folder / COMPUTED_FILE)
+            save_map(folder, {name: Mapped(values.shape) for name, values in file.tensors.items()})
+
     def checks(self, name, target, status):
         verdict = self.verdicts[name, target]
         assert isinstance(verdict, dict), verdict
@@ -66,17 +87,20 @@ class Route:
         return gate.lay_out(self.root / name / label, step, params, **inputs)
 
     def _conversion(self, name, target, text_only):
-        wanted, checkpoint = ARTIFACTS[target], self.checkpoints[name].folder
+        wanted, checkpoint = ARTIFACTS[target.replace("gguf-map", "gguf-lossless")], self.checkpoints[name].folder
         params = conversion_params(
             wanted, "upstream", wanted.format.options(**self._options.get(name, {})), text_only=text_only
         )
-        return self._job(name, target, f"targets.{target[:4]}.upstream", params, checkpoint=checkpoint)
+        step = "targets.gguf.map_upstream" if target == EXACT["gguf"] else f"targets.{target[:4]}.upstream"
+        return self._job(name, target, step, params, checkpoint=checkpoint)
 
     def _observe(self):
         jobs = {}
         for (name, target), artifact in self.artifacts.items():
-            inputs = {"exact" if "lossless" in target else "artifact": artifact, "reference": self.references[name]}
-            jobs[name, target] = self._job(name, f"{target}.run", self._steps[target[:4]], **inputs)
+            is_map = target.startswith(EXACT["gguf"])
+            step, role = ("gguf exact", "map") if is_map else (target[:4], "artifact")
+            inputs = {role: artifact, **self._canonical(name)}
+            jobs[name, target] = self._job(name, f"{target}.run", self._steps[step], **inputs)
         for format_name, image in (("gguf", "llamacpp"), ("onnx", "onnx")):
             gate.run_in(image, [job for (_, target), job in jobs.items() if target.startswith(format_name)])
         return {case: gate.output(job) for case, job in jobs.items()}
@@ -85,7 +109,10 @@ class Route:
         planted = (name, f"{EXACT[target[:4]]}+{target.partition('+')[2]}")
         exact = planted if planted in self.artifacts else (name, EXACT[target[:4]])
         inputs = {"artifact": self.artifacts[name, target], "observed": self.observed[name, target]}
-        inputs |= {"exact": self.artifacts[exact], "exact_observed": self.observed[exact]}
+        inputs |= {
+            "map" if target.startswith("gguf") else "exact": self.artifacts[exact],
+            "exact_observed": self.observed[exact],
+        }
         return self._job(name, f"{target}.judge", self._steps[f"{target[:4]} judge"], **inputs, **self._canonical(name))
 
     def _judge_source(self, name, source):

@@ -1,6 +1,6 @@
-"""The gate for an upstream converter's artifact, whose layout we do not know.
+"""Shows once for a model that a runtime computes it rightly: by the logits of its conversion before any rounding.
 
-The same converter's float32 is held against the reference by its logits, and the artifact against that by its tensors.
+Each artifact is then held against that conversion by its tensors.
 """
 
 from pathlib import Path
@@ -24,10 +24,11 @@ def without_padding(wanted: Logits, found: Logits, expected: Expected) -> Logits
 def check_exact_logits(
     inputs: Path, expected: Expected, runtime: str, verdict: Verdict, reference: str = "reference"
 ) -> None:
+    """Holds the runtime's float32 logits against the reference's. Without a reference, it lowers the level."""
     folder = inputs / EXACT_OBSERVED
     observed = read_observed(folder)
     if not observed.is_finite(folder):
-        raise CheckFailed("finite logits", f"{runtime} gives NaN or infinity on the converter's float32 too.")
+        raise CheckFailed("finite logits", f"{runtime} gives NaN or infinity on the unrounded weights.")
     if not expected.has_reference:
         verdict.level = NO_REFERENCE
         return
@@ -37,4 +38,4 @@ def check_exact_logits(
         wanted = without_padding(
             expected.windows[sample.window].logits(inputs / reference)[sample.rows], found, expected
         )
-        check(sample, wanted, found, f"On the converter's float32, {runtime}", verdict, ON_SOURCE)
+        check(sample, wanted, found, f"On the unrounded weights, {runtime}", verdict, ON_SOURCE)

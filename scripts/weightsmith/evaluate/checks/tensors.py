@@ -13,6 +13,7 @@ from weightsmith.model.tensors import F32, Array, DType, Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 CHECK = "tensors"
+MOST_NAMED = 5
 # The finest scale that float16 has.
 SMALLEST_SCALE = 2**-24
 # What the largest code gains from a scale that was rounded to bfloat16.
@@ -70,32 +71,50 @@ def searched_4_bits(group: int) -> Rounding:
 def check_tensors(
     canonical: Mapping[str, Tensor], stored: Mapping[str, Stored], verdict: Verdict, threads: int = 1
 ) -> bool:
-    """Takes both by the canonical names. Returns whether the artifact holds exactly the canonical values."""
-    if extra := [entry.label for name, entry in stored.items() if name not in canonical]:
-        raise CheckFailed(CHECK, f"{extra[0]} is in the artifact, and the source has no such tensor.")
+    """Holds every tensor against the source's, and names all that differ. Returns whether all are exact.
 
-    def check(name: str) -> tuple[bool, LayerErrors]:
-        if name not in stored:
-            raise CheckFailed(CHECK, f"{name} is missing from the artifact.")
+    Both mappings have the same names.
+    """
+    extra = [entry.label for name, entry in stored.items() if name not in canonical]
+    faults = [f"{label} is in the artifact, and the source has no such tensor." for label in extra]
+    faults += [f"{name} is missing from the artifact." for name in canonical if name not in stored]
+
+    def check(name: str) -> tuple[bool, LayerErrors] | CheckFailed:
         own = LayerErrors()
-        return check_tensor(name, canonical[name], stored[name], own), own
+        try:
+            return check_tensor(name, canonical[name], stored[name], own), own
+        except CheckFailed as failure:
+            return failure
 
-    exact, errors = 0, LayerErrors()
-    progress = Progress("checking the tensors", len(canonical))
+    shared = [name for name in canonical if name in stored]
+    exact, errors, progress = 0, LayerErrors(), Progress("checking the tensors", len(shared))
     with ThreadPoolExecutor(threads) as pool:
-        # In order, so that neither the first fault nor the sums depend on the threads.
-        for is_exact, own in pool.map(check, canonical):
-            exact += is_exact
-            errors.merge(own)
+        # In order, so that neither the faults nor the sums depend on the threads.
+        for outcome in pool.map(check, shared):
+            if isinstance(outcome, CheckFailed):
+                faults.append(outcome.detail)
+            else:
+                exact += outcome[0]
+                errors.merge(outcome[1])
             progress.advance()
+    require_none(CHECK, faults)
     verdict.layer_errors = errors.figures()
     verdict.passed(CHECK, f"{exact} of {len(canonical)} tensors are exact, and any others within their rounding.")
     return exact == len(canonical)
 
 
+def require_none(check: str, faults: list[str]) -> None:
+    """Fails the check if there are any faults, with the first few sentences and a count of the rest."""
+    if faults:
+        rest = [f"And {len(faults) - MOST_NAMED} more."] if len(faults) > MOST_NAMED else []
+        raise CheckFailed(check, " ".join([*faults[:MOST_NAMED], *rest]))
+
+
 def check_tensor(name: str, canonical: Tensor, stored: Stored, errors: LayerErrors | None = None) -> bool:
+    """Fails unless the stored tensor is within its rounding of the source's. Returns whether it is exact."""
+    source = "the source" if name == stored.label else name
     if stored.tensor.shape != canonical.shape:
-        raise CheckFailed(CHECK, f"{stored.label} has the shape {stored.tensor.shape}, and {name} {canonical.shape}.")
+        raise CheckFailed(CHECK, f"{stored.label} has the shape {stored.tensor.shape}, and {source} {canonical.shape}.")
     exact, sums = True, np.zeros(3)
     for start, wanted, given in row_blocks(canonical, stored.tensor):
         if errors:
@@ -113,14 +132,21 @@ def check_tensor(name: str, canonical: Tensor, stored: Stored, errors: LayerErro
             column = np.abs(wanted[row] - given[row]).argmax()
             raise CheckFailed(
                 CHECK,
-                f"{stored.label} differs from {name} by more than the rounding of {stored.rounding.name}: row "
-                f"{start + row}, column {column} is {given[row, column]:.6g}, and the source has "
-                f"{wanted[row, column]:.6g}.",
+                f"{stored.label} differs from {source} by more than the rounding of {stored.rounding.name}: "
+                f"{_row_in_words(stored, start + row)}, column {column} is {given[row, column]:.6g}, and the source "
+                f"has {wanted[row, column]:.6g}.",
             )
     if not exact and sums[0]:
         size, error = np.sqrt(sums[:2] / canonical.size)
-        _check_as_a_whole(name, stored, size, error, gain=sums[2] / sums[0])
+        _check_as_a_whole(source, stored, size, error, gain=sums[2] / sums[0])
     return exact
+
+
+def _row_in_words(stored: Stored, row: int) -> str:
+    if len(stored.tensor.shape) != 3:
+        return f"row {row}"
+    matrix, row = divmod(row, stored.tensor.shape[1])
+    return f"{'expert' if 'exp' in stored.label else 'matrix'} {matrix}, row {row}"
 
 
 def _products(wanted: Array, given: Array) -> list[float]:

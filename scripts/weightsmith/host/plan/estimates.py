@@ -6,6 +6,9 @@ from weightsmith.host.locations import work
 from weightsmith.host.plan.planned_model import PlannedModel, artifact_manifest
 from weightsmith.targets.formats import ARTIFACTS
 
+# Saved buffers and a second copy of a tied head are left out, which are a third of the smallest models.
+LEAST_SHARE_COPIED = 0.65
+
 
 def least_space(models: Iterable[PlannedModel], planned: Collection[str]) -> dict[str, int]:
     """For each planned output, the bytes of that step and of those that must run if it does."""
@@ -14,9 +17,17 @@ def least_space(models: Iterable[PlannedModel], planned: Collection[str]) -> dic
         sizes = {
             artifact_manifest(each): int(model.least_parameters * each.traits.bits / 8) for each in ARTIFACTS.values()
         }
+        sizes["checkpoint"] = max(sizes["checkpoint"], _copied_bytes(model))
         sizes["source"] = model.download_bytes
         own = {role: size for role, size in sizes.items() if work(role, model.name) in planned}
         total = sum(own.values())
         with_followers = {"source": total, "checkpoint": total - own.get("source", 0)}
         needed |= {work(role, model.name): with_followers.get(role, size) for role, size in own.items()}
     return needed
+
+
+def _copied_bytes(model: PlannedModel) -> int:
+    """Returns what the checkpoint takes where a config does not give the count of parameters."""
+    spec = model.survey.spec
+    is_uncounted = spec is not None and not spec.parameters and model.source_kind == "hf"
+    return int(model.survey.inputs["source"].size * LEAST_SHARE_COPIED) if is_uncounted else 0

@@ -27,12 +27,13 @@ from weightsmith.targets.gguf.support import longest_context
 from weightsmith.targets.gguf.vocabulary import add_vocabulary
 from weightsmith.targets.language_model import read_language_model
 
+FLOAT_KINDS = {F32: "f32", F16: "f16", BF16: "bf16"}
+
 
 def run(job: Job) -> None:
     model = read_language_model(job.inputs / "checkpoint", job.params, holds_vision=True)
     kind = job.params["kind"]
-    stored_as = _lossless_kind(model) if kind == LOSSLESS else kind
-    write_gguf(model, job.output / MODEL_FILE, stored_as, job.threads, job.params)
+    write_gguf(model, job.output / MODEL_FILE, kind, job.threads, job.params)
     if model.vision:
         write_projector(model.vision, job.output, kind, job.threads)
     for_ollama = modelfile(model)
@@ -47,9 +48,9 @@ def run(job: Job) -> None:
     )
 
 
-def _lossless_kind(model: Model) -> str:
+def _widest_kind(model: Model) -> str:
     dtypes = {tensor.dtype for tensor in model.tensors.values() if len(tensor.shape) > 1}
-    return {F32: "f32", F16: "f16", BF16: "bf16"}[dtypes.pop()] if len(dtypes) == 1 else "f32"
+    return FLOAT_KINDS[dtypes.pop()] if len(dtypes) == 1 else "f32"
 
 
 def native_map(model: Model) -> TensorMap:
@@ -71,7 +72,7 @@ def write_gguf(
     model: Model, path: Path, kind: str, threads: int, params: Json | None = None, *, only_computed: bool = False
 ) -> None:
     """Writes the language model. With `only_computed`, it leaves out the tensors that come from the checkpoint."""
-    wanted, file_type = TYPES[kind]
+    wanted, file_type = TYPES[_widest_kind(model) if kind == LOSSLESS else kind]
     writer = Writer(path, model.spec.family.gguf_architecture)
     _add_identity(writer, model, file_type, params or {})
     add_settings(writer, model.spec)
@@ -80,7 +81,11 @@ def write_gguf(
     tensors = {name: array_tensor(values, name) for name, values in rope_tensors(model.spec.rope).items()}
     if not only_computed:
         tensors |= {name: mapped_tensor(each, model.tensors) for name, each in native_map(model).items() if each.pieces}
-    write_file(writer, {name: (each, stored_type(each, wanted)) for name, each in tensors.items()}, kind, threads)
+    typed = {
+        name: (each, stored_type(each, TYPES[FLOAT_KINDS[each.dtype]][0] if kind == LOSSLESS else wanted))
+        for name, each in tensors.items()
+    }
+    write_file(writer, typed, kind, threads)
 
 
 def _add_identity(writer: gguf.GGUFWriter, model: Model, file_type: FileType, params: Json) -> None:

@@ -73,8 +73,21 @@ class Converter:
         _CONFIGS[checkpoint] = _dense_again(config) | older_spellings(config)
 
     def write_model(self, path: Path, kind: str) -> None:
-        """Writes the language model."""
-        self._write(self._for_text(path, kind, _widen_mxfp4 if kind == LOSSLESS else lambda tensors: None))
+        """Writes the language model in one of the converter's own types."""
+        self._write(self._for_text(path, kind, lambda tensors: None))
+
+    def write_lossless(self, path: Path, narrow: Mapping[str, str]) -> None:
+        """Writes the language model in float32, but for the tensors to which `narrow` gives a kind, such as `bf16`."""
+        converter = self._for_text(path, LOSSLESS, _decode_mxfp4)
+        theirs, types = converter.tensor_force_quant, {name: TYPES[kind][0] for name, kind in narrow.items()}
+
+        def choose_type(name: str, new_name: str, *rest: Any) -> Any:
+            # A type that the architecture insists on stays. False and True leave the choice open, and F32 is 0.
+            forced = theirs(name, new_name, *rest)
+            return types.get(new_name, forced) if isinstance(forced, bool) else forced
+
+        converter.tensor_force_quant = choose_type
+        self._write(converter)
 
     def write_computed(self, path: Path, leave_out: Collection[str]) -> None:
         """Writes the lossless file without the tensors named, and with any MXFP4 as it is."""
@@ -258,11 +271,12 @@ def _dense_again(config: Json) -> Json:
     return kept | {"hybrid_override_pattern": pattern}
 
 
-def _widen_mxfp4(tensors: dict[str, Any]) -> None:
-    """The converter leaves MXFP4 as it is, and with that llama.cpp rounds the activations too."""
+def _decode_mxfp4(tensors: dict[str, Any]) -> None:
+    """Stores MXFP4 blocks as bfloat16, which holds them exactly. llama-quantize takes no quantised tensor."""
+    bfloat16 = gguf.GGMLQuantizationType.BF16
     for each in tensors.values():
         if each.dtype == gguf.GGMLQuantizationType.MXFP4:
-            each.tensor, each.dtype = gguf.dequantize(each.tensor, each.dtype), gguf.GGMLQuantizationType.F32
+            each.tensor, each.dtype = gguf.quantize(gguf.dequantize(each.tensor, each.dtype), bfloat16), bfloat16
             each.nbytes = each.tensor.nbytes
 
 

@@ -123,6 +123,7 @@ GGUF = Format(
         "targets.gguf.auto.choose": StepCode("targets.gguf.auto.choose", bit_stable=False),
         "targets.gguf.pack": StepCode("targets.gguf.pack"),
         "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),
+        "evaluate.llamacpp.exact": StepCode("evaluate.runtimes.llamacpp.exact"),
         "evaluate.gguf.judge": StepCode("evaluate.formats.gguf.judge"),
         "evaluate.llamacpp.embed": StepCode("evaluate.runtimes.llamacpp.embed"),
         "evaluate.gguf.judge_embedder": StepCode("evaluate.formats.gguf.embedder"),

@@ -2,23 +2,29 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from weightsmith.base.errors import listing
 from weightsmith.base.step import Job
 from weightsmith.model.foreign import has_projector
+from weightsmith.model.gguf.converted import is_always_quantized, read_converted
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import projector_file, projector_kind
 from weightsmith.model.native import read_with_family
+from weightsmith.model.tensor_map import MAP
+from weightsmith.model.tensors import BF16, F16, F32, Tensor, cast, same_values
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.gguf.converter import Converter
+from weightsmith.targets.gguf.kinds import LOSSLESS
 from weightsmith.targets.gguf.modelfile import modelfile, ollama_remarks, prompt_format
 from weightsmith.targets.gguf.projector import write_projector
 from weightsmith.targets.gguf.sampling import sampling_warnings
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER
 from weightsmith.targets.upstream import converting
 
+NARROW_KINDS = {BF16: "bf16", F16: "f16"}
 MTP_TENSOR = re.compile(r"\bmtp\.")
 WITHOUT_MTP = (
     "The layers for multi-token prediction are left out. They only speed up `--spec-type draft-mtp`, and older "
@@ -31,7 +37,11 @@ def run(job: Job) -> None:
     model = read_with_family(checkpoint)
     converter = Converter(checkpoint, model, job.params)
     with converting("gguf", UPSTREAM_CONVERTER, model, job.params, holds_vision=has_projector(model)):
-        converter.write_model(job.output / MODEL_FILE, kind)
+        if kind == LOSSLESS:
+            converted = read_converted(job.inputs / MAP, model.tensors)
+            converter.write_lossless(job.output / MODEL_FILE, _exact_in_16_bits(converted.tensors))
+        else:
+            converter.write_model(job.output / MODEL_FILE, kind)
         if has_projector(model) and not model.vision:
             converter.write_projector(job.output / projector_file(projector_kind(kind)), projector_kind(kind))
     if model.vision:
@@ -51,6 +61,21 @@ def run(job: Job) -> None:
             prompt_format=prompt_format(model),
         )
     )
+
+
+def _exact_in_16_bits(tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """Returns a 16-bit kind for each matrix that loses nothing in it, whatever the converter has done to it.
+
+    The tensors that llama-quantize may leave alone stay in float32, since it would pass their type on.
+    """
+    kinds = {}
+    for name, tensor in tensors.items():
+        if is_always_quantized(name, tensor.shape):
+            for dtype, kind in NARROW_KINDS.items():
+                if tensor.dtype == dtype or (tensor.dtype == F32 and same_values(tensor, cast(tensor, dtype))):
+                    kinds[name] = kind
+                    break
+    return kinds
 
 
 def _left_out(names: list[str]) -> list[str]:

@@ -1,20 +1,26 @@
 """Accounts for every key of a GGUF file: it is compared with the source, known to be harmless, or named."""
 
 import re
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import pairwise, zip_longest
+from operator import ne
 
 from gguf import TokenType
 
 from weightsmith.base.errors import listing
 from weightsmith.base.jsonfiles import Json
+from weightsmith.evaluate.checks.tensors import require_none
 from weightsmith.evaluate.formats.gguf.sampling import COMPARED_KEYS, contradictions
 from weightsmith.evaluate.formats.gguf.settings import KEYS
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.vocabulary import STOP_KEYS, stop_keys, stops_by_spelling, strips_spaces
 from weightsmith.model.native import Model
+from weightsmith.model.spec import Spec
+from weightsmith.records.verdict import Verdict
 
+ARCHITECTURE = "general.architecture"
 TOKENIZER = "tokenizer.ggml."
+TYPES_KEY = f"{TOKENIZER}token_type"
 # By the checks on settings, token ids and chat templates.
 COMPARED_ELSEWHERE = re.compile(
     r"general\.(architecture|name|alignment)|split\.(no|count|tensors\.count)|tokenizer\.chat_template(s|\..+)?"
@@ -41,53 +47,107 @@ FILLER = re.compile(r"\[PAD\d+\]_*|<\S+>")
 BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 
 
-class KeyAccount:
-    """`settings` and `tokenizer` list the differences that change what the model computes or prints."""
+def check_converted_keys(stated: Json, wanted: Json, verdict: Verdict) -> None:
+    """Requires every key that llama.cpp reads to be that of the conversion whose logits were checked."""
+    read = (f"{wanted[ARCHITECTURE]}.", "tokenizer.", "general.sampling.", "general.name", ARCHITECTURE)
+    keys = [key for key in stated.keys() | wanted.keys() if key.startswith(read)]
+    require_none("hyperparameters", list(differing_keys(stated, wanted, keys)))
+    verdict.passed("hyperparameters", f"{len(keys)} settings equal those of the unrounded conversion.")
 
-    def __init__(self, metadata: Json, model: Model) -> None:
-        self._metadata, self._model = metadata, model
-        self._own = f"{metadata.get('general.architecture')}."
-        elsewhere = {self._own + key for key in SETTINGS_COMPARED_ELSEWHERE} | {*COMPARED_KEYS}
+
+def check_family_keys(stated: Json, model: Model, verdict: Verdict) -> None:
+    """Holds all keys that no other check reads against the source itself."""
+    keys = KeyAccount(stated, model, trusted={})
+    architecture = differing_keys(stated, {ARCHITECTURE: model.spec.family.gguf_architecture}, [ARCHITECTURE])
+    require_none(
+        "other keys", [*architecture, *family_differences(stated, model.spec), *keys.settings, *keys.tokenizer]
+    )
+    verdict.passed("other keys", "Token types, special ids and all else that llama.cpp reads agree with the source.")
+
+
+def differing_keys(stated: Json, wanted: Json, keys: Iterable[str]) -> Iterator[str]:
+    """Yields a sentence for each of the keys in which a file differs from the conversion of its source."""
+    for key in sorted(keys):
+        found, right = stated.get(key), wanted.get(key)
+        if found == right:
+            continue
+        if found is None:
+            yield f"{key} is missing, and the source needs {right!r:.60}."
+        elif right is None:
+            yield _unexpected(key, found)
+        elif isinstance(found, list) and isinstance(right, list):
+            place, found, right = next((n, *pair) for n, pair in enumerate(zip_longest(found, right)) if ne(*pair))
+            yield f"Item {place} of {key} is {found!r:.60}, and the source needs {right!r:.60}."
+        else:
+            yield f"{key} is {found!r:.60}, and the source needs {right!r:.60}."
+
+
+def _unexpected(key: str, value: object) -> str:
+    return f"{key} is {value!r:.60}. It can change what llama.cpp does, and the source has no such setting."
+
+
+def family_differences(metadata: Json, spec: Spec) -> Iterator[str]:
+    """Yields what is wrong with those keys of a family's architecture that `check_file_settings` does not read."""
+    own = f"{metadata.get('general.architecture')}."
+    stated = {key.removeprefix(own): value for key, value in metadata.items() if key.startswith(own)}
+    window = stated.pop("attention.sliding_window", None)
+    if window not in (None, 0, spec.sliding_window) and not (isinstance(window, int) and window >= spec.context):
+        yield f"The sliding window is {window}, and the source has {spec.sliding_window or 'none'}."
+    wanted = {
+        "vocab_size": spec.vocab_size,
+        "attention.value_length": spec.head_dim,
+        "expert_count": 0,
+        "expert_used_count": 0,
+    }
+    for key, value in stated.items():
+        if key in wanted and value != wanted[key]:
+            yield f"{own}{key} is {value}, and the source has {wanted[key]}."
+        elif key not in (*wanted, *SETTINGS_COMPARED_ELSEWHERE) and not HARMLESS.fullmatch(own + key):
+            yield _unexpected(own + key, value)
+
+
+class KeyAccount:
+    """All keys but the architecture's own. `settings` and `tokenizer` list what changes how the model samples or reads.
+
+    A key that has the same value in `trusted` needs no other reason.
+    """
+
+    def __init__(self, metadata: Json, model: AnyModel, trusted: Json) -> None:
+        self._metadata, self._model, self._trusted = metadata, model, trusted
+        own = f"{metadata.get('general.architecture')}."
+        doubted = {key: value for key, value in metadata.items() if trusted.get(key) != value}
         self._unread = {
             key: value
-            for key, value in metadata.items()
-            if key not in elsewhere and not COMPARED_ELSEWHERE.fullmatch(key) and not HARMLESS.fullmatch(key)
+            for key, value in doubted.items()
+            if not (key.startswith(own) or key in COMPARED_KEYS)
+            and not (COMPARED_ELSEWHERE.fullmatch(key) or HARMLESS.fullmatch(key))
         }
+        self.settings = list(contradictions(doubted, model))
         # Each key is taken out as it is compared.
-        self.settings = [*self._settings(), *contradictions(metadata, model)]
         self.tokenizer = [*self._token_types(), *self._scores(), *self._roles(), *self._spaces()]
-        for key, value in self._unread.items():
-            if key.startswith((self._own, TOKENIZER, "general.sampling.")):
-                found = self.tokenizer if key.startswith(TOKENIZER) else self.settings
-                found.append(
-                    f"{key} is {value!r:.60}. It can change what llama.cpp does, and the source has no such setting."
-                )
-        self.unknown = [key for key in self._unread if not key.startswith((self._own, TOKENIZER, "general.sampling."))]
+        self.unknown: list[str] = []
         """Those that llama.cpp does not read for this architecture, though another program may."""
-
-    def _settings(self) -> Iterator[str]:
-        spec = self._model.spec
-        window = self._unread.pop(f"{self._own}attention.sliding_window", None)
-        if window not in (None, 0, spec.sliding_window) and not (isinstance(window, int) and window >= spec.context):
-            yield f"The sliding window is {window}, and the source has {spec.sliding_window or 'none'}."
-        wanted = {
-            "vocab_size": spec.vocab_size,
-            "attention.value_length": spec.head_dim,
-            "expert_count": 0,
-            "expert_used_count": 0,
-        }
-        for key, value in wanted.items():
-            if (found := self._unread.pop(self._own + key, value)) != value:
-                yield f"{self._own}{key} is {found}, and the source has {value}."
+        for key in self._unread:
+            if key.startswith((TOKENIZER, "general.sampling.")):
+                found = self.tokenizer if key.startswith(TOKENIZER) else self.settings
+                found.extend(differing_keys(metadata, trusted, [key]))
+            else:
+                self.unknown.append(key)
 
     def _token_types(self) -> Iterator[str]:
         stored = self._metadata[f"{TOKENIZER}tokens"]
-        types = self._unread.pop(f"{TOKENIZER}token_type", None) or [TokenType.NORMAL] * len(stored)
+        self._unread.pop(TYPES_KEY, None)
+        types = self._metadata.get(TYPES_KEY) or [TokenType.NORMAL] * len(stored)
         tokens, added = self._model.tokenizer.tokens(), self._model.tokenizer.added()
+        trusted = dict(enumerate(self._trusted.get(TYPES_KEY, ())))
         wrong = [
             f"{id_} ({token!r}) is {TokenType(kind).name if kind in list(TokenType) else kind}"
             for id_, (token, kind) in enumerate(zip(stored, types, strict=False))
-            if not (kind in self._fitting_types(token, added.get(id_)) if id_ in tokens else FILLER.fullmatch(token))
+            if not (
+                kind == trusted.get(id_) or kind in self._fitting_types(token, added.get(id_))
+                if id_ in tokens
+                else FILLER.fullmatch(token)
+            )
         ]
         if wrong:
             yield f"These tokens would be read or printed differently from the source's: {listing(wrong)}."
@@ -97,7 +157,7 @@ class KeyAccount:
         unknown = (TokenType.UNKNOWN,) if token == bpe.get("unk_token") else ()
         if added is None:
             return (
-                TokenType.BYTE if bpe["byte_fallback"] and BYTE_TOKEN.fullmatch(token) else TokenType.NORMAL,
+                TokenType.BYTE if bpe.get("byte_fallback") and BYTE_TOKEN.fullmatch(token) else TokenType.NORMAL,
                 *unknown,
             )
         if added["special"]:
@@ -107,7 +167,9 @@ class KeyAccount:
         )
 
     def _scores(self) -> Iterator[str]:
-        """SentencePiece's order of merges. Byte-level BPE has no use for them."""
+        """Compares SentencePiece's order of merges. Other BPE has no use for scores, and Unigram's must be equal."""
+        if self._model.tokenizer.kind != "BPE":
+            return
         scores, bpe = self._unread.pop(f"{TOKENIZER}scores", None), self._model.tokenizer.definition["model"]
         if not scores or self._metadata.get(f"{TOKENIZER}model") != "llama":
             return
@@ -143,6 +205,9 @@ class KeyAccount:
             yield f"{TOKENIZER}add_space_prefix is set, and the source puts no space before a text."
         if self._unread.pop(f"{TOKENIZER}remove_extra_whitespaces", False):
             yield f"{TOKENIZER}remove_extra_whitespaces is set, and the source removes none."
+        normalizers = [part["type"] for part in self._model.tokenizer.stage("normalizer")]
+        if self._unread.pop(f"{TOKENIZER}normalizer.nfc", False) and "NFC" not in normalizers:
+            yield f"{TOKENIZER}normalizer.nfc is set, and the source does not normalise to NFC."
         name, added = str(self._metadata.get("general.name", "")), self._model.tokenizer.added().values()
         if strips_spaces(name, "") and not any(token["rstrip"] for token in added):
             yield f"Its name, {name!r:.60}, has llama.cpp drop the spaces after special tokens, unlike the source."

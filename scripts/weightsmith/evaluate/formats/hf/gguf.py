@@ -3,7 +3,7 @@
 from weightsmith.evaluate.checks.runtime_logits import check_logits
 from weightsmith.evaluate.checks.tensors import check_tensors
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
-from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
+from weightsmith.evaluate.formats.gguf.tensors import canonical_tensors
 from weightsmith.evaluate.formats.gguf.tokens import check_token_ids
 from weightsmith.evaluate.formats.hf.chat import check_stop_ids
 from weightsmith.evaluate.formats.hf.comparison import Case
@@ -19,7 +19,7 @@ def check_gguf(case: Case, source: Source) -> None:
     if not observed.is_finite(case.inputs / "observed"):
         raise CheckFailed("finite logits", "llama.cpp gives NaN or infinity on the source. Use another file.")
     check_file_settings(file, case.expected.settings, case.verdict)
-    check_tensors(case.model.tensors, stored_tensors(file, case.spec), case.verdict)
+    check_tensors(case.model.tensors, canonical_tensors(file, case.spec), case.verdict)
     if is_underdescribed(file.metadata):
         detail = "The source lacks its pre-tokenizer or its scores, so llama.cpp can't confirm the rebuilt tokenizer."
         case.verdict.warn("token ids", detail)

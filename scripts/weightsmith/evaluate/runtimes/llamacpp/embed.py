@@ -1,4 +1,4 @@
-"""The step that runs an embedding model's GGUF file in llama.cpp, and writes down its token ids and vectors."""
+"""The step that runs an embedding model's or reranker's conversion in llama.cpp before any rounding."""
 
 from contextlib import closing
 
@@ -6,19 +6,15 @@ import numpy as np
 
 from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.reference.expected import VECTORS, read_expected
-from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
-from weightsmith.evaluate.runtimes.observed import EXACT, Observed
+from weightsmith.evaluate.runtimes.llamacpp.streaming import open_conversion
 
 
 def run(job: Job) -> None:
-    """Writes the ids of the probe strings, and each passage's vector."""
-    (path,), expected = job.inputs.glob("*/*.gguf"), read_expected(job.inputs / "reference")
-    progress, vectors = Progress("running in llama.cpp", len(expected.windows)), []
-    # The artifact with the settings that users run.
-    with closing(Runtime(path, job.threads, exact=path.parent.name == EXACT)) as runtime:
-        token_ids = {text: runtime.tokenize(text) for text in expected.token_ids}
-        for window in expected.windows:
+    """Writes a float32 vector for each of the reference's passages."""
+    windows, vectors = read_expected(job.inputs / "reference").windows, []
+    progress = Progress("running in llama.cpp", len(windows))
+    with closing(open_conversion(job)) as runtime:
+        for window in windows:
             vectors.append(runtime.embed(window.ids))
             progress.advance()
     np.save(job.output / VECTORS, vectors)
-    Observed(token_ids, [], [], []).save(job.output)

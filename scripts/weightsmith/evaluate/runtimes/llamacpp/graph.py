@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable
-from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_float, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,17 @@ class Node(ctypes.Structure):
 
     _fields_ = (
         *(("type", c_int32), ("buffer", c_void_p), ("ne", c_int64 * 4), ("nb", c_size_t * 4), ("op", c_int32)),
-        *(("op_params", c_int32 * 16), ("flags", c_int32), ("src", c_void_p * 3)),
+        *(("op_params", c_int32 * 16), ("flags", c_int32), ("src", c_void_p * 10), ("view_src", c_void_p)),
+        *(("view_offs", c_size_t), ("data", c_void_p), ("name", c_char * 64)),
     )
+
+    def operation(self) -> str:
+        """Returns the name of what computes it, such as `ROPE`, or `NONE` for a weight or an input."""
+        return str(ggml("op_desc", c_char_p, ctypes.byref(self)).decode())
 
     def values(self) -> Logits:
         """Returns a float32 node's values, in place."""
-        first = np.ctypeslib.as_array(ggml("get_data", POINTER(c_float), ctypes.byref(self)), (1,))
+        first = np.ctypeslib.as_array(ctypes.cast(self.data, POINTER(c_float)), (1,))
         return np.lib.stride_tricks.as_strided(first, self.ne[::-1], self.nb[::-1])
 
 
@@ -41,7 +46,7 @@ def after_each(operation: str, visit: Callable[[Node], None]) -> Any:
 
     def callback(address: int, is_asking: bool, _: Any) -> bool:
         if is_asking:
-            return bool(ggml("op_desc", c_char_p, c_void_p(address)).decode() == operation)
+            return Node.from_address(address).operation() == operation
         visit(Node.from_address(address))
         return True
 

@@ -1,13 +1,19 @@
 """Which file and which texts llama.cpp is given, and in what parts."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from weightsmith.evaluate.reference.expected import Expected, Window
-from weightsmith.evaluate.runtimes.llamacpp.library import allocated
+from weightsmith.evaluate.runtimes.llamacpp.library import Runtime, Token, allocated
+from weightsmith.evaluate.runtimes.observed import Sample, sample_of
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
+
+# Enough that the sampled rows among them make a product in float32.
+SAMPLED_AT_ONCE = 512
 
 
 def model_file(folder: Path) -> Path:
@@ -29,3 +35,21 @@ def usable_windows(expected: Expected) -> list[Window]:
 def parts_of(window: Window, most: int) -> list[list[int]]:
     """Cuts a text's positions into parts of equal lengths, so that none is too short for a product in float32."""
     return [part.tolist() for part in np.array_split(np.arange(len(window.ids)), math.ceil(len(window.ids) / most))]
+
+
+def sample_logits(
+    runtime: Runtime, expected: Expected, activations: Callable[[Window], str], folder: Path, **settings: Any
+) -> list[Sample]:
+    """Saves some logits of the first text, and of any that selects LongRoPE's long factors.
+
+    `activations` names the type that a text is computed in, and `settings` are those of its context.
+    """
+    windows, samples = usable_windows(expected), []
+    for window in (each for each in windows if each is windows[0] or each.start):
+        sample, parts = sample_of(window, activations(window)), parts_of(window, SAMPLED_AT_ONCE)
+        with runtime.context(context_for(window), len(parts[0]), **settings) as context:
+            batches = ([Token(window.ids[n], window.start + n, n in sample.rows) for n in part] for part in parts)
+            logits = np.concatenate([runtime.decode_tokens(context, batch).copy() for batch in batches])
+        # The sample counts its rows from the end.
+        samples.append(sample.save(logits[::-1], folder))
+    return samples
