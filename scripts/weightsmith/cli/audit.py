@@ -20,6 +20,7 @@ from weightsmith.records.codec import from_json
 from weightsmith.records.inspection import AUDIT_FILE, Audit
 from weightsmith.records.orders import LocalOrder
 from weightsmith.sources.options import NormalizeOptions
+from weightsmith.targets.formats import FORMATS
 
 MOST_SHOWN = 10
 
@@ -70,10 +71,16 @@ def _audit(parts: dict[str, str], arguments: Namespace) -> Audit:
         if run_workflow(config, None, ["--quiet", "all", "--no-hooks"], folder):
             raise UserError("The source can't be read, so nothing was compared.")
         files = {f"checkpoint/{n}": path for n, path in files_below(folder / result_folder("source", "hf")).items()}
-        files |= {f"file/{name}": Path(path) for name, path in parts.items()}
         (folder / "out").mkdir()
+        (folder / "map").mkdir()
         with (cache_folder() / "audit.log").open("w", encoding="utf-8") as log:
             console = Console("audit", log, len(os.sched_getaffinity(0)))
+            is_native = read_json(files["checkpoint/config.json"])["model_type"] in FORMATS["gguf"].families
+            step, image = ("map_native", "convert") if is_native else ("map_upstream", "upstream")
+            task = Task(program_of(f"targets.gguf.{step}"), image, {"mtp": True})
+            execute(task, ensure_image(task.image, console.threads), files, folder / "map", console)
+            files |= {f"map/{name}": path for name, path in files_below(folder / "map").items()}
+            files |= {f"artifact/{name}": Path(path) for name, path in parts.items()}
             task = Task(program_of("evaluate.gguf.audit"), "reference")
             execute(task, ensure_image(task.image, console.threads), files, folder / "out", console)
         return from_json(read_json(folder / "out" / AUDIT_FILE), Audit, "No report", "Run again.")

@@ -16,6 +16,7 @@ BUDGETS = LOGIT_BUDGETS | TASK_BUDGETS
 
 
 def check_budgets(budgets: Mapping[str, float], verdict: Verdict) -> list[Check]:
+    """Holds the measured figures against the limits that the user has set."""
     checks = []
     for option, (figure, within) in BUDGETS.items():
         if option not in budgets:

@@ -10,7 +10,10 @@ CHECK = "config keys"
 
 
 def check_config_keys(name: str, stated: Json, allowed: Json, elsewhere: Collection[str], verdict: Verdict) -> None:
-    """Keys are paths with dots. `allowed` has the values that each may take, and other checks read the `elsewhere`."""
+    """Fails on a key that has a wrong value or is unknown.
+
+    Keys are paths with dots. `allowed` has the values that each may take, and other checks read the `elsewhere`.
+    """
     found = dict(leaves(stated))
     for key, value in found.items():
         if key in allowed and not _is_among(value, allowed[key]):
@@ -21,6 +24,7 @@ def check_config_keys(name: str, stated: Json, allowed: Json, elsewhere: Collect
 
 
 def leaves(config: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value of a nested config with its path, joined by dots."""
     for key, value in config.items():
         if isinstance(value, dict):
             yield from leaves(value, f"{prefix}{key}.")

@@ -34,7 +34,7 @@ class Decoded:
 def check_decoded(
     decoded: Decoded, model: Model, expected: Expected, inputs: Path, verdict: Verdict, *, reach: int
 ) -> bool:
-    """`reach` is the longest text that the artifact takes. Returns whether its weights are exact."""
+    """Checks settings and tensors, and returns whether those are exact. `reach` is the artifact's longest text."""
     try:
         config = transformers.AutoConfig.for_model(**decoded.config)
     except StrictDataclassError as error:

@@ -14,7 +14,7 @@ REROUTED_SHARE = 0.05
 def check_routed_sample(
     sample: Sample, wanted: Logits, found: Logits, runtime: str, verdict: Verdict, oracle: str
 ) -> None:
-    """The closest tokens must meet the usual limit, and all of them together a wider one."""
+    """Holds the closest tokens to the usual limit on the KL, and all of them together to a wider one."""
     comparison = Comparison()
     comparison.add(wanted, found)
     # The rerouted tokens may add as much again as rounding does, and no less than float16's rounding.

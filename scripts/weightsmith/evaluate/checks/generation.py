@@ -15,7 +15,7 @@ CHECK = "generation settings"
 
 
 def is_same_value(found: Any, wanted: Any) -> bool:
-    """A GGUF holds numbers in float32."""
+    """Compares two settings, numbers only as closely as a GGUF's float32 allows."""
     if isinstance(found, int | float) and isinstance(wanted, int | float):
         return math.isclose(found, wanted, rel_tol=1e-6)
     return bool(found == wanted)
@@ -24,7 +24,9 @@ def is_same_value(found: Any, wanted: Any) -> bool:
 def check_generation(
     model: AnyModel, found: Json, place: str, verdict: Verdict, optional: Collection[str] = ()
 ) -> None:
-    """`found` has every setting that the format can hold, under transformers' names, with the runtime's defaults.
+    """Requires each setting to be the source's, or to have no effect.
+
+    `found` has every setting that the format can hold, under transformers' names, with the runtime's defaults.
 
     Those in `optional` are compared only if the source states them.
     """
@@ -43,7 +45,7 @@ def check_generation(
 
 
 def check_generation_file(model: AnyModel, folder: Path, verdict: Verdict, *, reads_do_sample: bool = True) -> None:
-    """For an artifact with a generation_config.json, which can hold every setting."""
+    """Holds an artifact's generation_config.json, which can state every setting, against the source."""
     stated = read_json(folder / GENERATION_CONFIG)
     found = {name: stated.get(name, setting.usual) for name, setting in SETTINGS.items()}
     if not reads_do_sample:

@@ -23,7 +23,7 @@ def require_finite(folder: Path, runtime: str, wider: str) -> None:
 
 
 def check_float16_range(peak: float, wider: str, verdict: Verdict) -> None:
-    """For artifacts that a GPU will run in float16. A CPU widens them, and so hides an overflow."""
+    """Fails if the activations would overflow float16 on a GPU. A CPU widens them, and so hides that."""
     detail = f"The source's activations reach {peak:.6g}, and float16 ends at {FLOAT16_MAX}."
     if peak > FLOAT16_MAX:
         raise CheckFailed("float16 range", f"{detail} Ask for {wider}.")
@@ -33,7 +33,10 @@ def check_float16_range(peak: float, wider: str, verdict: Verdict) -> None:
 def check_logits(
     inputs: Path, decoded: Mapping[str, Tensor] | None, runtime: str, verdict: Verdict, threads: int = 1
 ) -> None:
-    """Without `decoded` the artifact's weights are the canonical ones, whose logits are known already."""
+    """Holds the observed samples against transformers on the artifact's `decoded` weights.
+
+    Without `decoded` the artifact's weights are the canonical ones, whose logits are known already.
+    """
     samples, logits_at = read_observed(inputs / "observed").samples, _expected_logits(inputs, decoded, threads)
     wanted = {}
     for number in {sample.window for sample in samples}:
@@ -52,6 +55,7 @@ def check_sample(
     verdict: Verdict,
     oracle: str = "transformers on the artifact's own weights",
 ) -> None:
+    """Requires a mean KL within the limit for the type in which the sample was computed."""
     comparison, limit = Comparison(), KL_LIMITS[sample.activations]
     comparison.add(wanted, found)
     detail = (

@@ -20,7 +20,7 @@ SLOW = 1e-6
 
 
 def check_settings(expected: Json, found: Json, verdict: Verdict, keys: dict[str, str] | None = None) -> None:
-    """`keys` has the artifact's own names for the settings."""
+    """Requires the `found` settings to be the source's. `keys` has the artifact's own names for them."""
     for regime, wanted in expected["rotary"].items():
         rotation = found["rotary"].get(regime, found["rotary"]["short"])
         _check_rotation("long rope" if regime == "long" else "rope", wanted, rotation)
@@ -38,18 +38,19 @@ def check_settings(expected: Json, found: Json, verdict: Verdict, keys: dict[str
 
 
 def check_context(reach: int, limit: int | None, fault: str, verdict: Verdict) -> None:
-    """`reach` is the longest text that the artifact takes. Past a `limit`, its runtime has the `fault`."""
+    """Fails if the artifact takes texts of `reach` tokens, past the `limit` at which its runtime has the `fault`."""
     if limit:
         detail = f"The artifact takes {reach:,} tokens. {fault}, so it differs from the source after {limit:,}."
         verdict.require("context", reach <= limit, detail)
 
 
 def check_ends_at_window(reach: int, window: int | None, runtime: str, verdict: Verdict) -> None:
+    """Fails if a runtime that ignores the sliding window is offered a longer text than that."""
     check_context(reach, window, f"{runtime} ignores this model's sliding window", verdict)
 
 
 def with_whole_context(found: Json, expected: Json) -> Json:
-    """Takes a context that ends at the sliding window for the source's, since only that part of it is right."""
+    """Counts a context that ends at the sliding window as the source's, since only that part of it is right."""
     is_cut = found["context"] == expected["sliding_window"]
     return found | {"context": expected["context"]} if is_cut else found
 
@@ -73,7 +74,7 @@ def _check_rotation(label: str, expected: Json, found: Json) -> None:
 
 
 def check_rotations(expected: list[list[float]], found: list[list[float]], runtime: str, verdict: Verdict) -> None:
-    """For a foreign decoder. Each of the runtime's sets of frequencies must be one of the source's, in any order."""
+    """Requires each of the runtime's sets of rotary frequencies to be one of the source's, in any order."""
     check = "rotary frequencies"
     if not found:
         return
@@ -100,6 +101,8 @@ def check_rotations(expected: list[list[float]], found: list[list[float]], runti
 
 
 def unmatched_frequencies(expected: list[list[float]], found: list[list[float]]) -> list[float]:
+    """Returns the frequencies that a found set and the nearest expected one do not share."""
+
     def between(first: Logits, second: Logits) -> list[float]:
         close = np.isclose(first[:, None], second[None], rtol=FLOAT32_TOLERANCE, atol=0)
         return [*second[~close.any(axis=0)], *first[~close.any(axis=1)]]

@@ -14,6 +14,7 @@ from weightsmith.records.verdict import CheckFailed, Verdict
 
 
 def check_tokenizer_file(folder: Path, expected: Expected, verdict: Verdict) -> None:
+    """Requires the folder's tokenizer.json to give the source's ids on the probe strings."""
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
     wanted = expected.token_ids
     found = {text: tokenizer.encode(text).ids for text in wanted}
@@ -25,6 +26,7 @@ def check_tokenizer_file(folder: Path, expected: Expected, verdict: Verdict) -> 
 
 
 def check_chat_template(inputs: Path, model: AnyModel, expected: Expected, verdict: Verdict) -> None:
+    """Requires the artifact's template to render the probe chats as the source's does."""
     stored = transformers.PreTrainedTokenizerFast.from_pretrained(inputs / "artifact")
     for probe in expected.chats:
         wanted, found = probe["prompt"], chat.render(stored, probe["messages"], probe.get("tools")) or ""
@@ -36,7 +38,7 @@ def check_chat_template(inputs: Path, model: AnyModel, expected: Expected, verdi
 
 
 def check_bos_count(model: AnyModel, wanted: str, found: str) -> None:
-    """Of the BOS tokens that a prompt opens with, since some models start every turn with theirs."""
+    """Compares how many BOS tokens two prompts open with. Some models start every turn with theirs."""
     if bos := model.tokenizer.special.get("bos"):
         counts = [
             next(n for n in range(len(text) + 1) if not text.startswith(bos * (n + 1))) for text in (found, wanted)
@@ -46,6 +48,7 @@ def check_bos_count(model: AnyModel, wanted: str, found: str) -> None:
 
 
 def check_stop_ids(model: AnyModel, stated: int | list[int] | None, place: str, verdict: Verdict) -> None:
+    """Requires the ids that `place` states to be exactly the source's stop ids."""
     stops, tokens = stated if isinstance(stated, list) else [stated], model.tokenizer.tokens()
     if lost := [id_ for id_ in model.stop_ids if id_ not in stops]:
         raise CheckFailed("stop ids", f"{place} lacks the stop id {lost[0]} ({tokens[lost[0]]}).")

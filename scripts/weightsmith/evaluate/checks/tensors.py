@@ -45,11 +45,12 @@ class Stored:
 
 
 def nearest(dtype: DType) -> Rounding:
+    """Returns the rounding that allows only the nearest value of a float type."""
     return Rounding(dtype.name, lambda wanted, given: wanted.astype(dtype).astype(F32) == given)
 
 
 def within_steps(name: str, group: int, steps: int, slack: float, *, on_average: bool = False) -> Rounding:
-    """Half a step and `slack`, where a group's largest weight is `steps` from zero.
+    """Returns a bound of half a step and `slack`, where a group's largest weight is `steps` from zero.
 
     A search for scales may clip a group's extremes to gain on the rest, so it is held `on_average`.
     """
@@ -65,6 +66,7 @@ def within_steps(name: str, group: int, steps: int, slack: float, *, on_average:
 
 
 def searched_4_bits(group: int) -> Rounding:
+    """Returns the bound for 4-bit groups whose scales were searched for."""
     return within_steps("4 bits", group, 7, SCALE_SLACK, on_average=True)
 
 

@@ -25,7 +25,7 @@ TOKENS_A_RUN = 32
 
 
 def distribution(row: Logits) -> tuple[Logits, Logits]:
-    """The log probabilities, and the probabilities."""
+    """Returns a row's log probabilities and probabilities, in float64."""
     logs = np.subtract(row, row.max(), dtype=np.float64)
     probabilities = np.exp(logs)
     total = probabilities.sum()
@@ -35,7 +35,7 @@ def distribution(row: Logits) -> tuple[Logits, Logits]:
 
 
 def completed(partial: Logits, expected: Logits) -> Logits:
-    """Log probabilities whose NaNs share what is left as `expected` does, which makes their KL a lower bound."""
+    """Fills in NaN log probabilities to share what is left as `expected` does. The KL is then a lower bound."""
     wanted, hidden = np.array([distribution(row)[1] for row in expected]), np.isnan(partial)
     left = 1 - np.nansum(np.exp(partial.astype(np.float64)), axis=1, keepdims=True)
     share = np.maximum(left, SMALLEST_REMAINDER) / np.maximum((wanted * hidden).sum(axis=1, keepdims=True), TINY)
@@ -54,7 +54,7 @@ class Comparison:
     found_loss: float = 0.0
 
     def add(self, expected: Logits, found: Logits, next_ids: Sequence[int] = (), kinds: Sequence[str] = ()) -> None:
-        """Without `kinds` every position is scored."""
+        """Scores consecutive positions. Without `kinds` all count, and without `next_ids` there is no perplexity."""
         width = expected.shape[1]
         if not min(self.token_count or width, width) <= found.shape[1] <= width:
             counts = f"{found.shape[1]:,} logits for each token, and the source {width:,}"
@@ -74,13 +74,16 @@ class Comparison:
 
     @property
     def positions(self) -> int:
+        """Counts the positions that have been scored."""
         return len(self.divergences)
 
     @property
     def mean_kl(self) -> float:
+        """Averages the divergences, without the sign that rounding can give a zero."""
         return abs(float(np.mean(self.divergences)))
 
     def figures(self) -> Figures:
+        """Returns the figures of eval.json's `quality`, and refuses a text in which nothing was scored."""
         if not self.predictions:
             raise UserError(
                 "No assistant turn of the evaluation text fits this runtime's context. "

@@ -19,7 +19,7 @@ FEWEST_SECONDS = 0.3
 
 
 def tokens_per_second(seconds: list[float]) -> float:
-    """Takes the time of each token. By the median, since one stall would outweigh all the rest of so short a run."""
+    """Returns the rate by the median of each token's time, since one stall would outweigh so short a run."""
     return round(1 / float(np.median(seconds[WARM_UP_TOKENS:] or seconds)), 1)
 
 
@@ -39,17 +39,20 @@ class ProcessorLoad:
         return seconds.sum(), seconds.sum() - seconds[IDLE_COLUMNS].sum() - time.process_time()
 
     def busy_share(self) -> float:
+        """Returns the part of the cores' time that other programs have taken since the start."""
         total, others = np.subtract(self._read(), self._start)
         # Over a few of the kernel's ticks it would be noise.
         return round(float(np.clip(others / total, 0, 1)), 2) if total >= FEWEST_SECONDS else 0.0
 
 
 def processor_name() -> str:
+    """Returns the CPU's model name, or only its architecture where Linux gives none."""
     name = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return name[1] if name else platform.machine()
 
 
 def note_speed(seconds: list[float], threads: int, load: ProcessorLoad) -> None:
+    """Leaves the speed as a note, so that it is in no later step's key."""
     speed = Speed(
         tokens_per_second=tokens_per_second(seconds),
         threads=threads,

@@ -9,7 +9,7 @@ SAME_MODEL_COSINE = 0.99999
 
 
 def cosines(wanted: Logits, found: Logits) -> Logits:
-    """Of each pair of rows. Vectors of another length, or with no direction, count as unrelated."""
+    """Returns the cosine of each pair of rows. Vectors of another length, or with no direction, count as unrelated."""
     if wanted.shape != found.shape:
         return np.zeros(len(wanted))
     first, second = wanted.astype(np.float64), found.astype(np.float64)

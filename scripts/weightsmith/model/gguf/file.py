@@ -27,7 +27,7 @@ class StoredTensor:
     offset: int
 
     def decoded(self) -> Tensor:
-        """Float types as they are, and the others dequantised to float32."""
+        """Returns a lazy tensor: float types as they are, and the others dequantised to float32."""
         if self.type in FLOAT_TYPES:
             return file_tensor(self.path, self.offset, self.shape, FLOAT_TYPES[self.type], self.name)
         rows = (*self.shape[:-1], stored_bytes(self.shape[-1:], self.type))
@@ -53,6 +53,7 @@ class GgufFile:
 
 
 def read_gguf(path: Path) -> GgufFile:
+    """Reads a file's keys and the places of its tensors, and none of their values."""
     metadata, entries = read_header(path)
     tensors = {
         each.name: StoredTensor(each.name, TensorType(each.type), each.shape, path, each.offset) for each in entries

@@ -103,11 +103,13 @@ class _Reader:
 
 
 def read_header(path: Path) -> tuple[dict[str, Any], list[TensorEntry]]:
+    """Returns a file's keys, and its tensors in the order of their data."""
     layout = read_layout(path)
     return layout.metadata, layout.tensors
 
 
 def read_layout(path: Path) -> Layout:
+    """Reads the header, and refuses one that is damaged or describes more than the file holds."""
     with path.open("rb") as handle:
         header = _Reader(handle, path)
         if header.take(4) != b"GGUF":

@@ -37,6 +37,7 @@ DEQUANTIZED_KEY = "weightsmith.dequantized_from"
 
 
 def gguf_name(name: str) -> str:
+    """Returns llama.cpp's name for a tensor of a family's checkpoint."""
     module, part = name.rsplit(".", 1)
     if not module.startswith("model.layers."):
         return f"{MODULES[module]}.{part}"
@@ -45,4 +46,5 @@ def gguf_name(name: str) -> str:
 
 
 def is_interleaved(spec: "Spec", name: str) -> bool:
+    """Returns whether llama.cpp wants this tensor's rotary pairs as neighbouring rows."""
     return spec.family.gguf_interleaves_rope and name.split(".")[-2] in ("q_proj", "k_proj")

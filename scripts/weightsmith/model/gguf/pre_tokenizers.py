@@ -75,6 +75,7 @@ def _byte_level(use_regex: bool) -> Json:
 
 
 def split_on(*patterns: str) -> list[Json]:
+    """Returns the parts of a tokenizer.json that split by these patterns and then map bytes."""
     splits = [
         {"type": "Split", "pattern": {"Regex": each}, "behavior": "Isolated", "invert": False} for each in patterns
     ]
@@ -94,6 +95,7 @@ class PreTokenizer:
     """What llama.cpp does in place of `parts`, if they differ."""
 
     def definition(self, *, as_in_llama_cpp: bool = False) -> Json:
+        """Returns it in tokenizer.json's form: as published, or with llama.cpp's simpler patterns."""
         chosen = self.simplified if as_in_llama_cpp and self.simplified else self.parts
         parts = [part | {"trim_offsets": True} if part["type"] == "ByteLevel" else part for part in chosen]
         return parts[0] if len(parts) == 1 else {"type": "Sequence", "pretokenizers": parts}

@@ -25,20 +25,22 @@ IN_A_LAYER = {
 
 
 def projector_kind(model_kind: str) -> str:
-    """Beside a quantised model it is float16, since it is small and an image passes through it only once."""
+    """Returns the projector's type: float16 beside a quantised model, since it is small and seldom run."""
     return model_kind if model_kind in ("f32", "bf16") else "f16"
 
 
 def projector_file(kind: str) -> str:
+    """Returns the projector's file name within an artifact."""
     return f"{PROJECTOR_PREFIX}{kind}.gguf"
 
 
 def find_projector(folder: Path) -> Path | None:
+    """Returns the folder's projector of any type, if it has one."""
     return next(folder.glob(projector_file("*")), None)
 
 
 def projector_names(name: str) -> list[str]:
-    """Several where the tensor's rows are cut into equal parts."""
+    """Returns libmtmd's names for a tensor: several where its rows are cut into equal parts."""
     module, _, part = name.rpartition(".")
     if part.startswith("in_proj_"):
         return [f"{module}.{third}.{part.removeprefix('in_proj_')}" for third in "qkv"]

@@ -20,13 +20,13 @@ Placed = tuple[Path, TensorEntry]
 
 
 def shards_among(name: str, names: Collection[str]) -> list[str]:
-    """The shards of the file `name`, in order."""
+    """Returns the shards of the file `name`, in order."""
     pattern = re.compile(rf"{re.escape(name.removesuffix('.gguf'))}-\d{{5}}-of-\d{{5}}\.gguf")
     return sorted(filter(pattern.fullmatch, names))
 
 
 def split(path: Path, most_bytes: int, folder: Path) -> list[Path]:
-    """As in llama.cpp, the limit is on a shard's tensors. The first shard has all the metadata."""
+    """Writes the shards. As in llama.cpp, the limit is on their tensors, and the first has all the metadata."""
     layout, groups, size = read_layout(path), list[list[Placed]]([[]]), 0
     for tensor in layout.tensors:
         if groups[-1] and size + _padded_size(tensor) > most_bytes:
@@ -44,7 +44,7 @@ def split(path: Path, most_bytes: int, folder: Path) -> list[Path]:
 
 
 def joined(shards: Sequence[Path]) -> Iterator[bytes]:
-    """Refuses a shard that says anything which the joined file would not show."""
+    """Yields the joined file's bytes. It refuses a shard that says anything which that file would not show."""
     layouts = [read_layout(shard) for shard in shards]
     tensors = [(shard, tensor) for shard, layout in zip(shards, layouts, strict=True) for tensor in layout.tensors]
     own_keys = []

@@ -27,12 +27,14 @@ class Splitting:
 
 @cache
 def probe_texts(*, ascii_only: bool) -> list[str]:
+    """Returns short texts in which each splitting rule meets each kind of neighbour."""
     texts = [*map("".join, product(ASCII_FRAGMENTS, repeat=3)), *LONG_RUNS]
     others = product(("", " ", "a", "1", ".", *OTHER_FRAGMENTS), OTHER_FRAGMENTS, ("", " a", "B", "1", "."))
     return texts if ascii_only else [*texts, *map("".join, others)]
 
 
 def matching_splitting(tokenizer: Tokenizer) -> Splitting | None:
+    """Returns the pre-tokenizer that cuts the probe texts alike, or failing that the ASCII ones, or None."""
     own, ignores_merges = _splitter(tokenizer.definition["pre_tokenizer"]), _ignores_merges(tokenizer)
     if own is None:
         return None

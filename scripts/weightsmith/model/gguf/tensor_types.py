@@ -52,4 +52,5 @@ TYPE_LAYOUTS = {
 
 
 def stored_bytes(shape: Shape, kind: int) -> int:
+    """Returns a tensor's size in a type whose blocks divide its rows, without padding."""
     return math.prod(shape) // TYPE_LAYOUTS[kind].block_values * TYPE_LAYOUTS[kind].block_bytes

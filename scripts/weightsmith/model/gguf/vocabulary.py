@@ -22,7 +22,7 @@ NEVER_STRIPPING = ("<unk>", "<s>", "<|endoftext|>")
 
 
 def strips_spaces(model_name: str, token: str) -> bool:
-    """Whether llama.cpp lets a special token take the spaces after it, which it decides by `general.name`."""
+    """Returns whether llama.cpp lets a special token take the spaces after it, as it decides by `general.name`."""
     return any(mark in model_name.lower() for mark in ("phi-3", "phi3")) and token not in NEVER_STRIPPING
 
 
@@ -32,7 +32,7 @@ def stop_keys(tokens: Sequence[str]) -> tuple[str, ...]:
 
 
 def stops_by_spelling(tokens: Sequence[str]) -> list[int]:
-    """In a model with gpt-oss's channels, `<|end|>` only closes the reasoning."""
+    """Returns the ids at which llama.cpp always stops. With gpt-oss's channels, `<|end|>` is not one."""
     has_channels = {"<|return|>", "<|call|>"} <= set(tokens) or {"<|calls|>", "<|flush|>"} <= set(tokens)
     spellings = {*STOP_SPELLINGS, *CHANNEL_STOPS} - {"<|end|>"} if has_channels else set(STOP_SPELLINGS)
     return [id_ for id_, token in enumerate(tokens) if token in spellings]

@@ -31,6 +31,7 @@ FLOAT_KINDS = {F32: "f32", F16: "f16", BF16: "bf16"}
 
 
 def run(job: Job) -> None:
+    """Writes the model's file and any projector, and leaves the Modelfile and any remarks as notes."""
     model = read_language_model(job.inputs / "checkpoint", job.params, holds_vision=True)
     kind = job.params["kind"]
     write_gguf(model, job.output / MODEL_FILE, kind, job.threads, job.params)

@@ -33,6 +33,7 @@ WITHOUT_MTP = (
 
 
 def run(job: Job) -> None:
+    """Writes the model's file and any projector, and notes which of the source's tensors reached neither."""
     checkpoint, kind = job.inputs / "checkpoint", job.params["kind"]
     model = read_with_family(checkpoint)
     converter = Converter(checkpoint, model, job.params)

@@ -23,6 +23,7 @@ MOST_RESAMPLED_ERROR = 0.1
 
 
 def check_pictures(tokenizer: Tokenizer, inputs: Path, verdict: Verdict) -> None:
+    """Holds libmtmd's image embeddings against transformers', and warns where its prompt differs."""
     if (path := find_projector(inputs / "artifact")) is None:
         raise CheckFailed("projector", "The model has a vision part, and the artifact has no mmproj file.")
     expected, observed = ExpectedPictures.read(inputs / "reference"), ObservedPictures.read(inputs / "observed")

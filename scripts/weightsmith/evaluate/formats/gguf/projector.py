@@ -33,6 +33,7 @@ PROMPTS = {
 
 
 def check_vision(vision: Vision, tokenizer: Tokenizer, inputs: Path, verdict: Verdict) -> None:
+    """Holds MiniCPM-V's projector against the source: its keys, tensors, prompt and embeddings."""
     if (path := find_projector(inputs / "artifact")) is None:
         raise CheckFailed("projector", "The model has a vision part, and the artifact has no mmproj file.")
     file = read_gguf(path)
@@ -81,6 +82,7 @@ def _check_tensors(file: GgufFile, vision: Vision, verdict: Verdict) -> None:
 
 
 def check_image_prompt(observed: ObservedVision, spec: VisionSpec, tokenizer: Tokenizer, verdict: Verdict) -> None:
+    """Requires the markers that this version of MiniCPM-V puts around an image and its slices."""
     tokens = tokenizer.tokens()
     found = "".join(f"[{-id_}]" if id_ < 0 else tokens[id_] for id_ in observed.prompt.tolist())
     if found != (wanted := PROMPTS[spec.version].format(f"[{spec.queries}]")):
@@ -91,6 +93,7 @@ def check_image_prompt(observed: ObservedVision, spec: VisionSpec, tokenizer: To
 
 
 def check_embeddings(expected: ExpectedVision, observed: ObservedVision, verdict: Verdict) -> None:
+    """Holds libmtmd's image embeddings against PyTorch's, with the same positions for the patches."""
     is_comparable = expected.embeddings.shape == observed.embeddings.shape
     error = relative_error(expected.embeddings, observed.embeddings) if is_comparable else math.inf
     detail = (

@@ -60,15 +60,17 @@ UNDERFLOW = 32 * 128 * SMALLEST_SCALE / 2
 
 
 def has_importance_matrix(file: GgufFile) -> bool:
+    """Returns whether llama-quantize has noted an importance matrix in the file."""
     return "quantize.imatrix.file" in file.metadata
 
 
 def is_weighted(file: GgufFile) -> bool:
-    """It claims an importance matrix, or our calibration."""
+    """Returns whether the file claims an importance matrix, or our calibration."""
     return has_importance_matrix(file) or CALIBRATED_KEY in file.metadata
 
 
 def rounding_of(kind: TensorType, *, weighted: bool) -> Rounding:
+    """Returns a type's bound. It is wider for a `weighted` file, whose unimportant rows are rounded carelessly."""
     if kind in FLOAT_TYPES:
         return nearest(FLOAT_TYPES[kind])
     if kind == TensorType.Q8_0:
@@ -107,12 +109,12 @@ def _ternary(kind: TensorType) -> Rounding:
 
 
 def is_coarse(kind: TensorType) -> bool:
-    """Its bound leaves room for noise that would ruin a model."""
+    """Returns whether the type's bound leaves room for noise that would ruin a model."""
     return ROW_ERRORS.get(kind.name, 0) >= COARSE_ROW_ERROR
 
 
 def rounding_for_audit(kind: TensorType) -> Rounding:
-    """Also bounds each single weight, since a stranger may have changed only a few."""
+    """Returns a bound on each single weight as well as each row, since a stranger may have changed only a few."""
     rows = rounding_of(kind, weighted=False)
     if kind == TensorType.Q8_0:
         # Other converters come through float16.

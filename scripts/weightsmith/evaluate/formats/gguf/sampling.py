@@ -24,6 +24,7 @@ COMPARED_KEYS = (*SAMPLING_KEYS.values(), *OWN_KEYS.values(), ORDER_KEY, PENALTY
 
 
 def check_sampling(metadata: Json, model: AnyModel, verdict: Verdict) -> None:
+    """Requires llama.cpp to sample as the source does, given the file's keys and its own defaults."""
     stated = stated_sampling(metadata)
     # Some of upstream's converters suppress further tokens, whose rows they know to be empty.
     suppressed = stated.pop("suppress_tokens", [])

@@ -26,6 +26,7 @@ YARN_ROTATIONS = (32, 1)
 
 
 def check_file_settings(file: GgufFile, expected: Json, verdict: Verdict) -> None:
+    """Holds a family's sizes, epsilon and rotary frequencies against the `expected` ones of transformers."""
     prefix = f"{file.metadata['general.architecture']}."
     stated = {key.removeprefix(prefix): value for key, value in file.metadata.items() if key.startswith(prefix)}
     found: dict[str, Any] = {name: stated.get(key) for name, key in KEYS.items()}

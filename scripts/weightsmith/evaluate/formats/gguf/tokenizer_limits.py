@@ -14,7 +14,7 @@ from weightsmith.model.tokenizer import MARK_SPACES, PREPEND_MARK, Tokenizer
 
 
 def within_limits(tokenizer: Tokenizer, model_name: str) -> tuple[tokenizers.Tokenizer, list[str]]:
-    """Also returns the limits that apply, each as the end of a sentence about llama.cpp."""
+    """Returns a BPE tokenizer as llama.cpp would run it, and each limit as the end of a sentence about llama.cpp."""
     limits = []
     normalizers = [part for part in tokenizer.stage("normalizer") if part["type"] != "NFC"]
     if normalizers != tokenizer.stage("normalizer"):
@@ -49,7 +49,7 @@ def within_limits(tokenizer: Tokenizer, model_name: str) -> tuple[tokenizers.Tok
 
 
 def encoder_within_limits(tokenizer: Tokenizer) -> tuple[Callable[[str], list[int]], str]:
-    """The same for WordPiece and Unigram, which have one limit each."""
+    """Returns a WordPiece or Unigram encoder as llama.cpp would run it, and its one limit."""
     if tokenizer.kind == "WordPiece":
         plain = tokenizers.Tokenizer.from_str(json.dumps(tokenizer.definition))
         limit = "strips more than accents, such as the vowels of Korean and Hindi"

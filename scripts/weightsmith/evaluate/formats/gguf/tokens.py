@@ -18,6 +18,7 @@ from weightsmith.records.verdict import CheckFailed, Verdict
 
 
 def check_token_ids(metadata: Json, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
+    """Requires the source's tokens and ids. A difference that llama.cpp's known limits explain is a warning."""
     stored = metadata["tokenizer.ggml.tokens"]
     for id_, token in sorted(model.tokenizer.tokens().items()):
         if (found := stored[id_] if id_ < len(stored) else None) not in (token, token.replace(SPACE_MARK, " ")):
@@ -41,6 +42,7 @@ def check_token_ids(metadata: Json, model: AnyModel, expected: Expected, observe
 
 
 def check_chat(metadata: Json, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
+    """Requires the source's template. Where llama.cpp renders that very template differently, it warns."""
     template = model.tokenizer.chat_templates.get(DEFAULT_TEMPLATE)
     faults = [] if metadata.get("tokenizer.chat_template") == template else ["chat template"]
     for role in ("bos", "eos"):
@@ -79,6 +81,7 @@ def _difference(text: str, ids: list[int], prompt: Json, model: AnyModel) -> tup
 
 
 def check_stop_ids(metadata: Json, model: AnyModel, observed: Observed, verdict: Verdict) -> None:
+    """Requires llama.cpp to stop at the source's stop ids, and the file to name no ordinary token as one."""
     tokens = model.tokenizer.tokens()
     lost = ", ".join(f"{id_} ({tokens[id_]})" for id_ in model.stop_ids if id_ not in observed.stop_ids)
     keys = stop_keys(metadata["tokenizer.ggml.tokens"])
