@@ -75,7 +75,7 @@ def _audit(parts: dict[str, str], arguments: Namespace) -> Audit:
         (folder / "map").mkdir()
         with (cache_folder() / "audit.log").open("w", encoding="utf-8") as log:
             console = Console("audit", log, len(os.sched_getaffinity(0)))
-            is_native = read_json(files["checkpoint/config.json"])["model_type"] in FORMATS["gguf"].families
+            is_native = read_json(files["checkpoint/config.json"])["model_type"] in (FORMATS["gguf"].families or ())
             step, image = ("map_native", "convert") if is_native else ("map_upstream", "upstream")
             task = Task(program_of(f"targets.gguf.{step}"), image, {"mtp": True})
             execute(task, ensure_image(task.image, console.threads), files, folder / "map", console)

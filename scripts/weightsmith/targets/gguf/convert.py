@@ -62,9 +62,10 @@ def native_map(model: Model) -> TensorMap:
         mapped = unchanged(name, tensor.shape)
         if is_interleaved(spec, name):
             places = halves_to_pairs(array_tensor(np.arange(tensor.shape[0]), name), spec.head_dim).whole().tolist()
+            (piece,), order = mapped.pieces, as_indices(places)
             # A bias is one row.
-            axis = "rows" if len(tensor.shape) > 1 else "columns"
-            mapped = Mapped(tensor.shape, (replace(mapped.pieces[0], **{axis: as_indices(places)}),))
+            piece = replace(piece, rows=order) if len(tensor.shape) > 1 else replace(piece, columns=order)
+            mapped = Mapped(tensor.shape, (piece,))
         tensor_map[gguf_name(name)] = mapped
     return tensor_map
 

@@ -131,7 +131,7 @@ class Converter:
         return {
             name: Output(
                 tuple(map(int, each.shape)),
-                each.dtype == gguf.GGMLQuantizationType.F32 and not isinstance(each.tensor, gguf.LazyChunkedTensor),
+                each.dtype == gguf.GGMLQuantizationType.F32 and not isinstance(each.tensor, gguf.LazyChunkedTensor),  # type: ignore[attr-defined]
                 partial(values, each.tensor),
             )
             for name, each in tensors.items()

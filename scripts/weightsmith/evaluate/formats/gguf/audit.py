@@ -5,10 +5,8 @@ The file is held against the model's conversion by llama.cpp's converter or ours
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 
 from weightsmith.base.errors import listing
@@ -53,8 +51,10 @@ from weightsmith.sources.source import open_source
 
 SETTINGS = "settings and rope"
 # Another machine's exp or pow may differ in the last bits, as in Mamba's -exp(A_log).
-COMPUTED = Rounding("float32 arithmetic", partial(np.isclose, rtol=2**-21, atol=0))
-ROPE_FACTORS = Rounding("float32 arithmetic", partial(np.isclose, rtol=FLOAT32_TOLERANCE, atol=0))
+COMPUTED = Rounding("float32 arithmetic", lambda wanted, given: abs(given - wanted) <= abs(wanted) * 2**-21)
+ROPE_FACTORS = Rounding(
+    "float32 arithmetic", lambda wanted, given: abs(given - wanted) <= abs(wanted) * FLOAT32_TOLERANCE
+)
 
 
 def run(job: Job) -> None:
