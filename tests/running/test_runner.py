@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import foreign, oracles, recent
+from support import foreign, miniatures, oracles, recent
 
 pytestmark = pytest.mark.containers
 
@@ -10,11 +10,23 @@ IDS = {"vocab_size": 800, "bos_token_id": 768, "eos_token_id": 770}
 MORE = {
     "llama": foreign.OTHER | {"tie_word_embeddings": True},
     "gpt2": IDS | {"n_embd": 128, "n_layer": 2, "n_head": 4},
+    "falcon": IDS | {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4},
 }
 # Between them: a tied head, Conv1D, weights that are read directly, experts that are stored apart, fused and renamed,
 # stacked and in MXFP4, hybrid layers, and shared KV with inputs for each layer.
 USUAL = ("llama", "gpt2", "mamba", "mixtral", "gemma4", "gemma4_moe", "gpt_oss", "qwen3_5", "nemotron_h_moe")
-OTHERS = ("gemma2", "gemma3", "gpt_neox", "lfm2", "ministral3", "nemotron_h", "qwen3_5_moe", "qwen3_moe", "qwen3_vl")
+OTHERS = (
+    "falcon",
+    "gemma2",
+    "gemma3",
+    "gpt_neox",
+    "lfm2",
+    "ministral3",
+    "nemotron_h",
+    "qwen3_5_moe",
+    "qwen3_moe",
+    "qwen3_vl",
+)
 
 
 @pytest.fixture(
@@ -67,3 +79,10 @@ def test_memory_does_not_grow_with_depth():
     shallow, deep = oracles.ask("memory_by_depth", config=config, depths=[2, 8])
     a_layer = {use: (deep[use] - shallow[use]) / 6 for use in deep}
     assert max(a_layer.values()) < 512 * 256 * 4, a_layer
+
+
+def test_a_compressed_source_gives_the_logits_of_its_own_library(tmp_path):
+    base = miniatures.llama32(num_hidden_layers=1).save(tmp_path / "float")
+    weights = {"format": "pack-quantized", "strategy": "group", "group_size": 32, "num_bits": 4, "symmetric": False}
+    error, unexpected = oracles.ask("compressed_in_runner", base=base, folder=tmp_path / "packed", weights=weights)
+    assert error < 1e-5 and not unexpected

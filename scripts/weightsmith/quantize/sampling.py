@@ -34,7 +34,8 @@ def write_texts(
             cache = empty
             for position in range(1, length):
                 output = runner.module(input_ids=runner.placed(ids[:, [position - 1]]), cache=cache, use_cache=True)
-                cache, sampled = output.cache, _draw(output.logits[:, -1], random.random(count), pool)
+                cache = output.cache if empty is None else empty
+                sampled = _draw(output.logits[:, -1], random.random(count), pool)
                 for text, opening in enumerate(waiting):
                     if opening:
                         ids[text, position] = opening.popleft()

@@ -76,13 +76,10 @@ class _Unread:
 def build_model(kind: Any, config: Any, weights: Mapping[str, Loader], products: Products) -> tuple[Any, list[str]]:
     """Returns the model, whose matrices are `Weight`s, and the names of the tensors that it has no use for."""
     config = copy.deepcopy(config if isinstance(config, kind.config_class) else config.get_text_config())
-    quantizer = None
-    if stated := getattr(config, "quantization_config", None):
-        config.quantization_config = stated | {"dequantize": True}
-        quantizer = AutoHfQuantizer.from_config(config.quantization_config, pre_quantized=True)
     unread = {name: _Unread(load) for name, load in weights.items()}
     transformers.logging.disable_progress_bar()
     try:
+        quantizer = _dequantizer(config)
         model, report = kind.from_pretrained(
             None,
             config=config,
@@ -104,6 +101,16 @@ def build_model(kind: Any, config: Any, weights: Mapping[str, Loader], products:
     _refuse_misfits(report)
     _fill(model.requires_grad_(False), find_origins(model, weights, quantizer), products)
     return model, sorted(report["unexpected_keys"])
+
+
+def _dequantizer(config: Any) -> Any:
+    """Has the config ask for float weights, and returns what then decodes them. None for a model in floats."""
+    if not (stated := getattr(config, "quantization_config", None)):
+        return None
+    config.quantization_config = stated | {"dequantize": True}
+    quantizer = AutoHfQuantizer.from_config(config.quantization_config, pre_quantized=True)
+    quantizer.validate_environment(device_map=None)
+    return quantizer
 
 
 def _unknown(model_type: Any) -> UserError:

@@ -85,6 +85,11 @@ class Weight(torch.Tensor):  # type: ignore[misc]
         """Returns the matrices in a stack, one for each expert."""
         return [Weight(self.shape[1:], self.origin, self.products, self, number) for number in range(len(self))]
 
+    @property
+    def T(self) -> Any:
+        """Returns its transpose, by which Falcon's layers multiply."""
+        return _Transposed(self.shape[::-1], self.origin, self.products, self) if self.ndim == 2 else self.widened().T
+
     def hold(self, is_held: bool) -> None:
         """Has the values stay on the device once they are read, or lets them go."""
         self.is_held, self._held = is_held, None
@@ -134,6 +139,9 @@ class Weight(torch.Tensor):  # type: ignore[misc]
                 return weight.times(inputs, is_transposed=True)
             case "matmul" | "__matmul__" | "mm", (Weight(ndim=2) as weight, inputs) if inputs.ndim > 1:
                 return weight.times(inputs.mT, is_transposed=False).mT
+            case "bmm", (inputs, Weight() as weight):
+                pairs = zip(weight.experts, inputs, strict=True)
+                return torch.stack([expert.times(own, is_transposed=True) for expert, own in pairs])
             case "embedding", (ids, Weight() as weight, *_):
                 return weight.look_up(ids)
             case "__getitem__", (Weight(ndim=3) as weight, index) if _is_one_number(index):
@@ -146,6 +154,20 @@ class Weight(torch.Tensor):  # type: ignore[misc]
         """Any other operation on the values gets all of them."""
         arguments, keywords = tree_map_only(Weight, Weight.widened, (arguments, keywords or {}))
         return function(*arguments, **keywords)
+
+
+class _Transposed(Weight):
+    """A matrix's transpose, whose products count as the matrix's own."""
+
+    def __init__(self, shape: Any, origin: Origin, products: Products, matrix: Weight) -> None:
+        super().__init__(shape, origin, products)
+        self._matrix = matrix
+
+    def stored(self) -> Any:
+        return self._matrix.stored()[...].T
+
+    def times(self, inputs: Any, *, is_transposed: bool, bias: Any = None) -> Any:
+        return self._matrix.times(inputs, is_transposed=not is_transposed, bias=bias)
 
 
 def _is_one_number(index: Any) -> bool:
