@@ -11,7 +11,7 @@ from support.ggufs import Editable
 from weightsmith.evaluate.checks.codes import CALIBRATED
 from weightsmith.evaluate.checks.tensors import Stored, check_tensor
 from weightsmith.evaluate.formats.gguf.rounding import ROW_ERRORS
-from weightsmith.evaluate.formats.gguf.tensors import as_stored
+from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.tensors import array_tensor
 from weightsmith.records.verdict import CheckFailed
@@ -24,6 +24,11 @@ NEED_IMPORTANCE = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS")
 CASES = [(kind, weighted) for kind in TYPES for weighted in (True, False) if weighted or kind not in NEED_IMPORTANCE]
 ROWS, WIDTH = 32, 512
 SIZES = {"block_count": len(TYPES), "context_length": 64, "embedding_length": WIDTH, "attention.head_count": 1}
+
+
+def is_slow(case):
+    """llama-quantize first takes many seconds to build the lattices of these types."""
+    return case[0].startswith(("IQ1", "IQ2"))
 
 
 def name_of(kind):
@@ -51,10 +56,9 @@ def weights():
     return (0.05 * np.random.default_rng(0).standard_t(6, (ROWS, WIDTH))).astype(np.float32)
 
 
-@pytest.fixture(scope="module")
-def files(weights, tmp_path_factory):
-    """Two files of llama-quantize's, in which each layer's matrix has another type."""
-    root, importance = tmp_path_factory.mktemp("types"), np.random.default_rng(1).lognormal(0, 2, (1, WIDTH))
+def quantized(weights, root, cases):
+    """Returns two files of llama-quantize's, in which each layer's matrix has another type."""
+    importance = np.random.default_rng(1).lognormal(0, 2, (1, WIDTH))
     keys = {f"llama.{key}": value for key, value in SIZES.items()} | {"llama.attention.layer_norm_rms_epsilon": 1e-5}
     source = write(root / "f32.gguf", "llama", keys, dict.fromkeys(map(name_of, TYPES), weights))
     sums = {f"{name_of(kind)}.in_sum2": importance for kind in TYPES}
@@ -62,10 +66,20 @@ def files(weights, tmp_path_factory):
     described = {"imatrix.datasets": ["text"], "imatrix.chunk_count": 1, "imatrix.chunk_size": 64}
     imatrix = write(root / "imatrix.gguf", "imatrix", described, sums | counts)
     for weighted in (True, False):
-        flags = [f for k, w in CASES if w == weighted for f in ("--tensor-type", f"{name_of(k)}={k.lower()}")]
+        flags = [f for k, w in cases if w == weighted for f in ("--tensor-type", f"{name_of(k)}={k.lower()}")]
         flags += ["--imatrix", imatrix] if weighted else []
         oracles.llama_cpp("llama-quantize", *flags, source, root / f"{weighted}.gguf", "Q4_0", 1)
     return {weighted: read_gguf(root / f"{weighted}.gguf") for weighted in (True, False)}
+
+
+@pytest.fixture(scope="module")
+def files(weights, tmp_path_factory):
+    return quantized(weights, tmp_path_factory.mktemp("types"), [case for case in CASES if not is_slow(case)])
+
+
+@pytest.fixture(scope="module")
+def slow_files(weights, tmp_path_factory):
+    return quantized(weights, tmp_path_factory.mktemp("types"), list(filter(is_slow, CASES)))
 
 
 def in_row(change):
@@ -104,10 +118,13 @@ def passes(weights, stored, plant):
     return True
 
 
-@pytest.mark.parametrize(("kind", "weighted"), CASES)
-def test_a_right_matrix_passes_and_no_ruined_one_does(files, weights, kind, weighted):
+@pytest.mark.parametrize(
+    ("kind", "weighted"), [pytest.param(*case, marks=[pytest.mark.release] * is_slow(case)) for case in CASES]
+)
+def test_a_right_matrix_passes_and_no_ruined_one_does(request, weights, kind, weighted):
+    files = request.getfixturevalue("slow_files" if is_slow((kind, weighted)) else "files")
     assert files[weighted].tensors[name_of(kind)].type.name == kind
-    stored = as_stored(files[weighted], name_of(kind))
+    stored = stored_tensors(files[weighted])[name_of(kind)]
     assert passes(weights, stored, np.asarray)
     faults = FAULTS | (FINER_FAULTS if kind.lstrip("I").startswith(("Q4", "Q5", "Q6", "Q8")) else {})
     assert [name for name, plant in faults.items() if passes(weights, stored, plant)] == []
@@ -122,7 +139,7 @@ def test_the_quantisers_own_codes_may_not_shrink_a_matrix(files, weights):
 def test_a_claim_of_our_calibration_widens_no_bound(files, weights):
     claiming = replace(files[False], metadata={"weightsmith.calibrated": True})
     spread = 0.3 * weights.std() * np.random.default_rng(3).standard_normal(WIDTH, np.float32)
-    assert not passes(weights, as_stored(claiming, name_of("Q6_K")), in_row(lambda row: row + spread))
+    assert not passes(weights, stored_tensors(claiming)[name_of("Q6_K")], in_row(lambda row: row + spread))
 
 
 def test_what_an_importance_matrix_has_not_measured_is_named(tmp_path):

@@ -22,7 +22,7 @@ from weightsmith.release.results.record import read_record
 pytestmark = pytest.mark.containers
 
 DEFAULT_STEPS = (
-    *("source", "normalize", "reference", "judge", "gguf-lossless convert"),
+    *("source", "normalize", "reference", "judge", "gguf-lossless convert", "gguf map", "gguf run"),
     *("gguf-q4_k_m quantize", "gguf-q4_k_m run", "gguf-q4_k_m judge"),
     *(f"{target} {step}" for target in ("gguf-q8_0", "onnx-int4") for step in ("convert", "run", "judge")),
     *(f"{target} {step}" for target in ("trtllm-fp16", "mlc-q4f16_1") for step in ("convert", "judge")),
