@@ -34,5 +34,20 @@ properties:
           type: array
           minItems: 1
           items: {type: string}
+        given:
+          description: Somebody's files, to be checked in the place of the first target. The model then has no result.
+          type: object
+          additionalProperties: false
+          required: [files]
+          properties:
+            files:
+              description: Give each file's path, by the name that the format's converter gives it, such as model.gguf.
+              type: object
+              minProperties: 1
+              propertyNames:
+                description: A name is a relative path, none of whose parts starts with a dot.
+                pattern: "^[^./][^/]*(/[^./][^/]*)*$"
+              additionalProperties: {type: string, minLength: 1}
+            verify: {type: boolean}
         # Filled in from the dataclasses that declare the options. See host/config/options.py.
         options: {}

@@ -4,9 +4,6 @@ from weightsmith.evaluate.checks.budgets import TASK_BUDGETS
 from weightsmith.records.scores import EXAMS
 
 
-include: "measure.smk"
-
-
 wildcard_constraints:
     exam=one_of(EXAMS),
 

@@ -17,6 +17,12 @@ def artifact_of(wildcards):
     return work(artifact_manifest(ARTIFACTS[wildcards.target]), wildcards.model)
 
 
+def verdict_first(wildcards):
+    """Returns the verdict that must have passed. Somebody's files can also be measured without one."""
+    given = plan.given.get(wildcards.model)
+    return [] if given and not given.is_verified else work(f"{wildcards.target}/verdict", wildcards.model)
+
+
 rule measure_artifact:
     """Measures an artifact once its judge has passed it, and holds the figures to the user's budgets."""
     input:
@@ -24,7 +30,7 @@ rule measure_artifact:
         artifact=artifact_of,
         checkpoint=work("checkpoint"),
         reference=work("reference"),
-        after=work("{target}/verdict"),
+        after=verdict_first,
     output:
         work("{target}/measured"),
     log:

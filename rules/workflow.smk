@@ -15,9 +15,11 @@ for format_name in FORMATS:
     include: f"formats/{format_name}.smk"
 
 
+include: "measure.smk"
 include: "exams.smk"
 include: "lm_eval.smk"
 include: "engines.smk"
+include: "given.smk"
 include: "handoff.smk"
 include: "release.smk"
 include: "report.smk"

@@ -112,6 +112,12 @@ class ReleaseOrder(Order, frozen=True):
     plan_digest: str
 
 
+class AssessOrder(Order, frozen=True):
+    target: str
+    portable: str
+    """The target itself, or what an engine is built from."""
+
+
 class DeferredEngine(Struct, frozen=True):
     builder: str
     precision: str
@@ -150,6 +156,7 @@ AnyOrder = (
     | LlamacppSourceOrder
     | RefusalOrder
     | ReleaseOrder
+    | AssessOrder
     | HandoffOrder
     | FindOrder
     | ReportOrder

@@ -10,6 +10,8 @@ from weightsmith.records.notes import Note, StepNotes
 
 NO_ISOLATION = "none"
 FETCH_STEP = "sources.fetch"
+# Somebody's files have this name among a manifest's sources, and so among those of all that is made from them.
+GIVEN_ROLE = "given"
 GATE_STEP_PREFIX = "evaluate."
 
 

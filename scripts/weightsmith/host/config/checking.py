@@ -31,10 +31,17 @@ BOOLEANS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
+class GivenFiles:
+    files: dict[str, str]
+    verify: bool = True
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     source: str | list[str]
     targets: list[AnyTarget]
     options: ModelOptions
+    given: GivenFiles | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,12 @@ def checked_config(given: Mapping[str, Any]) -> Config:
     if faults:
         raise UserError("\n  ".join(["The config is not valid (config/README.md lists its keys):", *faults]))
     models = {
-        name: ModelConfig(model["source"], [TARGETS[target] for target in model["targets"]], _options_of(model))
+        name: ModelConfig(
+            source=model["source"],
+            targets=[TARGETS[target] for target in model["targets"]],
+            options=_options_of(model),
+            given=GivenFiles(**model["given"]) if "given" in model else None,
+        )
         for name, model in config["models"].items()
     }
     return Config(config.get("isolation") == "required", models)

@@ -13,6 +13,7 @@ from weightsmith.host.images.locks import lock_path
 from weightsmith.host.images.recipes import image_names
 from weightsmith.host.locations import HANDOFF, result_folder, work
 from weightsmith.host.plan.engine_plan import locate
+from weightsmith.host.plan.given import Given, plan_given
 from weightsmith.host.plan.handoff import handed_models, read_handoffs
 from weightsmith.host.plan.model_plan import plan_model
 from weightsmith.host.plan.places import refuse_taken_places, refuse_working_in_a_source
@@ -39,6 +40,10 @@ class Plan:
         self.site, self.isolation_required = site, checked.isolation_required
         models = {name: _with_engines(name, each, site, handed=bool(handoffs)) for name, each in checked.models.items()}
         self.models = {name: plan_model(name, each, site, handoffs.get(name)) for name, each in models.items()}
+        self.given: dict[str, Given] = {}
+        for name, each in models.items():
+            if each.given:
+                self.models[name], self.given[name] = plan_given(self.models[name], each.given)
         refuse_taken_places(self.models.values())
         in_engines = [engine.image for model in self.models.values() for engine in model.engines.values()]
         self.images = {image_key(name): name for name in (*image_names(), *filter(None, in_engines))}

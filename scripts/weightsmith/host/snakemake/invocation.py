@@ -14,7 +14,9 @@ from weightsmith.host.locations import WORK, WORKFLOW
 PR_SET_PDEATHSIG = 1
 
 
-def run_workflow(config: Json, profile: str | None, flags: Sequence[str], folder: Path = Path()) -> int:
+def run_workflow(
+    config: Json, profile: str | None, flags: Sequence[str], folder: Path = Path(), wanted: Sequence[str] = ()
+) -> int:
     """Runs Snakemake on this config in a folder, and returns its exit status. An interrupt is raised."""
     with scratch_folder(folder.absolute() / WORK) as scratch:
         # A source's URL can be a secret.
@@ -23,6 +25,7 @@ def run_workflow(config: Json, profile: str | None, flags: Sequence[str], folder
         return _wait_for(
             [
                 *(sys.executable, "-m", "weightsmith.host.start", "snakemake"),
+                *wanted,
                 *("--configfile", str(scratch / "config.json")),
                 *("--snakefile", str(WORKFLOW / "Snakefile")),
                 *(["--directory", str(folder.absolute())] if folder != Path() else []),

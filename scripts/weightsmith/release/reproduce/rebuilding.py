@@ -2,12 +2,9 @@
 
 import itertools
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from msgspec import structs
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
@@ -15,14 +12,19 @@ from weightsmith.host.config.pins import PINS_FILE
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.files import load_record, scratch_folder
 from weightsmith.host.locations import FAILURES, REPRODUCED, WORK, cache_folder, result_folder, work
+from weightsmith.host.plan.given import assessment_path
 from weightsmith.host.snakemake.invocation import run_workflow
-from weightsmith.host.store import store
+from weightsmith.records.evaluation import Evaluation
+from weightsmith.records.provenance import GateClaim
 from weightsmith.release.reproduce.rebuild_config import model_settings
 from weightsmith.release.results.record import Record, read_record
 from weightsmith.targets.format import Target
 
 Rebuilt = Record | str
 """A text says why a rebuild did not come about."""
+Gated = GateClaim | str
+"""A text says why the gate was not passed."""
+SEE_ABOVE = "The run above says why."
 
 
 @dataclass(frozen=True)
@@ -53,25 +55,29 @@ class Rebuilder:
             self._run({"models": models}, REPRODUCED)
         return rebuilt | {number: _result(REPRODUCED, self.names[number], target) for number, target in targets.items()}
 
-    def measure(self, record: Record, folder: Path, rebuilt: Record) -> Rebuilt:
-        """Puts the files in `folder` through the gate, as if the rebuild had given them."""
-        settings = model_settings(record, self.local, evaluated=True)
+    def measure(self, record: Record, folder: Path, rebuilt: Record, *, verify: bool = True) -> Gated:
+        """Puts the record's files in `folder` through the gate, or without `verify` only measures them.
+
+        They must have the names of the files of `rebuilt`, so that none goes unchecked.
+        """
+        files = {own: str((folder / name).absolute()) for name, own in _own_names(record, rebuilt).items()}
+        settings = model_settings(record, self.local, evaluated=True) | {"given": {"files": files, "verify": verify}}
         # An engine can hold machine code.
         isolation = "preferred" if isinstance(TARGETS[rebuilt.target], Target) else "required"
-        with _standing_in(record, folder, rebuilt), scratch_folder(cache_folder() / "tmp") as scratch:
+        with scratch_folder(cache_folder() / "tmp") as scratch:
             if (REPRODUCED / PINS_FILE).exists():
                 shutil.copy(REPRODUCED / PINS_FILE, scratch)
             print(f"\nMeasuring the files of {record.origin}:", flush=True)
-            self._run({"isolation": isolation, "models": {record.name: settings}}, scratch)
-            measured = _result(scratch, record.name, settings["targets"][0])
-        if isinstance(measured, Record) and sorted(measured.files.values()) != sorted(record.files.values()):
-            return "The run built its own files, and so did not measure these. Run again without forcing any job."
-        return measured
+            wanted = assessment_path(record.name)
+            self._run({"isolation": isolation, "models": {record.name: settings}}, scratch, wanted)
+            if gate := load_record(scratch / wanted, Evaluation):
+                return GateClaim(gate.passed, gate.level, gate.quality, gate.source.lossy)
+            return next(iter(_failures(scratch).values()), SEE_ABOVE)
 
-    def _run(self, config: Json, folder: Path) -> None:
+    def _run(self, config: Json, folder: Path, *wanted: str) -> None:
         shutil.rmtree(folder / WORK / "models", ignore_errors=True)
         (folder / FAILURES).unlink(missing_ok=True)
-        if run_workflow(config, self.profile, self.flags, folder) > 128:
+        if run_workflow(config, self.profile, self.flags, folder, wanted) > 128:
             raise KeyboardInterrupt
 
 
@@ -88,26 +94,19 @@ def _join(models: Json, name: str, settings: Json) -> bool:
 def _result(folder: Path, name: str, target: str) -> Rebuilt:
     if (folder / work(f"{target}/result", name)).exists():
         return read_record(folder / result_folder(name, target))
-    return (load_record(folder / FAILURES, dict[str, str]) or {}).get(f"{name}/{target}", "The run above says why.")
+    return _failures(folder).get(f"{name}/{target}", SEE_ABOVE)
 
 
-@contextmanager
-def _standing_in(record: Record, folder: Path, rebuilt: Record) -> Iterator[None]:
-    """Meanwhile the private store says that the step which made the artifact has given these files."""
-    key = next(step.key for step in rebuilt.steps if sorted(step.outputs.values()) == sorted(rebuilt.files.values()))
-    stored, target = store.find_step(key), TARGETS[rebuilt.target]
-    assert stored is not None
-    own_names = {name: name for name in stored.outputs}
+def _failures(folder: Path) -> dict[str, str]:
+    return load_record(folder / FAILURES, dict[str, str]) or {}
+
+
+def _own_names(record: Record, rebuilt: Record) -> dict[str, str]:
+    """Returns the name that steps know each of the record's files by. Only the rebuild is trusted to tell."""
+    made = next(step for step in rebuilt.steps if sorted(step.outputs.values()) == sorted(rebuilt.files.values()))
+    names, target = {name: name for name in made.outputs}, TARGETS[rebuilt.target]
     if isinstance(target, Target) and target.format.name_files:
-        own_names = target.format.name_files(own_names, record.name, target.kind)
-    if own_names.keys() != record.files.keys():
-        raise UserError(f"Its files are not those of a rebuild, which has {', '.join(own_names)}.")
-    with scratch_folder(cache_folder() / "tmp") as scratch:
-        copies = {
-            own: shutil.copyfile(folder / name, scratch / str(n)) for n, (name, own) in enumerate(own_names.items())
-        }
-        store.save_step(structs.replace(stored, outputs={own: store.add_blob(copy) for own, copy in copies.items()}))
-    try:
-        yield
-    finally:
-        store.save_step(stored)
+        names = target.format.name_files(names, record.name, target.kind)
+    if names.keys() != record.files.keys():
+        raise UserError(f"Its files are not those of a rebuild, which has {', '.join(names)}.")
+    return names

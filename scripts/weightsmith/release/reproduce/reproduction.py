@@ -23,7 +23,7 @@ from weightsmith.release.reproduce.comparison import (
 )
 from weightsmith.release.reproduce.own_release import OwnRebuild, OwnReleases
 from weightsmith.release.reproduce.rebuild_config import known_options, remote_address
-from weightsmith.release.reproduce.rebuilding import Rebuilder, Rebuilt
+from weightsmith.release.reproduce.rebuilding import Gated, Rebuilder, Rebuilt
 from weightsmith.release.results.record import Record
 from weightsmith.release.results.verification import faults_in
 
@@ -40,7 +40,7 @@ class Case:
     """By today's code."""
     own: OwnRebuild | str | None = None
     """By the record's own release, where the verdict rests on that. A text says why it does not."""
-    gated: Rebuilt | None = None
+    gated: Gated | None = None
     """The last run of the gate that speaks for the artifact."""
 
 
@@ -60,12 +60,14 @@ def reproduce(cases: list[Case], rebuilder: Rebuilder, releases: OwnReleases, *,
     for number, own in releases.rebuild(earlier).items():
         findings[number] = _with_own_release(cases[number], own, findings[number])
     to_gate = {n: whole[n] for n, found in findings.items() if _needs_gate(cases[n], found, measure)}
-    for number, gated in rebuilder.rebuild(to_gate, evaluated=True).items():
-        case = cases[number]
-        if isinstance(case.own, OwnRebuild) and isinstance(gated, Record):
+    by_today = {n: record for n, record in to_gate.items() if not isinstance(cases[n].own, OwnRebuild)}
+    for number, gated in rebuilder.rebuild(by_today, evaluated=True).items():
+        cases[number].gated = gated if isinstance(gated, str) else gated.gate
+    for case in map(cases.__getitem__, to_gate):
+        if isinstance(case.own, OwnRebuild):
             made = replace(case.record, name=case.own.record.name, files=case.own.record.files)
-            gated = rebuilder.measure(made, case.own.folder, gated)
-        case.gated = gated
+            # Today's judge holds a file to today's methods.
+            case.gated = rebuilder.measure(made, case.own.folder, case.own.record, verify=False)
     for number, found in findings.items():
         cases[number].outcome = _weigh(cases[number], found, rebuilder) if isinstance(found, Drift) else found
 
@@ -103,11 +105,13 @@ def _needs_gate(case: Case, found: Outcome | Drift, measure: bool) -> bool:
 
 
 def _weigh(case: Case, drift: Drift, rebuilder: Rebuilder) -> Outcome:
-    rebuilt = case.gated or (case.own.record if isinstance(case.own, OwnRebuild) else case.rebuilt)
-    if not isinstance(rebuilt, Record):
-        return Outcome(NOT_REBUILT, f"{drift.recorded.step} gave other bytes, which could not be measured. {rebuilt}")
+    rebuilt = case.own.record if isinstance(case.own, OwnRebuild) else case.rebuilt
+    assert isinstance(rebuilt, Record)
+    gate = case.gated or rebuilt.gate
+    if isinstance(gate, str):
+        return Outcome(NOT_REBUILT, f"{drift.recorded.step} gave other bytes, which could not be measured. {gate}")
     if case.folder is None:
-        return weigh(drift, case.record.gate.quality, rebuilt.gate.quality, of_files=False)
+        return weigh(drift, case.record.gate.quality, gate.quality, of_files=False)
     try:
         case.gated = rebuilder.measure(case.record, case.folder, rebuilt)
     except UserError as error:
@@ -115,7 +119,7 @@ def _weigh(case: Case, drift: Drift, rebuilder: Rebuilder) -> Outcome:
         return Outcome(DIFFERS, str(error))
     if isinstance(case.gated, str):
         return Outcome(DIFFERS, f"A rebuild passes the gate, and these files do not. {case.gated}")
-    outcome = weigh(drift, case.gated.gate.quality, rebuilt.gate.quality, of_files=True)
+    outcome = weigh(drift, case.gated.quality, gate.quality, of_files=True)
     return (
         Outcome(outcome.verdict, f"{outcome.reason} Run this where it can be measured.")
         if outcome.verdict == INCONCLUSIVE
@@ -149,11 +153,16 @@ def outcome_of_claims(case: Case) -> Outcome:
     if isinstance(case.gated, str):
         return Outcome(REFUTED if said and GATE_FAILURE in case.gated else NOT_CHECKED, f"{said} {case.gated}".strip())
     if not said:
-        measured = f" Here it {claims.in_words(case.gated.gate)}." if case.gated else ""
+        measured = f" Here it {claims.in_words(case.gated)}." if case.gated else ""
         return Outcome(NO_CLAIMS, f"The record does not say that the artifact has passed the gate.{measured}")
     if case.gated is None:
         return Outcome(NOT_CHECKED, f"{said} `--measure` runs the gate again.")
-    return _against_measurement(claimed, case.gated.gate, said)
+    outcome = _against_measurement(claimed, case.gated, said)
+    if isinstance(case.own, OwnRebuild) and outcome.verdict == CONFIRMED:
+        return Outcome(
+            CONFIRMED, f"{outcome.reason} Its figures were measured again; its own release's judge was not run."
+        )
+    return outcome
 
 
 def _against_measurement(claimed: GateClaim, measured: GateClaim, said: str) -> Outcome:
