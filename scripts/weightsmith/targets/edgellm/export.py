@@ -1,29 +1,64 @@
-"""The step that runs Edge-LLM's own exporter on the canonical checkpoint, or on its 4 bits. It needs no GPU."""
+"""The step that runs Edge-LLM's own exporter on a language model, in 16 bits or in 4. It needs no GPU."""
 
 import shutil
 import sys
+import traceback
+from pathlib import Path
 
+from tensorrt_edgellm.scripts import export
+
+from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job
-from weightsmith.engines.folder import run_tool
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.names import CONFIG
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.records.notes import StepNotes, leave_notes
-from weightsmith.targets.edgellm.gptq import write_gptq
-from weightsmith.targets.edgellm.support import EXPORTER, EXPORTER_BYTES, refuse_inexpressible
-from weightsmith.targets.language_model import read_language_model
-from weightsmith.targets.refusals import refuse_too_large
+from weightsmith.targets.edgellm.staging import stage_checkpoint
+from weightsmith.targets.edgellm.support import REMEDY, refuse_inexpressible
+from weightsmith.targets.refusals import TEXT_ONLY, refuse_losing_vision, refuse_too_large
 from weightsmith.targets.side_files import unheld_settings
+
+EXPORTER = "Edge-LLM's exporter"
+# A weight in float16.
+EXPORTER_BYTES = 2
+ALL_EXPERTS_NOTE = (
+    "Edge-LLM has no 16-bit kernel for this model's experts, so each token goes through all of them, which is slow."
+)
 
 
 def run(job: Job) -> None:
-    checkpoint = job.inputs / "checkpoint"
-    model, kind = read_language_model(checkpoint, job.params), job.params["kind"]
+    """Writes the folder that Edge-LLM builds an engine from."""
+    checkpoint, staged, kind = job.inputs / "checkpoint", job.scratch / "staged", job.params["kind"]
+    model = read_any_checkpoint(checkpoint)
+    # The plan refuses the same, but it knows no config behind a URL.
     refuse_inexpressible(model.spec, kind)
-    refuse_too_large(EXPORTER, EXPORTER_BYTES * model.spec.parameters)
-    if kind == "int4":
-        write_gptq(checkpoint, model, read_quantized(job.inputs / QUANTIZED), job.scratch / "gptq", job.threads)
-        checkpoint = job.scratch / "gptq"
-    export = job.scratch / "export"
-    run_tool(EXPORTER, [sys.executable, "-m", "tensorrt_edgellm.scripts.export", checkpoint, export])
-    for path in (export / "llm").iterdir():
+    if model.has_vision and not job.params[TEXT_ONLY]:
+        refuse_losing_vision()
+    refuse_too_large(EXPORTER, EXPORTER_BYTES * sum(tensor.size for tensor in model.tensors.values()))
+    codes = read_quantized(job.inputs / QUANTIZED) if kind == "int4" else None
+    stage_checkpoint(checkpoint, model, codes, staged, job.threads)
+    _export(staged, job.scratch / "export")
+    for path in (job.scratch / "export/llm").iterdir():
         shutil.move(path, job.output)
-    leave_notes(StepNotes(warnings=unheld_settings(job.inputs / "checkpoint", (), "Edge-LLM")))
+    warnings = unheld_settings(checkpoint, (), "Edge-LLM")
+    if read_json(job.output / CONFIG).get("enable_moe_block"):
+        warnings.append(ALL_EXPERTS_NOTE)
+    leave_notes(StepNotes(warnings=warnings))
+
+
+def _export(checkpoint: Path, folder: Path) -> None:
+    # Its command line is its only entry point that knows each architecture's tensor names. `thinker` is its word for
+    # the language model.
+    sys.argv = ["tensorrt-edgellm-export", str(checkpoint), str(folder), "--components", "thinker"]
+    try:
+        export.main()
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        cause = error.__cause__ or error
+        summary = " ".join(f"{type(cause).__name__}: {cause}".split())
+        raise UserError(
+            f"{EXPORTER} can't convert this model: {summary:.400}\nThe job's log has its output. {REMEDY}."
+        ) from None

@@ -1,0 +1,106 @@
+"""Lays a checkpoint out as Edge-LLM's exporter reads it. Tensors that need no change stay in the checkpoint's files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from weightsmith.base.jsonfiles import Json, read_json, write_json
+from weightsmith.base.step import Progress
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.names import CONFIG
+from weightsmith.model.projections import is_projection, with_experts_apart
+from weightsmith.model.quantized import packed
+from weightsmith.model.safetensors_file import read_safetensors
+from weightsmith.model.tensors import F16, F32, Array, Tensor
+from weightsmith.targets.edgellm.support import GROUP, REMEDY, head_size, rope_of
+from weightsmith.targets.floats import narrowed
+from weightsmith.targets.grouped import in_groups, write_in_order
+from weightsmith.targets.side_files import copy_side_files
+
+CHANGED_FILE = "changed.safetensors"
+INT32 = np.dtype(np.int32)
+CODES_A_WORD = 8
+# The 4-bit kernel's tiles have this many outputs.
+TILE_OUTPUTS = 64
+# Eight zero points of 8, each stored less 1. The grid is symmetric, since the kernel has no zero point.
+ZERO_POINTS = 0x77777777
+QUANTIZATION = {"quant_method": "gptq", "bits": 4, "group_size": GROUP, "sym": True, "desc_act": False}
+# How transformers 5.14, which the exporter uses, spells the sizes of Gemma's layers with full attention.
+FULL_ATTENTION_KEYS = {"head_dim": "global_head_dim", "num_key_value_heads": "num_global_key_value_heads"}
+
+
+def stage_checkpoint(
+    checkpoint: Path, model: AnyModel, codes: Mapping[str, Tensor] | None, folder: Path, threads: int
+) -> None:
+    """Fills `folder`. With `codes` it is a GPTQ folder, in which a matrix that has none is rounded plainly."""
+    config = _respelled(read_json(checkpoint / CONFIG))
+    if codes is not None:
+        config |= {"dtype": F16.name, "torch_dtype": F16.name, "quantization_config": QUANTIZATION}
+        tensors = _in_4_bits(model, codes, threads)
+    elif config.get("text_config", config).get("enable_moe_block"):
+        # The exporter has no rule that brings Gemma's float experts to their modules, and would skip them.
+        tensors = {name.replace(".experts.", ".moe_block.experts."): t for name, t in with_experts_apart(model).items()}
+    else:
+        tensors = dict(model.tensors)
+    folder.mkdir()
+    changed = {name: tensor for name, tensor in tensors.items() if tensor is not model.tensors.get(name)}
+    write_in_order(folder / CHANGED_FILE, changed, Progress("preparing the weights", len(changed)))
+    files = dict.fromkeys(changed, CHANGED_FILE)
+    for path in sorted(checkpoint.glob("*.safetensors")):
+        (folder / path.name).symlink_to(path.absolute())
+        files |= {name: path.name for name in read_safetensors(path) if name in tensors and name not in changed}
+    write_json(folder / "model.safetensors.index.json", {"weight_map": files})
+    write_json(folder / CONFIG, config)
+    copy_side_files(checkpoint, folder, generation=True)
+
+
+def _respelled(config: Json) -> Json:
+    """Returns the config in the words that the exporter reads."""
+    if "text_config" in config:
+        return config | {"text_config": _respelled(config["text_config"])}
+    text = dict(config)
+    for layer in (text.pop("per_layer_config", None) or {}).values():
+        text |= {older: layer[key] for key, older in FULL_ATTENTION_KEYS.items() if key in layer}
+    if alpha := (rope := rope_of(text)).get("alpha"):
+        size = head_size(text)
+        theta = rope.get("rope_theta", text.get("rope_theta")) * alpha ** (size / (size - 2))
+        text.pop("rope_scaling", None)
+        text |= {"rope_theta": theta, "rope_parameters": {"rope_type": "default", "rope_theta": theta}}
+    return text
+
+
+def _in_4_bits(model: AnyModel, codes: Mapping[str, Tensor], threads: int) -> dict[str, Tensor]:
+    """A matrix that the kernel's tiles do not fit keeps 16 bits, as the exporter then expects."""
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in with_experts_apart(model).items():
+        if is_projection(name, tensor) and tensor.shape[0] % TILE_OUTPUTS == 0 and tensor.shape[1] % GROUP == 0:
+            parts = _gptq_parts(narrowed(codes.get(name, tensor), F16, f"{REMEDY}."), threads)
+            tensors |= {f"{name.removesuffix('.weight')}.{part}": each for part, each in parts.items()}
+        else:
+            tensors[name] = narrowed(tensor, F16, f"{REMEDY}.") if model.dtype == F32 else tensor
+    return tensors
+
+
+def _gptq_parts(matrix: Tensor, threads: int) -> dict[str, Tensor]:
+    (outputs, inputs), rounded = matrix.shape, in_groups(matrix, GROUP, F16, threads)
+
+    def words(start: int, stop: int) -> Array:
+        pairs = packed(rounded().codes[:, CODES_A_WORD * start : CODES_A_WORD * stop])
+        return np.ascontiguousarray(pairs).view("<i4").T
+
+    def scales(start: int, stop: int) -> Array:
+        return rounded().scales[:, start:stop].T
+
+    def zeros(start: int, stop: int) -> Array:
+        return np.full((stop - start, outputs // CODES_A_WORD), ZERO_POINTS, INT32)
+
+    def groups(start: int, stop: int) -> Array:
+        return np.arange(start, stop, dtype=INT32) // GROUP
+
+    return {
+        "qweight": Tensor((inputs // CODES_A_WORD, outputs), INT32, words, matrix.origin),
+        "scales": Tensor((inputs // GROUP, outputs), F16, scales, matrix.origin),
+        "qzeros": Tensor((inputs // GROUP, outputs // CODES_A_WORD), INT32, zeros, matrix.origin),
+        "g_idx": Tensor((inputs,), INT32, groups, matrix.origin),
+    }
