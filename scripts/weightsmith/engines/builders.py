@@ -11,7 +11,7 @@ from weightsmith.model.spec import Spec
 from weightsmith.targets.format import StepCode, Target
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.format import GGUF
-from weightsmith.targets.routes import refuse_impossible
+from weightsmith.targets.routes import has_native_writer, refuse_impossible
 from weightsmith.targets.trtllm.format import TRTLLM
 
 PORTABLE_GRAPHS = {each: ARTIFACTS[f"onnx-portable-{each}"] for each in ("fp32", "fp16", "int8", "int4")}
@@ -149,7 +149,8 @@ def refuse_model(
     builder: Builder, precision: str, spec: Description | None, options: Any, *, needs_vision: bool = False
 ) -> None:
     """Takes the options of the format that the engine is built from."""
-    if builder is not LLAMACPP and spec and not isinstance(spec, Spec):
+    format_ = builder.portables[precision].format
+    if builder is not LLAMACPP and spec and not isinstance(spec, Spec) and not has_native_writer(format_, spec):
         raise UserError(f"{builder.title} does not support a `{spec.model_type}` model. {TAKE_LLAMACPP}")
     if builder is not LLAMACPP and needs_vision:
         raise UserError(

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from weightsmith.base.devices import RUNTIME_BYTES
 from weightsmith.engines.builders import LLAMACPP, Builder
+from weightsmith.engines.shapes import ModelShape
 from weightsmith.model.gguf.cache import BYTES_A_VALUE, SequenceMemory, model_keys, tied_embedding
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.names import ROPE_LISTS
 from weightsmith.model.gguf.tensor_types import stored_bytes
-from weightsmith.model.spec import Spec
 
 # With their scales, and the matrices that int4 keeps in 8 bits.
 BYTES_A_WEIGHT = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int4": 0.6}
@@ -71,11 +71,10 @@ class GgufShape:
         return shape
 
     @classmethod
-    def of_spec(cls, spec: Spec, bits: float) -> "GgufShape":
-        values = 2 * spec.layers * spec.kv_heads * spec.head_dim
-        tied = spec.vocab_size * spec.hidden_size if spec.tied else 0
-        sequence = SequenceMemory(values * BYTES_A_VALUE)
-        return cls(spec.parameters * bits / 8, spec.parameters, sequence, spec.context, tied, tied * bits / 8)
+    def of_model(cls, model: ModelShape, bits: float) -> "GgufShape":
+        """Predicts the shape of a GGUF that is not written yet."""
+        tied = model.table_parameters if model.tied else 0
+        return cls(model.parameters * bits / 8, model.parameters, model.sequence, model.context, tied, tied * bits / 8)
 
     def with_bits(self, bits: float) -> "GgufShape":
         tied_bytes = self.tied_parameters * max(bits, HEAD_BITS) / 8
@@ -129,19 +128,21 @@ class GgufSizing(Sizing):
 
 @dataclass(frozen=True)
 class VendorSizing(Sizing):
-    spec: Spec
+    model: ModelShape
 
     @property
     def run_bytes(self) -> float:
-        spec, limits = self.spec, self.limits
+        model, limits, sequence = self.model, self.limits, self.model.sequence
         width = max(BYTES_A_WEIGHT[self.precision], 2)
-        kv_cache = 2 * spec.layers * spec.kv_heads * spec.head_dim * width * limits.context
-        activations = limits.prompt * (spec.vocab_size * (4 + width) + spec.intermediate_size * 3 * width)
+        # Layers that slide a window count with the whole context, which these runtimes may allocate for them too.
+        kv_cache = (sequence.bytes_a_token + sequence.sliding_bytes_a_token) / BYTES_A_VALUE * width * limits.context
+        activations = limits.prompt * (model.vocab_size * (4 + width) + model.mlp_width * 3 * width)
         if self.builder.builds_portable_graph:
             # The graph copies its cache in each step, and holds all attention scores at once.
             kv_cache *= 2
-            activations += 2 * 4 * spec.heads * limits.prompt * (limits.context + limits.prompt)
-        return RUNTIME_BYTES + self._weight_bytes(self.precision) + limits.batch * (kv_cache + activations)
+            activations += 2 * 4 * model.heads * limits.prompt * (limits.context + limits.prompt)
+        for_a_sequence = kv_cache + sequence.state_bytes + activations
+        return RUNTIME_BYTES + self._weight_bytes(self.precision) + limits.batch * for_a_sequence
 
     @property
     def build_bytes(self) -> float:
@@ -155,22 +156,20 @@ class VendorSizing(Sizing):
     @property
     def has_oversized_tensor(self) -> bool:
         """The portable graph holds all of a prompt's attention scores, and all its logits, in one tensor each."""
-        spec, limits = self.spec, self.limits
-        widest = max(spec.heads * (limits.context + limits.prompt), spec.vocab_size)
+        model, limits = self.model, self.limits
+        widest = max(model.heads * (limits.context + limits.prompt), model.vocab_size)
         return self.builder.builds_portable_graph and limits.batch * limits.prompt * widest > MOST_ELEMENTS
 
     def smaller(self) -> Iterator[Sizing]:
         for precision in self.builder.portables:
             if BYTES_A_WEIGHT[precision] < BYTES_A_WEIGHT[self.precision]:
                 yield replace(self, precision=precision)
-        shape = GgufShape.of_spec(self.spec, 16)
+        shape = GgufShape.of_model(self.model, 16)
         yield from GgufSizing(LLAMACPP, "f16", self.limits, shape, shares_memory=self.shares_memory).smaller()
 
     def _weight_bytes(self, precision: str) -> float:
-        spec, each = self.spec, BYTES_A_WEIGHT[precision]
-        table = spec.vocab_size * spec.hidden_size
-        layers = spec.parameters - table * (1 if spec.tied else 2)
+        model, each = self.model, BYTES_A_WEIGHT[precision]
         if self.builder.name == "mlc":
-            return spec.parameters * each
+            return model.parameters * each
         # TensorRT keeps embedding and head apart, in floats, even where they are tied.
-        return layers * each + 2 * table * max(each, 2)
+        return model.layer_parameters * each + (2 * model.table_parameters + model.lookup_parameters) * max(each, 2)

@@ -7,6 +7,8 @@ from weightsmith.base.devices import GIB, Device
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import LLAMACPP, Builder, EngineTarget
 from weightsmith.engines.footprints import GgufShape, GgufSizing, Limits, Room, Sizing, VendorSizing
+from weightsmith.engines.shapes import ModelShape, model_shape
+from weightsmith.model.description import Description
 from weightsmith.model.spec import Spec
 from weightsmith.records.engine_options import EngineOptions
 
@@ -14,19 +16,21 @@ SHORTEST_DEFAULT_CONTEXT = 512
 
 
 def size_engine(
-    spec: Spec | GgufShape, builder: Builder, precision: str, device: Device | None, options: EngineOptions
+    model: Description | GgufShape, builder: Builder, precision: str, device: Device | None, options: EngineOptions
 ) -> Sizing:
-    """Depends on the device as sold and not on what is free now, since the limits are part of the key."""
-    longest = builder.portables[precision].format.longest_context(spec) if isinstance(spec, Spec) else spec.context
+    """Returns an engine's limits and needs. They are in its key, so they follow the device as sold, not what is free."""
+    shape = model if isinstance(model, GgufShape) else model_shape(model)
+    assert shape is not None, "A model of unknown sizes is sized by its GGUF."
+    longest = builder.portables[precision].format.longest_context(model) if isinstance(model, Spec) else shape.context
     if options.context and options.context > longest:
         limit = f"the model's is {longest}"
-        if longest < spec.context:
+        if longest < shape.context:
             limit = f"{builder.title} computes this model as its source does only up to {longest} tokens"
         raise UserError(f"options.engine.context is {options.context}, and {limit}. Lower it.")
     memory_gb = options.memory_gb or (device.memory_gb if device else 8)
     usual = 2048 if memory_gb <= 8 else 4096 if memory_gb <= 32 else 8192
-    if isinstance(spec, GgufShape) and spec.short_context:
-        usual = min(usual, spec.short_context)
+    if isinstance(shape, GgufShape) and shape.short_context:
+        usual = min(usual, shape.short_context)
     context = options.context or min(max(usual, (options.prompt or 0) + 1), longest)
     if options.prompt and options.prompt >= context:
         raise UserError(f"options.engine.prompt is {options.prompt}, and the context has {context} tokens. Lower it.")
@@ -34,7 +38,7 @@ def size_engine(
         memory_gb >= 40 and device and device.sm and not device.jetpack and not builder.builds_portable_graph
     )
     batch = options.batch or (4 if has_room_for_batches else 1)
-    wanted = _sizing(spec, builder, precision, Limits(batch, context, options.prompt or context // 2))
+    wanted = _sizing(shape, builder, precision, Limits(batch, context, options.prompt or context // 2))
     wanted = replace(wanted, shares_memory=bool(device and device.shares_memory))
     if options.context or options.prompt:
         return wanted
@@ -43,12 +47,13 @@ def size_engine(
     return next(fitting, wanted)
 
 
-def _sizing(spec: Spec | GgufShape, builder: Builder, precision: str, limits: Limits) -> Sizing:
-    if isinstance(spec, GgufShape):
-        return GgufSizing(builder, precision, limits, spec)
+def _sizing(shape: ModelShape | GgufShape, builder: Builder, precision: str, limits: Limits) -> Sizing:
+    if isinstance(shape, GgufShape):
+        return GgufSizing(builder, precision, limits, shape)
     if builder is LLAMACPP:
-        return GgufSizing(builder, precision, limits, GgufShape.of_spec(spec, builder.portables[precision].traits.bits))
-    return VendorSizing(builder, precision, limits, spec)
+        bits = builder.portables[precision].traits.bits
+        return GgufSizing(builder, precision, limits, GgufShape.of_model(shape, bits))
+    return VendorSizing(builder, precision, limits, shape)
 
 
 def nominal_room(device: Device | None, options: EngineOptions) -> Room:

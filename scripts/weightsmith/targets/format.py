@@ -117,8 +117,8 @@ class Format:
     """What the quantiser rounds a calibrated kind onto. None where the format's own tool does the rounding."""
     option_fault: Callable[[str, Any, QuantizeOptions], str | None] | None = None
     """Why the config is not valid for this kind, whatever the model."""
-    refuse_inexpressible: Callable[[Spec, str, Any], None] | None = None
-    """Raises where the runtime would compute this model wrongly."""
+    refuse_inexpressible: Callable[[Any, str, Any], None] | None = None
+    """Takes a model's description, the kind and the options. Raises where the runtime would compute it wrongly."""
     longest_context: Callable[[Spec], int] = _whole_context
     """The most tokens on which its runtime computes what the source does."""
     rehearse: Callable[["Model"], None] | None = None
@@ -126,8 +126,8 @@ class Format:
     upstream: Upstream | None = None
     holds_vision: bool = False
     """MiniCPM-V's, and with an upstream converter also those that it has a projector for."""
-    takes_foreign: Callable[[Description], bool] | None = None
-    """Whether its native writer takes this model, though it is none of the families."""
+    keeps_other_tensors: bool = False
+    """Whether its native writer passes on the tensors that it does not know, such as a vision tower's."""
     side_files: Callable[[Sequence[str], Sequence[StepNotes]], dict[str, str]] | None = None
     """Texts that go beside the artifact in results/. Takes the names of its files, and what its steps noted."""
     name_files: Callable[[Mapping[str, str], str, str], dict[str, str]] | None = None

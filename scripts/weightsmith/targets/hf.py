@@ -21,4 +21,5 @@ HF = Format(
     embedder_usage=lambda files: Usage("python", EMBED, "feature-extraction"),
     reranker_usage=lambda files: Usage("python", RERANK, "text-ranking"),
     holds_vision=True,
+    keeps_other_tensors=True,
 )

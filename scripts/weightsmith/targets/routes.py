@@ -13,11 +13,8 @@ from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_los
 
 
 def has_native_writer(format_: Format, spec: Description) -> bool:
-    if format_.families is None:
-        return True
-    if not isinstance(spec, Spec):
-        return bool(format_.takes_foreign and format_.takes_foreign(spec))
-    return spec.model_type in format_.families
+    """Returns whether Weightsmith writes this format for the model itself. It writes none for an embedding model."""
+    return format_.families is None or (spec.model_type in format_.families and not spec.embeds)
 
 
 def choose_route(target: Target, spec: Description | None, options: Any) -> Route:
@@ -35,8 +32,8 @@ def conversion_params(target: Target, route: Route, options: Any, *, text_only: 
 
 def holds_vision(format_: Format, spec: Description) -> bool:
     if not isinstance(spec, Spec):
-        # A native writer passes on the tensors that it does not know.
-        return has_native_writer(format_, spec) or (format_.holds_vision and claims_projector(spec))
+        passes_it_on = format_.keeps_other_tensors and has_native_writer(format_, spec)
+        return passes_it_on or (format_.holds_vision and claims_projector(spec))
     return format_.holds_vision and has_native_writer(format_, spec)
 
 
@@ -60,10 +57,8 @@ def refuse_known_fault(upstream: Upstream, spec: Description) -> None:
 
 def _refuse_for_native_writer(target: Target, spec: Description, options: Any) -> None:
     format_ = target.format
-    if not isinstance(spec, Spec):
-        if not has_native_writer(format_, spec):
-            raise no_native_writer(spec)
-        return
+    if not isinstance(spec, Spec) and not has_native_writer(format_, spec):
+        raise no_native_writer(spec)
     # First, since it can say why a family is missing.
     if format_.refuse_inexpressible:
         format_.refuse_inexpressible(spec, target.kind, options)

@@ -9,6 +9,8 @@ from weightsmith.base.errors import UserError
 from weightsmith.engines import builders
 from weightsmith.engines.builders import RTX_CAPABILITIES, Builder, EngineTarget
 from weightsmith.engines.footprints import GgufShape, Room
+from weightsmith.engines.shapes import model_shape
+from weightsmith.model.description import Description
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
 from weightsmith.host.config.options import ModelOptions
 from weightsmith.host.gpu import machine
@@ -162,9 +164,9 @@ def plan_engine(
     return PlannedEngine(builder, precision, device, place, image, notes, reference)
 
 
-def _least_shape(survey: Survey, portable: Target) -> Spec | GgufShape | None:
-    """Outside the families only the source's size tells, and that is taken for float32. Its GGUF will say more."""
-    if survey.spec is None or isinstance(survey.spec, Spec):
+def _least_shape(survey: Survey, portable: Target) -> Description | GgufShape | None:
+    """Where the config's sizes are not understood, only the source's size tells, and that is taken for float32."""
+    if survey.spec is None or model_shape(survey.spec):
         return survey.spec
     parameters = survey.inputs["source"].size // 4
     return GgufShape(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from weightsmith.base.devices import Device
-from weightsmith.base.jsonfiles import read_json
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.engines.builders import LLAMACPP, Builder
 from weightsmith.engines.footprints import GgufShape, Sizing
 from weightsmith.engines.sizing import size_engine
@@ -12,7 +12,8 @@ from weightsmith.model.config import read_spec
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import Spec
+from weightsmith.model.description import Description, describe
+from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.records.engine_options import EngineOptions
 
 MLC_CONFIG = "mlc-chat-config.json"
@@ -27,14 +28,16 @@ def size_by_files(
     options: EngineOptions,
 ) -> Sizing:
     if builder is not LLAMACPP:
-        spec = read_spec(read_json(checkpoint.path(CONFIG)), Notes())
-        return size_engine(_as_converted(spec, artifact), builder, precision, device, options)
+        return size_engine(_as_converted(read_json(checkpoint.path(CONFIG)), artifact), builder, precision, device, options)
     projectors = [artifact.path(name) for name in artifact.files if name != MODEL_FILE]
     return size_engine(GgufShape.of_files(artifact.path(MODEL_FILE), projectors), builder, precision, device, options)
 
 
-def _as_converted(spec: Spec, artifact: Manifest) -> Spec:
+def _as_converted(config: Json, artifact: Manifest) -> Description:
     """MLC's Mistral loses its sliding window to a short options.mlc.context, and so is right only that far."""
+    if config["model_type"] not in BY_MODEL_TYPE:
+        return describe(config)
+    spec = read_spec(config, Notes())
     if spec.sliding_window and MLC_CONFIG in artifact.files:
         slides = read_json(artifact.path(MLC_CONFIG))["sliding_window_size"] > 0
         return spec if slides else replace(spec, context=spec.sliding_window)

@@ -18,22 +18,28 @@ WINDOW_MARGIN = 768
 @dataclass(frozen=True)
 class SequenceMemory:
     bytes_a_token: int = 0
-    """Of the KV cache."""
+    """Of the KV cache, in the layers that are not known to slide a window."""
     window: int = 0
     state_bytes: int = 0
     """Of all recurrent layers."""
+    sliding_bytes_a_token: int = 0
 
     @classmethod
     def of(cls, metadata: Json) -> "SequenceMemory":
+        """Reads it from a GGUF's metadata."""
+        own = model_keys(metadata)
         # llama.cpp ignores Phi-3's window.
-        slides = metadata["general.architecture"] != "phi3"
-        window = model_keys(metadata).get("attention.sliding_window", 0) if slides else 0
-        return cls(cache_bytes_a_token(metadata), window, _state_bytes(model_keys(metadata)))
+        window = own.get("attention.sliding_window", 0) if metadata["general.architecture"] != "phi3" else 0
+        whole, sliding = _cache_bytes_a_token(own)
+        return cls(whole, window, _state_bytes(own), sliding)
 
     def bytes_for(self, context: int) -> int:
-        """With the server's checkpoints. A GGUF need not say which layers slide, so each counts as the larger kind."""
+        """Returns the bytes for one sequence, with the server's checkpoints."""
         sliding = min(context, self.window + WINDOW_MARGIN) + CHECKPOINTS * min(context, self.window)
-        return max(context, sliding) * self.bytes_a_token + (1 + CHECKPOINTS) * self.state_bytes
+        # Where a GGUF does not say which layers slide, each counts as the larger kind.
+        others = context if self.sliding_bytes_a_token else max(context, sliding)
+        cache = others * self.bytes_a_token + sliding * self.sliding_bytes_a_token
+        return cache + (1 + CHECKPOINTS) * self.state_bytes
 
 
 def tied_embedding(tensors: Iterable[TensorEntry]) -> TensorEntry | None:
@@ -48,16 +54,23 @@ def model_keys(metadata: Json) -> Json:
     return {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
 
 
-def cache_bytes_a_token(metadata: Json) -> int:
-    """An upper bound where layers slide their window. A recurrent layer has no heads, or is skipped by an interval."""
-    own = model_keys(metadata)
+def _cache_bytes_a_token(own: Json) -> tuple[int, int]:
+    """Of the other layers, and of those known to slide. A recurrent layer has no heads, or is skipped by an interval."""
     layers, heads = own["block_count"], own.get("attention.head_count", 0)
-    kv_heads = own.get("attention.head_count_kv", heads)
-    all_heads = sum(kv_heads) if isinstance(kv_heads, list) else kv_heads * layers
+    kv_heads, slides = own.get("attention.head_count_kv", heads), own.get("attention.sliding_window_pattern")
     most_heads = max(heads) if isinstance(heads, list) else heads
     keys = own.get("attention.key_length", own["embedding_length"] // max(most_heads, 1))
-    values = all_heads * (keys + own.get("attention.value_length", keys)) // own.get("full_attention_interval", 1)
-    return int(values * BYTES_A_VALUE)
+    sizes = keys + own.get("attention.value_length", keys)
+    sliding_sizes = own.get("attention.key_length_swa", 0) + own.get("attention.value_length_swa", 0) or sizes
+    whole = sliding = 0
+    # The last layers may read an earlier one's cache.
+    for layer in range(layers - own.get("attention.shared_kv_layers", 0)):
+        count = kv_heads[layer] if isinstance(kv_heads, list) else kv_heads
+        if isinstance(slides, list) and slides[layer]:
+            sliding += count * sliding_sizes
+        else:
+            whole += count * sizes
+    return whole // own.get("full_attention_interval", 1) * BYTES_A_VALUE, sliding * BYTES_A_VALUE
 
 
 def _state_bytes(own: Json) -> int:
@@ -71,6 +84,9 @@ def _state_bytes(own: Json) -> int:
     layers, kv_heads = own["block_count"], own.get("attention.head_count_kv")
     if isinstance(kv_heads, list) and 0 in kv_heads:
         layers = kv_heads.count(0)
+        # Nemotron-H's MLPs are layers of their own.
+        if isinstance(widths := own.get("feed_forward_length"), list) and 0 in widths:
+            layers = list(zip(kv_heads, widths, strict=False)).count((0, 0))
     elif interval := own.get("full_attention_interval"):
         layers -= layers // interval
     return int(layers * values * BYTES_A_STATE_VALUE)

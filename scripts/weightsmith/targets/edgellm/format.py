@@ -8,7 +8,7 @@ EDGELLM = Format(
     name="edgellm",
     runtime="edgellm",
     kinds={"fp16": Kind(bits=16, offered=False), "int4": Kind(bits=4, offered=False, calibrated=True)},
-    families=support.FAMILIES,
+    families=support.MODEL_TYPES,
     steps={
         "engines.edgellm_export": StepCode("targets.edgellm.export"),
         "evaluate.edgellm.judge": StepCode("evaluate.formats.edgellm.judge"),

@@ -23,6 +23,7 @@ RUNTIME = "TensorRT Edge-LLM"
 REMEDY = "Ask for another builder, such as engine-llamacpp-q4_k_m"
 # The one size that its 4-bit kernels are compiled for. Its exporter and its builder take any other without a word.
 GROUP = 128
+SIZE_KEYS = ("hidden_size", "num_attention_heads", "vocab_size")
 ROPE_TYPES = ("default", "mrope", "llama3", "proportional")
 HEAD_SIZES = (64, 128, 256, 512)
 MAMBA_SIZES = (64, 80, 128, 256)
@@ -35,6 +36,8 @@ def refuse_inexpressible(spec: Description, kind: str) -> None:
     if spec.model_type not in MODEL_TYPES or spec.embeds:
         raise UserError(f"config.json: {RUNTIME} has no {spec.model_type}. {REMEDY}.")
     text = spec.config.get("text_config") or spec.config
+    if unstated := [key for key in SIZE_KEYS if not text.get(key)]:
+        raise UserError(f"config.json: {RUNTIME} needs `{unstated[0]}`, which is left to a default. {REMEDY}.")
     if fault := _first(_layer_faults(spec, text)):
         raise UserError(f"config.json: {RUNTIME} can't express {fault} in a {spec.model_type} model. {REMEDY}.")
     faults = {"fp16": _first(_float16_faults(text)), "int4": _first(_int4_faults(text))}
@@ -51,7 +54,7 @@ def rope_of(text: Json) -> Json:
 
 def head_size(text: Json) -> int:
     """Returns the size of an attention head, which a config may leave to be derived."""
-    return int(text.get("head_dim") or text.get("hidden_size", 0) // text.get("num_attention_heads", 1))
+    return int(text.get("head_dim") or text["hidden_size"] // text["num_attention_heads"])
 
 
 def _first(faults: dict[str, Any]) -> str | None:
@@ -97,14 +100,14 @@ def _float16_faults(text: Json) -> dict[str, Any]:
             chosen > MOST_FLOAT16_EXPERTS_A_TOKEN
         ),
         f"{kernel} needs a hidden size that is a multiple of 128, and experts that are a multiple of 64 wide": (
-            text.get("hidden_size", 0) % 128 or text.get("moe_intermediate_size", 0) % 64
+            text["hidden_size"] % 128 or text.get("moe_intermediate_size", 0) % 64
         ),
     }
 
 
 def _int4_faults(text: Json) -> dict[str, Any]:
     inner = "moe_intermediate_size" if _experts(text) else "intermediate_size"
-    row_lengths = (text.get("hidden_size", 0), text.get(inner, 0), text.get("num_attention_heads", 0) * head_size(text))
+    row_lengths = (text["hidden_size"], text.get(inner, 0), text["num_attention_heads"] * head_size(text))
     return {
         "4-bit kernel for experts leaves out Gemma's scale for each expert": text.get("enable_moe_block"),
         **{
