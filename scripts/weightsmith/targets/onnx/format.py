@@ -34,10 +34,14 @@ def _usage(kind: str, files: Sequence[str]) -> Usage:
 
 
 def _scheme(kind: str, options: OnnxOptions) -> Scheme:
-    assert options.block_size is not None and options.keep_8bit is not None
+    assert options.block_size is not None
+    scale_type = "float32" if options.provider == "cpu" else "float16"
+    if options.converter == "upstream":
+        # The builder's graph has no zero points.
+        return Scheme(Grid(options.block_size, scale_type, signed_scales=True))
+    assert options.keep_8bit is not None
     if kind.startswith(PORTABLE):
         return Scheme(Grid(options.block_size, "float16"), sorted({"embed_tokens", *options.keep_8bit}))
-    scale_type = "float32" if options.provider == "cpu" else "float16"
     return Scheme(Grid(options.block_size, scale_type, offset="zero_point"), sorted(options.keep_8bit))
 
 

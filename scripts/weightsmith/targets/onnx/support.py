@@ -13,6 +13,8 @@ from weightsmith.targets.refusals import inexpressible
 UPSTREAM_CONVERTER = "the builder of ONNX Runtime GenAI 0.18"
 # A weight as it is loaded, and in the float32 that the gate needs.
 BUILDER_BYTES = 6
+# How the names end of the builder's matrices, and of those that its float32 graph for the gate keeps in 16 bits.
+MATRIX_ENDING, STORED_ENDING = ".MatMul.weight", ".stored"
 # The graph is written for these layouts. A family with another part in its layers must not get it unnoticed.
 FAMILIES = by_model_type(Path(__file__).with_suffix(".jsonl"))
 # GroupQueryAttention rotates in steps of this many dimensions.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.base.step import Job, Progress
-from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
+from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.names import CONFIG, GENERATION_CONFIG
-from weightsmith.model.native import Model, has_family
+from weightsmith.model.native import has_family, read_with_family
 from weightsmith.model.projections import OTHER_PART, is_projection, siblings, with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.model.sampling import is_greedy
@@ -19,12 +19,13 @@ from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import write_in_order
-from weightsmith.targets.language_model import read_language_model
+from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_losing_vision
 from weightsmith.targets.side_files import copy_side_files, unheld_settings
 from weightsmith.targets.vllm.layouts import fp8_parts, int4_parts, nvfp4_parts
 from weightsmith.targets.vllm.schemes import GROUPS, quantization_config
-from weightsmith.targets.vllm.support import takes_foreign
+from weightsmith.model.tables import lines_for
 
+ARCHITECTURES = Path(__file__).with_name("architectures.jsonl")
 HELD_SETTINGS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_new_tokens")
 FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on."
 # vllm#48905.
@@ -32,19 +33,16 @@ SIGNED_NOTE = "Some scales are negative, so don't set VLLM_MARLIN_INPUT_DTYPE=in
 
 
 def run(job: Job) -> None:
+    """Writes the checkpoint with its linear layers in one of the kinds that vLLM has kernels for."""
     notes = write_vllm(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
     leave_notes(StepNotes(artifact=notes, warnings=unheld_settings(job.inputs / "checkpoint", HELD_SETTINGS, "vLLM")))
 
 
 def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> list[str]:
-    """Returns what the user should know about the result."""
+    """Writes the folder, and returns what the user should know about it."""
     model, kind, codes = _read(checkpoint, params), params["kind"], read_quantized(quantized)
-    if isinstance(model, Model):
-        given = model.tensors
-        projections = [name for name, tensor in given.items() if len(tensor.shape) == 2 and ".layers." in name]
-    else:
-        given = with_experts_apart(model)
-        projections = [name for name, tensor in given.items() if is_projection(name, tensor)]
+    given, has_llamas_layout = with_experts_apart(model), has_family(checkpoint)
+    projections = [name for name, tensor in given.items() if is_projection(name, tensor)]
     # vLLM's quantised kernels compute in 16 bits.
     dtype = F16 if model.dtype == F16 else BF16
     left_float = [name for name in projections if given[name].shape[1] % GROUPS[kind]]
@@ -54,7 +52,7 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
         if name in packed:
             parts = _parts(kind, given, name, codes.get(name, tensor), threads)
             tensors |= {f"{name.removesuffix('.weight')}.{part}": each for part, each in parts.items()}
-        elif isinstance(model, Model) or (len(tensor.shape) > 1 and tensor.dtype == F32):
+        elif has_llamas_layout or (len(tensor.shape) > 1 and tensor.dtype == F32):
             tensors[name] = narrowed(tensor, dtype, "Save the model in bfloat16.")
         else:
             # Some architectures keep their routers' biases and their decay rates in float32.
@@ -62,7 +60,8 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     # Odd sizes go last, so that they put no other tensor out of alignment.
     in_order = dict(sorted(tensors.items(), key=lambda item: -math.gcd(item[1].nbytes, 8)))
     write_in_order(folder / "model.safetensors", in_order, Progress(f"writing vllm-{kind}", len(tensors)))
-    if isinstance(model, Model):
+    if has_llamas_layout:
+        # Its modules have the same names in every reader.
         ignored = [name.removesuffix(".weight") for name in left_float]
     else:
         ignored = _patterns(name for name, tensor in given.items() if len(tensor.shape) == 2 and name not in packed)
@@ -89,11 +88,14 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
 
 
 def _read(checkpoint: Path, params: Json) -> AnyModel:
-    if not has_family(checkpoint):
-        model = read_any_checkpoint(checkpoint)
-        if not isinstance(model.spec, Spec) and takes_foreign(model.spec):
-            return model
-    return read_language_model(checkpoint, params)
+    """The plan refuses the same, but it knows no config behind a URL."""
+    model = read_with_family(checkpoint)
+    if model.embeds or not (has_family(checkpoint) or lines_for(ARCHITECTURES, model.spec.model_type)):
+        raise no_native_writer(model.spec)
+    # A vision tower among the tensors is passed on, but MiniCPM-V's lies apart.
+    if model.vision and not params[TEXT_ONLY]:
+        refuse_losing_vision()
+    return model
 
 
 def _patterns(names: Iterable[str]) -> list[str]:

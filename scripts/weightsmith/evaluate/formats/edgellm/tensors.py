@@ -14,6 +14,7 @@ from weightsmith.base.step import Progress
 from weightsmith.evaluate.checks.tensors import CHECK, Stored, nearest, searched_4_bits
 from weightsmith.evaluate.formats.edgellm.graph import Export
 from weightsmith.evaluate.formats.edgellm.plugins import FLOAT16_EXPERTS, KERNEL_GROUP, SWIGLU, named_matrices
+from weightsmith.model.row_index import RowIndex, row_hashes
 from weightsmith.model.slices import transposed
 from weightsmith.model.tensors import F16, F32, Array, Tensor, widened
 from weightsmith.records.verdict import CheckFailed, Verdict
@@ -45,7 +46,7 @@ def stored_by_name(export: Export, source: Mapping[str, Tensor]) -> dict[str, St
 
 def check_by_values(export: Export, source: Mapping[str, Tensor], verdict: Verdict) -> None:
     """Fails unless each of these tensors is in the export: a matrix row by row, and a vector or a table as a whole."""
-    rows = np.sort(np.concatenate([_row_hashes(matrix) for matrix in _float_matrices(export)]))
+    rows = RowIndex(dict(_float_matrices(export)), F16)
     used = {name for node in export.nodes for name in node.inputs}
     vectors = [t.whole().astype(F32) for name, t in export.constants.items() if name in used and len(t.shape) == 1]
     tables = {_source_of(table, source, export) for table in export.tables}
@@ -54,8 +55,8 @@ def check_by_values(export: Export, source: Mapping[str, Tensor], verdict: Verdi
         if len(tensor.shape) == 1:
             _find_vector(name, widened(tensor.whole()), vectors)
         elif name not in tables:
-            hashes = _row_hashes(tensor)
-            if (lost := np.flatnonzero(rows[np.searchsorted(rows, hashes) % len(rows)] != hashes)).size:
+            hashes = row_hashes(tensor, F16)
+            if (lost := np.flatnonzero(~rows.has(hashes))).size:
                 detail = f"{lost.size} of the {len(hashes)} rows of {name} are not in the export, such as row {lost[0]}."
                 raise CheckFailed(CHECK, detail)
         progress.advance()
@@ -64,20 +65,14 @@ def check_by_values(export: Export, source: Mapping[str, Tensor], verdict: Verdi
     )
 
 
-def _float_matrices(export: Export) -> Iterator[Tensor]:
+def _float_matrices(export: Export) -> Iterator[tuple[str, Tensor]]:
     """Yields those that operators use, with a row for each output."""
     for node in export.nodes:
         has_columns = node.kind in ("MatMul", "Gemm") and not node.attributes.get("transB")
         for name in node.inputs if node.kind not in SWIGLU else ():
             tensor = export.constants.get(name)
             if tensor and len(tensor.shape) > 1 and tensor.size and tensor.dtype in (F16, F32):
-                yield transposed(tensor) if has_columns else tensor
-
-
-def _row_hashes(tensor: Tensor) -> Array:
-    with np.errstate(over="ignore"):
-        blocks = (tensor.read(*span).astype(F32).astype(F16).reshape(-1, tensor.shape[-1]) for span in tensor.spans())
-        return np.fromiter((hash(row.tobytes()) for block in blocks for row in block), np.int64)
+                yield name, transposed(tensor) if has_columns else tensor
 
 
 def _is_rounded(given: Array, wanted: Array, floor: float | Array = SMALLEST_FLOAT16) -> bool:
