@@ -23,9 +23,8 @@ from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_los
 from weightsmith.targets.side_files import copy_side_files, unheld_settings
 from weightsmith.targets.vllm.layouts import fp8_parts, int4_parts, nvfp4_parts
 from weightsmith.targets.vllm.schemes import GROUPS, quantization_config
-from weightsmith.model.tables import lines_for
+from weightsmith.targets.vllm.support import MODEL_TYPES
 
-ARCHITECTURES = Path(__file__).with_name("architectures.jsonl")
 HELD_SETTINGS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_new_tokens")
 FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on."
 # vllm#48905.
@@ -90,7 +89,7 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
 def _read(checkpoint: Path, params: Json) -> AnyModel:
     """The plan refuses the same, but it knows no config behind a URL."""
     model = read_with_family(checkpoint)
-    if model.embeds or not (has_family(checkpoint) or lines_for(ARCHITECTURES, model.spec.model_type)):
+    if model.embeds or model.spec.model_type not in MODEL_TYPES:
         raise no_native_writer(model.spec)
     # A vision tower among the tensors is passed on, but MiniCPM-V's lies apart.
     if model.vision and not params[TEXT_ONLY]:

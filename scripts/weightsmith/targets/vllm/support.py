@@ -1,13 +1,9 @@
-"""The architectures outside the families that can be written for vLLM. Needs no numpy, so the host can plan with it."""
+"""The architectures that can be written for vLLM. Needs no numpy, so the host can plan with it."""
 
-from weightsmith.model.description import Description
+from pathlib import Path
 
-# Each has a tested miniature. Others have linear layers under names that we don't know.
-FOREIGN_TYPES = (
-    *("gemma3", "gemma3_text", "gemma4", "gemma4_text", "lfm2", "ministral3", "mistral3", "nemotron_h"),
-    *("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text", "qwen3_vl", "smollm3"),
-)
+from weightsmith.model.families import BY_MODEL_TYPE
+from weightsmith.model.tables import by_model_type
 
-
-def takes_foreign(spec: Description) -> bool:
-    return spec.model_type in FOREIGN_TYPES and not spec.embeds
+# Each line of the table has a tested miniature. Other architectures may have linear layers under unknown names.
+MODEL_TYPES = (*BY_MODEL_TYPE, *by_model_type(Path(__file__).with_suffix(".jsonl")))
