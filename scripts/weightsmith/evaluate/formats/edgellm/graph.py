@@ -48,6 +48,12 @@ class Export:
         """Returns the frequencies that the runtime derives from config.json, for each of the graph's rotary inputs."""
         return {name: self._frequencies(name) for name in self._widths if name.startswith(ROPE_INPUT)}
 
+    def epsilons(self) -> list[float]:
+        """Returns what the norms add to their mean squares, in the graph and within the attention plugin."""
+        means = {proto.output[0] for proto in self._model.graph.node if proto.op_type == "ReduceMean"}
+        added = [node.arrays(1)[0].item() for node in self.nodes if node.kind == "Add" and node.inputs[0] in means]
+        return added + [each.attributes["rms_norm_eps"] for each in self.nodes if each.attributes.get("enable_qk_norm")]
+
     def logits(self, ids: list[int]) -> Logits:
         """Returns the logits after each token of one text."""
         graph, self._values = self._model.graph, self._inputs(ids)
