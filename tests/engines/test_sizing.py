@@ -8,6 +8,8 @@ from weightsmith.base.devices import Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.footprints import GgufShape, Limits, Room
+from weightsmith.engines.shapes import model_shape
+from weightsmith.model.description import describe
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
 from weightsmith.model.config import read_spec
 from weightsmith.model.gguf.cache import SequenceMemory
@@ -178,3 +180,45 @@ def test_recurrent_states_and_sliding_windows_count_with_their_checkpoints():
 def test_where_other_programs_hold_the_memory_the_refusal_says_so():
     assert "close other programs" in refusal(sized(ONE_B), busy := Room(1e9, is_lessened=True))
     assert "close other programs" not in refusal(sized(ONE_B), replace(busy, is_lessened=False))
+
+
+def shape_of(model_type, **text):
+    return model_shape(describe({"model_type": model_type, "max_position_embeddings": 262144, **text}))
+
+
+def test_a_config_gives_the_published_number_of_weights_and_the_experts_that_a_token_uses():
+    sizes = {"hidden_size": 2048, "num_hidden_layers": 48, "num_attention_heads": 32, "num_key_value_heads": 4}
+    experts = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "intermediate_size": 6144}
+    qwen3_30b_a3b = shape_of("qwen3_moe", **sizes, **experts, head_dim=128, vocab_size=151936)
+    assert qwen3_30b_a3b.parameters == pytest.approx(30.5e9, rel=2e-3)
+    assert qwen3_30b_a3b.mlp_width == 8 * 768
+
+
+def test_a_config_and_a_gguf_agree_on_a_hybrids_memory():
+    sizes = {"hidden_size": 2560, "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256}
+    heads = {"linear_num_key_heads": 16, "linear_num_value_heads": 32}
+    heads |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    kinds = (["linear_attention"] * 3 + ["full_attention"]) * 8
+    qwen3_5_4b = shape_of("qwen3_5_text", **sizes, **heads, layer_types=kinds, vocab_size=248320)
+    ssm = {"ssm.conv_kernel": 4, "ssm.inner_size": 4096, "ssm.state_size": 128, "ssm.group_count": 16}
+    layers = {"block_count": 32, "attention.head_count_kv": 4, "full_attention_interval": 4}
+    assert qwen3_5_4b.sequence == sequence_memory("qwen35", ssm | layers)
+
+    mamba = {"mamba_num_heads": 64, "mamba_head_dim": 64, "ssm_state_size": 128, "n_groups": 16}
+    nemotron = shape_of("nemotron_h", **sizes, **mamba, hybrid_override_pattern="M-*-M", vocab_size=1000)
+    layers = {"block_count": 5, "attention.head_count_kv": [0, 0, 4, 0, 0], "feed_forward_length": [0, 9, 0, 9, 0]}
+    assert nemotron.sequence == sequence_memory("nemotron_h", ssm | layers)
+    assert nemotron.sequence.state_bytes == 2 * qwen3_5_4b.sequence.state_bytes // 24
+
+
+def test_gemma_4s_layers_count_by_their_own_sizes_and_not_where_they_share_a_cache():
+    slides = [True, True, False] * 2
+    sizes = {"hidden_size": 2560, "num_attention_heads": 8, "num_key_value_heads": 2, "vocab_size": 1000}
+    kinds = ["sliding_attention" if each else "full_attention" for each in slides]
+    own = {"head_dim": 256, "global_head_dim": 512, "num_kv_shared_layers": 3, "sliding_window": 512}
+    keys = {"key_length": 512, "key_length_swa": 256, "value_length_swa": 256, "head_count_kv": 2}
+    keys |= {"sliding_window": 512, "sliding_window_pattern": slides, "shared_kv_layers": 3}
+    from_gguf = sequence_memory("gemma4", {"block_count": 6} | {f"attention.{key}": v for key, v in keys.items()})
+    assert shape_of("gemma4_text", **sizes, **own, layer_types=kinds).sequence == from_gguf
+    # Past the window only one layer grows: keys and values of two heads, in float16.
+    assert from_gguf.bytes_for(9000) - from_gguf.bytes_for(8000) == 1000 * 2 * 2 * 512 * 2

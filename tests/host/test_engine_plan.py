@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from support import miniatures
+from support.edgellm import MINIATURES, resized
 from support.jetsons import H100, JETSONS, TEGRA, stand_in_nvidia_smi
 from weightsmith.base.errors import UserError
 from weightsmith.host.config.checking import checked_config
@@ -221,3 +222,53 @@ def test_the_examples_are_valid():
     examples = list(WORKFLOW.glob("config/examples/*.yaml"))
     assert len(examples) == 6
     assert all(checked_config(yaml.safe_load(path.read_text())).models for path in examples)
+
+
+def config_only(folder, published):
+    """A source whose weights are never read."""
+    miniatures.qwen(3).save(folder)
+    (folder / "config.json").write_text(json.dumps(published.config))
+    return folder
+
+
+TEXT_ONLY = {"normalize": {"text_only": True}}
+
+
+@pytest.mark.parametrize("name", ["qwen3_5", "qwen3_moe", "gemma4", "nemotron_h"])
+def test_jetpack_7_takes_edgellm_for_experts_and_hybrid_layers(plan, tmp_path, name):
+    source = config_only(tmp_path / name, MINIATURES[name]())
+    for precision in ("fp16", "int4"):
+        engine = only_engine(plan(f"engine-{precision}", on="7.2", source=source, options=TEXT_ONLY))
+        assert engine.portable.name == f"edgellm-{precision}"
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "precision", "reason"),
+    [
+        ("qwen3_5", {"linear_value_head_dim": 64}, "fp16", "linear attention with heads of another size than 128"),
+        ("qwen3_5", {"head_dim": 96}, "fp16", "a head_dim of 96"),
+        ("qwen3_5", {"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "fp16", "yarn rope scaling"),
+        ("qwen3_5_moe", {}, "fp16", "this model has 4. Ask for another builder, such as engine-llamacpp-q4_k_m, or"),
+        ("qwen3_moe", {"num_experts_per_tok": 10}, "fp16", "up to 8 for a token"),
+        ("qwen3_moe", {"moe_intermediate_size": 96}, "fp16", "a multiple of 64 wide"),
+        ("qwen3_moe", {"moe_intermediate_size": 192}, "int4", "rows of 192"),
+        ("qwen3_moe", {"norm_topk_prob": False}, "int4", "do not sum to 1"),
+        ("qwen3_moe", {"attention_bias": True}, "fp16", "biases"),
+        ("qwen3_moe", {"hidden_act": "gelu"}, "fp16", "the activation gelu"),
+        ("qwen3_moe", {"sliding_window": 64, "max_position_embeddings": 128}, "fp16", "a sliding window"),
+        ("qwen3_moe", {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"]}, "fp16", "a `olmo2` model"),
+        ("gemma4_moe", {}, "int4", "Gemma's scale for each expert"),
+        ("nemotron_h", {"hybrid_override_pattern": "ME*E"}, "fp16", "NVFP4"),
+        ("nemotron_h", {"ssm_state_size": 32}, "fp16", "Mamba heads or states"),
+    ],
+)
+def test_what_edgellm_lacks_is_refused_by_the_plan(plan, tmp_path, name, changes, precision, reason):
+    source, target = config_only(tmp_path / name, resized(MINIATURES[name](), **changes)), f"engine-edgellm-{precision}"
+    assert reason in plan(target, on="7.2", source=source, options=TEXT_ONLY).models["m"].refusals[target]
+    assert only_engine(plan(f"engine-{precision}", on="7.2", source=source, options=TEXT_ONLY)).builder.name == "llamacpp"
+
+
+@pytest.mark.parametrize("target", ["engine-edgellm-int4", "engine-llamacpp-q4_k_m"])
+def test_experts_that_do_not_fit_are_refused_before_the_weights_are_read(plan, tmp_path, target):
+    source = config_only(tmp_path / "large", resized(MINIATURES["qwen3_moe"](), hidden_size=2048, num_hidden_layers=200))
+    assert "GB to run" in plan(target, on="7.2", source=source).models["m"].refusals[target]

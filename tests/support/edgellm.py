@@ -30,7 +30,7 @@ def _with_tower(name, model_type, vision, text):
 
 def _qwen2_vl(name, model_type, **vision):
     rope = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [8, 12, 12]}}
-    return _with_tower(name, model_type, {"depth": 1, "num_heads": 2} | vision, rope)
+    return _with_tower(name, model_type, {"depth": 1, "num_heads": 2} | vision, rope | {"num_attention_heads": 2})
 
 
 def _muse_glimmer():
@@ -62,7 +62,9 @@ MINIATURES = {
     "qwen3_5_moe": lambda: resized(MAKERS["qwen3_5_moe"](), **HYBRID, moe_intermediate_size=128),
     "qwen3_5": lambda: resized(MAKERS["qwen3_5"](), **HYBRID),
     "qwen3_5_text": lambda: _language_model(MINIATURES["qwen3_5"](), "Qwen3_5ForCausalLM"),
-    "qwen3_5_moe_text": lambda: _language_model(MINIATURES["qwen3_5_moe"](), "Qwen3_5MoeForCausalLM"),
+    "qwen3_5_moe_text": lambda: _language_model(
+        resized(MAKERS["qwen3_5_moe"](), **HYBRID, num_experts=128), "Qwen3_5MoeForCausalLM"
+    ),
     "qwen3_moe": lambda: _text(
         *("Qwen3MoeForCausalLM", "qwen3_moe"),
         num_experts=128,

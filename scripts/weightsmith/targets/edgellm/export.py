@@ -57,7 +57,9 @@ def _export(checkpoint: Path, folder: Path) -> None:
         raise
     except (Exception, SystemExit) as error:
         traceback.print_exc()
-        cause = error.__cause__ or error
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
         summary = " ".join(f"{type(cause).__name__}: {cause}".split())
         raise UserError(
             f"{EXPORTER} can't convert this model: {summary:.400}\nThe job's log has its output. {REMEDY}."
