@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import miniatures
+from support import miniatures, preloaded
 from support.jetsons import JETSONS, TEGRA
 from support.registry import running_registry
 from support.releases import unpack
@@ -21,6 +21,12 @@ from support.workspace import PROGRAMS, SHORT_EVAL, Workspace, cache_with_images
 from weightsmith.host.images.tools import apptainer_program
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
+
+
+
+def for_release(*values):
+    return pytest.param(*values, marks=pytest.mark.release)
+
 
 ENGINE_STEPS = ["engine-fp16 build", "engine-fp16 judge", "engine-fp16 run"]
 IN_AND_OUT = "--checkpoint_dir in/artifact --output_dir out --gemm_plugin auto"
@@ -70,7 +76,7 @@ def bench(tmp_path_factory):
 def logging_apptainer(workspace):
     program = workspace.folder.parent / "bin/apptainer"
     program.parent.mkdir()
-    program.write_text(f'#!/bin/sh\necho "$*" >>"{program}.log"\nexec "{apptainer_program()}" "$@"\n')
+    program.write_text(f'#!/bin/sh\necho "$*" >>"{program}.log"\nexec "{preloaded.stand_in_folder()}/apptainer" "$@"\n')
     program.chmod(0o755)
     return workspace.with_programs(apptainer_program().parent).with_programs(program.parent), Path(f"{program}.log")
 
@@ -94,7 +100,7 @@ def assert_the_example_generates(workspace, target, jetpack, opening=""):
     assert host.run(sys.executable, result / "generate.py", "Once", "upon").ok().output == wanted
 
 
-@pytest.mark.parametrize("jetpack", JETSONS)
+@pytest.mark.parametrize("jetpack", [for_release("6.1"), "6.2", for_release("7.0"), "7.2"])
 def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jetpack):
     workspace, log = logging_apptainer(bench.jetson(tmp_path, jetpack))
     run = bench.build(workspace, "hf").ok()
@@ -151,10 +157,11 @@ def test_the_llamacpp_builder_loads_in_the_python_of_jetpack_6(bench, tmp_path):
     assert workspace.run(python_of_jetpack_6(tmp_path), "-B", "-c", script).ok().output.startswith("3.10")
 
 
-def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench, tmp_path):
-    def told(target="engine-tensorrt-int4"):
-        return json.loads(zipfile.ZipFile(workspace.result(target) / "model.engine").read("told.json"))
+def told_to_tensorrt(workspace, target):
+    return json.loads(zipfile.ZipFile(workspace.result(target) / "model.engine").read("told.json"))
 
+
+def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate(bench, tmp_path):
     workspace = bench.jetson(tmp_path, "6.2")
     bench.build(workspace, "engine-tensorrt-int4", "engine-mlc-fp16", context=256, batch=2).ok()
     for target in ("engine-tensorrt-int4", "engine-mlc-fp16"):
@@ -162,9 +169,10 @@ def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench
         assert checks == dict.fromkeys(["finite logits", "logits", "logits with the cache"], "passed")
     assert workspace.record("engine-tensorrt-int4")["quality"]["mean_kl"] > 1e-3
     assert not workspace.result("engine-fp16").exists()
-    assert told()["pools"] == {"WORKSPACE": 2 << 30}
-    assert told()["shapes"]["input_ids"] == [[1, 1], [1, 1], [2, 128]]
-    assert told()["shapes"]["past_key_values.1.value"] == [[1, 2, 0, 64], [1, 2, 128, 64], [2, 2, 255, 64]]
+    told = told_to_tensorrt(workspace, "engine-tensorrt-int4")
+    assert told["pools"] == {"WORKSPACE": 2 << 30}
+    assert told["shapes"]["input_ids"] == [[1, 1], [1, 1], [2, 128]]
+    assert told["shapes"]["past_key_values.1.value"] == [[1, 2, 0, 64], [1, 2, 128, 64], [2, 2, 255, 64]]
     compiled = ["compile", "out/mlc-chat-config.json", "--device", "cuda", "--output", "out/model.so"]
     assert workspace.record("engine-mlc-fp16", "model.so")["arguments"] == compiled
     config = workspace.record("engine-mlc-fp16", "mlc-chat-config.json")
@@ -184,8 +192,13 @@ def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench
     no_jetson = workspace.with_environment(WEIGHTSMITH_SYSTEM_ROOT=tmp_path / "nothing")
     no_jetson.weightsmith("serve", workspace.result("engine-mlc-fp16")).refused("for a GPU of SM 87 with JetPack 6.2")
 
-    bench.build(workspace, "engine-tensorrt-fp32", context=512).ok()
-    assert told("engine-tensorrt-fp32")["kept"] == "timings"
+
+@pytest.mark.release
+def test_a_stand_in_for_tensorrt_gets_the_timings_of_an_earlier_build(bench, tmp_path):
+    workspace = bench.jetson(tmp_path, "6.2")
+    for context in (384, 512):
+        bench.build(workspace, "engine-tensorrt-fp32", context=context).ok()
+    assert told_to_tensorrt(workspace, "engine-tensorrt-fp32")["kept"] == "timings"
     assert_the_example_generates(workspace, "engine-tensorrt-fp32", "6.2")
 
 
@@ -193,8 +206,8 @@ def test_stand_ins_for_tensorrt_and_mlc_pass_the_gate_and_timings_are_kept(bench
     ("fault", "context", "phrases"),
     [
         ("out-of-memory", 300, ["killed, most likely for lack of memory", "lower options.engine.context"]),
-        ("refuses", 302, ["TensorRT-LLM ended with status 1", "the stand-in refuses this checkpoint"]),
-        ("forgets", 304, ["The gate's check `generation` failed"]),
+        for_release("refuses", 302, ["TensorRT-LLM ended with status 1", "the stand-in refuses this checkpoint"]),
+        for_release("forgets", 304, ["The gate's check `generation` failed"]),
     ],
 )
 def test_a_stand_in_that_fails_releases_nothing(bench, tmp_path, fault, context, phrases):
@@ -203,12 +216,13 @@ def test_a_stand_in_that_fails_releases_nothing(bench, tmp_path, fault, context,
     assert not workspace.result("engine-fp16").exists()
 
 
+@pytest.mark.release
 def test_a_stand_in_edgellm_refuses_an_older_tensorrt(bench, tmp_path):
     workspace = bench.jetson(tmp_path, "7.0", fault="old-tensorrt")
     bench.build(workspace, "engine-fp16", context=310).refused("needs TensorRT 10.16, and the image has 10.13")
 
 
-@pytest.mark.parametrize("jetpack", ["6.2", "7.2"])
+@pytest.mark.parametrize("jetpack", ["6.2", for_release("7.2")])
 def test_a_stand_in_engine_of_other_weights_fails_the_gate(bench, tmp_path, normalize, jetpack):
     other = miniatures.llama32()
     other.weights["model.layers.1.mlp.up_proj.weight"] *= -1
@@ -216,12 +230,14 @@ def test_a_stand_in_engine_of_other_weights_fails_the_gate(bench, tmp_path, norm
     bench.build(workspace, "engine-fp16", context=306).refused("The gate's check `logits` failed")
 
 
+@pytest.mark.release
 def test_a_stand_in_build_is_refused_while_other_programs_hold_the_memory(bench, tmp_path):
     workspace = bench.jetson(tmp_path, "6.2")
     JETSONS["6.2"].save(tmp_path / "root", available_kb=500_000)
     bench.build(workspace, "engine-fp16", context=308).refused("This engine needs about 0.8 GB to run", "has 0.5 GB")
 
 
+@pytest.mark.release
 def test_a_handoff_is_finished_offline_in_another_cache_by_a_stand_in(bench, tmp_path):
     laptop = bench.workspace.elsewhere("laptop").with_environment(WEIGHTSMITH_SYSTEM_ROOT=tmp_path / "nothing")
     run = bench.build(laptop, "hf", device="orin-nano-8gb-jp6.2").ok()

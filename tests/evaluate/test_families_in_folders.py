@@ -1,5 +1,7 @@
 """Every family in ONNX, TensorRT-LLM and MLC: it passes the gate, or is refused with the reason."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,11 @@ CASES += [
     for name in ("llama", "qwen2-plain")
     for target, ranks in (("trtllm-bf16", 2), ("trtllm-int4", 4))
 ]
+ALWAYS = {
+    *(("llama", target, 1) for target in ("onnx-fp32", "onnx-portable-int4", "vllm-fp8", "vllm-nvfp4")),
+    *(("phi3", target, 1) for target in ("onnx-int4", "trtllm-bf16", "mlc-q4f32_1", "vllm-int4")),
+    ("qwen2-plain", "trtllm-int4", 4),
+}
 REFUSED = {
     ("mistral", "mlc"): "linear rope scaling",
     ("phi4", "trtllm"): "a partial rotation",
@@ -56,27 +63,36 @@ OVERFLOWING = ["onnx-fp16", "onnx-portable-int8", "trtllm-fp16", "mlc-q4f16_1"]
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
-    roots = {name: tmp_path_factory.mktemp(name) for name in (*MODELS, "loud")}
-    checkpoints = {
-        name: Normalized(MODELS.get(name, loud)().save(root / "source"), root) for name, root in roots.items()
-    }
-    references = dict(zip(checkpoints, gate.references(checkpoints.values()), strict=True))
-    cases, refusals = {}, {}
-    for case in (*CASES, *(("loud", target, 1) for target in (*OVERFLOWING, "trtllm-bf16"))):
-        name, target, ranks = case
+def outcome_of(tmp_path_factory):
+    """Returns a function that gives a case's verdict, or why it was refused or has failed."""
+
+    @cache
+    def prepared(name):
+        root = tmp_path_factory.mktemp(name)
+        checkpoint = Normalized(MODELS.get(name, loud)().save(root / "source"), root)
+        return checkpoint, *gate.references([checkpoint])
+
+    def outcome(name, target, ranks=1):
+        checkpoint, reference = prepared(name)
         try:
-            artifact = checkpoints[name].convert(target, **({"tensor_parallel": ranks} if ranks > 1 else {}))
+            artifact = checkpoint.convert(target, **({"tensor_parallel": ranks} if ranks > 1 else {}))
         except UserError as refusal:
-            refusals[case] = str(refusal)
-        else:
-            cases[case] = (target, artifact, checkpoints[name], references[name])
-    return refusals | dict(zip(cases, gate.judge_all(cases.values()), strict=True))
+            return str(refusal)
+        return gate.judge_all([(target, artifact, checkpoint, reference)])[0]
+
+    return outcome
 
 
-@pytest.mark.parametrize(("name", "target", "ranks"), CASES)
-def test_it_passes_or_is_refused(outcomes, name, target, ranks):
-    outcome = outcomes[name, target, ranks]
+def marked(name, target, ranks):
+    """Each kind of writer and each refusal is tried always, and the other pairings before a release."""
+    is_refused = (name, target.partition("-")[0]) in REFUSED
+    is_usual = is_refused or (name, target, ranks) in ALWAYS
+    return pytest.param(name, target, ranks, marks=() if is_usual else pytest.mark.release)
+
+
+@pytest.mark.parametrize(("name", "target", "ranks"), [marked(*case) for case in CASES])
+def test_it_passes_or_is_refused(outcome_of, name, target, ranks):
+    outcome = outcome_of(name, target, ranks)
     if reason := REFUSED.get((name, target.partition("-")[0])):
         assert reason in outcome
         return
@@ -89,13 +105,14 @@ def test_it_passes_or_is_refused(outcomes, name, target, ranks):
         assert divergence > 1e-4
 
 
-def test_activations_past_float16_fail_every_target_that_runs_in_it(outcomes):
+def test_activations_past_float16_fail_every_target_that_runs_in_it(outcome_of):
     """transformers#36822, onnxruntime-genai#2444."""
     for target in OVERFLOWING:
-        assert "`float16 range` failed" in outcomes["loud", target, 1]
-    assert isinstance(outcomes["loud", "trtllm-bf16", 1], dict)
+        assert "`float16 range` failed" in outcome_of("loud", target)
+    assert isinstance(outcome_of("loud", "trtllm-bf16"), dict)
 
 
+@pytest.mark.release
 def test_phi3_with_long_rope_becomes_mlc_and_the_result_says_what_to_know(warm, tmp_path):
     options = SHORT_EVAL | {"mlc": {"context": 192, "prefill_chunk": 64}, "trtllm": {"group_size": 0}}
     run = warm.build(miniatures.phi3().save(tmp_path / "phi3"), "mlc-q0f16", "trtllm-int4", options=options).ok()

@@ -1,6 +1,8 @@
 """The faults of test_gguf_faults.py in the other formats. Each artifact is written from a faulty model,
 and judged against the right one."""
 
+from functools import cache
+
 import pytest
 
 from support import gate, meta, miniatures
@@ -54,27 +56,35 @@ FAULTS = {
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
-    def checkpoint(plant):
+def outcome_of(tmp_path_factory):
+    @cache
+    def checkpoint(fault):
         model, root = miniatures.llama32(), tmp_path_factory.mktemp("fault")
-        plant(model)
+        if fault:
+            FAULTS[fault][0](model)
         return Normalized(model.save(root / "source"), root)
 
-    checkpoints = {"none": checkpoint(lambda model: None)} | {name: checkpoint(f[0]) for name, f in FAULTS.items()}
-    right = checkpoints["none"]
+    right = checkpoint(None)
     (reference,) = gate.references([right])
-    cases = {(name, t): (t, c.convert(t), right, reference) for name, c in checkpoints.items() for t in TARGETS}
-    return dict(zip(cases, gate.judge_all(cases.values()), strict=True))
+    return lambda fault, target: gate.judge_all([(target, checkpoint(fault).convert(target), right, reference)])[0]
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("target", TARGETS)
-def test_without_a_fault_it_passes(outcomes, target):
-    assert isinstance(outcomes["none", target], dict), outcomes["none", target]
+def test_without_a_fault_it_passes(outcome_of, target):
+    assert isinstance(outcome := outcome_of(None, target), dict), outcome
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("fault", FAULTS)
-def test_the_gate_names_the_fault(outcomes, fault, target):
-    outcome = outcomes[fault, target]
+# Each fault is always planted in one target, in turn, and in the others before a release.
+CASES = [
+    pytest.param(fault, target, marks=() if row % len(TARGETS) == column else pytest.mark.release)
+    for row, fault in enumerate(FAULTS)
+    for column, target in enumerate(TARGETS)
+]
+
+
+@pytest.mark.parametrize(("fault", "target"), CASES)
+def test_the_gate_names_the_fault(outcome_of, fault, target):
+    outcome = outcome_of(fault, target)
     assert isinstance(outcome, str)
     assert all(phrase in outcome for phrase in FAULTS[fault][1:]), outcome
