@@ -16,6 +16,7 @@ wildcard_constraints:
 
 
 def portable_format(wildcards):
+    """Returns the parameter that says how the artifact's weights are decoded."""
     return {"format": ARTIFACTS[wildcards.portable].format.name}
 
 
@@ -26,14 +27,17 @@ def before_building(wildcards):
 
 
 def gpus_to_build(wildcards):
+    """Returns 1 where the builder times its kernels on the GPU, and else 0."""
     return int(wiring.model(wildcards).engines[wildcards.engine].builds_on_gpu)
 
 
 def gpus_to_run(wildcards):
+    """Returns 1 unless the engine is for a CPU."""
     return int(wiring.model(wildcards).engines[wildcards.engine].runs_on_gpu)
 
 
 rule expect_engine:
+    """Computes the logits that an engine of this artifact must give, so that its device needs no PyTorch."""
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),
@@ -69,6 +73,7 @@ use rule expect_engine as expect_llamacpp_engine with:
 
 
 rule take_llamacpp_source:
+    """Puts llama.cpp's locked source into the store."""
     output:
         work(SOURCE_ROLE),
     log:
@@ -85,6 +90,7 @@ rule take_llamacpp_source:
 
 
 rule compile_llamacpp:
+    """Compiles llama.cpp for the device, once for all models."""
     input:
         image=wiring.engine_image,
         after=image(PROBING_IMAGE),
@@ -104,6 +110,7 @@ rule compile_llamacpp:
 
 
 rule build_engine:
+    """Builds an engine for the device, once its portable artifact has passed the gate."""
     input:
         image=wiring.engine_image,
         after=before_building,
@@ -126,6 +133,7 @@ rule build_engine:
 
 
 rule run_engine:
+    """Runs the engine on its device, and keeps its logits, answers and speed."""
     input:
         image=wiring.engine_image,
         after=image(PROBING_IMAGE),
@@ -149,6 +157,7 @@ rule run_engine:
 
 
 rule judge_engine:
+    """Holds what the engine gave against what it must give, and against the user's budgets."""
     input:
         image=image("convert"),
         engine=work("{engine}/engine"),

@@ -4,12 +4,13 @@ from weightsmith.targets.edgellm.support import GROUP
 
 
 def export_params(wildcards):
-    """With the size of the groups, which a hand-off is later checked for."""
+    """Returns the conversion's parameters with the size of the groups, which a hand-off is later checked for."""
     groups = {"group_size": GROUP} if wildcards.kind == "int4" else {}
     return wiring.conversion("edgellm")(wildcards) | groups
 
 
 rule export_edgellm:
+    """Runs Edge-LLM's own exporter on the language model, with any calibrated codes."""
     input:
         image=image("edgellm"),
         checkpoint=work("checkpoint"),
@@ -29,6 +30,7 @@ rule export_edgellm:
 
 
 rule judge_edgellm:
+    """Finds the source's weights in the export, and runs its graph on the CPU."""
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),

@@ -2,6 +2,7 @@
 
 
 rule convert_mlc:
+    """Writes MLC's weight shards and its chat config."""
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),
@@ -21,6 +22,7 @@ rule convert_mlc:
 
 
 rule judge_mlc:
+    """Reads the folder back by MLC's rules, and holds it against the source."""
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),

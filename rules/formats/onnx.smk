@@ -2,11 +2,12 @@
 
 
 def exact_onnx_params(wildcards):
-    """For the CPU, whatever the provider, since that is where the gate runs."""
-    return {"kind": "fp32", "provider": "cpu"} | wiring.options("normalize", "text_only")(wildcards)
+    """Returns the parameters of a float32 graph for the gate's CPU, whose 16-bit matrices stay so on disk."""
+    return {"kind": "fp32", "provider": "cpu", "for_the_gate": True} | wiring.options("normalize", "text_only")(wildcards)
 
 
 rule convert_onnx:
+    """Writes an ONNX folder, with our own writer or with GenAI's builder."""
     input:
         image=wiring.by_route("onnx", native=image("onnx"), upstream=image("upstream")),
         checkpoint=work("checkpoint"),
@@ -29,6 +30,7 @@ rule convert_onnx:
 
 
 rule run_onnx:
+    """Runs the folder in ONNX Runtime, and keeps the token ids and logits that its judge needs."""
     input:
         image=image("onnx"),
         artifact=work("onnx-{kind}/artifact"),
@@ -50,6 +52,7 @@ rule run_onnx:
 
 
 rule judge_onnx:
+    """Checks that the folder is the source in another form."""
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),

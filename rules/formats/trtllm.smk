@@ -2,6 +2,7 @@
 
 
 rule convert_trtllm:
+    """Writes the checkpoint that trtllm-build takes, one file for each rank."""
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),
@@ -21,6 +22,7 @@ rule convert_trtllm:
 
 
 rule judge_trtllm:
+    """Reads the checkpoint back by TensorRT-LLM's rules, and holds it against the source."""
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),

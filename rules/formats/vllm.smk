@@ -2,6 +2,7 @@
 
 
 rule convert_vllm:
+    """Writes a compressed-tensors folder, with any calibrated codes."""
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),
@@ -21,6 +22,7 @@ rule convert_vllm:
 
 
 rule judge_vllm:
+    """Decodes the folder with compressed-tensors, and holds it against the source."""
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),

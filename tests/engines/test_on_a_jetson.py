@@ -23,7 +23,6 @@ from weightsmith.host.images.tools import apptainer_program
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 
-
 def for_release(*values):
     return pytest.param(*values, marks=pytest.mark.release)
 

@@ -9,9 +9,9 @@ from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.footprints import GgufShape, Limits, Room
 from weightsmith.engines.shapes import model_shape
-from weightsmith.model.description import describe
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
 from weightsmith.model.config import read_spec
+from weightsmith.model.description import describe
 from weightsmith.model.gguf.cache import SequenceMemory
 from weightsmith.model.notes import Notes
 from weightsmith.records.engine_options import EngineOptions

@@ -265,10 +265,14 @@ def test_jetpack_7_takes_edgellm_for_experts_and_hybrid_layers(plan, tmp_path, n
 def test_what_edgellm_lacks_is_refused_by_the_plan(plan, tmp_path, name, changes, precision, reason):
     source, target = config_only(tmp_path / name, resized(MINIATURES[name](), **changes)), f"engine-edgellm-{precision}"
     assert reason in plan(target, on="7.2", source=source, options=TEXT_ONLY).models["m"].refusals[target]
-    assert only_engine(plan(f"engine-{precision}", on="7.2", source=source, options=TEXT_ONLY)).builder.name == "llamacpp"
+    assert (
+        only_engine(plan(f"engine-{precision}", on="7.2", source=source, options=TEXT_ONLY)).builder.name == "llamacpp"
+    )
 
 
 @pytest.mark.parametrize("target", ["engine-edgellm-int4", "engine-llamacpp-q4_k_m"])
 def test_experts_that_do_not_fit_are_refused_before_the_weights_are_read(plan, tmp_path, target):
-    source = config_only(tmp_path / "large", resized(MINIATURES["qwen3_moe"](), hidden_size=2048, num_hidden_layers=200))
+    source = config_only(
+        tmp_path / "large", resized(MINIATURES["qwen3_moe"](), hidden_size=2048, num_hidden_layers=200)
+    )
     assert "GB to run" in plan(target, on="7.2", source=source).models["m"].refusals[target]

@@ -25,7 +25,9 @@ def _with_tower(name, model_type, vision, text):
     published = _text(name, model_type)
     sizes = {key: value for key, value in published.config.items() if key not in ("architectures", "model_type")}
     config = {"architectures": [name], "model_type": model_type, "vision_config": vision, "text_config": sizes | text}
-    return replace(published, config=config | {"image_token_id": FIRST + 5, "video_token_id": FIRST + 6}, respelled=True)
+    return replace(
+        published, config=config | {"image_token_id": FIRST + 5, "video_token_id": FIRST + 6}, respelled=True
+    )
 
 
 def _qwen2_vl(name, model_type, **vision):

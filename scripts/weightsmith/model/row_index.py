@@ -43,7 +43,9 @@ class RowIndex:
             for owner in np.unique(owners[start:stop]):
                 is_own = owners[start:stop] == owner
                 rows = places[start:stop][is_own] - self._starts[owner]
-                block[is_own] = parallel[self._names[owner]].read(int(rows.min()), int(rows.max()) + 1)[rows - rows.min()]
+                block[is_own] = parallel[self._names[owner]].read(int(rows.min()), int(rows.max()) + 1)[
+                    rows - rows.min()
+                ]
             return block
 
         return Tensor((len(hashes), first.shape[1]), first.dtype, read, first.origin)

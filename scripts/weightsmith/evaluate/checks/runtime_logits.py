@@ -13,6 +13,8 @@ from weightsmith.records.verdict import CheckFailed, Verdict, not_finite
 
 # By the type that a runtime rounds activations to. A wrongly wired model gives 1 or more.
 KL_LIMITS = {"float32": SAME_MODEL_KL, "tabulated GELU": 1e-4, "float16": 2e-3, "bfloat16": 2e-2, "int8": 5e-2}
+# Computed in float32, from constants that were rounded to float16.
+KL_LIMITS["widened float16"] = 1e-4
 FLOAT16_MAX = 65504
 
 

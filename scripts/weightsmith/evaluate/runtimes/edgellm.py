@@ -2,23 +2,20 @@
 
 from pathlib import Path
 
-from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job
-from weightsmith.evaluate.checks.decoded import on_decoded
-from weightsmith.evaluate.formats.edgellm.reader import read_export
+from weightsmith.evaluate.formats.edgellm.graph import Export
+from weightsmith.evaluate.formats.edgellm.tensors import language_model_tensors, stored_by_name
 from weightsmith.evaluate.runtimes.step import run_adapter
-from weightsmith.evaluate.runtimes.transformers import StandIn
-from weightsmith.model.names import CONFIG
-from weightsmith.model.native import read_checkpoint
+from weightsmith.evaluate.runtimes.transformers import StandIn, with_weights
+from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.running.runner import Runner
 
 
 def in_transformers(inputs: Path) -> Runner:
-    """Loads the weights and settings that TensorRT Edge-LLM would take from the artifact."""
-    folder, model = inputs / "artifact", read_checkpoint(inputs / "checkpoint")
-    # Some vectors have no name in the export.
-    weights = {**model.tensors, **{name: stored.tensor for name, stored in read_export(folder, model.spec).items()}}
-    return on_decoded(read_json(inputs / "checkpoint" / CONFIG), weights, model)
+    """Loads the export's packed matrices. The other tensors are the source's, which the judge finds in it unchanged."""
+    source = language_model_tensors(read_any_checkpoint(inputs / "checkpoint"))
+    stored = stored_by_name(Export(inputs / "artifact"), source)
+    return with_weights(inputs / "checkpoint", {name: each.tensor for name, each in stored.items()})
 
 
 def run(job: Job) -> None:

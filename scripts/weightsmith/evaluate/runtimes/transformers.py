@@ -1,6 +1,8 @@
 """A Hugging Face folder in transformers, which also stands in for the runtimes that need a GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.step import Job
@@ -10,9 +12,12 @@ from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.adapter import Adapter
 from weightsmith.evaluate.runtimes.step import run_adapter
 from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.projections import expert_names
+from weightsmith.model.slices import stacked
+from weightsmith.model.tensors import Tensor
 from weightsmith.records.notes import leave_notes
 from weightsmith.running.device import choose_device
-from weightsmith.running.loading import model_class
+from weightsmith.running.loading import model_class, read_config
 from weightsmith.running.runner import Runner, load_runner
 
 
@@ -53,6 +58,26 @@ class StandIn(InTransformers):
         # An exam takes many passes over weights that are slow to decode.
         if (job.inputs / "exam").exists():
             runner.keep_decoded()
+
+
+def with_weights(checkpoint: Path, decoded: Mapping[str, Tensor]) -> Runner:
+    """Loads a checkpoint with an artifact's decoded weights in the place of its own. They may have experts apart."""
+    weights = dict(read_any_checkpoint(checkpoint).tensors)
+    for name, tensor in weights.items():
+        if (names := expert_names(name, tensor)) and names[0] in decoded:
+            weights[name] = _stack([decoded[each] for each in names], tensor)
+        elif name in decoded:
+            weights[name] = decoded[name]
+    return Runner(read_config(checkpoint), weights)
+
+
+def _stack(matrices: list[Tensor], like: Tensor) -> Tensor:
+    rows, height = stacked(matrices, like.origin), like.shape[1]
+    return replace(
+        rows,
+        shape=like.shape,
+        read=lambda start, stop: rows.read(start * height, stop * height).reshape(-1, *like.shape[1:]),
+    )
 
 
 def load(job: Job, *, exact: bool) -> Adapter:

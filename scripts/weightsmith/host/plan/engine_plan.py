@@ -10,7 +10,6 @@ from weightsmith.engines import builders
 from weightsmith.engines.builders import RTX_CAPABILITIES, Builder, EngineTarget
 from weightsmith.engines.footprints import GgufShape, Room
 from weightsmith.engines.shapes import model_shape
-from weightsmith.model.description import Description
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
 from weightsmith.host.config.options import ModelOptions
 from weightsmith.host.gpu import machine
@@ -18,6 +17,7 @@ from weightsmith.host.gpu.image_needs import refuse_unfit_machine, refuse_unfit_
 from weightsmith.host.images.vendor import vendor_definition, vendor_image
 from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 from weightsmith.host.plan.survey import Survey
+from weightsmith.model.description import Description
 from weightsmith.model.gguf.cache import SequenceMemory
 from weightsmith.model.spec import Spec
 from weightsmith.records.engine_options import EngineOptions

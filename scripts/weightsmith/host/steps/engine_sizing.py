@@ -9,11 +9,11 @@ from weightsmith.engines.footprints import GgufShape, Sizing
 from weightsmith.engines.sizing import size_engine
 from weightsmith.host.store.manifest import Manifest
 from weightsmith.model.config import read_spec
+from weightsmith.model.description import Description, describe
+from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
-from weightsmith.model.description import Description, describe
-from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.records.engine_options import EngineOptions
 
 MLC_CONFIG = "mlc-chat-config.json"
@@ -28,7 +28,9 @@ def size_by_files(
     options: EngineOptions,
 ) -> Sizing:
     if builder is not LLAMACPP:
-        return size_engine(_as_converted(read_json(checkpoint.path(CONFIG)), artifact), builder, precision, device, options)
+        return size_engine(
+            _as_converted(read_json(checkpoint.path(CONFIG)), artifact), builder, precision, device, options
+        )
     projectors = [artifact.path(name) for name in artifact.files if name != MODEL_FILE]
     return size_engine(GgufShape.of_files(artifact.path(MODEL_FILE), projectors), builder, precision, device, options)
 

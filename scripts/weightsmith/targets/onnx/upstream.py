@@ -9,14 +9,14 @@ import onnx
 
 from weightsmith.base.jsonfiles import read_json, write_json
 from weightsmith.base.step import Job
-from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
+from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.projections import with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, from_coded, packed, read_grid, read_quantized
 from weightsmith.model.row_index import RowIndex
 from weightsmith.model.tensors import Array, raw
-from weightsmith.targets.onnx.builder import build
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
+from weightsmith.targets.onnx.builder import build
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, sampling_warnings, search, token_ids
 from weightsmith.targets.onnx.options import OnnxOptions
 from weightsmith.targets.onnx.support import BUILDER_BYTES, UPSTREAM_CONVERTER, refuse_for_upstream

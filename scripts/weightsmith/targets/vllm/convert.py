@@ -14,7 +14,6 @@ from weightsmith.model.native import has_family, read_with_family
 from weightsmith.model.projections import OTHER_PART, is_projection, siblings, with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.model.sampling import is_greedy
-from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import BF16, F16, F32, Tensor
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.floats import narrowed

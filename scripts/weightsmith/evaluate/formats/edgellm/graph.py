@@ -36,7 +36,10 @@ class Export:
         self.constants = {proto.name: _constant(folder, proto) for proto in graph.initializer}
         # The runtime looks tokens up itself: in the embedding, and in any table that feeds each layer.
         self.tables = [
-            tensor for name in TABLE_FILES if (folder / name).exists() for tensor in read_safetensors(folder / name).values()
+            tensor
+            for name in TABLE_FILES
+            if (folder / name).exists()
+            for tensor in read_safetensors(folder / name).values()
         ]
         self._widths = {each.name: each.type.tensor_type.shape.dim[-1].dim_value for each in graph.input}
         self._values: dict[str, Array] = {}

@@ -14,6 +14,8 @@ from weightsmith.base.step import Progress
 from weightsmith.evaluate.checks.tensors import CHECK, Stored, nearest, searched_4_bits
 from weightsmith.evaluate.formats.edgellm.graph import Export
 from weightsmith.evaluate.formats.edgellm.plugins import FLOAT16_EXPERTS, KERNEL_GROUP, SWIGLU, named_matrices
+from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.projections import OTHER_PART, with_experts_apart
 from weightsmith.model.row_index import RowIndex, row_hashes
 from weightsmith.model.slices import transposed
 from weightsmith.model.tensors import F16, F32, Array, Tensor, widened
@@ -30,6 +32,11 @@ VECTOR_FORMS: tuple[Form, ...] = (
     lambda values: -np.exp(values),
     lambda values: values / math.sqrt(values.size),
 )
+
+
+def language_model_tensors(model: AnyModel) -> dict[str, Tensor]:
+    """Returns the source's tensors with each expert's apart, less any vision part and layers that draft tokens."""
+    return {name: tensor for name, tensor in with_experts_apart(model).items() if not OTHER_PART.search(name)}
 
 
 def stored_by_name(export: Export, source: Mapping[str, Tensor]) -> dict[str, Stored]:
@@ -57,7 +64,9 @@ def check_by_values(export: Export, source: Mapping[str, Tensor], verdict: Verdi
         elif name not in tables:
             hashes = row_hashes(tensor, F16)
             if (lost := np.flatnonzero(~rows.has(hashes))).size:
-                detail = f"{lost.size} of the {len(hashes)} rows of {name} are not in the export, such as row {lost[0]}."
+                detail = (
+                    f"{lost.size} of the {len(hashes)} rows of {name} are not in the export, such as row {lost[0]}."
+                )
                 raise CheckFailed(CHECK, detail)
         progress.advance()
     verdict.passed(
@@ -76,7 +85,9 @@ def _float_matrices(export: Export) -> Iterator[tuple[str, Tensor]]:
 
 
 def _is_rounded(given: Array, wanted: Array, floor: float | Array = SMALLEST_FLOAT16) -> bool:
-    return given.shape == wanted.shape and bool((np.abs(given - wanted) <= TWO_ROUNDINGS * np.abs(wanted) + floor).all())
+    return given.shape == wanted.shape and bool(
+        (np.abs(given - wanted) <= TWO_ROUNDINGS * np.abs(wanted) + floor).all()
+    )
 
 
 def _find_vector(name: str, values: Array, vectors: list[Array]) -> None:

@@ -8,18 +8,25 @@ import onnx
 
 from weightsmith.base.errors import listing
 from weightsmith.base.step import Job
+from weightsmith.evaluate.checks.codes import CALIBRATED, CHECK
+from weightsmith.evaluate.checks.codes import EXACT as EXACT_COPY
 from weightsmith.evaluate.checks.exact import ON_SOURCE, check_exact_logits, without_padding
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range, check_sample, require_finite
-from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest, within_steps
+from weightsmith.evaluate.checks.tensors import Stored, check_tensor, check_tensors, nearest, within_steps
 from weightsmith.evaluate.formats.onnx.judge import check_texts
 from weightsmith.evaluate.formats.onnx.reader import SLACK, decoded_blocks, external_tensor
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
+from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
 from weightsmith.model.names import EMBEDDING
-from weightsmith.model.native import read_with_family
+from weightsmith.model.projections import with_experts_apart
+from weightsmith.model.quantized import QUANTIZED as CODES
+from weightsmith.model.quantized import decoded, read_grid, read_quantized
+from weightsmith.model.row_index import RowIndex, row_hashes
 from weightsmith.model.slices import columns, transposed
 from weightsmith.model.tensors import F16, F32, Tensor
-from weightsmith.records.verdict import Verdict, judging
+from weightsmith.records.verdict import CheckFailed, Verdict, judging
+from weightsmith.targets.onnx.support import STORED_ENDING
 
 WIDER = "onnx-fp32"
 QUANTIZED = re.compile(r"(.+\.MatMul\.weight)_Q([48])")
@@ -28,11 +35,11 @@ HEAD = "lm_head.MatMul.weight"
 
 def run(job: Job) -> None:
     """Writes all that differs between the folder, the builder's float32 and the checkpoint."""
-    model = read_with_family(job.inputs / "checkpoint")
+    model = read_any_checkpoint(job.inputs / "checkpoint")
     expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
     with judging("ran", job.output) as verdict:
         given = _initializers(job.inputs / "artifact")
-        verdict.attempt(_check_tensors, _initializers(job.inputs / EXACT), given, verdict)
+        verdict.attempt(_check_tensors, model, given, job.inputs, verdict)
         check_texts(job.inputs, model, expected, observed, verdict)
         verdict.attempt(require_finite, job.inputs / "observed", "ONNX Runtime GenAI", WIDER)
         verdict.attempt(check_exact_logits, job.inputs, expected, "ONNX Runtime GenAI", verdict)
@@ -52,10 +59,12 @@ def run(job: Job) -> None:
 
 def _initializers(folder: Path) -> dict[str, Tensor]:
     graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
-    return {proto.name: external_tensor(folder, proto) for proto in graph.initializer if proto.external_data}
+    stored = (proto for proto in graph.initializer if proto.external_data)
+    return {proto.name.removesuffix(STORED_ENDING): external_tensor(folder, proto) for proto in stored}
 
 
-def _check_tensors(exact: dict[str, Tensor], given: dict[str, Tensor], verdict: Verdict) -> None:
+def _check_tensors(model: AnyModel, given: dict[str, Tensor], inputs: Path, verdict: Verdict) -> None:
+    exact = _initializers(inputs / EXACT)
     # A tied embedding is stored once in some precisions, and twice in others.
     known = ({EMBEDDING: transposed(exact[HEAD])} if HEAD in exact else {}) | exact
     wanted, stored, unknown = {}, {}, []
@@ -72,8 +81,31 @@ def _check_tensors(exact: dict[str, Tensor], given: dict[str, Tensor], verdict: 
             wanted[label], stored[label] = known[label], Stored(label, tensor, nearest(tensor.dtype))
         elif not label.endswith(("_scales", "_zero_points")):
             unknown.append(label)
+    if (inputs / CODES).exists():
+        stored |= _held_to_codes(model, wanted, stored, inputs / CODES, verdict)
     check_tensors(wanted, stored, verdict)
     if unknown:
         verdict.warn(
             "tensors", f"The gate can't decode {listing(unknown, 3)}, so only the quality figures cover those tensors."
         )
+
+
+def _held_to_codes(
+    model: AnyModel, wanted: dict[str, Tensor], stored: dict[str, Stored], folder: Path, verdict: Verdict
+) -> dict[str, Stored]:
+    """Returns the matrices that were calibrated. The builder stacks them, so the source's rows are found by value."""
+    codes, source, checked = read_quantized(folder), with_experts_apart(model), {}
+    index = RowIndex({name: source[name] for name in codes})
+    for name, entry in stored.items():
+        if QUANTIZED.fullmatch(entry.label) and (rows := index.gathered(row_hashes(wanted[name]), codes)):
+            chosen = decoded(rows, read_grid(folder))
+            try:
+                check_tensor("the quantiser's codes", chosen, replace(entry, rounding=EXACT_COPY))
+            except CheckFailed as failure:
+                raise CheckFailed(CHECK, failure.detail) from None
+            checked[name] = replace(entry, rounding=CALIBRATED)
+    if checked:
+        verdict.passed(CHECK, f"{len(checked)} matrices hold exactly what the quantiser chose.")
+    else:
+        verdict.warn(CHECK, "No matrix was calibrated, since the quantiser knows none of this architecture's.")
+    return checked

@@ -9,10 +9,10 @@ from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationConfig
 from compressed_tensors.utils.match import match_name
 
-from weightsmith.base.jsonfiles import Json
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.checks.tensors import CHECK, Rounding, Stored, nearest, searched_4_bits
 from weightsmith.evaluate.reference.streamed import safetensors_loaders
-from weightsmith.model.names import Shape
+from weightsmith.model.names import CONFIG, Shape
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.slices import made_whole
 from weightsmith.model.tensors import Array, Tensor
@@ -24,7 +24,9 @@ E4M3_ERROR, BFLOAT16_ERROR = 2**-4, 2**-8
 E4M3_FLOOR = 2**-9 / 448
 
 
-def read_vllm(folder: Path, quantization: Json, shapes: Mapping[str, Shape]) -> dict[str, Stored]:
+def read_vllm(folder: Path, source: Mapping[str, Tensor]) -> dict[str, Stored]:
+    quantization = read_json(folder / CONFIG)["quantization_config"]
+    shapes = {name: tensor.shape for name, tensor in source.items()}
     config, path = QuantizationConfig.model_validate(quantization), folder / "model.safetensors"
     (scheme,) = config.config_groups.values()
     compressor = BaseCompressor.get_value_from_registry(config.format)
