@@ -18,7 +18,7 @@ SHORTEST_DEFAULT_CONTEXT = 512
 def size_engine(
     model: Description | GgufShape, builder: Builder, precision: str, device: Device | None, options: EngineOptions
 ) -> Sizing:
-    """Returns an engine's limits and needs. They are in its key, so they follow the device as sold, not what is free."""
+    """Returns an engine's limits and needs. They are in its key, so they go by the device as it is sold."""
     shape = model if isinstance(model, GgufShape) else model_shape(model)
     assert shape is not None, "A model of unknown sizes is sized by its GGUF."
     longest = builder.portables[precision].format.longest_context(model) if isinstance(model, Spec) else shape.context

@@ -31,7 +31,7 @@ class RowIndex:
         return found
 
     def gathered(self, hashes: Array, parallel: Mapping[str, Tensor]) -> Tensor | None:
-        """Returns the rows that `parallel`, such as the matrices' codes, has where these are. None if one is missing."""
+        """Returns the rows that `parallel`, such as the matrices' codes, has where these are. None if one is not."""
         if not self.has(hashes).all():
             return None
         places = self._places[np.searchsorted(self._hashes, hashes)]

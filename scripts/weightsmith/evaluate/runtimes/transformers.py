@@ -14,7 +14,7 @@ from weightsmith.evaluate.runtimes.step import run_adapter
 from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.projections import expert_names
 from weightsmith.model.slices import stacked
-from weightsmith.model.tensors import Tensor
+from weightsmith.model.tensors import Array, Tensor
 from weightsmith.records.notes import leave_notes
 from weightsmith.running.device import choose_device
 from weightsmith.running.loading import model_class, read_config
@@ -73,11 +73,11 @@ def with_weights(checkpoint: Path, decoded: Mapping[str, Tensor]) -> Runner:
 
 def _stack(matrices: list[Tensor], like: Tensor) -> Tensor:
     rows, height = stacked(matrices, like.origin), like.shape[1]
-    return replace(
-        rows,
-        shape=like.shape,
-        read=lambda start, stop: rows.read(start * height, stop * height).reshape(-1, *like.shape[1:]),
-    )
+
+    def read(start: int, stop: int) -> Array:
+        return rows.read(start * height, stop * height).reshape(-1, *like.shape[1:])
+
+    return replace(rows, shape=like.shape, read=read)
 
 
 def load(job: Job, *, exact: bool) -> Adapter:

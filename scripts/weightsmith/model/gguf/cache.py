@@ -55,7 +55,7 @@ def model_keys(metadata: Json) -> Json:
 
 
 def _cache_bytes_a_token(own: Json) -> tuple[int, int]:
-    """Of the other layers, and of those known to slide. A recurrent layer has no heads, or is skipped by an interval."""
+    """Of the other layers, and of those known to slide. A recurrent one has no heads, or an interval skips it."""
     layers, heads = own["block_count"], own.get("attention.head_count", 0)
     kv_heads, slides = own.get("attention.head_count_kv", heads), own.get("attention.sliding_window_pattern")
     most_heads = max(heads) if isinstance(heads, list) else heads

@@ -9,7 +9,7 @@ import onnx
 
 from weightsmith.base.jsonfiles import read_json, write_json
 from weightsmith.base.step import Job
-from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
 from weightsmith.model.projections import with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, from_coded, packed, read_grid, read_quantized
 from weightsmith.model.row_index import RowIndex
@@ -37,7 +37,7 @@ NEUTRAL_SEARCH = {"num_beams": 1, "no_repeat_ngram_size": 0}
 def run(job: Job) -> None:
     """Writes the builder's folder, with the source's tokenizer and settings, and with our codes if there are any."""
     checkpoint, built = job.inputs / "checkpoint", job.scratch / "built"
-    model = read_with_family(checkpoint)
+    model = read_any_checkpoint(checkpoint)
     kind, options = job.params["kind"], read_options(OnnxOptions, job.params)
     refuse_for_upstream(kind, options)
     refuse_too_large(UPSTREAM_CONVERTER, BUILDER_BYTES * sum(tensor.size for tensor in model.tensors.values()))

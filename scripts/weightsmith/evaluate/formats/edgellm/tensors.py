@@ -65,7 +65,7 @@ def check_by_values(export: Export, source: Mapping[str, Tensor], verdict: Verdi
             hashes = row_hashes(tensor, F16)
             if (lost := np.flatnonzero(~rows.has(hashes))).size:
                 detail = (
-                    f"{lost.size} of the {len(hashes)} rows of {name} are not in the export, such as row {lost[0]}."
+                    f"{lost.size} of the {len(hashes)} rows of {name} are not in the export. One is {lost[0]}."
                 )
                 raise CheckFailed(CHECK, detail)
         progress.advance()
