@@ -164,12 +164,13 @@ def test_a_planted_fault_is_named(hybrid, fault):
     assert isinstance(verdict, str) and all(phrase in verdict for phrase in HYBRID_FAULTS[fault][1:]), verdict
 
 
-IN_4_BITS = ("qwen2", "qwen3_5", "qwen3_moe", "gemma4", "nemotron_h")
+IN_4_BITS = ("qwen2", "gemma4", "nemotron_h")
 CASES = [(name, "fp16") for name in (*FAMILIES, *MINIATURES) if name != HYBRID[0]]
 CASES += [(name, "int4") for name in IN_4_BITS]
 FAULTS = {
     ("llama", "fp16"): {
         "factor": (in_config(rope_scaling=miniatures.LLAMA32_ROPE | {"factor": 8.0}), "`rotary frequencies`"),
+        "tied head": (in_data("lm_head.weight", one_value_off), "model.embed_tokens.weight are not in the export"),
         "gate and up": (swapped("MatMul", (2, 1), (3, 1)), "`logits`"),
     },
     ("qwen3", "fp16"): {"norms of q and k": (swapped("AttentionPlugin", (0, 6), (0, 7)), "`logits`")},

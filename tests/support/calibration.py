@@ -29,7 +29,8 @@ def calibrate(checkpoints, tokens=2048):
 def codes_for(checkpoint, target, **options):
     """Rounds in this process, where the step would start workers."""
     format_, kind = ARTIFACTS[target].format, ARTIFACTS[target].kind
-    scheme = format_.scheme(kind, format_.with_defaults(kind, read_options(format_.options, options), "native"))
+    route = options.get("converter", "native")
+    scheme = format_.scheme(kind, format_.with_defaults(kind, read_options(format_.options, options), route))
     inputs = Path(tempfile.mkdtemp(prefix=f"{target}-codes-", dir=checkpoint.folder.parent))
     (inputs / "checkpoint").symlink_to(checkpoint.folder)
     (inputs / "hessians").symlink_to(checkpoint.folder.parent / "measure/out")

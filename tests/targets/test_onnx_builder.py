@@ -52,7 +52,9 @@ def test_calibration_lowers_the_loss_and_the_gate_needs_no_float32_copy(tmp_path
     wide = [each.name for each in graph.initializer if each.data_type == onnx.TensorProto.FLOAT and len(each.dims) > 1]
     assert all("_cache" in each for each in wide), wide
 
-    runs = [job(f"{n}.run", "evaluate.onnx.observe_upstream", artifact=f, reference=reference) for n, f in folders.items()]
+    runs = [
+        job(f"{n}.run", "evaluate.onnx.observe_upstream", artifact=f, reference=reference) for n, f in folders.items()
+    ]
     observed = dict(zip(builds, map(gate.output, gate.run_in("onnx", runs)), strict=True))
     folders["changed"], observed["changed"] = with_one_code_changed(folders["calibrated"]), observed["calibrated"]
     common = {"checkpoint": checkpoint.folder, "reference": reference}

@@ -15,6 +15,7 @@ from weightsmith.evaluate.checks.tensors import CHECK, Stored, nearest, searched
 from weightsmith.evaluate.formats.edgellm.graph import Export
 from weightsmith.evaluate.formats.edgellm.plugins import FLOAT16_EXPERTS, KERNEL_GROUP, SWIGLU, named_matrices
 from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.names import HEAD
 from weightsmith.model.projections import OTHER_PART, with_experts_apart
 from weightsmith.model.row_index import RowIndex, row_hashes
 from weightsmith.model.slices import transposed
@@ -56,7 +57,9 @@ def check_by_values(export: Export, source: Mapping[str, Tensor], verdict: Verdi
     rows = RowIndex(dict(_float_matrices(export)), F16)
     used = {name for node in export.nodes for name in node.inputs}
     vectors = [t.whole().astype(F32) for name, t in export.constants.items() if name in used and len(t.shape) == 1]
-    tables = {_source_of(table, source, export) for table in export.tables}
+    embedding, *others = (_source_of(table, source, export) for table in export.tables)
+    # A tied embedding must be in the graph too, as its head.
+    tables = [embedding, *others] if any(name.endswith(HEAD) for name in source) else others
     progress = Progress("finding the tensors", len(source))
     for name, tensor in source.items():
         if len(tensor.shape) == 1:
@@ -64,9 +67,7 @@ def check_by_values(export: Export, source: Mapping[str, Tensor], verdict: Verdi
         elif name not in tables:
             hashes = row_hashes(tensor, F16)
             if (lost := np.flatnonzero(~rows.has(hashes))).size:
-                detail = (
-                    f"{lost.size} of the {len(hashes)} rows of {name} are not in the export. One is {lost[0]}."
-                )
+                detail = f"{lost.size} of the {len(hashes)} rows of {name} are not in the export. One is {lost[0]}."
                 raise CheckFailed(CHECK, detail)
         progress.advance()
     verdict.passed(

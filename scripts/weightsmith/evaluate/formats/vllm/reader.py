@@ -11,12 +11,12 @@ from compressed_tensors.utils.match import match_name
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.checks.tensors import CHECK, Rounding, Stored, nearest, searched_4_bits
-from weightsmith.evaluate.reference.streamed import safetensors_loaders
 from weightsmith.model.names import CONFIG, Shape
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.slices import made_whole
 from weightsmith.model.tensors import Array, Tensor
 from weightsmith.records.verdict import CheckFailed
+from weightsmith.running.weights import safetensors_loaders
 
 # Half a step of E4M3, and what bfloat16 adds to it, in which scales are kept and 4-bit floats come out.
 E4M3_ERROR, BFLOAT16_ERROR = 2**-4, 2**-8
