@@ -28,7 +28,8 @@ FAMILIES = {
 }
 # They hear, speak, drive or draft tokens, are one part of such a model, or are no text generator that is read here.
 NOT_CONVERTED = ("omni", "asr", "tts", "alpamayo", "assistant", "diffusion", "cosmos3", "internvl", "phi4", "_vl_v2")
-PARTS = ("muse_glimmer_text", "qwen3_vl_text")
+# The sections of a model's config.
+PARTS = ("_vision", "_audio", "muse_glimmer_text")
 
 
 class Exported:
@@ -151,8 +152,9 @@ def hybrid(tmp_path_factory):
 @pytest.mark.extended
 def test_experts_and_linear_attention_pass_with_our_codes(hybrid):
     checks = hybrid.checks(*HYBRID)
-    # Three of linear attention, four of attention, and in both layers three for each of four experts.
-    assert "31 matrices hold exactly" in checks["codes"]
+    # Three of linear attention, four of attention, and in both layers three for each of four experts. Of the shared
+    # expert's, the one with rows of 64 keeps 16 bits.
+    assert "35 matrices hold exactly" in checks["codes"]
     assert checks.keys() >= {"logits", "unnamed tensors", "rotary frequencies", "hyperparameters"}
     assert hybrid.verdicts[*HYBRID, ""]["quality"]["mean_kl"] > 1e-3
 
@@ -193,10 +195,10 @@ def test_each_architecture_passes_and_its_planted_faults_are_named(every, name, 
         assert phrase in str(verdict := every.verdicts[name, kind, fault]) and isinstance(verdict, str), verdict
 
 
-@pytest.mark.extended
+@pytest.mark.release
 def test_the_listed_architectures_are_those_of_the_exporter():
     known = {name.lower() for name in oracles.ask("edgellm_tables", image="edgellm")}
-    assert {name for name in known if not any(word in name for word in NOT_CONVERTED)} - {*PARTS} == {*MODEL_TYPES}
+    assert {name for name in known if not any(word in name for word in (*NOT_CONVERTED, *PARTS))} == {*MODEL_TYPES}
 
 
 @pytest.mark.release

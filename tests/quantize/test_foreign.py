@@ -9,15 +9,18 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from support import gate, oracles
+from support.foreign import save_foreign
 from support.recent import MAKERS, save_recent
 from support.steps import Normalized, mean_kl
 from weightsmith.base.step import NOTES_FILE
+from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.targets.vllm.format import VLLM
-from weightsmith.targets.vllm.support import FOREIGN_TYPES
+from weightsmith.targets.vllm.support import MODEL_TYPES
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 NAMES = [name for name in MAKERS if name != "gpt_oss"]
+OLDER = ("gemma2", "granite", "mixtral", "olmo2", "qwen3_moe")
 CALIBRATED = ("qwen3_5_moe", "gemma4_moe", "nemotron_h_moe", "lfm2")
 FURTHER_TARGETS = {"qwen3_5_moe": ["vllm-fp8"], "lfm2": ["vllm-nvfp4"]}
 HYBRID = "qwen3_5_moe"
@@ -27,7 +30,9 @@ class Built:
     def __init__(self, root, names):
         self.names = names
         self.cases = [(name, target) for name in names for target in ("vllm-int4", *FURTHER_TARGETS.get(name, ()))]
-        self.checkpoints = {name: Normalized(source, root / name) for name, source in save_recent(root, *names).items()}
+        sources = save_recent(root, *(name for name in names if name not in OLDER))
+        sources |= save_foreign(root, *(name for name in names if name in OLDER))
+        self.checkpoints = {name: Normalized(sources[name], root / name) for name in names}
         self.references = dict(zip(names, gate.references(self.checkpoints.values()), strict=True))
         self.folders = {(name, target): self.checkpoints[name].convert(target) for name, target in self.cases}
         if HYBRID in names:
@@ -56,7 +61,7 @@ def hybrid(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def others(tmp_path_factory):
-    return Built(tmp_path_factory.mktemp("vllm"), [name for name in NAMES if name != HYBRID])
+    return Built(tmp_path_factory.mktemp("vllm"), [name for name in (*NAMES, *OLDER) if name != HYBRID])
 
 
 @pytest.fixture(params=["hybrid", pytest.param("others", marks=pytest.mark.release)])
@@ -66,9 +71,8 @@ def built(request):
 
 def test_every_architecture_that_is_offered_has_a_miniature():
     configs = [MAKERS[name]().config for name in NAMES]
-    assert {each["model_type"] for config in configs for each in (config, config.get("text_config", config))} >= set(
-        FOREIGN_TYPES
-    )
+    tried = {each["model_type"] for config in configs for each in (config, config.get("text_config", config))}
+    assert {*tried, *OLDER, *BY_MODEL_TYPE} >= set(MODEL_TYPES)
 
 
 def test_transformers_loads_each_folder_and_finds_the_gates_figure(built):

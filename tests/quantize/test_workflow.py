@@ -34,10 +34,10 @@ def test_options_that_contradict_each_other_are_refused(llama, target, options, 
         refusals(llama, target, options)
 
 
-def test_what_cannot_be_calibrated_is_refused_before_any_work(own_cache, llama, tmp_path):
-    assert "Remove options.onnx.converter" in refusals(llama, "onnx-int4", GPTQ | {"onnx": {"converter": "upstream"}})
+def test_upstreams_converters_take_calibration(own_cache, llama, tmp_path):
+    assert refusals(llama, "onnx-int4", GPTQ | {"onnx": {"converter": "upstream"}}) == ""
     foreign = miniatures.llama32(model_type="granite", architectures=["GraniteForCausalLM"]).save(tmp_path / "foreign")
-    assert "calibrated only as gguf-* or vllm-int4" in refusals(foreign, "onnx-int4", GPTQ)
+    assert refusals(foreign, "onnx-int4", GPTQ) == ""
     assert refusals(foreign, "gguf-q4_0", GPTQ) == refusals(llama, "gguf-iq2_m", GPTQ) == ""
 
 

@@ -33,25 +33,31 @@ class Builder:
     """Where it has other names than `engine-<precision>` has."""
 
     def own_precision(self, precision: str) -> str:
+        """Returns its own name for a precision of `engine-<precision>`, such as q8_0 for int8."""
         return self.own_precisions.get(precision, precision)
 
     def portable(self, precision: str) -> Target:
+        """Returns the artifact that an engine of this precision is built from."""
         return self.portables[self.own_precision(precision)]
 
     @property
     def builds_portable_graph(self) -> bool:
+        """Returns whether it builds from our ONNX graph of standard operators."""
         return self.portables is PORTABLE_GRAPHS
 
     @property
     def build_step(self) -> str:
+        """Returns the stable name of the step that builds its engines."""
         return f"engines.{self.name}"
 
     @property
     def run_step(self) -> str:
+        """Returns the stable name of the step that runs its engines for the gate."""
         return f"evaluate.engine.{self.name}"
 
     @property
     def steps(self) -> dict[str, StepCode]:
+        """Returns the code of those two steps, by their names."""
         module = "engines.llamacpp.assemble" if self is LLAMACPP else f"engines.{self.name}"
         return {
             self.build_step: StepCode(module, bit_stable=False, uses_launcher=True),
@@ -91,6 +97,7 @@ class EngineTarget:
 
     @property
     def name(self) -> str:
+        """Returns the name that a user asks for, such as `engine-trtllm-int4`."""
         return f"engine-{self.builder.name}-{self.precision}" if self.builder else f"engine-{self.precision}"
 
 
@@ -106,7 +113,7 @@ ENGINE_TARGETS = {
 def pick(
     precision: str, device: Device, refuse: Callable[[Builder], None], *, knows_model: bool, has_own_image: bool
 ) -> tuple[Builder, str]:
-    """NVIDIA's runtime for language models on this platform, else llama.cpp, else plain TensorRT. Also returns why."""
+    """Returns a builder and why: NVIDIA's runtime for language models on this platform, else llama.cpp, else TensorRT."""
     if device.is_cpu:
         return LLAMACPP, "llama.cpp is the one builder for a CPU."
     first = BUILDERS["edgellm" if (device.jetpack or "").startswith("7.") else "trtllm"]
@@ -134,6 +141,7 @@ def _obstacle(builder: Builder, refuse: Callable[[Builder], None]) -> str | None
 
 
 def refuse_device(builder: Builder, device: Device) -> None:
+    """Raises where the builder can't build for this device."""
     if device.is_cpu and builder is not LLAMACPP:
         raise UserError(f"{builder.title} does not run on a CPU. Ask for engine-llamacpp-*, or name a GPU.")
     if builder.name == "rtx" and device.sm not in RTX_CAPABILITIES:
@@ -148,7 +156,7 @@ def refuse_device(builder: Builder, device: Device) -> None:
 def refuse_model(
     builder: Builder, precision: str, spec: Description | None, options: Any, *, needs_vision: bool = False
 ) -> None:
-    """Takes the options of the format that the engine is built from."""
+    """Raises where the builder can't take the model. `options` are those of the format that it builds from."""
     format_ = builder.portables[precision].format
     if builder is not LLAMACPP and spec and not isinstance(spec, Spec) and not has_native_writer(format_, spec):
         raise UserError(f"{builder.title} does not support a `{spec.model_type}` model. {TAKE_LLAMACPP}")

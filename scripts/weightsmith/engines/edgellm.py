@@ -12,6 +12,7 @@ LEAST_TENSORRT = (10, 16)
 
 
 def load_edgellm() -> Any:
+    """Returns Edge-LLM's native module for this GPU, or raises why it can't run here."""
     version = import_from_image("tensorrt").__version__
     if tuple(map(int, version.split(".")[:2])) < LEAST_TENSORRT:
         raise UserError(
@@ -28,6 +29,7 @@ def load_edgellm() -> Any:
 
 
 def run(job: Job) -> None:
+    """Builds an engine from the export, within the planned limits."""
     native, limits = load_edgellm(), job.params["limits"]
     toolchain = f"TensorRT Edge-LLM {import_from_image('tensorrt_edgellm').__version__}"
     config = native.LLMBuilderConfig()

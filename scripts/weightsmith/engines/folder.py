@@ -22,16 +22,19 @@ SIDE_FILES = ("tokenizer.json", "tokenizer_config.json", "generation_config.json
 
 
 def kept_timing_cache(job: Job) -> Path | None:
+    """Returns the kernel timings of earlier builds on this device, if there are any."""
     path = job.inputs / "kept" / TIMING_CACHE
     return path if path.exists() else None
 
 
 def copy_from_artifact(job: Job, names: Iterable[str] = SIDE_FILES) -> None:
+    """Copies files into the engine's folder: by default the tokenizer and the generation settings."""
     for name in names:
         shutil.copyfile(job.inputs / "artifact" / name, job.output / name)
 
 
 def finish(job: Job, engine_file: str, toolchain: str) -> None:
+    """Checks that the builder wrote its engine, and writes engine.json beside it."""
     if not (job.output / engine_file).is_file() or not (job.output / engine_file).stat().st_size:
         raise UserError(f"{toolchain} reported no error, but wrote no {engine_file}. The step's log has its output.")
     record = {"format_version": DESCRIPTION_VERSION, "file": engine_file, "toolchain": toolchain, **job.params}
@@ -39,7 +42,7 @@ def finish(job: Job, engine_file: str, toolchain: str) -> None:
 
 
 def run_tool(title: str, command: Sequence[object], watch: Callable[[str], None] | None = None) -> None:
-    """`watch` gets each line of its output."""
+    """Runs a program with its output in the log, and raises with its last lines. `watch` gets each line."""
     words, last_lines = [str(word) for word in command], deque[str](maxlen=8)
     print("running:", *words, flush=True)
     try:

@@ -60,6 +60,7 @@ class GgufShape:
 
     @classmethod
     def of_files(cls, model: Path, projectors: list[Path]) -> "GgufShape":
+        """Reads it from the headers of a GGUF and its projectors."""
         metadata, tensors = read_header(model)
         size = sum(path.stat().st_size for path in (model, *projectors))
         parameters = sum(math.prod(tensor.shape) for tensor in tensors)
@@ -77,6 +78,7 @@ class GgufShape:
         return cls(model.parameters * bits / 8, model.parameters, model.sequence, model.context, tied, tied * bits / 8)
 
     def with_bits(self, bits: float) -> "GgufShape":
+        """Predicts the same model's shape at another number of bits a weight."""
         tied_bytes = self.tied_parameters * max(bits, HEAD_BITS) / 8
         return replace(self, file_bytes=self.parameters * bits / 8, tied_bytes=tied_bytes)
 
@@ -91,21 +93,25 @@ class Sizing(ABC):
 
     @property
     @abstractmethod
-    def run_bytes(self) -> float: ...
+    def run_bytes(self) -> float:
+        """Returns the memory that the engine takes while it runs at its limits."""
 
     @property
     def build_bytes(self) -> float:
+        """Returns the memory that its build takes, or 0 where that is too little to matter."""
         return 0
 
     @property
     def has_oversized_tensor(self) -> bool:
+        """Returns whether a tensor would have more elements than TensorRT allows up to 10.10."""
         return False
 
     @abstractmethod
     def smaller(self) -> Iterator["Sizing"]:
-        """The same model in the engines that take less."""
+        """Yields the same model in the engines that take less."""
 
     def fits(self, room: Room) -> bool:
+        """Returns whether it can be both built and run in this room."""
         return self.run_bytes <= room.run and self.build_bytes <= room.build
 
 
@@ -115,11 +121,13 @@ class GgufSizing(Sizing):
 
     @property
     def run_bytes(self) -> float:
+        """Returns the files, each sequence's cache and state, and the runtime's own memory."""
         # llama.cpp looks tokens up on the CPU, and gives the GPU a copy of a tied embedding as the head.
         weights = self.shape.file_bytes + (self.shape.tied_bytes if self.shares_memory else 0)
         return RUNTIME_BYTES + weights + self.limits.batch * self.shape.sequence.bytes_for(self.limits.context)
 
     def smaller(self) -> Iterator[Sizing]:
+        """Yields a few common GGUF types that are smaller than this file."""
         for kind, bits in PROPOSED_GGUF_BITS.items():
             shape = self.shape.with_bits(bits)
             if shape.file_bytes < self.shape.file_bytes and kind != self.precision:
@@ -132,6 +140,7 @@ class VendorSizing(Sizing):
 
     @property
     def run_bytes(self) -> float:
+        """Returns the weights, each sequence's cache, state and activations, and the runtime's own memory."""
         model, limits, sequence = self.model, self.limits, self.model.sequence
         width = max(BYTES_A_WEIGHT[self.precision], 2)
         # Layers that slide a window count with the whole context, which these runtimes may allocate for them too.
@@ -146,6 +155,7 @@ class VendorSizing(Sizing):
 
     @property
     def build_bytes(self) -> float:
+        """Returns the peak of the builder, which holds several copies of the weights."""
         weights = self._weight_bytes(self.precision)
         if self.builder.name == "mlc":
             return MLC_COMPILER_BYTES
@@ -155,12 +165,13 @@ class VendorSizing(Sizing):
 
     @property
     def has_oversized_tensor(self) -> bool:
-        """The portable graph holds all of a prompt's attention scores, and all its logits, in one tensor each."""
+        """Returns whether the portable graph's attention scores or logits are too many for one tensor."""
         model, limits = self.model, self.limits
         widest = max(model.heads * (limits.context + limits.prompt), model.vocab_size)
         return self.builder.builds_portable_graph and limits.batch * limits.prompt * widest > MOST_ELEMENTS
 
     def smaller(self) -> Iterator[Sizing]:
+        """Yields this builder's narrower precisions, and then llama.cpp's types."""
         for precision in self.builder.portables:
             if BYTES_A_WEIGHT[precision] < BYTES_A_WEIGHT[self.precision]:
                 yield replace(self, precision=precision)

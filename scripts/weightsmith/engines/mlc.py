@@ -16,6 +16,7 @@ TAKEN_FOR_GRANTED = {"tie_word_embeddings": False, "partial_rotary_factor": 1.0,
 
 
 def run(job: Job) -> None:
+    """Writes the weights, a chat config with the engine's limits, and the compiled library."""
     version, limits = import_from_image("mlc_llm").__version__, job.params["limits"]
     copy_from_artifact(job, (path.name for path in (job.inputs / "artifact").iterdir()))
     # In the file and not as --overrides, since the runtime reads them from there too.

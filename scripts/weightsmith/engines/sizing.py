@@ -57,12 +57,14 @@ def _sizing(shape: ModelShape | GgufShape, builder: Builder, precision: str, lim
 
 
 def nominal_room(device: Device | None, options: EngineOptions) -> Room:
+    """Returns the memory that an engine may take on the device as it is sold."""
     if options.memory_gb:
         return Room(options.memory_gb * GIB)
     return Room(device.usable_bytes if device else float("inf"))
 
 
 def refuse_too_large(sizing: Sizing, room: Room, device: Device | None) -> None:
+    """Raises where the engine does not fit, and proposes limits or a precision that would."""
     if device and device.is_on_jetpack_6 and sizing.has_oversized_tensor:
         raise UserError(
             "With these limits the engine has a tensor of 2^31 elements or more, which JetPack 6's TensorRT can't "

@@ -12,6 +12,7 @@ ENGINE_FILE = "model.engine"
 
 
 def run(job: Job) -> None:
+    """Builds an engine, starting from the kernel timings of earlier builds on this device."""
     trt = import_from_image("tensorrt")
     builder = trt.Builder(trt.Logger(trt.Logger.INFO))
     config = builder.create_builder_config()
@@ -26,6 +27,7 @@ def run(job: Job) -> None:
 
 
 def build(trt: Any, builder: Any, config: Any, job: Job, toolchain: str) -> None:
+    """Parses the graph and writes the engine's folder. `trt` is TensorRT's module, or that of TensorRT for RTX."""
     # Optional in 10.3. From 11 on there is no other mode, and the flag may go.
     typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
     network = builder.create_network(0 if typed is None else 1 << int(typed))
@@ -51,7 +53,7 @@ def build(trt: Any, builder: Any, config: Any, job: Job, toolchain: str) -> None
 
 
 def shape_range(shape: tuple[int, ...], limits: Json) -> list[tuple[int, ...]]:
-    """The least, the usual and the greatest. One profile serves prompt and decoding, and is tuned for decoding."""
+    """Returns an input's least, usual and greatest shape. One profile serves prompt and decoding, tuned for decoding."""
     batches = (1, 1, limits["batch"])
     if len(shape) == 2:
         return list(zip(batches, (1, 1, limits["prompt"]), strict=True))

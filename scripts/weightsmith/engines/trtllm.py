@@ -6,6 +6,7 @@ from weightsmith.engines.folder import TIMING_CACHE, copy_from_artifact, finish,
 
 
 def run(job: Job) -> None:
+    """Builds an engine from a TensorRT-LLM checkpoint, and keeps its kernel timings for the next build."""
     limits, kept = job.params["limits"], kept_timing_cache(job)
     run_tool(
         "TensorRT-LLM",

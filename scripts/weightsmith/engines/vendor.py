@@ -7,6 +7,7 @@ from weightsmith.base.errors import UserError
 
 
 def import_from_image(module: str) -> Any:
+    """Returns a vendor's module, or raises with what to do about an image that lacks it."""
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:

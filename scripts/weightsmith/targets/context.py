@@ -5,11 +5,12 @@ from weightsmith.model.spec import Spec
 
 
 def within_window(spec: Spec) -> int:
-    """The context for a runtime that ignores a sliding window. A text no longer than that has no token outside it."""
+    """Returns the context for a runtime that ignores a sliding window. A text that short has no token outside it."""
     return spec.sliding_window or spec.context
 
 
 def cut_context_notes(runtime: str, spec: Description, longest: int | None) -> list[str]:
+    """Returns the note that the artifact's context ends before the model's, if it does."""
     if longest is None or longest == spec.context:
         return []
     reason = (

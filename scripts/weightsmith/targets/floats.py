@@ -30,6 +30,7 @@ def _bfloat16_to_float16(block: Array) -> Array | None:
 
 
 def narrowed_block(block: Array, dtype: DType, origin: str, remedy: str) -> Array:
+    """Rounds some rows to a float type, and raises with the `remedy` where one is too large for it."""
     if block.dtype in (dtype, CODED):
         return block
     if (block.dtype, dtype) == (BF16, F16) and (rounded := _bfloat16_to_float16(block)) is not None:
@@ -43,7 +44,7 @@ def narrowed_block(block: Array, dtype: DType, origin: str, remedy: str) -> Arra
 
 
 def narrowed(tensor: Tensor, dtype: DType, remedy: str) -> Tensor:
-    """A quantised tensor stays as it is. The quantiser has checked its range."""
+    """Returns a tensor that is rounded as it is read. Codes stay as they are, since the quantiser has checked their range."""
     if tensor.dtype == CODED:
         return tensor
 

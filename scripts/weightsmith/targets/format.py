@@ -145,17 +145,21 @@ class Target:
 
     @property
     def name(self) -> str:
+        """Returns the name that a user asks for, such as `gguf-q8_0`."""
         return f"{self.format.name}-{self.kind}" if self.kind else self.format.name
 
     @property
     def traits(self) -> Kind:
+        """Returns what the format declares about this kind."""
         return self.format.kinds[self.kind]
 
     def predicted_bytes(self, weights: Weights) -> float | None:
+        """Returns the artifact's size with the default options, or None where that can't be foreseen."""
         if self.format.predicted_bytes:
             return self.format.predicted_bytes(self.kind, weights)
         return weights.bytes_at(self.traits.bits, self.traits.bits)
 
     @property
     def upstream(self) -> Upstream | None:
+        """Returns the upstream converter that can write it, if there is one."""
         return None if self.traits.native_only else self.format.upstream

@@ -14,7 +14,7 @@ from weightsmith.quantize.plain import round_groups
 
 
 def in_groups(tensor: Tensor, group: int, scale_type: DType, threads: int) -> Callable[[], Rounded]:
-    """Rounds when it is called. Only the last matrix is held, for its scales to follow its codes."""
+    """Returns a function that rounds the matrix. Only the last one is held, for its scales to follow its codes."""
     return partial(_rounded, tensor, group, scale_type, threads)
 
 
@@ -26,7 +26,7 @@ def _rounded(tensor: Tensor, group: int, scale_type: DType, threads: int) -> Rou
 
 
 def write_in_order(path: Path, tensors: Mapping[str, Tensor], progress: Progress) -> None:
-    """One block after another, since threads would each round the same matrix."""
+    """Writes a safetensors file one block after another, since threads would each round the same matrix."""
 
     def blocks(tensor: Tensor) -> Iterator[Array]:
         yield from (raw(tensor.read(*span)) for span in tensor.spans())

@@ -8,7 +8,7 @@ from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_los
 
 
 def read_language_model(checkpoint: Path, params: Json, *, holds_vision: bool = False) -> Model:
-    """The plan refuses the same, but it knows no config behind a URL."""
+    """Returns a family's model, and refuses any other. The plan does so too, but knows no config behind a URL."""
     model = read_with_family(checkpoint)
     if not isinstance(model, Model):
         raise no_native_writer(model.spec)

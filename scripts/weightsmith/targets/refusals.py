@@ -15,6 +15,7 @@ TEXT_ONLY = "text_only"
 
 
 def no_native_writer(spec: Description) -> UserError:
+    """Returns the refusal for an architecture that a writer lacks, with the targets that it can have."""
     if spec.embeds:
         return _only_gguf_embeds()
     if is_mxfp4(spec.config):
@@ -28,6 +29,7 @@ def no_native_writer(spec: Description) -> UserError:
 
 
 def refuse_unclaimed(format_name: str, converter: str, spec: Description) -> None:
+    """Raises unless the format's upstream converter says that it takes this architecture."""
     if spec.embeds and format_name != "gguf":
         raise _only_gguf_embeds()
     if format_name not in (upstream_formats(spec)):
@@ -42,7 +44,7 @@ def _only_gguf_embeds() -> UserError:
 
 
 def refuse_too_large(holder: str, needed: int) -> None:
-    """For other people's code that holds a model whole. Takes the fewest bytes that it can do with."""
+    """Raises where this machine has less than the `needed` bytes, for code that holds a model whole."""
     memory = read_meminfo(Path("/"))
     if needed > (present := memory["MemTotal"] + memory.get("SwapTotal", 0)):
         raise UserError(
@@ -53,6 +55,7 @@ def refuse_too_large(holder: str, needed: int) -> None:
 
 
 def refuse_losing_vision(*, lacks_processor: bool = False) -> NoReturn:
+    """Raises that the vision part would be lost, and says how to give it up."""
     fault = "This target can't hold the model's vision part."
     if lacks_processor:
         fault = "The source has no preprocessor_config.json, which its vision part needs. Copy it from the original."
@@ -63,6 +66,7 @@ def refuse_losing_vision(*, lacks_processor: bool = False) -> NoReturn:
 
 
 def inexpressible(runtime: str, what: str, spec: Spec) -> UserError:
+    """Returns the refusal for a runtime that lacks something which this model has."""
     return UserError(
         f"config.json: {runtime} can't express {what} in a {spec.family.model_type} model, and would give wrong "
         "answers without it. Ask for another target; `weightsmith inspect` lists those that this model can have."
@@ -70,14 +74,14 @@ def inexpressible(runtime: str, what: str, spec: Spec) -> UserError:
 
 
 def refuse_any(runtime: str, faults: Mapping[str, object], spec: Spec) -> None:
-    """Takes what the runtime lacks, each with whether this model has it."""
+    """Raises for the first of the `faults` that applies. They are what the runtime lacks."""
     for what, applies in faults.items():
         if applies:
             raise inexpressible(runtime, what, spec)
 
 
 def has_own_attention_factor(spec: Spec) -> bool:
-    """Most runtimes derive long rope's from the two context lengths, and take no other."""
+    """Returns whether LongRoPE's factor is not the one that most runtimes derive from the two contexts."""
     if spec.rope.kind != "longrope":
         return False
     original = spec.rope.scaling[ORIGINAL_CONTEXT]

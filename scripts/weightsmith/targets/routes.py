@@ -18,7 +18,7 @@ def has_native_writer(format_: Format, spec: Description) -> bool:
 
 
 def choose_route(target: Target, spec: Description | None, options: Any) -> Route:
-    """Takes the format's options. `spec` is None for a source whose config is not known before it is read."""
+    """Returns whose converter writes the target. `spec` is None where the config is not known before it is read."""
     if target.upstream is None:
         return "native"
     chosen: Route | None = options.converter
@@ -26,11 +26,13 @@ def choose_route(target: Target, spec: Description | None, options: Any) -> Rout
 
 
 def conversion_params(target: Target, route: Route, options: Any, *, text_only: bool) -> Json:
+    """Returns a converter's parameters: the kind, and the options that bear on its bytes."""
     settings = target.format.step_params(target.kind, target.format.with_defaults(target.kind, options, route))
     return {"kind": target.kind, **settings, TEXT_ONLY: text_only}
 
 
 def holds_vision(format_: Format, spec: Description) -> bool:
+    """Returns whether the format keeps this model's vision part."""
     if not isinstance(spec, Spec):
         passes_it_on = format_.keeps_other_tensors and has_native_writer(format_, spec)
         return passes_it_on or (format_.holds_vision and claims_projector(spec))
@@ -38,7 +40,7 @@ def holds_vision(format_: Format, spec: Description) -> bool:
 
 
 def refuse_impossible(target: Target, spec: Description, options: Any, *, needs_vision: bool = False) -> None:
-    """`needs_vision` says that the model has a vision part, and that the user has not given it up."""
+    """Raises where nobody can write the target. With `needs_vision`, the vision part must be kept too."""
     format_ = target.format
     if target.upstream and choose_route(target, spec, options) == "upstream":
         refuse_unclaimed(format_.name, target.upstream.title, spec)
@@ -51,6 +53,7 @@ def refuse_impossible(target: Target, spec: Description, options: Any, *, needs_
 
 
 def refuse_known_fault(upstream: Upstream, spec: Description) -> None:
+    """Raises where the converter claims the architecture, but its output would not pass the gate."""
     if not isinstance(spec, Spec) and upstream.known_fault and (fault := upstream.known_fault(spec)):
         raise UserError(f"config.json: {upstream.title} claims {spec.architecture}, but {fault}. Ask for gguf-*.")
 

@@ -12,6 +12,7 @@ TOKENIZER_FILES = (TOKENIZER, TOKENIZER_CONFIG)
 
 
 def copy_side_files(checkpoint: Path, folder: Path, *, generation: bool) -> None:
+    """Copies the tokenizer's files, and with `generation` also generation_config.json."""
     for name in (*TOKENIZER_FILES, *([GENERATION_CONFIG] if generation else [])):
         shutil.copyfile(checkpoint / name, folder / name)
 

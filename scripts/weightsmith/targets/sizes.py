@@ -25,11 +25,13 @@ class Weights:
     """What no target makes smaller: vectors, the vision part and the tokenizer."""
 
     def bytes_at(self, layer_bits: float, table_bits: float, *, unties: bool = False) -> float:
+        """Returns the size at so many bits a weight. A format that `unties` stores a tied embedding twice."""
         tables = self.table * (1 if self.tied and not unties else 2)
         return (sum(self.layers.values()) * layer_bits + tables * table_bits) / 8 + self.other_bytes
 
 
 def weights_of(shapes: Mapping[str, Shape], vocabulary: int) -> Weights:
+    """Sorts a model's tensors by their shapes into layers, embeddings and the rest."""
     layers: dict[int, int] = {}
     tables, experts, other_bytes = [], 0, vocabulary * BYTES_A_TOKEN
     for name, shape in shapes.items():

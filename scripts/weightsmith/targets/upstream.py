@@ -11,7 +11,7 @@ from weightsmith.targets.refusals import TEXT_ONLY, refuse_losing_vision, refuse
 
 
 def older_spellings(config: Json) -> Json:
-    """The keys that transformers 5 has moved or dropped, and that the converters still look for."""
+    """Returns the keys that transformers 5 has moved or dropped, and that the converters still look for."""
     text = config.get("text_config") or config
     rope = text.get("rope_parameters") or {}
     older = {

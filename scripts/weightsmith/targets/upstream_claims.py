@@ -17,10 +17,12 @@ NO_DECODER = re.compile(r".*(T5|Whisper|Audio|Voxtral|ASR|Asr|TTS|Speech|Transcr
 
 
 def run(job: Job) -> None:
+    """Writes the table with one line for each architecture."""
     (job.output / "foreign.jsonl").write_text("".join(f"{json.dumps(entry)}\n" for entry in claimed()))
 
 
 def claimed() -> list[Json]:
+    """Returns each architecture that a converter names, with its formats and transformers' model types for it."""
     package = find_spec("onnxruntime_genai")
     assert package is not None and package.origin is not None
     builder = (Path(package.origin).with_name("models") / "builder.py").read_text()

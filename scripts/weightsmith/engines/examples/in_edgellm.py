@@ -12,6 +12,7 @@ MOST_NEW_TOKENS = 64
 
 
 def main(prompt: str) -> None:
+    """Prints the greedy answer to one message."""
     edgellm = load()
     runtime = edgellm.LLMRuntime(str(Path(__file__).parent), "", {}, "", edgellm.ContextCacheConfig())
     message, request = edgellm.Message(), edgellm.LLMGenerationRequest()

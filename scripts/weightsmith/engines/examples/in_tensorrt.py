@@ -19,21 +19,25 @@ HERE = Path(__file__).parent
 
 
 def cuda(name: str, *arguments: Any) -> None:
+    """Calls a function of CUDA's driver, and exits if it fails."""
     if status := getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments):
         sys.exit(f"CUDA's {name} gave error {status}.")
 
 
 def allocate(size: int) -> int:
+    """Returns the address of so many new bytes on the GPU."""
     address = ctypes.c_uint64()
     cuda("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(size))
     return address.value
 
 
 def copy(direction: str, target: int, source: int, size: int) -> None:
+    """Copies bytes to the GPU with `HtoD`, or from it with `DtoH`."""
     cuda(f"cuMemcpy{direction}_v2", ctypes.c_uint64(target), ctypes.c_uint64(source), ctypes.c_size_t(size))
 
 
 def main(prompt: str) -> None:
+    """Prints the greedy continuation of a text."""
     description = json.loads((HERE / "engine.json").read_text())
     trt = importlib.import_module("tensorrt_rtx" if description["builder"] == "rtx" else "tensorrt")
     tokenizer, limits = Tokenizer.from_file(str(HERE / "tokenizer.json")), description["limits"]

@@ -19,6 +19,7 @@ HERE = Path(__file__).parent
 
 
 def main(prompt: str) -> None:
+    """Prints the greedy continuation of a text."""
     description = json.loads((HERE / "engine.json").read_text())
     tokenizer, limits = Tokenizer.from_file(str(HERE / "tokenizer.json")), description["limits"]
     ends = np.atleast_1d(json.loads((HERE / "generation_config.json").read_text()).get("eos_token_id", -1)).tolist()

@@ -9,6 +9,7 @@ from weightsmith.model.gguf.names import MODEL_FILE
 
 
 def run(job: Job) -> None:
+    """Puts the GGUF files, the server and its libraries into one folder."""
     programs = job.inputs / "programs"
     copy_from_artifact(job, (path.name for path in (job.inputs / "artifact").glob("*.gguf")))
     shutil.copytree(programs, job.output, ignore=shutil.ignore_patterns(layout.BINDINGS, "version"), dirs_exist_ok=True)

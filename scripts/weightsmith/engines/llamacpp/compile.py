@@ -23,6 +23,7 @@ REMEDY = "Name an image with CUDA's toolkit, g++, CMake 3.28 and Ninja in option
 
 
 def run(job: Job) -> None:
+    """Compiles llama-server and its libraries, with as many jobs as the free memory allows."""
     source, build = unpack_source(job), job.scratch / "build"
     run_tool("CMake", configuring(job.inputs / layout.SOURCE_ROLE, source, build, job.params))
     jobs = ninja.parallel_jobs(job.threads, read_meminfo(Path("/"))["MemAvailable"])
@@ -31,13 +32,14 @@ def run(job: Job) -> None:
 
 
 def unpack_source(job: Job) -> Path:
+    """Unpacks the locked source into the scratch folder, and returns its top."""
     with tarfile.open(job.inputs / layout.SOURCE_ROLE / layout.ARCHIVE) as archive:
         archive.extractall(job.scratch / "unpacked", filter="data")
     return next((job.scratch / "unpacked").iterdir()).absolute()
 
 
 def configuring(project: Path, source: Path, build: Path, params: Json) -> list[object]:
-    """CMake's command line. `sm` is the GPU's compute capability, or 0 for the CPU alone."""
+    """Returns CMake's command line. `sm` is the GPU's compute capability, or 0 for the CPU alone."""
     folders = [str(Path(folder).absolute()) for folder in TOOL_FOLDERS]
     os.environ["PATH"] = os.pathsep.join([*folders, os.environ["PATH"]])
     prefixed = f"{platform.machine()}-conda-linux-gnu"
@@ -63,10 +65,12 @@ def configuring(project: Path, source: Path, build: Path, params: Json) -> list[
 
 
 def building(build: Path, jobs: int) -> list[object]:
+    """Returns the command that compiles the server, and with it the libraries."""
     return ["cmake", "--build", build, "--target", "llama-server", "--parallel", jobs]
 
 
 def collect(source: Path, build: Path, output: Path) -> None:
+    """Copies the server, its libraries, their licence and the Python bindings to the step's output."""
     package = output / layout.BINDINGS / "llama_cpp"
     copies = {
         output / layout.SERVER: build / layout.SERVER,

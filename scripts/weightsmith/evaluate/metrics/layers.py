@@ -11,7 +11,7 @@ from weightsmith.model.tensor_map import as_matrix
 from weightsmith.model.tensors import Array, Tensor, widened
 
 # A foreign decoder's tensors are known by the artifact's names alone.
-LAYER = re.compile(r"(?:model\.layers|blk)\.(\d+)\.")
+LAYER = re.compile(r"(?:(?:model|backbone)\.(?:language_model\.)?layers|blk)\.(\d+)\.")
 ENDS = {EMBEDDING: "embedding", HEAD: "head", "token_embd.weight": "embedding", "output.weight": "head"}
 
 

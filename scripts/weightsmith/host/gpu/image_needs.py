@@ -10,6 +10,7 @@ from weightsmith.model.spec import Spec
 
 
 def what_machine_lacks(definition: Json, found: Device) -> Iterator[str]:
+    """Yields each thing that the image needs and this machine lacks, with its remedy."""
     least = definition.get("least_driver", 0)
     if found.driver and int(found.driver.partition(".")[0]) < least:
         yield (
@@ -22,11 +23,13 @@ def what_machine_lacks(definition: Json, found: Device) -> Iterator[str]:
 
 
 def refuse_unfit_machine(definition: Json, found: Device) -> None:
+    """Raises with all that the machine lacks for this image."""
     if lacks := list(what_machine_lacks(definition, found)):
         raise UserError("\n".join(lacks))
 
 
 def refuse_unfit_model(definition: Json, spec: Spec) -> None:
+    """Raises where the image's MLC is too old for this model."""
     is_plain = not spec.tied and spec.rope.width == spec.head_dim
     if definition.get("has_only_plain_phi3") and spec.family.model_type == "phi3" and not is_plain:
         raise UserError(

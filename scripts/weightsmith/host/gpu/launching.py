@@ -14,6 +14,7 @@ NV_LIBRARIES = "/.singularity.d/libs"
 
 
 def launch(image: Image, gpu: Gpu | None, folder: Path) -> tuple[list[Mount], list[str]]:
+    """Returns a step's extra mounts and its command. On a Jetson it also frees the memory of cached models."""
     mounts, modules, libraries = [], [f"/job/{CODE_FOLDER}"], [NV_LIBRARIES]
     if image.wheels:
         (folder / "wheels").mkdir()

@@ -34,20 +34,22 @@ class Gpu:
 
 
 def system_root() -> Path:
-    """Tests put a Jetson's files elsewhere."""
+    """Returns the folder with /etc and /proc. Tests put a Jetson's files elsewhere."""
     return Path(os.environ.get("WEIGHTSMITH_SYSTEM_ROOT", "/"))
 
 
 def is_jetson() -> bool:
+    """Returns whether this machine has L4T's release file."""
     return (system_root() / RELEASE_FILE).exists()
 
 
 def find_gpu() -> Gpu | None:
+    """Returns the Jetson's GPU, or the first card that CUDA_VISIBLE_DEVICES allows, or None."""
     return Gpu(_jetson()) if is_jetson() else _card()
 
 
 def partitions_with_gpus() -> set[str]:
-    """Slurm's. Its default partition, which its list marks with a star, is also there as DEFAULT_PARTITION."""
+    """Returns Slurm's partitions that have GPUs. Its default one is also there as DEFAULT_PARTITION."""
     try:
         command = ["sinfo", "--noheader", "--all", "--format=%P %G"]
         partitions = subprocess.run(command, capture_output=True, text=True, timeout=QUERY_SECONDS).stdout
@@ -105,16 +107,17 @@ def _card() -> Gpu | None:
 
 
 def available_memory() -> int:
+    """Returns the bytes that can be had without swapping."""
     return read_meminfo(system_root())["MemAvailable"]
 
 
 def free_disk_swap() -> int:
-    """zram is left out, since it lives in the very memory that is short."""
+    """Returns the free bytes of swap. zram is left out, since it lives in the very memory that is short."""
     rows = (line.split() for line in _read("proc/swaps").splitlines()[1:])
     return sum((int(row[2]) - int(row[3])) * 1024 for row in rows if "zram" not in row[0])
 
 
 def tegra_libraries(device: Device) -> dict[str, Path]:
-    """The driver's folders that exist, by their paths in a container."""
+    """Returns the driver's folders that exist, by their paths in a container."""
     folders = (DRIVER_FOLDERS[device.sm], *TEGRA_FOLDERS)
     return {f"/{name}": (system_root() / name).resolve() for name in folders if (system_root() / name).is_dir()}

@@ -14,13 +14,14 @@ ON_A_JETSON = (
 
 
 def empty_page_cache_of_models() -> None:
-    """On a Jetson, CUDA counts cached files as memory in use, and a run has just filled it with copies of the model."""
+    """Drops the store's files from the page cache, which CUDA on a Jetson counts as memory in use."""
     for blob in store.all_blobs():
         with suppress(OSError), blob.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def memory_remedy(device: Device | None, *, builds: bool) -> str:
+    """Returns what to tell a user whose engine has run out of memory."""
     opening = ON_A_JETSON if device and device.shares_memory else "Close other programs."
     swap = " If the step was killed, a swap file on a disk helps too." if builds else ""
     return f"{opening}{swap} {SMALLER}"

@@ -20,6 +20,7 @@ CHAT_TEMPLATE = (
 
 
 def write_tiny_model(folder: Path) -> Path:
+    """Writes the model as a Hugging Face folder, and returns that."""
     folder.mkdir(parents=True)
     ends = {"bos_token_id": VOCABULARY - 2, "eos_token_id": VOCABULARY - 1}
     config = {

@@ -21,7 +21,6 @@ from weightsmith.host.plan.survey import Survey, survey_source
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.targets.format import Target
-from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.gguf.kinds import AUTO
 from weightsmith.targets.gguf.options import described
 from weightsmith.targets.refusals import refuse_losing_vision, refuse_too_large
@@ -92,7 +91,8 @@ def _refuse_artifact(model: PlannedModel, target: Target, site: Site) -> None:
         raise UserError(fault)
     if not survey.spec:
         return
-    _refuse_uncalibratable(model, target)
+    if survey.embeds and model.is_calibrated(target):
+        raise UserError("An embedding model or reranker is not calibrated. Leave out --calibrate or options.quantize.")
     needs_vision = survey.has_vision and not model.options.normalize.text_only
     refuse_impossible(target, survey.spec, options, needs_vision=needs_vision)
     if (
@@ -110,21 +110,3 @@ def _refuse_artifact(model: PlannedModel, target: Target, site: Site) -> None:
         # A cluster's node may be larger, and the step looks there.
         if site.profile != CLUSTER:
             refuse_too_large(target.upstream.title, target.upstream.bytes_held * model.least_parameters)
-
-
-def _refuse_uncalibratable(model: PlannedModel, target: Target) -> None:
-    format_ = target.format
-    if not model.is_calibrated(target):
-        return
-    if model.survey.embeds:
-        raise UserError("An embedding model or reranker is not calibrated. Leave out --calibrate or options.quantize.")
-    # llama.cpp's converter gives a tensor map, by which our codes get into its file.
-    if model.route(target) == "native" or format_ is GGUF:
-        return
-    if model.survey.spec and not isinstance(model.survey.spec, Spec):
-        raise UserError(
-            f"A `{model.survey.spec.model_type}` model is calibrated only as gguf-* or vllm-int4. "
-            "Ask for one of those, or leave out --calibrate or options.quantize."
-        )
-    if model.scheme(target):
-        raise UserError(f"Only the native converter packs calibrated weights. Remove options.{format_.name}.converter.")

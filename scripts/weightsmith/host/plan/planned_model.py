@@ -110,7 +110,8 @@ class PlannedModel:
         format_ = target.format
         if not self.is_calibrated(target) or format_.scheme is None:
             return None
-        return format_.scheme(target.kind, format_.with_defaults(target.kind, self.options.of(format_), "native"))
+        options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
+        return format_.scheme(target.kind, options)
 
     @property
     def goes_upstream(self) -> bool:

@@ -63,12 +63,7 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
     calibrated = is_calibrated(portable, steps, tensor_types)
     own_steps = [step for step in steps if not is_engine or "engine" in step.inputs]
     artifact_notes = [*engine_notes, *(note for step in own_steps for note in step.notes.artifact)]
-    if (
-        _can_be_calibrated(portable, steps)
-        and not calibrated
-        and "mean_kl" in quality
-        and grade_loss(quality) == NOTICEABLE
-    ):
+    if portable.traits.calibrated and not calibrated and "mean_kl" in quality and grade_loss(quality) == NOTICEABLE:
         artifact_notes.append(SUGGESTION)
     if is_engine and exams:
         artifact_notes.append("Its scores are those of the artifact that it was built from.")
@@ -113,12 +108,6 @@ def is_calibrated(target: Target, steps: Sequence[StoredStep], tensor_types: Map
     if tensor_types and tensor_types.keys() <= PLAINLY_ROUNDED:
         return False
     return any(step.step in CALIBRATING_STEPS for step in steps)
-
-
-def _can_be_calibrated(target: Target, steps: Sequence[StoredStep]) -> bool:
-    # llama.cpp takes an importance matrix whoever wrote the file.
-    is_possible = not any(step.step == "targets.onnx.upstream" for step in steps)
-    return is_possible and target.traits.calibrated
 
 
 def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:

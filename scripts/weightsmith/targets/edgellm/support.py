@@ -4,19 +4,16 @@ Its exporter reads any unknown architecture as a Llama and skips the tensors tha
 also leaves its kernels' limits to the engine's build. So both are stated here, for a refusal before any long step.
 """
 
+from pathlib import Path
 from typing import Any
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.model.description import Description
+from weightsmith.model.tables import by_model_type
 
 # A test holds these against the pinned exporter's own tables.
-MODEL_TYPES = (
-    *("llama", "mistral", "hunyuan_v1_dense", "nemotron_h", "muse_glimmer"),
-    *("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"),
-    *("qwen2", "qwen2_vl", "qwen2_5_vl", "qwen3", "qwen3_moe", "qwen3_vl"),
-    *("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"),
-)
+MODEL_TYPES = tuple(by_model_type(Path(__file__).with_suffix(".jsonl")))
 # Only their layers can slide a window, or use another activation than SiLU.
 OWN_LAYERS = ("gemma4", "muse_glimmer")
 RUNTIME = "TensorRT Edge-LLM"

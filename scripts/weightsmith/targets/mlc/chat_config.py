@@ -18,6 +18,7 @@ UNLIMITED = -1
 
 
 def chat_config(model: Model, kind: str, options: MlcOptions, conversation: Json) -> Json:
+    """Returns the config, with every key that MLC's compiler or runtime reads."""
     spec, tokenizer, windows = model.spec, model.tokenizer, _windows(model.spec, options)
     fallback, sampling = next(iter(model.stop_ids), 0), runtime_sampling(model.sampling)
     roles = {role: tokenizer.role_id(role) for role in ("bos", "pad")}

@@ -30,6 +30,7 @@ class Turns:
     last_gap: str
 
     def after_first_message(self) -> str:
+        """Returns what MLC makes of the probe chat, from the end of its first message on."""
         answer = f"{self.assistant}{self.gap}{ANSWER}{self.endings[1]}"
         return f"{self.endings[0]}{answer}{self.user}{self.gap}{SECOND}{self.endings[0]}{self.assistant}{self.last_gap}"
 
@@ -60,7 +61,7 @@ TEMPLATES = (
 
 
 def conversation(model: Model, chosen: str | None) -> tuple[Json, list[str]]:
-    """Also returns what the user should know about the choice."""
+    """Returns MLC's conversation template, and what the user should know about the choice."""
     tokenizer = model.tokenizer
     rendered = render_chat(tokenizer, CHAT) or ""
     opening, _, rest = rendered.partition(FIRST)

@@ -27,12 +27,13 @@ CODES_A_WORD = 8
 
 
 def run(job: Job) -> None:
+    """Writes the folder, and notes the generation settings that MLC would ignore."""
     notes = write_mlc(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
     leave_notes(StepNotes(artifact=notes, warnings=unheld_settings(job.inputs / "checkpoint", HELD_SETTINGS, "MLC")))
 
 
 def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> list[str]:
-    """Returns what the user should know about the result."""
+    """Writes the folder, and returns what the user should know about it."""
     model, kind = read_language_model(checkpoint, params), params["kind"]
     options = read_options(MlcOptions, params)
     refuse_inexpressible(model.spec, options)

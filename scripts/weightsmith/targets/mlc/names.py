@@ -17,11 +17,12 @@ STACKED_BEHIND = ("k_proj", "v_proj", "up_proj")
 
 
 def stays_tied(spec: Spec) -> bool:
-    """MLC's Mistral always has a head."""
+    """Returns whether MLC uses the embedding as the head. Its Mistral always has a head of its own."""
     return spec.tied and spec.family.model_type != "mistral"
 
 
 def mlc_tensors(model: Model, quantized: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Returns the tensors to write, with codes in the place of the matrices that have them."""
     spec, source = model.spec, {**unfused(model.spec, model.tensors), **quantized}
     if not stays_tied(spec):
         source.setdefault(HEAD, source[EMBEDDING])

@@ -24,6 +24,7 @@ class Shards:
         self._decoded_bytes = 0
 
     def add(self, name: str, shape: Shape, dtype: DType, blocks: Iterable[Array]) -> None:
+        """Appends a tensor to the last shard or to a new one. MLC stores float32 as bfloat16."""
         on_disk = BF16 if dtype == F32 else dtype
         size = math.prod(shape) * on_disk.itemsize
         if not self._shards or self._shards[-1]["nbytes"] + size > SHARD_BYTES:
@@ -42,6 +43,7 @@ class Shards:
         self._decoded_bytes += math.prod(shape) * dtype.itemsize
 
     def write_index(self, parameters: int) -> None:
+        """Writes the list of shards and tensors, under its older name and its newer."""
         metadata = {
             "ParamSize": sum(len(shard["records"]) for shard in self._shards),
             "ParamBytes": float(self._decoded_bytes),

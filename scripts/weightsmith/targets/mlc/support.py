@@ -31,12 +31,16 @@ class MlcOptions:
 
 
 def longest_context(spec: Spec) -> int:
-    """Only MLC's Mistral has a sliding window. Its LongRoPE goes by the tokens in one step, and not by the position."""
+    """Returns the most tokens on which MLC computes what the source does.
+
+    Only MLC's Mistral has a sliding window. Its LongRoPE goes by the tokens in one step, and not by the position.
+    """
     context = spec.context if spec.family.model_type == "mistral" else within_window(spec)
     return min(context, spec.rope.scaling[ORIGINAL_CONTEXT]) if spec.rope.kind == "longrope" else context
 
 
 def refuse_inexpressible(spec: Spec, options: MlcOptions) -> None:
+    """Raises where MLC would compute this model wrongly, or the options do not fit it."""
     family = spec.family.model_type
     if family not in FAMILIES:
         raise UserError(f"config.json: a {family} model can't be converted for MLC. Ask for another target.")

@@ -25,12 +25,13 @@ QUANTIZED_OPSET = 21
 
 
 def run(job: Job) -> None:
+    """Writes the folder, and notes the generation settings that its runtime would ignore."""
     warnings = write_onnx(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
     leave_notes(StepNotes(warnings=warnings))
 
 
 def write_onnx(checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None) -> list[str]:
-    """Returns the warnings."""
+    """Writes the graph, its weights and the tokenizer, and returns the warnings."""
     model = read_language_model(checkpoint, params)
     kind, options = params["kind"], read_options(OnnxOptions, params)
     refuse_inexpressible(model.spec, kind, options)

@@ -30,23 +30,28 @@ class Decoder(ABC):
         """Declares the dialect's other inputs, and computes what all layers share."""
 
     @abstractmethod
-    def embed(self, ids: ir.Value) -> ir.Value: ...
+    def embed(self, ids: ir.Value) -> ir.Value:
+        """Looks the tokens up in the embedding."""
 
     @abstractmethod
-    def project(self, state: ir.Value, modules: Sequence[str]) -> list[ir.Value]: ...
+    def project(self, state: ir.Value, modules: Sequence[str]) -> list[ir.Value]:
+        """Multiplies one state by each of these modules' matrices, and adds their biases."""
 
     @abstractmethod
-    def norm(self, state: ir.Value, module: str) -> ir.Value: ...
+    def norm(self, state: ir.Value, module: str) -> ir.Value:
+        """Applies a module's RMSNorm over the last axis."""
 
     @abstractmethod
     def attend(self, queries: ir.Value, keys: ir.Value, values: ir.Value, past: Pair) -> tuple[ir.Value, Pair]:
         """Rotates, and returns the mixed values with the new cache."""
 
     def add_and_norm(self, residual: ir.Value, update: ir.Value, module: str) -> Pair:
+        """Returns the residual stream with the update added, and that sum's norm."""
         total = self.graph.op("Add", residual, update)
         return total, self.norm(total, module)
 
     def build(self) -> None:
+        """Adds the whole model to the graph, from the token ids to the logits."""
         graph, spec = self.graph, self.spec
         ids = graph.input("input_ids", INT64, TOKENS)
         self.prepare(ids)
@@ -86,14 +91,15 @@ class Decoder(ABC):
         return self.reshape(self.norm(self.reshape(state, -1, self.spec.head_dim), module), -1)
 
     def reshape(self, state: ir.Value, *sizes: int) -> ir.Value:
-        """Keeps the first two dimensions."""
+        """Reshapes all dimensions but the batch and the tokens."""
         return self.graph.op("Reshape", state, self.graph.constant([0, 0, *sizes]))
 
     def length_of(self, value: ir.Value, axis: int) -> ir.Value:
+        """Returns the size of one axis, as it is when the graph runs."""
         return self.graph.op("Gather", self.graph.op("Shape", value), self.graph.constant(axis))
 
     def rotation(self, positions: ir.Value, last: ir.Value) -> Pair:
-        """Cosines and sines, on one more axis than `positions` has. `last` selects long rope's list."""
+        """Returns cosines and sines, on one more axis than `positions` has. `last` selects long rope's list."""
         graph, rope = self.graph, self.spec.rope
         table = graph.constant(frequencies(rope), F32, "rope.frequencies")
         if rope.kind == "longrope":

@@ -29,6 +29,7 @@ class FusedDecoder(Decoder):
         self._quantized: dict[str, list[ir.Value]] = {}
 
     def prepare(self, ids: ir.Value) -> None:
+        """Declares the attention mask, and computes the lengths and the rotary table from it."""
         graph, int32 = self.graph, np.dtype(np.int32)
         mask = graph.input("attention_mask", INT64, [TOKENS[0], "total_sequence_length"])
         total, one = self.length_of(mask, 1), graph.constant(1)
@@ -40,6 +41,7 @@ class FusedDecoder(Decoder):
         self._rotation = self.rotation(positions, graph.op("Sub", total, one) if varies else total)
 
     def embed(self, ids: ir.Value) -> ir.Value:
+        """Looks the tokens up, and dequantises only their rows."""
         graph, tensor = self.graph, self.tensors[f"{EMBEDDING_MODULE}.weight"]
         if not (blocks := self._blocks(EMBEDDING_MODULE)):
             return graph.op("Gather", graph.weight(f"{EMBEDDING_MODULE}.weight", tensor, self.dtype), ids)
@@ -48,7 +50,7 @@ class FusedDecoder(Decoder):
         return graph.op("GatherBlockQuantized", table, ids, *rest, domain=MICROSOFT, quantize_axis=1, **blocks)
 
     def project(self, state: ir.Value, modules: Sequence[str]) -> list[ir.Value]:
-        """Neighbours of one type share a product, and their names are joined with a plus."""
+        """Multiplies by neighbours of one type in one product, whose name joins theirs with a plus."""
         graph, results = self.graph, []
         for blocks, members in groupby(modules, self._blocks):
             group = list(members)
@@ -65,10 +67,12 @@ class FusedDecoder(Decoder):
         return results
 
     def norm(self, state: ir.Value, module: str) -> ir.Value:
+        """Applies RMSNorm as one operator that sums in float32."""
         weight, epsilon = self._norm_weight(module), self.spec.norm_eps
         return self.graph.op("SimplifiedLayerNormalization", state, weight, axis=-1, epsilon=epsilon, stash_type=1)
 
     def add_and_norm(self, residual: ir.Value, update: ir.Value, module: str) -> Pair:
+        """Adds and applies RMSNorm in one operator."""
         operands = (residual, update, self._norm_weight(module))
         normed, *unused, total = self.graph.ops(
             4, "SkipSimplifiedLayerNormalization", *operands, domain=MICROSOFT, epsilon=self.spec.norm_eps
@@ -78,6 +82,7 @@ class FusedDecoder(Decoder):
         return total, normed
 
     def attend(self, queries: ir.Value, keys: ir.Value, values: ir.Value, past: Pair) -> tuple[ir.Value, Pair]:
+        """Rotates, attends and extends the cache in one GroupQueryAttention."""
         spec = self.spec
         mixed, key, value = self.graph.ops(
             3,

@@ -11,6 +11,7 @@ ALWAYS_STATED = ("do_sample", "temperature", "top_k", "top_p", "repetition_penal
 
 
 def token_ids(model: AnyModel) -> Json:
+    """Returns the BOS, padding and stop ids. GenAI needs all three, so a stop id stands in for a missing one."""
     if not model.stop_ids:
         raise UserError("ONNX Runtime GenAI needs a stop id, and this model has none. Set eos_token_id in its config.")
     roles = {role: model.tokenizer.role_id(role) for role in ("bos", "pad")}
@@ -19,13 +20,14 @@ def token_ids(model: AnyModel) -> Json:
 
 
 def held_settings(model: AnyModel, provider: str) -> list[str]:
-    """GenAI fails if it is to sample from beams, or to ban repeated n-grams anywhere but on a CPU."""
+    """Returns the generation settings that GenAI takes. It can't sample from beams, or ban n-grams on a GPU."""
     beams = () if model.sampling.get("do_sample") else ("num_beams", "length_penalty")
     ngrams = ("no_repeat_ngram_size",) if provider == "cpu" else ()
     return [*ALWAYS_STATED, "min_length", "max_length", *beams, *ngrams]
 
 
 def sampling_warnings(model: AnyModel, provider: str) -> list[str]:
+    """Returns the warning on the source's generation settings that GenAI does not take, if there are any."""
     return name_the_rest(model.sampling, model.spec.context, held_settings(model, provider), "ONNX Runtime GenAI")
 
 
@@ -38,6 +40,7 @@ def search(model: AnyModel, provider: str) -> Json:
 
 
 def genai_config(model: Model, graph_file: str, provider: str) -> Json:
+    """Returns the config for a graph of our own writer's."""
     spec = model.spec
     return {
         "model": {

@@ -25,6 +25,7 @@ class OnnxOptions:
 
 
 def with_defaults(kind: str, options: OnnxOptions, route: Route) -> OnnxOptions:
+    """Returns the options with the route, the block size and the matrices in 8 bits filled in."""
     usual_block_size = PORTABLE_BLOCK_SIZE if kind.startswith(PORTABLE) else BLOCK_SIZE
     options = replace(options, converter=route, block_size=options.block_size or usual_block_size)
     if route == "native" and options.keep_8bit is None:
@@ -33,6 +34,7 @@ def with_defaults(kind: str, options: OnnxOptions, route: Route) -> OnnxOptions:
 
 
 def step_params(kind: str, options: OnnxOptions) -> Json:
+    """Returns those of the options that bear on this kind's bytes."""
     params = {} if kind.startswith(PORTABLE) else stated(options, "provider")
     if kind.endswith("int4"):
         params |= stated(options, "block_size", "keep_8bit")

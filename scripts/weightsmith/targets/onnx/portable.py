@@ -12,6 +12,7 @@ from weightsmith.targets.onnx.decoder import EMBEDDING_MODULE, INT64, TOKENS, De
 
 class PortableDecoder(Decoder):
     def prepare(self, ids: ir.Value) -> None:
+        """Declares the positions, and computes their cosines and sines."""
         graph = self.graph
         positions = graph.op("Unsqueeze", graph.input("position_ids", INT64, TOKENS), graph.constant([1]))
         last = graph.op("Unsqueeze", self._slice(positions, -1, np.iinfo(INT64).max), graph.constant([-1]))
@@ -21,10 +22,12 @@ class PortableDecoder(Decoder):
         self._mask: ir.Value | None = None
 
     def embed(self, ids: ir.Value) -> ir.Value:
+        """Looks the tokens up in a float table, since TensorRT gathers from no other."""
         name = f"{EMBEDDING_MODULE}.weight"
         return self.graph.op("Gather", self.graph.weight(name, self.tensors[name], self.dtype), ids)
 
     def project(self, state: ir.Value, modules: Sequence[str]) -> list[ir.Value]:
+        """Multiplies by each matrix on its own."""
         graph, results = self.graph, []
         for module in modules:
             product = graph.op("MatMul", state, self._matrix(module))
@@ -34,6 +37,7 @@ class PortableDecoder(Decoder):
         return results
 
     def norm(self, state: ir.Value, module: str) -> ir.Value:
+        """Spells RMSNorm out, in float32."""
         graph = self.graph
         wide = graph.cast(state, self.dtype, F32)
         mean = graph.op("ReduceMean", graph.op("Mul", wide, wide), graph.constant([-1]))
@@ -42,6 +46,7 @@ class PortableDecoder(Decoder):
         return graph.op("Mul", graph.cast(graph.op("Div", wide, root), F32, self.dtype), weight)
 
     def attend(self, queries: ir.Value, keys: ir.Value, values: ir.Value, past: Pair) -> tuple[ir.Value, Pair]:
+        """Spells attention out, with a float32 softmax, and returns a longer copy of the cache."""
         graph, spec = self.graph, self.spec
         queries, keys, values = (
             graph.op("Transpose", self.reshape(state, -1, spec.head_dim), perm=[0, 2, 1, 3])

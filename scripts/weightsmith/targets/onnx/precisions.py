@@ -18,10 +18,12 @@ class Precisions:
     tied: bool
 
     def bits_of(self, module: str) -> int | None:
+        """Returns the bits of a module's matrix, or None where it stays float."""
         return 8 if self.bits and matches_any(module, self.kept_in_8_bits, tied=self.tied) else self.bits
 
 
 def choose_precisions(kind: str, options: OnnxOptions, spec: Spec) -> Precisions:
+    """Returns the types for a kind. Quantised ones have float32 activations only in GenAI on a CPU."""
     options = with_defaults(kind, options, "native")
     assert options.block_size is not None and options.keep_8bit is not None
     portable, precision = kind.startswith(PORTABLE), kind.removeprefix(PORTABLE)

@@ -22,7 +22,7 @@ ROTARY_STEP = 16
 
 
 def builders_fault(spec: Description) -> str | None:
-    """For the architectures that it claims, and gets wrong."""
+    """Returns what is wrong with the builder for this model, if it is one that it claims and gets wrong."""
     text = spec.config.get("text_config") or spec.config
     kind, rope = str(text.get("model_type", spec.model_type)), text.get("rope_parameters") or {}
     is_scaled = text.get("rope_scaling") or rope.get("full_attention", {}).get("factor")
@@ -36,11 +36,13 @@ def builders_fault(spec: Description) -> str | None:
 
 
 def refuse_for_upstream(kind: str, options: OnnxOptions) -> None:
+    """Raises for an option that only our own writer has."""
     if "keep_8bit" in step_params(kind, options):
         raise UserError("options.onnx.keep_8bit is only for the native converter. Remove it.")
 
 
 def refuse_inexpressible(spec: Spec, kind: str, options: OnnxOptions) -> None:
+    """Raises where our graph can't hold this model, or the options do not fit it."""
     if spec.model_type not in FAMILIES:
         raise UserError(
             f"config.json: Weightsmith writes no ONNX graph for a {spec.model_type} model. "

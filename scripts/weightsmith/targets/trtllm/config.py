@@ -10,6 +10,7 @@ QUANT_ALGORITHMS = {"int8": "W8A16", "int4": "W4A16"}
 
 
 def checkpoint_config(spec: Spec, dtype: str, kind: str, ranks: int, group: int | None) -> Json:
+    """Returns the config. `group` is None unless the matrices are stored in 4-bit groups."""
     grouped = {"quant_algo": "W4A16_AWQ", "group_size": group, "has_zero_point": False, "pre_quant_scale": True}
     return {
         **FAMILIES[spec.model_type]["config"],

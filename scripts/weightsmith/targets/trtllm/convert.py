@@ -23,6 +23,7 @@ from weightsmith.targets.trtllm.support import TrtllmOptions, refuse_inexpressib
 
 
 def run(job: Job) -> None:
+    """Writes the checkpoint, and notes the generation settings that TensorRT-LLM would ignore."""
     notes = write_trtllm(job.inputs / "checkpoint", job.output, job.params, job.threads, job.inputs / QUANTIZED)
     # The folder has all settings in generation_config.json, of which the runtime reads only the token ids.
     leave_notes(StepNotes(artifact=notes, warnings=unheld_settings(job.inputs / "checkpoint", (), "TensorRT-LLM")))
@@ -31,7 +32,7 @@ def run(job: Job) -> None:
 def write_trtllm(
     checkpoint: Path, folder: Path, params: Json, threads: int, quantized: Path | None = None
 ) -> list[str]:
-    """Returns what the user should know about the result."""
+    """Writes a file for each rank and the config, and returns what the user should know about them."""
     model = read_language_model(checkpoint, params)
     codes = read_quantized(quantized, model.spec)
     kind, options = params["kind"], read_options(TrtllmOptions, params)

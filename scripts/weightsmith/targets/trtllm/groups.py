@@ -10,7 +10,7 @@ from weightsmith.targets.grouped import in_groups
 
 
 def grouped_tensors(shard: Mapping[str, Tensor], group: int, threads: int) -> dict[str, Tensor]:
-    """The embedding and the head stay float."""
+    """Returns a rank's tensors with each layer's matrices as codes and scales. Embedding and head stay float."""
     tensors: dict[str, Tensor] = {}
     for name, tensor in shard.items():
         if len(tensor.shape) == 2 and ".layers." in name:

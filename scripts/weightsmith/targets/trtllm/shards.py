@@ -11,6 +11,7 @@ from weightsmith.model.tensors import Tensor, array_tensor
 
 
 def rank_tensors(model: Model, quantized: Mapping[str, Tensor], rank: int, ranks: int) -> dict[str, Tensor]:
+    """Returns this rank's share of each tensor, with codes in the place of the matrices that have them."""
     spec, source = model.spec, {**unfused(model.spec, model.tensors), **quantized}
 
     def own_rows(tensor: Tensor, shares: int = ranks) -> Tensor:

@@ -21,13 +21,14 @@ class TrtllmOptions:
 
 
 def with_defaults(kind: str, options: TrtllmOptions, route: Route) -> TrtllmOptions:
+    """Returns the options with a group size for int4, and with none for any other kind."""
     if kind != "int4":
         return replace(options, group_size=None)
     return replace(options, group_size=SMALLEST_GROUP) if options.group_size is None else options
 
 
 def ungrouped_size(spec: Spec, options: TrtllmOptions) -> int | None:
-    """A side of one rank's matrices that is not a multiple of the group size, as the kernels need it."""
+    """Returns a side of one rank's matrices that is not a multiple of the group size, as the kernels need it."""
     ranks, group = options.tensor_parallel, options.group_size or 1
     queries, keys = spec.heads // ranks * spec.head_dim, max(1, spec.kv_heads // ranks) * spec.head_dim
     sizes = (spec.hidden_size, spec.intermediate_size // ranks, queries, queries + 2 * keys)
@@ -35,6 +36,7 @@ def ungrouped_size(spec: Spec, options: TrtllmOptions) -> int | None:
 
 
 def refuse_inexpressible(spec: Spec, options: TrtllmOptions) -> None:
+    """Raises where TensorRT-LLM would compute this model wrongly, or the options do not fit it."""
     family = spec.family.model_type
     if family not in FAMILIES:
         raise UserError(f"config.json: TensorRT-LLM 0.12, which Jetsons run, has no {family}. Ask for another target.")

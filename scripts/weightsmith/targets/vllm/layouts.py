@@ -22,6 +22,7 @@ def _derived(matrix: Tensor, width: int, dtype: DType, read: Callable[[int, int]
 
 
 def int4_parts(matrix: Tensor, threads: int) -> dict[str, Tensor]:
+    """Returns eight codes to a word, a scale for each group, and the matrix's shape."""
     width, rounded = matrix.shape[1], in_groups(matrix, INT4_GRID.group, BF16, threads)
 
     def words(start: int, stop: int) -> Array:
@@ -38,6 +39,8 @@ def int4_parts(matrix: Tensor, threads: int) -> dict[str, Tensor]:
 
 
 def fp8_parts(matrix: Tensor) -> dict[str, Tensor]:
+    """Returns the weights in E4M3, and a scale for each row."""
+
     def scales_of(rows: Array) -> Array:
         """Such that they survive a cast to the model's type."""
         exact = np.maximum(np.abs(rows).max(axis=1, keepdims=True), TINY) / LARGEST_E4M3
@@ -59,7 +62,7 @@ def fp8_parts(matrix: Tensor) -> dict[str, Tensor]:
 
 
 def nvfp4_parts(matrix: Tensor, fused_with: Sequence[Tensor]) -> dict[str, Tensor]:
-    """vLLM multiplies by q, k and v at once, and by gate and up, so those must share their global scale."""
+    """Returns 4-bit floats, their groups' scales, and a global scale that matrices which vLLM fuses must share."""
 
     @cache
     def global_scale() -> Array:

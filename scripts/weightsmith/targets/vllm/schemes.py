@@ -20,6 +20,7 @@ FP8_ACTIVATIONS = {"num_bits": 8, "type": "float", "strategy": "token", "symmetr
 
 
 def quantization_config(kind: str, left_float: Sequence[str]) -> Json:
+    """Returns what tells a reader how the linear layers are stored, and which stay in floats."""
     group = {
         "targets": ["Linear"],
         "format": LAYOUTS[kind],

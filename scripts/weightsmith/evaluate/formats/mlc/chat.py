@@ -12,7 +12,7 @@ CHECK = "chat prompt"
 
 
 def check_conversation(template: Json, model: Model, expected: Expected, verdict: Verdict, *, chosen: bool) -> None:
-    """With `chosen` the user has named the template, and so a difference is only a warning."""
+    """Checks that MLC's prompts are transformers'. A difference only warns if the user has `chosen` the template."""
     tokens, warning = model.tokenizer.tokens(), None
     # MLC's conversations have no place for a template's tools and thoughts.
     probes = [probe for probe in expected.chats if "tools" not in probe and probe["messages"] != THINKING]

@@ -36,6 +36,7 @@ ELSEWHERE = {
 
 
 def check_keys(folder: Path, stated: Json, model: Model, verdict: Verdict) -> None:
+    """Checks that each key of the config has a value that is right for this model, and that none is unknown."""
     spec = model.spec
     shared = {"model_type": [spec.family.model_type], "tensor_parallel_shards": [1], **_windows(stated, model)}
     inner = {

@@ -4,6 +4,7 @@ from weightsmith.base.jsonfiles import Json
 
 
 def mlc_prompt(template: Json, messages: list[Json], tokens: dict[int, str]) -> str:
+    """Returns the text that MLC would make of these messages."""
     system = next((m["content"] for m in messages if m["role"] == "system"), template["system_message"])
     opening = template["system_template"].replace("{system_message}", system)
     parts = [*(tokens.get(id_, f"<no token {id_}>") for id_ in template["system_prefix_token_ids"] or ()), opening]

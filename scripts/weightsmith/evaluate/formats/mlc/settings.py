@@ -8,7 +8,7 @@ LLAMA3_KEYS = ("rope_type", "factor", "low_freq_factor", "high_freq_factor", ORI
 
 
 def transformers_config(chat_config: Json, source_context: int) -> Json:
-    """MLC's context only sizes its cache, so the model keeps the source's."""
+    """Returns the settings that MLC computes with. Its context only sizes its cache, so the source's is kept."""
     family, stated = chat_config["model_type"], chat_config["model_config"]
     heads, scaling = stated["num_attention_heads"], stated.get("rope_scaling") or {}
     config = {

@@ -26,6 +26,7 @@ ATTENTION_STACKS = {"phi3": "mixer.qkv_proj", "qwen2": "self_attn.c_attn", "qwen
 
 
 def read_tensors(folder: Path, config: Json) -> dict[str, Stored]:
+    """Returns the decoded tensors under Llama's names, with q, k, v, gate and up apart."""
     phi3 = config["model_type"] == "phi3"
     keys = config["num_key_value_heads"] * config["head_dim"]
     attention = {"q_proj": config["num_attention_heads"] * config["head_dim"], "k_proj": keys, "v_proj": keys}
@@ -63,7 +64,7 @@ def _records(folder: Path) -> dict[str, Tensor]:
 
 
 def check_shard_sums(folder: Path) -> None:
-    """MLC checks these when it downloads a model."""
+    """Checks each shard's MD5 sum, as MLC does when it downloads a model."""
     for shard in read_json(folder / "tensor-cache.json")["records"]:
         with (folder / shard["dataPath"]).open("rb") as handle:
             digest = hashlib.file_digest(handle, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

@@ -51,7 +51,7 @@ def run(job: Job) -> None:
 
 
 def check_texts(inputs: Path, model: AnyModel, expected: Expected, observed: Observed, verdict: Verdict) -> None:
-    """Token ids, chat prompts, stop ids and generation settings."""
+    """Checks the token ids, the chat prompts, the stop ids and the generation settings."""
     folder = inputs / "artifact"
     verdict.attempt(check_tokenizer_file, folder, expected, verdict)
     verdict.attempt(check_chat_template, inputs, model, expected, verdict)

@@ -19,6 +19,7 @@ SLACK = {4: 0.01, 8: 128 * 2**-11}
 
 
 def external_tensor(folder: Path, proto: TensorProto) -> Tensor:
+    """Returns a constant that is read lazily from the data file. INT4 comes as its packed bytes."""
     place = {entry.key: entry.value for entry in proto.external_data}
     shape, dtype = tuple(proto.dims), helper.tensor_dtype_to_np_dtype(proto.data_type)
     if proto.data_type == TensorProto.INT4:
@@ -35,7 +36,7 @@ class GraphFile:
         self.is_float16 = self._model.graph.input[-1].type.tensor_type.elem_type == TensorProto.FLOAT16
 
     def settings(self, expected: Json) -> Json:
-        """Where its nodes state a setting many times, the first that is not the expected one."""
+        """Returns the graph's settings. Where its nodes state one many times, the first that is not the expected one."""
 
         def stated(setting: str, attribute: str, constant: str) -> Any:
             nodes = self._model.graph.node
@@ -58,7 +59,7 @@ class GraphFile:
         }
 
     def tensors(self, shapes: dict[str, Shape]) -> dict[str, Stored]:
-        """A name such as `mlp.gate_proj+up_proj.weight` holds those tensors' rows, one below the other."""
+        """Returns the decoded tensors. A name such as `mlp.gate_proj+up_proj.weight` holds both, one below the other."""
         tensors = {}
         for label in (label for label in self._initializers if label.endswith((".weight", ".bias"))):
             joined, _, part = label.rpartition(".")
@@ -98,6 +99,7 @@ def _nibbles(data: Array) -> Array:
 
 
 def decoded_blocks(codes: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, width: int) -> Tensor:
+    """Returns the matrix that the codes of a MatMulNBits stand for. Without `zeros`, the middle code is 0."""
     unpacked = _nibbles if bits == 4 else np.asarray
     middle = 2 ** (bits - 1) if codes.dtype == UINT8 else 0
 

@@ -11,7 +11,7 @@ DEFAULT_GROUP = 128
 
 
 def group_size(quantization: Json) -> int:
-    """0 for a checkpoint of floats."""
+    """Returns how many weights share a scale, or 0 for a checkpoint of floats."""
     if quantization.get("quant_algo") != "W4A16_AWQ":
         return 0
     if quantization.get("has_zero_point") or not quantization.get("pre_quant_scale"):
@@ -20,6 +20,7 @@ def group_size(quantization: Json) -> int:
 
 
 def dequantized(label: str, pairs: Tensor, scales: Tensor, input_scales: Tensor, group: int) -> Tensor:
+    """Returns the matrix that the kernel multiplies by, with the scales of its inputs folded in."""
     outputs, inputs = 2 * pairs.shape[0], pairs.shape[1]
     if (scales.shape, input_scales.shape) != ((outputs, inputs / group), (inputs,)):
         raise CheckFailed(CHECK, f"The scales of {label} have the shapes {scales.shape} and {input_scales.shape}.")

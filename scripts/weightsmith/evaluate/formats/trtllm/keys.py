@@ -21,6 +21,7 @@ ELSEWHERE = {
 
 
 def check_keys(folder: Path, stated: Json, model: Model, verdict: Verdict) -> None:
+    """Checks that each key of the config has a value that is right for this model, and that none is unknown."""
     family, ranks = model.spec.family.model_type, len(list(folder.glob("rank*.safetensors")))
     runs_as, rope = "llama" if family == "mistral" else family, model.spec.rope
     allowed = {

@@ -24,6 +24,7 @@ WEIGHT_ONLY_BITS = {"W8A16": 8, "W4A16": 4}
 
 
 def read_trtllm(folder: Path, stated: Json) -> Decoded:
+    """Returns the settings and the tensors, joined from all ranks, under transformers' names."""
     config = _transformers_config(stated)
     ranks = _Ranks(folder, stated)
     tensors = {
@@ -144,7 +145,7 @@ def _layer(ranks: _Ranks, layer: str, config: Json, stated: Json) -> Iterator[tu
 
 
 def as_built(tensors: dict[str, Stored], stated: Json) -> dict[str, Tensor]:
-    """With the rounding that trtllm-build applies to each rank's projections."""
+    """Returns the weights with the rounding that trtllm-build applies to each rank's projections."""
     bits = WEIGHT_ONLY_BITS.get(stated.get("quantization", {}).get("quant_algo"))
     weights = {name: stored.tensor for name, stored in tensors.items()}
     for name in weights:

@@ -25,6 +25,7 @@ E4M3_FLOOR = 2**-9 / 448
 
 
 def read_vllm(folder: Path, source: Mapping[str, Tensor]) -> dict[str, Stored]:
+    """Returns all tensors of the folder, with those decoded that its config says are quantised."""
     quantization = read_json(folder / CONFIG)["quantization_config"]
     shapes = {name: tensor.shape for name, tensor in source.items()}
     config, path = QuantizationConfig.model_validate(quantization), folder / "model.safetensors"
