@@ -3,7 +3,9 @@
 
 def exact_onnx_params(wildcards):
     """Returns the parameters of a float32 graph for the gate's CPU, whose 16-bit matrices stay so on disk."""
-    return {"kind": "fp32", "provider": "cpu", "for_the_gate": True} | wiring.options("normalize", "text_only")(wildcards)
+    return {"kind": "fp32", "provider": "cpu", "for_the_gate": True} | wiring.options("normalize", "text_only")(
+        wildcards
+    )
 
 
 rule convert_onnx:

@@ -113,7 +113,7 @@ ENGINE_TARGETS = {
 def pick(
     precision: str, device: Device, refuse: Callable[[Builder], None], *, knows_model: bool, has_own_image: bool
 ) -> tuple[Builder, str]:
-    """Returns a builder and why: NVIDIA's runtime for language models on this platform, else llama.cpp, else TensorRT."""
+    """Returns a builder and why: NVIDIA's runtime for language models here, else llama.cpp, else plain TensorRT."""
     if device.is_cpu:
         return LLAMACPP, "llama.cpp is the one builder for a CPU."
     first = BUILDERS["edgellm" if (device.jetpack or "").startswith("7.") else "trtllm"]

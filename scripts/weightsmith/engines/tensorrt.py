@@ -53,7 +53,7 @@ def build(trt: Any, builder: Any, config: Any, job: Job, toolchain: str) -> None
 
 
 def shape_range(shape: tuple[int, ...], limits: Json) -> list[tuple[int, ...]]:
-    """Returns an input's least, usual and greatest shape. One profile serves prompt and decoding, tuned for decoding."""
+    """Returns an input's least, usual and greatest shape. One profile, tuned for decoding, also serves prompts."""
     batches = (1, 1, limits["batch"])
     if len(shape) == 2:
         return list(zip(batches, (1, 1, limits["prompt"]), strict=True))

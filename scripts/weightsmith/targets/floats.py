@@ -44,7 +44,7 @@ def narrowed_block(block: Array, dtype: DType, origin: str, remedy: str) -> Arra
 
 
 def narrowed(tensor: Tensor, dtype: DType, remedy: str) -> Tensor:
-    """Returns a tensor that is rounded as it is read. Codes stay as they are, since the quantiser has checked their range."""
+    """Returns a tensor that is rounded as it is read. Codes stay, since the quantiser has checked their range."""
     if tensor.dtype == CODED:
         return tensor
 

@@ -89,7 +89,7 @@ class Export:
         if node.kind == "Cast" and node.attributes["to"] == onnx.TensorProto.FLOAT16:
             return [node.arrays(0)[0].astype(F32)]
         if node.kind == "Gelu":
-            return [_gelu(*node.arrays(0), node.attributes.get("approximate") == b"tanh")]
+            return [_gelu(node.arrays(0)[0], node.attributes.get("approximate") == b"tanh")]
         evaluator = ReferenceEvaluator(proto, opsets={each.domain: each.version for each in self._model.opset_import})
         run: Callable[[None, dict[str, Array]], list[Array]] = evaluator.run  # type: ignore[assignment]
         if node.kind == "Gemm" and node.attributes.get("transB") and len(node.inputs) == 2:

@@ -36,7 +36,7 @@ class GraphFile:
         self.is_float16 = self._model.graph.input[-1].type.tensor_type.elem_type == TensorProto.FLOAT16
 
     def settings(self, expected: Json) -> Json:
-        """Returns the graph's settings. Where its nodes state one many times, the first that is not the expected one."""
+        """Returns the graph's settings. Of one that many nodes state, the first that is not the expected one."""
 
         def stated(setting: str, attribute: str, constant: str) -> Any:
             nodes = self._model.graph.node
@@ -59,7 +59,7 @@ class GraphFile:
         }
 
     def tensors(self, shapes: dict[str, Shape]) -> dict[str, Stored]:
-        """Returns the decoded tensors. A name such as `mlp.gate_proj+up_proj.weight` holds both, one below the other."""
+        """Returns the decoded tensors. `mlp.gate_proj+up_proj.weight` holds both of those, one below the other."""
         tensors = {}
         for label in (label for label in self._initializers if label.endswith((".weight", ".bias"))):
             joined, _, part = label.rpartition(".")
