@@ -34,36 +34,43 @@ class Manifest(Struct, frozen=True):
 
     @property
     def digest(self) -> str:
+        """The digest of the files' names and contents, by which they enter a later step's key."""
         return value_digest(self.files)
 
     def path(self, name: str) -> Path:
+        """Returns where a file is: in the store, or in the user's own folder."""
         return Path(self.outside[name]) if name in self.outside else blob_path(self.files[name])
 
     def changed_files(self) -> list[str]:
+        """Returns the names of the files that are missing, or no longer have their digest."""
         return [name for name, digest in self.files.items() if not is_copy_of_blob(self.path(name), digest)]
 
     def verdict(self) -> Verdict:
-        """Of a judge's output."""
+        """Returns the verdict in a judge's output, with the checks of its budgets."""
         path = self.path(VERDICT_FILE)
         verdict = from_json(read_json(path), Verdict, f"{path}: not a verdict", "Upgrade Weightsmith.")
         verdict.checks += self.budget_checks
         return verdict
 
     def save(self, path: Path) -> None:
+        """Writes the manifest as a rule's output, whole or not at all."""
         save_record(path, self)
 
 
 def find_manifest(path: Path) -> Manifest | None:
+    """Returns the manifest at `path`, or None if it is missing or damaged."""
     return load_record(path, Manifest)
 
 
 def load_manifest(path: Path) -> Manifest:
+    """Returns the manifest at `path`, or says how to have it made again."""
     if manifest := find_manifest(path):
         return manifest
     raise UserError(f"{path}: missing or damaged. Run again, and it will be made anew.")
 
 
 def joint_history(manifests: Iterable[Manifest]) -> tuple[dict[str, Origin], list[StoredStep]]:
+    """Returns the sources and the steps behind all these manifests, each step once and after its inputs."""
     sources: dict[str, Origin] = {}
     steps: dict[str, StoredStep] = {}
     for manifest in manifests:

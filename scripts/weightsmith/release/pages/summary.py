@@ -44,6 +44,7 @@ def summary(
     events: list[Event],
     started_at: str = "",
 ) -> str:
+    """Returns the table of results that a run ends with, and the warnings and notes below it."""
     rows, scores, remarks, speeds = [], [], [], {}
     for (name, target), is_current in made.items():
         folder = result_folder(name, target)
@@ -88,7 +89,7 @@ def summary(
 
 
 def doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:
-    """Those that this run did not measure, or not on an idle machine."""
+    """Returns a note on each speed that this run did not measure, or not on an idle machine."""
     results: dict[str, list[str]] = {}
     for result, speed in speeds.items():
         is_earlier = speed.get("measured_at", "") < started_at
