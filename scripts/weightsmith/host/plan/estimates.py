@@ -11,7 +11,7 @@ LEAST_SHARE_COPIED = 0.65
 
 
 def least_space(models: Iterable[PlannedModel], planned: Collection[str]) -> dict[str, int]:
-    """For each planned output, the bytes of that step and of those that must run if it does."""
+    """Returns, for each planned output, the bytes of that step and of those that must run if it does."""
     needed: dict[str, int] = {}
     for model in models:
         sizes = {

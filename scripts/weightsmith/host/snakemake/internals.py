@@ -26,10 +26,16 @@ def take_console_handler(successor: logging.Handler) -> logging.Handler | None:
     return console
 
 
-def command_line() -> Any | None:
-    """Returns Snakemake's parsed arguments, since a workflow learns its executor only after it has been read."""
-    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "args_to_api")
-    return next((frame.f_locals["args"] for frame in frames), None)
+def command_line() -> tuple[bool, bool]:
+    """Returns whether the executor has a queue, and whether changed `params` rerun a job.
+
+    A workflow is told these only after it has been read, so they are taken from the function that is reading it.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "args_to_api":
+            plugin, arguments = frame.f_locals["executor_plugin"], frame.f_locals["args"]
+            return plugin.common_settings.non_local_exec, "params" in map(str, arguments.rerun_triggers)
+    return False, True
 
 
 def as_imported(workflow: Any, rule_name: str, path: str) -> tuple[str, str]:

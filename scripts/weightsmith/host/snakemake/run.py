@@ -18,8 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
-
 from weightsmith.base.disk import require_space
 from weightsmith.base.errors import UserError, listing, printable
 from weightsmith.base.textfiles import read_text
@@ -157,7 +155,7 @@ class Run:
             _stop("`workdir:` comes after Weightsmith's rules, which have settled in another folder. Move it up.")
         jobs = internals.jobs_of(self._workflow)
         self._known_jobs = {job.jobid for job, _, _ in jobs}
-        ours = [(job, *rest) for job, *rest in jobs if job.rule.name in self.own_rules and job.output]
+        ours = [each for each in jobs if each[0].rule.name in self.own_rules and each[0].output]
         self._wanted |= {str(job.output[0]) for job, _, _ in ours}
         pending = {str(job.output[0]): (job, is_forced) for job, is_pending, is_forced in ours if is_pending}
         fresh = {output: each for output, each in pending.items() if output not in self._planned}
@@ -197,8 +195,8 @@ class Run:
         self._earlier_default = self._workflow.default_target
 
     def _prepare(self) -> Plan:
-        workflow, arguments = self._workflow, internals.command_line()
-        uses_queue = bool(arguments) and _is_queue(arguments.executor)
+        workflow = self._workflow
+        uses_queue, follows_params = internals.command_line()
         site = current_site(
             workflow.resource_settings.overwrite_resource_scopes, uses_queue=uses_queue, main_process=True
         )
@@ -215,7 +213,7 @@ class Run:
         plan = Plan(self._config, site)
         if has_folder:
             recovery.forget_what_is_gone(plan)
-            if arguments and "params" not in {str(trigger).lower() for trigger in arguments.rerun_triggers}:
+            if not follows_params:
                 recovery.forget_what_has_changed(plan)
         # A cache that a group shares has widened it, and the user's own jobs would inherit that.
         if not self._is_alone:
@@ -241,10 +239,6 @@ class Run:
 
 def _stop(message: str) -> NoReturn:
     sys.exit(f"error: {with_flags(message)}")
-
-
-def _is_queue(executor: str) -> bool:
-    return bool(ExecutorPluginRegistry().get_plugin(executor).common_settings.non_local_exec)
 
 
 def _refuse_moved_paths(workflow: Any) -> None:

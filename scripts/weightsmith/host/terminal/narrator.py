@@ -41,7 +41,7 @@ class Listener(Protocol):
         """Ends the run, after Snakemake's last message."""
 
 
-class Narrator(LogHandlerBase):  # type: ignore[misc]
+class Narrator(LogHandlerBase):
     """Keeps our own jobs off the screen, since they speak for themselves.
 
     Where the user has no rules, it also hides Snakemake's commentary, and shows a live view. With --verbose, -p or
