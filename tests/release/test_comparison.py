@@ -100,6 +100,14 @@ def test_its_own_release_rebuilds_only_what_todays_code_cannot(todays, own, verd
     assert "Not asked." not in remarks and ("No history." in remarks) == (own == "No history.")
 
 
+def test_what_today_cannot_measure_of_an_earlier_release_is_not_taken_for_equivalent():
+    todays, own = with_engine("b", code="b"), with_engine("c")
+    # This machine has no file of tasks to measure with.
+    record = replace(with_engine("a", 0.02), sources=own.sources | {"tasks": None})
+    verdict, remarks = reproduced(record, todays, own)
+    assert verdict == "not rebuilt" and "Its file of tasks was local" in remarks
+
+
 def test_no_other_release_is_run_for_a_record_of_this_commit_an_altered_one_or_one_without_its_source():
     record, other = with_engine("a"), with_engine("b", context=64)
     assert reproduced(record, other, record, installed="earlier")[0] == "differs"

@@ -34,6 +34,14 @@ def test_its_gguf_is_rebuilt_by_that_release_and_then_verifies(release, workspac
     assert main(["verify", str(folder)]) == main(["publish", str(folder), "hf://a/b", "-n"]) == 0
 
 
+@pytest.mark.containers
+@pytest.mark.release
+def test_todays_code_measures_what_that_release_has_rebuilt(release, workspace):
+    require_history("0.2.0")
+    run, _ = reproduce(release, workspace, [release / "results/native/gguf-q4_k_m/provenance.json", "--measure"])
+    assert all(words in run.ok().output for words in ("verdict: identical", "its own release", "claims: confirmed"))
+
+
 def test_one_with_rows_verifies_and_is_not_published(release, own_cache, capsys):
     scored = release / "results/scored/gguf-q2_k"
     # The archive has no weights, so the record is made to list another file.

@@ -38,6 +38,7 @@ class Rebuilder:
     """Keeps each record's model between runs."""
 
     def rebuild(self, records: Mapping[int, Record], *, evaluated: bool) -> dict[int, Rebuilt]:
+        """Builds the records in one run of today's code, with the gate only if `evaluated`."""
         rebuilt: dict[int, Rebuilt] = {}
         models: Json = {}
         targets = {}
@@ -60,8 +61,9 @@ class Rebuilder:
 
         They must have the names of the files of `rebuilt`, so that none goes unchecked.
         """
+        settings = model_settings(record, self.local, evaluated=True)
         files = {own: str((folder / name).absolute()) for name, own in _own_names(record, rebuilt).items()}
-        settings = model_settings(record, self.local, evaluated=True) | {"given": {"files": files, "verify": verify}}
+        settings["given"] = {"files": files, "verify": verify}
         # An engine can hold machine code.
         isolation = "preferred" if isinstance(TARGETS[rebuilt.target], Target) else "required"
         with scratch_folder(cache_folder() / "tmp") as scratch:

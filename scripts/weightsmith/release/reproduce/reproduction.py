@@ -65,9 +65,7 @@ def reproduce(cases: list[Case], rebuilder: Rebuilder, releases: OwnReleases, *,
         cases[number].gated = gated if isinstance(gated, str) else gated.gate
     for case in map(cases.__getitem__, to_gate):
         if isinstance(case.own, OwnRebuild):
-            made = replace(case.record, name=case.own.record.name, files=case.own.record.files)
-            # Today's judge holds a file to today's methods.
-            case.gated = rebuilder.measure(made, case.own.folder, case.own.record, verify=False)
+            case.gated = _measure_own_rebuild(case.record, case.own, rebuilder)
     for number, found in findings.items():
         cases[number].outcome = _weigh(cases[number], found, rebuilder) if isinstance(found, Drift) else found
 
@@ -104,6 +102,15 @@ def _needs_gate(case: Case, found: Outcome | Drift, measure: bool) -> bool:
     return measure and found.verdict == IDENTICAL
 
 
+def _measure_own_rebuild(record: Record, own: OwnRebuild, rebuilder: Rebuilder) -> Gated:
+    """Returns today's figures for what an earlier release has made. Today's judge would hold it to today's methods."""
+    made = replace(record, name=own.record.name, files=own.record.files)
+    try:
+        return rebuilder.measure(made, own.folder, own.record, verify=False)
+    except UserError as error:
+        return str(error)
+
+
 def _weigh(case: Case, drift: Drift, rebuilder: Rebuilder) -> Outcome:
     rebuilt = case.own.record if isinstance(case.own, OwnRebuild) else case.rebuilt
     assert isinstance(rebuilt, Record)
@@ -117,6 +124,10 @@ def _weigh(case: Case, drift: Drift, rebuilder: Rebuilder) -> Outcome:
     except UserError as error:
         case.gated = None
         return Outcome(DIFFERS, str(error))
+    if isinstance(case.gated, str) and isinstance(case.own, OwnRebuild):
+        refusal, case.gated = case.gated, None
+        reason = "The rebuild has other bytes, and today's gate refuses these files, as it may any of that release."
+        return Outcome(INCONCLUSIVE, f"{reason} {refusal}")
     if isinstance(case.gated, str):
         return Outcome(DIFFERS, f"A rebuild passes the gate, and these files do not. {case.gated}")
     outcome = weigh(drift, case.gated.quality, gate.quality, of_files=True)
