@@ -11,7 +11,7 @@ import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -35,6 +35,8 @@ from weightsmith.sources.source import open_source
 from weightsmith.sources.tokenizer.files import read_tokenizer
 from weightsmith.sources.tokenizer.ranks import parse_ranks
 
+# Where an example costs tens of milliseconds to make or to read.
+FEWER = settings(max_examples=80)
 NAMES = st.text(min_size=1, max_size=12).filter(lambda name: name != "__metadata__")
 TENSORS = st.dictionaries(
     NAMES, arrays(st.sampled_from(["<f4", "<f2"]), array_shapes(min_dims=1, max_dims=3)), min_size=1, max_size=4
@@ -94,6 +96,7 @@ def contents(tensors):
     return {name: (values.dtype, values.shape, values.tobytes()) for name, values in tensors.items()}
 
 
+@FEWER
 @given(TENSORS)
 def test_safetensors_go_both_ways_with_the_library(folder, tensors):
     safetensors.numpy.save_file(tensors, folder / "theirs")
@@ -118,6 +121,7 @@ def test_a_mutated_safetensors_header_is_refused_or_lies_within_the_file(folder,
         assert sum(tensor.whole().nbytes for tensor in read_safetensors(folder / "mutated").values()) < len(content)
 
 
+@FEWER
 @given(st.dictionaries(NAMES, SCALARS | st.lists(NAMES, min_size=1) | st.lists(st.integers(0, 9), min_size=1)), TENSORS)
 def test_what_the_gguf_package_writes_is_read_back(folder, keys, tensors):
     file = read_gguf(write_with_package(folder / "theirs.gguf", keys, tensors))
@@ -214,6 +218,7 @@ SIDE_FILE = {
 }
 
 
+@FEWER
 @given(mutated_json(SIDE_FILE))
 def test_a_mutated_tokenizer_config_is_refused_or_keeps_the_vocabulary(folder, config):
     (folder / "tokenizer.model").write_bytes(tokenizers.sentencepiece_model())
@@ -258,6 +263,7 @@ def test_mutated_ranks_are_refused_or_without_gaps(content):
         assert ranks == list(range(max(256, len(ranks))))
 
 
+@FEWER
 @given(
     st.dictionaries(st.from_regex(r"\w[\w.]*", fullmatch=True), st.binary(min_size=16, max_size=16).map(bytes.hex)),
     st.sampled_from(["  ", " *", "  ./"]),

@@ -11,7 +11,7 @@ from weightsmith.base.evaluation_text import DEFAULT_TEXT, OPTION
 from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import documents
 from weightsmith.base.step import Job, Progress
-from weightsmith.evaluate.metrics.logits import Logits
+from weightsmith.evaluate.metrics.vectors import pooled_vector
 from weightsmith.evaluate.reference.expected import VECTORS, Expected, Window
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.reranker import save_scores
@@ -21,7 +21,7 @@ from weightsmith.model.names import TOKENIZER
 from weightsmith.records.notes import leave_notes
 from weightsmith.running.device import choose_device
 from weightsmith.running.loading import model_class
-from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.runner import load_runner
 
 # In turn, from a query to a paragraph.
 PASSAGE_TOKENS = (48, 8, 120, 20, 500)
@@ -55,13 +55,6 @@ def run(job: Job) -> None:
             raise UserError("The source itself gives non-finite vectors in float32. Use another checkpoint.")
         np.save(job.output / VECTORS, vectors)
     Expected(windows, token_ids, [], {}, 0.0, [], has_reference=bool(kind)).save(job.output)
-
-
-def pooled_vector(runner: Runner, ids: list[int], pooling: str) -> Logits:
-    """Returns a passage's embedding, before any normalisation."""
-    states = runner.module(input_ids=runner.placed([ids])).last_hidden_state[0].cpu().numpy()
-    pooled: Logits = {"mean": states.mean(axis=0), "cls": states[0], "lasttoken": states[-1]}[pooling]
-    return pooled
 
 
 def _turns(messages: list[Json], tools: list[Json] | None = None) -> str:

@@ -19,7 +19,6 @@ from weightsmith.host.plan.planned_model import HANDED, PlannedModel
 from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import Survey, survey_source
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import Spec
 from weightsmith.targets.format import Target
 from weightsmith.targets.gguf.kinds import AUTO
 from weightsmith.targets.gguf.options import described
@@ -95,13 +94,7 @@ def _refuse_artifact(model: PlannedModel, target: Target, site: Site) -> None:
         raise UserError("An embedding model or reranker is not calibrated. Leave out --calibrate or options.quantize.")
     needs_vision = survey.has_vision and not model.options.normalize.text_only
     refuse_impossible(target, survey.spec, options, needs_vision=needs_vision)
-    if (
-        needs_vision
-        and survey.spec
-        and not isinstance(survey.spec, Spec)
-        and format_.upstream
-        and not survey.has_processor
-    ):
+    if needs_vision and survey.spec.has_vision and format_.upstream and not survey.has_processor:
         refuse_losing_vision(lacks_processor=True)
     if target.upstream and model.route(target) == "upstream":
         # Without the gate the user may still try, as for a GPU.

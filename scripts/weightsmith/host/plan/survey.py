@@ -15,7 +15,6 @@ from weightsmith.model.description import Description, with_plain_floats
 from weightsmith.model.fields import Fields
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import Spec
 from weightsmith.records.pins import Licence
 from weightsmith.sources.architecture import is_minicpmv, read_architecture
 from weightsmith.sources.folder import FolderListing, list_folder, refuse_placeholders
@@ -179,7 +178,7 @@ def _is_surely_packed(listing: FolderListing | HubListing, layout: Layout, spec:
         return bool(BITSANDBYTES_SUFFIX.search(listing.folder.name))
     stored = sum(listing.pinned.files[name]["size"] for name in layout.weights)
     # A float takes two bytes or more. The margin is for a head that is tied although the config does not say so.
-    is_small = isinstance(spec, Spec) and stored < 1.5 * spec.parameters
+    is_small = stored < 1.5 * spec.parameters
     return is_small or bool(BITSANDBYTES_SUFFIX.search(listing.address.repository))
 
 

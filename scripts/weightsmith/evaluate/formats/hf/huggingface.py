@@ -19,8 +19,7 @@ from weightsmith.evaluate.formats.hf.weights import (
     with_float_weights,
 )
 from weightsmith.evaluate.metrics.scores import SAME_MODEL_LOG_ODDS, worst_error
-from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
-from weightsmith.evaluate.reference.embedder import pooled_vector
+from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines, pooled_vector
 from weightsmith.evaluate.reference.expected import read_vectors
 from weightsmith.evaluate.reference.reranker import yes_and_no
 from weightsmith.evaluate.reference.settings import family_settings
