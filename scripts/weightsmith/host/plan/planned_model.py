@@ -18,7 +18,6 @@ from weightsmith.host.plan.engine_plan import (
 from weightsmith.host.plan.handoff import Handoff
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.grid import Scheme
-from weightsmith.model.spec import Spec
 from weightsmith.records.options import Route, stated
 from weightsmith.records.orders import FetchOrder, HandedOrder
 from weightsmith.records.scores import EXAMS, verdict_role
@@ -118,12 +117,6 @@ class PlannedModel:
         artifacts = [target for target in self.targets.values() if isinstance(target, Target)]
         artifacts += [engine.portable for engine in self.engines.values()]
         return any(self.route(target) == "upstream" for target in artifacts)
-
-    @property
-    def is_known_as_family(self) -> bool:
-        """Before it is read. Only a Hugging Face source can hold any other architecture."""
-        is_unknown = self.survey.spec is None and all(layout.kind != "hf" for layout in self.survey.layouts.values())
-        return isinstance(self.survey.spec, Spec) or is_unknown
 
     @property
     def source_kind(self) -> str:
