@@ -14,8 +14,8 @@ from itertools import pairwise
 import numpy as np
 
 from weightsmith.base.step import Job, Progress
+from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.gguf.converted import COMPUTED_FILE
-from weightsmith.model.native import read_with_family
 from weightsmith.model.tensor_map import Mapped, Piece, TensorMap, as_indices, mapped_tensor, save_map, unchanged
 from weightsmith.model.tensors import BF16, F16, F32, Array, Tensor, widened
 from weightsmith.targets.gguf.converter import Converter
@@ -30,7 +30,7 @@ SCALING_ERROR = 2**-21
 def run(job: Job) -> None:
     """Writes the map, and a GGUF with the converter's keys and the tensors that it computes."""
     checkpoint = job.inputs / "checkpoint"
-    model = read_with_family(checkpoint)
+    model = read_any_checkpoint(checkpoint)
     with converting("gguf", UPSTREAM_CONVERTER, model, job.params, holds_vision=True):
         converter = Converter(checkpoint, model, job.params)
         tensor_map, exact = trace(converter, model.tensors)

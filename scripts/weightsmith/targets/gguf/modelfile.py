@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from weightsmith.model.chat import render_chat
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.sampling import SETTINGS, runtime_sampling
-from weightsmith.model.spec import Spec
 from weightsmith.targets.gguf.chat_layout import find_layout
 from weightsmith.targets.gguf.go_template import go_template
 from weightsmith.targets.gguf.ollama_renderers import fitting_renderer, renderers_for
@@ -72,7 +71,7 @@ def prompt_format(model: AnyModel) -> str | None:
 
 def _prompting(model: AnyModel) -> Prompting:
     template = _template_line(model)
-    renderers = renderers_for(model.spec.model_type) if not isinstance(model.spec, Spec) else ()
+    renderers = renderers_for(model.spec.model_type)
     if not renderers:
         return Prompting(template) if template else Prompting(f"REQUIRES {READS_JINJA}\n", NEEDS_JINJA)
     # A template still serves those who pull the model from the Hub, which forces no renderer.

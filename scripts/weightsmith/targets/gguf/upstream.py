@@ -7,11 +7,11 @@ from pathlib import Path
 
 from weightsmith.base.errors import listing
 from weightsmith.base.step import Job
+from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.foreign import has_projector
 from weightsmith.model.gguf.converted import is_always_quantized, read_converted
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import projector_file, projector_kind
-from weightsmith.model.native import read_with_family
 from weightsmith.model.tensor_map import MAP
 from weightsmith.model.tensors import BF16, F16, F32, Tensor, cast, same_values
 from weightsmith.records.notes import StepNotes, leave_notes
@@ -35,7 +35,7 @@ WITHOUT_MTP = (
 def run(job: Job) -> None:
     """Writes the model's file and any projector, and notes which of the source's tensors reached neither."""
     checkpoint, kind = job.inputs / "checkpoint", job.params["kind"]
-    model = read_with_family(checkpoint)
+    model = read_any_checkpoint(checkpoint)
     converter = Converter(checkpoint, model, job.params)
     with converting("gguf", UPSTREAM_CONVERTER, model, job.params, holds_vision=has_projector(model)):
         if kind == LOSSLESS:
