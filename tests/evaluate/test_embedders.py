@@ -45,6 +45,7 @@ def test_a_planted_fault_fails_it(route, fault):
     assert phrase in route.verdicts[name, f"gguf-f16+{fault}"]
 
 
+@pytest.mark.release
 def test_the_real_minilm_gives_the_vectors_of_sentence_transformers(workspace):
     run = workspace.build(MINILM, "gguf-f16", "hf", options={"eval": {"tokens": 512}}).ok()
     record = workspace.record("gguf-f16")

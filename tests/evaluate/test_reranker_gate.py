@@ -60,9 +60,8 @@ def test_it_is_served_with_the_scores_of_sentence_transformers(route, workspace)
     pairs = [(QUERY, document) for document in DOCUMENTS]
     own, own_kept, wanted = oracles.ask("reranker_scores", oracles.SENTENCE_TRANSFORMERS, folders=folders, pairs=pairs)
     assert own_kept == pytest.approx(own, rel=1e-4)
-    workspace.build(route.root / "card/source", "gguf-f32", "gguf-q4_0", options={"eval": {"tokens": 64}}).ok()
+    workspace.build(route.root / "card/source", "gguf-f32", options={"eval": {"tokens": 64}}).ok()
     assert (workspace.record("gguf-f32")["passed"], workspace.record("gguf-f32")["loss"]) == (True, "negligible")
-    assert read_gguf(workspace.gguf("q4_0")).tensors["cls.output.weight"].type.name == "F32"
     assert "pipeline_tag: text-ranking" in (workspace.result("gguf-f32") / "README.md").read_text()
     with served(workspace, workspace.result("gguf-f32")) as client:
         request = {"query": QUERY, "documents": DOCUMENTS}
@@ -70,3 +69,9 @@ def test_it_is_served_with_the_scores_of_sentence_transformers(route, workspace)
     found = [each["relevance_score"] for each in sorted(results, key=lambda each: each["index"])]
     assert found == pytest.approx(wanted, rel=0.02)
     workspace.weightsmith("chat", workspace.result("gguf-f32")).refused("A reranker can't chat")
+
+
+@pytest.mark.release
+def test_a_quantised_one_keeps_its_classifier_in_float32(workspace, tmp_path):
+    workspace.build(rerankers.with_card(tmp_path / "source"), "gguf-q4_0", options={"eval": {"tokens": 64}}).ok()
+    assert read_gguf(workspace.gguf("q4_0")).tensors["cls.output.weight"].type.name == "F32"

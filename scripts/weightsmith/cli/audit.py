@@ -7,25 +7,24 @@ from pathlib import Path
 from weightsmith.base.errors import UserError, printable
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.host.config.addresses import parse_source
-from weightsmith.host.files import files_below, scratch_folder
-from weightsmith.host.images.images import ensure_image
-from weightsmith.host.locations import cache_folder, result_folder
+from weightsmith.host.files import scratch_folder
+from weightsmith.host.locations import cache_folder, work
 from weightsmith.host.plan.survey import survey_source
 from weightsmith.host.snakemake.invocation import run_workflow
-from weightsmith.host.steps.execution import Console, Task, execute
-from weightsmith.host.steps.table import program_of
 from weightsmith.host.store import shared
 from weightsmith.host.store.access import run_in_cache
+from weightsmith.host.store.manifest import load_manifest
 from weightsmith.records.codec import from_json
 from weightsmith.records.inspection import AUDIT_FILE, Audit
 from weightsmith.records.orders import LocalOrder
 from weightsmith.sources.options import NormalizeOptions
-from weightsmith.targets.formats import FORMATS
 
+MODEL = "source"
 MOST_SHOWN = 10
 
 
 def run(arguments: Namespace) -> int:
+    """Prints the differences by subject, and returns 0 only if the file surely comes from the source."""
     report = _audit(_parts_of(arguments.file), arguments)
     print()
     for subject, differences in report.differences.items():
@@ -63,24 +62,21 @@ def _absolute(source: list[str]) -> list[str]:
 
 
 def _audit(parts: dict[str, str], arguments: Namespace) -> Audit:
-    options = {"eval": {"enabled": False}, "normalize": {"base": _absolute([arguments.base])} if arguments.base else {}}
-    config = {"models": {"source": {"source": _absolute(arguments.source), "targets": ["hf"], "options": options}}}
+    """Runs the workflow in a folder of its own. The source's checkpoint and the report are cached as any step is."""
+    # A projector is a file of its own, so the source's vision part plays no part.
+    normalize = {"text_only": True} | ({"base": _absolute([arguments.base])} if arguments.base else {})
+    model = {
+        "source": _absolute(arguments.source),
+        # Any type will do, since the audit reads each tensor's from the file.
+        "targets": ["gguf-f16"],
+        "options": {"eval": {"enabled": False}, "normalize": normalize},
+        "given": {"files": parts},
+    }
     shared.settle()
     os.environ["WEIGHTSMITH_CACHE"] = str(cache_folder())
     with run_in_cache(), scratch_folder(cache_folder() / "tmp") as folder:
-        if run_workflow(config, None, ["--quiet", "all", "--no-hooks"], folder):
-            raise UserError("The source can't be read, so nothing was compared.")
-        files = {f"checkpoint/{n}": path for n, path in files_below(folder / result_folder("source", "hf")).items()}
-        (folder / "out").mkdir()
-        (folder / "map").mkdir()
-        with (cache_folder() / "audit.log").open("w", encoding="utf-8") as log:
-            console = Console("audit", log, len(os.sched_getaffinity(0)))
-            is_native = read_json(files["checkpoint/config.json"])["model_type"] in (FORMATS["gguf"].families or ())
-            step, image = ("map_native", "convert") if is_native else ("map_upstream", "upstream")
-            task = Task(program_of(f"targets.gguf.{step}"), image, {"mtp": True})
-            execute(task, ensure_image(task.image, console.threads), files, folder / "map", console)
-            files |= {f"map/{name}": path for name, path in files_below(folder / "map").items()}
-            files |= {f"artifact/{name}": Path(path) for name, path in parts.items()}
-            task = Task(program_of("evaluate.gguf.audit"), "reference")
-            execute(task, ensure_image(task.image, console.threads), files, folder / "out", console)
-        return from_json(read_json(folder / "out" / AUDIT_FILE), Audit, "No report", "Run again.")
+        wanted = work("audit", MODEL)
+        if run_workflow({"models": {MODEL: model}}, None, [], folder, [wanted]):
+            raise UserError("The file or its source can't be read, so nothing was compared.")
+        report = load_manifest(folder / wanted).path(AUDIT_FILE)
+        return from_json(read_json(report), Audit, "No report", "Run again.")

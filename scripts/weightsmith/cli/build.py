@@ -21,6 +21,7 @@ VERBOSE = ("--printshellcmds",)
 
 
 def run(arguments: Namespace) -> int:
+    """Makes a config of one model from the flags, and runs the workflow on it."""
     source = parse_source(arguments.source)
     # Here too, since Snakemake makes its own folder before it reads the workflow.
     refuse_working_inside(filter(None, [local_folder(source)]))
@@ -59,6 +60,7 @@ def _options(arguments: Namespace) -> Json:
 
 
 def default_name(source: Address) -> str:
+    """Names a model after its repository, folder or file."""
     if isinstance(source, HubAddress):
         name = PurePosixPath(source.repository).name
     elif isinstance(source, Links):

@@ -37,6 +37,7 @@ Jobs = Mapping[type[Order], Callable[[Any, Request], ledger.Status]]
 
 
 def read_order(path: Path) -> Order:
+    """Reads the file that tells a job what to do."""
     order: Order | None = load_record(path, AnyOrder)  # type: ignore[arg-type]
     if order is None:
         raise UserError(f"{path}: missing or damaged. Run again, and it will be made anew.")
