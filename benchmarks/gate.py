@@ -14,7 +14,7 @@ from weightsmith.host.locations import work
 from weightsmith.host.store.manifest import load_manifest
 
 TARGET, MODEL = "gguf-q4_k_m", "timed"
-VERDICTS = ("source_verdict", f"{TARGET}/verdict")
+VERDICTS = ("source_verdict", f"{TARGET}/verdict", f"{TARGET}/measured")
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from building import smollm2
-from weightsmith.base.jsonfiles import Json, read_json, write_json
+from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.host.files import files_below
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.locations import WORKFLOW, work
@@ -61,12 +61,11 @@ def fidelity(folder: Path) -> Json:
     """By the gate's own step, and so on one text for all."""
     paths = {name: path.absolute() for name, path in files_below(folder).items()}
     artifact = Manifest({name: hash_file(path) for name, path in paths.items()}, {n: str(p) for n, p in paths.items()})
-    inputs = {"artifact": artifact, "reference": load_manifest(Path(work("reference", "v0")))}
-    with Path("observe.log").open("w") as log:
-        task = Task(program_of("evaluate.onnx.observe"), "onnx")
-        observed = run_step(task, inputs, Console("run", log, THREADS)).manifest
-    quality: Json = read_json(observed.path("observed.json"))["quality"]
-    return quality
+    inputs = {role: load_manifest(Path(work(role, "v0"))) for role in ("checkpoint", "reference")}
+    with Path("measure.log").open("w") as log:
+        task = Task(program_of("evaluate.onnx.measure"), "onnx")
+        measured = run_step(task, inputs | {"artifact": artifact}, Console("measure", log, THREADS)).manifest
+    return measured.verdict().quality
 
 
 def decoding_speeds(folders: dict[str, Path]) -> dict[str, float]:

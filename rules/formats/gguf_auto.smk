@@ -44,7 +44,7 @@ rule measure_sensitivity:
     output:
         work(f"gguf-{AUTO}/imatrix"),
     log:
-        "logs/{model}/gguf-auto/measure.log",
+        "logs/{model}/gguf-auto/sensitivity.log",
     threads: 16
     resources:
         **needs(plan, 4000, times_size=0.3, minutes_a_gb=20),

@@ -13,6 +13,7 @@ from support.releases import RELEASES, reproduce, require_history, restore_weigh
 from support.workspace import digests
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.tools import apptainer_program
+from weightsmith.host.plan.handoff import checked_part, read_handoffs
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HandoffRecord
 from weightsmith.records.pins import Pins
@@ -22,8 +23,10 @@ from weightsmith.release.pages.report import write_report
 from weightsmith.release.reproduce.claims import contradiction
 from weightsmith.release.reproduce.comparison import is_altered
 from weightsmith.release.reproduce.rebuild_config import model_settings
+from weightsmith.release.results.evaluation import evaluation
 from weightsmith.release.results.record import read_record
 from weightsmith.release.results.verification import faults_in
+from weightsmith.targets.formats import ARTIFACTS
 
 
 @pytest.fixture(params=RELEASES)
@@ -56,6 +59,17 @@ def test_each_record_opens_whole(release, pattern, shape, count):
     for path in paths:
         stored = json.loads(path.read_text())
         assert is_within(stored, msgspec.to_builtins(msgspec.convert(stored, shape))), path
+
+
+def test_its_handoff_gives_its_judges_figures_as_the_measurement(release):
+    handoff = read_handoffs(release / "handoff")["m"]
+    (portable,) = (part.removesuffix("/verdict") for part in handoff.record.parts if part.endswith("/verdict"))
+    inputs = {role: checked_part(handoff.order(f"{portable}/{role}")) for role in ("verdict", "measured")}
+    stored = inputs["verdict"].verdict()
+    # The archive has no weights, so the verdict's own file stands in for the artifact.
+    gate = evaluation(portable, ARTIFACTS["trtllm-fp16"], inputs | {"artifact": inputs["verdict"]}, [])
+    assert gate.quality["mean_kl"] == stored.quality["mean_kl"]
+    assert [check.name for check in gate.checks] == [check.name for check in stored.checks]
 
 
 def test_each_record_has_its_commit_and_gives_its_keys(release):
