@@ -7,6 +7,7 @@ from msgspec import structs
 
 from weightsmith.base.errors import UserError
 from weightsmith.host.locations import WORKFLOW
+from weightsmith.host.store.digests import value_digest
 from weightsmith.host.store.keys import key_of
 from weightsmith.records.provenance import GateClaim
 from weightsmith.records.version import VERSION
@@ -60,6 +61,14 @@ def test_files_that_cannot_be_run_here_are_never_equivalent():
         weigh(compare(recorded, rebuilt), recorded.gate.quality, rebuilt.gate.quality, of_files=True).verdict
         == "inconclusive"
     )
+
+
+def test_a_step_whose_output_only_the_gate_reads_has_not_made_the_artifact():
+    recorded = with_engine("a", 0.02)
+    mapping = structs.replace(recorded.steps[0], step="targets.gguf.map_native", outputs={"map.json": "m"})
+    judge = structs.replace(mapping, step="evaluate.gguf.judge", inputs={"map": value_digest(mapping.outputs)})
+    recorded = replace(recorded, steps=[*recorded.steps, mapping, judge])
+    assert isinstance(compare(recorded, with_engine("b")), Drift)
 
 
 def reproduced(record, todays, own, installed="today"):

@@ -7,6 +7,7 @@ from weightsmith.base.errors import listing
 from weightsmith.host.config.options import GATE_ROLES
 from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.steps.table import STEPS
+from weightsmith.host.store.digests import value_digest
 from weightsmith.host.store.keys import key_of
 from weightsmith.records.loss import main_figure
 from weightsmith.records.steps import FETCH_STEP, GATE_STEP_PREFIX, Step
@@ -74,12 +75,19 @@ def _ends_in_its_subject(record: Record) -> bool:
 
 def _making_steps(record: Record) -> dict[str, Step]:
     """Fetch is judged by the files that it brought, and the gate makes no part of the artifact."""
-    making: dict[str, Step] = {}
-    for step in record.steps:
-        if not step.step.startswith((GATE_STEP_PREFIX, FETCH_STEP)):
-            # An upstream converter runs a second time for the gate.
-            making.setdefault(step.step, step)
-    return making
+    making: list[Step] = []
+    for step in reversed(record.steps):
+        output = value_digest(step.outputs)
+        readers = [each for each in record.steps if output in each.inputs.values()]
+        # As a tensor map may be, or an upstream converter's float32.
+        is_for_gate = bool(readers) and not any(each in making for each in readers)
+        is_subject = sorted(step.outputs.values()) == sorted(record.files.values())
+        if not step.step.startswith((GATE_STEP_PREFIX, FETCH_STEP)) and (is_subject or not is_for_gate):
+            making.append(step)
+    by_name: dict[str, Step] = {}
+    for step in reversed(making):
+        by_name.setdefault(step.step, step)
+    return by_name
 
 
 def _altered_step(before: dict[str, Step], after: dict[str, Step]) -> str | None:
