@@ -208,6 +208,7 @@ def test_a_calibrated_export_of_a_hybrid_is_handed_off(workspace, tmp_path):
     options = {"engine": {"device": "thor-128gb-jp7.1"}, "quantize": {"method": "gptq", "text": text, "tokens": 1280}}
     options |= SHORT_EVAL | {"normalize": {"text_only": True}}
     workspace.build(source, "engine-int4", options=options, flags=["--profile", WORKFLOW / "jetson"]).ok()
-    assert read_handoffs(workspace.folder / "handoff")["m"].builder(ENGINE_TARGETS["engine-int4"]).name == "edgellm"
+    handoff = read_handoffs(workspace.folder / "handoff")["m"]
+    assert (handoff.builder(ENGINE_TARGETS["engine-int4"]).name, handoff.spec().model_type) == ("edgellm", "qwen3_5")
     verdict = json.loads((workspace.folder / "handoff/m/edgellm-int4/verdict/verdict.json").read_text())
     assert {"codes", "logits"} <= {check["name"] for check in verdict["checks"]}

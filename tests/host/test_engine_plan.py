@@ -256,7 +256,7 @@ def test_jetpack_7_takes_edgellm_for_experts_and_hybrid_layers(plan, tmp_path, n
         ("qwen3_moe", {"attention_bias": True}, "fp16", "biases"),
         ("qwen3_moe", {"hidden_act": "gelu"}, "fp16", "the activation gelu"),
         ("qwen3_moe", {"sliding_window": 64, "max_position_embeddings": 128}, "fp16", "a sliding window"),
-        ("qwen3_moe", {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"]}, "fp16", "a `olmo2` model"),
+        ("qwen3_moe", {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"]}, "fp16", "has no olmo2"),
         ("gemma4_moe", {}, "int4", "Gemma's scale for each expert"),
         ("nemotron_h", {"hybrid_override_pattern": "ME*E"}, "fp16", "NVFP4"),
         ("nemotron_h", {"ssm_state_size": 32}, "fp16", "Mamba heads or states"),

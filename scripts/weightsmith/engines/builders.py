@@ -7,7 +7,6 @@ from typing import Any
 from weightsmith.base.devices import Device
 from weightsmith.base.errors import UserError
 from weightsmith.model.description import Description
-from weightsmith.model.spec import Spec
 from weightsmith.targets.format import StepCode, Target
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.format import GGUF
@@ -158,8 +157,8 @@ def refuse_model(
 ) -> None:
     """Raises where the builder can't take the model. `options` are those of the format that it builds from."""
     format_ = builder.portables[precision].format
-    if builder is not LLAMACPP and spec and not isinstance(spec, Spec) and not has_native_writer(format_, spec):
-        raise UserError(f"{builder.title} does not support a `{spec.model_type}` model. {TAKE_LLAMACPP}")
+    if builder is not LLAMACPP and spec and not has_native_writer(format_, spec):
+        raise UserError(f"{builder.title} has no {spec.model_type}. {TAKE_LLAMACPP}")
     if builder is not LLAMACPP and needs_vision:
         raise UserError(
             f"{builder.title} would lose the vision part. {TAKE_LLAMACPP} Or set options.normalize.text_only."

@@ -54,7 +54,7 @@ def refuse_impossible(target: Target, spec: Description, options: Any, *, needs_
 
 def refuse_known_fault(upstream: Upstream, spec: Description) -> None:
     """Raises where the converter claims the architecture, but its output would not pass the gate."""
-    if not isinstance(spec, Spec) and upstream.known_fault and (fault := upstream.known_fault(spec)):
+    if upstream.known_fault and (fault := upstream.known_fault(spec)):
         raise UserError(f"config.json: {upstream.title} claims {spec.architecture}, but {fault}. Ask for gguf-*.")
 
 

@@ -6,7 +6,7 @@ from weightsmith.base.devices import Device
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.host.gpu.machine import tegra_libraries
-from weightsmith.model.spec import Spec
+from weightsmith.model.description import Description
 
 
 def what_machine_lacks(definition: Json, found: Device) -> Iterator[str]:
@@ -28,10 +28,10 @@ def refuse_unfit_machine(definition: Json, found: Device) -> None:
         raise UserError("\n".join(lacks))
 
 
-def refuse_unfit_model(definition: Json, spec: Spec) -> None:
+def refuse_unfit_model(definition: Json, spec: Description) -> None:
     """Raises where the image's MLC is too old for this model."""
-    is_plain = not spec.tied and spec.rope.width == spec.head_dim
-    if definition.get("has_only_plain_phi3") and spec.family.model_type == "phi3" and not is_plain:
+    is_plain = not spec.config.get("tie_word_embeddings") and spec.config.get("partial_rotary_factor", 1) == 1
+    if definition.get("has_only_plain_phi3") and spec.model_type == "phi3" and not is_plain:
         raise UserError(
             f"The MLC in {definition['image']} ignores a Phi-3's tied embedding and partial rotary factor, so it would "
             "get this model wrong. Name an image with a newer MLC in options.engine.image, or ask for another builder."

@@ -19,7 +19,6 @@ from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.description import Description
 from weightsmith.model.gguf.cache import SequenceMemory
-from weightsmith.model.spec import Spec
 from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.images import ImageName
 from weightsmith.records.scores import verdict_role
@@ -159,7 +158,7 @@ def plan_engine(
         refuse_too_large(size_engine(shape, builder, precision, device, own), room, device)
     if place is Place.DEFERRED and not own.device:
         notes.append(f"{OPTION} names no board, so {SMALLEST_COMMON_JETSON} is assumed.")
-    image = _image(builder, device, place, own, site, spec if isinstance(spec, Spec) else None)
+    image = _image(builder, device, place, own, site, spec)
     reference = LIKELIEST_REFERENCE if place is Place.DEFERRED else REFERENCE
     return PlannedEngine(builder, precision, device, place, image, notes, reference)
 
@@ -175,7 +174,7 @@ def _least_shape(survey: Survey, portable: Target) -> Description | GgufShape | 
 
 
 def _image(
-    builder: Builder, device: Device | None, place: Place, options: EngineOptions, site: Site, spec: Spec | None
+    builder: Builder, device: Device | None, place: Place, options: EngineOptions, site: Site, spec: Description | None
 ) -> ImageName | None:
     if device is None or not builder.needs_gpu:
         return builder.name

@@ -17,14 +17,14 @@ from weightsmith.engines.builders import BUILDERS, LLAMACPP, Builder, EngineTarg
 from weightsmith.host.locations import HANDOFF
 from weightsmith.host.store.digests import fingerprint
 from weightsmith.host.store.manifest import Manifest
-from weightsmith.model.config import read_spec
+from weightsmith.model.description import Description
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
-from weightsmith.model.spec import Spec
 from weightsmith.records.codec import from_json
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
 from weightsmith.records.orders import HandedOrder
 from weightsmith.records.releases import with_unstated_options
+from weightsmith.sources.architecture import read_architecture
 from weightsmith.targets.edgellm.support import GROUP
 
 COPY_AGAIN = "Copy the hand-off again."
@@ -73,11 +73,11 @@ class Handoff:
         fingerprints = [fingerprint(path) for path in paths.values()]
         return HandedOrder(self.record.parts[part], {name: str(path) for name, path in paths.items()}, fingerprints)
 
-    def spec(self) -> Spec | None:
-        """Reads the model's spec, or returns None for llama.cpp, whose engines are sized by their GGUF."""
+    def spec(self) -> Description | None:
+        """Reads the model's description, or returns None for llama.cpp, whose engines are sized by their GGUF."""
         if set(self.record.engines.values()) == {LLAMACPP.name}:
             return None
-        return read_spec(read_json(checked_part(self.order("checkpoint")).path(CONFIG)), Notes())
+        return read_architecture(read_json(checked_part(self.order("checkpoint")).path(CONFIG)), Notes())
 
 
 def read_handoffs(setting: Any) -> dict[str, Handoff]:

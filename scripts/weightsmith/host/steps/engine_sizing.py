@@ -8,13 +8,12 @@ from weightsmith.engines.builders import LLAMACPP, Builder
 from weightsmith.engines.footprints import GgufShape, Sizing
 from weightsmith.engines.sizing import size_engine
 from weightsmith.host.store.manifest import Manifest
-from weightsmith.model.config import read_spec
-from weightsmith.model.description import Description, describe
-from weightsmith.model.families import BY_MODEL_TYPE
+from weightsmith.model.description import Description
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
 from weightsmith.records.engine_options import EngineOptions
+from weightsmith.sources.architecture import read_architecture
 
 MLC_CONFIG = "mlc-chat-config.json"
 
@@ -37,9 +36,7 @@ def size_by_files(
 
 def _as_converted(config: Json, artifact: Manifest) -> Description:
     """MLC's Mistral loses its sliding window to a short options.mlc.context, and so is right only that far."""
-    if config["model_type"] not in BY_MODEL_TYPE:
-        return describe(config)
-    spec = read_spec(config, Notes())
+    spec = read_architecture(config, Notes())
     if spec.sliding_window and MLC_CONFIG in artifact.files:
         slides = read_json(artifact.path(MLC_CONFIG))["sliding_window_size"] > 0
         return spec if slides else replace(spec, context=spec.sliding_window)

@@ -9,12 +9,12 @@ from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.targets.language_model import read_language_model
+from weightsmith.targets.onnx.decoder import choose_precisions
 from weightsmith.targets.onnx.fused import FusedDecoder
 from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, genai_config, sampling_warnings
 from weightsmith.targets.onnx.graph import DATA_FILE, Graph
 from weightsmith.targets.onnx.options import OnnxOptions
 from weightsmith.targets.onnx.portable import PortableDecoder
-from weightsmith.targets.onnx.precisions import choose_precisions
 from weightsmith.targets.onnx.support import refuse_inexpressible
 from weightsmith.targets.side_files import copy_side_files
 

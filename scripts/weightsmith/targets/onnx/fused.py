@@ -12,9 +12,8 @@ from weightsmith.model.native import Model
 from weightsmith.model.quantized import packed
 from weightsmith.model.slices import stacked
 from weightsmith.model.tensors import F32, Array, Tensor
-from weightsmith.targets.onnx.decoder import EMBEDDING_MODULE, INT64, TOKENS, Decoder, Pair
+from weightsmith.targets.onnx.decoder import EMBEDDING_MODULE, INT64, TOKENS, Decoder, Pair, Precisions
 from weightsmith.targets.onnx.graph import MICROSOFT, Graph
-from weightsmith.targets.onnx.precisions import Precisions
 
 SMALLEST_BLOCK = 16
 # 8 bits lose nothing by it, and fewer scales are less to read for each token.

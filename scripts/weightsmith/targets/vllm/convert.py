@@ -21,8 +21,7 @@ from weightsmith.targets.grouped import write_in_order
 from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_losing_vision
 from weightsmith.targets.side_files import copy_side_files, unheld_settings
 from weightsmith.targets.vllm.layouts import fp8_parts, int4_parts, nvfp4_parts
-from weightsmith.targets.vllm.schemes import GROUPS, quantization_config
-from weightsmith.targets.vllm.support import MODEL_TYPES
+from weightsmith.targets.vllm.support import GROUPS, MODEL_TYPES, quantization_config
 
 HELD_SETTINGS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_new_tokens")
 FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on."

@@ -2,8 +2,7 @@
 
 from weightsmith.model.grid import EMBEDDING_AND_HEAD, Scheme
 from weightsmith.targets.format import Format, Kind, StepCode, Usage
-from weightsmith.targets.vllm.schemes import INT4_GRID
-from weightsmith.targets.vllm.support import MODEL_TYPES
+from weightsmith.targets.vllm.support import INT4_GRID, MODEL_TYPES
 
 # With the scales. The embedding and the head keep 16 bits.
 USUAL_BITS = {"int4": 4.25, "fp8": 8, "nvfp4": 4.5}

@@ -9,7 +9,7 @@ import numpy as np
 from weightsmith.model.quantized import packed
 from weightsmith.model.tensors import BF16, F32, Array, DType, Tensor, array_tensor, widened
 from weightsmith.targets.grouped import in_groups
-from weightsmith.targets.vllm.schemes import INT4_GRID, NVFP4_GROUP
+from weightsmith.targets.vllm.support import INT4_GRID, NVFP4_GROUP
 
 E4M3, E2M1 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float4_e2m1fn)
 LARGEST_E4M3, LARGEST_E2M1, SMALLEST_E4M3 = F32.type(448), F32.type(6), F32.type(2**-9)
