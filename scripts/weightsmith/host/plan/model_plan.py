@@ -27,6 +27,7 @@ from weightsmith.targets.routes import refuse_impossible, refuse_known_fault
 
 
 def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | None) -> PlannedModel:
+    """Surveys a model's source and plans its targets. A fault becomes a refusal of the targets that it affects."""
     targets, options = {target.name: target for target in config.targets}, config.options
     try:
         survey = Survey({}, {}, handoff.spec(), handoff.record.licences) if handoff else _survey(config, site)

@@ -31,7 +31,7 @@ HANDED = "handed/"
 
 
 def artifact_manifest(target: Target) -> str:
-    """The name of the manifest that holds a target's files."""
+    """Returns the name of the manifest that holds a target's files."""
     return "checkpoint" if target.format is HF else f"{target.name}/artifact"
 
 
@@ -51,19 +51,22 @@ class PlannedModel:
 
     @property
     def evaluated(self) -> bool:
+        """Whether the gate is on."""
         return self.options.eval.enabled
 
     @property
     def reading_params(self) -> Json:
+        """The options that bear on how the source is read, as a step's parameters."""
         return stated(self.options.normalize, *READING_OPTIONS)
 
     @property
     def budgets(self) -> dict[str, float]:
+        """The limits that the user has set, by their options' names."""
         return stated(self.options.eval, *BUDGETS)
 
     @property
     def exams(self) -> list[str]:
-        """Those that its artifacts are scored on."""
+        """The kinds of tasks and benchmarks that its artifacts are scored on."""
         if not self.evaluated:
             return []
         if self.handoff:
@@ -72,6 +75,7 @@ class PlannedModel:
         return [exam for exam in EXAMS if getattr(self.options.eval, exam)]
 
     def engine_parts(self, target: str) -> dict[str, str]:
+        """Returns the names of the manifests that an engine needs from the portable stage, by their roles."""
         engine = self.engines[target]
         if engine.reference == REFERENCE:
             engine = replace(engine, reference=self.reference_of_engines)
@@ -79,11 +83,12 @@ class PlannedModel:
 
     @property
     def reference_of_engines(self) -> str:
-        """A reference holds its text as token ids, so a hand-off carries one of the built-in text."""
+        """The reference for its engines. One holds its text as token ids, so a hand-off has the built-in text's."""
         return BUILTIN_REFERENCE if self.deferred and "text" in self.survey.inputs else REFERENCE
 
     @property
     def fit_params(self) -> Json:
+        """The parameters of the search for a mix: the room, and the context that must fit beside the weights."""
         assert self.options.quantize.fit is not None
         engine = self.options.engine
         # An engine's default context grows to hold a longer prompt.
@@ -91,21 +96,25 @@ class PlannedModel:
         return fit_params(self.options.quantize.fit, context, engine.batch, engine.memory_gb)
 
     def refuse(self, target: str, reason: str) -> None:
+        """Makes a target a failing job with this message, and drops its engine."""
         self.refusals[target] = reason
         self.engines.pop(target, None)
 
     def route(self, target: Target) -> Route:
+        """Returns whose converter writes a target: ours, or its runtime's."""
         return choose_route(target, self.survey.spec, self.options.of(target.format))
 
     def conversion_params(self, target: Target) -> Json:
+        """Returns the parameters of a target's converter, on its route."""
         options, text_only = self.options.of(target.format), self.options.normalize.text_only
         return conversion_params(target, self.route(target), options, text_only=text_only)
 
     def is_calibrated(self, target: Target) -> bool:
+        """Tells whether a calibration text shapes a target's weights."""
         return target.kind == AUTO or (self.options.quantize.calibrates and target.traits.calibrated)
 
     def scheme(self, target: Target) -> Scheme | None:
-        """None unless the quantiser rounds this target."""
+        """Returns the grid onto which the quantiser rounds a target, or None if it does not."""
         format_ = target.format
         if not self.is_calibrated(target) or format_.scheme is None:
             return None
@@ -114,22 +123,24 @@ class PlannedModel:
 
     @property
     def goes_upstream(self) -> bool:
+        """Whether an upstream converter writes any of its artifacts."""
         artifacts = [target for target in self.targets.values() if isinstance(target, Target)]
         artifacts += [engine.portable for engine in self.engines.values()]
         return any(self.route(target) == "upstream" for target in artifacts)
 
     @property
     def source_kind(self) -> str:
+        """The format of its source, such as `hf` or `gguf`."""
         return self.survey.layouts["source"].kind
 
     @property
     def size(self) -> int:
-        """In bytes, of the source or of its weights in 16 bits."""
+        """The bytes of the source or of its weights in 16 bits, whichever is more."""
         return max(self.survey.size, 2 * self.survey.spec.parameters if self.survey.spec else 0)
 
     @property
     def least_parameters(self) -> int:
-        """Where no config tells, the source is taken for float32."""
+        """The number of its weights. Where no config tells, the source is taken for float32."""
         if self.survey.spec and self.survey.spec.parameters:
             return self.survey.spec.parameters
         source = self.survey.inputs.get("source")
@@ -137,15 +148,18 @@ class PlannedModel:
 
     @property
     def download_bytes(self) -> int:
+        """The bytes of its source, if that is to be downloaded."""
         source = self.survey.inputs.get("source")
         return source.size if source and isinstance(source.order, FetchOrder) else 0
 
     @property
     def deferred(self) -> dict[str, PlannedEngine]:
+        """The engines that are left to their Jetson, by their targets."""
         return {target: engine for target, engine in self.engines.items() if engine.place is Place.DEFERRED}
 
     @property
     def handoff_parts(self) -> list[str]:
+        """The names of the manifests that its deferred engines need."""
         return sorted({part for target in self.deferred for part in self.engine_parts(target).values()})
 
     def portable_parts(self, target: str, *roles: str) -> dict[str, str]:
@@ -169,7 +183,7 @@ class PlannedModel:
         return {role: work(part, self.name) for role, part in parts.items()}
 
     def recorded_options(self, *names: str) -> dict[str, Json]:
-        """All that bear on these targets, with their defaults and their route, less any that names a file or image."""
+        """Returns the options that bear on these targets, with defaults, less any that names a file or image."""
         normalize = self.options.normalize
         if any(layout.kind == "meta" for layout in self.survey.layouts.values()):
             normalize = replace(normalize, variant=normalize.variant or USUAL_VARIANT)
