@@ -1,13 +1,19 @@
 """Chat prompts as transformers renders them."""
 
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
+
+from transformers.utils import chat_template_utils
 
 from weightsmith.base.errors import TemplateRefusal
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.reference.probes import probe_chats
 from weightsmith.model.chat import in_bounded_time, in_either_form, refusal_of
 from weightsmith.model.tokenizer import FIXED_DAY
+
+# The clock of templates that print the date. transformers takes no other, and turns a function that is passed to text.
+chat_template_utils.datetime = SimpleNamespace(now=lambda: FIXED_DAY)
 
 
 def render(
@@ -53,7 +59,6 @@ def _render(
                 chat_template=template,
                 tokenize=False,
                 add_generation_prompt=open_turn,
-                strftime_now=FIXED_DAY.strftime,
             )
         except Exception as error:
             raise refusal_of(error) from None
