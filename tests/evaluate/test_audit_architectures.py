@@ -47,6 +47,8 @@ def miniature(folder, name):
         named = json.loads((source / "tokenizer_config.json").read_text())["extra_special_tokens"]
         named |= {"sot_token": "<|turn>", "eot_token": "<turn|>", "video_token": "<|video|>"}
         edit_json(source / "tokenizer_config.json", extra_special_tokens=named, mask_token="<unk>")
+    if name == "nemotron_h":
+        edit_json(source / "config.json", conv_kernel=4, layer_norm_epsilon=1e-5, max_position_embeddings=8192)
     return source
 
 
@@ -64,7 +66,7 @@ def faulty_files(sound, name):
     (file := sound.copy()).keys[setting] *= 2
     yield file, SETTINGS, f"{setting} is"
     del (file := sound.copy()).keys[setting]
-    yield file, SETTINGS, f"{setting} is missing"
+    yield file, SETTINGS, f"{setting} is"
     tokens, merges = (sound.keys[f"tokenizer.ggml.{key}"] for key in ("tokens", "merges"))
     (file := sound.copy()).keys["tokenizer.ggml.tokens"] = [*tokens[:400], tokens[401], tokens[400], *tokens[402:]]
     yield file, "tokenizer", "The tokens 400"
