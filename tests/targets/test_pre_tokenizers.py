@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from support import miniatures, oracles
 from weightsmith.base.errors import UserError
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
-from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
+from weightsmith.evaluate.formats.gguf.tokens import within_limits
 from weightsmith.evaluate.reference.probes import HARD_STRINGS
 from weightsmith.host.images.llamacpp.source import source_folder
 from weightsmith.model import tokenizer as own

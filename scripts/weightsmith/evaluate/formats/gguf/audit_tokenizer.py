@@ -7,7 +7,7 @@ from weightsmith.base.errors import UserError, listing
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.keys import TOKENIZER, differing_keys
-from weightsmith.evaluate.formats.gguf.tokenizer_limits import within_limits
+from weightsmith.evaluate.formats.gguf.tokens import within_limits
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS

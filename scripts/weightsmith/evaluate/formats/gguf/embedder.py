@@ -6,8 +6,7 @@ from weightsmith.evaluate.checks.exact import EXACT_OBSERVED
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.keys import check_converted_keys
 from weightsmith.evaluate.formats.gguf.tensors import check_file_tensors
-from weightsmith.evaluate.formats.gguf.tokenizer_limits import encoder_within_limits
-from weightsmith.evaluate.formats.gguf.tokens import check_token_ids
+from weightsmith.evaluate.formats.gguf.tokens import check_token_ids, encoder_within_limits
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.metrics.scores import SAME_MODEL_LOG_ODDS, worst_error
 from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines

@@ -11,8 +11,7 @@ from weightsmith.evaluate.checks.exact import EXACT_OBSERVED, check_exact_logits
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.settings import check_ends_at_window, check_rotations, unmatched_frequencies
 from weightsmith.evaluate.formats.gguf.keys import check_converted_keys, check_family_keys
-from weightsmith.evaluate.formats.gguf.pictures import check_pictures
-from weightsmith.evaluate.formats.gguf.projector import check_vision
+from weightsmith.evaluate.formats.gguf.projector import check_pictures, check_vision
 from weightsmith.evaluate.formats.gguf.sampling import check_sampling
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import check_file_tensors
