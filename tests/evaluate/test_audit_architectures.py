@@ -87,6 +87,9 @@ def test_a_sound_file_passes_and_each_planted_fault_is_named(name, tmp_path):
     checkpoint, pre = Normalized(source, tmp_path / "normalized").folder, CASES[name][0]
     # The second has the converter's other layout of matrices, and a rounding of its own if the source is float32.
     others = ["--fuse-qkv", *(["--fuse-gate-up-exps", "--no-mtp"] if "qwen" in name else [])]
+    if name == "gpt2":
+        # The converter stumbles over the attention masks that are saved with the published weights.
+        source = checkpoint
     if name == "nemotron_h":
         # transformers 5 would tell the converter of experts. Without a model type it reads the config as it stands.
         edit_json(source / "config.json", model_type="")

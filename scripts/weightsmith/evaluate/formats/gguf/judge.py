@@ -83,7 +83,7 @@ def _check_context(file: GgufFile, model: AnyModel, expected: Expected, observed
     architecture = file.metadata["general.architecture"]
     if not observed.sliding_window and architecture not in UNREPORTED_WINDOWS:
         # transformers' own reading where the reference has it, since a config may leave its window to a default.
-        window = expected.settings["sliding_window"] if isinstance(model, Model) else model.spec.sliding_window
+        window = expected.settings["sliding_window"] or model.spec.sliding_window
         check_ends_at_window(file.metadata.get(f"{architecture}.context_length", 0), window, RUNTIME, verdict)
 
 
