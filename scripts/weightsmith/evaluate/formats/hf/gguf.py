@@ -15,6 +15,7 @@ from weightsmith.sources.source import Source
 
 
 def check_gguf(case: Case, source: Source) -> None:
+    """Checks the settings, tensors, token ids and logits against a GGUF source, as llama.cpp reads it."""
     file, observed = read_parts(source.weight_files), read_observed(case.inputs / "observed")
     if not observed.is_finite(case.inputs / "observed"):
         raise CheckFailed("finite logits", "llama.cpp gives NaN or infinity on the source. Use another file.")
