@@ -1,6 +1,7 @@
 """Which code may import which."""
 
 import ast
+import re
 import subprocess
 import sys
 from functools import cache
@@ -11,6 +12,11 @@ from weightsmith.host.locations import PACKAGE, WORKFLOW
 from weightsmith.host.steps.program import program_code
 from weightsmith.host.steps.table import STEPS
 
+LAYERS = (
+    *("base", "records", "model", "running", "sources", "quantize"),
+    *("targets", "engines", "evaluate", "host", "release", "cli"),
+)
+RULE = re.compile(r"^ *rule (\w+):\n *(.*)", re.MULTILINE)
 IMPORTS = {
     path.relative_to(PACKAGE).as_posix(): [
         node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Import | ast.ImportFrom)
@@ -41,11 +47,21 @@ def files_of(step):
     return program_code(f"weightsmith.{STEPS[step].module}", STEPS[step].uses_launcher).files
 
 
-@pytest.mark.parametrize(
-    ("folder", "allowed"), [("cli", {"cli"}), ("release", {"cli", "release"}), ("host", {"cli", "release", "host"})]
-)
-def test_imports_point_one_way(folder, allowed):
-    assert {file.partition("/")[0] for file in importers_of(f"weightsmith.{folder}.")} == allowed
+def test_imports_point_one_way():
+    assert {file.partition("/")[0] for file in IMPORTS} == {*LAYERS, "__init__.py", "snakefile.py"}
+    for place, layer in enumerate(LAYERS):
+        earlier = tuple(f"{folder}/" for folder in LAYERS[:place])
+        assert not [file for file in importers_of(f"weightsmith.{layer}.") if file.startswith(earlier)], layer
+
+
+def test_no_module_imports_a_mock():
+    assert not importers_of("unittest")
+
+
+def test_every_rule_says_what_it_does():
+    rules = [text for path in WORKFLOW.glob("rules/**/*.smk") for text in re.findall(RULE, path.read_text())]
+    assert len(rules) > 40
+    assert not [name for name, first_line in rules if not re.match(r'"""[A-Z]', first_line)]
 
 
 def test_one_module_knows_snakemakes_internals():
