@@ -175,6 +175,7 @@ FAULTS = {
         "tied head": (in_data("lm_head.weight", one_value_off), "model.embed_tokens.weight are not in the export"),
         "gate and up": (swapped("MatMul", (2, 1), (3, 1)), "`logits`"),
     },
+    ("qwen2", "fp16"): {"bias": (in_data("0.self_attn.qkv_proj_fused.bias", one_value_off), "v_proj.bias")},
     ("qwen3", "fp16"): {"norms of q and k": (swapped("AttentionPlugin", (0, 6), (0, 7)), "`logits`")},
     ("qwen3_moe", "fp16"): {"experts": (in_data("fc2_weights", lambda data: data[::-1]), "experts.0.down_proj")},
     ("gemma4", "fp16"): {"shared cache": (in_config(kv_sharing_donors=[-1, -1, 0, -1]), "`graph`")},

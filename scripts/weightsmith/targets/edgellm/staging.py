@@ -1,6 +1,7 @@
 """Lays a checkpoint out as Edge-LLM's exporter reads it. Tensors that need no change stay in the checkpoint's files."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from weightsmith.model.names import CONFIG
 from weightsmith.model.projections import is_projection, with_experts_apart
 from weightsmith.model.quantized import packed
 from weightsmith.model.safetensors_file import read_safetensors
-from weightsmith.model.tensors import F16, F32, Array, Tensor
+from weightsmith.model.tensors import F16, F32, Array, Tensor, widened
 from weightsmith.targets.edgellm.support import GROUP, REMEDY, head_size, rope_of
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import in_groups, write_in_order
@@ -26,6 +27,10 @@ TILE_OUTPUTS = 64
 # Eight zero points of 8, each stored less 1. The grid is symmetric, since the kernel has no zero point.
 ZERO_POINTS = 0x77777777
 QUANTIZATION = {"quant_method": "gptq", "bits": 4, "group_size": GROUP, "sym": True, "desc_act": False}
+# The exporter adds 1 to this norm's weights, as it does to the layers', and transformers does not.
+MUSE_FINAL_NORM = "model.language_model.norm.weight"
+# The exporter fails on a model that has no chat template. This one passes the messages on as they are.
+PLAIN_TEMPLATE = "{% for message in messages %}{{ message['content'] }}{% endfor %}"
 # How transformers 5.14, which the exporter uses, spells the sizes of Gemma's layers with full attention.
 FULL_ATTENTION_KEYS = {"head_dim": "global_head_dim", "num_key_value_heads": "num_global_key_value_heads"}
 
@@ -43,6 +48,8 @@ def stage_checkpoint(
         tensors = {name.replace(".experts.", ".moe_block.experts."): t for name, t in with_experts_apart(model).items()}
     else:
         tensors = dict(model.tensors)
+    if model.spec.model_type == "muse_glimmer":
+        tensors[MUSE_FINAL_NORM] = _less_one(model.tensors[MUSE_FINAL_NORM])
     folder.mkdir()
     changed = {name: tensor for name, tensor in tensors.items() if tensor is not model.tensors.get(name)}
     write_in_order(folder / CHANGED_FILE, changed, Progress("preparing the weights", len(changed)))
@@ -53,6 +60,12 @@ def stage_checkpoint(
     write_json(folder / "model.safetensors.index.json", {"weight_map": files})
     write_json(folder / CONFIG, config)
     copy_side_files(checkpoint, folder, generation=True)
+    if not model.tokenizer.chat_templates:
+        (folder / "chat_template.jinja").write_text(PLAIN_TEMPLATE)
+
+
+def _less_one(norm: Tensor) -> Tensor:
+    return replace(norm, dtype=F32, read=lambda start, stop: widened(norm.read(start, stop)) - 1)
 
 
 def _respelled(config: Json) -> Json:

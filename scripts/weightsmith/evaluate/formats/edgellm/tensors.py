@@ -14,6 +14,7 @@ from weightsmith.base.step import Progress
 from weightsmith.evaluate.checks.tensors import CHECK, Stored, nearest, searched_4_bits
 from weightsmith.evaluate.formats.edgellm.graph import Export
 from weightsmith.evaluate.formats.edgellm.plugins import FLOAT16_EXPERTS, KERNEL_GROUP, SWIGLU, named_matrices
+from weightsmith.evaluate.metrics.layers import row_blocks
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.names import HEAD
 from weightsmith.model.projections import OTHER_PART, with_experts_apart
@@ -85,7 +86,7 @@ def _float_matrices(export: Export) -> Iterator[tuple[str, Tensor]]:
                 yield name, transposed(tensor) if has_columns else tensor
 
 
-def _is_rounded(given: Array, wanted: Array, floor: float | Array = SMALLEST_FLOAT16) -> bool:
+def _is_rounded(given: Array, wanted: Array, floor: float = SMALLEST_FLOAT16) -> bool:
     return given.shape == wanted.shape and bool(
         (np.abs(given - wanted) <= TWO_ROUNDINGS * np.abs(wanted) + floor).all()
     )
@@ -97,26 +98,24 @@ def _find_vector(name: str, values: Array, vectors: list[Array]) -> None:
         return
     with np.errstate(over="ignore"):
         forms = [form(each) for each in (values, values.astype(F16).astype(F32)) for form in VECTOR_FORMS]
-    if not any(_is_rounded(vector, form) for form in forms for vector in vectors):
+    is_whole = any(_is_rounded(vector, form) for form in forms for vector in vectors)
+    if not is_whole and not (values.size > 1 and any(_is_part_of(vector, values) for vector in vectors)):
         raise CheckFailed(CHECK, f"No constant of the export has the values of {name}.")
 
 
-def _source_of(table: Tensor, source: Mapping[str, Tensor], export: Export) -> str:
-    """Returns the name of the source's table, into which the exporter may have folded a scale or a norm."""
-    config = export.config
-    scales: list[Callable[[Array], Array | float]] = [
-        lambda rows: 1,
-        lambda rows: math.sqrt(config["hidden_size"]),
-        lambda rows: math.sqrt(config["ple_hidden_size"]),
-        lambda rows: 1 / np.sqrt(np.mean(rows * rows, axis=1, keepdims=True) + config["rms_norm_eps"]),
-    ]
+def _is_part_of(vector: Array, values: Array) -> bool:
+    """The biases of stacked matrices are joined too."""
+    starts = np.flatnonzero(vector == values[:1].astype(F16))
+    return any(_is_rounded(vector[start : start + values.size], values) for start in starts)
 
-    def holds(tensor: Tensor, scale: Callable[[Array], Array | float]) -> bool:
-        for span in tensor.spans():
-            rows = widened(tensor.read(*span))
-            if not _is_rounded(widened(table.read(*span)), rows * scale(rows), SMALLEST_FLOAT16 * (1 + scale(rows))):
-                return False
-        return True
+
+def _source_of(table: Tensor, source: Mapping[str, Tensor], export: Export) -> str:
+    """Returns the name of the source's table, into which the exporter may have folded a scale."""
+    scales = (1, math.sqrt(export.config["hidden_size"]), math.sqrt(export.config["ple_hidden_size"]))
+
+    def holds(tensor: Tensor, scale: float) -> bool:
+        floor = SMALLEST_FLOAT16 * (1 + scale)
+        return all(_is_rounded(given, wanted * scale, floor) for _, wanted, given in row_blocks(tensor, table))
 
     for name, tensor in source.items():
         if "embed" in name and tensor.shape == table.shape and any(holds(tensor, scale) for scale in scales):
