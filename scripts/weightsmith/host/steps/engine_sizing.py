@@ -26,6 +26,7 @@ def size_by_files(
     device: Device | None,
     options: EngineOptions,
 ) -> Sizing:
+    """Returns an engine's limits and memory, from the real sizes of the artifact that it is built from."""
     if builder is not LLAMACPP:
         return size_engine(
             _as_converted(read_json(checkpoint.path(CONFIG)), artifact), builder, precision, device, options
