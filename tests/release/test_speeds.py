@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from weightsmith.evaluate.runtimes.observed import ProcessorLoad, tokens_per_second
+from weightsmith.evaluate.metrics.speed import ProcessorLoad, tokens_per_second
 from weightsmith.release.pages.summary import doubtful_speeds
 
 STARTED = "2026-03-02T10:00:00+00:00"
