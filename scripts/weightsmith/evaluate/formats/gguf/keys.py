@@ -31,13 +31,13 @@ SETTINGS_COMPARED_ELSEWHERE = (
     *("rope.freq_base", "rope.dimension_count", "rope.scale_linear"),
     *(f"rope.scaling.{key}" for key in ("type", "factor", "attn_factor", "original_context_length")),
 )
-# They describe the file, or name tokens that a text generator never looks at.
+# They describe the file, name tokens that a text generator never looks at, or only tidy the spaces in /detokenize.
 HARMLESS = re.compile(
     r"general\.(type|author|version|organization|finetune|basename|description|quantized_by|size_label|url|doi|uuid"
     r"|repo_url|tags|languages|datasets|file_type|quantization_version|(license|source|base_model|dataset)(\..+)?)"
     r"|quantize\.imatrix\.(file|dataset|entries_count|chunks_count)|weightsmith\.(dequantized_from|calibrated|mxfp4_experts)"
     r"|\w+\.rope\.scaling\.finetuned"
-    r"|tokenizer\.ggml\.((unknown|padding|seperator|cls|mask)_token_id|add_sep_token|token_type_count)"
+    r"|tokenizer\.ggml\.((unknown|padding|seperator|cls|mask)_token_id|add_sep_token|token_type_count|clean_spaces)"
 )
 # llama.cpp also stops at the last three.
 INFILL_ROLES = ("fim_pre", "fim_suf", "fim_mid", "prefix", "suffix", "middle", "fim_pad", "fim_rep", "fim_sep")
