@@ -208,6 +208,9 @@ class KeyAccount:
         normalizers = [part["type"] for part in self._model.tokenizer.stage("normalizer")]
         if self._unread.pop(f"{TOKENIZER}normalizer.nfc", False) and "NFC" not in normalizers:
             yield f"{TOKENIZER}normalizer.nfc is set, and the source does not normalise to NFC."
+        schemes = [part.get("prepend_scheme") for part in self._model.tokenizer.stage("pre_tokenizer")]
+        if (scheme := self._unread.pop(f"{TOKENIZER}metaspace.prepend_scheme", None)) not in (None, *schemes):
+            yield f"{TOKENIZER}metaspace.prepend_scheme is {scheme!r:.60}, unlike the source's."
         name, added = str(self._metadata.get("general.name", "")), self._model.tokenizer.added().values()
         if strips_spaces(name, "") and not any(token["rstrip"] for token in added):
             yield f"Its name, {name!r:.60}, has llama.cpp drop the spaces after special tokens, unlike the source."
