@@ -70,7 +70,7 @@ def speed(folder: Path) -> None:
     bench = [str(build / "bin/llama-bench"), "-p", "0", "-n", "48", "-t", str(THREADS), "-o", "json", "-m"]
     rounds: dict[str, list[tuple[float, float]]] = {}
     for _ in range(ROUNDS):
-        for file in _build(folder, "--", "--cores", str(THREADS), "--forcerun", "measure_artifact"):
+        for file in _build(folder, "--", "--cores", str(THREADS), "--forcerun", "run_gguf"):
             theirs = json.loads(subprocess.check_output([*bench, str(file)], env=variables))[0]["avg_ts"]
             ours = read_json(file.with_name("eval.json"))["speed"]["tokens_per_second"]
             rounds.setdefault(file.name, []).append((ours, round(theirs, 1)))

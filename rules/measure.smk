@@ -2,7 +2,7 @@
 
 from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.plan.planned_model import artifact_manifest
-from weightsmith.targets.formats import ARTIFACTS
+from weightsmith.targets.formats import ARTIFACTS, FORMATS
 
 
 def runtime_of(wildcards):
@@ -23,26 +23,33 @@ def verdict_first(wildcards):
     return [] if given and not given.is_verified else work(f"{wildcards.target}/verdict", wildcards.model)
 
 
-rule measure_artifact:
-    """Measures an artifact once its judge has passed it, and holds the figures to the user's budgets."""
-    input:
-        image=runtime_image,
-        artifact=artifact_of,
-        checkpoint=work("checkpoint"),
-        reference=work("reference"),
-        after=verdict_first,
-    output:
-        work("{target}/measured"),
-    log:
-        "logs/{model}/{target}/measure.log",
-    threads: 16
-    resources:
-        **needs(plan, 4000, times_size=2, minutes_a_gb=15),
-    params:
-        order=orders.judge(
-            lambda wildcards: runtime_of(wildcards).measuring_step,
-            wiring.by_purpose(generator={}, embedder={"embeds": True}),
-        ),
-        inputs=by_role,
-    shell:
-        JOB
+# One rule for each format, such as run_gguf, since their runtimes need different resources.
+for format_name in FORMATS:
+
+    rule:
+        """Measures an artifact once its judge has passed it, and holds the figures to the user's budgets."""
+        name:
+            f"run_{format_name}"
+        input:
+            image=runtime_image,
+            artifact=artifact_of,
+            checkpoint=work("checkpoint"),
+            reference=work("reference"),
+            after=verdict_first,
+        output:
+            work("{target}/measured"),
+        log:
+            "logs/{model}/{target}/measure.log",
+        wildcard_constraints:
+            target=one_of(name for name, each in ARTIFACTS.items() if each.format.name == format_name),
+        threads: 16
+        resources:
+            **needs(plan, 4000, times_size=2, minutes_a_gb=15),
+        params:
+            order=orders.judge(
+                lambda wildcards: runtime_of(wildcards).measuring_step,
+                wiring.by_purpose(generator={}, embedder={"embeds": True}),
+            ),
+            inputs=by_role,
+        shell:
+            JOB

@@ -39,7 +39,7 @@ rule convert_gguf:
         JOB
 
 
-rule run_gguf:
+rule observe_gguf:
     """Loads the file in llama.cpp, and records its token ids, chat prompts, stop ids and image embeddings."""
     input:
         image=image("llamacpp"),
@@ -60,7 +60,7 @@ rule run_gguf:
 
 
 # Does the same for a source that is a GGUF, and also records a sample of its logits.
-use rule run_gguf as run_gguf_source with:
+use rule observe_gguf as observe_gguf_source with:
     input:
         image=image("llamacpp"),
         source=work("source"),
@@ -96,7 +96,7 @@ rule judge_gguf:
         JOB
 
 
-rule run_exact_gguf:
+rule observe_exact_gguf:
     """Runs the model's conversion in llama.cpp before any rounding, once for all types. It needs no GGUF file."""
     input:
         image=image("llamacpp"),

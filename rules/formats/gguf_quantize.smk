@@ -29,7 +29,6 @@ def by_rounding(*, theirs, ours):
     return lambda wildcards: ours if wiring.quantized("gguf")(wildcards) else theirs
 
 
-
 rule map_gguf_tensors:
     """Records which of the checkpoint's weights each GGUF tensor holds, as the model's converter lays them out."""
     input:

@@ -31,7 +31,7 @@ rule convert_onnx:
         JOB
 
 
-rule run_onnx:
+rule observe_onnx:
     """Runs the folder in ONNX Runtime, and keeps the token ids and logits that its judge needs."""
     input:
         image=image("onnx"),
@@ -93,7 +93,7 @@ use rule convert_onnx as convert_exact_onnx with:
         order=orders.step("targets.onnx.upstream", exact_onnx_params),
 
 
-use rule run_onnx as run_exact_onnx with:
+use rule observe_onnx as observe_exact_onnx with:
     input:
         image=image("onnx"),
         exact=work("onnx/exact"),

@@ -16,7 +16,7 @@ LAYERS = (
     *("base", "records", "model", "running", "sources", "quantize"),
     *("targets", "engines", "evaluate", "host", "release", "cli"),
 )
-RULE = re.compile(r"^ *rule (\w+):\n *(.*)", re.MULTILINE)
+RULE = re.compile(r"^ *rule ?(\w*):\n *(.*)", re.MULTILINE)
 IMPORTS = {
     path.relative_to(PACKAGE).as_posix(): [
         node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Import | ast.ImportFrom)
