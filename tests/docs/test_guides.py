@@ -13,7 +13,7 @@ from support.workspace import Workspace
 from weightsmith.host.locations import WORKFLOW
 
 PAGES = [WORKFLOW / "README.md", *sorted(WORKFLOW.glob("docs/guides/*.md"))]
-ALL_PAGES = [*PAGES, *WORKFLOW.glob("docs/*.md"), WORKFLOW / "config/README.md", WORKFLOW / "CHANGELOG.md"]
+ALL_PAGES = [*PAGES, *WORKFLOW.glob("docs/*.md"), WORKFLOW / "config/README.md", *WORKFLOW.glob("C*.md")]
 STAND_INS = {"HuggingFaceTB/SmolLM2-135M-Instruct": REPOSITORY, "hf://you": f"hf://{REPOSITORY}", "90MB": "900kB"}
 SHORTER = ["--set", "eval.tokens=256", "--set", "quantize.tokens=1280"]
 INSTALL_UV = "python3 -m venv ~/.uv && ~/.uv/bin/pip install uv"
