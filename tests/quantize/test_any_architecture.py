@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,7 +88,12 @@ class Built:
         (root / "text/text.txt").write_text("\n".join(tokenizers.corpus())[:6000])
         text = {"checkpoint": checkpoint, "calibration": dict.fromkeys(names, root / "text")}
 
-        self.maps = self._stage("upstream", "targets.gguf.map_upstream", CONVERSION, checkpoint=checkpoint)
+        # Under the name by which the gate's helpers find them.
+        jobs = [
+            gate.lay_out(Path(f"{folder}.map"), "targets.gguf.map_upstream", CONVERSION, checkpoint=folder)
+            for folder in checkpoint.values()
+        ]
+        self.maps = dict(zip(names, map(gate.output, gate.run_in("upstream", jobs)), strict=True))
         lossless = self._stage("upstream", "targets.gguf.upstream", CONVERSION, checkpoint=checkpoint, map=self.maps)
         self.plain = self._stage("llamacpp", "targets.gguf.quantize", {"kind": "q4_0"}, artifact=lossless)
 

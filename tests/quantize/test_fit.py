@@ -106,10 +106,15 @@ def test_sensitivities_predict_the_kl_that_noise_gives_in_transformers(normalize
     assert predicted == pytest.approx(measured, rel=0.3)
 
 
+@pytest.fixture
+def text(tmp_path):
+    (tmp_path / "mine.txt").write_text("\n".join(tokenizers.corpus()))
+    return tmp_path / "mine.txt"
+
+
 @pytest.mark.containers
-@pytest.mark.extended
-def test_the_mix_fits_beats_a_fixed_type_and_is_reproduced_without_a_search(warm, llama, tmp_path):
-    (text := tmp_path / "mine.txt").write_text("\n".join(tokenizers.corpus()))
+@pytest.mark.release
+def test_the_mix_beats_a_fixed_type_with_an_importance_matrix_at_its_size(warm, llama, text):
     quantize = {"method": "gptq", "text": text, "tokens": 1280}
     warm.build(llama, "gguf-q3_k_m", options=SHORT_EVAL | {"quantize": quantize}).ok()
     fixed = warm.record("gguf-q3_k_m")["quality"]
@@ -117,6 +122,17 @@ def test_the_mix_fits_beats_a_fixed_type_and_is_reproduced_without_a_search(warm
     found = warm.record("gguf-auto")["quality"]
     assert 0.97 * fixed["size_bytes"] < warm.gguf("auto").stat().st_size <= fixed["size_bytes"]
     assert found["mean_kl"] < fixed["mean_kl"]
+
+
+@pytest.mark.containers
+@pytest.mark.extended
+def test_the_smallest_size_named_is_met_and_its_mix_is_reproduced_without_a_search(warm, llama, text):
+    refusal = warm.weightsmith("build", llama, "--name=m", "--to=gguf-auto", "--fit=1kB", "--no-eval")
+    smallest = re.search(r"smallest that can be met is --fit (\w+)", refusal.refused().output)[1]
+    assert not any(step.startswith("quantize") for step in refusal.ran)
+    quantize = {"method": "gptq", "text": text, "tokens": 1280, "fit": smallest}
+    warm.build(llama, "gguf-auto", options=NO_EVAL | {"quantize": quantize}).ok()
+    assert 0 <= int(smallest.removesuffix("kB")) * 1000 - warm.gguf("auto").stat().st_size < 2000
 
     record = warm.record("gguf-auto", "provenance.json")["predicate"]["buildDefinition"]["externalParameters"]
     types = [f"{t.name}={t.tensor_type.name}" for t in gguf.GGUFReader(warm.gguf("auto")).tensors if len(t.shape) > 1]
@@ -126,12 +142,6 @@ def test_the_mix_fits_beats_a_fixed_type_and_is_reproduced_without_a_search(warm
     rebuilt = json.loads(next(warm.folder.glob("reproduced/results/m/gguf-auto/provenance.json")).read_text())
     steps = rebuilt["predicate"]["buildDefinition"]["internalParameters"]["steps"]
     assert "mix" in next(step["params"] for step in steps if step["step"] == "targets.gguf.auto.choose")
-
-    refusal = warm.weightsmith("build", llama, "--name=m", "--to=gguf-auto", "--fit=1kB", "--no-eval")
-    smallest = re.search(r"smallest that can be met is --fit (\w+)", refusal.refused().output)[1]
-    assert not any(step.startswith("quantize") for step in refusal.ran)
-    warm.build(llama, "gguf-auto", options=NO_EVAL | {"quantize": quantize | {"fit": smallest}}).ok()
-    assert 0 <= int(smallest.removesuffix("kB")) * 1000 - warm.gguf("auto").stat().st_size < 2000
 
 
 @pytest.mark.containers
