@@ -21,7 +21,7 @@ from weightsmith.model.slices import stacked
 from weightsmith.model.tensor_map import MAP, Indices, Piece, TensorMap, by_expert, piece_tensor, read_map
 from weightsmith.model.tensors import F32, Array, Tensor, all_finite, widened
 from weightsmith.quantize.gptq import Gptq
-from weightsmith.quantize.hessians import Hessians
+from weightsmith.quantize.hessians import Hessians, read_hessian
 from weightsmith.records.notes import StepNotes, leave_notes
 
 ROWS_AT_ONCE = 2048
@@ -68,23 +68,26 @@ def plan_rounding(inputs: Path, scheme: Scheme) -> tuple[list[Task], StepNotes]:
     has_map = (inputs / MAP).exists()
     covered = _covered(read_map(inputs / MAP) if has_map else projection_map(tensors), scheme, tensors)
     tasks: dict[object, Task] = {}
+    measured, plain = 0, []
     for name, mapped in covered.items():
         parts = [part for piece in mapped.pieces for part in by_expert(piece, tensors)]
         keys = [_hessian_of(piece, expert, tensors, hessians) for expert, piece in parts]
         if has_map and not any(keys):
             continue
-        for number, (key, (_, piece)) in enumerate(zip(keys, parts, strict=True)):
+        for number, (key, (expert, piece)) in enumerate(zip(keys, parts, strict=True)):
             stored_as = part_name(name, number) if len(parts) > 1 else name
             tasks.setdefault((key or stored_as, piece.columns), Task(key, piece.columns)).pieces[stored_as] = piece
-    measured = [name for task in tasks.values() if task.hessian for name in task.pieces]
-    plain = [name for task in tasks.values() if not task.hessian for name in task.pieces if name != EMBEDDING]
+            if key:
+                measured += 1
+            elif piece.source != EMBEDDING:
+                plain.append(piece.source if expert is None else f"expert {expert} of {piece.source}")
     if plain and not measured:
         raise UserError(
             f"The input of {listing(plain, 3)} was never measured, though every text passes through it. "
             "The cached measurements are incomplete: run again with `-R measure_hessians`."
         )
     warning = (
-        f"{len(plain)} of {len(plain) + len(measured)} matrices are not calibrated, since no token of the text was "
+        f"{len(plain)} of {len(plain) + measured} matrices are not calibrated, since no token of the text was "
         f"seen to reach them: {listing(plain, 3)}. If they are experts, a longer and more varied text may reach them."
     )
     return list(tasks.values()), StepNotes(warnings=[warning] if plain else [], nothing_calibrated=not measured)
@@ -126,7 +129,7 @@ def round_task(inputs: Path, output: Path, grid: Grid, number: int, task: Task) 
         tied_damping = TIED_DAMPING if EMBEDDING in task.pieces else 0
         for damping in DAMPINGS:
             if rounding.is_left.any():
-                hessian = Hessians(inputs / "hessians").read(task.hessian)
+                hessian = read_hessian(inputs / "hessians", task.hessian)
                 if not isinstance(task.columns, range):
                     hessian = hessian[np.ix_(order, order)]
                 rounding.round_rows_left(Gptq(hessian, grid, damping + tied_damping))

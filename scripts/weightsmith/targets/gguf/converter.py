@@ -21,13 +21,12 @@ from weightsmith.model.companions import POOLING_TYPES
 from weightsmith.model.description import is_mxfp4
 from weightsmith.model.gguf.names import MXFP4_EXPERTS_KEY
 from weightsmith.model.tensors import Array
-from weightsmith.targets.gguf.bare_decoder import add_needed_head, as_generator
 from weightsmith.targets.gguf.container import TYPES
 from weightsmith.targets.gguf.description import add_origin, name_of
+from weightsmith.targets.gguf.embedders import add_needed_head, add_rerank_prompt, as_generator, as_reranker
 from weightsmith.targets.gguf.encoder_vocabulary import add_encoder_vocabulary
 from weightsmith.targets.gguf.kinds import LOSSLESS
 from weightsmith.targets.gguf.pipeline import recognise
-from weightsmith.targets.gguf.reranker import add_rerank_prompt, as_reranker
 from weightsmith.targets.gguf.sampling import add_sampling
 from weightsmith.targets.gguf.settings import end_context_at_window
 from weightsmith.targets.gguf.vocabulary import add_vocabulary
