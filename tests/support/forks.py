@@ -56,6 +56,7 @@ def _become(arguments, folder, environment, output):
     os.environ.clear()
     os.environ.update(environment)
     sys.argv[:] = arguments
+    sys.orig_argv[1:] = arguments
     runpy.run_path(arguments[0], run_name="__main__")
 
 
