@@ -23,7 +23,7 @@ from weightsmith.targets.gguf.pack import pack
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 HYBRID = "qwen3_5_moe"
-OTHERS = ("qwen3_5", "gemma4", "nemotron_h", "nemotron_h_moe", "gpt_neox", "mamba", "falcon_h1")
+OTHERS = ("qwen3_5", "gemma4", "nemotron_h", "nemotron_h_moe", "gpt_neox", "mamba", "falcon_h1", "deepseek_v3")
 NAMES = [HYBRID, *(pytest.param(name, marks=pytest.mark.release) for name in OTHERS)]
 CONVERSION = {"kind": "lossless", "text_only": False}
 EXPERTS, MIXER = "blk.1.ffn_up_exps.weight", "blk.0.ssm_out.weight"
@@ -166,9 +166,12 @@ def test_q4_0_holds_our_codes_in_every_matrix_and_loses_less_than_plain_rounding
     assert built.kl(name, "calibrated") < built.kl(name, "plain")
     tensors = read_gguf(built.packed[name] / "model.gguf").tensors.values()
     on_grid = [each.name for each in tensors if each.type.name == "Q4_0" and each.name.startswith("blk.")]
+    # llama.cpp multiplies by these from the other side.
+    left = [each for each in on_grid if "attn_k_b" in each]
     (check,) = (check for check in built.verdicts[name, "calibrated"]["checks"] if check["name"] == "codes")
-    assert check["detail"].startswith(f"{len(on_grid)} matrices hold exactly")
-    assert not json.loads((built.packed[name].parent / NOTES_FILE).read_text())["warnings"]
+    assert check["detail"].startswith(f"{len(on_grid) - len(left)} matrices hold exactly")
+    warnings = json.loads((built.packed[name].parent / NOTES_FILE).read_text())["warnings"]
+    assert len(warnings) == bool(left) and all(each in warnings[0] for each in left)
 
 
 @pytest.mark.parametrize("name", NAMES)

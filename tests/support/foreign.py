@@ -27,13 +27,18 @@ CONFIGS = {
     "phi": OTHER | {"num_key_value_heads": 4, "intermediate_size": 1024},
     "mamba": {key: OTHER[key] for key in OTHER if key.endswith(("_id", "vocab_size", "hidden_size", "layers"))},
 }
-# Its converter scales matrices.
 RARER = {
+    # Its converter scales matrices.
     "falcon_h1": OTHER
     | {"mamba_d_ssm": 256, "mamba_n_heads": 8, "mamba_d_head": 32, "mamba_d_state": 32, "mamba_chunk_size": 32}
     | {"head_dim": 64, "key_multiplier": 0.39, "attention_in_multiplier": 0.9, "attention_out_multiplier": 0.7}
     | {"ssm_in_multiplier": 0.8, "ssm_out_multiplier": 0.6, "ssm_multipliers": [0.35, 0.5, 0.7, 0.9, 1.1]}
     | {"mlp_multipliers": [0.9, 0.3]},
+    # Its converter splits and transposes a matrix.
+    "deepseek_v3": OTHER
+    | {"num_key_value_heads": 4, "kv_lora_rank": 64, "q_lora_rank": 64, "first_k_dense_replace": 1}
+    | {"qk_nope_head_dim": 32, "qk_rope_head_dim": 32, "v_head_dim": 32, "moe_intermediate_size": 64}
+    | {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1, "scoring_func": "sigmoid"},
 }
 
 
