@@ -5,7 +5,7 @@ import pytest
 
 from support import miniatures, oracles
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS
-from weightsmith.records.loss import grade_loss
+from weightsmith.records.loss import grade_loss, severe_loss_warning
 from weightsmith.targets.gguf.contents import contents
 from weightsmith.targets.gguf.kinds import BITS, main_type
 
@@ -15,6 +15,12 @@ from weightsmith.targets.gguf.kinds import BITS, main_type
 )
 def test_the_grades_of_smollm2s_artifacts(kl, grade):
     assert (grade_loss({"mean_kl": kl}), grade_loss({"size_bytes": 1})) == (grade, None)
+
+
+@pytest.mark.parametrize("is_calibrated", [False, True])
+def test_calibration_is_advised_only_where_it_has_not_been_done(is_calibrated):
+    warning = severe_loss_warning("gguf-q4_0", {"mean_kl": 0.6}, is_calibrated=is_calibrated)
+    assert ("--calibrate" in warning) != is_calibrated
 
 
 def test_the_hosts_table_of_types_is_that_of_the_gguf_package():

@@ -87,7 +87,8 @@ def _result(folder: Path, key: Path | None, scratch: Path) -> Quant:
     if told := what_is_told(record, gate):
         print(printable(told))
     if grade_loss(record.gate.quality) == SEVERE:
-        print(f"warning: {printable(severe_loss_warning(record.target, record.gate.quality))}")
+        warning = severe_loss_warning(record.target, record.gate.quality, is_calibrated=gate.calibrated)
+        print(f"warning: {printable(warning)}")
     files = {name: folder / name for name in (*record.files, *record.beside, PROVENANCE)}
     if key:
         sign(folder, files, key, signature := scratch / f"{folder.resolve().name}.sig")

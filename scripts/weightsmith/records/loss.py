@@ -46,15 +46,15 @@ def distance_in_words(quality: Figures) -> str:
     return f"a mean KL of {quality['mean_kl']:.2g} from its source"
 
 
-def severe_loss_warning(target: str, quality: Figures) -> str:
+def severe_loss_warning(target: str, quality: Figures, *, is_calibrated: bool) -> str:
     """Returns the warning for an artifact that is converted rightly but ruined, with what to do instead."""
     if "mean_kl" not in quality:
         return f"{SEVERE_WARNING}: {target} has {distance_in_words(quality)}. Ask for a target with more bits."
     agreement = quality.get("top1_agreement")
     choices = "" if agreement is None else f", and it picks the source's next token only {agreement:.0%} of the time"
+    calibration = "" if is_calibrated else ", or pass --calibrate, or for a GGUF give options.gguf.imatrix a text"
     return (
         f"{SEVERE_WARNING}: {target} has {distance_in_words(quality)}{choices}. "
         "The conversion is right, but expect wrong answers or gibberish. Ask for a target with more bits, such as "
-        "gguf-q4_k_m or an 8-bit one, or pass --calibrate, or for a GGUF give options.gguf.imatrix a text. "
-        "options.eval.max_kl makes such a build fail."
+        f"gguf-q4_k_m or an 8-bit one{calibration}. options.eval.max_kl makes such a build fail."
     )

@@ -57,10 +57,10 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         contents = portable.format.contents(paths, portable.kind)
         quality["bits_per_weight"], tensor_types = contents.bits_per_weight, contents.tensor_types
         warnings += contents.warnings
+    calibrated = is_calibrated(portable, steps, tensor_types)
     # An engine that was not run has no figures, but it is no better than what it was built from.
     if severe := [each.quality for each in verdicts.values() if grade_loss(each.quality) == SEVERE]:
-        warnings.append(severe_loss_warning(name, severe[-1]))
-    calibrated = is_calibrated(portable, steps, tensor_types)
+        warnings.append(severe_loss_warning(name, severe[-1], is_calibrated=calibrated))
     own_steps = [step for step in steps if not is_engine or "engine" in step.inputs]
     artifact_notes = [*engine_notes, *(note for step in own_steps for note in step.notes.artifact)]
     if portable.traits.calibrated and not calibrated and "mean_kl" in quality and grade_loss(quality) == NOTICEABLE:
