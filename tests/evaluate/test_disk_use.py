@@ -1,27 +1,15 @@
 """A 16-bit model outside the families needs no float32 copy on disk, at any moment of a build."""
 
-import os
 import threading
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from support import miniatures
+from watching import bytes_below
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 GRANITE = {"model_type": "granite", "architectures": ["GraniteForCausalLM"], "attention_multiplier": 0.1}
-
-
-def bytes_below(folder):
-    sizes = {}
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(OSError):
-                status = Path(parent, name).lstat()
-                sizes[status.st_ino] = status.st_size
-    return sum(sizes.values())
 
 
 def test_the_q8_0_gate_leaves_room_for_the_download_within_three_times_the_source(workspace, tmp_path):

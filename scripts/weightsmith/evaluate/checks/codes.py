@@ -12,7 +12,7 @@ from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.quantized import QUANTIZED, decoded, read_grid, read_quantized
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensor_map import as_matrix
-from weightsmith.model.tensors import Array
+from weightsmith.model.tensors import Array, Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 CHECK = "codes"
@@ -32,6 +32,14 @@ def _is_near(wanted: Array, given: Array) -> Array:
 
 
 CALIBRATED = Rounding("a calibrated grid", _is_near, gain_error=GAIN_ERROR, underflow=UNDERFLOW)
+
+
+def check_codes(label: str, chosen: Tensor, stored: Stored) -> None:
+    """Fails the check `codes` unless a stored matrix has the values that the quantiser chose."""
+    try:
+        check_tensor(label, chosen, stored)
+    except CheckFailed as failure:
+        raise CheckFailed(CHECK, failure.detail) from None
 
 
 def held_to_codes(
@@ -54,10 +62,7 @@ def held_to_codes(
     for name, entry in stored.items():
         if name in codes and takes_codes(entry, grid):
             rows = Stored(entry.label, as_matrix(entry.tensor), EXACT)
-            try:
-                check_tensor(f"the quantiser's {name}", decoded(codes[name], grid), rows)
-            except CheckFailed as failure:
-                raise CheckFailed(CHECK, failure.detail) from None
+            check_codes(f"the quantiser's {name}", decoded(codes[name], grid), rows)
             checked[name] = replace(entry, rounding=CALIBRATED)
     if checked:
         verdict.passed(CHECK, f"{len(checked)} matrices hold exactly what the quantiser chose.")

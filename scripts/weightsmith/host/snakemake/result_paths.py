@@ -88,9 +88,8 @@ class ResultPaths:
             made = made_in(folder)
         if folder not in self._manifests and not made:
             return folder.exists() or self._run.is_made_by_user(path)
-        return str(path.relative_to(folder)) not in {".", EVALUATION, PROVENANCE, *made} and self._run.is_made_by_user(
-            path
-        )
+        is_ours = str(path.relative_to(folder)) in {".", EVALUATION, PROVENANCE, *made}
+        return not is_ours and self._run.is_made_by_user(path)
 
 
 def _folder_of(path: Path) -> Path:

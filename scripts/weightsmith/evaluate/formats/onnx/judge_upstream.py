@@ -8,11 +8,11 @@ import onnx
 
 from weightsmith.base.errors import listing
 from weightsmith.base.step import Job
-from weightsmith.evaluate.checks.codes import CALIBRATED, CHECK
+from weightsmith.evaluate.checks.codes import CALIBRATED, CHECK, check_codes
 from weightsmith.evaluate.checks.codes import EXACT as EXACT_COPY
 from weightsmith.evaluate.checks.exact import ON_SOURCE, check_exact_logits, without_padding
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range, check_sample, require_finite
-from weightsmith.evaluate.checks.tensors import Stored, check_tensor, check_tensors, nearest, within_steps
+from weightsmith.evaluate.checks.tensors import Stored, check_tensors, nearest, within_steps
 from weightsmith.evaluate.formats.onnx.judge import check_texts
 from weightsmith.evaluate.formats.onnx.reader import SLACK, decoded_blocks, external_tensor
 from weightsmith.evaluate.reference.expected import read_expected
@@ -25,7 +25,7 @@ from weightsmith.model.quantized import decoded, read_grid, read_quantized
 from weightsmith.model.row_index import RowIndex, row_hashes
 from weightsmith.model.slices import columns, transposed
 from weightsmith.model.tensors import F16, F32, Tensor
-from weightsmith.records.verdict import CheckFailed, Verdict, judging
+from weightsmith.records.verdict import Verdict, judging
 from weightsmith.targets.onnx.support import STORED_ENDING
 
 WIDER = "onnx-fp32"
@@ -99,10 +99,7 @@ def _held_to_codes(
     for name, entry in stored.items():
         if QUANTIZED.fullmatch(entry.label) and (rows := index.gathered(row_hashes(wanted[name]), codes)):
             chosen = decoded(rows, read_grid(folder))
-            try:
-                check_tensor("the quantiser's codes", chosen, replace(entry, rounding=EXACT_COPY))
-            except CheckFailed as failure:
-                raise CheckFailed(CHECK, failure.detail) from None
+            check_codes("the quantiser's codes", chosen, replace(entry, rounding=EXACT_COPY))
             checked[name] = replace(entry, rounding=CALIBRATED)
     if checked:
         verdict.passed(CHECK, f"{len(checked)} matrices hold exactly what the quantiser chose.")
