@@ -55,7 +55,7 @@ def test_long_texts_pass_the_sliding_window_and_the_original_context(normalize, 
     oracles.ask("load_folders", folders=[c.folder for c in checkpoints], ids=ids, output=tmp_path)
     for number, checkpoint in enumerate(checkpoints):
         for target in ("onnx-fp32", "onnx-portable-fp32"):
-            session = Session(checkpoint.convert(target), 64, 2, exact=True)
+            session = Session(checkpoint.convert(target), 2, exact=True)
             prefilled, cache = session.prefill(Window(0, ids[:-1]))
             found = np.concatenate([prefilled, session.step(ids[-1:], cache, len(ids) - 1)[0]])
             assert mean_kl(np.load(tmp_path / f"logits-{number}.npy"), found) < 1e-8
@@ -87,7 +87,7 @@ def test_cuda_gets_float16_activations(normalize):
     folder = checkpoint.convert("onnx-int4", provider="cuda")
     config = json.loads((folder / "genai_config.json").read_text())
     assert config["model"]["decoder"]["session_options"]["provider_options"] == [{"cuda": {}}]
-    on_cuda, on_cpu = (Session(path, 64, 2, exact=True) for path in (folder, checkpoint.convert("onnx-int4")))
+    on_cuda, on_cpu = (Session(path, 2, exact=True) for path in (folder, checkpoint.convert("onnx-int4")))
     assert on_cuda.activations == "float16"
     assert mean_kl(*(session.prefill(Window(0, list(range(40))))[0] for session in (on_cpu, on_cuda))) < 5e-3
     with pytest.raises(UserError, match="no float32 on CUDA"):
