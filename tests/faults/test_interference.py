@@ -18,7 +18,14 @@ def undisturbed(tmp_path_factory):
     return sha256(Normalized(miniatures.llama32().save(folder / "llama"), folder).gguf("f16"))
 
 
-@pytest.mark.extended
+def test_two_runs_at_once_do_each_step_once(workspace, llama, undisturbed):
+    users = [workspace, workspace.elsewhere()]
+    runs = [finish(process).ok() for process in [user.start_build(llama, "gguf-f16") for user in users]]
+    assert sorted(step for run in runs for step in run.ran) == BOTH
+    assert {sha256(user.gguf("f16")) for user in users} == {undisturbed}
+
+
+@pytest.mark.release
 def test_eight_runs_at_once_do_each_thing_once_and_damage_is_then_mended(workspace, llama, undisturbed):
     users = [workspace.with_own_images().elsewhere("0"), *(workspace.elsewhere(str(n)) for n in range(1, 8))]
     runs = [finish(process).ok() for process in [user.start_build(llama, "gguf-f16") for user in users]]

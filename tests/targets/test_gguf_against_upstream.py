@@ -26,6 +26,7 @@ def upstream(real_llama3_tokenizer, tmp_path_factory):
     return root
 
 
+@pytest.mark.release
 def test_a_gguf_alone_becomes_onnx_that_generates(workspace, upstream):
     """onnxruntime-genai#1137."""
     tensors = read_gguf(upstream / "f16/tiny.gguf").tensors

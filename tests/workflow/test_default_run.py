@@ -103,6 +103,7 @@ def f16(clone):
     return workspace
 
 
+@pytest.mark.release
 def test_f16_in_llama_cpp_is_the_model_and_names_its_origin(f16):
     assert f16.record("gguf-f16")["quality"]["mean_kl"] < 1e-6
     keys = read_header(f16.gguf("f16"))[0]
@@ -110,6 +111,7 @@ def test_f16_in_llama_cpp_is_the_model_and_names_its_origin(f16):
     assert keys["general.base_model.0.repo_url"] == "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+@pytest.mark.release
 def test_ollama_gets_the_prompt_and_the_answer_of_the_source(f16, tmp_path):
     sample = f16.record("gguf-f16")["answers"][0]
     chats = [[{"role": "user", "content": sample["prompt"]}], *CHATS]
