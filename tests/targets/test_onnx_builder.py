@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support import calibration, gate, miniatures
+from support import calibration, gate
 from support.foreign import save_foreign
 from support.steps import Normalized
 
@@ -31,12 +31,11 @@ def with_one_code_changed(folder):
     [
         ("granite", "cpu"),
         pytest.param("gemma3_text", "cpu", marks=pytest.mark.release),
-        pytest.param("phi3", "cuda", marks=pytest.mark.release),
+        pytest.param("granite", "cuda", marks=pytest.mark.release),
     ],
 )
 def test_calibration_lowers_the_loss_and_the_gate_needs_no_float32_copy(tmp_path, name, provider):
-    source = miniatures.phi3().save(tmp_path / "source") if name == "phi3" else save_foreign(tmp_path, name)[name]
-    checkpoint = Normalized(source, tmp_path)
+    checkpoint = Normalized(save_foreign(tmp_path, name)[name], tmp_path)
     (reference,) = gate.references([checkpoint])
     calibration.calibrate([checkpoint])
     codes = calibration.codes_for(checkpoint, "onnx-int4", converter="upstream", provider=provider)
