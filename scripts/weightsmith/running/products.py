@@ -20,7 +20,8 @@ from weightsmith.running.origins import Matrix, Origin
 FEW_TOKENS = 8
 # How much of a matrix is widened at once: for few tokens what stays in the processor's cache, and most on a GPU.
 VALUES_FOR_FEW_TOKENS, VALUES_ON_CPU, VALUES_ON_GPU = 1 << 17, 1 << 22, 1 << 26
-ROWS_FOR_A_WORKER = 192
+# With 192, OpenBLAS was measured at a third of its speed until a process had multiplied something larger.
+ROWS_FOR_A_WORKER = 384
 
 GradientHook = Callable[["Weight", Any, Any], None]
 """Is given a weight, its inputs or the ids that were looked up in it, and the gradients of its outputs."""
