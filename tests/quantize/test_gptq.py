@@ -6,7 +6,7 @@ from weightsmith.model.grid import Grid, Scheme
 from weightsmith.quantize.gptq import Gptq
 from weightsmith.quantize.hessians import read_hessian, save_hessian
 
-ALL_GRIDS = GRIDS | {
+ALL_GRIDS = {name: grid for name, grid in GRIDS.items() if not grid.block} | {
     "positive": Grid(64, "float16"),
     "mlc": Grid(32, "bfloat16", zero=7, signed_scales=True),
     "zero points": Grid(32, "float32", offset="zero_point"),

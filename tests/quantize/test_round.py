@@ -9,7 +9,7 @@ import pytest
 from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.grid import Scheme
-from weightsmith.model.quantized import decoded, read_quantized, save_scheme
+from weightsmith.model.quantized import decoded, read_quantized, save_plan
 from weightsmith.model.tensor_map import Mapped, Piece, as_indices, mapped_tensor, save_map, unchanged
 from weightsmith.model.tensors import array_tensor
 from weightsmith.quantize import round as rounding
@@ -99,7 +99,7 @@ def test_a_layers_tensor_that_has_no_codes_is_named_by_the_writer(tmp_path):
         writer.close,
     ):
         write()
-    save_scheme(tmp_path, Scheme(GRID))
+    save_plan(tmp_path, {"blk.0.attn_k_b.weight": GRID})
     notes = pack(tmp_path / "model.gguf", tmp_path, 1)
     assert notes.warnings[0].startswith("1 of 1 tensors are rounded plainly") and "attn_k_b" in notes.warnings[0]
     assert notes.nothing_calibrated

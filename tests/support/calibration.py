@@ -5,9 +5,8 @@ from pathlib import Path
 
 from support import gate
 from weightsmith.model.native import read_checkpoint
-from weightsmith.model.quantized import save_scheme
 from weightsmith.model.tensor_map import MAP, save_map
-from weightsmith.quantize.round import plan_rounding, round_task
+from weightsmith.quantize.round import plan_rounding, round_task, save_uniform_plan
 from weightsmith.records.options import read_options
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.convert import native_map
@@ -38,7 +37,8 @@ def codes_for(checkpoint, target, **options):
         (inputs / MAP).mkdir()
         save_map(inputs / MAP, native_map(read_checkpoint(checkpoint.folder)))
     (output := inputs / "out").mkdir()
-    save_scheme(output, scheme)
-    for number, task in enumerate(plan_rounding(inputs, scheme)[0]):
+    tasks, _ = plan_rounding(inputs, scheme)
+    save_uniform_plan(output, tasks, scheme)
+    for number, task in enumerate(tasks):
         round_task(inputs, output, scheme.grid, number, task)
     return output

@@ -24,7 +24,17 @@ class Grid:
     signed_scales: bool = False
     """A fixed offset leaves one side a code more. A negative scale gives that side to the largest weight."""
     levels: list[int] = field(default_factory=list)
-    """What each code stands for, where the steps are uneven."""
+    """What each code stands for, in ascending order, where the steps are uneven."""
+    block: int = 0
+    """How many weights share a block scale `d`, and with a minimum a `dmin`. Only those two are of `scale_type`."""
+    multiples: Sequence[float] = field(default_factory=list)
+    """In ascending order. In a block, a group's scale is `d` times one of them, and its minimum `-dmin` times one."""
+    codebook: str = ""
+    """The name of ggml's type, if only certain runs of codes are allowed: see `gguf/codebooks.py`."""
+
+
+Plan = dict[str, Grid]
+"""A grid for each matrix that is to be rounded."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Quantised matrices: as the quantiser stores them, and as tensors that can be cut and stacked like any other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from weightsmith.base.jsonfiles import read_json, write_json
-from weightsmith.model.grid import Grid, Scheme, read_scheme
+from weightsmith.model.grid import Grid, Plan, matches_any
 from weightsmith.model.safetensors_file import read_safetensors, write_safetensors
 from weightsmith.model.slices import stacked, unfused
 from weightsmith.model.tensors import BF16, F16, F32, Array, DType, Tensor, array_tensor, raw
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 QUANTIZED = "quantized"
 """The role of the quantiser's output among a step's inputs."""
-SCHEME_FILE = "scheme.json"
+PLAN = "plan"
+"""The role of a folder that holds only a plan."""
+PLAN_FILE = "plan.json"
 PARTS = ("codes", "scales", "offsets")
 CODED: DType = np.dtype([("code", np.uint8), ("scale", F32), ("offset", F32)])
 """The type of a quantised tensor. Each weight brings its group's numbers, so rows and columns move as floats do."""
@@ -32,7 +34,9 @@ class Rounded:
     """Unsigned, in the shape of the weights."""
     scales: Array
     offsets: Array
-    """One for each group, as the scales are."""
+    """One for each group, as the scales are. In a block, both are the products that are in effect."""
+    blocks: Array | None = None
+    """For a grid with blocks, `[rows, blocks, 2]`: each one's `d`, and its `dmin` or 0."""
 
     def values(self, grid: Grid) -> Array:
         """Returns the weights that the codes stand for."""
@@ -62,11 +66,12 @@ def packed(codes: Array) -> Array:
 
 
 def save_rounded(path: Path, matrices: Mapping[str, Rounded]) -> None:
-    """Writes the matrices' codes, scales and offsets to one safetensors file."""
+    """Writes the matrices' codes, scales, offsets and any block scales to one safetensors file."""
     tensors = {
-        f"{name}.{part}": array_tensor(getattr(rounded, part), name)
+        f"{name}.{part}": array_tensor(values, name)
         for name, rounded in matrices.items()
-        for part in PARTS
+        for part, values in vars(rounded).items()
+        if values is not None
     }
     write_safetensors(path, tensors, lambda tensor: [raw(tensor.whole())])
 
@@ -76,37 +81,55 @@ def part_name(name: str, number: int) -> str:
     return f"{name}#{number}"
 
 
-def save_scheme(folder: Path, scheme: Scheme) -> None:
-    """Notes beside the codes what they were rounded for."""
-    write_json(folder / SCHEME_FILE, asdict(scheme))
+def save_plan(folder: Path, plan: Mapping[str, Grid], wide: Sequence[str] = ()) -> None:
+    """Writes each matrix's grid. `wide` is a scheme's, which can keep a part of a fused matrix off its grid."""
+    write_json(folder / PLAN_FILE, {"grids": {name: asdict(grid) for name, grid in plan.items()}, "wide": list(wide)})
 
 
-def read_grid(folder: Path) -> Grid:
-    """Returns the grid that a folder's codes lie on."""
-    return read_scheme(read_json(folder / SCHEME_FILE)).grid
+def read_plan(folder: Path) -> Plan:
+    """Returns each matrix's grid, by the names that `read_quantized` gives without a spec."""
+    return {name: Grid(**fields) for name, fields in read_json(folder / PLAN_FILE)["grids"].items()}
 
 
 def read_quantized(folder: Path | None, apart_as: "Spec | None" = None) -> dict[str, Tensor]:
     """Returns the codes as matrices, and none if there is no such folder.
 
     They have the names of the target's tensor map, and without one those of `projection_map`. `apart_as` cuts a
-    family's fused matrices into q, k, v, gate and up, and leaves out those which the scheme keeps wide.
+    family's fused matrices into q, k, v, gate and up, and leaves out those which the plan keeps wide.
     """
     if folder is None or not folder.exists():
         return {}
-    stored = {name: t for path in sorted(folder.glob("*.safetensors")) for name, t in read_safetensors(path).items()}
-    parts: dict[str, dict[int, Tensor]] = {}
-    for each in (name.removesuffix(".codes") for name in stored if name.endswith(".codes")):
-        name, _, number = each.partition("#")
-        parts.setdefault(name, {})[int(number or 0)] = _coded_tensor(name, *(stored[f"{each}.{p}"] for p in PARTS))
-    codes = {name: stacked([own[number] for number in sorted(own)]) for name, own in parts.items()}
-    if apart_as is None:
-        return codes
-    scheme = read_scheme(read_json(folder / SCHEME_FILE))
+    codes = {
+        name: stacked([_coded_tensor(name, *(run[part] for part in PARTS)) for run in runs])
+        for name, runs in stored_runs(folder).items()
+    }
+    return _apart(codes, folder, apart_as) if apart_as else codes
+
+
+def read_decoded(folder: Path, apart_as: "Spec | None" = None) -> dict[str, Tensor]:
+    """Returns the float32 weights that the codes stand for, under the names that `read_quantized` gives."""
+    plan = read_plan(folder)
+    weights = {name: decoded(codes, plan[name]) for name, codes in read_quantized(folder).items()}
+    return _apart(weights, folder, apart_as) if apart_as else weights
+
+
+def stored_runs(folder: Path) -> dict[str, list[dict[str, Tensor]]]:
+    """Returns each matrix as the runs of its rows that were saved apart, in order, each with `Rounded`'s fields."""
+    runs: dict[str, dict[int, dict[str, Tensor]]] = {}
+    for path in sorted(folder.glob("*.safetensors")):
+        for stored_as, tensor in read_safetensors(path).items():
+            run, _, part = stored_as.rpartition(".")
+            name, _, number = run.partition("#")
+            runs.setdefault(name, {}).setdefault(int(number or 0), {})[part] = tensor
+    return {name: [own[number] for number in sorted(own)] for name, own in runs.items()}
+
+
+def _apart(matrices: Mapping[str, Tensor], folder: Path, spec: "Spec") -> dict[str, Tensor]:
+    wide = read_json(folder / PLAN_FILE)["wide"]
     return {
         name: tensor
-        for name, tensor in unfused(apart_as, codes).items()
-        if scheme.covers(name.removesuffix(".weight"), tensor.shape[1], tied=apart_as.tied)
+        for name, tensor in unfused(spec, matrices).items()
+        if not matches_any(name.removesuffix(".weight"), wide, tied=spec.tied)
     }
 
 

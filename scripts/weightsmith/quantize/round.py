@@ -16,7 +16,7 @@ from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.grid import Grid, Scheme, read_scheme
 from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.projections import projection_map
-from weightsmith.model.quantized import PARTS, Rounded, part_name, save_rounded, save_scheme
+from weightsmith.model.quantized import PARTS, Rounded, part_name, save_plan, save_rounded
 from weightsmith.model.slices import stacked
 from weightsmith.model.tensor_map import MAP, Indices, Piece, TensorMap, by_expert, piece_tensor, read_map
 from weightsmith.model.tensors import F32, Array, Tensor, all_finite, widened
@@ -48,7 +48,7 @@ def run(job: Job) -> None:
     """Writes the codes of each matrix that the scheme covers."""
     scheme = read_scheme(job.params)
     tasks, notes = plan_rounding(job.inputs, scheme)
-    save_scheme(job.output, scheme)
+    save_uniform_plan(job.output, tasks, scheme)
     leave_notes(notes)
     progress = Progress("rounding", len(tasks))
     # For the workers, since BLAS sums in another order with more threads.
@@ -56,6 +56,11 @@ def run(job: Job) -> None:
     with ProcessPoolExecutor(job.threads, multiprocessing.get_context("spawn")) as pool:
         for _ in pool.map(partial(round_task, job.inputs, job.output, scheme.grid), range(len(tasks)), tasks):
             progress.advance()
+
+
+def save_uniform_plan(output: Path, tasks: list[Task], scheme: Scheme) -> None:
+    """Notes beside the codes that all of them lie on the scheme's grid."""
+    save_plan(output, {name.partition("#")[0]: scheme.grid for task in tasks for name in task.pieces}, scheme.wide)
 
 
 def plan_rounding(inputs: Path, scheme: Scheme) -> tuple[list[Task], StepNotes]:

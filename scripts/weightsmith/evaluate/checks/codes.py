@@ -1,15 +1,14 @@
 """Holds a calibrated artifact against the quantiser's codes, and bounds those against the source."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from weightsmith.evaluate.checks.tensors import SMALLEST_SCALE, Rounding, Stored, check_tensor
-from weightsmith.model.grid import Grid
 from weightsmith.model.names import EMBEDDING, HEAD
-from weightsmith.model.quantized import QUANTIZED, decoded, read_grid, read_quantized
+from weightsmith.model.quantized import QUANTIZED, read_decoded
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensor_map import as_matrix
 from weightsmith.model.tensors import Array, Tensor
@@ -42,13 +41,7 @@ def check_codes(label: str, chosen: Tensor, stored: Stored) -> None:
         raise CheckFailed(CHECK, failure.detail) from None
 
 
-def held_to_codes(
-    stored: Mapping[str, Stored],
-    spec: Spec | None,
-    inputs: Path,
-    verdict: Verdict,
-    takes_codes: Callable[[Stored, Grid], bool] = lambda entry, grid: True,
-) -> dict[str, Stored]:
+def held_to_codes(stored: Mapping[str, Stored], spec: Spec | None, inputs: Path, verdict: Verdict) -> dict[str, Stored]:
     """Checks that the tensors hold the codes exactly, and returns each with how far it may then be from the source.
 
     Takes a family's spec if `stored` has q, k, v, gate and up apart, and None if it has the quantiser's own names.
@@ -56,16 +49,16 @@ def held_to_codes(
     folder, checked = inputs / QUANTIZED, {}
     if not folder.exists():
         return dict(stored)
-    grid, codes = read_grid(folder), read_quantized(folder, spec)
+    codes = read_decoded(folder, spec)
     if spec and spec.tied and EMBEDDING in codes:
         codes[HEAD] = codes[EMBEDDING]
     for name, entry in stored.items():
-        if name in codes and takes_codes(entry, grid):
+        if name in codes:
             rows = Stored(entry.label, as_matrix(entry.tensor), EXACT)
-            check_codes(f"the quantiser's {name}", decoded(codes[name], grid), rows)
+            check_codes(f"the quantiser's {name}", codes[name], rows)
             checked[name] = replace(entry, rounding=CALIBRATED)
     if checked:
         verdict.passed(CHECK, f"{len(checked)} matrices hold exactly what the quantiser chose.")
     else:
-        verdict.warn(CHECK, f"No matrix was calibrated, since none has rows that are a multiple of {grid.group} long.")
+        verdict.warn(CHECK, "No matrix was calibrated, since none has rows that the format's groups divide.")
     return {**stored, **checked}

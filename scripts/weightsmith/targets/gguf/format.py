@@ -38,7 +38,8 @@ def _option_fault(kind: str, options: GgufOptions, quantize: QuantizeOptions) ->
 
 def _scheme(kind: str, options: GgufOptions) -> Scheme | None:
     """The other types get an importance matrix."""
-    return Scheme(GRIDS[kind.upper()], TABLES_AND_HEAD) if kind.upper() in GRIDS else None
+    grid = GRIDS.get(kind.upper())
+    return Scheme(grid, TABLES_AND_HEAD) if grid and not grid.block else None
 
 
 def _usage(kind: str, files: Sequence[str]) -> Usage:

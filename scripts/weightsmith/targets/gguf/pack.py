@@ -12,7 +12,7 @@ from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.grids import GRIDS, TABLES_AND_HEAD
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.grid import Grid, matches_any
-from weightsmith.model.quantized import QUANTIZED, from_coded, read_grid, read_quantized
+from weightsmith.model.quantized import QUANTIZED, from_coded, read_plan, read_quantized
 from weightsmith.model.tensors import F16, Array, encoded_blocks
 from weightsmith.records.notes import StepNotes, leave_notes
 
@@ -26,12 +26,12 @@ def run(job: Job) -> None:
 
 def pack(path: Path, quantized: Path, threads: int) -> StepNotes:
     """Overwrites each tensor that has the grid's type and codes. Returns notes on those that lack only the codes."""
-    grid, codes = read_grid(quantized), read_quantized(quantized)
-    on_grid = [place for place in read_gguf(path).tensors.values() if GRIDS.get(place.type.name) == grid]
+    grid, codes = next(iter(read_plan(quantized).values()), None), read_quantized(quantized)
+    on_grid = [place for place in read_gguf(path).tensors.values() if grid and GRIDS.get(place.type.name) == grid]
     with path.open("r+b") as file:
         for place in (place for place in on_grid if place.name in codes):
             file.seek(place.offset)
-            for block in encoded_blocks(codes[place.name], partial(_blocks, grid), threads):
+            for block in encoded_blocks(codes[place.name], partial(_blocks, GRIDS[place.type.name]), threads):
                 file.write(block.data)
     names = [each.name for each in on_grid if not matches_any(each.name.removesuffix(".weight"), TABLES_AND_HEAD)]
     plain = [name for name in names if name not in codes]

@@ -11,7 +11,7 @@ from weightsmith.base.jsonfiles import read_json, write_json
 from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
 from weightsmith.model.projections import with_experts_apart
-from weightsmith.model.quantized import QUANTIZED, from_coded, packed, read_grid, read_quantized
+from weightsmith.model.quantized import QUANTIZED, from_coded, packed, read_plan, read_quantized
 from weightsmith.model.row_index import RowIndex
 from weightsmith.model.tensors import Array, raw
 from weightsmith.records.notes import StepNotes, leave_notes
@@ -67,7 +67,7 @@ def run(job: Job) -> None:
 
 def _write_codes(folder: Path, matrices: Mapping[str, Array], model: AnyModel, quantized: Path) -> list[str]:
     """Puts our codes and scales in the place of the builder's. Returns a warning on any that have no place."""
-    codes, grid, source = read_quantized(quantized), read_grid(quantized), with_experts_apart(model)
+    codes, plan, source = read_quantized(quantized), read_plan(quantized), with_experts_apart(model)
     index = RowIndex({name: source[name] for name in codes})
     graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
     places = {proto.name: {entry.key: entry.value for entry in proto.external_data} for proto in graph.initializer}
@@ -75,6 +75,8 @@ def _write_codes(folder: Path, matrices: Mapping[str, Array], model: AnyModel, q
         for name, hashes in matrices.items():
             if f"{name}_Q4" not in places or not (matrix := index.gathered(hashes, codes)):
                 continue
+            # The builder has one grid for all matrices.
+            grid = next(iter(plan.values()))
             for start, stop in matrix.spans():
                 rounded = from_coded(matrix.read(start, stop), grid.group, np.dtype(grid.scale_type))
                 for part, values in (("Q4", packed(rounded.codes)), ("scales", rounded.scales)):

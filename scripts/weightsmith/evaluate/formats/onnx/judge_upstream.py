@@ -21,7 +21,7 @@ from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
 from weightsmith.model.names import EMBEDDING
 from weightsmith.model.projections import with_experts_apart
 from weightsmith.model.quantized import QUANTIZED as CODES
-from weightsmith.model.quantized import decoded, read_grid, read_quantized
+from weightsmith.model.quantized import read_decoded
 from weightsmith.model.row_index import RowIndex, row_hashes
 from weightsmith.model.slices import columns, transposed
 from weightsmith.model.tensors import F16, F32, Tensor
@@ -94,12 +94,11 @@ def _held_to_codes(
     model: AnyModel, wanted: dict[str, Tensor], stored: dict[str, Stored], folder: Path, verdict: Verdict
 ) -> dict[str, Stored]:
     """Returns the matrices that were calibrated. The builder stacks them, so the source's rows are found by value."""
-    codes, source, checked = read_quantized(folder), with_experts_apart(model), {}
+    codes, source, checked = read_decoded(folder), with_experts_apart(model), {}
     index = RowIndex({name: source[name] for name in codes})
     for name, entry in stored.items():
         if QUANTIZED.fullmatch(entry.label) and (rows := index.gathered(row_hashes(wanted[name]), codes)):
-            chosen = decoded(rows, read_grid(folder))
-            check_codes("the quantiser's codes", chosen, replace(entry, rounding=EXACT_COPY))
+            check_codes("the quantiser's codes", rows, replace(entry, rounding=EXACT_COPY))
             checked[name] = replace(entry, rounding=CALIBRATED)
     if checked:
         verdict.passed(CHECK, f"{len(checked)} matrices hold exactly what the quantiser chose.")
