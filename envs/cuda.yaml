@@ -3,6 +3,7 @@ conda:
   - python 3.12.*
   - libstdcxx
 wheels:
+  - gguf==0.19.0
   - ml-dtypes
   - numpy
   - tokenizers==0.23.*
