@@ -15,7 +15,8 @@ from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.quantize.knapsack import Choice, least_loss
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.gguf.auto.ggml import Array, decoded, rounded
-from weightsmith.targets.gguf.auto.room import TYPE_NUMBERS, Room, room_for
+from weightsmith.targets.gguf.auto.room import Room, room_for
+from weightsmith.targets.gguf.auto.types import TYPE_NUMBERS
 
 SAMPLED_ROWS = 48
 OPTION = "options.quantize.mix"

@@ -12,18 +12,10 @@ from weightsmith.base.step import Job
 from weightsmith.model.gguf.cache import SequenceMemory, model_keys, tied_embedding
 from weightsmith.model.gguf.header import USUAL_ALIGNMENT, TensorEntry, read_header
 from weightsmith.model.gguf.names import MODEL_FILE, MXFP4_EXPERTS, MXFP4_EXPERTS_KEY
-from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, stored_bytes
+from weightsmith.model.gguf.tensor_types import stored_bytes
+from weightsmith.targets.gguf.auto.types import TYPE_NUMBERS, types_for
 from weightsmith.targets.gguf.tools import run_tool
 
-TYPE_NUMBERS = {layout.name: number for number, layout in TYPE_LAYOUTS.items()}
-# From the narrowest. Below these, a model of a few billion parameters stops making sense.
-TYPES = (
-    *("IQ2_XS", "IQ2_S", "Q2_K", "IQ3_XXS", "IQ3_S", "Q3_K", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_K", "Q4_1"),
-    *("Q5_0", "Q5_K", "Q5_1", "Q6_K", "Q8_0"),
-)
-# A rare token's row never shows in the calibration text, so the measurement can't see these ruin it.
-NO_EMBEDDING_TYPES = ("IQ2_XS", "IQ2_S", "IQ3_XXS")
-EMBEDDING = "token_embd.weight"
 # A line of llama-quantize's dry run for a tensor whose type it would change.
 QUANTISED = re.compile(r"\[\s*\d+/\s*\d+\] (\S+) +- .* MiB -> ")
 # For the keys that llama-quantize adds.
@@ -49,10 +41,7 @@ class Room:
     def _types_of(self, matrix: TensorEntry) -> list[str]:
         if self.keeps_mxfp4 and re.search(MXFP4_EXPERTS, matrix.name):
             return ["MXFP4"]
-        types = [name for name in TYPES if matrix.shape[-1] % TYPE_LAYOUTS[TYPE_NUMBERS[name]].block_values == 0]
-        return [name for name in types if not matrix.name.endswith(EMBEDDING) or name not in NO_EMBEDDING_TYPES] or [
-            "F16"
-        ]
+        return types_for(matrix.name, matrix.shape[-1]) or ["F16"]
 
 
 def run(job: Job) -> None:
