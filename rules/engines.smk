@@ -10,9 +10,9 @@ GGUFS = {each.name for each in LLAMACPP.portables.values()}
 
 
 wildcard_constraints:
-    engine=one_of(ENGINE_TARGETS),
+    engine=one_of_targets(ENGINE_TARGETS),
     portable=one_of(PORTABLES - GGUFS),
-    gguf=one_of(GGUFS),
+    gguf=one_of_targets(GGUFS),
 
 
 def portable_format(wildcards):

@@ -2,11 +2,11 @@
 
 from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.plan.planned_model import artifact_manifest
-from weightsmith.targets.formats import ARTIFACTS, FORMATS
+from weightsmith.targets.formats import ARTIFACTS, FORMATS, artifact_named
 
 
 def runtime_of(wildcards):
-    return RUNTIMES[ARTIFACTS[wildcards.target].format.runtime]
+    return RUNTIMES[artifact_named(wildcards.target).format.runtime]
 
 
 def runtime_image(wildcards):
@@ -14,7 +14,7 @@ def runtime_image(wildcards):
 
 
 def artifact_of(wildcards):
-    return work(artifact_manifest(ARTIFACTS[wildcards.target]), wildcards.model)
+    return work(artifact_manifest(artifact_named(wildcards.target)), wildcards.model)
 
 
 def verdict_first(wildcards):
@@ -41,7 +41,7 @@ for format_name in FORMATS:
         log:
             "logs/{model}/{target}/measure.log",
         wildcard_constraints:
-            target=one_of(name for name, each in ARTIFACTS.items() if each.format.name == format_name),
+            target=one_of_targets(name for name, each in ARTIFACTS.items() if each.format.name == format_name),
         threads: 16
         resources:
             **needs(plan, 4000, times_size=2, minutes_a_gb=15),

@@ -1,6 +1,7 @@
 # Needs the canonical checkpoint. Makes a calibration text and its Hessians once, and a target's codes from those.
 
 from weightsmith.quantize.options import TEXT_ROLE
+from weightsmith.targets.gguf.kinds import AUTO
 
 
 def has_users_text(wildcards):
@@ -24,8 +25,8 @@ def gpus_to_write(wildcards, rulename):
 def size_check(wildcards):
     """Returns the check of the size where only gguf-auto needs the text, so that a refusal comes before the work."""
     model = wiring.model(wildcards)
-    is_for_auto_alone = not model.options.quantize.calibrates or list(model.targets) == ["gguf-auto"]
-    return work("gguf-auto/room", wildcards.model) if "gguf-auto" in model.targets and is_for_auto_alone else []
+    is_for_auto_alone = all(each.kind == AUTO for each in model.artifacts if model.is_calibrated(each))
+    return wiring.size_check(wildcards) if is_for_auto_alone else []
 
 
 rule write_text_to_calibrate_on:

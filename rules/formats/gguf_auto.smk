@@ -5,7 +5,7 @@ from weightsmith.targets.gguf.kinds import AUTO, LOSSLESS
 
 def room_params(wildcards):
     """Returns the bytes that there are, and what they must hold beside the file."""
-    return wiring.model(wildcards).fit_params
+    return wiring.model(wildcards).fit_params(wiring.target("gguf", wildcards))
 
 
 def mix_params(wildcards):
@@ -19,9 +19,11 @@ rule check_size_can_be_met:
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
     output:
-        work(f"gguf-{AUTO}/room"),
+        work("gguf-{kind}/room"),
     log:
-        "logs/{model}/gguf-auto/room.log",
+        "logs/{model}/gguf-{kind}/room.log",
+    wildcard_constraints:
+        kind=one_of_targets([AUTO]),
     priority: 2
     threads: 1
     resources:
@@ -40,7 +42,7 @@ rule measure_sensitivity:
         checkpoint=work("checkpoint"),
         calibration=work("quantize/calibration"),
         map=work("gguf/map"),
-        after=work(f"gguf-{AUTO}/room"),
+        after=wiring.size_check,
     output:
         work(f"gguf-{AUTO}/imatrix"),
     log:
@@ -61,11 +63,14 @@ rule choose_types:
     input:
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
-        imatrix=work(f"gguf-{AUTO}/imatrix"),
+        imatrix=lambda wildcards: [] if "mix" in mix_params(wildcards) else work("gguf-auto/imatrix", wildcards.model),
+        after=work("gguf-{kind}/room"),
     output:
-        work(f"gguf-{AUTO}/mix"),
+        work("gguf-{kind}/mix"),
     log:
-        "logs/{model}/gguf-auto/choose.log",
+        "logs/{model}/gguf-{kind}/choose.log",
+    wildcard_constraints:
+        kind=one_of_targets([AUTO]),
     threads: 16
     resources:
         **needs(plan, 1000),
@@ -82,6 +87,6 @@ use rule quantize_gguf as quantize_gguf_to_fit with:
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
         imatrix=work(f"gguf-{AUTO}/imatrix"),
-        mix=work(f"gguf-{AUTO}/mix"),
+        mix=work("gguf-{kind}/mix"),
     wildcard_constraints:
-        kind=AUTO,
+        kind=one_of_targets([AUTO]),

@@ -144,8 +144,19 @@ def test_the_jetson_guides_config_builds_its_engine_on_every_jetpack(plan, jetpa
 
 
 def test_a_file_is_fitted_to_the_limits_that_its_engine_will_have(plan):
-    fitted = plan("engine-llamacpp-auto", on="6.2", prompt=6000, batch=2, memory_gb=3).models["m"].fit_params
+    model = plan("engine-llamacpp-auto", on="6.2", prompt=6000, batch=2, memory_gb=3).models["m"]
+    fitted = model.fit_params(*model.artifacts)
     assert fitted == {"bytes": (3 << 30) - 800_000_000, "context": 6001, "batch": 2, "shares_memory": True}
+
+
+def test_each_size_has_an_engine_that_is_handed_its_own_file(plan):
+    options = {"quantize": {"fit": "900kB,1MB"}}
+    model = plan("engine-llamacpp-auto", profile=JETSON, options=options).models["m"]
+    assert {"gguf-auto-900kb/artifact", "gguf-auto-1mb/expectation"} <= set(model.handoff_parts)
+    assert [model.fit_params(target)["bytes"] for target in model.artifacts] == [900_000, 1_000_000]
+    assert model.recorded_options("engine-llamacpp-auto-900kb")["quantize"]["fit"] == "900kb"
+    on_device = {"source": "m/m", "targets": list(model.deferred), "options": model.recorded_options(*model.deferred)}
+    assert checked_config({"models": {"m": on_device}}).models["m"].targets == list(model.targets.values())
 
 
 def test_edgellms_exporter_and_builder_are_of_one_version():

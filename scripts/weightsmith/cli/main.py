@@ -61,7 +61,7 @@ def _add_build_command(commands: Commands) -> None:
         "writes its own)",
     )
     converting.add_argument(
-        "--fit", metavar="SIZE|DEVICE", help="the size or device that gguf-auto must fit: 90MB, orin-nano-8gb-jp6.2"
+        "--fit", metavar="SIZE|DEVICE", help="what gguf-auto must fit: 90MB, orin-nano-8gb-jp6.2, or several: 71MB,78MB"
     )
     converting.add_argument("--device", help="the device to build engines for: orin-nano-8gb-jp6.2, h100, cpu")
     converting.add_argument("--text-only", action="store_true", help="convert a vision model's language model alone")

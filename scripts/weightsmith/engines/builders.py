@@ -1,7 +1,7 @@
 """What each builder takes and can do. Needs no numpy, so the host can plan with it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from weightsmith.base.devices import Device
@@ -35,9 +35,9 @@ class Builder:
         """Returns its own name for a precision of `engine-<precision>`, such as q8_0 for int8."""
         return self.own_precisions.get(precision, precision)
 
-    def portable(self, precision: str) -> Target:
-        """Returns the artifact that an engine of this precision is built from."""
-        return self.portables[self.own_precision(precision)]
+    def portable(self, precision: str, size: str = "") -> Target:
+        """Returns the artifact that an engine of this precision, and of any size in its name, is built from."""
+        return replace(self.portables[self.own_precision(precision)], size=size)
 
     @property
     def builds_portable_graph(self) -> bool:
@@ -93,11 +93,14 @@ class EngineTarget:
     precision: str
     builder: Builder | None = None
     """None where the device is to pick one."""
+    size: str = ""
+    """That of the artifact that it is built from, where its name has one."""
 
     @property
     def name(self) -> str:
         """Returns the name that a user asks for, such as `engine-trtllm-int4`."""
-        return f"engine-{self.builder.name}-{self.precision}" if self.builder else f"engine-{self.precision}"
+        builder = self.builder.name if self.builder else ""
+        return "-".join(filter(None, ["engine", builder, self.precision, self.size]))
 
 
 ENGINE_TARGETS = {

@@ -6,7 +6,7 @@ from typing import Literal
 from weightsmith.records.options import option
 
 TEXT_ROLE, TEXT_OPTION = "quantize_text", "options.quantize.text"
-FIT_OPTION = "options.quantize.fit"
+FIT_OPTION, MIX_OPTION = "options.quantize.fit", "options.quantize.mix"
 # Two of llama-imatrix's chunks, with room for a tokenizer that cuts the text a little otherwise.
 FEWEST_TOKENS = 1280
 
@@ -17,7 +17,9 @@ class QuantizeOptions:
     text: str | None = option("The path of a text, or of JSON rows, to calibrate on.", role=TEXT_ROLE)
     tokens: int = option("The most tokens to calibrate on.", 16384, minimum=FEWEST_TOKENS, maximum=1 << 20)
     device: Literal["auto", "cpu", "cuda"] = option("Where calibration runs the model.", "auto")
-    fit: str | int | None = option("For gguf-auto: a size such as 90MB, or a device such as orin-nano-8gb-jp6.2.")
+    fit: str | int | list[str | int] | None = option(
+        "For gguf-auto: a size such as 90MB, a device such as orin-nano-8gb-jp6.2, or several."
+    )
     mix: list[str] | None = option("For gguf-auto: each matrix's type as NAME=TYPE, in place of the search.")
 
     @property

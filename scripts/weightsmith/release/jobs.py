@@ -23,7 +23,7 @@ from weightsmith.release.pages.report import write_report
 from weightsmith.release.results.evaluation import evaluation
 from weightsmith.release.results.handoff import write_handoff
 from weightsmith.release.results.result import release
-from weightsmith.targets.formats import ARTIFACTS
+from weightsmith.targets.formats import artifact_named
 
 
 def release_result(order: ReleaseOrder, request: Request) -> Status:
@@ -45,7 +45,9 @@ def hand_off(order: HandoffOrder, request: Request) -> Status:
 
 def assess(order: AssessOrder, request: Request) -> Status:
     """Writes what eval.json would say of somebody's files. Nothing goes into results/ or the shared cache."""
-    save_record(request.output, evaluation(order.target, ARTIFACTS[order.portable], load_manifests(request.inputs), []))
+    save_record(
+        request.output, evaluation(order.target, artifact_named(order.portable), load_manifests(request.inputs), [])
+    )
     return "done"
 
 

@@ -131,7 +131,7 @@ class Format:
     side_files: Callable[[Sequence[str], Sequence[StepNotes]], dict[str, str]] | None = None
     """Texts that go beside the artifact in results/. Takes the names of its files, and what its steps noted."""
     name_files: Callable[[Mapping[str, str], str, str], dict[str, str]] | None = None
-    """Renames the artifact's files for results/. Takes them, the model's name and the kind."""
+    """Renames the artifact's files for results/. Takes them, the model's name and the target's label."""
     contents: Callable[[Mapping[str, Path], str], Contents] | None = None
     """Reads the artifact's headers on the host. Takes its files and the kind."""
 
@@ -142,11 +142,18 @@ class Target:
 
     format: Format
     kind: str
+    size: str = ""
+    """What it is made to fit, where its name says so, as that of `gguf-auto-71mb` does."""
+
+    @property
+    def label(self) -> str:
+        """Returns what tells it from the format's other targets: its kind, and any size."""
+        return f"{self.kind}-{self.size}" if self.size else self.kind
 
     @property
     def name(self) -> str:
         """Returns the name that a user asks for, such as `gguf-q8_0`."""
-        return f"{self.format.name}-{self.kind}" if self.kind else self.format.name
+        return f"{self.format.name}-{self.label}" if self.kind else self.format.name
 
     @property
     def traits(self) -> Kind:

@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -15,13 +15,19 @@ from weightsmith.base.devices import OPTION, parse_device
 from weightsmith.base.errors import UserError, suggestion
 from weightsmith.base.jsonfiles import Json
 from weightsmith.host.config.addresses import public
-from weightsmith.host.config.fit import parse_fit
+from weightsmith.host.config.fit import listed_fits, parse_fit, size_in_name
 from weightsmith.host.config.options import ModelOptions, options_schema, read_model_options
-from weightsmith.host.config.targets import TARGETS, AnyTarget, hint_at_target, usual_spelling
+from weightsmith.host.config.targets import (
+    AnyTarget,
+    find_target,
+    hint_at_target,
+    is_fitted,
+    target_named,
+    usual_spelling,
+)
 from weightsmith.host.locations import REPORT_NAMES, WORKFLOW
-from weightsmith.quantize.options import FIT_OPTION, TEXT_OPTION
+from weightsmith.quantize.options import FIT_OPTION, MIX_OPTION, TEXT_OPTION, QuantizeOptions
 from weightsmith.targets.format import Target
-from weightsmith.targets.gguf.kinds import AUTO
 
 # Snakemake hands these over as strings: 1e-3 from a YAML file, and anything nested in --config.
 NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
@@ -85,7 +91,7 @@ def checked_config(given: Mapping[str, Any]) -> Config:
     models = {
         name: ModelConfig(
             source=model["source"],
-            targets=[TARGETS[target] for target in model["targets"]],
+            targets=_for_each_size(list(map(target_named, model["targets"])), _options_of(model).quantize),
             options=_options_of(model),
             given=GivenFiles(**model["given"]) if "given" in model else None,
         )
@@ -96,6 +102,16 @@ def checked_config(given: Mapping[str, Any]) -> Config:
 
 def _options_of(model: Json) -> ModelOptions:
     return read_model_options(model.get("options", {}))
+
+
+def _for_each_size(targets: list[AnyTarget], options: QuantizeOptions) -> list[AnyTarget]:
+    """Returns the targets, with one for each size in the place of a fitted one, where there are several sizes."""
+    sizes = list(map(size_in_name, listed_fits(options.fit)))
+    found: list[AnyTarget] = []
+    for target in targets:
+        is_repeated = is_fitted(target) and not target.size and len(sizes) > 1
+        found += [replace(target, size=size) for size in sizes] if is_repeated else [target]
+    return list({target.name: target for target in found}.values())
 
 
 def _with_types(value: Any, rules: Json) -> Any:
@@ -140,16 +156,27 @@ def _target_faults(config: Json) -> Iterator[str]:
         options = _options_of(model)
         if name.lower() in (*REPORT_NAMES, "report.log"):
             yield f"models.{name}: the report has this name. Give the model another one."
-        is_searched = bool({f"gguf-{AUTO}", f"engine-llamacpp-{AUTO}"}.intersection(model["targets"]))
-        if options.quantize.text is not None and not options.quantize.calibrates and not is_searched:
+        fitted = [target for target in map(find_target, model["targets"]) if target and is_fitted(target)]
+        if options.quantize.text is not None and not options.quantize.calibrates and not fitted:
             yield f"models.{name}.{TEXT_OPTION}: only calibrated rounding reads a text. Add `method: gptq`."
-        if options.quantize.fit is not None and not is_searched:
-            yield f"models.{name}.{FIT_OPTION}: only gguf-auto is made to fit. Add it to the targets."
         yield from _parsing_faults(f"models.{name}.{OPTION}", options.engine.device, parse_device)
-        yield from _parsing_faults(f"models.{name}.{FIT_OPTION}", options.quantize.fit, parse_fit)
+        yield from (f"models.{name}.{fault}" for fault in _size_faults(fitted, options.quantize))
         for target in model["targets"]:
             if fault := _target_fault(target, options):
                 yield f"models.{name}.targets: {fault}"
+
+
+def _size_faults(fitted: list[AnyTarget], options: QuantizeOptions) -> Iterator[str]:
+    try:
+        listed = set(map(parse_fit, listed_fits(options.fit)))
+    except UserError as error:
+        yield f"{FIT_OPTION}: {error}"
+        return
+    named = {parse_fit(target.size) for target in fitted if target.size}
+    if listed - named and all(target.size for target in fitted):
+        yield f"{FIT_OPTION}: only gguf-auto is made to fit. Add it to the targets."
+    if options.mix is not None and len(listed | named) > 1:
+        yield f"{MIX_OPTION}: a mix is for one size, and there are several. Leave out the mix, or the other sizes."
 
 
 def _parsing_faults(place: str, value: Any, parse: Callable[[Any], object]) -> Iterator[str]:
@@ -161,11 +188,10 @@ def _parsing_faults(place: str, value: Any, parse: Callable[[Any], object]) -> I
 
 
 def _target_fault(name: str, options: ModelOptions) -> str | None:
-    if name not in TARGETS:
+    if (target := find_target(name)) is None:
         return f"unknown target `{name}`. {hint_at_target(name)}"
-    target = TARGETS[name]
     if isinstance(target, Target) and target.format.option_fault:
-        return target.format.option_fault(target.kind, options.of(target.format), options.quantize)
+        return target.format.option_fault(target.kind, options.of(target.format), options.quantize_for(target))
     return None
 
 

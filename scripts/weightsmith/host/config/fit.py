@@ -1,20 +1,56 @@
-"""options.quantize.fit: a size, or a device whose memory gives one."""
+"""options.quantize.fit: sizes, and devices whose memory gives one."""
+
+import re
 
 from weightsmith.base.amounts import SIZE_UNITS, parse_amount
 from weightsmith.base.devices import GIB, RUNTIME_BYTES, Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
+from weightsmith.targets.gguf.kinds import SIZE_IN_NAME
 
 USUAL_CONTEXT = 4096
+HOW_TO_WRITE = "Write it like 90MB or 1.5GB, or name a device. Put commas between several, as in 71MB,78MB."
+# No GGUF has so few bytes, so in a list this is what a comma has cut off a number.
+PART_OF_A_NUMBER = re.compile(r"\d{1,4}(\.\d+)?")
 
 
 def parse_fit(fit: str | int) -> int | Device:
-    """Returns the bytes, or the device, that the option names."""
-    if (size := parse_amount(str(fit), SIZE_UNITS)) is not None:
-        return round(size)
+    """Returns the bytes, or the device, that one entry of the option names."""
     if not str(fit).strip()[:1].isalpha():
-        raise UserError(f"`{fit}` is not a size. Write it like 90MB or 1.5GB, or name a device.")
+        size = parse_amount(str(fit), SIZE_UNITS)
+        if size is None or not re.fullmatch(SIZE_IN_NAME, _compact(fit)):
+            raise UserError(f"`{fit}` is not a size. {HOW_TO_WRITE}")
+        return round(size)
     return parse_device(str(fit))
+
+
+def size_in_name(fit: str | int) -> str:
+    """Returns an entry as a target's name has it, such as `71mb`. `parse_fit` reads that too."""
+    parsed = parse_fit(fit)
+    return parsed.written if isinstance(parsed, Device) and parsed.jetpack else _compact(fit)
+
+
+def _compact(fit: str | int) -> str:
+    return "".join(str(fit).lower().split())
+
+
+def listed_fits(option: str | int | list[str | int] | None) -> list[str]:
+    """Returns the option's entries as they were written, less any that means the same as an earlier one."""
+    if option is None:
+        return []
+    text = ",".join(map(str, option)) if isinstance(option, list) else str(option)
+    entries = [entry.strip() for entry in text.split(",") if entry.strip()]
+    if not entries:
+        raise UserError(f"It names no size. {HOW_TO_WRITE}")
+    if len(entries) > 1 and any(map(PART_OF_A_NUMBER.fullmatch, entries)):
+        raise UserError(
+            f"`{text}` is not a list of sizes: a comma separates two, and each needs its own unit, as in 71MB,78MB. "
+            "Write one size with a point and no other mark, like 1.5GB or 1500MB."
+        )
+    by_meaning: dict[int | Device, str] = {}
+    for entry in entries:
+        by_meaning.setdefault(parse_fit(entry), entry)
+    return list(by_meaning.values())
 
 
 def fit_params(fit: str | int, context: int | None, batch: int | None = None, memory_gb: float | None = None) -> Json:

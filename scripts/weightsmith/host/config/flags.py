@@ -39,7 +39,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
     if not has_value:
         raise UserError(f"--set {key} has no value. Write --set {key}=VALUE.")
     types = known[key].get("type", "")
-    if types == "array":
+    if types == "array" or ("array" in types and value.startswith("[")):
         return key, [each.strip(" '\"") for each in value.strip("[]").split(",") if each.strip()]
     # A text stays as it is typed, even where it would be YAML.
     if "string" in types:

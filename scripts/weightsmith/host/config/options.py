@@ -1,7 +1,7 @@
 """A model's options: one typed block for each stage and format, and the JSON Schema that follows from them."""
 
 from collections.abc import Mapping
-from dataclasses import Field, dataclass, fields
+from dataclasses import Field, dataclass, fields, replace
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -12,7 +12,7 @@ from weightsmith.quantize.options import QuantizeOptions
 from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.options import read_options
 from weightsmith.sources.options import NormalizeOptions
-from weightsmith.targets.format import Format
+from weightsmith.targets.format import Format, Target
 from weightsmith.targets.formats import FORMATS
 
 BLOCKS: dict[str, type] = {
@@ -47,6 +47,10 @@ class ModelOptions:
         """Returns a format's own block of options."""
         return self.formats[format_.name]
 
+    def quantize_for(self, target: Target) -> QuantizeOptions:
+        """Returns options.quantize as it holds for one target, whose name may say what it must fit."""
+        return replace(self.quantize, fit=target.size) if target.size else self.quantize
+
     def block(self, name: str) -> Any:
         """Returns a block by its name in the config, such as `eval` or `gguf`."""
         return self.formats[name] if name in self.formats else getattr(self, name)
@@ -78,12 +82,16 @@ def _closed(properties: Json) -> Json:
 
 
 def _field_schema(option: Field[Any]) -> Json:
-    is_union = get_origin(option.type) in (Union, UnionType)
-    members: list[Any] = [each for each in get_args(option.type) if each is not NoneType] if is_union else [option.type]
+    return {**_type_schema(option.type), **option.metadata["schema"]}
+
+
+def _type_schema(annotation: Any) -> Json:
+    is_union = get_origin(annotation) in (Union, UnionType)
+    members: list[Any] = [each for each in get_args(annotation) if each is not NoneType] if is_union else [annotation]
     if get_origin(members[0]) is Literal:
-        return {"enum": list(get_args(members[0])), **option.metadata["schema"]}
+        return {"enum": list(get_args(members[0]))}
     types = [JSON_TYPES[get_origin(each) or each] for each in members]
     schema: Json = {"type": types if len(types) > 1 else types[0]}
     if lists := [each for each in members if get_origin(each) is list]:
-        schema["items"] = {"type": JSON_TYPES[get_args(lists[0])[0]]}
-    return {**schema, **option.metadata["schema"]}
+        schema["items"] = _type_schema(get_args(lists[0])[0])
+    return schema

@@ -1,11 +1,15 @@
-"""The targets that a config can name. A target's name is looked up here, and never taken apart."""
+"""The targets that a config can name. A target's name is looked up here."""
 
 import difflib
+from dataclasses import replace
 
+from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import ENGINE_TARGETS, EngineTarget
+from weightsmith.host.config.fit import size_in_name
 from weightsmith.targets.format import Target
 from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.format import GGUF
+from weightsmith.targets.gguf.kinds import AUTO, split_size
 
 AnyTarget = Target | EngineTarget
 
@@ -24,15 +28,40 @@ TARGETS: dict[str, AnyTarget] = {
 }
 
 
+def find_target(name: str) -> AnyTarget | None:
+    """Returns one of TARGETS, with any size that its name ends in, or None if there is no such target."""
+    plain, size = split_size(name)
+    try:
+        is_known = plain in TARGETS and (not size or size_in_name(size) == size)
+    except UserError:
+        return None
+    return replace(TARGETS[plain], size=size) if is_known else None
+
+
+def target_named(name: str) -> AnyTarget:
+    """Returns the target of a name that has been checked."""
+    target = find_target(name)
+    assert target is not None, name
+    return target
+
+
+def is_fitted(target: AnyTarget) -> bool:
+    """Tells whether a target is gguf-auto, or an engine that is built from it."""
+    return (target.kind if isinstance(target, Target) else target.precision) == AUTO
+
+
 def usual_spelling(name: str) -> str:
     """Returns a target's name in lower case, with `gguf-` before a bare type. Any other name stays as it is."""
-    return next((each for each in (name.lower(), f"{GGUF.name}-{name.lower()}") if each in TARGETS), name)
+    return next((each for each in (name.lower(), f"{GGUF.name}-{name.lower()}") if find_target(each)), name)
 
 
 def hint_at_target(name: str) -> str:
     """Returns a sentence on what an unknown target may have been meant to be."""
     if first_choices := FIRST_CHOICES.get(name.lower()):
         return f"Name a precision too, such as {first_choices}. `weightsmith targets` lists them all."
+    plain, size = split_size(name.lower())
+    if size and plain in TARGETS:
+        return f"Only a size or a device can follow `{plain}`, as in `{plain}-90mb`."
     nearest = difflib.get_close_matches(name.lower(), TARGETS, 1) or difflib.get_close_matches(
         f"gguf-{name.lower()}", TARGETS, 1, 0.8
     )

@@ -47,11 +47,13 @@ class PlannedEngine:
     notes: list[str]
     reference: str = REFERENCE
     """The part that its quality is measured against."""
+    size: str = ""
+    """The one in its target's name."""
 
     @property
     def portable(self) -> Target:
         """The artifact that the engine is built from."""
-        return self.builder.portables[self.precision]
+        return self.builder.portable(self.precision, self.size)
 
     @property
     def is_run(self) -> bool:
@@ -160,7 +162,7 @@ def plan_engine(
         notes.append(f"{OPTION} names no board, so {SMALLEST_COMMON_JETSON} is assumed.")
     image = _image(builder, device, place, own, site, spec)
     reference = LIKELIEST_REFERENCE if place is Place.DEFERRED else REFERENCE
-    return PlannedEngine(builder, precision, device, place, image, notes, reference)
+    return PlannedEngine(builder, precision, device, place, image, notes, reference, target.size)
 
 
 def _least_shape(survey: Survey, portable: Target) -> Description | GgufShape | None:

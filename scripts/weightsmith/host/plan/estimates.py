@@ -14,9 +14,8 @@ def least_space(models: Iterable[PlannedModel], planned: Collection[str]) -> dic
     """Returns, for each planned output, the bytes of that step and of those that must run if it does."""
     needed: dict[str, int] = {}
     for model in models:
-        sizes = {
-            artifact_manifest(each): int(model.least_parameters * each.traits.bits / 8) for each in ARTIFACTS.values()
-        }
+        artifacts = [*ARTIFACTS.values(), *model.artifacts]
+        sizes = {artifact_manifest(each): int(model.least_parameters * each.traits.bits / 8) for each in artifacts}
         sizes["checkpoint"] = max(sizes["checkpoint"], _copied_bytes(model))
         sizes["source"] = model.download_bytes
         own = {role: size for role, size in sizes.items() if work(role, model.name) in planned}

@@ -85,9 +85,9 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
 
 def _refuse_artifact(model: PlannedModel, target: Target, site: Site) -> None:
     survey, format_ = model.survey, target.format
-    options = model.options.of(format_)
+    options, quantize = model.options.of(format_), model.options.quantize_for(target)
     # The config's check knows this only of a target that is named there, and not of what an engine is built from.
-    if format_.option_fault and (fault := format_.option_fault(target.kind, options, model.options.quantize)):
+    if format_.option_fault and (fault := format_.option_fault(target.kind, options, quantize)):
         raise UserError(fault)
     if not survey.spec:
         return

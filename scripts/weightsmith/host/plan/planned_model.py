@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import EngineTarget
 from weightsmith.evaluate.checks.budgets import BUDGETS
-from weightsmith.host.config.fit import USUAL_CONTEXT, fit_params
+from weightsmith.host.config.fit import USUAL_CONTEXT, fit_params, listed_fits
 from weightsmith.host.config.options import BLOCKS, ModelOptions
 from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.locations import work
@@ -87,13 +87,22 @@ class PlannedModel:
         return BUILTIN_REFERENCE if self.deferred and "text" in self.survey.inputs else REFERENCE
 
     @property
-    def fit_params(self) -> Json:
-        """The parameters of the search for a mix: the room, and the context that must fit beside the weights."""
-        assert self.options.quantize.fit is not None
+    def artifacts(self) -> list[Target]:
+        """The artifacts that it is asked for, and those that its engines are built from."""
+        artifacts = [target for target in self.targets.values() if isinstance(target, Target)]
+        return artifacts + [engine.portable for engine in self.engines.values()]
+
+    def fit_of(self, target: Target) -> str:
+        """Returns the size or the device that a gguf-auto must fit."""
+        (fit,) = listed_fits(self.options.quantize_for(target).fit)
+        return fit
+
+    def fit_params(self, target: Target) -> Json:
+        """Returns the parameters of the search for a mix: the room, and the context that must fit in it too."""
         engine = self.options.engine
         # An engine's default context grows to hold a longer prompt.
         context = engine.context or max(USUAL_CONTEXT, (engine.prompt or 0) + 1)
-        return fit_params(self.options.quantize.fit, context, engine.batch, engine.memory_gb)
+        return fit_params(self.fit_of(target), context, engine.batch, engine.memory_gb)
 
     def refuse(self, target: str, reason: str) -> None:
         """Makes a target a failing job with this message, and drops its engine."""
@@ -124,9 +133,7 @@ class PlannedModel:
     @property
     def goes_upstream(self) -> bool:
         """Whether an upstream converter writes any of its artifacts."""
-        artifacts = [target for target in self.targets.values() if isinstance(target, Target)]
-        artifacts += [engine.portable for engine in self.engines.values()]
-        return any(self.route(target) == "upstream" for target in artifacts)
+        return any(self.route(target) == "upstream" for target in self.artifacts)
 
     @property
     def source_kind(self) -> str:
@@ -190,7 +197,8 @@ class PlannedModel:
         blocks = {"normalize": stated(normalize), "eval": stated(self.options.eval)}
         # Without any device, so that a record can be rebuilt on any machine. Its steps name their images.
         del blocks["eval"]["device"]
-        for name in names:
+        # Last come those whose names have no size, since only the options can tell theirs.
+        for name in sorted(names, key=lambda name: not self.targets[name].size):
             for block, options in self._own_options(name).items():
                 blocks[block] = blocks.get(block, {}) | options
         return dict(sorted(blocks.items()))
@@ -204,8 +212,8 @@ class PlannedModel:
             keys = ["method", "tokens"] if self.is_calibrated(target) else ["method"]
             blocks["quantize"] = stated(self.options.quantize, *keys)
         if target.kind == AUTO:
-            blocks["quantize"] |= stated(self.options.quantize, "fit")
-            if context := self.fit_params["context"]:
+            blocks["quantize"]["fit"] = self.fit_of(target)
+            if context := self.fit_params(target)["context"]:
                 blocks.setdefault("engine", {"context": context} | stated(self.options.engine, "batch", "memory_gb"))
         if (format_ := target.format).name in BLOCKS:
             options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))

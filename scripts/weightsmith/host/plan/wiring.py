@@ -16,12 +16,18 @@ from weightsmith.host.plan.planned_model import PlannedModel
 from weightsmith.records.options import stated
 from weightsmith.records.orders import Order
 from weightsmith.targets.format import Target
-from weightsmith.targets.formats import ARTIFACTS, FORMATS
+from weightsmith.targets.formats import FORMATS, artifact_named
+from weightsmith.targets.gguf.kinds import AUTO, SIZE_IN_NAME, split_size
 
 
 def one_of(names: Iterable[str]) -> str:
     """Returns a wildcard constraint for these names, which matches nothing where there are none."""
     return "|".join(map(re.escape, names)) or "(?!)"
+
+
+def one_of_targets(names: Iterable[str]) -> str:
+    """Returns a wildcard constraint for these targets or kinds, in which any size may follow `auto`."""
+    return "|".join(re.escape(name) + (f"(?:-{SIZE_IN_NAME})?" if name.endswith(AUTO) else "") for name in names)
 
 
 class Wiring:
@@ -31,6 +37,10 @@ class Wiring:
     def model(self, wildcards: Any) -> PlannedModel:
         """Returns the plan of the job's model."""
         return self._plan.models[wildcards.model]
+
+    def target(self, format_name: str, wildcards: Any) -> Target:
+        """Returns the job's target in this format. The wildcard `kind` holds any size too."""
+        return Target(FORMATS[format_name], *split_size(wildcards.kind))
 
     def items(self, kind: type[Order]) -> str:
         """Matches `model/role` for the inputs that this kind of order brings."""
@@ -61,8 +71,8 @@ class Wiring:
         """Returns a function that picks a value by whose converter writes the kind, by default the job's own."""
 
         def value(wildcards: Any) -> Any:
-            route = self.model(wildcards).route(Target(FORMATS[format_name], kind or wildcards.kind))
-            return native if route == "native" else upstream
+            target = Target(FORMATS[format_name], kind) if kind else self.target(format_name, wildcards)
+            return native if self.model(wildcards).route(target) == "native" else upstream
 
         return value
 
@@ -79,20 +89,28 @@ class Wiring:
         """Returns an input function for the quantiser's codes, if the job's target has any."""
 
         def paths(wildcards: Any) -> list[str]:
-            target = Target(FORMATS[format_name], wildcards.kind)
+            target = self.target(format_name, wildcards)
             return [work(f"{target.name}/quantized", wildcards.model)] if self.model(wildcards).scheme(target) else []
 
         return paths
 
     def scheme(self, wildcards: Any) -> Json:
         """Returns the quantiser's parameters. They name no format, so targets with one grid share its work."""
-        scheme = self.model(wildcards).scheme(ARTIFACTS[wildcards.target])
+        scheme = self.model(wildcards).scheme(artifact_named(wildcards.target))
         assert scheme is not None
         return asdict(scheme)
 
+    def size_check(self, wildcards: Any) -> list[str]:
+        """Returns the check of gguf-auto's largest size. If that fails, there is nothing to measure for."""
+        model = self.model(wildcards)
+        fitted = [target for target in model.artifacts if target.kind == AUTO]
+        largest = max(fitted, key=lambda target: model.fit_params(target)["bytes"], default=None)
+        check = "room" if model.options.quantize.mix is None else "mix"
+        return [work(f"{largest.name}/{check}", wildcards.model)] if largest else []
+
     def kind(self, wildcards: Any) -> Json:
         """Returns the parameters of a step that needs to know its target's kind, and no more."""
-        return {"kind": wildcards.kind}
+        return {"kind": split_size(wildcards.kind)[0]}
 
     def options(self, block: str, *names: str) -> ForJob:
         """Returns a function that gives some of a model's options as a step's parameters."""

@@ -16,7 +16,7 @@ from weightsmith.evaluate.runtimes.llamacpp.serve import projector_among
 from weightsmith.evaluate.runtimes.runtime import Describe, Runtime, Server
 from weightsmith.evaluate.runtimes.serving import Served
 from weightsmith.evaluate.runtimes.table import RUNTIMES, has_server
-from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.config.targets import find_target
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine
 from weightsmith.host.gpu.machine import Gpu, find_gpu
 from weightsmith.host.images.vendor import vendor_definition, vendor_image
@@ -57,7 +57,7 @@ class Servable:
 
 def servable(folder: Path, target_name: str, files: Sequence[str], context: int | None, image: str | None) -> Servable:
     """Finds how to serve a result that was fitted for `context`. The image is never one that a record names."""
-    target = TARGETS.get(target_name)
+    target = find_target(target_name)
     if isinstance(target, EngineTarget):
         return _engine(folder, files, image)
     describe = _describer(target.format) if target else None

@@ -10,11 +10,12 @@ from weightsmith.host.config.targets import TARGETS
 from weightsmith.host.locations import HANDOFF, RESULTS, WORK, found_marker
 from weightsmith.host.ownership import made_in, report_paths
 from weightsmith.host.plan.orders import filed
-from weightsmith.host.plan.wiring import one_of
+from weightsmith.host.plan.wiring import one_of, one_of_targets
 from weightsmith.host.snakemake.run import Run
 from weightsmith.records.evaluation import EVALUATION
 from weightsmith.records.orders import FindOrder
 from weightsmith.records.provenance import PROVENANCE
+from weightsmith.targets.gguf.kinds import split_size
 
 # No rule makes this, so a job that needs it gives way to another rule, or to the file that is there.
 NOT_OURS = str(WORK / "not-made-by-weightsmith")
@@ -34,7 +35,7 @@ class ResultPaths:
     def pattern(self) -> str:
         """Returns a wildcard constraint. It matches targets that the config lacks too, so that they can be refused."""
         handoffs = one_of(str(folder) for folder in self._manifests if folder.parent == HANDOFF)
-        return f"(?:{RESULTS}/(?:{one_of(self._plan.models)})/(?:{one_of(TARGETS)})|{handoffs})(?:/.*)?"
+        return f"(?:{RESULTS}/(?:{one_of(self._plan.models)})/(?:{one_of_targets(TARGETS)})|{handoffs})(?:/.*)?"
 
     def evidence(self, wildcards: Any) -> str:
         """Returns the file that stands for a path: a folder's manifest, or the marker that the path was found.
@@ -68,6 +69,8 @@ class ResultPaths:
             name, target = folder.parts[1:]
             if target in self._plan.models[name].deferred:
                 refusal = f"{folder} can only be built on its Jetson. Here, ask for {HANDOFF / name}."
+            elif sized := [each for each in self._plan.models[name].targets if split_size(each)[0] == target]:
+                refusal = f"{target} has one result for each size. Ask for {folder.with_name(sized[0])}."
             else:
                 refusal = f"The config does not ask for {folder}. Add {target} to models.{name}.targets."
         return filed(FindOrder(wildcards.path, str(folder), refusal))

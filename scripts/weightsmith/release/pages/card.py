@@ -7,7 +7,7 @@ import yaml
 
 from weightsmith.engines.builders import BUILDERS, EngineTarget
 from weightsmith.host.config.addresses import HUB_ADDRESS, site_of
-from weightsmith.host.config.targets import TARGETS, AnyTarget
+from weightsmith.host.config.targets import AnyTarget, target_named
 from weightsmith.model.companions import is_embedder, is_reranker
 from weightsmith.records.evaluation import OWN_CONVERTER, Evaluation
 from weightsmith.records.loss import SEVERE
@@ -79,7 +79,7 @@ def code_block(usage: Usage) -> str:
 
 def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, Origin], gate: Evaluation) -> str:
     """Returns a result's README.md: where it came from, how to run it, its quality and its licence."""
-    target = TARGETS[order.target]
+    target = target_named(order.target)
     uris = {role: sources[role].uri for role in MODEL_ROLES if role in sources}
     licence = licence_fields(order.licences)
     if isinstance(target, Target):

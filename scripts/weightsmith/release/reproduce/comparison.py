@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from weightsmith.base.errors import listing
 from weightsmith.host.config.options import GATE_ROLES
-from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.config.targets import find_target
 from weightsmith.host.steps.table import STEPS
 from weightsmith.host.store.digests import value_digest
 from weightsmith.host.store.keys import key_of
@@ -108,7 +108,7 @@ def _other_source(record: Record, rebuilt: Record) -> str | None:
 
 def _content(record: Record) -> set[str] | dict[str, str]:
     """Some formats name their files for the model, which a rebuild may have had to rename."""
-    target = TARGETS.get(record.target)
+    target = find_target(record.target)
     return set(record.files.values()) if isinstance(target, Target) and target.format.name_files else record.files
 
 

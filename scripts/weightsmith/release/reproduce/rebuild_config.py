@@ -10,7 +10,7 @@ from weightsmith.engines.builders import EngineTarget
 from weightsmith.host.config.addresses import HIDDEN_PATH, HUB_ADDRESS, WEB_SCHEMES
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.config.options import ADDRESS_OPTIONS, BLOCKS, GATE_ROLES, TEXT_OPTIONS
-from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.config.targets import find_target
 from weightsmith.host.store.digests import file_digest
 from weightsmith.host.store.privacy import has_builtin_reference
 from weightsmith.model.notes import Notes
@@ -57,9 +57,10 @@ def model_settings(record: Record, local: Sequence[Path], *, evaluated: bool) ->
         if role in record.sources.keys() - unused and (evaluated or role not in GATE_ROLES):
             options.setdefault(block, {})[key] = _input(record, role, local)
     built = next((step.params for step in record.steps if "builder" in step.params), None)
-    if built and isinstance(TARGETS.get(target), EngineTarget):
+    if built and isinstance(engine := find_target(target), EngineTarget):
         # As it was built, and not as this machine would choose.
-        target, limits = f"engine-{built['builder']}-{built.get('precision')}", built.get("limits")
+        target = f"engine-{built['builder']}-{built.get('precision')}" + (f"-{engine.size}" if engine.size else "")
+        limits = built.get("limits")
         sizes = {
             key: limits[key] for key in ("batch", "context", "prompt") if isinstance(limits, dict) and key in limits
         }

@@ -9,7 +9,7 @@ from pathlib import Path
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.host.config.pins import PINS_FILE
-from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.config.targets import target_named
 from weightsmith.host.files import load_record, scratch_folder
 from weightsmith.host.locations import FAILURES, REPRODUCED, WORK, cache_folder, result_folder, work
 from weightsmith.host.plan.given import assessment_path
@@ -65,7 +65,7 @@ class Rebuilder:
         files = {own: str((folder / name).absolute()) for name, own in _own_names(record, rebuilt).items()}
         settings["given"] = {"files": files, "verify": verify}
         # An engine can hold machine code.
-        isolation = "preferred" if isinstance(TARGETS[rebuilt.target], Target) else "required"
+        isolation = "preferred" if isinstance(target_named(rebuilt.target), Target) else "required"
         with scratch_folder(cache_folder() / "tmp") as scratch:
             if (REPRODUCED / PINS_FILE).exists():
                 shutil.copy(REPRODUCED / PINS_FILE, scratch)
@@ -106,9 +106,9 @@ def _failures(folder: Path) -> dict[str, str]:
 def _own_names(record: Record, rebuilt: Record) -> dict[str, str]:
     """Returns the name that steps know each of the record's files by. Only the rebuild is trusted to tell."""
     made = next(step for step in rebuilt.steps if sorted(step.outputs.values()) == sorted(rebuilt.files.values()))
-    names, target = {name: name for name in made.outputs}, TARGETS[rebuilt.target]
+    names, target = {name: name for name in made.outputs}, target_named(rebuilt.target)
     if isinstance(target, Target) and target.format.name_files:
-        names = target.format.name_files(names, record.name, target.kind)
+        names = target.format.name_files(names, record.name, target.label)
     if names.keys() != record.files.keys():
         raise UserError(f"Its files are not those of a rebuild, which has {', '.join(names)}.")
     return names

@@ -8,6 +8,7 @@ from msgspec import structs
 from weightsmith.base.jsonfiles import json_text
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.sizing import nominal_room, refuse_too_large
+from weightsmith.host.config.targets import target_named
 from weightsmith.host.locations import HANDOFF
 from weightsmith.host.steps.engine_sizing import size_by_files
 from weightsmith.host.store.answers import keep_answers
@@ -26,14 +27,18 @@ from weightsmith.release.pages.handoff_readme import handoff_readme
 from weightsmith.release.results.evaluation import evaluation
 from weightsmith.release.results.folders import encoded, fill_folder
 from weightsmith.release.results.provenance import image_contents
+from weightsmith.targets.format import Target
 
 
 def write_handoff(order: HandoffOrder, manifests: Mapping[str, Manifest]) -> Manifest:
     """Fills a hand-off's folder from the manifests of its parts, such as `trtllm-fp16/artifact`."""
     parts = {name: _part(name, manifest) for name, manifest in manifests.items()}
-    for target, engine in order.engines.items():
-        portable = BUILDERS[engine.builder].portable(engine.precision).name
-        keep_answers(order.name, target, manifests.get(f"{portable}/{verdict_role('tasks')}"))
+    portables = {
+        target: BUILDERS[engine.builder].portable(engine.precision, target_named(target).size)
+        for target, engine in order.engines.items()
+    }
+    for target, portable in portables.items():
+        keep_answers(order.name, target, manifests.get(f"{portable.name}/{verdict_role('tasks')}"))
     record = HandoffRecord(
         format_version=1,
         engines={target: engine.builder for target, engine in order.engines.items()},
@@ -41,8 +46,11 @@ def write_handoff(order: HandoffOrder, manifests: Mapping[str, Manifest]) -> Man
         licences=order.licences,
         images=image_contents(step for part in parts.values() for step in part.steps),
         parts=parts,
-        evaluations={target: _evaluation(engine, manifests) for target, engine in order.engines.items()},
-        plans={target: _plan(engine, order.engine_options, manifests) for target, engine in order.engines.items()},
+        evaluations={target: _evaluation(portable, manifests) for target, portable in portables.items()},
+        plans={
+            target: _plan(engine, portables[target].name, order.engine_options, manifests)
+            for target, engine in order.engines.items()
+        },
     )
     readme = handoff_readme(order.name, record)
     record = structs.replace(record, beside={CARD: hashlib.sha256(encoded(readme)).hexdigest()})
@@ -61,18 +69,19 @@ def _part(name: str, manifest: Manifest) -> Part:
     return Part(files, manifest.sources, manifest.steps, manifest.budget_checks)
 
 
-def _evaluation(engine: DeferredEngine, manifests: Mapping[str, Manifest]) -> Evaluation:
-    portable = BUILDERS[engine.builder].portable(engine.precision)
+def _evaluation(portable: Target, manifests: Mapping[str, Manifest]) -> Evaluation:
     roles = {role: f"{portable.name}/{role}" for role in ("artifact", "verdict", "measured", *map(verdict_role, EXAMS))}
     roles["source_verdict"] = "source_verdict"
     inputs = {role: manifests[part] for role, part in roles.items() if part in manifests}
     return evaluation(portable.name, portable, inputs, [])
 
 
-def _plan(engine: DeferredEngine, options: EngineOptions, manifests: Mapping[str, Manifest]) -> EnginePlan:
+def _plan(
+    engine: DeferredEngine, portable: str, options: EngineOptions, manifests: Mapping[str, Manifest]
+) -> EnginePlan:
     """Refuses what the real files show not to fit, before anyone copies them."""
     builder, device = BUILDERS[engine.builder], engine.device
-    portable, room = builder.portable(engine.precision).name, nominal_room(device, options)
+    room = nominal_room(device, options)
     artifact = manifests[f"{portable}/artifact"]
     sizing = size_by_files(manifests["checkpoint"], artifact, builder, engine.precision, device, options)
     refuse_too_large(sizing, room, device)

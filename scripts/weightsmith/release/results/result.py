@@ -7,7 +7,7 @@ from msgspec import structs
 
 from weightsmith.base.jsonfiles import json_text
 from weightsmith.engines.builders import BUILDERS
-from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.config.targets import target_named
 from weightsmith.host.locations import result_folder
 from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.manifest import Manifest, joint_history
@@ -31,15 +31,18 @@ BUILTIN_TEXT = "Its figures are on Weightsmith's built-in text, since a hand-off
 
 def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
     """Fills a result's folder with the artifact, its card and its records, and returns its manifest."""
-    target = TARGETS[order.target]
+    target = target_named(order.target)
     files = artifact_of(inputs).files
     if isinstance(target, Target) and target.format.name_files:
-        files = target.format.name_files(files, order.name, target.kind)
+        files = target.format.name_files(files, order.name, target.label)
     require_whole(files)
     sources, steps = joint_history(inputs.values())
     if mix := next((step.notes.mix for step in steps if step.notes.mix), None):
         order = structs.replace(order, options=order.options | {"quantize": order.options["quantize"] | {"mix": mix}})
-    portable = target if isinstance(target, Target) else BUILDERS[str(order.builder)].portable(target.precision)
+    if isinstance(target, Target):
+        portable = target
+    else:
+        portable = BUILDERS[str(order.builder)].portable(target.precision, target.size)
     on_builtin_text = [BUILTIN_TEXT] if "engine_verdict" in inputs and has_builtin_reference(sources, steps) else []
     gate = without_rows(evaluation(target.name, portable, inputs, [*order.engine_notes, *on_builtin_text]))
     keep_answers(order.name, order.target, inputs.get(verdict_role("tasks")))

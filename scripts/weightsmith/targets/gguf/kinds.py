@@ -34,8 +34,16 @@ IGNORE_IMATRIX = ("mxfp4_moe", "tq1_0", "tq2_0")
 LOSSLESS = "lossless"
 # Its mix of types is chosen for the model, to fit a size.
 AUTO = "auto"
+# Where one run fits several sizes, each follows that in its target's name, as in gguf-auto-71mb.
+SIZE_IN_NAME = "[a-z0-9][a-z0-9.-]{0,39}"
 # These mixes are named for their size, and not for the type that most of their tensors have.
 OTHER_MAIN_TYPES = {"iq2_s": "IQ2_XS", "iq2_m": "IQ2_S", "iq3_xs": "IQ3_S", "iq3_m": "IQ3_S", "mxfp4_moe": "MXFP4"}
+
+
+def split_size(name: str) -> tuple[str, str]:
+    """Returns a target's or a kind's name without the size that ends it, and that size, which may be empty."""
+    found = re.fullmatch(f"((?:.+-)?{AUTO})-({SIZE_IN_NAME})", name)
+    return (found[1], found[2]) if found else (name, "")
 
 
 def main_type(kind: str) -> str:

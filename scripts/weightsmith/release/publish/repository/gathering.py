@@ -7,7 +7,7 @@ from pathlib import Path
 
 from weightsmith.base.disk import require_space
 from weightsmith.base.errors import UserError, listing
-from weightsmith.host.config.targets import TARGETS
+from weightsmith.host.config.targets import TARGETS, find_target
 from weightsmith.model.gguf.shards import joined, split
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.provenance import PROVENANCE
@@ -16,6 +16,7 @@ from weightsmith.release.results.origins import mixed_sources_in
 from weightsmith.release.results.record import Record
 from weightsmith.targets.format import Target
 from weightsmith.targets.gguf.format import GGUF
+from weightsmith.targets.gguf.kinds import AUTO
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Quant:
 def gguf_results(folder: Path) -> list[Path]:
     """Returns the GGUF results in results/<name>, and refuses those of several sources."""
     names = [name for name, target in TARGETS.items() if isinstance(target, Target) and target.format is GGUF]
+    names += sorted(path.name for path in folder.glob(f"{GGUF.name}-{AUTO}-*") if find_target(path.name))
     found = [folder / name for name in names if (folder / name / PROVENANCE).is_file()]
     if not found:
         raise UserError(
