@@ -1,7 +1,7 @@
-# Needs the lossless GGUF. Makes the types that come from llama-quantize, with an importance matrix or our codes.
+# Needs the lossless GGUF. Makes the quantised types: with llama-quantize, or from a plan and our codes.
 
 from weightsmith.host.plan.inputs import PLAIN_FILE
-from weightsmith.targets.gguf.kinds import LOSSLESS, QUANTIZED
+from weightsmith.targets.gguf.kinds import AUTO, LOSSLESS, QUANTIZED
 
 
 def calibration_text(wildcards):
@@ -25,8 +25,13 @@ def importance_matrix(wildcards):
 
 
 def by_rounding(*, theirs, ours):
-    """Returns one of two values, by whether llama-quantize rounds the job's target, or our codes are packed into its file."""
+    """Returns one of two values, by whether llama-quantize rounds the job's target or our quantiser does."""
     return lambda wildcards: ours if wiring.quantized("gguf")(wildcards) else theirs
+
+
+def mix_if_auto(wildcards):
+    """Returns the mix of types that has been chosen, for gguf-auto."""
+    return work("gguf-{kind}/mix") if wiring.target("gguf", wildcards).kind == AUTO else []
 
 
 rule map_gguf_tensors:
@@ -91,6 +96,29 @@ rule measure_imatrix:
         JOB
 
 
+rule plan_gguf:
+    """Gives each tensor its type: the one that llama-quantize would with an importance matrix, or that of a mix."""
+    input:
+        image=image("llamacpp"),
+        artifact=work(f"gguf-{LOSSLESS}/artifact"),
+        map=work("gguf/map"),
+        mix=mix_if_auto,
+    output:
+        work("gguf-{kind}/plan"),
+    log:
+        "logs/{model}/gguf-{kind}/plan.log",
+    wildcard_constraints:
+        kind=one_of_targets([*QUANTIZED, AUTO]),
+    threads: 1
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("targets.gguf.plan", wiring.kind),
+        inputs=by_role,
+    shell:
+        JOB
+
+
 # Rounds the matrices as the GGUF lays them out, since its converter may reorder their columns.
 use rule round_weights as round_gguf_weights with:
     input:
@@ -98,6 +126,7 @@ use rule round_weights as round_gguf_weights with:
         checkpoint=work("checkpoint"),
         hessians=work("quantize/hessians"),
         map=work("gguf/map"),
+        plan=work("{target}/plan"),
     wildcard_constraints:
         target=one_of(f"gguf-{kind}" for kind in QUANTIZED),
 
@@ -106,11 +135,12 @@ ruleorder: round_gguf_weights > round_weights
 
 
 rule quantize_gguf:
-    """Writes a quantised GGUF: with llama-quantize, or by packing our codes into its plain file."""
+    """Writes a quantised GGUF: with llama-quantize, or by packing our codes."""
     input:
-        image=by_rounding(theirs=image("llamacpp"), ours=image("convert")),
-        artifact=by_rounding(theirs=work(f"gguf-{LOSSLESS}/artifact"), ours=work("gguf-{kind}/plain/artifact")),
+        image=image("llamacpp"),
+        artifact=work(f"gguf-{LOSSLESS}/artifact"),
         imatrix=lambda wildcards: [] if wiring.quantized("gguf")(wildcards) else importance_matrix(wildcards),
+        plan=by_rounding(theirs=[], ours=work("gguf-{kind}/plan")),
         quantized=wiring.quantized("gguf"),
     output:
         work("gguf-{kind}/artifact"),
@@ -126,16 +156,3 @@ rule quantize_gguf:
         inputs=by_role,
     shell:
         JOB
-
-
-# Writes the file whose types and keys a calibrated GGUF keeps.
-use rule quantize_gguf as quantize_gguf_to_be_packed with:
-    input:
-        image=image("llamacpp"),
-        artifact=work(f"gguf-{LOSSLESS}/artifact"),
-    output:
-        work("gguf-{kind}/plain/artifact"),
-    log:
-        "logs/{model}/gguf-{kind}/plain.log",
-    params:
-        order=orders.step("targets.gguf.quantize", lambda wildcards: {"kind": wildcards.kind, "to_be_packed": True}),

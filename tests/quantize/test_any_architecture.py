@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from support import foreign, gate, tokenizers
 from support.ggufs import Editable
+from support.packing import written
 from support.recent import MAKERS, save_recent
 from support.steps import Normalized
 from support.workspace import SHORT_EVAL
@@ -18,7 +19,6 @@ from weightsmith.base.step import NOTES_FILE
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.tensor_map import read_map
 from weightsmith.targets.gguf.format import GGUF
-from weightsmith.targets.gguf.pack import pack
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
@@ -59,7 +59,7 @@ def in_file(folder, fault):
     return copy
 
 
-def in_codes(codes, plain, fault):
+def in_codes(lossless, plan, codes, fault):
     """A fault of the quantiser, which the writer then packs faithfully."""
     codes = shutil.copytree(codes, codes.with_name(f"codes {fault.__name__}"))
     files = {path: load_file(path) for path in codes.glob("*.safetensors")}
@@ -71,8 +71,7 @@ def in_codes(codes, plain, fault):
             array[:] = changed
     for path, tensors in files.items():
         save_file(tensors, path)
-    folder = shutil.copytree(plain, codes.with_name(f"packed {fault.__name__}"))
-    pack(folder / "model.gguf", codes, 1)
+    (folder,) = written((codes.with_name(f"packed {fault.__name__}"), lossless, plan, codes))
     return folder, codes
 
 
@@ -98,9 +97,10 @@ class Built:
         self.plain = self._stage("llamacpp", "targets.gguf.quantize", {"kind": "q4_0"}, artifact=lossless)
 
         hessians = self._stage("reference", "quantize.measure", {}, **text)
+        plan = self._stage("llamacpp", "targets.gguf.plan", {"kind": "q4_0"}, artifact=lossless, map=self.maps)
         scheme = asdict(GGUF.scheme("q4_0", None))
         codes = self._stage(None, "quantize.round", scheme, checkpoint=checkpoint, hessians=hessians, map=self.maps)
-        self.packed = self._stage(None, "targets.gguf.pack", {}, artifact=self.plain, quantized=codes)
+        self.packed = self._stage("llamacpp", "targets.gguf.pack", {}, artifact=lossless, plan=plan, quantized=codes)
 
         imatrix = self._stage("reference", "targets.gguf.auto.measure", {}, **text, map=self.maps)
         inputs = {"artifact": lossless, "imatrix": imatrix}
@@ -113,7 +113,7 @@ class Built:
             cases[name, "calibrated"] = [self.packed[name], codes[name]]
         for fault in FAULTS if HYBRID in names else ():
             cases[HYBRID, "file", fault] = [in_file(self.packed[HYBRID], fault), codes[HYBRID]]
-            cases[HYBRID, "codes", fault] = in_codes(codes[HYBRID], self.plain[HYBRID], fault)
+            cases[HYBRID, "codes", fault] = in_codes(lossless[HYBRID], plan[HYBRID], codes[HYBRID], fault)
         judged = [
             ("gguf", folder, self._checkpoints[name], self._references[name], *rest)
             for (name, *_), (folder, *rest) in cases.items()

@@ -12,10 +12,10 @@ from safetensors.numpy import load_file, save_file
 from support import gate, miniatures, oracles
 from support.calibration import calibrate, codes_for
 from support.ggufs import Editable
+from support.packing import plan_for, written
 from support.steps import Normalized, mean_kl
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.model.safetensors_file import read_safetensors
-from weightsmith.targets.gguf.pack import pack
 
 pytestmark = pytest.mark.containers
 
@@ -98,10 +98,9 @@ CALIBRATED_FAULTS = [
 def packed(checkpoint, target, codes, **options):
     if not target.startswith("gguf"):
         return checkpoint.convert(target, quantized=codes, **options)
-    folder = Path(tempfile.mkdtemp(dir=checkpoint.folder.parent))
-    oracles.llama_cpp("llama-quantize", checkpoint.gguf("bf16"), folder / "model.gguf", target[5:].upper(), 1)
-    if codes:
-        pack(folder / "model.gguf", codes, 2)
+    (folder,) = written(
+        (Path(tempfile.mkdtemp(dir=checkpoint.folder.parent)), *plan_for(checkpoint, target[5:]), codes)
+    )
     return folder
 
 

@@ -2,14 +2,13 @@
 
 from types import SimpleNamespace
 
-import gguf
 import numpy as np
 import pytest
 
 from weightsmith.base.errors import UserError
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.grid import Scheme
-from weightsmith.model.quantized import decoded, read_quantized, save_plan
+from weightsmith.model.quantized import decoded, read_quantized
 from weightsmith.model.tensor_map import Mapped, Piece, as_indices, mapped_tensor, save_map, unchanged
 from weightsmith.model.tensors import array_tensor
 from weightsmith.quantize import round as rounding
@@ -17,7 +16,6 @@ from weightsmith.quantize.hessians import save_hessian, save_index
 from weightsmith.records.notes import StepNotes
 from weightsmith.release.results.evaluation import is_calibrated
 from weightsmith.targets.formats import ARTIFACTS
-from weightsmith.targets.gguf.pack import pack
 
 GRID, WIDTH = GRIDS["Q4_0"], 128
 RANDOM = np.random.default_rng(0)
@@ -86,23 +84,6 @@ def test_what_the_runtime_multiplies_from_the_other_side_is_left_to_the_converte
     mapped = Mapped((WIDTH, 96), (Piece(MATRIX, range(WIDTH), range(96), transposed=True),))
     values, notes = rounded({MATRIX: WEIGHTS}, [MATRIX], {"turned": mapped, "computed": Mapped(WEIGHTS.shape)})
     assert not values and notes.nothing_calibrated
-
-
-def test_a_layers_tensor_that_has_no_codes_is_named_by_the_writer(tmp_path):
-    writer, kind = gguf.GGUFWriter(tmp_path / "model.gguf", "llama"), gguf.GGMLQuantizationType.Q4_0
-    for name in ("token_embd.weight", "blk.0.attn_k_b.weight"):
-        writer.add_tensor(name, gguf.quantize(WEIGHTS, kind), raw_dtype=kind)
-    for write in (
-        writer.write_header_to_file,
-        writer.write_kv_data_to_file,
-        writer.write_tensors_to_file,
-        writer.close,
-    ):
-        write()
-    save_plan(tmp_path, {"blk.0.attn_k_b.weight": GRID})
-    notes = pack(tmp_path / "model.gguf", tmp_path, 1)
-    assert notes.warnings[0].startswith("1 of 1 tensors are rounded plainly") and "attn_k_b" in notes.warnings[0]
-    assert notes.nothing_calibrated
 
 
 def test_a_model_is_not_rounded_without_its_measurements(rounded):

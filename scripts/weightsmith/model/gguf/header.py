@@ -41,6 +41,8 @@ class Layout:
     """In the order of their data."""
     keys_end: int
     """Where in the file the metadata ends."""
+    key_places: dict[str, slice]
+    """Where in the file each key lies, with its value."""
 
 
 class _Reader:
@@ -117,7 +119,11 @@ def read_layout(path: Path) -> Layout:
         if (version := header.integer(4)) not in (2, 3):
             raise UserError(f"{path.name}: GGUF version {version}. Use a little-endian file of version 2 or 3.")
         tensor_count, key_count = header.count(8, MAX_TENSORS, "tensors"), header.count(8, MAX_KEYS, "keys")
-        metadata = {header.string(): header.value() for _ in range(key_count)}
+        metadata, key_places = {}, {}
+        for _ in range(key_count):
+            key_start, key = header.position, header.string()
+            metadata[key] = header.value()
+            key_places[key] = slice(key_start, header.position)
         keys_end = header.position
         entries = [header.tensor() for _ in range(tensor_count)]
     alignment = metadata.get("general.alignment", USUAL_ALIGNMENT)
@@ -134,4 +140,4 @@ def read_layout(path: Path) -> Layout:
         raise header.damaged("a key or a tensor name occurs twice")
     if tensors and end > header.file_size:
         raise header.damaged(f"its header describes {end} bytes and the file has {header.file_size}")
-    return Layout(metadata, list(tensors.values()), keys_end)
+    return Layout(metadata, list(tensors.values()), keys_end, key_places)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.base.step import Job, Progress
-from weightsmith.model.gguf.grids import CALIBRATED_KEY
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.names import IMATRIX_FILE, MIX_FILE, MODEL_FILE, MXFP4_EXPERTS, MXFP4_EXPERTS_KEY
 from weightsmith.model.gguf.projector import find_projector
@@ -29,7 +28,6 @@ def run(job: Job) -> None:
     lossless = job.inputs / "artifact" / MODEL_FILE
     imatrix = job.inputs / "imatrix" / IMATRIX_FILE
     mix = read_json(job.inputs / "mix" / MIX_FILE) if (job.inputs / "mix").exists() else {}
-    keys = read_header(lossless)[0]
     progress = Progress(f"quantising to {kind}", 1000)
 
     def watch(line: str) -> None:
@@ -40,10 +38,8 @@ def run(job: Job) -> None:
         [
             "llama-quantize",
             *(["--imatrix", str(imatrix)] if imatrix.exists() else []),
-            *(["--override-kv", f"{CALIBRATED_KEY}=bool:true"] if job.params.get("to_be_packed") else []),
             *(_types_of(mix, job.scratch) if mix else []),
-            *(KEEP_MXFP4 if MXFP4_EXPERTS_KEY in keys else []),
-            *(KEEP_SCORING_ROWS if any(key.endswith(".classifier.output_labels") for key in keys) else []),
+            *fixed_types(read_header(lossless)[0]),
             lossless,
             job.output / MODEL_FILE,
             _label(mix) if mix else kind.upper(),
@@ -56,6 +52,12 @@ def run(job: Job) -> None:
         leave_notes(StepNotes(warnings=unmeasured_warnings(job.output / MODEL_FILE, imatrix)))
     if projector := find_projector(job.inputs / "artifact"):
         shutil.copyfile(projector, job.output / projector.name)
+
+
+def fixed_types(keys: Json) -> list[str]:
+    """Returns llama-quantize's arguments for the tensors that have one type in every kind of file."""
+    is_reranker = any(key.endswith(".classifier.output_labels") for key in keys)
+    return [*(KEEP_MXFP4 if MXFP4_EXPERTS_KEY in keys else []), *(KEEP_SCORING_ROWS if is_reranker else [])]
 
 
 def _types_of(mix: Json, scratch: Path) -> list[str]:
