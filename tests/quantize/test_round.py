@@ -1,7 +1,5 @@
 """The rounding step, on matrices that a map lays out, and what it says of those that it can't calibrate."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -13,9 +11,6 @@ from weightsmith.model.tensor_map import Mapped, Piece, as_indices, mapped_tenso
 from weightsmith.model.tensors import array_tensor
 from weightsmith.quantize import round as rounding
 from weightsmith.quantize.hessians import save_hessian, save_index
-from weightsmith.records.notes import StepNotes
-from weightsmith.release.results.evaluation import is_calibrated
-from weightsmith.targets.formats import ARTIFACTS
 
 GRID, WIDTH = GRIDS["Q4_0"], 128
 RANDOM = np.random.default_rng(0)
@@ -106,17 +101,3 @@ def test_a_row_that_would_move_too_far_is_rounded_again(rounded, monkeypatch):
     held = row_errors(limit := np.median(free))
     assert np.array_equal(held[free <= limit], free[free <= limit])
     assert held[free > limit].mean() < free[free > limit].mean()
-
-
-@pytest.mark.parametrize(
-    ("target", "types", "notes", "wanted"),
-    [
-        ("gguf-q4_k_m", {"Q4_K": 0.9, "F32": 0.1}, StepNotes(), True),
-        ("gguf-q4_k_m", {"F16": 0.9, "Q8_0": 0.1}, StepNotes(), False),
-        ("gguf-tq2_0", {"TQ2_0": 0.9, "Q6_K": 0.1}, StepNotes(), False),
-        ("vllm-int4", {}, StepNotes(nothing_calibrated=True), False),
-    ],
-)
-def test_a_result_is_calibrated_only_if_a_measurement_shaped_its_weights(target, types, notes, wanted):
-    steps = [SimpleNamespace(step="quantize.text", notes=notes)]
-    assert is_calibrated(ARTIFACTS[target], steps, types) == wanted

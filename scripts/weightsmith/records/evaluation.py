@@ -43,6 +43,7 @@ class Evaluation(Struct):
     loss: str | None = None
     tensor_types: dict[str, float] = {}
     calibrated: bool = False
+    method: str | None = None
     kl_by_kind: dict[str, float] = {}
     tasks: TaskScores | None = None
     lm_eval: list[BenchmarkScore] = []

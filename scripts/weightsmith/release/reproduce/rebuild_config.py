@@ -17,6 +17,7 @@ from weightsmith.model.notes import Notes
 from weightsmith.quantize.options import TEXT_ROLE
 from weightsmith.records.provenance import Uri
 from weightsmith.records.releases import with_unstated_options
+from weightsmith.release.results.method import method_to_ask_for
 from weightsmith.release.results.record import Record
 from weightsmith.sources.folder import list_folder
 from weightsmith.sources.layout import find_layout
@@ -44,6 +45,8 @@ def known_options(record: Record) -> tuple[Json, list[str]]:
                 kept.setdefault(block, {})[key] = value
             else:
                 dropped.append(f"{block}.{key}")
+    if "method" in kept.get("quantize", {}):
+        kept["quantize"]["method"] = method_to_ask_for(kept["quantize"]["method"], record.steps)
     return kept, dropped
 
 

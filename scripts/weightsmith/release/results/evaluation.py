@@ -1,6 +1,6 @@
 """Joins the verdicts on the checkpoint and on the artifact into eval.json."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from msgspec import convert
@@ -10,16 +10,13 @@ from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, S
 from weightsmith.records.loss import NOTICEABLE, SEVERE, distance_in_words, grade_loss, severe_loss_warning
 from weightsmith.records.scores import EXAMS, verdict_role
 from weightsmith.records.speed import Speed
-from weightsmith.records.steps import StoredStep
 from weightsmith.records.verdict import KIND_PREFIX, NO_REFERENCE, WARNING, Check, Figures, Verdict
+from weightsmith.release.results.method import METHOD_NOTES, RTN, method_of
 from weightsmith.targets.format import Target
 
 # In order: the last one that is there speaks for the artifact.
 STAGES = {"source_verdict": "normalize", "verdict": "convert", "engine_verdict": "engine"}
 NOT_RUN = "The engine was not run, for want of its GPU. Only the graph that it is built from was checked."
-CALIBRATING_STEPS = ("quantize.text", "targets.gguf.imatrix")
-# The types of GGUF that take no notice of an importance matrix.
-PLAINLY_ROUNDED = {"F32", "F16", "BF16", "Q8_0", "MXFP4", "TQ1_0", "TQ2_0"}
 SUGGESTION = "Calibration would lose less at the same size. Pass --calibrate, or set `options.quantize.method: gptq`."
 
 
@@ -57,12 +54,15 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         contents = portable.format.contents(paths, portable.kind)
         quality["bits_per_weight"], tensor_types = contents.bits_per_weight, contents.tensor_types
         warnings += contents.warnings
-    calibrated = is_calibrated(portable, steps, tensor_types)
+    method = method_of(portable, steps, tensor_types)
+    calibrated = method != RTN
     # An engine that was not run has no figures, but it is no better than what it was built from.
     if severe := [each.quality for each in verdicts.values() if grade_loss(each.quality) == SEVERE]:
         warnings.append(severe_loss_warning(name, severe[-1], is_calibrated=calibrated))
     own_steps = [step for step in steps if not is_engine or "engine" in step.inputs]
     artifact_notes = [*engine_notes, *(note for step in own_steps for note in step.notes.artifact)]
+    if calibrated and not is_engine:
+        artifact_notes.append(METHOD_NOTES[method])
     if portable.traits.calibrated and not calibrated and "mean_kl" in quality and grade_loss(quality) == NOTICEABLE:
         artifact_notes.append(SUGGESTION)
     if is_engine and exams:
@@ -86,6 +86,7 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         source=SourceNotes(lossy=any(note.kind == "lossy" for note in notes), notes=notes),
         tensor_types=tensor_types,
         calibrated=calibrated,
+        method=method,
         kl_by_kind={name.removeprefix(KIND_PREFIX): value for name, value in by_kind.items()},
         tasks=exams["tasks"].tasks if "tasks" in exams else None,
         lm_eval=exams["lm_eval"].lm_eval if "lm_eval" in exams else [],
@@ -99,15 +100,6 @@ def _with_figures(verdict: Verdict | None, measured: Verdict) -> Verdict:
     # In a hand-off of 0.2.0 they are one and the same.
     checks = list(dict.fromkeys(verdict.checks + measured.checks))
     return replace(verdict, checks=checks, quality=measured.quality, answers=measured.answers)
-
-
-def is_calibrated(target: Target, steps: Sequence[StoredStep], tensor_types: Mapping[str, float]) -> bool:
-    """Whether a measurement has shaped any of its weights. That one was made does not say so."""
-    if not target.traits.calibrated or any(step.notes.nothing_calibrated for step in steps):
-        return False
-    if tensor_types and tensor_types.keys() <= PLAINLY_ROUNDED:
-        return False
-    return any(step.step in CALIBRATING_STEPS for step in steps)
 
 
 def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:

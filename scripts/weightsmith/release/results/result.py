@@ -1,7 +1,7 @@
 """Puts a checked artifact in results/, as a whole folder or not at all."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
@@ -13,10 +13,11 @@ from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.host.store.privacy import has_builtin_reference
 from weightsmith.records.codec import to_json
-from weightsmith.records.evaluation import EVALUATION
+from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.orders import ReleaseOrder
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.records.scores import verdict_role
+from weightsmith.records.steps import StoredStep
 from weightsmith.release.pages.card import CARD, licence_files, model_card
 from weightsmith.release.pages.engine_usage import example_files
 from weightsmith.release.results.disclosure import without_rows
@@ -37,14 +38,13 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
         files = target.format.name_files(files, order.name, target.label)
     require_whole(files)
     sources, steps = joint_history(inputs.values())
-    if mix := next((step.notes.mix for step in steps if step.notes.mix), None):
-        order = structs.replace(order, options=order.options | {"quantize": order.options["quantize"] | {"mix": mix}})
     if isinstance(target, Target):
         portable = target
     else:
         portable = BUILDERS[str(order.builder)].portable(target.precision, target.size)
     on_builtin_text = [BUILTIN_TEXT] if "engine_verdict" in inputs and has_builtin_reference(sources, steps) else []
     gate = without_rows(evaluation(target.name, portable, inputs, [*order.engine_notes, *on_builtin_text]))
+    order = _as_it_ran(order, steps, gate)
     keep_answers(order.name, order.target, inputs.get(verdict_role("tasks")))
     texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate)}
     texts |= licence_files(order.licences)
@@ -57,3 +57,13 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
     texts[PROVENANCE] = json_text(to_json(statement))
     warn_of_replacing(folder, statement)
     return structs.replace(fill_folder(folder, files, texts), steps=steps)
+
+
+def _as_it_ran(order: ReleaseOrder, steps: Sequence[StoredStep], gate: Evaluation) -> ReleaseOrder:
+    """Returns the order with the method that has rounded the weights, and with any mix that has been chosen."""
+    if "quantize" not in order.options:
+        return order
+    quantize = order.options["quantize"] | {"method": gate.method}
+    if mix := next((step.notes.mix for step in steps if step.notes.mix), None):
+        quantize["mix"] = mix
+    return structs.replace(order, options=order.options | {"quantize": quantize})

@@ -123,7 +123,7 @@ GGUF = Format(
         "targets.gguf.auto.measure": StepCode("targets.gguf.auto.measure", bit_stable=False, uses_launcher=True),
         "targets.gguf.auto.choose": StepCode("targets.gguf.auto.choose", bit_stable=False),
         "targets.gguf.plan": StepCode("targets.gguf.plan"),
-        "targets.gguf.pack": StepCode("targets.gguf.pack", bit_stable=False),
+        "targets.gguf.pack": StepCode("targets.gguf.pack"),
         "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),
         "evaluate.llamacpp.exact": StepCode("evaluate.runtimes.llamacpp.exact"),
         "evaluate.gguf.judge": StepCode("evaluate.formats.gguf.judge"),

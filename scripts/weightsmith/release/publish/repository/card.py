@@ -13,8 +13,10 @@ from weightsmith.release.pages.card import CARD, as_text, code_block, origin_in_
 from weightsmith.release.pages.figures import COLUMNS, loss_in_words, shown_figures
 from weightsmith.release.publish.repository.gathering import Quant
 from weightsmith.release.publish.repository.layout import PLOT, RECORDS, stored_as
+from weightsmith.release.results.method import GPTQ, IMATRIX
 from weightsmith.targets.gguf.format import GGUF
 
+METHOD_NAMES = {GPTQ: "GPTQ", IMATRIX: "importance matrix"}
 SHOWN = ("size_bytes", "bits_per_weight", "loss", "mean_kl", "top1_agreement", "perplexity")
 TASK_COLUMNS = {"task_score": "tasks right", "task_agreement": "agreement"}
 MOST_TASK_DROP = 0.05
@@ -114,7 +116,9 @@ def _table(quants: Sequence[Quant], names: Collection[str]) -> str:
         link = f"[{as_text(first)}]({first})" + (f" and {len(others)} more" if others else "")
         tasks = [f"{quant.gate.quality[key]:.0%}" for key in scores]
         figures = shown_figures(quant.gate)
-        rows.append([link, *(figures[key] for key in keys), *tasks, "yes" if quant.gate.calibrated else "no"])
+        # A record of 0.2.0 names no method.
+        calibrated = METHOD_NAMES.get(quant.gate.method or "", "yes") if quant.gate.calibrated else "no"
+        rows.append([link, *(figures[key] for key in keys), *tasks, calibrated])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
