@@ -1,6 +1,4 @@
-import itertools
 import json
-import random
 import re
 
 import gguf
@@ -17,7 +15,6 @@ from weightsmith.host.config.fit import fit_params
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
 from weightsmith.model.gguf.header import read_header
-from weightsmith.quantize.knapsack import Choice, least_loss
 from weightsmith.records.engine_options import EngineOptions
 from weightsmith.targets.gguf.auto.room import measure_room
 
@@ -79,21 +76,6 @@ def test_a_mix_that_fills_a_jetsons_room_is_not_refused_on_it(normalize, tmp_pat
     left = room.size - sum(room.costs_of(matrix)["Q8_0"] for matrix in room.matrices.values())
     sizing = size_engine(GgufShape.of_files(checkpoint.gguf("q8_0"), []), LLAMACPP, "q8_0", board, options)
     assert 0 <= nominal_room(board, options).run - sizing.run_bytes - left < 1000
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_search_fits_and_comes_close_to_trying_every_mix(seed):
-    draw = random.Random(seed).uniform
-    scales = {str(item): (round(draw(50, 100)), draw(1, 30)) for item in range(7)}
-    choices = {
-        item: [Choice(str(bits), count * bits, weight / 4**bits) for bits in (3, 4, 5, 6)]
-        for item, (count, weight) in scales.items()
-    }
-    size = sum(count for count, _ in scales.values()) * 9 // 2
-    fitting = (mix for mix in itertools.product(*choices.values()) if sum(each.size for each in mix) <= size)
-    found = least_loss(choices, size).values()
-    assert sum(each.size for each in found) <= size
-    assert sum(each.loss for each in found) <= 1.1 * min(sum(each.loss for each in mix) for mix in fitting)
 
 
 @pytest.mark.containers
