@@ -27,6 +27,10 @@ add_subdirectory(${SOURCE} llama.cpp EXCLUDE_FROM_ALL)
 target_compile_options(ggml-base PRIVATE -O3)
 target_compile_options(ggml-cpu PRIVATE -O3)
 target_compile_options(llama PRIVATE -O1)
+# Fused multiply-adds would give other quants than on x86-64, where ggml-base is compiled without those instructions.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    target_compile_options(ggml-base PRIVATE -ffp-contract=off)
+endif()
 
 # Most of the time goes to the same templates in every file, so the files of each folder are compiled together.
 # These have a name that clashes with another file's. After a new pin, a "redefinition" calls for one more here.

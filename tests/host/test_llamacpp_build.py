@@ -54,6 +54,15 @@ def test_a_processor_without_simd_is_told_so_and_gets_programs_of_its_own(
     assert "lacks avx2, bmi2, fma" in capsys.readouterr().err
 
 
+def test_the_flags_for_one_processor_are_in_its_key_alone(monkeypatch):
+    def keys():
+        return [key_of(programs.identity_of_programs(PLATFORMS[machine])) for machine in ("x86_64", "aarch64")]
+
+    before, lines = keys(), compiling.build_instructions()
+    monkeypatch.setattr(programs, "build_instructions", lambda: [line.replace("=off", "=fast") for line in lines])
+    assert [key == earlier for key, earlier in zip(keys(), before, strict=True)] == [True, False]
+
+
 def test_a_second_machine_takes_the_programs_from_the_shared_cache(monkeypatch, tmp_path, compiled):
     monkeypatch.setenv(shared.ADDRESS_VARIABLE, str(tmp_path / "shared"))
     monkeypatch.setenv(shared.MODE_VARIABLE, "write")

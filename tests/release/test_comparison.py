@@ -153,3 +153,17 @@ def test_a_bit_stable_writer_may_follow_a_quantiser_that_has_drifted_but_not_dri
 
     assert compare(calibrated("a", "b"), calibrated("c", "d")).recorded.step == "quantize.round"
     assert compare(calibrated("a", "b"), calibrated("a", "d")).verdict == "differs"
+
+
+def test_llama_quantize_may_differ_only_after_its_importance_matrix_or_in_an_earlier_release():
+    def k_quant(file, imatrix=None, version=VERSION):
+        record = read_record(EXAMPLE)
+        made = [("targets.gguf.imatrix", {}, imatrix)] if imatrix else []
+        made.append(("targets.gguf.quantize", {"imatrix": imatrix} if imatrix else {}, file))
+        steps = [structs.replace(record.steps[1], step=s, inputs=i, outputs={"f": o}) for s, i, o in made]
+        steps = [structs.replace(step, key=key_of(step)) for step in steps]
+        return replace(record, target="gguf-q4_k_m", steps=steps, files={"f": file}, version=version)
+
+    assert compare(k_quant("a"), k_quant("b")).verdict == "differs"
+    assert compare(k_quant("a", "c"), k_quant("b", "d")).recorded.step == "targets.gguf.imatrix"
+    assert compare(k_quant("a", version="0.2.0"), k_quant("b")).recorded.step == "targets.gguf.quantize"

@@ -1,4 +1,4 @@
-"""What the records of 0.1.0 leave unsaid. Later ones state their commit and all their options."""
+"""What the records of earlier releases leave unsaid. After 0.1.0 they state their commit and all their options."""
 
 from collections.abc import Mapping
 
@@ -10,6 +10,8 @@ UNSTATED_OPTIONS: dict[str, Json] = {
     "eval": {"chat_turns": "all", "activations": "float32"},
     "trtllm": {"group_size": 0},
 }
+# The releases in which a step that is bit-stable today was not. Their llama-quantize fused multiply-adds on aarch64.
+UNSTABLE_IN = {"targets.gguf.quantize": ("0.1.0", "0.2.0")}
 
 
 def with_unstated_options(options: Mapping[str, Json]) -> dict[str, Json]:

@@ -10,6 +10,7 @@ from weightsmith.host.steps.table import STEPS
 from weightsmith.host.store.digests import value_digest
 from weightsmith.host.store.keys import key_of
 from weightsmith.records.loss import main_figure
+from weightsmith.records.releases import UNSTABLE_IN
 from weightsmith.records.steps import FETCH_STEP, GATE_STEP_PREFIX, Step
 from weightsmith.records.verdict import Figures
 from weightsmith.release.reproduce.claims import is_close
@@ -54,7 +55,7 @@ def compare(record: Record, rebuilt: Record) -> Outcome | Drift:
     unexcused = [
         name
         for name in diverged
-        if name not in before or not _may_drift(before[name], after[name], is_first=name == diverged[0])
+        if name not in before or not _may_drift(before[name], after[name], record.version, is_first=name == diverged[0])
     ]
     if not unexcused and before.keys() == after.keys():
         return Drift(before[diverged[0]], after[diverged[0]])
@@ -112,11 +113,11 @@ def _content(record: Record) -> set[str] | dict[str, str]:
     return set(record.files.values()) if isinstance(target, Target) and target.format.name_files else record.files
 
 
-def _may_drift(before: Step, after: Step, *, is_first: bool) -> bool:
+def _may_drift(before: Step, after: Step, release: str, *, is_first: bool) -> bool:
     """A bit-stable step may too, where an earlier one has given it other bytes."""
     changed = _changed_params(before, after).keys() - set(DEVICE_PARAMS)
     # Nothing is known of a step that only the record's own release has, so there the figures decide.
-    is_stable = after.step in STEPS and STEPS[after.step].bit_stable
+    is_stable = after.step in STEPS and STEPS[after.step].bit_stable and release not in UNSTABLE_IN.get(after.step, ())
     is_free = not is_stable or (not is_first and before.inputs != after.inputs)
     # The gate's text is only searched for in a calibration text, and a rebuild without the gate lacks it.
     return is_free and not changed and before.inputs.keys() - {"text"} == after.inputs.keys() - {"text"}

@@ -118,7 +118,7 @@ GGUF = Format(
         "targets.gguf.map_upstream": StepCode("targets.gguf.map_upstream", bit_stable=False),
         "targets.gguf.calibration": StepCode("targets.gguf.calibration"),
         "targets.gguf.imatrix": StepCode("targets.gguf.imatrix", bit_stable=False),
-        "targets.gguf.quantize": StepCode("targets.gguf.quantize", bit_stable=False),
+        "targets.gguf.quantize": StepCode("targets.gguf.quantize"),
         "targets.gguf.auto.room": StepCode("targets.gguf.auto.room"),
         "targets.gguf.auto.measure": StepCode("targets.gguf.auto.measure", bit_stable=False, uses_launcher=True),
         "targets.gguf.auto.choose": StepCode("targets.gguf.auto.choose", bit_stable=False),

@@ -1,6 +1,7 @@
 """The compiled llama.cpp: from the cache, else from the shared cache, and else from the compiler."""
 
 import os
+import re
 import shutil
 import sys
 import time
@@ -31,10 +32,16 @@ def identity_of_programs(platform: Platform) -> Identity:
     return Identity(
         step="images.llamacpp",
         params={"source": locked_source(), "switches": kernel_switches(platform)},
-        code=value_digest([read_module(compiling.__name__).digest, build_instructions()]),
+        code=value_digest([read_module(compiling.__name__).digest, _instructions_for(platform)]),
         recipe=value_digest(read_lock(COMPILER, platform)),
         inputs={},
     )
+
+
+def _instructions_for(platform: Platform) -> list[str]:
+    """Leaves out the blocks for other processors, so that a change to one of them compiles nothing again here."""
+    for_another = rf"^if\(CMAKE_SYSTEM_PROCESSOR STREQUAL (?!{platform.machine}\))\w+\)\n(    .*\n)+endif\(\)\n"
+    return re.sub(for_another, "", "\n".join(build_instructions()), flags=re.MULTILINE).split("\n")
 
 
 def programs_archive(threads: int) -> Path:
