@@ -167,3 +167,19 @@ def test_llama_quantize_may_differ_only_after_its_importance_matrix_or_in_an_ear
     assert compare(k_quant("a"), k_quant("b")).verdict == "differs"
     assert compare(k_quant("a", "c"), k_quant("b", "d")).recorded.step == "targets.gguf.imatrix"
     assert compare(k_quant("a", version="0.2.0"), k_quant("b")).recorded.step == "targets.gguf.quantize"
+
+
+def test_a_rebuild_that_is_given_the_mix_may_drift_without_the_steps_that_measured_for_it():
+    def fitted(*made):
+        record, steps = read_record(EXAMPLE), []
+        for name, read, output in made:
+            inputs = {each: value_digest({"f": each}) for each in read}
+            step = structs.replace(record.steps[1], step=name, inputs=inputs, outputs={"f": output})
+            steps.append(structs.replace(step, key=key_of(step)))
+        return replace(record, target="gguf-auto", steps=steps, files=steps[-1].outputs)
+
+    measured = [("sensitivity", [], "s"), ("targets.gguf.auto.measure", ["s"], "losses")]
+    recorded = [*measured, ("targets.gguf.auto.choose", ["losses"], "mix"), ("quantize.round", ["mix"], "a")]
+    rebuilt = fitted(("targets.gguf.auto.choose", [], "mix"), ("quantize.round", ["mix"], "b"))
+    assert compare(fitted(*recorded), rebuilt).recorded.step == "quantize.round"
+    assert compare(fitted(*recorded, ("another", ["a"], "c")), rebuilt).verdict == "differs"

@@ -57,11 +57,22 @@ def compare(record: Record, rebuilt: Record) -> Outcome | Drift:
         for name in diverged
         if name not in before or not _may_drift(before[name], after[name], record.version, is_first=name == diverged[0])
     ]
-    if not unexcused and before.keys() == after.keys():
+    if not unexcused and before.keys() - after.keys() <= _made_needless(before, after):
         return Drift(before[diverged[0]], after[diverged[0]])
     first = (unexcused or diverged)[0]
     changes = "; ".join(_changes(before[first], after[first])) if first in before else "the record has no such step"
     return Outcome(DIFFERS, f"The first step that diverged is {first}: {changes or 'nothing in its key has changed'}.")
+
+
+def _made_needless(before: dict[str, Step], after: dict[str, Step]) -> set[str]:
+    """Returns the record's steps that lead only to outputs that came out the same, as a measurement to a given mix."""
+    same = {name for name, step in after.items() if name in before and step.outputs == before[name].outputs}
+    needless: set[str] = set()
+    for name, step in reversed(before.items()):
+        readers = {other for other, each in before.items() if value_digest(step.outputs) in each.inputs.values()}
+        if readers and readers <= same | needless:
+            needless.add(name)
+    return needless
 
 
 def is_altered(record: Record) -> bool:
