@@ -2,12 +2,17 @@
 
 import os
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from watching import Measured, measure
 from weightsmith.base.jsonfiles import Json, write_json
+from weightsmith.host.files import scratch_folder, swap_in
 from weightsmith.host.images.images import ensure_image
+from weightsmith.host.images.packages import run_uv_pip
 from weightsmith.host.locations import PACKAGE, WORKFLOW, cache_folder, work
+from weightsmith.host.steps.program import step_variables
 from weightsmith.host.store.manifest import load_manifest
 
 HERE = Path(__file__).absolute().parent
@@ -26,34 +31,65 @@ def smollm2(size: str) -> str:
     return f"hf://HuggingFaceTB/SmolLM2-{size}-Instruct@{COMMITS[size]}"
 
 
-def build(source: str, targets: list[str], models: dict[str, Json], cap_mb: int | None = None) -> Measured:
-    """Takes each model's options by its name."""
+def build(
+    source: str, targets: list[str], models: dict[str, Json], cap_mb: int | None = None, roles: Sequence[str] = ()
+) -> Measured:
+    """Takes each model's options by its name. With `roles` it makes those steps' outputs, and no results."""
     settings = {name: {"source": source, "targets": targets, "options": options} for name, options in models.items()}
     write_json(Path("config.json"), {"models": settings})
     flags = ["--configfile", "config.json", "-s", str(WORKFLOW / "Snakefile"), f"-c{THREADS}"]
-    return measure([sys.executable, "-m", "snakemake", *flags], Path.cwd(), {}, cap_mb=cap_mb)
+    wanted = [work(role, name) for name in models for role in roles]
+    return measure([sys.executable, "-m", "snakemake", *flags, *wanted], Path.cwd(), {}, cap_mb=cap_mb)
 
 
-def use_empty_store() -> None:
-    """The images stay the user's own."""
-    for part in ("images", "tools", "packages"):
-        (cache_folder() / part).mkdir(parents=True, exist_ok=True)
-        Path("cache").mkdir(exist_ok=True)
-        Path("cache", part).symlink_to(cache_folder() / part)
+def use_own_store() -> None:
+    """Puts the store into the current folder. The images stay the user's own."""
+    if not Path("cache").exists():
+        with made_whole(Path("cache")) as draft:
+            for part in ("images", "tools", "packages"):
+                (cache_folder() / part).mkdir(parents=True, exist_ok=True)
+                (draft / part).symlink_to(cache_folder() / part)
     os.environ["WEIGHTSMITH_CACHE"] = str(Path("cache").absolute())
 
 
+@contextmanager
+def made_whole(folder: Path) -> Iterator[Path]:
+    """Yields a draft, which takes the folder's place if the block is not stopped."""
+    with scratch_folder(folder.absolute().parent) as draft:
+        yield draft
+        swap_in(draft, folder.absolute())
+
+
+def linked_folder(role: str, model: str) -> Path:
+    """Returns where `as_folder` puts a step's output."""
+    return Path("links", model, role).absolute()
+
+
 def as_folder(role: str, model: str) -> Path:
-    manifest, folder = load_manifest(Path(work(role, model))), Path("links", model, role)
-    folder.mkdir(parents=True)
-    for name in manifest.files:
-        (folder / name).symlink_to(manifest.path(name))
-    return folder
+    """Returns a folder of links to a step's latest output."""
+    manifest = load_manifest(Path(work(role, model)))
+    with made_whole(linked_folder(role, model)) as draft:
+        for name in manifest.files:
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).symlink_to(manifest.path(name))
+    return linked_folder(role, model)
 
 
-def reference_python(*packages: str) -> tuple[Path, dict[str, str]]:
-    """The Python of the reference's image, and its environment. The image's own packages come first."""
-    prefix = ensure_image("reference", THREADS).unpacked() / "opt/env"
+def image_program(image: str, name: str, *packages: Path) -> tuple[Path, dict[str, str]]:
+    """Returns a program of an image, and its environment. The image's own packages come first."""
+    prefix = ensure_image(image, THREADS).unpacked() / "opt/env"
     paths = [next(prefix.glob("lib/python3*/site-packages")), *packages, PACKAGE.parent]
     variables = {"PYTHONPATH": ":".join(map(str, paths)), "LD_LIBRARY_PATH": str(prefix / "lib")}
-    return prefix / "bin/python", variables | {"OMP_NUM_THREADS": str(THREADS)}
+    return prefix / "bin" / name, step_variables(THREADS) | variables
+
+
+def install_peer(name: str, requirements: Sequence[str]) -> Path:
+    """Installs somebody's quantiser once, for the reference image's Python, and returns its folder."""
+    folder = Path("packages", name).absolute()
+    if not folder.exists():
+        with made_whole(folder) as draft:
+            # It asks for these, which the image has.
+            (excluded := draft / "excluded.txt").write_text("torch\ntransformers\naccelerate\n")
+            flags: list[str | Path] = ["--python-version=3.12", "--target", draft, "--excludes", excluded]
+            run_uv_pip(["install", *flags, *requirements], f"{name} can't be installed.")
+    return folder

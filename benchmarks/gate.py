@@ -8,7 +8,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from building import HERE, SIZES, as_folder, build, reference_python, smollm2, use_empty_store
+from building import HERE, SIZES, as_folder, build, image_program, smollm2, use_own_store
 from watching import measure
 from weightsmith.host.locations import work
 from weightsmith.host.store.manifest import load_manifest
@@ -21,10 +21,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", default="360M", choices=SIZES)
     source = smollm2(parser.parse_args().size)
-    python, variables = reference_python()
+    python, variables = image_program("reference", "python")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        use_empty_store()
+        use_own_store()
         build(source, [TARGET], {MODEL: {"eval": {"enabled": False}}})
         gate = build(source, [TARGET], {MODEL: {}}).seconds
         inputs = [as_folder(role, MODEL) for role in ("checkpoint", "reference")]

@@ -16,6 +16,8 @@ SECONDS_BETWEEN_LOOKS = 0.1
 @dataclass(frozen=True)
 class Measured:
     seconds: float
+    cpu_seconds: float
+    """Of all its processes. Other work on the machine changes it far less than it changes `seconds`."""
     largest_mb: float
     """The peak RSS of any one process, as the kernel kept it."""
     total_mb: float
@@ -56,6 +58,11 @@ def _memory_mb(pid: int) -> list[float]:
     return [0, 0, 0]
 
 
+def _childrens_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def measure(
     command: Sequence[str | Path],
     folder: Path,
@@ -71,7 +78,7 @@ def measure(
     largest = total = anonymous = 0.0
     disk = 0
     with (folder / "output.txt").open("w") as log:
-        started = time.perf_counter()
+        started, cpu_before = time.perf_counter(), _childrens_cpu_seconds()
         process = subprocess.Popen(command, cwd=folder, env={**os.environ, **variables}, stdout=log, stderr=log)
         while process.poll() is None:
             peaks, resident, own = zip(*map(_memory_mb, _family(process.pid)), strict=True)
@@ -86,4 +93,4 @@ def measure(
         seconds = time.perf_counter() - started
     if process.returncode:
         sys.exit(f"{command[0]} failed:\n{Path(log.name).read_text()[-3000:]}")
-    return Measured(seconds, largest, total, anonymous, disk)
+    return Measured(seconds, _childrens_cpu_seconds() - cpu_before, largest, total, anonymous, disk)

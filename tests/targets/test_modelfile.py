@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from conda_forge import running_ollama
 from support import miniatures, oracles, tokenizers
-from support.ollama import running_ollama
 from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.vocabulary import strips_spaces

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from conda_forge import running_ollama
 from support import miniatures, oracles, tokenizers
-from support.ollama import running_ollama
 from support.steps import Normalized
 from support.workspace import USER_CACHE
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP

@@ -11,8 +11,8 @@ import onnxruntime_genai as genai
 import pytest
 from safetensors.numpy import load_file
 
+from conda_forge import running_ollama
 from support import ggufs, oracles
-from support.ollama import running_ollama
 from support.workspace import PROGRAMS, SHORT_EVAL, SMOLLM2, Workspace, commit_all, digests
 from weightsmith.evaluate.reference.probes import CHATS
 from weightsmith.host.locations import WORKFLOW
