@@ -93,7 +93,7 @@ def test_a_step_gets_its_data_and_no_other_stages_code():
         return {name.split("/")[1] for name in files_of(step) if name.count("/") > 1}
 
     assert stages("sources.normalize") == {"base", "sources", "model", "records"}
-    assert stages("targets.gguf.convert") == {"base", "targets", "model", "records"}
+    assert stages("targets.gguf.convert") == {"base", "targets", "model", "records", "quantize"}
     assert "weightsmith/base/evaluation_text.jsonl" in files_of("evaluate.reference")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from weightsmith.model.grid import Grid
 from weightsmith.model.quantized import SMALLEST_SCALES, Rounded
 from weightsmith.model.tensors import BF16, BLOCK_VALUES, F32, Array, widened
+from weightsmith.quantize.existing_blocks import codes_in_blocks
 from weightsmith.quantize.lattice import ROUNDING, Lattice, as_groups, find_lattice
 
 # In steps: how far a weight may move because the target's scale or offset is a 16-bit number. It is what bfloat16 does
@@ -19,6 +20,7 @@ FARTHEST = 1 / 16
 # Below this, float16 loses bits, and a smaller scale would lose more.
 SUBNORMAL = 2.0**-14
 SAMPLED_ROWS = 4
+LARGEST = {"float16": 65504}
 
 
 def existing_codes(rows: Array, grid: Grid) -> Rounded | None:
@@ -26,7 +28,7 @@ def existing_codes(rows: Array, grid: Grid) -> Rounded | None:
 
     Scales and offsets are float32. Each row's codes depend on that row alone, and rows of zeros lie on any grid.
     """
-    if grid.levels or grid.block or rows.shape[1] % grid.group:
+    if grid.levels or rows.shape[1] % (grid.block or grid.group):
         return None
     # A few groups are enough to tell an ordinary matrix.
     sample = rows[:: -(-len(rows) // SAMPLED_ROWS), : grid.block or grid.group]
@@ -41,12 +43,19 @@ def existing_codes(rows: Array, grid: Grid) -> Rounded | None:
 
 
 def _codes_of(rows: Array, grid: Grid) -> Rounded | None:
-    groups = as_groups(rows, grid.group)
-    # 8-bit codes are so fine that they would come near to any origin.
-    lattice = find_lattice(groups, 2**grid.bits - 1, only_through_zero=grid.bits == 8)
+    with np.errstate(over="ignore"):
+        groups = as_groups(rows, grid.group)
+    # A runtime decodes into the scales' type, where such a weight would overflow.
+    if not np.abs(groups.weights).max() <= LARGEST.get(grid.scale_type, np.inf):
+        return None
+    # 8-bit codes are so fine that they would come near to any origin, and blocks have to be exact.
+    only_through_zero = grid.bits == 8 or bool(grid.block and grid.offset == "fixed")
+    lattice = find_lattice(groups, 2**grid.bits - 1, only_through_zero=only_through_zero)
     if lattice is None:
         return None
     with np.errstate(all="ignore"):
+        if grid.block:
+            return codes_in_blocks(lattice, grid, len(rows))
         placed = _best_placement(lattice, grid, any_will_do=groups.rounding == ROUNDING[BF16])
     if not np.isfinite(placed.moves).all():
         return None
@@ -71,7 +80,8 @@ def _best_placement(lattice: Lattice, grid: Grid, any_will_do: Array) -> Placeme
     """Of equally exact ones the first wins, so scales are as large as they can be, and positive where they can be."""
     count, top = len(lattice.steps), 2**grid.bits - 1
     ends = np.stack([lattice.places.min(axis=0), lattice.places.max(axis=0)]).astype(np.float64)
-    best = Placement(*np.zeros((4, count)), np.full(count, np.inf))
+    best = Placement(*np.zeros((5, count)))
+    best.moves[:] = np.inf
     left, sizes = np.arange(count), np.abs(lattice.origins + lattice.steps * ends).max(axis=0)
     near_enough = np.where(any_will_do | (sizes < SUBNORMAL), np.finfo(F32).max, sizes * ROUNDING[F32])
     # A group that uses only every second or third code has a lattice whose step may not be a 16-bit number.

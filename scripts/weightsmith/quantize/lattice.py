@@ -83,7 +83,8 @@ def as_groups(rows: Array, group: int) -> Groups:
     rounding = np.full(len(rows), ROUNDING[F32], F32)
     for dtype, clear_bits in CLEAR_BITS.items():
         rounding[used_bits & clear_bits == 0] = ROUNDING[dtype]
-    may_be_float16 = (rounding == ROUNDING[F16]) | (rows.dtype == F16)
+    in_smallest_steps = wide * F32.type(1 / (2 * FLOAT16_UNDERFLOW))
+    may_be_float16 = (rounding > ROUNDING[F32]) & (in_smallest_steps == np.rint(in_smallest_steps)).all(axis=1)
     per_row = (rounding, np.where(may_be_float16, FLOAT16_UNDERFLOW, 0).astype(F32))
     weights = np.ascontiguousarray(wide.reshape(-1, group).T)
     return Groups(weights, *(np.repeat(each, rows.shape[1] // group) for each in per_row))
@@ -126,9 +127,9 @@ def _likely_counts(distances: Array, doubt: Array) -> Array:
 def _counts_from_zero(groups: Groups, counts: Array) -> Array:
     sizes = np.abs(groups.weights)
     largest, span = sizes.max(axis=0), groups.weights.max(axis=0) - groups.weights.min(axis=0)
-    has_room = (span / largest)[:, None] * counts < len(counts) + 0.5
-    is_likely: Array = _likely_counts(sizes, (groups.rounding + groups.underflow / largest)[:, None] * counts)
-    return is_likely & has_room
+    has_room: Array = (span / largest)[:, None] * counts < len(counts) + 0.5
+    has_room &= _likely_counts(sizes, (groups.rounding + groups.underflow / largest)[:, None] * counts)
+    return has_room
 
 
 def _fit_through_zero(groups: Groups, counts: Array) -> tuple[Lattice, Array]:

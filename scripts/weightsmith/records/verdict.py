@@ -59,6 +59,10 @@ class Verdict:
     answers: list[Answer] = field(default_factory=list)
     tasks: TaskScores | None = None
     lm_eval: list[BenchmarkScore] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What a user of the artifact should know."""
+    kept_share: float = 0.0
+    """The share of the quantised weights whose codes are the source's own."""
 
     @property
     def failures(self) -> list[Check]:

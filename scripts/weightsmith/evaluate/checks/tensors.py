@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from weightsmith.base.step import Progress
+from weightsmith.evaluate.checks.kept import Fate, fate_of, report_fates
 from weightsmith.evaluate.metrics.layers import LayerErrors, row_blocks
+from weightsmith.model.grid import Grid
 from weightsmith.model.tensors import F32, Array, DType, Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
 
@@ -18,6 +20,8 @@ MOST_NAMED = 5
 SMALLEST_SCALE = 2**-24
 # What the largest code gains from a scale that was rounded to bfloat16.
 SCALE_SLACK = 8 * 2**-9
+# Of a row's largest weight. A source's codes may have been saved in bfloat16, whose rounding is coarser than 8 bits'.
+KEPT_ERROR = 2**-7
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Stored:
     """The artifact's own name for it."""
     tensor: Tensor
     rounding: Rounding
+    grid: Grid | None = None
+    """The values that its type can hold, if that is a quantised one."""
 
 
 def nearest(dtype: DType) -> Rounding:
@@ -81,10 +87,16 @@ def check_tensors(
     faults = [f"{label} is in the artifact, and the source has no such tensor." for label in extra]
     faults += [f"{name} is missing from the artifact." for name in canonical if name not in stored]
 
+    fates: dict[str, Fate] = {}
+
     def check(name: str) -> tuple[bool, LayerErrors] | CheckFailed:
-        own = LayerErrors()
+        own, source, entry = LayerErrors(), canonical[name], stored[name]
+        if entry.grid and entry.tensor.shape == source.shape:
+            fates[name] = fate_of(source, entry.tensor, entry.grid)
+        if fates.get(name) == Fate.KEPT:
+            entry = replace(entry, rounding=_or_as_saved(entry.rounding))
         try:
-            return check_tensor(name, canonical[name], stored[name], own), own
+            return check_tensor(name, source, entry, own), own
         except CheckFailed as failure:
             return failure
 
@@ -102,7 +114,19 @@ def check_tensors(
     require_none(CHECK, faults)
     verdict.layer_errors = errors.figures()
     verdict.passed(CHECK, f"{exact} of {len(canonical)} tensors are exact, and any others within their rounding.")
+    report_fates({name: fates[name] for name in shared if name in fates}, canonical, verdict)
     return exact == len(canonical)
+
+
+def _or_as_saved(rounding: Rounding) -> Rounding:
+    """Widens a bound for kept codes, which undo the rounding of the type that the source was saved in."""
+
+    def allows(wanted: Array, given: Array) -> Array:
+        is_near = np.abs(given - wanted).max(axis=1) <= np.abs(wanted).max(axis=1) * KEPT_ERROR
+        within: Array = rounding.allows(wanted, given).all(axis=1) | is_near
+        return within[:, None]
+
+    return replace(rounding, allows=allows)
 
 
 def require_none(check: str, faults: list[str]) -> None:

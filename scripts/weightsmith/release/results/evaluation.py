@@ -11,7 +11,7 @@ from weightsmith.records.loss import NOTICEABLE, SEVERE, distance_in_words, grad
 from weightsmith.records.scores import EXAMS, verdict_role
 from weightsmith.records.speed import Speed
 from weightsmith.records.verdict import KIND_PREFIX, NO_REFERENCE, WARNING, Check, Figures, Verdict
-from weightsmith.release.results.method import METHOD_NOTES, RTN, method_of
+from weightsmith.release.results.method import KEPT, METHOD_NOTES, RTN, method_of
 from weightsmith.targets.format import Target
 
 # In order: the last one that is there speaks for the artifact.
@@ -56,14 +56,17 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         warnings += contents.warnings
     method = method_of(portable, steps, tensor_types)
     calibrated = method != RTN
+    if "convert" in verdicts and verdicts["convert"].kept_share > 1 / 2:
+        method = KEPT
     # An engine that was not run has no figures, but it is no better than what it was built from.
     if severe := [each.quality for each in verdicts.values() if grade_loss(each.quality) == SEVERE]:
         warnings.append(severe_loss_warning(name, severe[-1], is_calibrated=calibrated))
     own_steps = [step for step in steps if not is_engine or "engine" in step.inputs]
     artifact_notes = [*engine_notes, *(note for step in own_steps for note in step.notes.artifact)]
-    if calibrated and not is_engine:
+    artifact_notes += [note for verdict in verdicts.values() for note in verdict.notes]
+    if method in METHOD_NOTES and not is_engine:
         artifact_notes.append(METHOD_NOTES[method])
-    if portable.traits.calibrated and not calibrated and "mean_kl" in quality and grade_loss(quality) == NOTICEABLE:
+    if portable.traits.calibrated and method == RTN and "mean_kl" in quality and grade_loss(quality) == NOTICEABLE:
         artifact_notes.append(SUGGESTION)
     if is_engine and exams:
         artifact_notes.append("Its scores are those of the artifact that it was built from.")

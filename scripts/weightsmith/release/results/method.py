@@ -6,6 +6,8 @@ from weightsmith.records.steps import Step, StoredStep
 from weightsmith.targets.format import Target
 
 GPTQ, IMATRIX, RTN = "gptq", "imatrix", "rtn"
+KEPT = "kept"
+"""Most of the codes are the source's own, whichever method has rounded the other matrices."""
 TEXT_STEP = "quantize.text"
 CALIBRATING_STEPS = (TEXT_STEP, "targets.gguf.imatrix")
 # The types of GGUF that take no notice of a measurement.

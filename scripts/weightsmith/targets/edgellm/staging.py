@@ -9,11 +9,13 @@ import numpy as np
 from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.base.step import Progress
 from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.grid import Grid
 from weightsmith.model.names import CONFIG
 from weightsmith.model.projections import is_projection, with_experts_apart
 from weightsmith.model.quantized import packed
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensors import F16, F32, Array, Tensor, widened
+from weightsmith.quantize.kept import with_kept_codes
 from weightsmith.targets.edgellm.support import GROUP, REMEDY, head_size, rope_of
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import in_groups, write_in_order
@@ -38,7 +40,7 @@ FULL_ATTENTION_KEYS = {"head_dim": "global_head_dim", "num_key_value_heads": "nu
 def stage_checkpoint(
     checkpoint: Path, model: AnyModel, codes: Mapping[str, Tensor] | None, folder: Path, threads: int
 ) -> None:
-    """Fills `folder`. With `codes` it is a GPTQ folder, in which a matrix that has none is rounded plainly."""
+    """Fills `folder`. With `codes` it is a GPTQ folder, in which a matrix without any keeps its own or is rounded."""
     config = _respelled(read_json(checkpoint / CONFIG))
     if codes is not None:
         config |= {"dtype": F16.name, "torch_dtype": F16.name, "quantization_config": QUANTIZATION}
@@ -85,9 +87,16 @@ def _respelled(config: Json) -> Json:
 
 def _in_4_bits(model: AnyModel, codes: Mapping[str, Tensor], threads: int) -> dict[str, Tensor]:
     """A matrix that the kernel's tiles do not fit keeps 16 bits, as the exporter then expects."""
+    given = with_experts_apart(model)
+    fitting = {
+        name: tensor
+        for name, tensor in given.items()
+        if is_projection(name, tensor) and tensor.shape[0] % TILE_OUTPUTS == 0 and tensor.shape[1] % GROUP == 0
+    }
+    codes = with_kept_codes(codes, fitting, Grid(GROUP, F16.name), threads)
     tensors: dict[str, Tensor] = {}
-    for name, tensor in with_experts_apart(model).items():
-        if is_projection(name, tensor) and tensor.shape[0] % TILE_OUTPUTS == 0 and tensor.shape[1] % GROUP == 0:
+    for name, tensor in given.items():
+        if name in fitting:
             parts = _gptq_parts(narrowed(codes.get(name, tensor), F16, f"{REMEDY}."), threads)
             tensors |= {f"{name.removesuffix('.weight')}.{part}": each for part, each in parts.items()}
         else:

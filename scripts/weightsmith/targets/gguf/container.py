@@ -18,6 +18,7 @@ from weightsmith.model.gguf.header import SCALAR_CODES
 from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.model.tensors import F32, Tensor, encoded_blocks
 from weightsmith.targets.gguf.encoding import encode
+from weightsmith.targets.gguf.kept import holds, kept_blocks
 
 TYPES = {
     "f32": (TensorType.F32, FileType.ALL_F32),
@@ -57,7 +58,11 @@ def write_file(writer: Writer, tensors: Mapping[str, tuple[Tensor, TensorType]],
     handle, progress = writer.fout[0], Progress(f"writing {label}", len(tensors))
     writer.write_padding(handle, handle.tell())
     for tensor, stored in tensors.values():
-        for block in encoded_blocks(tensor, partial(encode, kind=stored, origin=tensor.origin), threads):
+        if holds(stored.name, tensor, threads):
+            blocks = kept_blocks(tensor, stored.name, threads)
+        else:
+            blocks = encoded_blocks(tensor, partial(encode, kind=stored, origin=tensor.origin), threads)
+        for block in blocks:
             handle.write(block.data)
         writer.write_padding(handle, handle.tell())
         progress.advance()

@@ -30,6 +30,7 @@ from weightsmith.targets.gguf.blocks import pack_rows
 from weightsmith.targets.gguf.encoding import encode
 from weightsmith.targets.gguf.file_types import FileTypes, read_types
 from weightsmith.targets.gguf.ggml import round_plainly
+from weightsmith.targets.gguf.kept import holds, kept_blocks
 
 BYTE = np.dtype(np.uint8)
 
@@ -89,12 +90,14 @@ def _packed(source: StoredTensor, runs: Sequence[Mapping[str, Tensor]], kind: Te
 
 
 def _without_codes(source: StoredTensor, kind: TensorType, threads: int) -> Iterator[Array]:
-    """Yields the bytes that llama-quantize would write without an importance matrix."""
+    """Yields any codes that the tensor already has, or what llama-quantize writes without an importance matrix."""
     rows, width = _as_matrix(source.shape)
     if kind == source.type:
         as_bytes = file_tensor(source.path, source.offset, (rows, stored_bytes((width,), kind)), BYTE, source.name)
         return encoded_blocks(as_bytes, np.asarray, threads)
     values = file_tensor(source.path, source.offset, (rows, width), FLOAT_TYPES[source.type], source.name)
+    if holds(kind.name, values, threads):
+        return kept_blocks(values, kind.name, threads)
     rounding = encode if kind in (*FLOAT_TYPES, TensorType.Q8_0) else round_plainly
     return encoded_blocks(values, partial(rounding, kind=kind, origin=source.name), threads)
 

@@ -10,13 +10,17 @@ from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.foreign import has_projector
 from weightsmith.model.gguf.converted import is_always_quantized, read_converted
+from weightsmith.model.gguf.file import read_gguf
+from weightsmith.model.gguf.grids import ALL_GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import projector_file, projector_kind
-from weightsmith.model.tensor_map import MAP
-from weightsmith.model.tensors import BF16, F16, F32, Tensor, cast, same_values
+from weightsmith.model.tensor_map import MAP, as_matrix
+from weightsmith.model.tensors import BF16, F16, F32, Tensor, array_tensor, cast, same_values
+from weightsmith.quantize.kept import may_lie_on
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.context import cut_context_notes
 from weightsmith.targets.gguf.converter import Converter
+from weightsmith.targets.gguf.kept import holds, overwrite
 from weightsmith.targets.gguf.kinds import LOSSLESS
 from weightsmith.targets.gguf.modelfile import modelfile, ollama_remarks, prompt_format
 from weightsmith.targets.gguf.projector import write_projector
@@ -43,6 +47,8 @@ def run(job: Job) -> None:
             converter.write_lossless(job.output / MODEL_FILE, _exact_in_16_bits(converted.tensors))
         else:
             converter.write_model(job.output / MODEL_FILE, kind)
+        if kind == "q8_0" and any(map(_may_have_codes, model.tensors.values())):
+            _keep_codes(converter, job.output / MODEL_FILE, job.threads)
         if has_projector(model) and not model.vision:
             converter.write_projector(job.output / projector_file(projector_kind(kind)), projector_kind(kind))
     if model.vision:
@@ -62,6 +68,27 @@ def run(job: Job) -> None:
             prompt_format=prompt_format(model),
         )
     )
+
+
+def _may_have_codes(tensor: Tensor) -> bool:
+    """Returns whether a matrix seems to lie on Q8_0's grid, as it is or transposed, as the converter may store it."""
+    if len(tensor.shape) < 2 or tensor.dtype not in (F32, F16, BF16) or not tensor.size:
+        return False
+    matrix, grid = as_matrix(tensor), ALL_GRIDS["Q8_0"]
+    first_columns = matrix.read(0, min(grid.group, matrix.shape[0])).T
+    return may_lie_on(matrix, grid) or may_lie_on(array_tensor(first_columns, tensor.origin), grid)
+
+
+def _keep_codes(converter: Converter, path: Path, threads: int) -> None:
+    """Converts each of the file's Q8_0 tensors once more, to floats, and writes the codes of those that have any."""
+    outputs = converter.outputs()
+    for name, place in read_gguf(path).tensors.items():
+        # Taken out, since an output holds its values once they have been asked for.
+        output = outputs.pop(name)
+        if place.type.name == "Q8_0" and output.is_float32:
+            tensor = array_tensor(output.values(), name)
+            if holds(place.type.name, tensor, threads):
+                overwrite(place, tensor, threads)
 
 
 def _exact_in_16_bits(tensors: Mapping[str, Tensor]) -> dict[str, str]:

@@ -9,7 +9,9 @@ import numpy as np
 from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.base.step import Job, Progress
 from weightsmith.model.quantized import QUANTIZED, packed, read_quantized
+from weightsmith.model.slices import unfused
 from weightsmith.model.tensors import F16, F32, Array, DType, Tensor, mapped_blocks
+from weightsmith.quantize.kept import with_kept_codes, with_siblings_rounded
 from weightsmith.quantize.plain import round_as_mlc
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
@@ -20,10 +22,11 @@ from weightsmith.targets.mlc.chat_config import HELD_SETTINGS, chat_config
 from weightsmith.targets.mlc.conversation import conversation
 from weightsmith.targets.mlc.names import mlc_tensors
 from weightsmith.targets.mlc.shards import Shards
-from weightsmith.targets.mlc.support import GROUP, MlcOptions, longest_context, refuse_inexpressible
+from weightsmith.targets.mlc.support import GROUP, MlcOptions, grid_of, longest_context, refuse_inexpressible
 from weightsmith.targets.side_files import copy_side_files, unheld_settings
 
 CODES_A_WORD = 8
+WIDER = "Ask for mlc-q4f32_1 instead."
 
 
 def run(job: Job) -> None:
@@ -40,11 +43,16 @@ def write_mlc(checkpoint: Path, folder: Path, params: Json, threads: int, quanti
     template, notes = conversation(model, options.conv_template)
     write_json(folder / "mlc-chat-config.json", chat_config(model, kind, options, template))
     copy_side_files(checkpoint, folder, generation=False)
-    shards, tensors = Shards(folder), mlc_tensors(model, read_quantized(quantized, model.spec))
-    dtype = F32 if "f32" in kind else F16
+    codes, dtype = read_quantized(quantized, model.spec), F32 if "f32" in kind else F16
+    if kind.startswith("q4"):
+        source = unfused(model.spec, model.tensors)
+        codes = with_kept_codes(codes, source, grid_of(kind), threads)
+        narrow = {name: narrowed(tensor, dtype, WIDER) for name, tensor in source.items()}
+        codes = with_siblings_rounded(codes, narrow, partial(round_as_mlc, size=GROUP, dtype=dtype))
+    shards, tensors = Shards(folder), mlc_tensors(model, codes)
     progress = Progress(f"writing mlc-{kind}", len(tensors))
     for name, tensor in tensors.items():
-        tensor = narrowed(tensor, dtype, "Ask for mlc-q4f32_1 instead.")
+        tensor = narrowed(tensor, dtype, WIDER)
         if kind.startswith("q4") and len(tensor.shape) == 2:
             _add_quantized(shards, name.removesuffix(".weight"), tensor, dtype, threads)
         else:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from weightsmith.model.grid import Grid, Scheme
+from weightsmith.model.grid import Scheme
 from weightsmith.targets.format import Format, Kind, StepCode, Usage
 from weightsmith.targets.mlc import support
 
@@ -15,11 +15,6 @@ def _rehearse(model: "Model") -> None:
     from weightsmith.targets.mlc.conversation import conversation
 
     conversation(model, None)
-
-
-def _scheme(kind: str, options: support.MlcOptions) -> Scheme:
-    """MLC stores float32 as bfloat16. Its converter leaves the last code unused, but its kernels decode that too."""
-    return Scheme(Grid(support.GROUP, "bfloat16" if "f32" in kind else "float16", zero=7, signed_scales=True))
 
 
 MLC = Format(
@@ -35,6 +30,6 @@ MLC = Format(
     options=support.MlcOptions,
     refuse_inexpressible=lambda spec, kind, options: support.refuse_inexpressible(spec, options),
     longest_context=support.longest_context,
-    scheme=_scheme,
+    scheme=lambda kind, options: Scheme(support.grid_of(kind)),
     rehearse=_rehearse,
 )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from weightsmith.base.errors import UserError
+from weightsmith.model.grid import Grid
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.spec import Spec
 from weightsmith.model.tables import by_model_type
@@ -19,6 +20,14 @@ LONGEST_PREFILL_CHUNK = 8192
 ConversationName = Literal[
     "llama-3_1", "chatml", "phi-3", "phi-4", "tinyllama_v1_0", "llama-2", "mistral_default", "LM"
 ]
+
+
+def grid_of(kind: str) -> Grid:
+    """Returns a 4-bit kind's grid. MLC stores float32 as bfloat16.
+
+    Its converter leaves the last code unused, but its kernels decode that too.
+    """
+    return Grid(GROUP, "bfloat16" if "f32" in kind else "float16", zero=7, signed_scales=True)
 
 
 @dataclass(frozen=True)

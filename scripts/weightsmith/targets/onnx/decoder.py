@@ -8,12 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from weightsmith.model.frequencies import attention_factor, frequencies
-from weightsmith.model.grid import matches_any
+from weightsmith.model.grid import Grid, matches_any
 from weightsmith.model.native import Model
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.slices import unfused
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import F16, F32, DType, Tensor
+from weightsmith.quantize.kept import with_kept_codes
 from weightsmith.targets.onnx.graph import Graph
 from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, with_defaults
 
@@ -58,6 +59,25 @@ class Decoder(ABC):
     def __init__(self, graph: Graph, model: Model, precisions: Precisions, quantized: Mapping[str, Tensor]) -> None:
         self.graph, self.spec, self.precisions, self.dtype = graph, model.spec, precisions, precisions.activations
         self.tensors = {**unfused(model.spec, model.tensors), **quantized}
+        matrices = [name for name, tensor in self.tensors.items() if len(tensor.shape) == 2]
+        self.bits = {module: precisions.bits_of(module) for module in (n.removesuffix(".weight") for n in matrices)}
+        """Of each module's matrix, and None where it stays float."""
+        for name in matrices:
+            if name not in quantized:
+                self._keep_codes(name)
+
+    def _keep_codes(self, name: str) -> None:
+        """Takes the codes that a matrix already has. One that 4 bits hold would gain nothing from 8."""
+        module = name.removesuffix(".weight")
+        for bits in dict.fromkeys(filter(None, (self.precisions.bits, self.bits[module]))):
+            grid = self.grid_of(module, bits)
+            if grid and (kept := with_kept_codes({}, {name: self.tensors[name]}, grid, self.graph.threads)):
+                self.tensors[name], self.bits[module] = kept[name], bits
+                return
+
+    @abstractmethod
+    def grid_of(self, module: str, bits: int) -> Grid | None:
+        """Returns the grid of a module's matrix at so many bits, or None where the dialect has none for it."""
 
     @abstractmethod
     def prepare(self, ids: ir.Value) -> None:

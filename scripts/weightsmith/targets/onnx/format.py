@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from weightsmith.model.grid import Grid, Scheme
 from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
 from weightsmith.targets.onnx import support
-from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, step_params, with_defaults
+from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, builders_grid, step_params, with_defaults
 
 BITS = {"fp32": 32, "fp16": 16, "int8": 8, "int4": 4}
 # In the layers and in the embedding, with the scales and the matrices that are kept in 8 bits.
@@ -37,8 +37,9 @@ def _scheme(kind: str, options: OnnxOptions) -> Scheme:
     assert options.block_size is not None
     scale_type = "float32" if options.provider == "cpu" else "float16"
     if options.converter == "upstream":
-        # The builder's graph has no zero points.
-        return Scheme(Grid(options.block_size, scale_type, signed_scales=True))
+        grid = builders_grid(kind, options)
+        assert grid is not None
+        return Scheme(grid)
     assert options.keep_8bit is not None
     if kind.startswith(PORTABLE):
         return Scheme(Grid(options.block_size, "float16"), sorted({"embed_tokens", *options.keep_8bit}))

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from weightsmith.model.grid import Grid
 from weightsmith.model.native import Model
-from weightsmith.model.quantized import packed
+from weightsmith.model.quantized import CODED, packed
 from weightsmith.model.slices import stacked
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.targets.onnx.decoder import EMBEDDING_MODULE, INT64, TOKENS, Decoder, Pair, Precisions
@@ -26,6 +27,14 @@ class FusedDecoder(Decoder):
     def __init__(self, graph: Graph, model: Model, precisions: Precisions, quantized: Mapping[str, Tensor]) -> None:
         super().__init__(graph, model, precisions, quantized)
         self._quantized: dict[str, list[ir.Value]] = {}
+
+    def grid_of(self, module: str, bits: int) -> Grid | None:
+        """Returns a grid whose groups divide the rows, with zero points for 4 bits."""
+        width = self.tensors[f"{module}.weight"].shape[1]
+        size = math.gcd(width, self.precisions.block_size if bits == 4 else BLOCK_FOR_8_BITS)
+        if size < SMALLEST_BLOCK:
+            return None
+        return Grid(size, self.dtype.name, bits, "zero_point" if bits == 4 else "fixed", 2 ** (bits - 1))
 
     def prepare(self, ids: ir.Value) -> None:
         """Declares the attention mask, and computes the lengths and the rotary table from it."""
@@ -51,7 +60,7 @@ class FusedDecoder(Decoder):
     def project(self, state: ir.Value, modules: Sequence[str]) -> list[ir.Value]:
         """Multiplies by neighbours of one type in one product, whose name joins theirs with a plus."""
         graph, results = self.graph, []
-        for blocks, members in groupby(modules, self._blocks):
+        for (blocks, _), members in groupby(modules, self._kind):
             group = list(members)
             name = "+".join([group[0], *(module.rpartition(".")[2] for module in group[1:])])
             parts = [self.tensors[f"{module}.weight"] for module in group]
@@ -101,9 +110,13 @@ class FusedDecoder(Decoder):
 
     def _blocks(self, module: str) -> dict[str, int]:
         """The operators' `bits` and `block_size`, or nothing for a matrix that stays float."""
-        bits, width = self.precisions.bits_of(module), self.tensors[f"{module}.weight"].shape[1]
-        size = math.gcd(width, self.precisions.block_size if bits == 4 else BLOCK_FOR_8_BITS)
-        return {"bits": bits, "block_size": size} if bits and size >= SMALLEST_BLOCK else {}
+        bits = self.bits[module]
+        grid = self.grid_of(module, bits) if bits else None
+        return {"bits": grid.bits, "block_size": grid.group} if grid else {}
+
+    def _kind(self, module: str) -> tuple[dict[str, int], bool]:
+        """What matrices must share to be stacked."""
+        return self._blocks(module), self.tensors[f"{module}.weight"].dtype == CODED
 
     def _multiply(self, state: ir.Value, name: str, weight: Tensor, blocks: dict[str, int]) -> ir.Value:
         graph = self.graph

@@ -32,7 +32,7 @@ def onnx_type(dtype: DType) -> ir.DataType:
 
 class Graph:
     def __init__(self, data: HashedFile, opset: int, threads: int, progress: Progress) -> None:
-        self._data, self._threads, self._progress = data, threads, progress
+        self._data, self.threads, self._progress = data, threads, progress
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name="decoder")
         self._counts: Counter[str] = Counter()
         self.scope = "model"
@@ -108,7 +108,7 @@ class Graph:
         path.write_bytes(ir.to_proto(model).SerializeToString(deterministic=True))
 
     def _blocks(self, tensor: Tensor, work: Callable[[Array], Any]) -> Iterator[Any]:
-        yield from mapped_blocks(tensor, work, self._threads)
+        yield from mapped_blocks(tensor, work, self.threads)
         self._progress.advance(tensor.size)
 
     def _register(self, tensor: ir.TensorProtocol) -> ir.Value:

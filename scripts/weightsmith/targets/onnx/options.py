@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from weightsmith.base.jsonfiles import Json
+from weightsmith.model.grid import Grid
 from weightsmith.records.options import Route, option, stated
 
 PORTABLE = "portable-"
@@ -31,6 +32,14 @@ def with_defaults(kind: str, options: OnnxOptions, route: Route) -> OnnxOptions:
     if route == "native" and options.keep_8bit is None:
         return replace(options, keep_8bit=list(KEPT_IN_8_BITS))
     return options
+
+
+def builders_grid(kind: str, options: OnnxOptions) -> Grid | None:
+    """Returns the grid of the matrices that GenAI's builder quantises, which has no zero points."""
+    if not (bits := {"int4": 4, "int8": 8}.get(kind)):
+        return None
+    scale_type = "float32" if options.provider == "cpu" else "float16"
+    return Grid(options.block_size or BLOCK_SIZE, scale_type, bits, zero=2 ** (bits - 1), signed_scales=True)
 
 
 def step_params(kind: str, options: OnnxOptions) -> Json:

@@ -5,12 +5,22 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from weightsmith.model.grid import Grid
 from weightsmith.model.quantized import packed
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.targets.onnx.decoder import EMBEDDING_MODULE, INT64, TOKENS, Decoder, Pair
 
 
 class PortableDecoder(Decoder):
+    def grid_of(self, module: str, bits: int) -> Grid | None:
+        """Returns a symmetric grid: in blocks for 4 bits where those divide the rows, and else in whole rows of 8."""
+        width, size = self.tensors[f"{module}.weight"].shape[1], self.precisions.block_size
+        if module == EMBEDDING_MODULE:
+            return None
+        if bits == 4 and width % size == 0:
+            return Grid(size, self.dtype.name)
+        return Grid(width, self.dtype.name, bits=8, zero=128)
+
     def prepare(self, ids: ir.Value) -> None:
         """Declares the positions, and computes their cosines and sines."""
         graph = self.graph
@@ -92,7 +102,7 @@ class PortableDecoder(Decoder):
     def _matrix(self, module: str) -> ir.Value:
         """As [inputs, outputs]. The embedding stays float, since TensorRT gathers from nothing else."""
         graph, weight = self.graph, self.tensors[f"{module}.weight"]
-        bits = None if module == EMBEDDING_MODULE else self.precisions.bits_of(module)
+        bits = None if module == EMBEDDING_MODULE else self.bits[module]
         if bits == 4 and weight.shape[1] % self.precisions.block_size == 0:
             return self._in_4_bits(module, weight)
         stored = self._in_8_bits(module, weight) if bits else graph.weight(f"{module}.weight", weight, self.dtype)

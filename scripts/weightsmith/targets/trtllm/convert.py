@@ -17,7 +17,7 @@ from weightsmith.targets.grouped import write_in_order
 from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.side_files import copy_side_files, unheld_settings
 from weightsmith.targets.trtllm.config import QUANT_ALGORITHMS, checkpoint_config
-from weightsmith.targets.trtllm.groups import grouped_tensors
+from weightsmith.targets.trtllm.groups import WIDER, grouped_tensors, with_existing_codes
 from weightsmith.targets.trtllm.shards import rank_tensors
 from weightsmith.targets.trtllm.support import TrtllmOptions, refuse_inexpressible, ungrouped_size
 
@@ -44,11 +44,10 @@ def write_trtllm(
             raise UserError(f"{fault}. Only groups can be calibrated, so ask for another target, or don't calibrate.")
         group = None
         notes.append(f"{fault}. So each row has one scale, which loses much more.")
+    if group:
+        codes = with_existing_codes(codes, model, group, threads)
     shards = [
-        {
-            name: narrowed(tensor, dtype, "Ask for trtllm-bf16 instead.")
-            for name, tensor in rank_tensors(model, codes, rank, ranks).items()
-        }
+        {name: narrowed(tensor, dtype, WIDER) for name, tensor in rank_tensors(model, codes, rank, ranks).items()}
         for rank in range(ranks)
     ]
     if group:

@@ -1,12 +1,29 @@
 """A rank's matrices in the layout `W4A16_AWQ`, which trtllm-build rearranges for the GPU that it runs on."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
+from weightsmith.model.grid import Grid
+from weightsmith.model.native import Model
 from weightsmith.model.quantized import packed
+from weightsmith.model.slices import unfused
 from weightsmith.model.tensors import F16, Array, Tensor, array_tensor
+from weightsmith.quantize.kept import with_kept_codes, with_siblings_rounded
+from weightsmith.quantize.plain import round_groups
+from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import in_groups
+
+WIDER = "Ask for trtllm-bf16 instead."
+
+
+def with_existing_codes(codes: Mapping[str, Tensor], model: Model, group: int, threads: int) -> dict[str, Tensor]:
+    """Returns the quantiser's codes, and those that the layers' matrices already have."""
+    layers = {name: tensor for name, tensor in unfused(model.spec, model.tensors).items() if ".layers." in name}
+    codes = with_kept_codes(codes, layers, Grid(group, F16.name), threads)
+    plainly = partial(round_groups, size=group, bits=4, dtype=F16, zero_points=False)
+    return with_siblings_rounded(codes, {name: narrowed(each, F16, WIDER) for name, each in layers.items()}, plainly)
 
 
 def grouped_tensors(shard: Mapping[str, Tensor], group: int, threads: int) -> dict[str, Tensor]:

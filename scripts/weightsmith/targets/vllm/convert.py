@@ -13,15 +13,17 @@ from weightsmith.model.names import CONFIG, GENERATION_CONFIG
 from weightsmith.model.native import has_family, read_with_family
 from weightsmith.model.projections import OTHER_PART, is_projection, siblings, with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, read_quantized
+from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.sampling import is_greedy
 from weightsmith.model.tensors import BF16, F16, F32, Tensor
+from weightsmith.quantize.kept import with_kept_codes
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import write_in_order
 from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_losing_vision
 from weightsmith.targets.side_files import copy_side_files, unheld_settings
 from weightsmith.targets.vllm.layouts import fp8_parts, int4_parts, nvfp4_parts
-from weightsmith.targets.vllm.support import GROUPS, MODEL_TYPES, quantization_config
+from weightsmith.targets.vllm.support import GROUPS, INT4_GRID, MODEL_TYPES, quantization_config
 
 HELD_SETTINGS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_new_tokens")
 FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on."
@@ -44,6 +46,8 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     dtype = F16 if model.dtype == F16 else BF16
     left_float = [name for name in projections if given[name].shape[1] % GROUPS[kind]]
     packed = set(projections) - set(left_float)
+    if kind == "int4":
+        codes = with_kept_codes(codes, {name: given[name] for name in projections}, INT4_GRID, threads)
     tensors: dict[str, Tensor] = {}
     for name, tensor in given.items():
         if name in packed:
@@ -75,7 +79,7 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     for name in (*model.companions, *(path.name for path in checkpoint.glob("*.jinja"))):
         shutil.copyfile(checkpoint / name, folder / name)
     notes = [FP8_NOTE] if kind == "fp8" else []
-    if codes:
+    if codes and _has_negative_scales(folder / "model.safetensors"):
         notes.append(SIGNED_NOTE)
     if left_float:
         notes.append(
@@ -93,6 +97,10 @@ def _read(checkpoint: Path, params: Json) -> AnyModel:
     if model.vision and not params[TEXT_ONLY]:
         refuse_losing_vision()
     return model
+
+
+def _has_negative_scales(path: Path) -> bool:
+    return any(each.whole().min() < 0 for name, each in read_safetensors(path).items() if name.endswith("weight_scale"))
 
 
 def _patterns(names: Iterable[str]) -> list[str]:

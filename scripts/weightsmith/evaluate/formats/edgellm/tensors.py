@@ -16,6 +16,7 @@ from weightsmith.evaluate.formats.edgellm.graph import Export
 from weightsmith.evaluate.formats.edgellm.plugins import FLOAT16_EXPERTS, KERNEL_GROUP, SWIGLU, named_matrices
 from weightsmith.evaluate.metrics.layers import row_blocks
 from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.grid import Grid
 from weightsmith.model.names import HEAD
 from weightsmith.model.projections import OTHER_PART, with_experts_apart
 from weightsmith.model.row_index import RowIndex, row_hashes
@@ -47,9 +48,10 @@ def stored_by_name(export: Export, source: Mapping[str, Tensor]) -> dict[str, St
     stored = {}
     for node in export.nodes:
         rounding = nearest(F16) if node.kind == FLOAT16_EXPERTS else searched_4_bits(KERNEL_GROUP)
+        grid = None if node.kind == FLOAT16_EXPERTS else Grid(KERNEL_GROUP, F16.name)
         for module, matrix in named_matrices(node):
             found = IN_LAYER.search(f"{module}.weight")
-            stored[names.get(found[0], module) if found else module] = Stored(matrix.origin, matrix, rounding)
+            stored[names.get(found[0], module) if found else module] = Stored(matrix.origin, matrix, rounding, grid)
     return stored
 
 

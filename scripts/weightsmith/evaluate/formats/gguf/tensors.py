@@ -10,7 +10,7 @@ from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.gguf.rounding import has_importance_matrix, rounding_of
 from weightsmith.model.gguf.converted import Converted
 from weightsmith.model.gguf.file import GgufFile
-from weightsmith.model.gguf.grids import GRIDS
+from weightsmith.model.gguf.grids import ALL_GRIDS, GRIDS
 from weightsmith.model.gguf.names import ROPE_TENSORS, gguf_name, is_interleaved
 from weightsmith.model.quantized import QUANTIZED, read_plan
 from weightsmith.model.spec import Spec
@@ -31,6 +31,7 @@ def check_file_tensors(
         plan = read_plan(job.inputs / QUANTIZED)
         on_grid = {name: stored[name] for name in plan if GRIDS.get(file.tensors[name].type.name) == plan[name]}
         stored |= held_to_codes(on_grid, None, job.inputs, verdict)
+    stored = {name: replace(each, grid=ALL_GRIDS.get(file.tensors[name].type.name)) for name, each in stored.items()}
     if not with_rope:
         wanted, stored = without_rope(wanted), without_rope(stored)
     check_tensors(wanted, stored, verdict, job.threads)

@@ -9,6 +9,7 @@ import numpy as np
 
 from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.evaluate.checks.tensors import CHECK, Stored, nearest, within_steps
+from weightsmith.model.grid import Grid
 from weightsmith.model.slices import cut
 from weightsmith.model.tensors import BF16, F32, Array, Tensor, file_tensor
 from weightsmith.records.verdict import CheckFailed
@@ -81,7 +82,9 @@ def _decoded(records: dict[str, Tensor], config: Json) -> dict[str, Stored]:
         if part == "q_weight" and f"{module}.q_scale" in records:
             width = widths.get(module.rpartition(".")[2]) or config["hidden_size"]
             decoded = _dequantized(tensor, records[f"{module}.q_scale"], width)
-            tensors[f"{module}.weight"] = Stored(name, decoded, within_steps("4-bit groups", GROUP, MIDDLE, SLACK))
+            grid = Grid(GROUP, records[f"{module}.q_scale"].dtype.name, zero=MIDDLE, signed_scales=True)
+            rounding = within_steps("4-bit groups", GROUP, MIDDLE, SLACK)
+            tensors[f"{module}.weight"] = Stored(name, decoded, rounding, grid)
         elif part != "q_scale":
             tensors[name] = Stored(name, tensor, nearest(tensor.dtype))
     return tensors

@@ -18,6 +18,7 @@ from weightsmith.evaluate.formats.onnx.reader import SLACK, decoded_blocks, exte
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.runtimes.observed import EXACT, read_observed
 from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
+from weightsmith.model.grid import Grid
 from weightsmith.model.names import EMBEDDING
 from weightsmith.model.projections import with_experts_apart
 from weightsmith.model.quantized import QUANTIZED as CODES
@@ -76,7 +77,8 @@ def _check_tensors(model: AnyModel, given: dict[str, Tensor], inputs: Path, verd
             padded = decoded_blocks(tensor, given[f"{name}_scales"], None, bits, tensor.shape[1] * group)
             # With no zero point, one end of a block's range is clipped by a step.
             rounding = within_steps(f"{bits} bits", group, 2 ** (bits - 1), 0.5 + 2 * SLACK[bits])
-            stored[name] = Stored(label, columns(padded, 0, wanted[name].shape[1]), rounding)
+            grid = Grid(group, given[f"{name}_scales"].dtype.name, bits, zero=2 ** (bits - 1), signed_scales=True)
+            stored[name] = Stored(label, columns(padded, 0, wanted[name].shape[1]), rounding, grid)
         elif label in known and tensor.dtype in (F32, F16):
             wanted[label], stored[label] = known[label], Stored(label, tensor, nearest(tensor.dtype))
         elif not label.endswith(("_scales", "_zero_points")):

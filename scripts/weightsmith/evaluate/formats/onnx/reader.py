@@ -1,5 +1,6 @@
 """A graph's settings and tensors, read with the onnx package and none of the writer's code."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.tensors import Stored, nearest, within_steps
+from weightsmith.model.grid import Grid
 from weightsmith.model.names import Shape
 from weightsmith.model.slices import cut
 from weightsmith.model.tensors import F32, Array, Tensor, file_tensor
@@ -68,7 +70,7 @@ class GraphFile:
             stored = self._decoded(label, shapes.get(names[0], (1,))[-1])
             sizes = [shapes[name][0] for name in names] if others else [stored.tensor.shape[0]]
             for name, piece in zip(names, cut(stored.tensor, sizes), strict=True):
-                tensors[name] = Stored(label, piece, stored.rounding)
+                tensors[name] = replace(stored, tensor=piece)
         return tensors
 
     def _constant(self, name: str) -> Any:
@@ -82,16 +84,17 @@ class GraphFile:
         if proto.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16):
             return Stored(label, codes, nearest(codes.dtype))
         scales = self._raw(f"{module}.scales")
+        zeros = self._raw(f"{module}.zero_points") if f"{module}.zero_points" in self._initializers else None
         if proto.data_type == TensorProto.INT4:
             bits, group, tensor = 4, width // scales.shape[0], _transposed_int4(codes, scales, tuple(proto.dims))
         elif proto.data_type == TensorProto.INT8:
             bits, group, tensor = 8, width, decoded_blocks(codes, scales, None, 8, width)
         else:
             bits, group = 8 * codes.size // (codes.shape[0] * width), width // codes.shape[1]
-            zeros = self._raw(f"{module}.zero_points") if f"{module}.zero_points" in self._initializers else None
             tensor = decoded_blocks(codes, scales, zeros, bits, width)
         rounding = within_steps(f"{bits} bits", group, 2 ** (bits - 1) - 1, SLACK[bits], on_average=bits == 4)
-        return Stored(label, tensor, rounding)
+        grid = Grid(group, scales.dtype.name, bits, "zero_point" if zeros else "fixed", 2 ** (bits - 1))
+        return Stored(label, tensor, rounding, grid)
 
 
 def _nibbles(data: Array) -> Array:

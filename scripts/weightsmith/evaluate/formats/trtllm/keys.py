@@ -39,5 +39,6 @@ def check_keys(folder: Path, stated: Json, model: Model, verdict: Verdict) -> No
         "mapping.pp_size": [1],
         "quantization.quant_algo": [None, *WEIGHT_ONLY_BITS, "W4A16_AWQ"],
         "quantization.group_size": [64, 128],
+        **{key: [value] for key, value in model.marks.items()},
     }
     check_config_keys("config.json", stated, allowed, ELSEWHERE, verdict)

@@ -11,6 +11,7 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.decoded import Decoded
 from weightsmith.evaluate.checks.tensors import CHECK, Stored, check_tensor, nearest, searched_4_bits
 from weightsmith.evaluate.formats.trtllm.groups import dequantized, group_size
+from weightsmith.model.grid import Grid
 from weightsmith.model.names import EMBEDDING, FINAL_NORM, HEAD
 from weightsmith.model.rope import ORIGINAL_CONTEXT
 from weightsmith.model.safetensors_file import read_safetensors
@@ -98,8 +99,10 @@ class _Ranks:
         return bool(self._group and re.search(r"\.(attention|mlp)\.\w+\.weight", label))
 
     def joined(self, label: str, parts: list[Tensor], *, by_columns: bool = False) -> Stored:
-        rounding = searched_4_bits(self._group) if self._is_grouped(label) else nearest(self._dtype)
-        return Stored(label, side_by_side(parts, label) if by_columns else stacked(parts), rounding)
+        tensor = side_by_side(parts, label) if by_columns else stacked(parts)
+        if self._is_grouped(label):
+            return Stored(label, tensor, searched_4_bits(self._group), Grid(self._group, self._dtype.name))
+        return Stored(label, tensor, nearest(self._dtype))
 
     def distinct(self, label: str, parts: list[Tensor], count: int) -> Stored:
         """Where there are only `count` shares, neighbouring ranks must hold copies."""

@@ -11,6 +11,7 @@ from compressed_tensors.utils.match import match_name
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.checks.tensors import CHECK, Rounding, Stored, nearest, searched_4_bits
+from weightsmith.model.grid import Grid
 from weightsmith.model.names import CONFIG, Shape
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.slices import made_whole
@@ -32,6 +33,7 @@ def read_vllm(folder: Path, source: Mapping[str, Tensor]) -> dict[str, Stored]:
     (scheme,) = config.config_groups.values()
     compressor = BaseCompressor.get_value_from_registry(config.format)
     loaders, left = safetensors_loaders([path]), read_safetensors(path)
+    grid = Grid(scheme.weights.group_size, "bfloat16", signed_scales=True) if scheme.weights.type == "int" else None
     tensors = {}
     for name, shape in shapes.items():
         module = name.removesuffix(".weight")
@@ -42,7 +44,7 @@ def read_vllm(folder: Path, source: Mapping[str, Tensor]) -> dict[str, Stored]:
             raise CheckFailed(CHECK, f"{missing[0]} is missing from the artifact.")
         state = {part: loaders[label] for part, label in parts.items()}
         tensors[name] = Stored(
-            module, _decompressed(module, shape, compressor, scheme, state), _rounding(scheme, state)
+            module, _decompressed(module, shape, compressor, scheme, state), _rounding(scheme, state), grid
         )
     return tensors | {name: Stored(name, tensor, nearest(tensor.dtype)) for name, tensor in left.items()}
 
