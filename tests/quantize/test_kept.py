@@ -12,6 +12,7 @@ from support.miniatures import BF16
 from support.packing import plan_for
 from support.rounded import as_mlx, is_layer_matrix, round_folder, rounded_model, symmetric, with_zero_points
 from support.steps import Normalized
+from support.workspace import SHORT_EVAL
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors, searched_4_bits
 from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.model.gguf.grids import ALL_GRIDS
@@ -212,3 +213,15 @@ def test_the_gate_names_the_targets_that_would_keep_codes_which_do_not_fit():
 def test_the_gate_says_nothing_of_codes_for_a_model_that_was_never_quantised():
     verdict = verdict_on(FLOATS, through_q4_0(FLOATS))
     assert not verdict.notes and [check.name for check in verdict.checks] == ["tensors"]
+
+
+@containers
+@pytest.mark.release
+def test_a_result_says_that_it_has_kept_the_codes_or_which_targets_would(warm, tmp_path):
+    source = rounded_model(miniatures.llama32(), with_zero_points).save(tmp_path / "source")
+    warm.build(source, "gguf-q4_0", "gguf-q4_1", options=SHORT_EVAL).ok()
+    rounded_again, kept = (warm.record(target) for target in ("gguf-q4_0", "gguf-q4_1"))
+    assert (rounded_again["method"], kept["method"], kept["calibrated"]) == ("rtn", "kept", False)
+    assert any("would keep their codes: onnx-int4, gguf-q4_1" in note for note in rounded_again["notes"])
+    assert any("codes are kept in 14 of 15" in note for note in kept["notes"])
+    assert kept["quality"]["mean_kl"] < rounded_again["quality"]["mean_kl"] / 10
