@@ -71,7 +71,8 @@ def as_folder(role: str, model: str) -> Path:
     with made_whole(linked_folder(role, model)) as draft:
         for name in manifest.files:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).symlink_to(manifest.path(name))
+            # ONNX Runtime refuses weights behind a symbolic link.
+            (draft / name).hardlink_to(manifest.path(name))
     return linked_folder(role, model)
 
 

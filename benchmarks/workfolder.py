@@ -36,8 +36,9 @@ from weightsmith.host.locations import work
 from weightsmith.host.store.digests import file_digest, value_digest
 from weightsmith.host.store.manifest import load_manifest
 from weightsmith.quantize.options import QuantizeOptions
+from weightsmith.records.codec import from_json
 from weightsmith.records.steps import FETCH_STEP
-from weightsmith.records.verdict import VERDICT_FILE
+from weightsmith.records.verdict import VERDICT_FILE, Verdict, joint_failure
 from weightsmith.targets.formats import ARTIFACTS
 
 PADDED = "135M-padded"
@@ -185,11 +186,10 @@ class WorkFolder:
                 (job / "in" / role).symlink_to(folder)
             write_json(job / JOB_FILE, {"module": f"weightsmith.{runtime.adapter}", "params": {}, "threads": THREADS})
             measure([python, "-s", "-m", "weightsmith.base.step"], job, variables)
-            verdict = read_json(job / "out" / VERDICT_FILE)
-        if verdict.get("failures"):
-            sys.exit(f"{artifact} does not run: {verdict['failures']}")
-        quality: Json = verdict["quality"]
-        return quality
+            verdict = from_json(read_json(job / "out" / VERDICT_FILE), Verdict, "not a verdict", "")
+        if verdict.failures:
+            sys.exit(f"{artifact}: {joint_failure(verdict.failures)}")
+        return dict(verdict.quality)
 
     def print_cost(self, name: str) -> None:
         """Prints what one of our files takes from the download on, with the steps that it shares with others."""
