@@ -24,6 +24,24 @@ images:
   llamacpp:
     llamacpp: programs
   cpu: {}
+  gcc:
+    drop:
+      # It compiles one C file, and links it with nothing but libgcc.
+      - "*-conda-linux-gnu/lib*"
+      - "*-conda-linux-gnu/sysroot/lib*"
+      - "*-conda-linux-gnu/sysroot/usr/[!i]*"
+      - bin/*-gprofng*
+      - bin/*-lto-dump
+      - lib/gcc/*/*/include/c++
+      - lib/gcc/*/*/lib*san*
+      - lib/gcc/*/*/libstdc++*
+      - lib/gcc/*/*/plugin
+      - lib/lib*san.so*
+      - libexec/gcc/*/*/cc1?*
+      - libexec/gcc/*/*/lto1
+      - share/locale
+      # It would write the image's own folder into the library, as a place to look for others.
+      - lib/gcc/*/*/specs
   onnx:
     drop:
       - lib/python3*/site-packages/sympy/**/tests

@@ -1,4 +1,4 @@
-# Needs the canonical checkpoint. Makes a calibration text and its Hessians once, and a target's codes from those.
+# Needs the canonical checkpoint. Makes a calibration text and its sensitivities once, and each target's codes.
 
 from weightsmith.quantize.options import TEXT_ROLE
 from weightsmith.targets.gguf.kinds import AUTO
@@ -52,40 +52,43 @@ rule write_text_to_calibrate_on:
         JOB
 
 
-rule measure_hessians:
-    """Runs the calibration text through the model, and saves each matrix's Hessian."""
+rule measure_sensitivity:
+    """Sends gradients back through the model, to find which tokens and which outputs matter to its predictions."""
     input:
-        image=image_for(gpus_to_measure, "measure_hessians"),
+        image=image_for(gpus_to_measure, "measure_sensitivity"),
         checkpoint=work("checkpoint"),
         calibration=work("quantize/calibration"),
     output:
-        work("quantize/hessians"),
+        work("quantize/sensitivity"),
     log:
-        "logs/{model}/quantize/measure.log",
-    threads: 8
+        "logs/{model}/quantize/sensitivity.log",
+    threads: 16
     resources:
-        **needs(plan, 4000, times_size=0.3, minutes_a_gb=10),
+        **needs(plan, 4000, times_size=0.3, minutes_a_gb=20),
         gpu=gpus_to_measure,
     params:
-        order=orders.step("quantize.measure"),
+        order=orders.step("quantize.sensitivity"),
         inputs=by_role,
     shell:
         JOB
 
 
 rule round_weights:
-    """Rounds the matrices onto a target's grid with GPTQ."""
+    """Rounds the matrices onto a target's grid, each on the inputs that it gets from those rounded before it."""
     input:
-        image=image("convert"),
+        image=image_for(gpus_to_measure, "round_weights"),
         checkpoint=work("checkpoint"),
-        hessians=work("quantize/hessians"),
+        calibration=work("quantize/calibration"),
+        sensitivity=work("quantize/sensitivity"),
+        kernel=work("quantize/kernel"),
     output:
         work("{target}/quantized"),
     log:
         "logs/{model}/{target}/round.log",
-    threads: 4
+    threads: 16
     resources:
-        **needs(plan, 4000, times_size=1.5, minutes_a_gb=10),
+        **needs(plan, 4000, times_size=0.5, minutes_a_gb=30),
+        gpu=gpus_to_measure,
     params:
         order=orders.step("quantize.round", wiring.scheme),
         inputs=by_role,

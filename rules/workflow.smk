@@ -7,6 +7,7 @@ include: "common.smk"
 include: "images.smk"
 include: "sources.smk"
 include: "reference.smk"
+include: "kernel.smk"
 include: "quantize.smk"
 
 

@@ -35,18 +35,20 @@ rule check_size_can_be_met:
         JOB
 
 
-rule measure_sensitivity:
-    """Measures how much an error in each row and column of each GGUF tensor moves the model's predictions."""
+rule measure_losses:
+    """Rounds some rows of each GGUF tensor to each type, and predicts the KL divergence that it would add."""
     input:
-        image=image_for(gpus_to_measure, "measure_sensitivity"),
+        image=image_for(gpus_to_measure, "measure_losses"),
         checkpoint=work("checkpoint"),
         calibration=work("quantize/calibration"),
+        sensitivity=work("quantize/sensitivity"),
+        kernel=work("quantize/kernel"),
         map=work("gguf/map"),
         after=wiring.size_check,
     output:
-        work(f"gguf-{AUTO}/imatrix"),
+        work(f"gguf-{AUTO}/losses"),
     log:
-        "logs/{model}/gguf-auto/sensitivity.log",
+        "logs/{model}/gguf-auto/losses.log",
     threads: 16
     resources:
         **needs(plan, 4000, times_size=0.3, minutes_a_gb=20),

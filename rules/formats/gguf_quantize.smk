@@ -122,9 +122,11 @@ rule plan_gguf:
 # Rounds the matrices as the GGUF lays them out, since its converter may reorder their columns.
 use rule round_weights as round_gguf_weights with:
     input:
-        image=image("convert"),
+        image=image_for(gpus_to_measure, "round_gguf_weights"),
         checkpoint=work("checkpoint"),
-        hessians=work("quantize/hessians"),
+        calibration=work("quantize/calibration"),
+        sensitivity=work("quantize/sensitivity"),
+        kernel=work("quantize/kernel"),
         map=work("gguf/map"),
         plan=work("{target}/plan"),
     wildcard_constraints:

@@ -8,11 +8,12 @@ import pytest
 
 from support import oracles
 from support.ggufs import Editable
-from weightsmith.evaluate.checks.codes import CALIBRATED
+from weightsmith.evaluate.checks.codes import calibrated
 from weightsmith.evaluate.checks.tensors import Stored, check_tensor
 from weightsmith.evaluate.formats.gguf.rounding import ROW_ERRORS
 from weightsmith.evaluate.formats.gguf.tensors import stored_tensors
 from weightsmith.model.gguf.file import read_gguf
+from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.tensors import array_tensor
 from weightsmith.records.verdict import CheckFailed
 from weightsmith.targets.gguf.unmeasured import unmeasured_warnings
@@ -131,7 +132,7 @@ def test_a_right_matrix_passes_and_no_ruined_one_does(request, weights, kind, we
 
 
 def test_the_quantisers_own_codes_may_not_shrink_a_matrix(files, weights):
-    stored = Stored("codes", files[False].tensors[name_of("Q4_0")].decoded(), CALIBRATED)
+    stored = Stored("codes", files[False].tensors[name_of("Q4_0")].decoded(), calibrated(GRIDS["Q4_0"]))
     assert passes(weights, stored, np.asarray)
     assert not passes(weights, stored, lambda values: values * 0.6)
 

@@ -102,6 +102,12 @@ def changed(changes):
     return lambda: set().union(*changes().values())
 
 
+def test_the_kernels_source_is_in_the_key_of_its_compile_alone(project, changed):
+    with (project.package / "quantize/search.c").open("a") as source:
+        source.write("int added;\n")
+    assert changed() == {"quantize.compile"}
+
+
 def test_another_architecture_changes_no_step_of_a_model(project, changes):
     family = (project.package / "model/families/qwen3.py").read_text()
     (project.package / "model/families/novel.py").write_text(family.replace("qwen3", "novel"))

@@ -6,9 +6,9 @@ from itertools import cycle
 from pathlib import Path
 
 import torch
+from weightsmith.quantize.measure import measure_hessians
 
 from weightsmith.quantize import sampling
-from weightsmith.quantize.measure import measure_hessians
 from weightsmith.quantize.sensitivity import measure_sensitivities
 from weightsmith.running.device import workers
 from weightsmith.running.runner import load_runner

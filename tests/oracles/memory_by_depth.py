@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 import transformers
+from weightsmith.quantize.measure import measure_hessians
 
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.quantize import sampling
-from weightsmith.quantize.measure import measure_hessians
 from weightsmith.quantize.sensitivity import measure_sensitivities
 from weightsmith.running.device import workers
 from weightsmith.running.runner import load_runner

@@ -13,12 +13,12 @@ import torch
 from safetensors.torch import load_file
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.pytorch_utils import Conv1D
+from weightsmith.quantize.measure import measure_hessians
 
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.quantize import sampling, sensitivity
 from weightsmith.quantize.hessians import Hessians
-from weightsmith.quantize.measure import measure_hessians
 from weightsmith.running.device import workers
 from weightsmith.running.runner import load_runner
 

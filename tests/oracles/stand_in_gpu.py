@@ -10,12 +10,12 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
+from weightsmith.quantize.measure import measure_hessians
 
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.quantize import sampling
 from weightsmith.quantize.hessians import read_hessian
-from weightsmith.quantize.measure import measure_hessians
 from weightsmith.running.device import workers
 from weightsmith.running.products import Weight
 from weightsmith.running.runner import load_runner

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from weightsmith.targets.gguf.auto.importance import importances
 
 from weightsmith.model.tensor_map import Mapped, Piece, as_indices, mapped_tensor, read_map, save_map, unchanged
 from weightsmith.model.tensors import array_tensor
-from weightsmith.targets.gguf.auto.importance import importances
 
 RANDOM = np.random.default_rng(0)
 SOURCES = {"matrix": RANDOM.random((6, 4), np.float32), "stack": RANDOM.random((3, 6, 4), np.float32)}

@@ -11,6 +11,20 @@ EMBEDDING_AND_HEAD = ("model.embed_tokens", "lm_head")
 
 
 @dataclass(frozen=True)
+class Leeway:
+    """The quantiser stays within it, so that the gate can tell its work from damage."""
+
+    row_error: float
+    """A row's RMS error over its RMS. Zeros give 1, and a swapped or permuted row 1.4."""
+    gain_error: float
+    """How far from 1 the factor may be that fits the source's whole matrix best to the rounded one."""
+
+
+# By the bits of a weight.
+LEEWAYS = {2: Leeway(0.8, 0.3), 3: Leeway(0.6, 0.15), 4: Leeway(0.5, 0.1)}
+
+
+@dataclass(frozen=True)
 class Grid:
     """A row is cut into groups. Each group has a scale and an offset, and each weight an unsigned code."""
 
@@ -31,6 +45,12 @@ class Grid:
     """In ascending order. In a block, a group's scale is `d` times one of them, and its minimum `-dmin` times one."""
     codebook: str = ""
     """The name of ggml's type, if only certain runs of codes are allowed: see `gguf/codebooks.py`."""
+
+    @property
+    def leeway(self) -> "Leeway":
+        """Returns how far calibration may move weights on this grid."""
+        # A codebook holds about half of the values that its codes could name, for each weight.
+        return LEEWAYS[min(self.bits - bool(self.codebook), max(LEEWAYS))]
 
 
 Plan = dict[str, Grid]

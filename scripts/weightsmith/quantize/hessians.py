@@ -1,68 +1,80 @@
-"""The Hessians of a model's matrices, on disk: all that calibrated rounding needs to know of a text.
+"""Hessians: sums of outer products over a text's tokens, and their form on disk.
 
-A matrix's Hessian, as in GPTQ (Frantar et al., 2022), is the sum of x xᵀ over its inputs x. Matrices that read one
-input share it. It is kept as a triangle of float16 correlations, about as large as the matrices in 16 bits.
+For a matrix's inputs x, the sum of x xᵀ is the Hessian of its outputs' squared error, as in GPTQ. For the gradients g
+at its outputs, the sum of g gᵀ says how much each error in the outputs moves the model's predictions.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from concurrent.futures import Executor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
-from weightsmith.base.jsonfiles import read_json, write_json
+from weightsmith.base.errors import UserError
 from weightsmith.model.safetensors_file import read_safetensors, write_safetensors
 from weightsmith.model.tensors import F16, F32, Array, array_tensor, raw
 
-INDEX = "index.json"
+TILE_ROWS, TILE_ROWS_ON_GPU = 192, 4096
 
 
-def matrix_name(name: str, expert: int | None = None) -> str:
-    """Returns a matrix's name in the index. `expert` is its number in a tensor that stacks all experts."""
-    return name if expert is None else f"{name}.{expert}"
+def outer_sum(vectors: Sequence[Any], weights: Sequence[Any], pool: Executor, others: Sequence[Any] = ()) -> Any:
+    """Returns the weighted sum of x yᵀ. Takes for each text [tokens, width] and [tokens]. Without `others`, y is x."""
+    width = vectors[0].shape[1]
+    sums = vectors[0].new_empty(width, (others or vectors)[0].shape[1])
+    step = TILE_ROWS if sums.device.type == "cpu" else TILE_ROWS_ON_GPU
+
+    def fill_tile(start: int) -> None:
+        # A symmetric sum needs only its upper triangle.
+        tile, first = slice(start, start + step), 0 if others else start
+        own = torch.zeros_like(sums[tile, first:])
+        for left, weight, right in zip(vectors, weights, others or vectors, strict=True):
+            own.addmm_((left[:, tile] * weight[:, None]).T, right[:, first:])
+        sums[tile, first:] = own
+        if not others:
+            sums[tile.stop :, tile] = own[:, step:].T
+
+    list(pool.map(fill_tile, range(0, width, step)))
+    return sums
 
 
-class Hessians:
-    """A folder of them, with an index that gives each matrix of the checkpoint the key of its Hessian."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._keys: dict[str, str] = read_json(folder / INDEX)
-
-    def key(self, name: str, expert: int | None = None) -> str | None:
-        """Returns None for a matrix that no token was multiplied by, such as an expert that the text never reached."""
-        return self._keys.get(matrix_name(name, expert))
-
-    def width(self, key: str) -> int:
-        """Returns the number of inputs, without reading the Hessian."""
-        return read_safetensors(self._folder / f"{key}.safetensors")["sizes"].size
-
-    def read(self, key: str) -> Array:
-        """Returns a new float32 array of [inputs, inputs]."""
-        return read_hessian(self._folder, key)
+def damping_of(hessian: Any, shares: tuple[float, float]) -> tuple[Any, float]:
+    """Returns what to add to the diagonal, for shares of each entry and of their mean, and that mean."""
+    mean = float(hessian.diagonal().mean()) or 1.0
+    return shares[0] * hessian.diagonal() + shares[1] * mean, mean
 
 
-def save_index(folder: Path, keys: Mapping[str, str]) -> None:
-    """Writes the index, from each matrix's `matrix_name` to its key."""
-    write_json(folder / INDEX, dict(sorted(keys.items())))
+def on_device_of(tensor: Any, values: Array) -> Any:
+    """Returns an array as a tensor on the device of another."""
+    return torch.from_numpy(values).to(tensor.device)
 
 
-def save_hessian(folder: Path, key: str, hessian: Array) -> None:
-    """Writes a Hessian, of which only the upper triangle has to be filled."""
+def require_finite(values: Any) -> None:
+    """Refuses a model whose activations or gradients have overflowed."""
+    if not values.isfinite().all():
+        raise UserError("The source itself gives non-finite activations in float32. Use another checkpoint.")
+
+
+def save_hessian(path: Path, hessian: Array) -> None:
+    """Writes the roots of its diagonal, and a triangle of float16 correlations: about a byte for each entry."""
     sizes = np.sqrt(np.diagonal(hessian))
     inverse = 1 / np.where(sizes > 0, sizes, 1)
-    rows = [(row[n + 1 :] * inverse[n] * inverse[n + 1 :]).astype(F16) for n, row in enumerate(hessian)]
-    tensors = {"sizes": array_tensor(sizes, key), "correlations": array_tensor(np.concatenate(rows), key)}
-    write_safetensors(folder / f"{key}.safetensors", tensors, lambda tensor: [raw(tensor.whole())])
+    triangle = (hessian * inverse * inverse[:, None])[_above_diagonal(len(sizes))].astype(F16)
+    tensors = {"sizes": array_tensor(sizes, path.name), "correlations": array_tensor(triangle, path.name)}
+    write_safetensors(path, tensors, lambda tensor: [raw(tensor.whole())])
 
 
-def read_hessian(folder: Path, key: str) -> Array:
-    """Returns what `save_hessian` wrote, with both triangles."""
-    stored = read_safetensors(folder / f"{key}.safetensors")
-    sizes, triangle = stored["sizes"].whole(), stored["correlations"].whole()
-    hessian, end = np.eye(len(sizes), dtype=F32), 0
-    for n in range(len(sizes)):
-        start, end = end, end + len(sizes) - n - 1
-        hessian[n, n + 1 :] = hessian[n + 1 :, n] = triangle[start:end].astype(F32)
+def read_hessian(path: Path) -> Array:
+    """Returns what `save_hessian` wrote."""
+    stored = read_safetensors(path)
+    sizes = stored["sizes"].whole()
+    hessian, above = np.eye(len(sizes), dtype=F32), _above_diagonal(len(sizes))
+    hessian[above] = hessian.T[above] = stored["correlations"].whole().astype(F32)
     hessian *= sizes
     hessian *= sizes[:, None]
     return hessian
+
+
+def _above_diagonal(size: int) -> Array:
+    return ~np.tri(size, dtype=bool)

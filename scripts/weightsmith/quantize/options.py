@@ -15,7 +15,7 @@ FEWEST_TOKENS = 1280
 class QuantizeOptions:
     method: Literal["rtn", "gptq"] = option("rtn rounds each weight to the nearest value, and gptq calibrates.", "rtn")
     text: str | None = option("The path of a text, or of JSON rows, to calibrate on.", role=TEXT_ROLE)
-    tokens: int = option("The most tokens to calibrate on.", 16384, minimum=FEWEST_TOKENS, maximum=1 << 20)
+    tokens: int = option("The most tokens to calibrate on.", 8192, minimum=FEWEST_TOKENS, maximum=1 << 20)
     device: Literal["auto", "cpu", "cuda"] = option("Where calibration runs the model.", "auto")
     fit: str | int | list[str | int] | None = option(
         "For gguf-auto: a size such as 90MB, a device such as orin-nano-8gb-jp6.2, or several."

@@ -1,178 +1,214 @@
-"""The step that rounds a model's matrices onto a grid with GPTQ, from the Hessians of its calibration text."""
+"""The step that rounds a model's matrices onto the grids of a target's plan, from the first layer to the head."""
 
-import multiprocessing
-import os
-from collections.abc import Mapping
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
-from functools import cache, partial
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from weightsmith.base.errors import UserError, listing
+from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job, Progress
 from weightsmith.model.checkpoint import read_any_checkpoint
-from weightsmith.model.grid import Grid, Scheme, read_scheme
-from weightsmith.model.names import EMBEDDING, HEAD
+from weightsmith.model.grid import Plan, read_scheme
+from weightsmith.model.names import HEAD
 from weightsmith.model.projections import projection_map
-from weightsmith.model.quantized import PARTS, Rounded, part_name, save_plan, save_rounded
-from weightsmith.model.slices import stacked
-from weightsmith.model.tensor_map import MAP, Indices, Piece, TensorMap, by_expert, piece_tensor, read_map
-from weightsmith.model.tensors import F32, Array, Tensor, all_finite, widened
-from weightsmith.quantize.gptq import Gptq
-from weightsmith.quantize.hessians import Hessians, read_hessian
+from weightsmith.model.quantized import PLAN, Rounded, read_decoded, read_plan, save_plan
+from weightsmith.model.tensor_map import MAP, TensorMap, read_map, unchanged
+from weightsmith.model.tensors import Array, Tensor, all_finite, widened
+from weightsmith.quantize.finished import Finished, Method
+from weightsmith.quantize.gptq import Gptq, Turns, empty_codes, put, round_rows
+from weightsmith.quantize.kept import held_codes, lies_on
+from weightsmith.quantize.parts import Part, Parts
+from weightsmith.quantize.search import KERNEL, Codec
+from weightsmith.quantize.sensitivity import SENSITIVITY, Sensitivities
+from weightsmith.quantize.streams import Stop, Streams
+from weightsmith.quantize.windows import calibration_windows
 from weightsmith.records.notes import StepNotes, leave_notes
+from weightsmith.running.device import choose_device, workers
+from weightsmith.running.lockstep import Text
+from weightsmith.running.products import Weight
+from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.weights import as_loader
 
-ROWS_AT_ONCE = 2048
-# A tied embedding is looked up too, and there an error counts alike in all directions.
-TIED_DAMPING = 0.02
-# A row whose RMS error is a larger share of its RMS is rounded again with more damping, and in the end plainly. So the
-# gate can tell every row from a damaged one.
-FARTHEST = 0.4
-DAMPINGS = (0, 0.1, 1)
-
-
-@dataclass(frozen=True)
-class Task:
-    """Rows that read the same input in the same order, so that one factor of its Hessian serves them all."""
-
-    hessian: str | None
-    """Its key. A table that is only looked up has none, and neither has an expert that the text never reached."""
-    columns: Indices
-    pieces: dict[str, Piece] = field(default_factory=dict)
-    """By the names under which their codes are stored."""
+# A multiple of the blocks of the outputs' Hessian, so that none of those is cut.
+ROWS_AT_ONCE = 8192
 
 
 def run(job: Job) -> None:
-    """Writes the codes of each matrix that the scheme covers."""
-    scheme = read_scheme(job.params)
-    tasks, notes = plan_rounding(job.inputs, scheme)
-    save_uniform_plan(job.output, tasks, scheme)
-    leave_notes(notes)
-    progress = Progress("rounding", len(tasks))
-    # For the workers, since BLAS sums in another order with more threads.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor(job.threads, multiprocessing.get_context("spawn")) as pool:
-        for _ in pool.map(partial(round_task, job.inputs, job.output, scheme.grid), range(len(tasks)), tasks):
-            progress.advance()
+    """Writes the codes of each matrix of the plan. What an interrupted run has left in the output is used."""
+    device, notes = choose_device("Calibration")
+    with workers(job.threads) as pool:
+        runner = load_runner(job.inputs / "checkpoint", device)
+        own = Quantiser(runner, job, pool).round_all(calibration_windows(job.inputs, runner.context))
+    leave_notes(replace(own, artifact=notes.artifact, warnings=notes.warnings + own.warnings))
 
 
-def save_uniform_plan(output: Path, tasks: list[Task], scheme: Scheme) -> None:
-    """Notes beside the codes that all of them lie on the scheme's grid."""
-    save_plan(output, {name.partition("#")[0]: scheme.grid for task in tasks for name in task.pieces}, scheme.wide)
+def plan_of(inputs: Path, params: Json, tensors: Mapping[str, Tensor]) -> tuple[Plan, TensorMap]:
+    """Returns the target's plan and its map, or those for the one grid of a scheme.
 
-
-def plan_rounding(inputs: Path, scheme: Scheme) -> tuple[list[Task], StepNotes]:
-    """Returns the work, and notes that name the matrices which get plain rounding for want of a Hessian.
-
-    Where the target's converter has given a map, the matrices are rounded as it lays them out, so that the groups are
-    the file's even where it reorders columns. That converter then keeps the tensors of which nothing was measured.
+    With a map the matrices are rounded as the converter lays them out, so the groups are the file's own.
     """
-    tensors, hessians = _tensors((inputs / "checkpoint").resolve()), Hessians(inputs / "hessians")
-    has_map = (inputs / MAP).exists()
-    covered = _covered(read_map(inputs / MAP) if has_map else projection_map(tensors), scheme, tensors)
-    tasks: dict[object, Task] = {}
-    measured, plain = 0, []
-    for name, mapped in covered.items():
-        parts = [part for piece in mapped.pieces for part in by_expert(piece, tensors)]
-        keys = [_hessian_of(piece, expert, tensors, hessians) for expert, piece in parts]
-        if has_map and not any(keys):
-            continue
-        for number, (key, (expert, piece)) in enumerate(zip(keys, parts, strict=True)):
-            stored_as = part_name(name, number) if len(parts) > 1 else name
-            tasks.setdefault((key or stored_as, piece.columns), Task(key, piece.columns)).pieces[stored_as] = piece
-            if key:
-                measured += 1
-            elif piece.source != EMBEDDING:
-                plain.append(piece.source if expert is None else f"expert {expert} of {piece.source}")
-    if plain and not measured:
-        raise UserError(
-            f"The input of {listing(plain, 3)} was never measured, though every text passes through it. "
-            "The cached measurements are incomplete: run again with `-R measure_hessians`."
+    if (inputs / PLAN).exists():
+        plan, tensor_map = read_plan(inputs / PLAN), read_map(inputs / MAP)
+    else:
+        scheme, tensor_map = read_scheme(params), projection_map(tensors)
+        plan = {
+            name: scheme.grid
+            for name, mapped in tensor_map.items()
+            if scheme.covers(name.removesuffix(".weight"), mapped.shape[-1], tied=HEAD not in tensors)
+        }
+    return plan, {name: tensor_map[name] for name in plan}
+
+
+class Quantiser:
+    """One run of the step."""
+
+    def __init__(self, runner: Runner, job: Job, pool: Executor) -> None:
+        self._runner, self._job, self._pool = runner, job, pool
+        self._tensors = read_any_checkpoint(job.inputs / "checkpoint").tensors
+        self._plan, self._map = plan_of(job.inputs, job.params, self._tensors)
+        save_plan(job.output, self._plan, job.params.get("wide", ()))
+        self._parts = Parts(self._map, self._tensors)
+        self._finished = Finished(job.output, self._parts.all)
+        self._sensitivities = Sensitivities(job.inputs / SENSITIVITY)
+
+    def round_all(self, windows: list[list[int]]) -> StepNotes:
+        """Rounds every part, and returns notes that name those which no token reached."""
+        for part in self._left(self._parts.all):
+            if lies_on(part.matrix, grid := self._plan[part.tensor], self._job.threads):
+                self._save(part, "kept", lambda rows, _: held_codes(rows, grid))
+        for table in self._runner.tables:
+            self._round_table(table)
+        if self._left(self._parts.all):
+            self._round_layers(windows)
+        for part in self._left(self._parts.all):
+            self._round(part, "plain", None)
+        self._finished.close()
+        return self._notes()
+
+    def _keep_if_on_grid(self, part: Part) -> None:
+        grid = self._plan[part.tensor]
+        if lies_on(part.matrix, grid, self._job.threads):
+            self._save(part, "kept", lambda rows, _: held_codes(rows, grid))
+
+    def _round_table(self, table: Weight) -> None:
+        """An embedding comes first, so that the layers can make up for its error."""
+        parts = self._left([part for part, _ in self._parts.in_product(table, table.rows(False))])
+        if parts and (hessian := self._sensitivities.of_table(table)) is not None:
+            for part in parts:
+                grid, placed = self._plan[part.tensor], self._runner.placed(hessian)
+                self._round(part, "calibrated", Gptq(placed, part.columns, grid.group, keeps_runs=bool(grid.codebook)))
+
+    def _round_layers(self, windows: list[list[int]]) -> None:
+        streams = Streams(self._runner, windows, self._sensitivities, self._pool)
+        progress = Progress("rounding", len(self._runner.layers))
+        with streams.lockstep:
+            saved = self._start(streams, windows)
+            for stop in streams.stops(self._as_rounded):
+                texts = [*streams.source, *streams.rounded]
+                if (done := texts[0].layers_done) > saved and all(text.layers_done == done for text in texts):
+                    self._finished.save_activations(saved := done, [text.last_output for text in texts])
+                    progress.reach(done)
+                for part, outputs in self._parts.in_product(stop.weight, stop.rows):
+                    if self._left([part]):
+                        self._round_in_product(part, outputs, stop)
+                # Its activations are the largest thing in memory.
+                del stop
+
+    def _start(self, streams: Streams, windows: list[list[int]]) -> int:
+        """Starts the texts in both models, behind the layers that an earlier run has finished. Returns how many."""
+        layers, outputs = self._finished.read_activations()
+        if layers and streams.lockstep.can_skip(layers, windows[0]):
+            print(f"Going on after layer {layers}.", flush=True)
+        else:
+            layers, outputs = 0, [None] * 2 * len(windows)
+
+        def started(last_outputs: list[Any]) -> list[Text]:
+            pairs = enumerate(zip(windows, last_outputs, strict=True))
+            return [streams.lockstep.start(Text(number, layers, last), ids) for number, (ids, last) in pairs]
+
+        streams.source, weights = started(outputs[: len(windows)]), dict(self._runner.weights)
+        self._runner.weights.update(self._rounded_tables())
+        streams.rounded = started(outputs[len(windows) :])
+        self._runner.weights.update(weights)
+        return layers
+
+    def _rounded_tables(self) -> dict[str, Any]:
+        sources, rounded = [table.matrices[0].name for table in self._runner.tables], read_decoded(self._job.output)
+        return {
+            source: as_loader(tensor)
+            for name, tensor in rounded.items()
+            for source in sources
+            if self._map[name] == unchanged(source, self._tensors[source].shape)
+        }
+
+    def _round_in_product(self, part: Part, outputs: Array, stop: Stop) -> None:
+        grid = self._plan[part.tensor]
+        gptq = stop.inputs.gptq(part.columns, grid.group, keeps_runs=bool(grid.codebook))
+
+        def aims(rows: Array, span: slice) -> tuple[Array, list[Turns]]:
+            blocks = self._sensitivities.of_outputs(stop.weight, outputs[span])
+            turns = list(self._pool.map(lambda block: Turns.of(*block), blocks))
+            if correction := stop.inputs.correction:
+                return correction.corrected(rows, part, outputs[span], grid.leeway, self._pool), turns
+            return rows, turns
+
+        self._round(part, "calibrated", gptq, aims)
+
+    def _round(
+        self,
+        part: Part,
+        method: Method,
+        gptq: Gptq | None,
+        aims: Callable[[Array, slice], tuple[Array, list[Turns]]] = lambda rows, _: (rows, []),
+    ) -> None:
+        codec = Codec(self._plan[part.tensor], self._job.inputs / KERNEL)
+
+        def round_span(stored: Array, span: slice) -> Rounded:
+            rows = widened(stored)
+            _refuse_overflow(part, np.abs(rows).max(keepdims=True), codec.grid.scale_type)
+            targets, turns = aims(rows, span)
+            return round_rows(rows, targets, codec, gptq.feedback if gptq else None, turns, self._pool)
+
+        self._save(part, method, round_span)
+
+    def _save(self, part: Part, method: Method, codes_of: Callable[[Array, slice], Rounded]) -> None:
+        whole, count = empty_codes(part.matrix.shape, self._plan[part.tensor]), part.matrix.shape[0]
+        for start in range(0, count, ROWS_AT_ONCE):
+            span = slice(start, min(start + ROWS_AT_ONCE, count))
+            put(whole, span, codes_of(part.matrix.read(span.start, span.stop), span))
+        self._finished.save(part, whole, method)
+
+    def _as_rounded(self, weight: Weight, rows: Any) -> Any:
+        rounded = rows.cpu().clone(memory_format=torch.contiguous_format)
+        for part, outputs in self._parts.in_product(weight, rows):
+            if self._finished.method_of(part):
+                values = self._finished.read(part).values(self._plan[part.tensor]) / np.float32(part.piece.scale)
+                rounded.numpy()[outputs] = values.take(part.columns.argsort(), axis=1)
+        return self._runner.placed(rounded)
+
+    def _left(self, parts: list[Part]) -> list[Part]:
+        return [part for part in parts if not self._finished.method_of(part)]
+
+    def _notes(self) -> StepNotes:
+        methods = [self._finished.method_of(part) for part in self._parts.all]
+        plain = [part.label for part, method in zip(self._parts.all, methods, strict=True) if method == "plain"]
+        warning = (
+            f"{len(plain)} of {len(methods)} matrices are not calibrated, since no token of the text reached them in "
+            f"that form: {listing(plain, 3)}. If they are experts, a longer and more varied text may reach them."
         )
-    warning = (
-        f"{len(plain)} of {len(plain) + measured} matrices are not calibrated, since no token of the text was "
-        f"seen to reach them: {listing(plain, 3)}. If they are experts, a longer and more varied text may reach them."
-    )
-    return list(tasks.values()), StepNotes(warnings=[warning] if plain else [], nothing_calibrated=not measured)
+        return StepNotes(warnings=[warning] if plain else [], nothing_calibrated="calibrated" not in methods)
 
 
-def _covered(tensor_map: TensorMap, scheme: Scheme, tensors: Mapping[str, Tensor]) -> TensorMap:
-    return {
-        name: mapped
-        for name, mapped in tensor_map.items()
-        if len(mapped.shape) > 1
-        and scheme.covers(name.removesuffix(".weight"), mapped.shape[-1], tied=HEAD not in tensors)
-    }
-
-
-def _hessian_of(piece: Piece, expert: int | None, tensors: Mapping[str, Tensor], hessians: Hessians) -> str | None:
-    """Returns the key, if the piece's columns are the inputs that were measured.
-
-    They are not where the runtime multiplies from the other side, as llama.cpp does with DeepSeek's latent keys.
-    """
-    key = hessians.key(piece.source, expert)
-    if key is None:
-        return None
-    inputs = tensors[piece.source].shape[-2 if piece.transposed else -1]
-    return key if len(piece.columns) == inputs == hessians.width(key) else None
-
-
-@cache
-def _tensors(checkpoint: Path) -> Mapping[str, Tensor]:
-    return read_any_checkpoint(checkpoint).tensors
-
-
-def round_task(inputs: Path, output: Path, grid: Grid, number: int, task: Task) -> None:
-    """Writes the task's codes to a file of their own."""
-    parts = [piece_tensor(piece, _tensors((inputs / "checkpoint").resolve())) for piece in task.pieces.values()]
-    rounding = _Rounding(stacked(parts), grid)
-    if task.hessian:
-        # A transposed expert's columns are counted through the whole stack.
-        order = np.array(task.columns) % len(task.columns)
-        tied_damping = TIED_DAMPING if EMBEDDING in task.pieces else 0
-        for damping in DAMPINGS:
-            if rounding.is_left.any():
-                hessian = read_hessian(inputs / "hessians", task.hessian)
-                if not isinstance(task.columns, range):
-                    hessian = hessian[np.ix_(order, order)]
-                rounding.round_rows_left(Gptq(hessian, grid, damping + tied_damping))
-                del hessian
-    if rounding.is_left.any():
-        rounding.round_rows_left(Gptq.plain(len(task.columns), grid))
-    bounds = np.cumsum([part.shape[0] for part in parts])[:-1]
-    split = zip(*(np.split(getattr(rounding.result, part), bounds) for part in PARTS), strict=True)
-    matrices = {name: Rounded(*each) for name, each in zip(task.pieces, split, strict=True)}
-    save_rounded(output / f"{number}.safetensors", matrices)
-
-
-class _Rounding:
-    """A matrix's codes so far, and which of its rows have none yet or have moved too far."""
-
-    def __init__(self, matrix: Tensor, grid: Grid) -> None:
-        self._matrix, self._grid = matrix, grid
-        count, width = matrix.shape
-        self.result = Rounded(np.empty(matrix.shape, np.uint8), *np.empty((2, count, width // grid.group), F32))
-        self.is_left = np.ones(count, bool)
-
-    def round_rows_left(self, gptq: Gptq) -> None:
-        for start in range(0, len(self.is_left), ROWS_AT_ONCE):
-            stop = min(start + ROWS_AT_ONCE, len(self.is_left))
-            if (chosen := np.flatnonzero(self.is_left[start:stop])).size:
-                rows = widened(self._matrix.read(start, stop)[chosen])
-                self._refuse_overflow(np.abs(rows).max(keepdims=True))
-                rounded = gptq.round(rows)
-                for part in PARTS:
-                    getattr(self.result, part)[start + chosen] = getattr(rounded, part)
-                errors, sizes = (np.linalg.norm(each, axis=1) for each in (rounded.values(self._grid) - rows, rows))
-                self.is_left[start + chosen] = errors > FARTHEST * sizes
-
-    def _refuse_overflow(self, largest: Array) -> None:
-        """A weight that the scales' type can't hold would overflow once it is dequantised."""
-        with np.errstate(over="ignore"):
-            if not all_finite(largest.astype(self._grid.scale_type)):
-                raise UserError(
-                    f"{self._matrix.origin} holds {largest.item():.6g}, which {self._grid.scale_type} can't hold. "
-                    "Ask for a target with a wider float type."
-                )
+def _refuse_overflow(part: Part, largest: Array, scale_type: str) -> None:
+    """A weight that the scales' type can't hold would overflow once it is dequantised."""
+    with np.errstate(over="ignore"):
+        if not all_finite(largest.astype(scale_type)):
+            raise UserError(
+                f"{part.matrix.origin} holds {largest.item():.6g}, which {scale_type} can't hold. "
+                "Ask for a target with a wider float type."
+            )

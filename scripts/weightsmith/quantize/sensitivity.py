@@ -1,86 +1,144 @@
-"""How much an error in each weight moves the model's predictions: the diagonal of its Fisher information.
+"""The step that sends gradients back through the model, to find out which errors move its predictions.
 
-Small, independent errors give a KL of half the sum of their squares times that diagonal. It would be as large as the
-model, so only its sums along rows and along columns are kept.
+With tokens drawn from the model itself, the gradients' squares estimate the curvature of the KL divergence: its Fisher
+information. For a matrix, that is about a Hessian of its inputs times a Hessian of its outputs. A few tokens have huge
+gradients, so each of the two gets a token's gradient to the power of one, and not of two.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
 
-from weightsmith.base.errors import UserError
-from weightsmith.base.step import Progress
-from weightsmith.model.tensors import F32, Array
-from weightsmith.running.origins import Matrix
+from weightsmith.base.step import Job, Progress
+from weightsmith.model.tensors import Array
+from weightsmith.quantize.hessians import outer_sum, read_hessian, require_finite, save_hessian
+from weightsmith.quantize.windows import calibration_windows
+from weightsmith.records.notes import leave_notes
+from weightsmith.running.device import choose_device, workers
+from weightsmith.running.lockstep import expert_number
 from weightsmith.running.products import Weight
-from weightsmith.running.runner import Runner
+from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.weights import ScratchTensor
 
+SENSITIVITY = "sensitivity"
+"""The role of this step's output."""
+VECTORS_FILE = "vectors.safetensors"
+# The outputs' Hessian is kept only within blocks of this many. The whole would be larger than the model.
+OUTPUTS_A_BLOCK = 1024
 SEED = 0
 
 
-@dataclass(frozen=True)
-class Sensitivity:
-    """Of one matrix, for each token. Both have the same sum, and a first dimension more for a stack of experts."""
+def run(job: Job) -> None:
+    """Writes the sensitivities of `checkpoint` on the text in `calibration`."""
+    device, notes = choose_device("Calibration")
+    with workers(job.threads) as pool:
+        runner = load_runner(job.inputs / "checkpoint", device)
+        measure_sensitivities(runner, calibration_windows(job.inputs, runner.context), job.output, pool)
+    leave_notes(notes)
 
-    rows: Array
-    """One for each output of its product, or for each token of an embedding."""
-    columns: Array
 
-
-def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], pool: Executor) -> dict[str, Sensitivity]:
-    """Returns them by the matrices' names in the checkpoint. An expert that got no token has zeros."""
-    sums, random = _Sums(), torch.Generator().manual_seed(SEED)
-    progress = Progress("measuring how much each tensor matters", len(windows))
+def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], folder: Path, pool: Executor) -> None:
+    """Runs each window forwards and backwards, and writes what `Sensitivities` reads."""
+    sums, random = _Sums(runner, pool), torch.Generator().manual_seed(SEED)
+    progress = Progress("measuring how much each error matters", len(windows))
     with runner.sharing_products(pool), runner.giving_gradients(sums.add):
         for ids in windows:
             logits = runner.forward(ids).logits[0]
-            # With tokens drawn from the model itself, the squared gradients estimate the KL's curvature.
             gradients = logits.detach().softmax(dim=-1)
-            draws = runner.placed(torch.rand(len(ids), 1, generator=random))
-            drawn = torch.searchsorted(gradients.cumsum(dim=-1), draws).clamp(max=gradients.shape[1] - 1)
-            gradients[runner.placed(np.arange(len(ids))), drawn[:, 0]] -= 1
+            draws = torch.rand(len(ids), 1, generator=random)
+            # A GPU's running sums differ from one run to the next.
+            drawn = torch.searchsorted(gradients.cpu().cumsum(dim=-1), draws).clamp(max=gradients.shape[1] - 1)
+            gradients[runner.placed(np.arange(len(ids))), runner.placed(drawn[:, 0])] -= 1
             logits.backward(gradients)
             del logits, gradients
             progress.advance()
-    return sums.by_name(sum(map(len, windows)))
+    sums.save(folder, sum(map(len, windows)))
+
+
+class Sensitivities:
+    """What the step has found, by the runner's weights."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._vectors = folder, load_file(folder / VECTORS_FILE)
+
+    def of_tokens(self, parameter: str) -> Any:
+        """Returns the squared size of each token's gradient at a matrix's outputs, or None for a routed expert."""
+        return self._vectors.get(f"{parameter}:tokens")
+
+    def of_rows(self, weight: Weight) -> Any:
+        """Returns the Fisher information's diagonal for one token, summed along each row. None if no token came."""
+        return self._vectors.get(f"{_name(weight)}:rows")
+
+    def of_table(self, weight: Weight) -> Any:
+        """Returns the Hessian for the rows of a table that is looked up, as a tied head too, or else None."""
+        path = self._folder / f"{_name(weight)}.table.safetensors"
+        return torch.from_numpy(read_hessian(path)) if path.exists() else None
+
+    def of_outputs(self, weight: Weight, outputs: Array) -> Iterator[tuple[Array, Any]]:
+        """Yields places in `outputs` that belong together, with their Hessian. Nothing for a head or an expert."""
+        blocks = outputs // OUTPUTS_A_BLOCK
+        for block in np.unique(blocks):
+            if (path := self._folder / f"{_name(weight)}.{block}.safetensors").exists():
+                places = np.flatnonzero(blocks == block)
+                own = outputs[places] % OUTPUTS_A_BLOCK
+                yield places, torch.from_numpy(read_hessian(path)[np.ix_(own, own)])
+
+
+def _name(weight: Weight) -> str:
+    return weight.origin.parameter if weight.expert is None else f"{weight.origin.parameter}.expert{weight.expert}"
 
 
 class _Sums:
-    """By a matrix's name, its number in a stack, and where the part that transformers multiplies by starts in it."""
+    """The Hessians lie in scratch files, so that memory does not grow with the model's depth."""
 
-    def __init__(self) -> None:
-        self._sums: dict[str, dict[int | None, dict[int, list[Array]]]] = {}
+    def __init__(self, runner: Runner, pool: Executor) -> None:
+        self._pool, self._head = pool, runner.head
+        self._is_tied = any(table is self._head for table in runner.tables)
+        self._tokens: dict[str, list[Any]] = {}
+        self._rows: dict[str, Any] = {}
+        self._hessians: dict[str, ScratchTensor] = {}
 
     def add(self, weight: Weight, inputs: Any, gradients: Any) -> None:
-        outputs = gradients.square()
+        name, squares, inputs = _name(weight), gradients.square(), inputs.detach()
+        of_tokens = squares.sum(dim=1)
+        require_finite(of_tokens)
+        sizes = of_tokens.sqrt()
+        per_size = torch.where(sizes > 0, 1 / sizes, 0)
         if not inputs.is_floating_point():
-            rows = outputs.new_zeros(len(weight)).index_add(0, inputs, outputs.sum(dim=1))
-            self._add(weight.matrices[0], rows, outputs.sum(dim=0))
-            return
-        squares = inputs.detach().square()
-        rows = squares.sum(dim=1) @ outputs
-        if weight.stack is not None and weight.matrices[0].name not in self._sums:
-            for matrix in (matrix for expert in weight.stack.experts for matrix in expert.matrices):
-                self._add(matrix, torch.zeros_like(rows[matrix.outputs]), torch.zeros_like(squares[0]))
-        for matrix in weight.matrices:
-            self._add(matrix, rows[matrix.outputs], outputs[:, matrix.outputs].sum(dim=1) @ squares)
+            rows = torch.zeros(len(weight)).index_add(0, inputs.cpu(), of_tokens.cpu())
+            self._add_to_table(name, outer_sum([gradients], [per_size], self._pool), rows)
+        else:
+            rows = (inputs.square().sum(dim=1) @ squares).cpu()
+            if expert_number(weight) is None:
+                self._tokens.setdefault(name, []).append(of_tokens.cpu())
+            if weight is self._head and self._is_tied:
+                self._add_to_table(name, outer_sum([inputs], [sizes], self._pool), rows)
+            elif weight is not self._head and expert_number(weight) is None:
+                for block, own in enumerate(gradients.split(OUTPUTS_A_BLOCK, dim=1)):
+                    self._add_hessian(f"{name}.{block}", outer_sum([own], [per_size], self._pool))
+        self._rows[name] = self._rows.get(name, 0) + rows
 
-    def _add(self, matrix: Matrix, *sums: Any) -> None:
-        parts = self._sums.setdefault(matrix.name, {}).setdefault(matrix.expert, {})
-        before = parts.get(matrix.offset, [0, 0])
-        parts[matrix.offset] = [old + new.cpu().double().numpy() for old, new in zip(before, sums, strict=True)]
+    def _add_to_table(self, name: str, hessian: Any, rows: Any) -> None:
+        """A table's two uses count by how much each moves the predictions."""
+        if (trace := float(hessian.diagonal().sum())) > 0:
+            self._add_hessian(f"{name}.table", hessian * (float(rows.sum()) / trace))
 
-    def by_name(self, tokens: int) -> dict[str, Sensitivity]:
-        found = {}
-        for name, experts in sorted(self._sums.items()):
-            rows = np.array([np.concatenate([parts[at][0] for at in sorted(parts)]) for parts in experts.values()])
-            columns = np.array([sum(part[1] for part in parts.values()) for parts in experts.values()])
-            if not np.isfinite(rows.sum() + columns.sum()):
-                raise UserError("The source itself gives non-finite activations in float32. Use another checkpoint.")
-            which = 0 if None in experts else slice(None)
-            found[name] = Sensitivity((rows[which] / tokens).astype(F32), (columns[which] / tokens).astype(F32))
-        return found
+    def _add_hessian(self, key: str, hessian: Any) -> None:
+        if key in self._hessians:
+            self._hessians[key].mapped().add_(hessian.cpu())
+        else:
+            self._hessians[key] = ScratchTensor(hessian)
+
+    def save(self, folder: Path, tokens: int) -> None:
+        while self._hessians:
+            key, sums = self._hessians.popitem()
+            save_hessian(folder / f"{key}.safetensors", sums.mapped().numpy())
+        vectors = {f"{name}:rows": rows / tokens for name, rows in self._rows.items()}
+        vectors |= {f"{name}:tokens": torch.cat(own) for name, own in self._tokens.items()}
+        require_finite(torch.cat(list(vectors.values())))
+        save_file(vectors, folder / VECTORS_FILE)

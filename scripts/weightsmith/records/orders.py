@@ -23,6 +23,7 @@ class Program(Struct, frozen=True):
     digest: str
     model_names: list[str] | None = None
     """The model types and classes whose families and lines of tables it has. None for all, as it is planned."""
+    resumes: bool = False
 
 
 class Order(Struct, frozen=True, kw_only=True, tag=True, tag_field="job"):

@@ -4,8 +4,9 @@ A `Weight` stands in a model where a parameter would. PyTorch hands it every ope
 works however a model uses it: through a linear layer, a Conv1D, one expert of a stack, or directly as Mamba does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,8 @@ VALUES_FOR_FEW_TOKENS, VALUES_ON_CPU, VALUES_ON_GPU = 1 << 17, 1 << 22, 1 << 26
 # With 192, OpenBLAS was measured at a third of its speed until a process had multiplied something larger.
 ROWS_FOR_A_WORKER = 384
 
+Multiplier = Callable[["Weight", Any, bool], Any]
+"""Returns a product. Is given the weight, the inputs as [tokens, inputs], and whether the weight is transposed."""
 GradientHook = Callable[["Weight", Any, Any], None]
 """Is given a weight, its inputs or the ids that were looked up in it, and the gradients of its outputs."""
 
@@ -34,9 +37,17 @@ class Products:
     device: str
     pool: Executor | None = None
     """Shares each product among these workers."""
-    on_input: Callable[["Weight", Any], None] | None = None
-    """Is given each product's weight and inputs, as [tokens, inputs]."""
     on_gradient: GradientHook | None = None
+    multiplier: Multiplier | None = None
+
+    @contextmanager
+    def taken_over(self, multiplier: Multiplier) -> Iterator[None]:
+        """Leaves each product to another function."""
+        before, self.multiplier = self.multiplier, multiplier
+        try:
+            yield
+        finally:
+            self.multiplier = before
 
     def multiply(self, inputs: Any, rows: Any) -> Any:
         """Returns inputs @ rows.T, and widens only a tile of `rows` at a time."""
@@ -103,6 +114,10 @@ class Weight(torch.Tensor):  # type: ignore[misc]
             self._held = self.origin.load(self.expert)[...].to(self.products.device)
         return self.origin.load(self.expert) if self._held is None else self._held
 
+    def rows(self, is_transposed: bool) -> Any:
+        """Returns the stored values as [outputs, inputs] of a product."""
+        return self.stored()[...].T if is_transposed else self.stored()
+
     def widened(self) -> Any:
         """Returns all values as an ordinary float32 tensor."""
         return self.stored()[...].to(self.products.device).to(torch.float32, copy=True)
@@ -110,9 +125,7 @@ class Weight(torch.Tensor):  # type: ignore[misc]
     def times(self, inputs: Any, *, is_transposed: bool, bias: Any = None) -> Any:
         """Returns its product with inputs of any shape. A transposed matrix is [inputs, outputs]."""
         tokens = inputs.reshape(-1, inputs.shape[-1])
-        if self.products.on_input:
-            self.products.on_input(self, tokens)
-        outputs = _Product.apply(tokens, self, is_transposed)
+        outputs = (self.products.multiplier or product)(self, tokens, is_transposed)
         outputs = outputs.reshape(*inputs.shape[:-1], outputs.shape[-1])
         return outputs if bias is None else outputs + bias
 
@@ -175,21 +188,25 @@ def _is_one_number(index: Any) -> bool:
     return isinstance(index, int) or (torch.is_tensor(index) and index.ndim == 0)
 
 
+def product(weight: Weight, inputs: Any, is_transposed: bool, known: Any = None) -> Any:
+    """Returns a product through which gradients flow. It is not computed again if its outputs are `known`."""
+    return _Product.apply(weight, inputs, is_transposed, known)
+
+
 class _Product(torch.autograd.Function):  # type: ignore[misc]
     """Reads its weights again on the way back, where autograd would hold them."""
 
     @staticmethod
-    def forward(context: Any, inputs: Any, weight: Weight, is_transposed: bool) -> Any:
+    def forward(context: Any, weight: Weight, inputs: Any, is_transposed: bool, known: Any) -> Any:
         context.save_for_backward(inputs)
         context.weight, context.is_transposed = weight, is_transposed
-        return _multiply(inputs, weight, is_transposed)
+        return _multiply(inputs, weight, is_transposed) if known is None else known.clone()
 
     @staticmethod
     def backward(context: Any, gradients: Any) -> Any:
         context.weight.products.on_gradient(context.weight, context.saved_tensors[0], gradients)
-        return _multiply(gradients, context.weight, not context.is_transposed), None, None
+        return None, _multiply(gradients, context.weight, not context.is_transposed), None, None
 
 
 def _multiply(inputs: Any, weight: Weight, is_transposed: bool) -> Any:
-    stored = weight.stored()
-    return weight.products.multiply(inputs.detach(), stored[...].T if is_transposed else stored)
+    return weight.products.multiply(inputs.detach(), weight.rows(is_transposed))

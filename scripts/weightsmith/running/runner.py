@@ -1,6 +1,7 @@
 """Runs any checkpoint in transformers, in float32, with only the weights that are in use in memory."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
@@ -16,11 +17,13 @@ from torch.utils.checkpoint import checkpoint
 from weightsmith.model.description import CONTEXT_KEYS
 from weightsmith.model.tensors import Array, Tensor
 from weightsmith.running.loading import build_model, read_config, stated_class
-from weightsmith.running.products import FEW_TOKENS, GradientHook, Products, Weight
-from weightsmith.running.walk import TEXTS_A_ROUND, Hook, Walk
+from weightsmith.running.products import FEW_TOKENS, GradientHook, Products, Weight, product
+from weightsmith.running.walk import outputs_by_layers
 from weightsmith.running.weights import Loader, ScratchTensor, as_loader, safetensors_loaders
 
 MOST_WEIGHTS_HELD = 250_000_000
+# Their activations are in memory together.
+TEXTS_A_ROUND = 8
 
 
 class Text(Protocol):
@@ -69,6 +72,18 @@ class Runner:
         return list(max(lists, key=lambda each: sum(map(torch.numel, each.parameters()))))
 
     @property
+    def head(self) -> Weight | None:
+        """Returns the matrix that gives the logits. A tied one is the embedding's table."""
+        weight: Weight | None = getattr(self.module.get_output_embeddings(), "weight", None)
+        return weight
+
+    @cached_property
+    def tables(self) -> list[Weight]:
+        """Returns the matrices whose rows are looked up, such as the embedding."""
+        modules = (each for each in self.module.modules() if isinstance(each, torch.nn.Embedding))
+        return list({id(each.weight): each.weight for each in modules if isinstance(each.weight, Weight)}.values())
+
+    @property
     def context(self) -> int | None:
         """Returns the longest text that the model takes, if it has a limit."""
         config = self.module.config.get_text_config()
@@ -102,12 +117,7 @@ class Runner:
         """Yields each text's logits. Several texts share each reading of a layer's weights."""
         for first in range(0, len(texts), TEXTS_A_ROUND):
             forwards = [partial(self.forward, text.ids, text.start) for text in texts[first : first + TEXTS_A_ROUND]]
-            with Walk(self, forwards) as walk:
-                yield from (_array(output.logits[0]) for output in walk.outputs())
-
-    def walk(self, texts: Sequence[Sequence[int]], pool: Executor, hook: Hook | None = None) -> Walk:
-        """Returns a walk of these texts through the layers."""
-        return Walk(self, [partial(self.forward, ids) for ids in texts], pool, hook)
+            yield from (_array(output.logits[0]) for output in outputs_by_layers(self, forwards))
 
     def answers(self, prompts: Sequence[Prompt]) -> list[list[int]]:
         """Generates greedy answers for all prompts in one batch."""
@@ -169,12 +179,28 @@ class Runner:
     def giving_gradients(self, hook: GradientHook) -> Iterator[None]:
         """Lets gradients flow back from the logits, and shows the hook those at each matrix.
 
-        Only each layer's input is kept, in a scratch file, and the layer is run again on the way back.
+        Each layer's input and the outputs of its products are kept in scratch files. The rest of the layer is run again
+        on the way back.
         """
 
         def run_again_later(layer: Any, /, *arguments: Any, **keywords: Any) -> Any:
-            with saved_tensors_hooks(ScratchTensor, lambda kept: self.placed(kept.mapped())):
-                return checkpoint(partial(type(layer).forward, layer, **keywords), *arguments, use_reentrant=False)
+            kept: deque[ScratchTensor] = deque()
+
+            def keep(*operands: Any) -> Any:
+                outputs = product(*operands)
+                kept.append(ScratchTensor(outputs))
+                return outputs
+
+            def recall(weight: Weight, inputs: Any, is_transposed: bool) -> Any:
+                return product(weight, inputs, is_transposed, self.placed(kept.popleft().mapped()))
+
+            with saved_tensors_hooks(ScratchTensor, lambda saved: self.placed(saved.mapped())):
+                return checkpoint(
+                    partial(type(layer).forward, layer, **keywords),
+                    *arguments,
+                    use_reentrant=False,
+                    context_fn=lambda: (self.products.taken_over(keep), self.products.taken_over(recall)),
+                )
 
         self.products.on_gradient = hook
         for layer in self.layers:

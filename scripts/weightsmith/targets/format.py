@@ -30,6 +30,8 @@ class StepCode:
     """Whether every machine gives the same bytes. Timing kernels, or summing in the processor's order, does not."""
     uses_launcher: bool = False
     """It may run on a GPU or in a vendor's image, where `launch.py` starts it."""
+    resumes: bool = False
+    """It goes on from what an interrupted run has left in its output."""
 
 
 @dataclass(frozen=True)

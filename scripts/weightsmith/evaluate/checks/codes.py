@@ -7,30 +7,29 @@ from pathlib import Path
 import numpy as np
 
 from weightsmith.evaluate.checks.tensors import SMALLEST_SCALE, Rounding, Stored, check_tensor
+from weightsmith.model.grid import Grid
 from weightsmith.model.names import EMBEDDING, HEAD
-from weightsmith.model.quantized import QUANTIZED, read_decoded
+from weightsmith.model.quantized import QUANTIZED, read_decoded, read_plan
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensor_map import as_matrix
 from weightsmith.model.tensors import Array, Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 CHECK = "codes"
-# Calibration moves weights on purpose, so only a row's RMS error over its RMS is bounded. Zeros give 1, and a
-# swapped or permuted row 1.4.
-ROW_ERROR = 0.5
-GAIN_ERROR = 0.1
 # IQ4_NL's steps are up to 24 times its scale.
 UNDERFLOW = 12 * SMALLEST_SCALE
 EXACT = Rounding("an exact copy", np.equal)
 
 
-def _is_near(wanted: Array, given: Array) -> Array:
-    errors, sizes = (np.sqrt(np.mean(x * x, axis=1, keepdims=True)) for x in (given - wanted, wanted))
-    within: Array = errors <= sizes * ROW_ERROR + UNDERFLOW
-    return within
+def calibrated(grid: Grid) -> Rounding:
+    """Returns how far codes on this grid may be from the source. Calibration moves single weights on purpose."""
 
+    def is_near(wanted: Array, given: Array) -> Array:
+        errors, sizes = (np.sqrt(np.mean(x * x, axis=1, keepdims=True)) for x in (given - wanted, wanted))
+        within: Array = errors <= sizes * grid.leeway.row_error + UNDERFLOW
+        return within
 
-CALIBRATED = Rounding("a calibrated grid", _is_near, gain_error=GAIN_ERROR, underflow=UNDERFLOW)
+    return Rounding("a calibrated grid", is_near, gain_error=grid.leeway.gain_error, underflow=UNDERFLOW)
 
 
 def check_codes(label: str, chosen: Tensor, stored: Stored) -> None:
@@ -49,14 +48,15 @@ def held_to_codes(stored: Mapping[str, Stored], spec: Spec | None, inputs: Path,
     folder, checked = inputs / QUANTIZED, {}
     if not folder.exists():
         return dict(stored)
-    codes = read_decoded(folder, spec)
+    codes, plan = read_decoded(folder, spec), read_plan(folder)
     if spec and spec.tied and EMBEDDING in codes:
         codes[HEAD] = codes[EMBEDDING]
     for name, entry in stored.items():
         if name in codes:
             rows = Stored(entry.label, as_matrix(entry.tensor), EXACT)
             check_codes(f"the quantiser's {name}", codes[name], rows)
-            checked[name] = replace(entry, rounding=CALIBRATED)
+            # A matrix has another name than in the plan only where all have one grid.
+            checked[name] = replace(entry, rounding=calibrated(plan.get(name) or next(iter(plan.values()))))
     if checked:
         verdict.passed(CHECK, f"{len(checked)} matrices hold exactly what the quantiser chose.")
     else:

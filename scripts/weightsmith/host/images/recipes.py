@@ -26,8 +26,8 @@ class Recipe:
 
     @property
     def compiles(self) -> bool:
-        """Whether the image has a C++ compiler, and so must keep its toolchain and a shell."""
-        return any(package["name"].startswith("gxx_impl") for package in self.lock["conda"])
+        """Whether the image has a compiler, and so must keep its toolchain."""
+        return any(package["name"].startswith("gcc_impl") for package in self.lock["conda"])
 
 
 @cache

@@ -41,7 +41,7 @@ def run_step(
     with _alone_with(key_of(identity), console):
         if not force and (found := find_result(task, inputs)):
             return found
-        record = _run(prepare(task) if prepare else task, inputs, identity, console)
+        record = _run(prepare(task) if prepare else task, inputs, identity, console, afresh=force)
         store.save_step(record)
         _set_modes(record, inputs)
     return StepResult(_manifest(record, inputs), ran=True)
@@ -102,14 +102,15 @@ def _alone_with(key: str, console: Console) -> Iterator[None]:
         yield
 
 
-def _run(task: Task, inputs: Inputs, identity: Identity, console: Console) -> StoredStep:
+def _run(task: Task, inputs: Inputs, identity: Identity, console: Console, *, afresh: bool) -> StoredStep:
     image, key = ensure_image(task.image, console.threads), key_of(identity)
     started, seen = time.monotonic(), _outside_states(inputs)
     _require_unchanged(inputs, seen)
     files = {f"{role}/{name}": given.path(name) for role, given in inputs.items() for name in given.files}
-    # A download finds what an earlier try left there, and goes on from it.
+    # A download or a calibration finds what an earlier try left there, and goes on from it.
+    resumes = task.network or task.program.resumes
     output = cache_folder() / ("downloads" if task.network else "tmp") / key
-    if not task.network:
+    if not resumes or (afresh and not task.network):
         shutil.rmtree(output, ignore_errors=True)
     require_space(cache_folder(), task.least_space - size_of(output))
     mode = _mode(identity, inputs)
@@ -126,7 +127,7 @@ def _run(task: Task, inputs: Inputs, identity: Identity, console: Console) -> St
         made = files_below(output)
         outputs = {name: store.add_blob(path, outcome.digests.get(name), mode) for name, path in made.items()}
     finally:
-        if outputs is not None or not task.network:
+        if outputs is not None or not resumes:
             shutil.rmtree(output, ignore_errors=True)
     return StoredStep(
         **structs.asdict(identity),

@@ -16,9 +16,10 @@ STEPS: dict[str, StepCode] = {
     FETCH_STEP: StepCode("sources.fetch"),
     INSPECTION_STEP: StepCode("evaluate.inspection"),
     CLAIMS_STEP: StepCode("targets.upstream_claims"),
+    "quantize.compile": StepCode("quantize.compile", bit_stable=False),
     "quantize.text": StepCode("quantize.text", bit_stable=False, uses_launcher=True),
-    "quantize.measure": StepCode("quantize.measure", bit_stable=False, uses_launcher=True),
-    "quantize.round": StepCode("quantize.round", bit_stable=False),
+    "quantize.sensitivity": StepCode("quantize.sensitivity", bit_stable=False, uses_launcher=True),
+    "quantize.round": StepCode("quantize.round", bit_stable=False, uses_launcher=True, resumes=True),
     "evaluate.reference": StepCode("evaluate.reference.compute", uses_launcher=True),
     "evaluate.embedder.reference": StepCode("evaluate.reference.embedder"),
     "evaluate.tasks.pose": StepCode("evaluate.exams.tasks.prepare_prompts"),
@@ -41,4 +42,4 @@ STEPS: dict[str, StepCode] = {
 def program_of(step: str) -> Program:
     """Returns a step's module, and the digest of all the code that it imports."""
     module, uses_launcher = f"weightsmith.{STEPS[step].module}", STEPS[step].uses_launcher
-    return Program(step, module, uses_launcher, program_code(module, uses_launcher).digest)
+    return Program(step, module, uses_launcher, program_code(module, uses_launcher).digest, resumes=STEPS[step].resumes)

@@ -21,13 +21,15 @@ from weightsmith.host.store.syntax import Syntax, read_syntax
 from weightsmith.model.tables import MODEL_TYPES, is_about
 
 DATA_SUFFIXES = (".jsonl", ".jinja")
+# A C file belongs to the module that compiles it. The steps that call it have the library as an input.
+C_SOURCES = {"weightsmith.quantize.compile": ["search.c"]}
 FAMILIES = "weightsmith.model.families"
 
 
 @dataclass(frozen=True)
 class Module:
     files: dict[str, bytes]
-    """Its source, and any data file of the same stem, by their paths below the package's parent."""
+    """Its source, any data file of the same stem and its C files, by their paths below the package's parent."""
     syntax: Syntax
 
     @cached_property
@@ -99,7 +101,8 @@ def read_module(name: str) -> Module:
     path = _source_file(name)
     assert path is not None, name
     source = path.read_bytes()
-    data = {each: each.read_bytes() for each in map(path.with_suffix, DATA_SUFFIXES) if each.exists()}
+    beside = [*map(path.with_suffix, DATA_SUFFIXES), *map(path.with_name, C_SOURCES.get(name, []))]
+    data = {each: each.read_bytes() for each in beside if each.exists()}
     files = {each.relative_to(PACKAGE.parent).as_posix(): content for each, content in {path: source, **data}.items()}
     return Module(files, _syntax_of(source))
 

@@ -18,10 +18,11 @@ USERS_TEXT_ROLES = frozenset({"text", "tasks", "calibration", "quantize_text", "
 STEPS_THAT_KEEP_NO_TEXT = (
     "quantize.round",
     "targets.gguf.quantize",
+    "targets.gguf.auto.measure",
     "targets.gguf.auto.choose",
     "evaluate.lm_eval.grade",
 )
-# `quantize.measure` is not among these: its Hessians could give a text away.
+# `quantize.sensitivity` is not among these: its gradients could give a text away.
 JUDGE_OR_MEASUREMENT = re.compile(r"evaluate\.\w+\.(judge.*|measure)")
 
 

@@ -8,7 +8,7 @@ import onnx
 
 from weightsmith.base.errors import listing
 from weightsmith.base.step import Job
-from weightsmith.evaluate.checks.codes import CALIBRATED, CHECK, check_codes
+from weightsmith.evaluate.checks.codes import CHECK, calibrated, check_codes
 from weightsmith.evaluate.checks.codes import EXACT as EXACT_COPY
 from weightsmith.evaluate.checks.exact import ON_SOURCE, check_exact_logits, without_padding
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range, check_sample, require_finite
@@ -22,7 +22,7 @@ from weightsmith.model.grid import Grid
 from weightsmith.model.names import EMBEDDING
 from weightsmith.model.projections import with_experts_apart
 from weightsmith.model.quantized import QUANTIZED as CODES
-from weightsmith.model.quantized import read_decoded
+from weightsmith.model.quantized import read_decoded, read_plan
 from weightsmith.model.row_index import RowIndex, row_hashes
 from weightsmith.model.slices import columns, transposed
 from weightsmith.model.tensors import F16, F32, Tensor
@@ -101,7 +101,7 @@ def _held_to_codes(
     for name, entry in stored.items():
         if QUANTIZED.fullmatch(entry.label) and (rows := index.gathered(row_hashes(wanted[name]), codes)):
             check_codes("the quantiser's codes", rows, replace(entry, rounding=EXACT_COPY))
-            checked[name] = replace(entry, rounding=CALIBRATED)
+            checked[name] = replace(entry, rounding=calibrated(next(iter(read_plan(folder).values()))))
     if checked:
         verdict.passed(CHECK, f"{len(checked)} matrices hold exactly what the quantiser chose.")
     else:
