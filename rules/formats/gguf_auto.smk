@@ -81,14 +81,3 @@ rule choose_types:
         inputs=by_role,
     shell:
         JOB
-
-
-# Writes the file with that mix.
-use rule quantize_gguf as quantize_gguf_to_fit with:
-    input:
-        image=image("llamacpp"),
-        artifact=work(f"gguf-{LOSSLESS}/artifact"),
-        imatrix=work(f"gguf-{AUTO}/imatrix"),
-        mix=work("gguf-{kind}/mix"),
-    wildcard_constraints:
-        kind=one_of_targets([AUTO]),

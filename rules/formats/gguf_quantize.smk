@@ -130,7 +130,9 @@ use rule round_weights as round_gguf_weights with:
         map=work("gguf/map"),
         plan=work("{target}/plan"),
     wildcard_constraints:
-        target=one_of(f"gguf-{kind}" for kind in QUANTIZED),
+        target=one_of_targets(f"gguf-{kind}" for kind in (*QUANTIZED, AUTO)),
+    params:
+        order=orders.step("quantize.round"),
 
 
 ruleorder: round_gguf_weights > round_weights
@@ -149,7 +151,7 @@ rule quantize_gguf:
     log:
         "logs/{model}/gguf-{kind}/quantize.log",
     wildcard_constraints:
-        kind=one_of(QUANTIZED),
+        kind=one_of_targets([*QUANTIZED, AUTO]),
     threads: 16
     resources:
         **needs(plan, 3000, times_size=1, minutes_a_gb=15),

@@ -53,7 +53,7 @@ def test_any_architecture_is_planned_with_our_own_codes(own_cache, tmp_path):
     foreign = miniatures.llama32(model_type="granite", architectures=["GraniteForCausalLM"]).save(tmp_path / "foreign")
     assert not plan(foreign, "gguf-auto", fit="1MB").refusals
     planned = plan(foreign, "gguf-q4_0", method="gptq")
-    assert not planned.refusals and planned.scheme(planned.targets["gguf-q4_0"])
+    assert not planned.refusals and planned.has_codes(planned.targets["gguf-q4_0"])
 
 
 def test_a_device_leaves_room_for_the_kv_cache_of_its_context(normalize, tmp_path):

@@ -41,6 +41,24 @@ def test_upstreams_converters_take_calibration(own_cache, llama, tmp_path):
     assert refusals(foreign, "gguf-q4_0", GPTQ) == refusals(llama, "gguf-iq2_m", GPTQ) == ""
 
 
+@pytest.mark.parametrize(
+    ("options", "ours"),
+    [
+        (GPTQ, ["q4_0", "iq4_nl", "q4_k_m", "iq2_xs", "auto"]),
+        (GPTQ | {"gguf": {"imatrix": "text.txt"}}, ["q4_0", "iq4_nl", "auto"]),
+        ({"gguf": {"imatrix": "text.txt"}}, ["auto"]),
+    ],
+)
+def test_which_ggufs_hold_our_codes(own_cache, llama, tmp_path, monkeypatch, options, ours):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "text.txt").write_text("text")
+    kinds = ["q8_0", "q4_0", "iq4_nl", "q4_k_m", "iq2_xs", "iq1_s", "tq2_0", "auto"]
+    options = options | {"quantize": options.get("quantize", {}) | {"fit": "1MB"}}
+    settings = {"source": str(llama), "targets": [f"gguf-{kind}" for kind in kinds], "options": options}
+    model = Plan({"models": {"m": settings}}, Site("", online=False)).models["m"]
+    assert [kind for kind in kinds if model.has_codes(model.targets[f"gguf-{kind}"])] == ours
+
+
 def calibrate(workspace, source):
     options = SHORT_EVAL | {"quantize": {"tokens": 1280}}
     flags = ["--", "--config", f"models={json.dumps({'m': {'options': options}})}", "-c1"]
@@ -81,9 +99,9 @@ def test_one_calibration_serves_all_formats_on_the_models_text_or_the_users(warm
     run = warm.build(llama, "vllm-int4", "gguf-iq3_xs", options=options).ok()
     assert "overlaps the evaluation text" in run.output
     assert digests(warm.result("vllm-int4"))["model.safetensors"] != before["model.safetensors"]
-    assert warm.record("gguf-iq3_xs")["calibrated"]
+    assert warm.record("gguf-iq3_xs")["method"] == "gptq"
     recipe = warm.record("gguf-iq3_xs", "provenance.json")["predicate"]["buildDefinition"]["internalParameters"]
-    assert "targets.gguf.imatrix" in [step["step"] for step in recipe["steps"]]
+    assert not {"targets.gguf.imatrix", "targets.gguf.quantize"} & {step["step"] for step in recipe["steps"]}
     warm.weightsmith("reproduce", warm.result("vllm-int4"), "--source", llama).refused("calibration text was local")
 
 

@@ -117,6 +117,8 @@ class Format:
     """The options that bear on a kind's bytes. The others then change no key."""
     scheme: Callable[[str, Any], Scheme | None] | None = None
     """What the quantiser rounds a calibrated kind onto. None where the format's own tool does the rounding."""
+    has_plan: Callable[[str, Any], bool] | None = None
+    """In place of a scheme: whether the format's rules give the quantiser a grid for each of that kind's matrices."""
     option_fault: Callable[[str, Any, QuantizeOptions], str | None] | None = None
     """Why the config is not valid for this kind, whatever the model."""
     refuse_inexpressible: Callable[[Any, str, Any], None] | None = None

@@ -122,8 +122,15 @@ class PlannedModel:
         """Tells whether a calibration text shapes a target's weights."""
         return target.kind == AUTO or (self.options.quantize.calibrates and target.traits.calibrated)
 
+    def has_codes(self, target: Target) -> bool:
+        """Tells whether the quantiser rounds a target, onto a scheme's grid or by its format's own plan."""
+        format_ = target.format
+        if format_.has_plan:
+            return self.is_calibrated(target) and format_.has_plan(target.kind, self.options.of(format_))
+        return self.scheme(target) is not None
+
     def scheme(self, target: Target) -> Scheme | None:
-        """Returns the grid onto which the quantiser rounds a target, or None if it does not."""
+        """Returns the one grid onto which the quantiser rounds a target, or None if there is no such grid."""
         format_ = target.format
         if not self.is_calibrated(target) or format_.scheme is None:
             return None

@@ -90,7 +90,8 @@ class Wiring:
 
         def paths(wildcards: Any) -> list[str]:
             target = self.target(format_name, wildcards)
-            return [work(f"{target.name}/quantized", wildcards.model)] if self.model(wildcards).scheme(target) else []
+            has_codes = self.model(wildcards).has_codes(target)
+            return [work(f"{target.name}/quantized", wildcards.model)] if has_codes else []
 
         return paths
 

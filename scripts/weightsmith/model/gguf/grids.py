@@ -48,6 +48,4 @@ GRIDS = {
 }
 # Q8_0 loses too little to be calibrated, but it can hold the codes that a source has.
 ALL_GRIDS = GRIDS | {"Q8_0": Grid(32, "float16", bits=8, zero=128, signed_scales=True)}
-# llama-quantize gives the head a wider type, and no text measures the input of a table that is looked up.
-TABLES_AND_HEAD = ("*token_embd", "output")
 CALIBRATED_KEY = "weightsmith.calibrated"

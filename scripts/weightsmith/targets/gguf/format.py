@@ -7,15 +7,23 @@ from typing import TYPE_CHECKING
 from weightsmith.base.devices import SMALLEST_COMMON_JETSON
 from weightsmith.base.errors import UserError
 from weightsmith.model.families import BY_MODEL_TYPE
-from weightsmith.model.gguf.grids import GRIDS, TABLES_AND_HEAD
+from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
-from weightsmith.model.grid import Scheme
 from weightsmith.quantize.options import FIT_OPTION, QuantizeOptions
 from weightsmith.records.notes import StepNotes
 from weightsmith.targets.format import Format, Kind, StepCode, Upstream, Usage
 from weightsmith.targets.gguf.contents import contents
-from weightsmith.targets.gguf.kinds import AUTO, BITS, IGNORE_IMATRIX, LOSSLESS, NEED_IMATRIX, QUANTIZED
+from weightsmith.targets.gguf.kinds import (
+    AUTO,
+    BITS,
+    IGNORE_IMATRIX,
+    LOSSLESS,
+    NEED_IMATRIX,
+    QUANTIZED,
+    WITHOUT_GRID,
+    main_type,
+)
 from weightsmith.targets.gguf.options import GgufOptions, step_params
 from weightsmith.targets.gguf.sizes import predicted_bytes
 from weightsmith.targets.gguf.support import UPSTREAM_CONVERTER, longest_context, refuse_inexpressible
@@ -36,10 +44,11 @@ def _option_fault(kind: str, options: GgufOptions, quantize: QuantizeOptions) ->
     return None
 
 
-def _scheme(kind: str, options: GgufOptions) -> Scheme | None:
-    """The other types get an importance matrix."""
-    grid = GRIDS.get(kind.upper())
-    return Scheme(grid, TABLES_AND_HEAD) if grid and not grid.block else None
+def _has_plan(kind: str, options: GgufOptions) -> bool:
+    """A text for an importance matrix leaves the k-quants and the IQ types with blocks of 256 to llama-quantize."""
+    if kind in WITHOUT_GRID:
+        return False
+    return kind == AUTO or options.imatrix is None or not GRIDS[main_type(kind)].block
 
 
 def _usage(kind: str, files: Sequence[str]) -> Usage:
@@ -139,7 +148,7 @@ GGUF = Format(
     options=GgufOptions,
     with_defaults=lambda kind, options, route: replace(options, converter=route),
     step_params=step_params,
-    scheme=_scheme,
+    has_plan=_has_plan,
     option_fault=_option_fault,
     refuse_inexpressible=lambda spec, kind, options: refuse_inexpressible(spec),
     longest_context=longest_context,

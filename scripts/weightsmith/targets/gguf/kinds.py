@@ -27,9 +27,11 @@ BITS = {
 }
 NATIVE = ("f32", "f16", "bf16", "q8_0")
 QUANTIZED = tuple(kind for kind in BITS if kind not in NATIVE)
-"""Made by llama-quantize."""
+"""llama-quantize chooses their tensors' types, and rounds them unless our quantiser does."""
 NEED_IMATRIX = ("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "iq3_xxs", "iq3_xs", "q2_k_s")
 IGNORE_IMATRIX = ("mxfp4_moe", "tq1_0", "tq2_0")
+# Our quantiser has no grid for their main types.
+WITHOUT_GRID = ("iq1_s", "iq1_m", *IGNORE_IMATRIX)
 # What llama-quantize starts from: the model's own float type, so that nothing is rounded twice.
 LOSSLESS = "lossless"
 # Its mix of types is chosen for the model, to fit a size.

@@ -4,6 +4,7 @@ import math
 import shutil
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.gguf.projector import find_projector
 from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.model.names import Shape
-from weightsmith.model.quantized import PLAN, QUANTIZED, Rounded, read_plan, stored_runs
+from weightsmith.model.quantized import PLAN, QUANTIZED, Rounded, stored_runs
 from weightsmith.model.slices import stacked
 from weightsmith.model.tensors import Array, Tensor, encoded_blocks, file_tensor
 from weightsmith.records.notes import StepNotes, leave_notes
@@ -45,13 +46,10 @@ def run(job: Job) -> None:
 
 def pack(lossless: Path, types: FileTypes, quantized: Path, path: Path, threads: int) -> StepNotes:
     """Writes each tensor in its type: from its codes where it has any, and else from the lossless file."""
-    layout, plan = read_layout(lossless), read_plan(quantized)
+    layout, codes = read_layout(lossless), stored_runs(quantized)
     sources = {
         each.name: StoredTensor(each.name, TensorType(each.type), each.shape, lossless, each.offset)
         for each in layout.tensors
-    }
-    codes = {
-        name: runs for name, runs in stored_runs(quantized).items() if GRIDS.get(types.tensors[name]) == plan[name]
     }
     progress = Progress(f"writing {types.label.lower()}", len(types.tensors))
     with HashedFile(path) as file:
@@ -95,7 +93,7 @@ def _without_codes(source: StoredTensor, kind: TensorType, threads: int) -> Iter
     if kind == source.type:
         as_bytes = file_tensor(source.path, source.offset, (rows, stored_bytes((width,), kind)), BYTE, source.name)
         return encoded_blocks(as_bytes, np.asarray, threads)
-    values = file_tensor(source.path, source.offset, (rows, width), FLOAT_TYPES[source.type], source.name)
+    values = replace(source, shape=(rows, width)).decoded()
     if holds(kind.name, values, threads):
         return kept_blocks(values, kind.name, threads)
     rounding = encode if kind in (*FLOAT_TYPES, TensorType.Q8_0) else round_plainly

@@ -2,14 +2,13 @@
 
 import re
 import shutil
-from collections import Counter
 from pathlib import Path
 
-from weightsmith.base.jsonfiles import Json, read_json
+from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job, Progress
 from weightsmith.model.gguf.file import read_gguf
 from weightsmith.model.gguf.header import read_header
-from weightsmith.model.gguf.names import IMATRIX_FILE, MIX_FILE, MODEL_FILE, MXFP4_EXPERTS, MXFP4_EXPERTS_KEY
+from weightsmith.model.gguf.names import IMATRIX_FILE, MODEL_FILE, MXFP4_EXPERTS, MXFP4_EXPERTS_KEY
 from weightsmith.model.gguf.projector import find_projector
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.gguf.kept import float_matrices, holds, kept_types, overwrite, with_kept_types
@@ -27,13 +26,12 @@ KEEP_SCORING_ROWS = ["--tensor-type", r"^cls\.output\.weight$=f32"]
 
 
 def run(job: Job) -> None:
-    """Writes the type asked for, or a given mix, and copies any projector beside it."""
+    """Writes the type asked for, and copies any projector beside it."""
     kind = job.params["kind"]
     lossless = job.inputs / "artifact" / MODEL_FILE
     imatrix = job.inputs / "imatrix" / IMATRIX_FILE
-    mix = read_json(job.inputs / "mix" / MIX_FILE) if (job.inputs / "mix").exists() else {}
     matrices = float_matrices(lossless)
-    kept, types = kept_types(matrices, main_type(kind), job.threads), mix
+    kept, types = kept_types(matrices, main_type(kind), job.threads), {}
     if kept:
         # All types are stated, since llama-quantize loses count of the layers where it is told only some.
         types = with_kept_types(usual_types(lossless, kind.upper(), imatrix), kept, matrices, job.threads)
@@ -51,7 +49,7 @@ def run(job: Job) -> None:
             *fixed_types(read_header(lossless)[0]),
             lossless,
             job.output / MODEL_FILE,
-            _label(mix) if mix else kind.upper(),
+            kind.upper(),
             str(job.threads),
         ],
         f"Ask for another type than gguf-{kind}.",
@@ -92,12 +90,3 @@ def _types_of(mix: Json, scratch: Path) -> list[str]:
     path = scratch / "types.txt"
     path.write_text("".join(f"^{re.escape(name)}$={kind}\n" for name, kind in mix.items()))
     return ["--tensor-type-file", str(path)]
-
-
-def _label(mix: Json) -> str:
-    """Returns the type that runtimes show for the file: that of most matrices.
-
-    Under the label F16 llama-quantize would ignore the mix, and it has no label MXFP4.
-    """
-    counts = Counter(kind for kind in mix.values() if kind not in ("F16", "MXFP4"))
-    return str(counts.most_common(1)[0][0]) if counts else "Q8_0"

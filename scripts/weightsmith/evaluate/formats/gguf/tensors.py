@@ -10,9 +10,8 @@ from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.gguf.rounding import has_importance_matrix, rounding_of
 from weightsmith.model.gguf.converted import Converted
 from weightsmith.model.gguf.file import GgufFile
-from weightsmith.model.gguf.grids import ALL_GRIDS, GRIDS
+from weightsmith.model.gguf.grids import ALL_GRIDS
 from weightsmith.model.gguf.names import ROPE_TENSORS, gguf_name, is_interleaved
-from weightsmith.model.quantized import QUANTIZED, read_plan
 from weightsmith.model.spec import Spec
 from weightsmith.model.tensor_map import as_matrix, reshaped
 from weightsmith.model.tensors import Tensor, pairs_to_halves
@@ -25,12 +24,8 @@ def check_file_tensors(
     file: GgufFile, converted: Converted, job: Job, verdict: Verdict, *, with_rope: bool = True
 ) -> None:
     """Holds the file's tensors against any codes among the job's inputs, and against the unrounded conversion."""
-    wanted, stored = in_shapes_of(file, converted.tensors), stored_tensors(file)
-    if (job.inputs / QUANTIZED).exists():
-        # llama-quantize gives some matrices a wider type, and those stay as it made them.
-        plan = read_plan(job.inputs / QUANTIZED)
-        on_grid = {name: stored[name] for name in plan if GRIDS.get(file.tensors[name].type.name) == plan[name]}
-        stored |= held_to_codes(on_grid, None, job.inputs, verdict)
+    wanted = in_shapes_of(file, converted.tensors)
+    stored = held_to_codes(stored_tensors(file), None, job.inputs, verdict)
     stored = {name: replace(each, grid=ALL_GRIDS.get(file.tensors[name].type.name)) for name, each in stored.items()}
     if not with_rope:
         wanted, stored = without_rope(wanted), without_rope(stored)
