@@ -13,6 +13,11 @@ def mix_params(wildcards):
     return room_params(wildcards) | wiring.options("quantize", "mix")(wildcards)
 
 
+def losses_unless_given(wildcards):
+    """Returns the measured losses, which a mix that the config gives has no use for."""
+    return [] if "mix" in mix_params(wildcards) else work(f"gguf-{AUTO}/losses", wildcards.model)
+
+
 rule check_size_can_be_met:
     """Refuses a size that no mix of types can meet, before anything is measured."""
     input:
@@ -65,7 +70,7 @@ rule choose_types:
     input:
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
-        imatrix=lambda wildcards: [] if "mix" in mix_params(wildcards) else work("gguf-auto/imatrix", wildcards.model),
+        losses=losses_unless_given,
         after=work("gguf-{kind}/room"),
     output:
         work("gguf-{kind}/mix"),
@@ -73,7 +78,7 @@ rule choose_types:
         "logs/{model}/gguf-{kind}/choose.log",
     wildcard_constraints:
         kind=one_of_targets([AUTO]),
-    threads: 16
+    threads: 1
     resources:
         **needs(plan, 1000),
     params:

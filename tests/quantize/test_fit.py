@@ -1,10 +1,12 @@
 import json
+import math
 import re
 
 import gguf
 import pytest
 
 from support import gate, miniatures, oracles, tokenizers
+from support.packing import written
 from support.workspace import NO_EVAL, SHORT_EVAL
 from weightsmith.base.devices import parse_device
 from weightsmith.base.errors import UserError
@@ -15,7 +17,9 @@ from weightsmith.host.config.fit import fit_params
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import Site
 from weightsmith.model.gguf.header import read_header
+from weightsmith.model.quantized import save_plan
 from weightsmith.records.engine_options import EngineOptions
+from weightsmith.targets.gguf.auto.choose import best_mix
 from weightsmith.targets.gguf.auto.room import measure_room
 
 
@@ -78,6 +82,65 @@ def test_a_mix_that_fills_a_jetsons_room_is_not_refused_on_it(normalize, tmp_pat
     assert 0 <= nominal_room(board, options).run - sizing.run_bytes - left < 1000
 
 
+@pytest.fixture
+def lossless(normalize, tmp_path):
+    """The folders of a lossless GGUF, and of its checkpoint."""
+    (folder := tmp_path / "lossless").mkdir()
+    checkpoint = normalize(miniatures.llama32())
+    checkpoint.gguf("lossless").rename(folder / "model.gguf")
+    return folder, checkpoint.folder
+
+
+def even_losses(room):
+    """Every weight matters as much as any other, and each bit leaves a quarter of its loss."""
+    weights = {name: math.prod(matrix.shape) for name, matrix in room.matrices.items()}
+    return {
+        name: {kind: weights[name] / 4 ** (8 * size / weights[name]) for kind, size in room.costs_of(matrix).items()}
+        for name, matrix in room.matrices.items()
+    }
+
+
+def test_the_bits_go_where_the_loss_is_and_an_unmeasured_matrix_counts_as_the_median(lossless):
+    room = room_of(lossless[0], fit_params("800kB", None))
+    losses, (up, gate_) = even_losses(room), ("blk.0.ffn_up.weight", "blk.0.ffn_gate.weight")
+    losses[up] = {kind: loss * 1e6 for kind, loss in losses[up].items()}
+    losses[gate_] = {kind: loss / 1e6 for kind, loss in losses[gate_].items()}
+    mix = best_mix(room, losses)
+    assert (mix[up], mix[gate_]) == ("Q8_0", "IQ2_XXS")
+
+    def loss_of(mix):
+        return sum(losses[name][kind] for name, kind in mix.items())
+
+    without_one = {name: own for name, own in losses.items() if name != "blk.1.ffn_up.weight"}
+    assert loss_of(best_mix(room, without_one)) == pytest.approx(loss_of(mix))
+    assert best_mix(room, {}).keys() == mix.keys()
+
+
+@pytest.mark.containers
+def test_a_file_has_exactly_the_size_that_was_planned(lossless, tmp_path):
+    """At the size of a mix's file that mix is found again, and at one byte less it no longer fits."""
+    folder, tensor_map = lossless[0], gate.gguf_map(lossless[1])
+    room = room_of(folder, fit_params("800kB", None))
+    losses = even_losses(room)
+    for name, text in (("mix", best_mix(room, losses)), ("losses", losses)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.json").write_text(json.dumps(text))
+    inputs = {"artifact": folder, "map": tensor_map, "mix": tmp_path / "mix"}
+    (job,) = gate.run_in("llamacpp", [gate.lay_out(tmp_path / "plan", "targets.gguf.plan", {"kind": "auto"}, **inputs)])
+    (no_codes := tmp_path / "codes").mkdir()
+    save_plan(no_codes, {})
+    (artifact,) = written((tmp_path / "pack", folder, gate.output(job), no_codes))
+    size, inputs = (artifact / "model.gguf").stat().st_size, {"artifact": folder, "losses": tmp_path / "losses"}
+    assert 798_000 < size <= 800_000
+    jobs = [
+        gate.lay_out(tmp_path / str(fit), "targets.gguf.auto.choose", fit_params(fit, None), **inputs)
+        for fit in (size, size - 1)
+    ]
+    mixes = [json.loads((gate.output(job) / "mix.json").read_text()) for job in gate.run_in("llamacpp", jobs)]
+    taken = [sum(room.costs_of(room.matrices[name])[kind] for name, kind in mix.items()) for mix in mixes]
+    assert taken[0] == room.size - (800_000 - size) > taken[1]
+
+
 @pytest.mark.containers
 def test_sensitivities_predict_the_kl_that_noise_gives_in_transformers(normalize):
     model = miniatures.llama32(tie_word_embeddings=False)
@@ -124,6 +187,24 @@ def test_the_smallest_size_named_is_met_and_its_mix_is_reproduced_without_a_sear
     rebuilt = json.loads(next(warm.folder.glob("reproduced/results/m/gguf-auto/provenance.json")).read_text())
     steps = rebuilt["predicate"]["buildDefinition"]["internalParameters"]["steps"]
     assert "mix" in next(step["params"] for step in steps if step["step"] == "targets.gguf.auto.choose")
+    assert "targets.gguf.auto.measure" not in [step["step"] for step in steps]
+
+
+@pytest.mark.containers
+@pytest.mark.release
+def test_several_sizes_share_one_measurement_and_each_is_a_result_like_any_other(workspace, llama, text):
+    quantize = {"text": text, "tokens": 1280, "fit": "700kB, 1kB,0.9MB"}
+    run = workspace.build(llama, "gguf-auto", options=SHORT_EVAL | {"quantize": quantize}).refused()
+    assert "No GGUF of this model fits in 1" in run.output
+    assert run.output.index("gguf-auto-1kb room: failed") < run.output.index("gguf-auto losses: ran")
+    assert [run.output.count(f"{step}: ran") for step in ("quantize text", "gguf-auto losses")] == [1, 1]
+    small, large = (workspace.record(f"gguf-auto-{size}")["quality"] for size in ("700kb", "0.9mb"))
+    assert 695_000 < small["size_bytes"] <= 700_000 < 895_000 < large["size_bytes"] <= 900_000
+    assert large["mean_kl"] < small["mean_kl"]
+    assert (workspace.result("gguf-auto-0.9mb") / "m-auto-0.9mb.gguf").exists()
+    assert "gguf-auto-700kb" in (workspace.folder / "results/report.csv").read_text()
+    again = workspace.weightsmith("reproduce", workspace.result("gguf-auto-700kb"), "--source", llama, "--source", text)
+    assert "verdict: identical" in again.ok().output
 
 
 @pytest.mark.containers

@@ -29,6 +29,7 @@ ROPE_DIVISORS = "rope_freqs.weight"
 ROPE_LISTS = {"long_factor": "rope_factors_long.weight", "short_factor": "rope_factors_short.weight"}
 ROPE_TENSORS = (ROPE_DIVISORS, *ROPE_LISTS.values())
 MODEL_FILE, IMATRIX_FILE, MIX_FILE = "model.gguf", "imatrix.gguf", "mix.json"
+LOSSES_FILE = "losses.json"
 # After a tensor's name in the importance matrix. llama-quantize passes over the last, which is ours.
 COLUMNS, COUNTS, ROWS = ".in_sum2", ".counts", ".rows"
 MXFP4_EXPERTS = r"ffn_(gate|up|down)_exps\.weight"

@@ -130,7 +130,7 @@ GGUF = Format(
         "targets.gguf.quantize": StepCode("targets.gguf.quantize"),
         "targets.gguf.auto.room": StepCode("targets.gguf.auto.room"),
         "targets.gguf.auto.measure": StepCode("targets.gguf.auto.measure", bit_stable=False, uses_launcher=True),
-        "targets.gguf.auto.choose": StepCode("targets.gguf.auto.choose", bit_stable=False),
+        "targets.gguf.auto.choose": StepCode("targets.gguf.auto.choose"),
         "targets.gguf.plan": StepCode("targets.gguf.plan"),
         "targets.gguf.pack": StepCode("targets.gguf.pack"),
         "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),

@@ -104,6 +104,14 @@ def _as_matrix(shape: Shape) -> tuple[int, int]:
     return math.prod(shape[:-1]), shape[-1]
 
 
+def header_bytes(lossless: Path) -> int:
+    """Returns where the first tensor starts in a file that is written from this one, whatever its types."""
+    layout = read_layout(lossless)
+    types = FileTypes("Q8_0", {each.name: TensorType(each.type).name for each in layout.tensors})
+    size = len(_header(lossless, layout, types))
+    return size + len(_padding(size))
+
+
 def _header(lossless: Path, layout: Layout, types: FileTypes) -> bytes:
     """Returns llama-quantize's header, with our key in the place of those on an importance matrix."""
     own_values = {

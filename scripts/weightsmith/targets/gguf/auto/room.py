@@ -14,12 +14,11 @@ from weightsmith.model.gguf.header import USUAL_ALIGNMENT, TensorEntry, read_hea
 from weightsmith.model.gguf.names import MODEL_FILE, MXFP4_EXPERTS, MXFP4_EXPERTS_KEY
 from weightsmith.model.gguf.tensor_types import stored_bytes
 from weightsmith.targets.gguf.auto.types import TYPE_NUMBERS, types_for
+from weightsmith.targets.gguf.pack import header_bytes
 from weightsmith.targets.gguf.tools import run_tool
 
 # A line of llama-quantize's dry run for a tensor whose type it would change.
 QUANTISED = re.compile(r"\[\s*\d+/\s*\d+\] (\S+) +- .* MiB -> ")
-# For the keys that llama-quantize adds.
-HEADER_GROWTH = 512
 
 
 @dataclass(frozen=True)
@@ -35,13 +34,17 @@ class Room:
     def costs_of(self, matrix: TensorEntry) -> dict[str, int]:
         """Returns what it takes of the room, in each type that it may get."""
         copies = 2 if matrix == self.held_twice else 1
-        sizes = {name: stored_bytes(matrix.shape, TYPE_NUMBERS[name]) for name in self._types_of(matrix)}
-        return {name: copies * (size + -size % USUAL_ALIGNMENT) for name, size in sizes.items()}
+        return {name: copies * _padded_bytes(matrix, TYPE_NUMBERS[name]) for name in self._types_of(matrix)}
 
     def _types_of(self, matrix: TensorEntry) -> list[str]:
         if self.keeps_mxfp4 and re.search(MXFP4_EXPERTS, matrix.name):
             return ["MXFP4"]
         return types_for(matrix.name, matrix.shape[-1]) or ["F16"]
+
+
+def _padded_bytes(tensor: TensorEntry, kind: int) -> int:
+    size = stored_bytes(tensor.shape, kind)
+    return size + -size % USUAL_ALIGNMENT
 
 
 def run(job: Job) -> None:
@@ -63,8 +66,9 @@ def measure_room(lossless: Path, params: Json, names: Collection[str]) -> Room:
     """Returns the room for the tensors named. All else in the artifact's folder keeps its size, a projector too."""
     metadata, tensors = read_header(lossless / MODEL_FILE)
     matrices = {tensor.name: tensor for tensor in tensors if tensor.name in names}
-    rest = sum(path.stat().st_size for path in lossless.iterdir()) + HEADER_GROWTH
-    rest -= sum(stored_bytes(matrix.shape, matrix.type) for matrix in matrices.values())
+    rest = header_bytes(lossless / MODEL_FILE)
+    rest += sum(_padded_bytes(tensor, tensor.type) for tensor in tensors if tensor.name not in matrices)
+    rest += sum(path.stat().st_size for path in lossless.iterdir() if path.name != MODEL_FILE)
     context = min(params["context"], model_keys(metadata)["context_length"])
     # A plain size has no context, and is for the files alone. A recurrent layer's state would count even then.
     cache = params.get("batch", 1) * SequenceMemory.of(metadata).bytes_for(context) if context else 0
