@@ -79,8 +79,7 @@ class Quantiser:
     def round_all(self, windows: list[list[int]]) -> StepNotes:
         """Rounds every part, and returns notes that name those which no token reached."""
         for part in self._left(self._parts.all):
-            if lies_on(part.matrix, grid := self._plan[part.tensor], self._job.threads):
-                self._save(part, "kept", lambda rows, _: held_codes(rows, grid))
+            self._keep_if_on_grid(part)
         for table in self._runner.tables:
             self._round_table(table)
         if self._left(self._parts.all):

@@ -84,9 +84,8 @@ class Codec:
         if grid.codebook:
             book = codebook(grid.codebook)
             fields.entry_count, fields.entry_length = book.magnitudes.shape
-            halves, entries = np.unique(
-                book.magnitudes.reshape(2 * fields.entry_count, -1), return_inverse=True, axis=0
-            )
+            all_halves = book.magnitudes.reshape(2 * fields.entry_count, -1)
+            halves, entries = np.unique(all_halves, return_inverse=True, axis=0)
             fields.half_count, fields.has_even_signs = len(halves), book.has_even_signs
             self._tables |= {"halves": halves.astype(F32), "entries": entries.astype(np.int32)}
         for name, table in self._tables.items():
@@ -109,10 +108,10 @@ class Codec:
         self._round_rows(self._fields, len(weights), width, *given, errors, steps, scales, offsets)
         steps = _in_rows(steps, count, feedback.order)
         scales, offsets = _in_rows(scales, count, groups), _in_rows(offsets, count, groups)
-        if grid.offset != "minimum":
-            offsets = (
-                np.rint(-offsets / scales) + 0 if grid.offset == "zero_point" else np.full_like(scales, self._zero)
-            )
+        if grid.offset == "zero_point":
+            offsets = np.rint(np.abs(offsets) / scales)
+        elif grid.offset == "fixed":
+            offsets = np.full_like(scales, self._zero)
         codes = np.searchsorted(self._steps, steps) if grid.levels else steps + self._zero
         return Rounded(codes.astype(np.uint8), scales, offsets, blocks)
 
