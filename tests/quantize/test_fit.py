@@ -194,7 +194,8 @@ def test_the_smallest_size_named_is_met_and_its_mix_is_reproduced_without_a_sear
 @pytest.mark.release
 def test_several_sizes_share_one_measurement_and_each_is_a_result_like_any_other(workspace, llama, text):
     quantize = {"text": text, "tokens": 1280, "fit": "700kB, 1kB,0.9MB"}
-    run = workspace.build(llama, "gguf-auto", options=SHORT_EVAL | {"quantize": quantize}).refused()
+    options = SHORT_EVAL | {"quantize": quantize}
+    run = workspace.build(llama, "gguf-auto", options=options, flags=["--keep-going"]).refused()
     assert "No GGUF of this model fits in 1" in run.output
     assert run.output.index("gguf-auto-1kb room: failed") < run.output.index("gguf-auto losses: ran")
     assert [run.output.count(f"{step}: ran") for step in ("quantize text", "gguf-auto losses")] == [1, 1]

@@ -30,8 +30,8 @@ ROPE_LISTS = {"long_factor": "rope_factors_long.weight", "short_factor": "rope_f
 ROPE_TENSORS = (ROPE_DIVISORS, *ROPE_LISTS.values())
 MODEL_FILE, IMATRIX_FILE, MIX_FILE = "model.gguf", "imatrix.gguf", "mix.json"
 LOSSES_FILE = "losses.json"
-# After a tensor's name in the importance matrix. llama-quantize passes over the last, which is ours.
-COLUMNS, COUNTS, ROWS = ".in_sum2", ".counts", ".rows"
+# After a tensor's name in the importance matrix.
+COLUMNS, COUNTS = ".in_sum2", ".counts"
 MXFP4_EXPERTS = r"ffn_(gate|up|down)_exps\.weight"
 MXFP4_EXPERTS_KEY = "weightsmith.mxfp4_experts"
 DEQUANTIZED_KEY = "weightsmith.dequantized_from"
