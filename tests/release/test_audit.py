@@ -13,6 +13,7 @@ from support.workspace import Workspace
 
 pytestmark = pytest.mark.containers
 
+CALIBRATED = ("weightsmith.calibrated", True)
 ROW = ("blk.1.ffn_up.weight", 300)
 
 
@@ -66,15 +67,15 @@ def as_control(id_):
     return set_key("tokenizer.ggml.token_type", lambda types: [*types[:id_], 3, *types[id_ + 1 :]])
 
 
-def with_noise(rows):
-    """40% of it, and the claim of an importance matrix."""
+def with_noise(rows, claim=("quantize.imatrix.file", "imatrix.gguf"), share=1):
+    """A share of 40% of it, and the claim of an importance matrix or of our calibration."""
 
     def plant(file):
         values = gguf.dequantize(file.tensors[ROW[0]], file.tensor_types[ROW[0]])
-        values[rows] += noise_like(values[rows])
+        values[rows] += share * noise_like(values[rows])
         file.tensor_types[ROW[0]] = gguf.GGMLQuantizationType.Q5_1
         file.tensors[ROW[0]] = gguf.quantize(values, file.tensor_types[ROW[0]])
-        file.keys["quantize.imatrix.file"] = "imatrix.gguf"
+        file.keys.update([claim])
 
     return plant
 
@@ -88,6 +89,10 @@ FAULTS = [
     ("q8_0", set_key("general.sampling.temp", lambda _: 9.0), "settings and rope", "general.sampling.temp"),
     ("q8_0", set_key("general.author", lambda _: "anyone"), None, ""),
     ("q4_k_m", with_noise(slice(None)), "tensors", "blk.1.ffn_up.weight differs"),
+    # Our calibration moves a whole matrix further than an importance matrix does, but not without limit.
+    ("q4_k_m", with_noise(slice(None), share=0.5), "tensors", "blk.1.ffn_up.weight differs"),
+    ("q4_k_m", with_noise(slice(None), CALIBRATED, share=0.5), None, ""),
+    ("q4_k_m", with_noise(slice(None), CALIBRATED), "tensors", "blk.1.ffn_up.weight differs"),
     (
         "noisy-q6_k",
         set_key("quantize.imatrix.file", lambda _: "imatrix.gguf"),

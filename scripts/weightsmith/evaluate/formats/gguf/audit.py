@@ -3,6 +3,7 @@
 The file is held against the model's conversion by llama.cpp's converter or ours, which the tensor map gives unrounded.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from gguf import GGMLQuantizationType as TensorType
 from weightsmith.base.errors import listing
 from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.base.step import Job, Progress
+from weightsmith.evaluate.checks.codes import calibrated
 from weightsmith.evaluate.checks.settings import FLOAT32_TOLERANCE
 from weightsmith.evaluate.checks.tensors import Rounding, Stored, check_tensor
 from weightsmith.evaluate.formats.gguf.audit_tokenizer import TOKENS, template_differences, tokenizer_differences
@@ -25,8 +27,8 @@ from weightsmith.evaluate.formats.gguf.keys import (
 from weightsmith.evaluate.formats.gguf.layouts import DRAFT_LAYERS, as_laid_out_in
 from weightsmith.evaluate.formats.gguf.rounding import (
     ROW_ERRORS,
+    has_importance_matrix,
     is_coarse,
-    is_weighted,
     rounding_for_audit,
     rounding_of,
 )
@@ -37,11 +39,13 @@ from weightsmith.evaluate.reference.settings import family_settings
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.gguf.converted import Converted, read_converted
 from weightsmith.model.gguf.file import GgufFile
+from weightsmith.model.gguf.grids import CALIBRATED_KEY, GRIDS
 from weightsmith.model.gguf.names import ROPE_TENSORS
 from weightsmith.model.native import Model, read_with_family
 from weightsmith.model.notes import Notes
 from weightsmith.model.tensor_map import MAP
 from weightsmith.model.tensors import BF16, F16, Tensor, cast
+from weightsmith.quantize.correction import LEEWAY_SHARE
 from weightsmith.records.inspection import AUDIT_FILE, Audit
 from weightsmith.records.verdict import CheckFailed, Verdict
 from weightsmith.running.loading import read_config
@@ -130,7 +134,7 @@ def _compare_tensors(file: GgufFile, wanted: Converted, audit: Audit, *, with_ro
                 exact.add(name)
         except CheckFailed as failure:
             if kind == TensorType.F32 or not _came_through_16_bits(tensors[name], entry):
-                if is_weighted(file) and _importance_may_explain(tensors[name], entry, kind):
+                if _claim_may_explain(file, tensors[name], entry, kind):
                     excused.append(name)
                 else:
                     differences.append(failure.detail)
@@ -162,7 +166,17 @@ def _came_through_16_bits(tensor: Tensor, stored: Stored) -> bool:
     return any(_is_within(cast(tensor, dtype), stored) for dtype in (F16, BF16) if dtype != tensor.dtype)
 
 
-def _importance_may_explain(tensor: Tensor, stored: Stored, kind: TensorType) -> bool:
-    """It moves error to the weights that matter little, which shows in single rows and not in a whole matrix."""
-    is_near = _is_within(tensor, replace(stored, rounding=rounding_of(kind, weighted=True)))
-    return is_near and relative_error(tensor, stored.tensor) <= ROW_ERRORS.get(kind.name, 0)
+def _claim_may_explain(file: GgufFile, tensor: Tensor, stored: Stored, kind: TensorType) -> bool:
+    """Returns whether the importance matrix or the calibration that a file claims could have moved a tensor so far.
+
+    Both move error to the weights that matter little, which shows in single rows and not in a whole matrix. Our
+    calibration also moves a whole matrix, to make up for the error of those before it.
+    """
+    most = ROW_ERRORS.get(kind.name, 0)
+    if CALIBRATED_KEY in file.metadata and (grid := GRIDS.get(kind.name)):
+        rounding, most = calibrated(grid), math.hypot(most, LEEWAY_SHARE * grid.leeway.row_error)
+    elif has_importance_matrix(file):
+        rounding = rounding_of(kind, weighted=True)
+    else:
+        return False
+    return _is_within(tensor, replace(stored, rounding=rounding)) and relative_error(tensor, stored.tensor) <= most

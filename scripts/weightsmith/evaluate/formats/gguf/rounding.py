@@ -8,7 +8,6 @@ from gguf import GGMLQuantizationType as TensorType
 
 from weightsmith.evaluate.checks.tensors import SMALLEST_SCALE, Rounding, nearest, within_steps
 from weightsmith.model.gguf.file import FLOAT_TYPES, GgufFile
-from weightsmith.model.gguf.grids import CALIBRATED_KEY
 from weightsmith.model.tensors import Array
 
 FLOAT16_STEP = 2**-10
@@ -62,11 +61,6 @@ UNDERFLOW = 32 * 128 * SMALLEST_SCALE / 2
 def has_importance_matrix(file: GgufFile) -> bool:
     """Returns whether llama-quantize has noted an importance matrix in the file."""
     return "quantize.imatrix.file" in file.metadata
-
-
-def is_weighted(file: GgufFile) -> bool:
-    """Returns whether the file claims an importance matrix, or our calibration."""
-    return has_importance_matrix(file) or CALIBRATED_KEY in file.metadata
 
 
 def rounding_of(kind: TensorType, *, weighted: bool) -> Rounding:
