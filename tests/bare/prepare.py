@@ -6,6 +6,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import gguf
+
 from weightsmith.engines.llamacpp import layout
 from weightsmith.host.gpu.tiny_model import write_tiny_model
 from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source, source_folder
@@ -26,6 +28,8 @@ def main():
             sys.exit(1)
         shutil.copytree(folder / "handoff/tiny", BUNDLE / "handoff")
         shutil.copytree(folder / "results/tiny/hf", BUNDLE / "checkpoint")
+    # The quantiser reads the codebooks from it.
+    shutil.copytree(Path(gguf.__file__).parent, BUNDLE / "packages/gguf")
     (BUNDLE / layout.SOURCE_ROLE).mkdir()
     shutil.copy(CMAKE_PROJECT, BUNDLE / layout.SOURCE_ROLE)
     # The locked archive is too large, mostly for vocabularies that its own tests read.

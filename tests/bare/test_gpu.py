@@ -1,6 +1,6 @@
 """The GPU code, on a machine with nvcc, CMake and PyTorch but no network or containers. See docs/engines.md.
 
-The steps are the real ones, each in a process of its own. With ON_CPU=1 those of llama.cpp are rehearsed without a GPU.
+The steps are the real ones, each in a process of its own. With ON_CPU=1 they are rehearsed without a GPU.
 """
 
 import json
@@ -19,11 +19,18 @@ from weightsmith.base.devices import parse_device
 from weightsmith.engines.llamacpp import layout
 from weightsmith.evaluate.runtimes.engines import cuda
 from weightsmith.host.gpu.machine import find_gpu
+from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.gguf.grids import GRIDS
+from weightsmith.model.gguf.names import LOSSES_FILE
+from weightsmith.model.grid import Scheme
+from weightsmith.model.quantized import read_decoded
+from weightsmith.quantize import compile as compiling
 
 pytestmark = pytest.mark.hardware
 
 PROJECT = Path(__file__).parents[2]
 BUNDLE = PROJECT / "bare-gpu"
+FIRST_MATRIX = "model.layers.0.self_attn.q_proj.weight"
 LIMITS = {"batch": 1, "context": 512, "prompt": 256}
 
 
@@ -50,7 +57,7 @@ def run_step(module, folder, params, variables=None, **inputs):
         (folder / "in" / role).symlink_to(path)
     job = {"module": f"weightsmith.{module}", "params": params, "threads": len(os.sched_getaffinity(0))}
     (folder / "job.json").write_text(json.dumps(job))
-    paths = os.pathsep.join([str(PROJECT / "scripts"), *sys.path])
+    paths = os.pathsep.join([str(PROJECT / "scripts"), *sys.path, str(BUNDLE / "packages")])
     environment = os.environ | {"PYTHONPATH": paths} | (variables or {})
     done = subprocess.run([sys.executable, "-m", "weightsmith.base.step"], cwd=folder, env=environment)
     assert done.returncode == 0, [path.read_text() for path in folder.glob("tmp/failure.json")]
@@ -80,21 +87,47 @@ def test_the_driver_calls_allocate_and_copy(gpu):
     assert before - cuda.free_bytes() > values.nbytes / 2
 
 
-def test_calibration_measures_what_it_does_on_the_cpu(gpu, tmp_path):
-    checkpoint = BUNDLE / "checkpoint"
-    text = run_step("quantize.text", tmp_path / "text", {"tokens": 1024}, checkpoint=checkpoint)
-    on_gpu, on_cpu = (
-        run_step("quantize.measure", tmp_path / name, {}, variables, checkpoint=checkpoint, calibration=text)
-        for name, variables in (("gpu", {}), ("cpu", {"CUDA_VISIBLE_DEVICES": ""}))
-    )
-    assert "Calibration ran the model on an" in notes_of(on_gpu)["artifact"][0]
-    assert not notes_of(on_cpu)["artifact"]
-    files = list(on_cpu.glob("*.safetensors"))
+def relative_error(found, wanted):
+    return np.linalg.norm(np.float32(found) - np.float32(wanted)) / np.linalg.norm(np.float32(wanted))
+
+
+def test_calibration_gives_what_it_does_on_the_cpu(device, tmp_path):
+    """Not the same bytes: a last bit can change a drawn token, or a code and with it those that make up for it."""
+
+    def on_both(module, params, **inputs):
+        on_gpu, on_cpu = (
+            run_step(module, tmp_path / module / name, params, variables, **inputs)
+            for name, variables in (("gpu", {}), ("cpu", {"CUDA_VISIBLE_DEVICES": ""}))
+        )
+        assert device.is_cpu or "Calibration ran the model on an" in notes_of(on_gpu)["artifact"][0]
+        assert not notes_of(on_cpu)["artifact"]
+        return on_gpu, on_cpu
+
+    given = {"checkpoint": BUNDLE / "checkpoint"}
+    tensor_map = run_step("targets.gguf.map_native", tmp_path / "map", {}, **given)
+    given["calibration"] = run_step("quantize.text", tmp_path / "text", {"tokens": 1024}, **given)
+    on_gpu, given["sensitivity"] = on_both("quantize.sensitivity", {}, **given)
+    files = list(given["sensitivity"].glob("*.safetensors"))
     assert files
     for path in files:
         found = load_file(on_gpu / path.name)
         for name, wanted in load_file(path).items():
-            assert np.linalg.norm(found[name] - wanted) < 1e-4 * np.linalg.norm(wanted), (path.name, name)
+            assert relative_error(found[name], wanted) < 0.1, (path.name, name)
+
+    (kernel := tmp_path / "kernel").mkdir()
+    subprocess.run(["cc", *compiling.FLAGS, compiling.SOURCE, "-o", kernel / compiling.LIBRARY], check=True)
+    codes = on_both("quantize.round", asdict(Scheme(GRIDS["Q4_0"])), **given, kernel=kernel)
+    found, wanted = ({name: each.whole() for name, each in read_decoded(folder).items()} for folder in codes)
+    source = read_any_checkpoint(given["checkpoint"]).tensors
+    assert found.keys() == wanted.keys() and not notes_of(codes[0])["warnings"]
+    assert np.mean(found[FIRST_MATRIX] == wanted[FIRST_MATRIX]) > 0.5
+    for name in wanted:
+        errors = [relative_error(each[name], source[name].whole()) for each in (found, wanted)]
+        assert errors[0] == pytest.approx(errors[1], rel=0.05), name
+
+    losses = on_both("targets.gguf.auto.measure", {}, **given, kernel=kernel, map=tensor_map)
+    found, wanted = (json.loads((folder / LOSSES_FILE).read_text()) for folder in losses)
+    assert wanted and found == {name: pytest.approx(each, rel=0.1) for name, each in wanted.items()}
 
 
 def pytorchs_cublas():

@@ -40,7 +40,7 @@ CONFIGS = {
         "text_config": {"model_type": "gemma4_text"},
     },
 }
-CALIBRATION = {"quantize.text", "quantize.measure"}
+CALIBRATION = {"quantize.text", "quantize.sensitivity"}
 
 
 def with_config(path, config):

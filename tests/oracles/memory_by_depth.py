@@ -8,11 +8,10 @@ from pathlib import Path
 
 import torch
 import transformers
-from weightsmith.quantize.measure import measure_hessians
+from quantising import Calibration
 
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.quantize import sampling
-from weightsmith.quantize.sensitivity import measure_sensitivities
 from weightsmith.running.device import workers
 from weightsmith.running.runner import load_runner
 
@@ -41,19 +40,26 @@ def growth(folder, use):
     return max(seen)
 
 
-def answer(config, depths):
+def answer(config, depths, kernel):
     sampling.TEXT_TOKENS, found = 6, {}
     with workers(1) as pool, tempfile.TemporaryDirectory() as root:
+
+        def with_runner(runner):
+            calibration.runner = runner
+            return calibration
+
         uses = {
             "logits": lambda runner: list(runner.all_logits([Window(0, IDS)])),
             "text": lambda runner: sampling.write_texts(runner, cycle([[5]]), 6 * 128, [], pool),
-            "hessians": lambda runner: measure_hessians(runner, [IDS], Path(root), pool),
-            "sensitivities": lambda runner: measure_sensitivities(runner, [IDS], pool),
+            "sensitivities": lambda runner: with_runner(runner).sensitivities(),
+            "rounding": lambda runner: with_runner(runner).codes(),
+            "losses": lambda runner: with_runner(runner).losses(),
         }
         # The first depth once more, since a first run also fills PyTorch's own caches.
         for depth in (depths[0], *depths):
             layers = {"num_hidden_layers": depth, "layer_types": ["linear_attention", "full_attention"] * (depth // 2)}
             settings = transformers.AutoConfig.for_model(**config, **layers)
             transformers.AutoModelForCausalLM.from_config(settings, dtype=torch.bfloat16).save_pretrained(root)
+            calibration = Calibration(root, load_runner(Path(root)), [IDS], kernel, root, pool)
             found[depth] = {name: growth(Path(root), use) for name, use in uses.items()}
     return [found[depth] for depth in depths]

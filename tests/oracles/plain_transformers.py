@@ -13,13 +13,14 @@ import torch
 from safetensors.torch import load_file
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.pytorch_utils import Conv1D
-from weightsmith.quantize.measure import measure_hessians
 
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.quantize import sampling, sensitivity
-from weightsmith.quantize.hessians import Hessians
+from weightsmith.running.dataflow import trace_dataflow
 from weightsmith.running.device import workers
+from weightsmith.running.lockstep import Lockstep, Text, next_weight
+from weightsmith.running.products import product
 from weightsmith.running.runner import load_runner
 
 OPENING = [5, 6, 7]
@@ -95,7 +96,7 @@ def watch_inputs(model, stored):
             own, weight = states[(chosen == expert).any(dim=-1)], getattr(block, first)[expert]
             inner = own @ weight + block.gate_up_proj_bias[expert] if block.is_transposed else own @ weight.T
             inner = block._apply_gate(inner) if first == "gate_up_proj" else block.act_fn(inner)
-            for part, inputs in ((first, states.repeat(chosen.shape[-1], 1)), ("down_proj", inner)):
+            for part, inputs in ((first, own), ("down_proj", inner)):
                 names = stored_names(model, f"{path}.{part}", stored)
                 apart = [name for name in names if f"experts.{expert}." in name]
                 for name in apart or names:
@@ -109,23 +110,53 @@ def watch_inputs(model, stored):
     return seen
 
 
-def hessian_errors(runner, model, texts, stored, pool):
-    seen, errors = watch_inputs(model, stored), {}
+def lockstep_inputs(runner, texts, pool):
+    """Returns each matrix's inputs at its one turn, as `watch_inputs` names them."""
+    found, turns = {}, []
+    with Lockstep(runner, pool) as lockstep:
+        started = [lockstep.start(Text(number), ids) for number, ids in enumerate(texts)]
+        while (weight := next_weight(started)) is not None:
+            assert not any(weight is each for each in turns), weight.origin.parameter
+            turns.append(weight)
+            waiting = [text for text in started if text.product and text.product.weight is weight]
+            for matrix in weight.matrices:
+                found[matrix.name, matrix.expert] = torch.cat([text.product.inputs for text in waiting])
+            lockstep.go_on(waiting, lambda text: product(*vars(text.product).values()))
+    return found
+
+
+def input_errors(runner, model, texts, stored, pool):
+    """By their Hessians, since an expert may get its tokens in any order."""
+    seen, found, errors = watch_inputs(model, stored), lockstep_inputs(runner, texts, pool), {}
     for ids in texts:
         model(torch.tensor([ids]))
-    with tempfile.TemporaryDirectory() as folder:
-        measure_hessians(runner, texts, Path(folder), pool)
-        hessians = Hessians(Path(folder))
-        for (name, expert), pieces in seen.items():
-            inputs, key = torch.cat(pieces), hessians.key(name, expert)
-            if not len(inputs):
-                assert key is None, name
-                continue
-            wanted = inputs.T @ inputs
-            if len(inputs) < sum(map(len, texts)):
-                wanted = torch.lerp(wanted.diag().diag(), wanted, len(inputs) / (len(inputs) + len(wanted)))
-            errors[f"{name} {expert}"] = error(hessians.read(key), wanted)
+    for key, pieces in seen.items():
+        if len(inputs := torch.cat(pieces)):
+            errors[str(key)] = error((found[key].T @ found[key]).numpy(), inputs.T @ inputs)
+        else:
+            assert key not in found, key
     return errors
+
+
+def dataflow(runner, model, ids):
+    """The first layer's, by the names within it, and any readers whose inputs differ in the whole model."""
+    found, seen = trace_dataflow(runner, ids), {}
+    for path, module in model.named_modules():
+        if f"{path}.weight" in found.readers:
+            module.register_forward_pre_hook(lambda _, given, path=path: seen.update({f"{path}.weight": given[0]}))
+    model(torch.tensor([ids]))
+    groups = sorted({tuple(each) for each in found.readers.values() if len(each) > 1})
+    inputs = {group: [seen[name].flatten() for name in group if name in seen] for group in groups}
+    layer = next(f"{path}." for path, module in runner.module.named_modules() if module is runner.layers[0])
+
+    def within(name):
+        return name.removeprefix(layer).removesuffix(".weight")
+
+    return {
+        "readers": [list(map(within, group)) for group in groups if group[0].startswith(layer)],
+        "unlike readers": [group for group, own in inputs.items() if not all(map(torch.equal, own, own[1:]))],
+        "residual factors": {within(n): each for n, each in found.residual_factors.items() if n.startswith(layer)},
+    }
 
 
 def send_gradients_back(model, ids):
@@ -136,59 +167,73 @@ def send_gradients_back(model, ids):
     torch.nn.functional.cross_entropy(logits, drawn, reduction="sum").backward()
 
 
-def fisher_error(found, fisher):
-    if not fisher.any():
-        return float(found.rows.any() or found.columns.any())
-    return max(error(found.rows, fisher.sum(-1)), error(found.columns, fisher.sum(-2)))
+def measured(runner, ids, folder, pool):
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    sensitivity.measure_sensitivities(runner, [ids], folder, pool)
+    return sensitivity.Sensitivities(folder)
 
 
-def sensitivity_errors(runner, model, ids, stored, pool):
-    """Against autograd's gradient at each linear layer's output."""
-    found, seen = sensitivity.measure_sensitivities(runner, [ids], pool), {}
+def weighted_sum(vectors, weights):
+    return (vectors.T * weights) @ vectors
+
+
+def sensitivity_errors(runner, model, ids, scratch, pool):
+    """Against autograd's gradient at the output of each linear layer, and of the embedding."""
+    found, seen, errors = measured(runner, ids, scratch, pool), {}, {}
 
     def note(path, given, output):
-        inputs = given[0].detach().flatten(0, -2).square()
-        output.register_hook(lambda gradients: seen.update({path: gradients.flatten(0, -2).square().T @ inputs}))
+        inputs = given[0].detach().flatten(0, -2)
+        output.register_hook(lambda gradients: seen.update({path: (inputs, gradients.flatten(0, -2))}))
 
+    head, table = model.get_output_embeddings(), model.get_input_embeddings()
     for path, module in model.named_modules():
-        if isinstance(module, torch.nn.Linear | Conv1D) and module is not model.get_output_embeddings():
+        if isinstance(module, torch.nn.Linear | Conv1D) or module is table:
             module.register_forward_hook(lambda _, given, output, path=path: note(path, given, output))
     send_gradients_back(model, ids)
-    fishers = {stored_names(model, f"{path}.weight", stored)[0]: each / len(ids) for path, each in seen.items()}
-    return {name: fisher_error(found[name], fisher) for name, fisher in fishers.items()}
+    uses_of_table = []
+    for path, (inputs, gradients) in seen.items():
+        module, weight = model.get_submodule(path), runner.module.get_submodule(path).weight
+        # Gemma scales the rows inside its embedding.
+        gradients = gradients * getattr(module, "embed_scale", 1)
+        sizes = gradients.norm(dim=1)
+        if not sizes.any():
+            continue
+        if module is table:
+            uses_of_table.append((weighted_sum(gradients, 1 / sizes), sizes.square().sum()))
+            continue
+        rows = (gradients.square().T @ inputs.square()).sum(dim=1)
+        errors[f"{path} tokens"] = error(found.of_tokens(weight.origin.parameter).numpy(), sizes.square())
+        if module.weight is table.weight:
+            uses_of_table.append((weighted_sum(inputs, sizes), rows.sum()))
+            continue
+        errors[f"{path} rows"] = error(found.of_rows(weight).numpy(), rows / len(ids))
+        blocks = list(found.of_outputs(weight, np.arange(len(rows))))
+        assert sum(len(places) for places, _ in blocks) == (0 if module is head else len(rows)), path
+        for places, hessian in blocks:
+            wanted = weighted_sum(gradients[:, places], torch.where(sizes > 0, 1 / sizes, 0))
+            errors[f"{path} outputs from {places[0]}"] = error(hessian.numpy(), wanted)
+    wanted = sum(hessian * share / hessian.trace() for hessian, share in uses_of_table)
+    return errors | {"table": error(found.of_table(runner.module.get_input_embeddings().weight).numpy(), wanted)}
 
 
-def expert_errors(runner, model, stored, pool):
+def expert_errors(runner, model, scratch, pool):
     """For one token, which leaves some experts out, the Fisher information is the square of each weight's gradient."""
     blocks = {path: block for path, block in model.named_modules() if path.endswith(".experts")}
     if not blocks:
         return {}
-    found, errors = sensitivity.measure_sensitivities(runner, [[9]], pool), {}
+    found, errors = measured(runner, [9], scratch, pool), {}
     send_gradients_back(model, [9])
     for path, block in blocks.items():
         for key, stack in block.named_parameters(prefix=path):
             if stack.ndim == 3:
-                fishers = {key: stack.grad.square().mT if block.is_transposed else stack.grad.square()}
-                for name, fisher in revert_weight_conversion(model, fishers).items():
-                    errors[name] = fisher_error(found[name if name in stored else f"{name}_blocks"], fisher)
+                fishers = stack.grad.square().sum(dim=1 if block.is_transposed else 2)
+                for expert, fisher in zip(runner.module.get_parameter(key).experts, fishers, strict=True):
+                    rows = found.of_rows(expert)
+                    errors[f"{key} {expert.expert}"] = error(rows.numpy(), fisher) if fisher.any() else rows is not None
     return errors
 
 
-def replaced_error(runner, model, ids, pool):
-    """Halves a matrix of the first layer and of the last, when it is too late for the first."""
-    last = next(each for each in runner.layers[-1].parameters() if each.ndim == 2)
-    first = next(each for each in runner.layers[0].parameters() if each.ndim == 2)
-    with runner.walk([ids], pool) as walk:
-        walk.advance()
-        for weight in (first, last):
-            name = weight.matrices[0].name
-            runner.weights[name] = (runner.weights[name]() / 2).detach
-        (output,) = walk.outputs()
-    model.get_parameter(last.origin.parameter).div_(2)
-    return error(output.logits[0].numpy(), model(torch.tensor([ids])).logits[0])
-
-
-def judge(folder, pool):
+def judge(folder, scratch, pool):
     stored = {name for path in folder.glob("*.safetensors") for name in load_file(path)}
     runner, texts = load_runner(folder), torch.randint(8, 700, (2, TOKENS)).tolist()
     settings = {"dtype": torch.float32, "attn_implementation": "eager", "experts_implementation": "eager"}
@@ -199,15 +244,14 @@ def judge(folder, pool):
     model = whole()
     found = {"logits": logits_error(runner, model, texts), "answers": answers(runner, model, texts)}
     found["draws"] = draw_error(runner, model, pool)
-    found["hessians"] = hessian_errors(runner, model, texts, stored, pool)
-    found["hessians of a token"] = hessian_errors(runner, whole(), [[9]], stored, pool)
-    found["sensitivities"] = sensitivity_errors(runner, whole(), texts[0], stored, pool)
-    found["experts"] = expert_errors(runner, whole(), stored, pool)
-    found["replaced"] = replaced_error(runner, whole(), texts[0], pool)
-    return found
+    found["inputs"] = input_errors(runner, model, texts, stored, pool)
+    found["inputs of a token"] = input_errors(runner, whole(), [[9]], stored, pool)
+    found["sensitivities"] = sensitivity_errors(runner, whole(), texts[0], scratch, pool)
+    found["experts"] = expert_errors(runner, whole(), scratch, pool)
+    return found | dataflow(runner, whole(), texts[0])
 
 
 def answer(folders):
     torch.manual_seed(0)
-    with workers(2) as pool:
-        return {name: judge(Path(folder), pool) for name, folder in folders.items()}
+    with workers(2) as pool, tempfile.TemporaryDirectory() as scratch:
+        return {name: judge(Path(folder), scratch, pool) for name, folder in folders.items()}

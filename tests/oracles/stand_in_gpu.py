@@ -9,15 +9,17 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from safetensors.numpy import load_file
+from quantising import Calibration
 from torch.utils._pytree import tree_leaves
-from weightsmith.quantize.measure import measure_hessians
 
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
+from weightsmith.model.quantized import read_decoded
 from weightsmith.quantize import sampling
-from weightsmith.quantize.hessians import read_hessian
+from weightsmith.quantize.sensitivity import _Sums
 from weightsmith.running.device import workers
-from weightsmith.running.products import Weight
+from weightsmith.running.products import Products, Weight, _Product
 from weightsmith.running.runner import load_runner
 
 # It differs from `cpu`, and this PyTorch can compute on it.
@@ -54,27 +56,42 @@ def with_a_weight(cls, *args, **kwargs):
     return result.as_subclass(OnGpu) if type(result) is torch.Tensor else result
 
 
-def results(folder, device, pool):
+def from_autograd(function):
+    """Autograd drops it too, where a GPU's gradients stay on the GPU."""
+    return lambda *given: function(*given[:-1], given[-1].as_subclass(OnGpu))
+
+
+def results(folder, device, kernel, pool):
     runner = load_runner(folder, device)
-    with tempfile.TemporaryDirectory() as output:
-        measure_hessians(runner, [IDS], Path(output), pool)
-        hessians = [read_hessian(Path(output), path.stem) for path in sorted(Path(output).glob("*.safetensors"))]
+    with tempfile.TemporaryDirectory() as root:
+        calibration = Calibration(folder, runner, [IDS, IDS[:9]], kernel, root, pool)
+        files = map(load_file, sorted(calibration.sensitivities().iterdir()))
+        sensitivities = [np.float32(each) for file in files for _, each in sorted(file.items()) if each.any()]
+        codes = [each.whole() for each in read_decoded(calibration.codes()).values()]
+        losses = [list(each.values()) for each in calibration.losses().values()]
     return {
         "logits": [*runner.all_logits([Window(0, IDS, 3)]), runner.logits(Window(0, IDS), [7])],
         "answers": runner.answers([Question("", IDS[:length], 3, [], []) for length in (4, 6)]),
         "text": sampling.write_texts(runner, cycle([[5, 6]]), 12, [], pool),
-        "hessians": hessians,
+        "sensitivities": sensitivities,
+        "codes": codes,
+        "losses": losses,
     }
 
 
-def compare(folder, pool):
-    OnGpu.calls, wanted = 0, results(folder, "cpu", pool)
+def compare(folder, kernel, pool):
+    OnGpu.calls = 0
+    # A GPU's tiles, since a sum in another order would change a code, and that all later ones.
+    with patch.object(Products, "multiply", multiply_at_once):
+        wanted = results(folder, "cpu", kernel, pool)
     with ExitStack() as patches:
         patches.enter_context(patch.object(torch.Tensor, "to", lambda *a, **k: on_gpu_if_asked(move, *a, **k)))
         patches.enter_context(patch.object(Weight, "__torch_function__", classmethod(with_a_weight)))
+        patches.enter_context(patch.object(_Product, "backward", staticmethod(from_autograd(_Product.backward))))
+        patches.enter_context(patch.object(_Sums, "add", from_autograd(_Sums.add)))
         for name in FACTORIES:
             patches.enter_context(patch.object(torch, name, partial(on_gpu_if_asked, getattr(torch, name))))
-        found = results(folder, str(GPU), pool)
+        found = results(folder, str(GPU), kernel, pool)
     errors = {
         key: max(
             float(np.linalg.norm(np.subtract(a, b)) / np.linalg.norm(b)) for a, b in zip(found[key], each, strict=True)
@@ -84,7 +101,11 @@ def compare(folder, pool):
     return errors, OnGpu.calls
 
 
-def answer(folders):
+def multiply_at_once(_, inputs, rows):
+    return torch.nn.functional.linear(inputs, rows[...].float())
+
+
+def answer(folders, kernel):
     sampling.TEXT_TOKENS = 6
     with workers(2) as pool:
-        return [compare(Path(folder), pool) for folder in folders]
+        return [compare(Path(folder), kernel, pool) for folder in folders]

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import asdict
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +11,15 @@ from safetensors.numpy import load_file, save_file
 
 from support import foreign, gate, tokenizers
 from support.ggufs import Editable
+from support.kernel import kernel_folder
 from support.packing import written
 from support.recent import MAKERS, save_recent
 from support.steps import Normalized
 from support.workspace import SHORT_EVAL
 from weightsmith.base.step import NOTES_FILE
 from weightsmith.model.gguf.file import read_gguf
+from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.tensor_map import read_map
-from weightsmith.targets.gguf.format import GGUF
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
@@ -84,7 +85,7 @@ class Built:
         self._references = dict(zip(names, gate.references(self._checkpoints.values()), strict=True))
         checkpoint = {name: each.folder for name, each in self._checkpoints.items()}
         (root / "text").mkdir()
-        (root / "text/text.txt").write_text("\n".join(tokenizers.corpus())[:6000])
+        (root / "text/text.txt").write_text("\n".join(tokenizers.corpus())[:3000])
         text = {"checkpoint": checkpoint, "calibration": dict.fromkeys(names, root / "text")}
 
         # Under the name by which the gate's helpers find them.
@@ -96,20 +97,24 @@ class Built:
         lossless = self._stage("upstream", "targets.gguf.upstream", CONVERSION, checkpoint=checkpoint, map=self.maps)
         self.plain = self._stage("llamacpp", "targets.gguf.quantize", {"kind": "q4_0"}, artifact=lossless)
 
-        hessians = self._stage("reference", "quantize.measure", {}, **text)
-        plan = self._stage("llamacpp", "targets.gguf.plan", {"kind": "q4_0"}, artifact=lossless, map=self.maps)
-        scheme = asdict(GGUF.scheme("q4_0", None))
-        codes = self._stage(None, "quantize.round", scheme, checkpoint=checkpoint, hessians=hessians, map=self.maps)
-        self.packed = self._stage("llamacpp", "targets.gguf.pack", {}, artifact=lossless, plan=plan, quantized=codes)
+        sensitivity = self._stage("reference", "quantize.sensitivity", {}, **text)
+        measured = text | {"sensitivity": sensitivity, "kernel": dict.fromkeys(names, kernel_folder()), "map": self.maps}
 
-        imatrix = self._stage("reference", "targets.gguf.auto.measure", {}, **text, map=self.maps)
-        inputs = {"artifact": lossless, "imatrix": imatrix}
-        mix = self._stage("llamacpp", "targets.gguf.auto.choose", self._size_of_plain, **inputs)
-        self.auto = self._stage("llamacpp", "targets.gguf.quantize", {"kind": "auto"}, **inputs, mix=mix)
+        def calibrated(kind, **mix):
+            plan = self._stage("llamacpp", "targets.gguf.plan", {"kind": kind}, artifact=lossless, map=self.maps, **mix)
+            codes = self._stage("reference", "quantize.round", {}, **measured, plan=plan)
+            packed = self._stage("llamacpp", "targets.gguf.pack", {}, artifact=lossless, plan=plan, quantized=codes)
+            return plan, codes, packed
+
+        plan, codes, self.packed = calibrated("q4_0")
+        self.codes = codes
+        losses = self._stage("reference", "targets.gguf.auto.measure", {}, **measured)
+        mix = self._stage("llamacpp", "targets.gguf.auto.choose", self._size_of_plain, artifact=lossless, losses=losses)
+        _, codes_of_auto, self.auto = calibrated("auto", mix=mix)
 
         cases = {}
         for name in names:
-            cases[name, "plain"], cases[name, "auto"] = [self.plain[name]], [self.auto[name]]
+            cases[name, "plain"], cases[name, "auto"] = [self.plain[name]], [self.auto[name], codes_of_auto[name]]
             cases[name, "calibrated"] = [self.packed[name], codes[name]]
         for fault in FAULTS if HYBRID in names else ():
             cases[HYBRID, "file", fault] = [in_file(self.packed[HYBRID], fault), codes[HYBRID]]
@@ -127,14 +132,14 @@ class Built:
         """Runs a step for every model in one process. `params` may be a function of the model's name."""
         jobs = [
             gate.lay_out(
-                self._root / name / "-".join([step, *inputs]),
+                Path(tempfile.mkdtemp(prefix=f"{step}-", dir=self._root / name)),
                 step,
                 params(name) if callable(params) else params,
                 **{role: folders[name] for role, folders in inputs.items()},
             )
             for name in self._names
         ]
-        done = gate.run_in(image, jobs) if image else map(gate.run_here, jobs)
+        done = gate.run_in(image, jobs)
         return dict(zip(self._names, map(gate.output, done), strict=True))
 
     def kl(self, *case):
@@ -165,13 +170,15 @@ def built(name, request):
 def test_q4_0_holds_our_codes_in_every_matrix_and_loses_less_than_plain_rounding(built, name):
     assert built.kl(name, "calibrated") < built.kl(name, "plain")
     tensors = read_gguf(built.packed[name] / "model.gguf").tensors.values()
-    on_grid = [each.name for each in tensors if each.type.name == "Q4_0" and each.name.startswith("blk.")]
-    # llama.cpp multiplies by these from the other side.
-    left = [each for each in on_grid if "attn_k_b" in each]
+    on_grid = [each.name for each in tensors if each.type.name in GRIDS]
     (check,) = (check for check in built.verdicts[name, "calibrated"]["checks"] if check["name"] == "codes")
-    assert check["detail"].startswith(f"{len(on_grid) - len(left)} matrices hold exactly")
-    warnings = json.loads((built.packed[name].parent / NOTES_FILE).read_text())["warnings"]
-    assert len(warnings) == bool(left) and all(each in warnings[0] for each in left)
+    assert check["detail"].startswith(f"{len(on_grid)} matrices hold exactly")
+    of_packing, of_rounding = (
+        json.loads((each[name].parent / NOTES_FILE).read_text())["warnings"] for each in (built.packed, built.codes)
+    )
+    # llama.cpp multiplies by these from the other side.
+    assert ["kv_b_proj" in each for each in of_rounding] == [True] * any("attn_k_b" in each for each in on_grid)
+    assert not of_packing
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -204,6 +211,6 @@ def test_the_real_gpt2_gains_as_auto_and_with_our_codes(warm):
     quantize = {"method": "gptq", "tokens": 1280, "fit": plain["size_bytes"]}
     warm.build(foreign.GPT2, "gguf-q4_0", "gguf-auto", options=SHORT_EVAL | {"quantize": quantize}).ok()
     ours, auto = warm.record("gguf-q4_0"), warm.record("gguf-auto")
-    assert [check["detail"][:11] for check in ours["checks"] if check["name"] == "codes"] == ["48 matrices"]
+    assert [check["detail"][:11] for check in ours["checks"] if check["name"] == "codes"] == ["49 matrices"]
     assert ours["calibrated"] and max(ours["quality"]["mean_kl"], auto["quality"]["mean_kl"]) < plain["mean_kl"]
     assert auto["quality"]["size_bytes"] <= plain["size_bytes"]

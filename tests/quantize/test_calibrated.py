@@ -1,6 +1,7 @@
 """Every format that takes the quantiser's codes, through the gate, and faults in each new layout."""
 
 import json
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from support import gate, miniatures, oracles
-from support.calibration import calibrate, codes_for
+from support.calibration import calibrate, codes_for, codes_of, job_for
 from support.ggufs import Editable
 from support.packing import plan_for, written
 from support.steps import Normalized, mean_kl
@@ -22,13 +23,14 @@ pytestmark = pytest.mark.containers
 MODELS = {"llama": miniatures.llama32, "phi3": miniatures.phi3}
 FOLDERS = ("onnx-int4", "onnx-portable-int4", "trtllm-int4", "mlc-q4f16_1", "vllm-int4")
 CASES = [
-    *(("llama", target) for target in (*FOLDERS, "gguf-q4_0", "gguf-q5_1", "gguf-iq4_nl")),
+    *(("llama", target) for target in (*FOLDERS, "gguf-q4_0", "gguf-q2_k", "gguf-iq3_xxs")),
     # Its matrices are fused. One format cuts them, and the other takes them whole.
     *(("phi3", target) for target in ("onnx-int4", "vllm-int4")),
 ]
 MORE_CASES = [
     *(("phi3", target) for target in (*FOLDERS, "gguf-q4_0") if ("phi3", target) not in CASES),
-    *(("llama", target) for target in ("mlc-q4f32_1", "gguf-q4_1", "gguf-q5_0")),
+    *(("llama", target) for target in ("mlc-q4f32_1", "gguf-q4_1", "gguf-q5_0", "gguf-q5_1", "gguf-iq4_nl")),
+    *(("llama", f"gguf-{kind}") for kind in ("q3_k_m", "q4_k_m", "q6_k", "iq4_xs", "iq2_xxs", "iq2_m")),
 ]
 VLLM = ("vllm-int4", "vllm-fp8", "vllm-nvfp4")
 TRTLLM_MATRIX, VLLM_MATRIX = "transformer.layers.1.mlp.proj", "model.layers.1.mlp.down_proj"
@@ -107,15 +109,10 @@ def packed(checkpoint, target, codes, **options):
 def with_swapped_matrices(codes):
     """A fault of the quantiser, which the writer then packs faithfully."""
     copy = shutil.copytree(codes, codes.with_name("swapped"))
-    (path,) = (
-        each for each in copy.glob("*.safetensors") if "model.layers.1.mlp.up_proj.weight.codes" in load_file(each)
-    )
-    tensors = load_file(path)
-    swapped = {
-        name.replace("gate", "up") if "gate" in name else name.replace("up", "gate"): each
-        for name, each in tensors.items()
-    }
-    save_file(swapped, path)
+    other = {"gate": "up", "up": "gate"}
+    for path in copy.glob("*.safetensors"):
+        tensors = load_file(path).items()
+        save_file({re.sub(r"(?<=1\.mlp\.)(gate|up)", lambda found: other[found[0]], n): t for n, t in tensors}, path)
     return copy
 
 
@@ -125,7 +122,7 @@ class Bench:
             name: Normalized(make().save(root / name / "source"), root / name) for name, make in MODELS.items()
         }
         self.references = dict(zip(MODELS, gate.references(self.checkpoints.values()), strict=True))
-        calibrate(self.checkpoints.values(), tokens=1280)
+        calibrate(self.checkpoints.values(), tokens=512)
         self.cases = {}
         self._add_calibrated(CASES)
         # Only one part of a fused matrix takes no codes.
@@ -149,8 +146,9 @@ class Bench:
         self.verdicts |= zip(cases, gate.judge_all(self.cases[case] for case in cases), strict=True)
 
     def _add_calibrated(self, cases):
-        for name, target in cases:
-            self._add((name, target), target, codes_for(self.checkpoints[name], target), name)
+        all_codes = codes_of(job_for(self.checkpoints[name], target) for name, target in cases)
+        for (name, target), codes in zip(cases, all_codes, strict=True):
+            self._add((name, target), target, codes, name)
 
     def _add(self, key, target, codes, name="llama", **options):
         folder = packed(self.checkpoints[name], target, codes, **options)

@@ -2,19 +2,18 @@
 
 import json
 import shutil
-from dataclasses import asdict
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from support import gate, oracles
+from support.calibration import calibrate, codes_of, job_for
 from support.foreign import save_foreign
 from support.recent import MAKERS, save_recent
 from support.steps import Normalized, mean_kl
 from weightsmith.base.step import NOTES_FILE
 from weightsmith.model.families import BY_MODEL_TYPE
-from weightsmith.targets.vllm.format import VLLM
 from weightsmith.targets.vllm.support import MODEL_TYPES
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended]
@@ -102,23 +101,8 @@ def test_two_swapped_experts_fail_the_gate(hybrid):
 
 def test_calibration_lowers_the_loss_of_each_kind_of_layer(built):
     names = [name for name in built.names if name in CALIBRATED]
-
-    def stage(image, step, params=None, **inputs):
-        jobs = [
-            gate.lay_out(
-                built.checkpoints[name].folder.with_name(step),
-                step,
-                params,
-                checkpoint=built.checkpoints[name].folder,
-                **{role: folders[number] for role, folders in inputs.items()},
-            )
-            for number, name in enumerate(names)
-        ]
-        return list(map(gate.output, gate.run_in(image, jobs) if image else map(gate.run_here, jobs)))
-
-    texts = stage("reference", "quantize.text", {"tokens": 2048})
-    hessians = stage("reference", "quantize.measure", calibration=texts)
-    codes = stage(None, "quantize.round", asdict(VLLM.scheme("int4", None)), hessians=hessians)
+    calibrate([built.checkpoints[name] for name in names], tokens=1024)
+    codes = codes_of(job_for(built.checkpoints[name], "vllm-int4") for name in names)
     cases = []
     for name, rounded in zip(names, codes, strict=True):
         assert not json.loads((rounded.parent / NOTES_FILE).read_text())["warnings"]

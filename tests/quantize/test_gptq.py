@@ -1,58 +1,51 @@
-import numpy as np
+"""The method's parts, on one matrix."""
+
 import pytest
 
-from weightsmith.model.gguf.grids import GRIDS
+from support import oracles
+from support.kernel import kernel_folder
 from weightsmith.model.grid import Grid, Scheme
-from weightsmith.quantize.gptq import Gptq
-from weightsmith.quantize.hessians import read_hessian, save_hessian
 
-ALL_GRIDS = {name: grid for name, grid in GRIDS.items() if not grid.block} | {
-    "positive": Grid(64, "float16"),
-    "mlc": Grid(32, "bfloat16", zero=7, signed_scales=True),
-    "zero points": Grid(32, "float32", offset="zero_point"),
-}
-WIDTH = 192
+KINDS = ("Q4_0", "IQ4_NL", "Q2_K", "Q3_K", "IQ2_XXS")
+on_each_grid = pytest.mark.parametrize("kind", [pytest.param(kind, marks=pytest.mark.containers) for kind in KINDS])
 
 
-def matrix_and_inputs():
-    """Correlated inputs with a few loud channels, as in a real model. Half are held out."""
-    random = np.random.default_rng(0)
-    inputs = random.standard_normal((4096, 40)) @ random.standard_normal((40, WIDTH))
-    inputs = (inputs + random.standard_normal(inputs.shape)) * np.where(np.arange(WIDTH) % 50 == 3, 8, 1)
-    return np.float32(0.05 * random.standard_normal((96, WIDTH))), *np.split(np.float32(inputs), 2)
+@pytest.fixture(scope="module")
+def found():
+    return oracles.ask("matrices", kinds=KINDS, kernel=kernel_folder())
 
 
-@pytest.mark.parametrize("grid", ALL_GRIDS.values(), ids=ALL_GRIDS)
-def test_it_halves_the_error_on_unseen_inputs_with_values_that_the_format_can_hold(grid):
-    weights, seen, unseen = matrix_and_inputs()
-    blind, rounded = (Gptq(m, grid).round(weights) for m in (np.eye(WIDTH, dtype=np.float32), seen.T @ seen))
-    plain, calibrated = (np.square(unseen @ (each.values(grid) - weights).T).mean() for each in (blind, rounded))
-    assert calibrated < 0.5 * plain
-    assert np.linalg.norm(blind.values(grid) - weights) < 1.6 * 2.0**-grid.bits * np.linalg.norm(weights)
-    assert (rounded.codes.min(), rounded.codes.max()) == (0, 2**grid.bits - 1)
-    assert (rounded.scales < 0).any() == grid.signed_scales
-    for numbers in (rounded.scales, rounded.offsets):
-        assert np.array_equal(numbers.astype(grid.scale_type).astype(np.float32), numbers)
+@on_each_grid
+def test_later_inputs_halve_the_loss_on_unseen_ones_and_later_outputs_lower_it_further(found, kind):
+    losses = found["grids"][kind]["losses"]
+    assert losses["gptq"] < 0.5 * losses["plain"]
+    assert losses["turns"] < 0.7 * losses["gptq"] < found["grids"][kind]["loss with the turns of other outputs"]
 
 
-@pytest.mark.parametrize("grid", ALL_GRIDS.values(), ids=ALL_GRIDS)
-@pytest.mark.filterwarnings("error")
-def test_zeros_and_inputs_that_the_text_never_reaches_do_no_harm(grid):
-    weights, seen, _ = matrix_and_inputs()
-    weights[0], weights[1, :64], seen[:, 5:40] = 0, 0, 0
-    for hessian in (seen[:3].T @ seen[:3], np.zeros((WIDTH, WIDTH), np.float32)):
-        values = Gptq(hessian, grid).round(weights).values(grid)
-        assert np.abs(values[0]).max() < 1e-6
-        assert np.linalg.norm(values - weights) < 0.2 * np.linalg.norm(weights)
+@on_each_grid
+def test_zeros_and_inputs_that_the_text_never_reaches_do_no_harm(found, kind):
+    own = found["grids"][kind]
+    assert own["row of zeros"] < 1e-6 and own["with poor hessians"] < own["leeway"]
 
 
-def test_a_hessian_takes_a_byte_an_entry(tmp_path):
-    _, seen, _ = matrix_and_inputs()
-    seen[:, 9] = 0
-    hessian = seen.T @ seen
-    save_hessian(tmp_path, "a", np.triu(hessian))
-    assert np.allclose(read_hessian(tmp_path, "a"), hessian, rtol=1e-3, atol=1e-2)
-    assert (tmp_path / "a.safetensors").stat().st_size < 1.03 * hessian.size
+@on_each_grid
+def test_a_row_that_would_move_too_far_is_rounded_without_its_correction_and_then_on_its_own(found, kind):
+    assert found["grids"][kind]["far aims change nothing"] and found["grids"][kind]["far rows are plain"]
+
+
+@pytest.mark.containers
+@pytest.mark.parametrize("aim", ["inputs", "outputs"])
+def test_the_correction_makes_up_for_shrunken_inputs_as_far_as_the_leeway_allows(found, aim):
+    exact, mild, severe = (found["corrections"][f"{aim} {factor}"] for factor in (1, 0.9, 0.1))
+    assert max(exact.values()) < 1e-3
+    assert mild["error"] < 0.1 / 2
+    assert severe["error"] < 0.9 and 0.1 < max(severe["of the row's leeway"], severe["of the gain's leeway"]) < 1
+
+
+@pytest.mark.containers
+def test_a_hessian_is_summed_in_tiles_and_takes_a_byte_an_entry(found):
+    own = found["hessians"]
+    assert max(own["own"], own["cross"]) < 1e-5 and own["read"] < 1e-3 and own["bytes"] < 1.03
 
 
 def test_a_scheme_leaves_out_wide_matrices_and_rows_that_fit_no_group():

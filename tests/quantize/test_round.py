@@ -1,103 +1,133 @@
 """The rounding step, on matrices that a map lays out, and what it says of those that it can't calibrate."""
 
+import json
+from dataclasses import asdict, replace
+
 import numpy as np
 import pytest
 
-from weightsmith.base.errors import UserError
+from support import gate, miniatures, tokenizers
+from support.foreign import save_foreign
+from support.kernel import kernel_folder
+from support.rounded import rounded_model, symmetric
+from support.steps import Normalized
+from weightsmith.base.step import NOTES_FILE
+from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.grid import Scheme
-from weightsmith.model.quantized import decoded, read_quantized
-from weightsmith.model.tensor_map import Mapped, Piece, as_indices, mapped_tensor, save_map, unchanged
-from weightsmith.model.tensors import array_tensor
-from weightsmith.quantize import round as rounding
-from weightsmith.quantize.hessians import save_hessian, save_index
+from weightsmith.model.names import EMBEDDING
+from weightsmith.model.quantized import read_decoded, save_plan
+from weightsmith.model.tensor_map import Mapped, Piece, mapped_tensor, save_map, unchanged
+from weightsmith.model.tensors import widened
 
-GRID, WIDTH = GRIDS["Q4_0"], 128
-RANDOM = np.random.default_rng(0)
-INPUTS = np.float32(RANDOM.standard_normal((2048, 24)) @ RANDOM.standard_normal((24, WIDTH)))
-INPUTS += np.float32(RANDOM.standard_normal(INPUTS.shape))
-MATRIX, STACK = "model.layers.0.mlp.down_proj.weight", "model.layers.0.mlp.experts.down_proj"
-WEIGHTS = np.float32(0.05 * RANDOM.standard_normal((96, WIDTH)))
-SHUFFLED = as_indices(RANDOM.permutation(WIDTH).tolist())
+pytestmark = pytest.mark.containers
+
+GRID, WIDTH = GRIDS["Q4_0"], 256
+QUERIES, DOWN = (f"model.layers.0.{name}.weight" for name in ("self_attn.q_proj", "mlp.down_proj"))
+ALL, SHUFFLED = range(WIDTH), tuple(np.random.default_rng(0).permutation(WIDTH).tolist())
+LAYOUTS = {
+    "as it is": Piece(QUERIES, ALL, ALL),
+    "shuffled columns": Piece(QUERIES, ALL, SHUFFLED),
+    "scaled": Piece(QUERIES, SHUFFLED, ALL, scale=0.3),
+}
+MAPS = {
+    "layouts": {name: Mapped((WIDTH, WIDTH), (piece,)) for name, piece in LAYOUTS.items()},
+    # Square, so only its values show that the model multiplies by it from the other side.
+    "turned": {"turned": Mapped((WIDTH, WIDTH), (Piece(QUERIES, ALL, ALL, transposed=True),))},
+}
 
 
-@pytest.fixture
-def rounded(tmp_path_factory, monkeypatch):
-    """Takes the checkpoint's tensors, the names that were measured and any map. Gives the values and the notes."""
+def llama(**weights):
+    """Its first layer's inputs are its embedding's rows but for their size, and are correlated."""
+    model, random = miniatures.llama32(num_hidden_layers=1), np.random.default_rng(0)
+    count = len(model.weights[EMBEDDING])
+    rows = random.standard_normal((count, 12)) @ random.standard_normal((12, WIDTH)) + random.random((count, WIDTH))
+    weights |= {EMBEDDING: rows / 60, "model.layers.0.input_layernorm.weight": np.ones(WIDTH)}
+    return replace(model, weights=model.weights | {n: each.astype(miniatures.BF16) for n, each in weights.items()})
 
-    def call(arrays, measured, tensor_map=None):
-        folder, tensors = tmp_path_factory.mktemp("round"), {n: array_tensor(each, n) for n, each in arrays.items()}
-        monkeypatch.setattr(rounding, "_tensors", lambda _: tensors)
-        for name in ("hessians", "out", *(["map"] if tensor_map else [])):
-            (folder / name).mkdir()
+
+class Case:
+    def __init__(self, root, source, tensor_map=None, text=None):
+        self.checkpoint = Normalized(source, root).folder
+        self.tensors = read_any_checkpoint(self.checkpoint).tensors
+        for name in ("text", "plan"):
+            (root / name).mkdir()
+        (root / "text/text.txt").write_text(text or "\n".join(tokenizers.corpus())[:1200])
+        given = {"checkpoint": self.checkpoint, "calibration": root / "text"}
+        self.measuring = gate.lay_out(root / "sensitivity", "quantize.sensitivity", **given)
+        given |= {"sensitivity": self.measuring / "out", "kernel": kernel_folder()}
         if tensor_map:
-            save_map(folder / "map", tensor_map)
-        save_hessian(folder / "hessians", "a", INPUTS.T @ INPUTS)
-        save_index(folder / "hessians", dict.fromkeys(measured, "a"))
-        tasks, notes = rounding.plan_rounding(folder, Scheme(GRID))
-        for number, task in enumerate(tasks):
-            rounding.round_task(folder, folder / "out", GRID, number, task)
-        return {name: decoded(codes, GRID).whole() for name, codes in read_quantized(folder / "out").items()}, notes
+            save_map(root / "plan", tensor_map)
+            save_plan(root / "plan", dict.fromkeys(tensor_map, GRID))
+            given |= {"plan": root / "plan", "map": root / "plan"}
+        self.job = gate.lay_out(root / "round", "quantize.round", asdict(Scheme(GRID)), **given)
 
-    return call
+    @property
+    def values(self):
+        return {name: each.whole() for name, each in read_decoded(gate.output(self.job)).items()}
 
-
-def output_error(values, wanted, inputs=INPUTS):
-    return np.square(inputs @ (values - wanted).T).mean() / np.square(inputs @ wanted.T).mean()
-
-
-@pytest.mark.parametrize(
-    ("source", "piece"),
-    [
-        (WEIGHTS, Piece(MATRIX, range(96), SHUFFLED)),
-        (WEIGHTS.T, Piece(MATRIX, range(96), SHUFFLED, transposed=True)),
-        (WEIGHTS, Piece(MATRIX, tuple(range(96))[::-1], range(WIDTH), scale=0.3)),
-    ],
-    ids=["shuffled columns", "transposed", "scaled"],
-)
-def test_a_matrix_gains_as_much_in_any_layout(rounded, source, piece):
-    as_it_is = output_error(rounded({MATRIX: WEIGHTS}, [MATRIX])[0][MATRIX], WEIGHTS)
-    mapped = Mapped(WEIGHTS.shape, (piece,))
-    values = rounded({MATRIX: source}, [MATRIX], {"moved": mapped})[0]["moved"]
-    wanted = mapped_tensor(mapped, {MATRIX: array_tensor(source, MATRIX)}).whole()
-    assert output_error(values, wanted, INPUTS[:, list(piece.columns)]) == pytest.approx(as_it_is, rel=0.1)
-    assert max(len(np.unique(group)) for group in values.reshape(-1, GRID.group)) <= 16
+    @property
+    def notes(self):
+        return json.loads((gate.output(self.job).parent / NOTES_FILE).read_text())
 
 
-def test_an_expert_that_no_token_reached_is_rounded_plainly_and_named(rounded):
-    stack = np.stack([WEIGHTS] * 12)
-    reached = [f"{STACK}.{number}" for number in range(12) if number != 10]
-    values, notes = rounded({STACK: stack}, reached, {"exps": unchanged(STACK, stack.shape)})
-    errors = [output_error(expert, WEIGHTS) for expert in values["exps"].reshape(stack.shape)]
-    assert errors.pop(10) > 2 * max(errors)
-    assert notes.warnings[0].startswith("1 of 12 matrices are not calibrated")
-    assert f"expert 10 of {STACK}" in notes.warnings[0] and not notes.nothing_calibrated
-    assert rounded({STACK: stack}, reached)[1] == notes
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    root = tmp_path_factory.mktemp("round")
+    huge = llama(**{DOWN: np.linspace(-(2.0**20), 3e5, WIDTH * 512).reshape(WIDTH, 512)})
+    models = {
+        **{name: (llama(), tensor_map) for name, tensor_map in MAPS.items()},
+        "huge": (huge, {DOWN: unchanged(DOWN, (WIDTH, 512))}),
+        "on the grid": (rounded_model(llama(), symmetric, lambda name, _: "self_attn" in name), None),
+    }
+    found = {
+        name: Case(root / name, model.save(root / name / "source"), tensor_map)
+        for name, (model, tensor_map) in models.items()
+    }
+    found["one token"] = Case(root / "qwen3_moe", save_foreign(root, "qwen3_moe")["qwen3_moe"], text="a")
+    gate.run_in("reference", [job for case in found.values() for job in (case.measuring, case.job)])
+    return found
 
 
-def test_what_the_runtime_multiplies_from_the_other_side_is_left_to_the_converter(rounded):
-    mapped = Mapped((WIDTH, 96), (Piece(MATRIX, range(WIDTH), range(96), transposed=True),))
-    values, notes = rounded({MATRIX: WEIGHTS}, [MATRIX], {"turned": mapped, "computed": Mapped(WEIGHTS.shape)})
-    assert not values and notes.nothing_calibrated
+def output_error(case, name):
+    mapped = (MAPS["layouts"] | MAPS["turned"])[name]
+    inputs = widened(case.tensors[EMBEDDING].whole())[:, list(mapped.pieces[0].columns)]
+    wanted = widened(mapped_tensor(mapped, case.tensors).whole())
+    return np.square(inputs @ (case.values[name] - wanted).T).mean() / np.square(inputs @ wanted.T).mean()
 
 
-def test_a_model_is_not_rounded_without_its_measurements(rounded):
-    with pytest.raises(UserError, match="was never measured"):
-        rounded({MATRIX: WEIGHTS}, [])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_matrix_gains_as_much_in_any_layout(cases, layout):
+    case = cases["layouts"]
+    assert output_error(case, layout) == pytest.approx(output_error(case, "as it is"), rel=0.1)
+    assert output_error(case, layout) < 0.5 * output_error(cases["turned"], "turned")
+    assert max(len(np.unique(group)) for group in case.values[layout].reshape(-1, GRID.group)) <= 16
+    assert not case.notes["warnings"] and not case.notes["nothing_calibrated"]
 
 
-def test_a_weight_that_the_scales_cannot_hold_is_refused(rounded):
-    with pytest.raises(UserError, match=r"holds 1e\+06, which float16 can't hold"):
-        rounded({MATRIX: np.full_like(WEIGHTS, -1e6)}, [MATRIX])
+def test_what_the_runtime_multiplies_from_the_other_side_is_rounded_plainly_and_named(cases):
+    (warning,) = cases["turned"].notes["warnings"]
+    assert warning.startswith("1 of 1 matrices are not calibrated") and QUERIES in warning
+    assert cases["turned"].notes["nothing_calibrated"]
 
 
-def test_a_row_that_would_move_too_far_is_rounded_again(rounded, monkeypatch):
-    def row_errors(farthest):
-        monkeypatch.setattr(rounding, "FARTHEST", farthest)
-        values = rounded({MATRIX: WEIGHTS}, [MATRIX])[0][MATRIX]
-        return np.linalg.norm(values - WEIGHTS, axis=1) / np.linalg.norm(WEIGHTS, axis=1)
+def test_an_expert_that_no_token_reached_is_rounded_plainly_and_named(cases):
+    """The token goes to two of four experts in each of two layers. All experts' first matrices share its input."""
+    case = cases["one token"]
+    (warning,) = case.notes["warnings"]
+    assert warning.startswith(f"4 of {len(case.values)} matrices are not calibrated")
+    assert warning.count("mlp.experts.") == warning.count("down_proj") == 3 and not case.notes["nothing_calibrated"]
+    for name, values in case.values.items():
+        source = widened(case.tensors[name].whole())
+        assert np.linalg.norm(values - source) < 0.2 * np.linalg.norm(source), name
 
-    free = row_errors(1)
-    held = row_errors(limit := np.median(free))
-    assert np.array_equal(held[free <= limit], free[free <= limit])
-    assert held[free > limit].mean() < free[free > limit].mean()
+
+def test_a_matrix_that_lies_on_the_grid_keeps_its_values_and_the_others_are_calibrated(cases):
+    case = cases["on the grid"]
+    kept = [name for name, values in case.values.items() if np.array_equal(values, case.tensors[name].whole())]
+    assert sorted(kept) == [f"model.layers.0.self_attn.{part}_proj.weight" for part in "koqv"]
+    assert DOWN in case.values and not case.notes["warnings"] and not case.notes["nothing_calibrated"]
+
+
+def test_a_weight_that_the_scales_cannot_hold_is_refused(cases):
+    assert "holds 1.04858e+06, which float16 can't hold" in (cases["huge"].job / "error.txt").read_text()

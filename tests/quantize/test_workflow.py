@@ -86,10 +86,8 @@ def test_a_calibrated_result_is_shown_beside_the_plain_one_and_is_reproduced_wit
 @pytest.mark.extended
 def test_one_calibration_serves_all_formats_on_the_models_text_or_the_users(warm, llama, tmp_path):
     run = calibrate(warm, llama)
-    assert re.findall(r"^m (quantize \w+): (?:ran|cached)", run.output, re.MULTILINE) == [
-        "quantize text",
-        "quantize measure",
-    ]
+    shared = re.findall(r"^m quantize (\w+): (?:ran|cached)", run.output, re.MULTILINE)
+    assert sorted(shared) == ["compile", "sensitivity", "text"]
     assert "Pass --calibrate" not in run.output and "of text that the model wrote itself" in run.output
     assert "vllm serve ." in (warm.result("vllm-int4") / "README.md").read_text()
     assert [check["status"] for check in warm.record("gguf-q4_0")["checks"] if check["name"] == "codes"] == ["passed"]
@@ -108,14 +106,14 @@ def test_one_calibration_serves_all_formats_on_the_models_text_or_the_users(warm
 @pytest.mark.parametrize(
     ("profile", "gpu", "partitions", "options", "on_gpu"),
     [
-        ("cuda", True, "", {}, 2),
-        ("cuda", True, "", {"text": "text.txt"}, 1),
+        ("cuda", True, "", {}, 3),
+        ("cuda", True, "", {"text": "text.txt"}, 2),
         ("cuda", True, "", {"device": "cpu"}, 0),
         ("cuda", False, "", {}, 0),
         ("none", True, "", {}, 0),
-        ("slurm", False, "main* gpu:h100:8(S:0-1)", {}, 2),
+        ("slurm", False, "main* gpu:h100:8(S:0-1)", {}, 3),
         ("slurm", True, "main* (null)\nfast gpu:8", {}, 0),
-        ("slurm", False, "main* (null)", {"device": "cuda"}, 2),
+        ("slurm", False, "main* (null)", {"device": "cuda"}, 3),
     ],
 )
 def test_calibration_asks_for_a_gpu_where_the_profile_has_one(

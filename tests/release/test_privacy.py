@@ -114,9 +114,12 @@ def test_no_private_input_reaches_anything_that_can_leave(built):
     assert "all/records/gguf-q2_k/eval.json" in leaving and workspace.record("gguf-q2_k")["tasks"]["regressions"]
 
     # Statistics of a text give it away too, and no marker shows in them.
-    uploaded = {json.loads(path.read_text())["step"] for path in shared.glob("v1/steps/*.json")}
+    records = [json.loads(path.read_text()) for path in shared.glob("v1/steps/*.json")]
+    uploaded = {each["step"] for each in records}
     assert uploaded >= {"sources.normalize", "targets.gguf.quantize", "quantize.round", "evaluate.gguf.judge"}
-    assert not uploaded & {"quantize.measure", "targets.gguf.imatrix", "evaluate.llamacpp.observe"}
+    assert not uploaded & {"quantize.sensitivity", "targets.gguf.imatrix", "evaluate.llamacpp.observe"}
+    (rounding,) = (each for each in records if each["step"] == "quantize.round")
+    assert {name for name in rounding["outputs"] if not name.endswith(".safetensors")} == {"plan.json"}
     # The search finds what stays here, as text and as ids.
     assert len(with_the_marker(files_in(workspace.cache / "store/blobs"), source)) >= 5
     assert f'"What ails {MARKER}' in run.output and f"What ails {MARKER}" in (results / "report.html").read_text()

@@ -17,12 +17,12 @@ NO_PROFILE = ["--executor=slurm", "--jobs=1", "-s", "renaming.smk"]
 @pytest.mark.parametrize(
     ("default", "flags", "wanted"),
     [
-        ("batch", PROFILE, {"write_text_to_calibrate_on", "measure_hessians"}),
+        ("batch", PROFILE, {"write_text_to_calibrate_on", "measure_sensitivity", "round_weights"}),
         ("batch", [*PROFILE, "--default-resources", "slurm_partition=cpu-only"], set()),
         (
             "cpu-only",
-            [*NO_PROFILE, "--set-resources", "ws_measure_hessians:slurm_partition=batch"],
-            {"ws_measure_hessians"},
+            [*NO_PROFILE, "--set-resources", "ws_measure_sensitivity:slurm_partition=batch"],
+            {"ws_measure_sensitivity"},
         ),
     ],
 )
@@ -36,7 +36,7 @@ def test_a_gpu_is_asked_for_only_in_a_partition_that_has_one(workspace, llama, t
     options = NO_EVAL | {"quantize": {"method": "gptq"}}
     output = workspace.with_programs(sinfo.parent).build(llama, "vllm-int4", options=options, flags=flags).ok().output
     jobs = dict(re.findall(r"^(?:local)?rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE))
-    assert {"measure_hessians", "ws_measure_hessians"} & jobs.keys(), output
+    assert {"measure_sensitivity", "ws_measure_sensitivity"} & jobs.keys(), output
     assert {rule for rule, job in jobs.items() if "gpu=1" in job} == wanted
     assert {rule for rule, job in jobs.items() if re.search(r"input: \S*/cuda\.", job)} == wanted
 
