@@ -77,7 +77,7 @@ def on_grid(grid, kernel, pool):
 
 
 def corrections(pool):
-    """The inputs have shrunk by a factor. Returns the share of the error that is left, and of the leeway that is used."""
+    """For inputs that have shrunk by a factor, returns the error that is left and how much of the leeway is used."""
     (seen, unseen), leeway, found = vectors(WIDTH), GRIDS["Q4_0"].leeway, {}
     random = np.random.default_rng(1)
     outputs, columns = random.permutation(ROWS), random.permutation(WIDTH)

@@ -9,9 +9,11 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from safetensors.numpy import load_file
 from quantising import Calibration
+from safetensors.numpy import load_file
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
@@ -41,6 +43,9 @@ class OnGpu(torch.Tensor):
             assert not others and function is not torch.Tensor.numpy, function
             if function is torch.Tensor.cpu:
                 return args[0].clone().as_subclass(torch.Tensor)
+        if function is torch.Tensor.backward:
+            # The usual way would turn off what `Weight` relies on, for the layers that are run again.
+            return function(args[0].as_subclass(torch.Tensor), kwargs["gradient"].as_subclass(torch.Tensor))
         return super().__torch_function__(function, types, args, kwargs)
 
 
@@ -57,8 +62,26 @@ def with_a_weight(cls, *args, **kwargs):
 
 
 def from_autograd(function):
-    """Autograd drops it too, where a GPU's gradients stay on the GPU."""
-    return lambda *given: function(*given[:-1], given[-1].as_subclass(OnGpu))
+    """Autograd drops it too, where a GPU's gradients and saved tensors stay on the GPU."""
+
+    def restored(value):
+        return value.as_subclass(OnGpu) if type(value) is torch.Tensor else value
+
+    return lambda *given: function(*map(restored, given))
+
+
+def checkpointed(function, *args, **kwargs):
+    """Its check of the second run would take a dropped subclass for another device."""
+    return checkpoint(from_autograd(function), *args, **kwargs, determinism_check="none")
+
+
+def unpacking_to_gpu(pack, unpack):
+    def checked(saved):
+        values = unpack(saved)
+        assert isinstance(values, OnGpu)
+        return values
+
+    return saved_tensors_hooks(pack, checked)
 
 
 def results(folder, device, kernel, pool):
@@ -89,6 +112,8 @@ def compare(folder, kernel, pool):
         patches.enter_context(patch.object(Weight, "__torch_function__", classmethod(with_a_weight)))
         patches.enter_context(patch.object(_Product, "backward", staticmethod(from_autograd(_Product.backward))))
         patches.enter_context(patch.object(_Sums, "add", from_autograd(_Sums.add)))
+        patches.enter_context(patch("weightsmith.running.runner.checkpoint", checkpointed))
+        patches.enter_context(patch("weightsmith.running.runner.saved_tensors_hooks", unpacking_to_gpu))
         for name in FACTORIES:
             patches.enter_context(patch.object(torch, name, partial(on_gpu_if_asked, getattr(torch, name))))
         found = results(folder, str(GPU), kernel, pool)

@@ -98,7 +98,11 @@ class Built:
         self.plain = self._stage("llamacpp", "targets.gguf.quantize", {"kind": "q4_0"}, artifact=lossless)
 
         sensitivity = self._stage("reference", "quantize.sensitivity", {}, **text)
-        measured = text | {"sensitivity": sensitivity, "kernel": dict.fromkeys(names, kernel_folder()), "map": self.maps}
+        measured = text | {
+            "sensitivity": sensitivity,
+            "kernel": dict.fromkeys(names, kernel_folder()),
+            "map": self.maps,
+        }
 
         def calibrated(kind, **mix):
             plan = self._stage("llamacpp", "targets.gguf.plan", {"kind": kind}, artifact=lossless, map=self.maps, **mix)

@@ -23,7 +23,8 @@ from weightsmith.model.tensors import widened
 pytestmark = pytest.mark.containers
 
 GRID, WIDTH = GRIDS["Q4_0"], 256
-QUERIES, DOWN = (f"model.layers.0.{name}.weight" for name in ("self_attn.q_proj", "mlp.down_proj"))
+QUERIES, VALUES = (f"model.layers.0.self_attn.{name}_proj.weight" for name in "qv")
+DOWN = "model.layers.0.mlp.down_proj.weight"
 ALL, SHUFFLED = range(WIDTH), tuple(np.random.default_rng(0).permutation(WIDTH).tolist())
 LAYOUTS = {
     "as it is": Piece(QUERIES, ALL, ALL),
@@ -41,8 +42,9 @@ def llama(**weights):
     """Its first layer's inputs are its embedding's rows but for their size, and are correlated."""
     model, random = miniatures.llama32(num_hidden_layers=1), np.random.default_rng(0)
     count = len(model.weights[EMBEDDING])
-    rows = random.standard_normal((count, 12)) @ random.standard_normal((12, WIDTH)) + random.random((count, WIDTH))
-    weights |= {EMBEDDING: rows / 60, "model.layers.0.input_layernorm.weight": np.ones(WIDTH)}
+    rows = random.standard_normal((count, 48)) @ random.standard_normal((48, WIDTH))
+    rows += random.standard_normal(rows.shape)
+    weights |= {EMBEDDING: rows / 100, "model.layers.0.input_layernorm.weight": np.ones(WIDTH)}
     return replace(model, weights=model.weights | {n: each.astype(miniatures.BF16) for n, each in weights.items()})
 
 
@@ -78,6 +80,7 @@ def cases(tmp_path_factory):
     models = {
         **{name: (llama(), tensor_map) for name, tensor_map in MAPS.items()},
         "huge": (huge, {DOWN: unchanged(DOWN, (WIDTH, 512))}),
+        "dead": (llama(**{DOWN: np.zeros((WIDTH, 512)), VALUES: np.zeros((128, WIDTH))}), None),
         "on the grid": (rounded_model(llama(), symmetric, lambda name, _: "self_attn" in name), None),
     }
     found = {
@@ -127,6 +130,14 @@ def test_a_matrix_that_lies_on_the_grid_keeps_its_values_and_the_others_are_cali
     kept = [name for name, values in case.values.items() if np.array_equal(values, case.tensors[name].whole())]
     assert sorted(kept) == [f"model.layers.0.self_attn.{part}_proj.weight" for part in "koqv"]
     assert DOWN in case.values and not case.notes["warnings"] and not case.notes["nothing_calibrated"]
+
+
+def test_matrices_of_zeros_stay_so_and_do_no_harm_to_those_whose_inputs_or_gradients_they_take(cases):
+    case = cases["dead"]
+    assert len(case.values) == 8 and not case.notes["warnings"]
+    for name, values in case.values.items():
+        source = widened(case.tensors[name].whole())
+        assert np.linalg.norm(values - source) <= 0.2 * np.linalg.norm(source), name
 
 
 def test_a_weight_that_the_scales_cannot_hold_is_refused(cases):

@@ -31,7 +31,9 @@ def test_the_streams_end_as_the_source_does_and_as_the_model_with_the_decoded_co
 
 
 def test_every_matrix_is_calibrated_and_has_its_losses_measured(findings):
-    assert not {(name, key): each[key] for name, each in findings.items() for key in ("plain", "unmeasured") if each[key]}
+    assert not {
+        (name, key): each[key] for name, each in findings.items() for key in ("plain", "unmeasured") if each[key]
+    }
 
 
 def test_it_loses_far_less_than_plain_rounding_on_its_text(findings):
