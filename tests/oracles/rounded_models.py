@@ -81,7 +81,7 @@ def resumed(calibration, codes):
 
     def save_and_stop(finished, *arguments):
         save(finished, *arguments)
-        if finished.read_activations()[0] == last:
+        if finished.read_activations("cpu")[0] == last:
             raise KeyboardInterrupt
 
     with patch.object(Finished, "save", save_and_stop), suppress(KeyboardInterrupt):
@@ -91,7 +91,7 @@ def resumed(calibration, codes):
     return {
         "was cut off": "activations.pt" in left and not digests(codes).keys() <= left.keys(),
         "is the same": digests(again) == digests(codes),
-        "skipped": last + 1 - len(layers) == last,
+        "skipped": layers == [last],
     }
 
 

@@ -42,10 +42,12 @@ class Finished:
         torch.save((layers, outputs), self._folder / DRAFT)
         (self._folder / DRAFT).replace(self._folder / ACTIVATIONS)
 
-    def read_activations(self) -> tuple[int, list[Any]]:
-        """Returns how many layers an earlier run has finished, and their outputs."""
+    def read_activations(self, device: str) -> tuple[int, list[Any]]:
+        """Returns how many layers an earlier run has finished, and their outputs. It may have had another device."""
         path = self._folder / ACTIVATIONS
-        saved: tuple[int, list[Any]] = torch.load(path, weights_only=True) if path.exists() else (0, [])
+        if not path.exists():
+            return 0, []
+        saved: tuple[int, list[Any]] = torch.load(path, map_location=device, weights_only=True)
         return saved
 
     def close(self) -> None:

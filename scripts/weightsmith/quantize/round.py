@@ -120,7 +120,7 @@ class Quantiser:
 
     def _start(self, streams: Streams, windows: list[list[int]]) -> int:
         """Starts the texts in both models, behind the layers that an earlier run has finished. Returns how many."""
-        layers, outputs = self._finished.read_activations()
+        layers, outputs = self._finished.read_activations(self._runner.products.device)
         if layers and streams.lockstep.can_skip(layers, windows[0]):
             print(f"Going on after layer {layers}.", flush=True)
         else:
