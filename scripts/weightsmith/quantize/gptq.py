@@ -118,7 +118,8 @@ def empty_codes(shape: tuple[int, ...], grid: Grid) -> Rounded:
     """Returns room for a matrix's codes."""
     count, width = shape
     blocks = np.empty((count, width // grid.block, 2), F32) if grid.block else None
-    return Rounded(np.empty(shape, np.uint8), *np.empty((2, count, width // grid.group), F32), blocks)
+    scales, offsets = np.empty((2, count, width // grid.group), F32)
+    return Rounded(np.empty(shape, np.uint8), scales, offsets, blocks)
 
 
 def put(whole: Rounded, places: Array | slice, some: Rounded) -> None:

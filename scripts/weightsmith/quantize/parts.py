@@ -28,7 +28,8 @@ class Part:
     @property
     def columns(self) -> Array:
         """Returns which input each column reads. A transposed expert's columns are counted through the whole stack."""
-        return np.array(self.piece.columns) % len(self.piece.columns)
+        columns: Array = np.array(self.piece.columns) % len(self.piece.columns)
+        return columns
 
     @property
     def label(self) -> str:

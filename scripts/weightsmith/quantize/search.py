@@ -65,7 +65,7 @@ class Codec:
         self._steps = np.array(grid.levels or np.arange(2**grid.bits) - self._zero, F32)
         # Held here, since the structure has only their addresses.
         self._tables: dict[str, Array] = {"levels": self._steps, "candidates": np.array(_candidates(grid), F32)}
-        numbers = ml_dtypes.finfo(grid.scale_type)
+        numbers = ml_dtypes.finfo(grid.scale_type)  # type: ignore[no-untyped-call]
         self._fields = fields = _Codec(
             group=grid.group,
             offset_kind=OFFSET_KINDS.index(grid.offset),
@@ -121,7 +121,8 @@ class Codec:
         alone = Feedback(np.arange(unit), np.eye(unit, dtype=F32), np.ones(unit, F32))
         found = self.round(rows.reshape(-1, unit), alone)
         blocks = None if found.blocks is None else found.blocks.reshape(len(rows), -1, 2)
-        return Rounded(*(each.reshape(len(rows), -1) for each in (found.codes, found.scales, found.offsets)), blocks)
+        codes, scales, offsets = (each.reshape(len(rows), -1) for each in (found.codes, found.scales, found.offsets))
+        return Rounded(codes, scales, offsets, blocks)
 
     def _block_scales(self, rows: Array) -> Array:
         """Returns each block's `d` and `dmin`, such that the largest multiple spans its widest group."""
