@@ -49,6 +49,7 @@ rule measure_losses:
         sensitivity=work("quantize/sensitivity"),
         kernel=work("quantize/kernel"),
         map=work("gguf/map"),
+        head_noise=work("gguf/head-noise"),
         after=wiring.size_check,
     output:
         work(f"gguf-{AUTO}/losses"),

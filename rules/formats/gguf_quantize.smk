@@ -96,6 +96,26 @@ rule measure_imatrix:
         JOB
 
 
+rule measure_head_noise:
+    """Measures what llama.cpp's rounding of the head's inputs costs, which depends on the head's type."""
+    input:
+        image=image("reference"),
+        checkpoint=work("checkpoint"),
+        calibration=work("quantize/calibration"),
+    output:
+        work("gguf/head-noise"),
+    log:
+        "logs/{model}/gguf/head-noise.log",
+    threads: 8
+    resources:
+        **needs(plan, 3000, times_size=0.2),
+    params:
+        order=orders.step("targets.gguf.head_noise"),
+        inputs=by_role,
+    shell:
+        JOB
+
+
 rule plan_gguf:
     """Gives each tensor its type: the one that llama-quantize would with an importance matrix, or that of a mix."""
     input:
@@ -103,6 +123,7 @@ rule plan_gguf:
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
         map=work("gguf/map"),
         mix=mix_if_auto,
+        head_noise=work("gguf/head-noise"),
     output:
         work("gguf-{kind}/plan"),
     log:

@@ -18,6 +18,7 @@ USERS_TEXT_ROLES = frozenset({"text", "tasks", "calibration", "quantize_text", "
 STEPS_THAT_KEEP_NO_TEXT = (
     "quantize.round",
     "targets.gguf.quantize",
+    "targets.gguf.head_noise",
     "targets.gguf.auto.measure",
     "targets.gguf.auto.choose",
     "evaluate.lm_eval.grade",

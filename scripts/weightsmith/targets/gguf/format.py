@@ -128,6 +128,7 @@ GGUF = Format(
         "targets.gguf.calibration": StepCode("targets.gguf.calibration"),
         "targets.gguf.imatrix": StepCode("targets.gguf.imatrix", bit_stable=False),
         "targets.gguf.quantize": StepCode("targets.gguf.quantize"),
+        "targets.gguf.head_noise": StepCode("targets.gguf.head_noise", bit_stable=False),
         "targets.gguf.auto.room": StepCode("targets.gguf.auto.room"),
         "targets.gguf.auto.measure": StepCode("targets.gguf.auto.measure", bit_stable=False, uses_launcher=True),
         "targets.gguf.auto.choose": StepCode("targets.gguf.auto.choose"),

@@ -14,6 +14,7 @@ from weightsmith.model.gguf.names import COLUMNS, COUNTS, IMATRIX_FILE, MIX_FILE
 from weightsmith.model.quantized import save_plan
 from weightsmith.model.tensor_map import MAP, read_map
 from weightsmith.targets.gguf.file_types import FileTypes, save_types
+from weightsmith.targets.gguf.head import with_quiet_head
 from weightsmith.targets.gguf.kept import float_matrices, kept_types, with_kept_types
 from weightsmith.targets.gguf.kinds import main_type
 from weightsmith.targets.gguf.quantize import usual_types
@@ -25,6 +26,7 @@ def run(job: Job) -> None:
     label = job.params["kind"].upper() if mix is None else _label(mix)
     types = stock_types(job.inputs / "artifact" / MODEL_FILE, label, job.scratch) | (mix or {})
     if mix is None:
+        types = with_quiet_head(types, job.inputs)
         matrices = float_matrices(job.inputs / "artifact" / MODEL_FILE)
         kept = kept_types(matrices, main_type(job.params["kind"]), job.threads)
         types = with_kept_types(types, kept, matrices, job.threads)

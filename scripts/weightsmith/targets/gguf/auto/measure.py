@@ -26,6 +26,7 @@ from weightsmith.running.lockstep import Text
 from weightsmith.running.products import Weight
 from weightsmith.running.runner import Runner, load_runner
 from weightsmith.targets.gguf.auto.types import types_for
+from weightsmith.targets.gguf.head import head_among, head_noise
 
 # An expert is one of many in its tensor, and a table is a large share of a small model.
 SAMPLED_ROWS, SAMPLED_OF_EXPERT, SAMPLED_OF_TABLE = 3 * LANES, LANES, 32 * LANES
@@ -39,6 +40,9 @@ def run(job: Job) -> None:
     with workers(job.threads) as pool:
         runner = load_runner(job.inputs / "checkpoint", device)
         losses = _Trials(runner, job, pool).losses(calibration_windows(job.inputs, runner.context))
+    of_head = losses.get(head_among(read_map(job.inputs / MAP)), {})
+    for kind in of_head:
+        of_head[kind] += head_noise(job.inputs, kind)
     write_json(job.output / LOSSES_FILE, losses)
     leave_notes(notes)
 
