@@ -216,5 +216,5 @@ def test_the_real_gpt2_gains_as_auto_and_with_our_codes(warm):
     warm.build(foreign.GPT2, "gguf-q4_0", "gguf-auto", options=SHORT_EVAL | {"quantize": quantize}).ok()
     ours, auto = warm.record("gguf-q4_0"), warm.record("gguf-auto")
     assert [check["detail"][:11] for check in ours["checks"] if check["name"] == "codes"] == ["49 matrices"]
-    assert ours["calibrated"] and max(ours["quality"]["mean_kl"], auto["quality"]["mean_kl"]) < plain["mean_kl"]
+    assert ours["calibrated"] and max(ours["quality"]["mean_kl"], auto["quality"]["mean_kl"]) < plain["mean_kl"] / 2
     assert auto["quality"]["size_bytes"] <= plain["size_bytes"]
