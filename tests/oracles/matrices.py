@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from weightsmith.model.gguf.grids import GRIDS
+from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensor_map import Piece
 from weightsmith.quantize import gptq
 from weightsmith.quantize.correction import Correction
-from weightsmith.quantize.hessians import outer_sum, read_hessian, save_hessian
+from weightsmith.quantize.hessians import outer_sum, read_hessian, save_hessians
 from weightsmith.quantize.parts import Part
 from weightsmith.quantize.search import Codec
 from weightsmith.running.device import workers
@@ -103,8 +104,8 @@ def hessians(pool):
     own = outer_sum(seen.split(700), weights.split(700), pool)
     cross = outer_sum(seen.split(700), weights.split(700), pool, others.split(700))
     with tempfile.TemporaryDirectory() as folder:
-        save_hessian(path := Path(folder, "a"), own.numpy())
-        read, size = torch.from_numpy(read_hessian(path)), path.stat().st_size
+        save_hessians(path := Path(folder, "a"), {"a": own.numpy})
+        read, size = torch.from_numpy(read_hessian(read_safetensors(path), "a")), path.stat().st_size
     pairs = {"own": (own, seen.T * weights @ seen), "cross": (cross, seen.T * weights @ others), "read": (read, own)}
     return {name: float((a - b).norm() / b.norm()) for name, (a, b) in pairs.items()} | {"bytes": size / own.numel()}
 

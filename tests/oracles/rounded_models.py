@@ -59,9 +59,9 @@ def error(found, wanted):
     return float((found - wanted).norm() / wanted.norm())
 
 
-def watched_codes(calibration, name):
-    """Returns the codes, what the head is given in both streams, and the layers in which a matrix had its turn."""
-    stops, seen, layers = Streams.stops, {}, set()
+def watched_codes(calibration, name, layers):
+    """Returns the codes, and what the head is given in both streams. Notes each layer in which a matrix has a turn."""
+    stops, seen = Streams.stops, {}
 
     def watched(streams, changed):
         for stop in stops(streams, changed):
@@ -72,26 +72,33 @@ def watched_codes(calibration, name):
             yield stop
 
     with patch.object(Streams, "stops", watched):
-        return calibration.codes(name), seen, sorted(layers)
+        return calibration.codes(name), seen
 
 
 def resumed(calibration, codes):
     """Stops a run after the first matrix of the last layer, and starts it again."""
-    save, last = Finished.save, len(calibration.runner.layers) - 1
+    save, join, last = Finished.save, Finished._join, len(calibration.runner.layers) - 1
 
     def save_and_stop(finished, *arguments):
         save(finished, *arguments)
         if finished.read_activations("cpu")[0] == last:
             raise KeyboardInterrupt
 
+    def join_and_stop(finished, *arguments):
+        with patch.object(Path, "unlink", side_effect=KeyboardInterrupt):
+            join(finished, *arguments)
+
     with patch.object(Finished, "save", save_and_stop), suppress(KeyboardInterrupt):
         calibration.codes("resumed")
     left = digests(calibration.inputs / "resumed")
-    again, _, layers = watched_codes(calibration, "resumed")
+    # The second run is cut off too, while it joins the parts' files.
+    with patch.object(Finished, "_join", join_and_stop), suppress(KeyboardInterrupt):
+        watched_codes(calibration, "resumed", layers := set())
+    again = calibration.codes("resumed")
     return {
         "was cut off": "activations.pt" in left and not digests(codes).keys() <= left.keys(),
         "is the same": digests(again) == digests(codes),
-        "skipped": layers == [last],
+        "skipped": layers == {last},
     }
 
 
@@ -99,7 +106,7 @@ def judge(folder, kernel, root, pool):
     windows = [torch.randint(8, 700, (length,)).tolist() for length in LENGTHS]
     calibration = Calibration(folder, load_runner(folder), windows, kernel, root, pool)
     calibration.sensitivities()
-    codes, seen, _ = watched_codes(calibration, "codes")
+    codes, seen = watched_codes(calibration, "codes", set())
     grid, tensors = calibration.grid, calibration.tensors
     source = {n: widened(as_matrix(mapped_tensor(each, tensors)).whole()) for n, each in calibration.map.items()}
     plain = {name: Codec(grid, Path(kernel)).round(rows, None).values(grid) for name, rows in source.items()}

@@ -4,8 +4,9 @@ For a matrix's inputs x, the sum of x xᵀ is the Hessian of its outputs' square
 at its outputs, the sum of g gᵀ says how much each error in the outputs moves the model's predictions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ import numpy as np
 import torch
 
 from weightsmith.base.errors import UserError
-from weightsmith.model.safetensors_file import read_safetensors, write_safetensors
-from weightsmith.model.tensors import F16, F32, Array, array_tensor, raw
+from weightsmith.model.safetensors_file import write_safetensors
+from weightsmith.model.tensors import F16, F32, Array, Tensor, array_tensor, raw
 
 TILE_ROWS, TILE_ROWS_ON_GPU = 192, 4096
 
@@ -56,21 +57,33 @@ def require_finite(values: Any) -> None:
         raise UserError("The source itself gives non-finite activations in float32. Use another checkpoint.")
 
 
-def save_hessian(path: Path, hessian: Array) -> None:
-    """Writes the roots of its diagonal, and a triangle of float16 correlations: about a byte for each entry."""
-    sizes = np.sqrt(np.diagonal(hessian))
-    inverse = 1 / np.where(sizes > 0, sizes, 1)
-    triangle = (hessian * inverse * inverse[:, None])[_above_diagonal(len(sizes))].astype(F16)
-    tensors = {"sizes": array_tensor(sizes, path.name), "correlations": array_tensor(triangle, path.name)}
+def save_hessians(path: Path, hessians: Mapping[str, Callable[[], Array]]) -> None:
+    """Writes the roots of each one's diagonal, and a triangle of float16 correlations: about a byte for each entry.
+
+    Takes a function for each, so that only one is in memory at a time.
+    """
+    tensors = {}
+    for name, load in hessians.items():
+        sizes = np.sqrt(np.diagonal(load()))
+        count = len(sizes) * (len(sizes) - 1) // 2
+        tensors[f"{name}:sizes"] = array_tensor(sizes, name)
+        tensors[f"{name}:correlations"] = Tensor((count,), F16, partial(_correlations, load, sizes), name)
     write_safetensors(path, tensors, lambda tensor: [raw(tensor.whole())])
 
 
-def read_hessian(path: Path) -> Array:
-    """Returns what `save_hessian` wrote."""
-    stored = read_safetensors(path)
-    sizes = stored["sizes"].whole()
+def _correlations(load: Callable[[], Array], sizes: Array, start: int, stop: int) -> Array:
+    inverse = 1 / np.where(sizes > 0, sizes, 1)
+    triangle: Array = (load() * inverse * inverse[:, None])[_above_diagonal(len(sizes))]
+    return triangle[start:stop].astype(F16)
+
+
+def read_hessian(stored: Mapping[str, Tensor], name: str) -> Array | None:
+    """Returns a Hessian from the tensors of a file that `save_hessians` wrote, or None if it has none of that name."""
+    if f"{name}:sizes" not in stored:
+        return None
+    sizes = stored[f"{name}:sizes"].whole()
     hessian, above = np.eye(len(sizes), dtype=F32), _above_diagonal(len(sizes))
-    hessian[above] = hessian.T[above] = stored["correlations"].whole().astype(F32)
+    hessian[above] = hessian.T[above] = stored[f"{name}:correlations"].whole().astype(F32)
     hessian *= sizes
     hessian *= sizes[:, None]
     return hessian

@@ -7,6 +7,7 @@ gradients, so each of the two gets a token's gradient to the power of one, and n
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from weightsmith.base.step import Job, Progress
+from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensors import Array
-from weightsmith.quantize.hessians import outer_sum, read_hessian, require_finite, save_hessian
+from weightsmith.quantize.hessians import outer_sum, read_hessian, require_finite, save_hessians
 from weightsmith.quantize.windows import calibration_windows
 from weightsmith.records.notes import leave_notes
 from weightsmith.running.device import choose_device, workers
@@ -27,7 +29,7 @@ from weightsmith.running.weights import ScratchTensor
 
 SENSITIVITY = "sensitivity"
 """The role of this step's output."""
-VECTORS_FILE = "vectors.safetensors"
+VECTORS_FILE, HESSIANS_FILE = "vectors.safetensors", "hessians.safetensors"
 # The outputs' Hessian is kept only within blocks of this many. The whole would be larger than the model.
 OUTPUTS_A_BLOCK = 1024
 SEED = 0
@@ -64,7 +66,7 @@ class Sensitivities:
     """What the step has found, by the runner's weights."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._vectors = folder, load_file(folder / VECTORS_FILE)
+        self._vectors, self._hessians = load_file(folder / VECTORS_FILE), read_safetensors(folder / HESSIANS_FILE)
 
     def of_tokens(self, parameter: str) -> Any:
         """Returns the squared size of each token's gradient at a matrix's outputs, or None for a routed expert."""
@@ -76,17 +78,17 @@ class Sensitivities:
 
     def of_table(self, weight: Weight) -> Any:
         """Returns the Hessian for the rows of a table that is looked up, as a tied head too, or else None."""
-        path = self._folder / f"{_name(weight)}.table.safetensors"
-        return torch.from_numpy(read_hessian(path)) if path.exists() else None
+        hessian = read_hessian(self._hessians, f"{_name(weight)}.table")
+        return None if hessian is None else torch.from_numpy(hessian)
 
     def of_outputs(self, weight: Weight, outputs: Array) -> Iterator[tuple[Array, Any]]:
         """Yields places in `outputs` that belong together, with their Hessian. Nothing for a head or an expert."""
         blocks = outputs // OUTPUTS_A_BLOCK
         for block in np.unique(blocks):
-            if (path := self._folder / f"{_name(weight)}.{block}.safetensors").exists():
+            if (hessian := read_hessian(self._hessians, f"{_name(weight)}.{block}")) is not None:
                 places = np.flatnonzero(blocks == block)
                 own = outputs[places] % OUTPUTS_A_BLOCK
-                yield places, torch.from_numpy(read_hessian(path)[np.ix_(own, own)])
+                yield places, torch.from_numpy(hessian[np.ix_(own, own)])
 
 
 def _name(weight: Weight) -> str:
@@ -135,10 +137,13 @@ class _Sums:
             self._hessians[key] = ScratchTensor(hessian)
 
     def save(self, folder: Path, tokens: int) -> None:
-        while self._hessians:
-            key, sums = self._hessians.popitem()
-            save_hessian(folder / f"{key}.safetensors", sums.mapped().numpy())
+        save_hessians(folder / HESSIANS_FILE, {key: partial(_values, sums) for key, sums in self._hessians.items()})
         vectors = {f"{name}:rows": rows / tokens for name, rows in self._rows.items()}
         vectors |= {f"{name}:tokens": torch.cat(own) for name, own in self._tokens.items()}
         require_finite(torch.cat(list(vectors.values())))
         save_file(vectors, folder / VECTORS_FILE)
+
+
+def _values(sums: ScratchTensor) -> Array:
+    values: Array = sums.mapped().numpy()
+    return values
