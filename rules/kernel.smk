@@ -5,6 +5,7 @@ rule compile_kernel:
     """Compiles the quantiser's search kernel, once for all models."""
     input:
         image=image("gcc"),
+        after=size_check,
     output:
         work("quantize/kernel"),
     log:

@@ -7,8 +7,8 @@ include: "common.smk"
 include: "images.smk"
 include: "sources.smk"
 include: "reference.smk"
-include: "kernel.smk"
 include: "quantize.smk"
+include: "kernel.smk"
 
 
 for format_name in FORMATS:
