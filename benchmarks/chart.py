@@ -13,6 +13,8 @@ FONT = "-apple-system, 'Segoe UI', Helvetica, Arial, sans-serif"
 MOST_TICKS = 8
 # About what a character of a label takes, and a line of them.
 CHARACTER, LINE = 7, 14
+# The points of a line at which a label is checked for crossing it.
+SAMPLES = 50
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,16 @@ class Axes:
 
 
 class Labels:
-    """Puts each label beside its point, in the first place where it covers no point and no other label."""
+    """Puts each label beside its point, in the first place where it covers no point, curve or other label."""
 
-    def __init__(self, points: Sequence[tuple[float, float]]) -> None:
-        self._taken = [(x - 5, x + 5, y) for x, y in points]
+    def __init__(self, curves: Sequence[Sequence[tuple[float, float]]]) -> None:
+        self._taken = [(x - 5, x + 5, y) for curve in curves for x, y in curve]
+        self._on_curves = [
+            (x + (next_x - x) * step / SAMPLES, y + (next_y - y) * step / SAMPLES)
+            for curve in curves
+            for (x, y), (next_x, next_y) in itertools.pairwise(sorted(curve))
+            for step in range(SAMPLES)
+        ]
 
     def beside(self, x: float, y: float, words: str, colour: str, *, above: bool) -> str:
         width, rise = CHARACTER * len(words), -LINE / 2 if above else LINE / 2
@@ -81,7 +89,8 @@ class Labels:
 
     def _is_free(self, left: float, middle: float, width: float) -> bool:
         covers = (start < left + width and left < end and abs(y - middle) < LINE - 2 for start, end, y in self._taken)
-        return LEFT <= left <= WIDTH - width and not any(covers)
+        crosses = (left < x < left + width and abs(y - middle) < LINE / 2 for x, y in self._on_curves)
+        return LEFT - 4 <= left <= WIDTH - width and not any(covers) and not any(crosses)
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -112,7 +121,7 @@ def draw(model: str, *, theirs: Sequence[Point], ours: Sequence[Point], auto: Se
         ("Weightsmith, the same types", BLUE, ours),
         ("Weightsmith's gguf-auto", GREEN, auto),
     )
-    labels, left = Labels([axes.place(each) for each in itertools.chain(theirs, ours, auto)]), LEFT + 5.0
+    labels, left = Labels([list(map(axes.place, each)) for each in (theirs, ours, auto)]), LEFT + 5.0
     for name, colour, points in (each for each in series if each[2]):
         parts += [marker(left, 39, colour), text(left + 11, 43, name)]
         left += 30 + 6.5 * len(name)
