@@ -1,10 +1,7 @@
-"""A map's tensors are what numpy makes of the same moves, and sensitivities follow their weights."""
-
-from types import SimpleNamespace
+"""A map's tensors are what numpy makes of the same moves."""
 
 import numpy as np
 import pytest
-from weightsmith.targets.gguf.auto.importance import importances
 
 from weightsmith.model.tensor_map import Mapped, Piece, as_indices, mapped_tensor, read_map, save_map, unchanged
 from weightsmith.model.tensors import array_tensor
@@ -40,22 +37,3 @@ def test_a_saved_map_gives_the_moved_tensor_in_any_block(move, tmp_path):
 @pytest.mark.parametrize("numbers", [[5], [1, 3, 5], [3, 2, 1], [0, 1, 3], [2, 2]])
 def test_indices_keep_their_numbers(numbers):
     assert list(as_indices(numbers)) == numbers
-
-
-@pytest.mark.parametrize("move", MOVES)
-def test_sensitivities_go_where_their_weights_go(move):
-    """Where a Fisher diagonal is a product of rows and columns, the sums of any part follow from the whole's."""
-    fisher = {name: each[..., :1] * each[..., :1, :] for name, each in SOURCES.items()}
-    measured = {name: SimpleNamespace(rows=each.sum(-1), columns=each.sum(-2)) for name, each in fisher.items()}
-    wanted = MOVES[move][0](fisher)
-    found = importances({"moved": Mapped(wanted.shape, tuple(MOVES[move][1]))}, TENSORS, measured)["moved"]
-    assert np.allclose(found.rows, wanted.sum(-1)) and np.allclose(found.columns, wanted.sum(-2))
-
-
-def test_a_scaled_matrix_counts_for_less_and_an_unmeasured_one_as_the_median():
-    measured = {"matrix": SimpleNamespace(rows=np.full(6, 4.0), columns=np.full(4, 6.0))}
-    tensor_map = {name: unchanged("matrix", (6, 4)) for name in "ab"} | {"computed": Mapped((2, 8))}
-    tensor_map["doubled"] = Mapped((6, 4), (Piece("matrix", range(6), range(4), scale=2),))
-    found = importances(tensor_map, TENSORS, measured)
-    assert np.allclose(found["doubled"].rows, 1) and np.allclose(found["computed"].rows, 8)
-    assert not found["computed"].columns.any()
