@@ -72,6 +72,11 @@ class Turns:
         return cls(places[order.numpy()], shares, left / (len(order) * (1 + sum(OUTPUT_DAMPING))))
 
 
+def turns_of(blocks: Iterable[tuple[Array, Any]], pool: Executor) -> list[Turns]:
+    """Returns the turns for each block of rows. Takes their places, with the Hessian of their outputs."""
+    return list(pool.map(lambda block: Turns.of(*block), blocks))
+
+
 def round_rows(
     rows: Array, targets: Array, codec: Codec, feedback: Feedback | None, turns: Iterable[Turns], pool: Executor
 ) -> Rounded:

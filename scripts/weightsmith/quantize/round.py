@@ -20,7 +20,7 @@ from weightsmith.model.quantized import PLAN, Rounded, read_decoded, read_plan, 
 from weightsmith.model.tensor_map import MAP, TensorMap, read_map, unchanged
 from weightsmith.model.tensors import Array, Tensor, all_finite, widened
 from weightsmith.quantize.finished import Finished, Method
-from weightsmith.quantize.gptq import Gptq, Turns, empty_codes, put, round_rows
+from weightsmith.quantize.gptq import Gptq, Turns, empty_codes, put, round_rows, turns_of
 from weightsmith.quantize.kept import held_codes, lies_on
 from weightsmith.quantize.parts import Part, Parts
 from weightsmith.quantize.search import KERNEL, Codec
@@ -150,8 +150,7 @@ class Quantiser:
         gptq = stop.inputs.gptq(part.columns, grid.group, keeps_runs=bool(grid.codebook))
 
         def aims(rows: Array, span: slice) -> tuple[Array, list[Turns]]:
-            blocks = self._sensitivities.of_outputs(stop.weight, outputs[span])
-            turns = list(self._pool.map(lambda block: Turns.of(*block), blocks))
+            turns = turns_of(self._sensitivities.of_outputs(stop.weight, outputs[span]), self._pool)
             if correction := stop.inputs.correction:
                 return correction.corrected(rows, part, outputs[span], grid.leeway, self._pool), turns
             return rows, turns

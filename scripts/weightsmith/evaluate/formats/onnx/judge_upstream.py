@@ -97,11 +97,11 @@ def _held_to_codes(
 ) -> dict[str, Stored]:
     """Returns the matrices that were calibrated. The builder stacks them, so the source's rows are found by value."""
     codes, source, checked = read_decoded(folder), with_experts_apart(model), {}
-    index = RowIndex({name: source[name] for name in codes})
+    index, plan = RowIndex({name: source[name] for name in codes}), read_plan(folder)
     for name, entry in stored.items():
         if QUANTIZED.fullmatch(entry.label) and (rows := index.gathered(row_hashes(wanted[name]), codes)):
             check_codes("the quantiser's codes", rows, replace(entry, rounding=EXACT_COPY))
-            checked[name] = replace(entry, rounding=calibrated(next(iter(read_plan(folder).values()))))
+            checked[name] = replace(entry, rounding=calibrated(next(iter(plan.values()))))
     if checked:
         verdict.passed(CHECK, f"{len(checked)} matrices hold exactly what the quantiser chose.")
     else:

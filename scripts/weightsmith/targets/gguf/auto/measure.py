@@ -14,7 +14,7 @@ from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.gguf.names import LOSSES_FILE
 from weightsmith.model.tensor_map import MAP, read_map
 from weightsmith.model.tensors import Array, widened
-from weightsmith.quantize.gptq import Gptq, Turns
+from weightsmith.quantize.gptq import Gptq, turns_of
 from weightsmith.quantize.parts import Part, Parts
 from weightsmith.quantize.search import KERNEL, LANES, Codec
 from weightsmith.quantize.sensitivity import SENSITIVITY, Sensitivities
@@ -88,8 +88,7 @@ class _Trials:
         count = _sample_size(weight, self._runner)
         drawn = np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])
         rows = np.concatenate([widened(part.matrix.read(place, place + 1)) for place in drawn.tolist()])
-        blocks = self._sensitivities.of_outputs(weight, outputs)
-        turns = list(self._pool.map(lambda block: Turns.of(*block), blocks))
+        turns = turns_of(self._sensitivities.of_outputs(weight, outputs), self._pool)
         share_left = np.mean([each.share_left for each in turns] or [1])
 
         def loss(kind: str) -> float:
