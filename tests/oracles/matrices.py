@@ -12,6 +12,7 @@ from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensor_map import Piece
 from weightsmith.quantize import gptq
+from weightsmith.quantize.cholesky import Damping, damped_factor, solved
 from weightsmith.quantize.correction import Correction
 from weightsmith.quantize.hessians import outer_sum, read_hessian, save_hessians
 from weightsmith.quantize.parts import Part
@@ -43,7 +44,7 @@ def on_grid(grid, kernel, pool):
     codec, (seen, unseen), (gradients, unseen_gradients) = Codec(grid, Path(kernel)), vectors(WIDTH), vectors(ROWS)
 
     def method(hessian):
-        return gptq.Gptq(hessian, np.arange(WIDTH), grid.group, keeps_runs=bool(grid.codebook))
+        return gptq.Gptq(hessian, np.arange(WIDTH), grid.group, pool, keeps_runs=bool(grid.codebook))
 
     def rounded(hessian=None, of_outputs=None, rows=WEIGHTS, targets=None):
         feedback = None if hessian is None else method(hessian).feedback
@@ -87,7 +88,8 @@ def corrections(pool):
     for factor in (1, 0.9, 0.1):
         given = torch.from_numpy(factor * seen)
         for kind, wanted in (("inputs", seen), ("outputs", seen @ WEIGHTS.T)):
-            correction = Correction(given.T @ given, given.T @ torch.from_numpy(wanted), has_outputs=kind == "outputs")
+            cross = given.T @ torch.from_numpy(wanted)
+            correction = Correction(given.T @ given, cross, pool, has_outputs=kind == "outputs")
             moved = correction.corrected(rows, part, outputs, leeway, pool)
             exact = unseen[:, columns] @ rows.T
             found[f"{kind} {factor}"] = {
@@ -110,8 +112,21 @@ def hessians(pool):
     return {name: float((a - b).norm() / b.norm()) for name, (a, b) in pairs.items()} | {"bytes": size / own.numel()}
 
 
+def factors(pool):
+    """Returns how far the factor in tiles is from the damped Hessian, and its solutions from LAPACK's in float64."""
+    found = {}
+    for width in (5, 192, 500):
+        hessian, order, columns = hessian_of(vectors(width)[0]), torch.randperm(width), torch.randn(width, 3)
+        factor, diagonal = damped_factor(hessian, order, Damping(0.3, 0.01), pool), hessian.diagonal()
+        damped = (hessian + torch.diag(0.3 * diagonal + 0.01 * diagonal.mean()))[order][:, order] / diagonal.mean()
+        exact = torch.linalg.solve(damped.double(), columns.double())
+        pairs = ((factor.T @ factor, damped), (factor, factor.tril()), (solved(factor, columns), exact))
+        found[width] = max(float((a - b).norm() / b.norm()) for a, b in pairs)
+    return found
+
+
 def answer(kinds, kernel):
     torch.manual_seed(0)
     with workers(2) as pool:
         grids = {kind: on_grid(GRIDS[kind], kernel, pool) for kind in kinds}
-        return {"grids": grids, "corrections": corrections(pool), "hessians": hessians(pool)}
+        return {"grids": grids, "corrections": corrections(pool), "hessians": hessians(pool), "factors": factors(pool)}

@@ -48,6 +48,11 @@ def test_a_hessian_is_summed_in_tiles_and_takes_a_byte_an_entry(found):
     assert max(own["own"], own["cross"]) < 1e-5 and own["read"] < 1e-3 and own["bytes"] < 1.03
 
 
+@pytest.mark.containers
+def test_the_factor_in_tiles_is_that_of_the_damped_hessian(found):
+    assert max(found["factors"].values()) < 1e-4
+
+
 def test_a_scheme_leaves_out_wide_matrices_and_rows_that_fit_no_group():
     scheme = Scheme(Grid(64, "float16"), ["lm_head", "layers.0.*"])
     assert scheme.covers("model.layers.10.mlp.up_proj", 128, tied=True)

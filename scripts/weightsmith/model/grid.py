@@ -22,6 +22,8 @@ class Leeway:
 
 # By the bits of a weight.
 LEEWAYS = {2: Leeway(0.8, 0.3), 3: Leeway(0.6, 0.15), 4: Leeway(0.5, 0.1)}
+# How much of the leeway may go to making up for the errors of earlier layers.
+CORRECTION_SHARE = 0.5
 
 
 @dataclass(frozen=True)

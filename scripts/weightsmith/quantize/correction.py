@@ -10,46 +10,50 @@ from typing import Any
 import numpy as np
 import torch
 
-from weightsmith.model.grid import Leeway
+from weightsmith.model.grid import CORRECTION_SHARE, Leeway
 from weightsmith.model.tensors import F32, Array
-from weightsmith.quantize.hessians import damping_of, on_device_of
+from weightsmith.quantize.cholesky import Damping, damped_factor, mean_of_diagonal, solved
+from weightsmith.quantize.hessians import on_device_of
 from weightsmith.quantize.parts import Part
+from weightsmith.running.tiles import even_tiles, for_each
 
 # Far more than GPTQ's. With less, the layers learn the calibration text, and the KL on other texts rises.
-DAMPING = (2.0, 0.01)
-# How much of the grid's leeway the correction may use.
-LEEWAY_SHARE = 0.5
-ROWS_FOR_A_WORKER = 384
+DAMPING = Damping(2.0, 0.01)
+ROWS_FOR_A_WORKER = 512
 
 
 class Correction:
     """For the matrices that read one input."""
 
-    def __init__(self, hessian: Any, cross: Any, *, has_outputs: bool) -> None:
+    def __init__(self, hessian: Any, cross: Any, pool: Executor, *, has_outputs: bool) -> None:
         """`cross` is the sum of x yᵀ. y is the same token's input in the source, or the output that it should get."""
-        self._cross, self._has_outputs = cross, has_outputs
-        self._damping, self._mean = damping_of(hessian, DAMPING)
-        damped = hessian / self._mean
-        damped.diagonal().add_(self._damping / self._mean)
-        self._factor = torch.linalg.cholesky(damped)
+        mean, order = mean_of_diagonal(hessian), torch.arange(len(hessian), device=hessian.device)
+        self._cross, self._has_outputs = cross / mean, has_outputs
+        self._damping = DAMPING.added_to(hessian) / mean
+        self._factor = damped_factor(hessian, order, DAMPING, pool)
+        if not has_outputs:
+            # One linear map then fits every row, so the system is solved once, in the place of the sum.
+            self._cross.diagonal().add_(self._damping)
+            for_each(self._solve_in_place, even_tiles(len(hessian), ROWS_FOR_A_WORKER), pool)
+
+    def _solve_in_place(self, columns: slice) -> None:
+        self._cross[:, columns] = solved(self._factor, self._cross[:, columns])
 
     def corrected(self, rows: Array, part: Part, outputs: Array, leeway: Leeway, pool: Executor) -> Array:
         """Returns where to aim for some of a part's rows, which give these outputs of the product."""
-        columns = part.columns
+        columns, aims = part.columns, np.empty_like(rows)
 
-        def move_tile(start: int) -> Array:
-            tile = slice(start, start + ROWS_FOR_A_WORKER)
-            source = on_device_of(self._factor, rows[tile].take(columns.argsort(), axis=1)).T
+        def move(tile: slice) -> None:
+            source = on_device_of(self._factor, rows[tile].take(columns.argsort(), axis=1))
             if self._has_outputs:
                 wanted = self._cross[:, on_device_of(source, outputs[tile])] * part.piece.scale
+                fitted = solved(self._factor, wanted + self._damping[:, None] * source.T).T
             else:
-                wanted = self._cross @ source
-            wanted = (wanted + self._damping[:, None] * source) / self._mean
-            halfway = torch.linalg.solve_triangular(self._factor, wanted, upper=False)
-            fitted = torch.linalg.solve_triangular(self._factor.T, halfway, upper=True)
-            return _within(leeway, rows[tile], (fitted - source).T.cpu().numpy().take(columns, axis=1))
+                fitted = source @ self._cross.T
+            aims[tile] = _within(leeway, rows[tile], (fitted - source).cpu().numpy().take(columns, axis=1))
 
-        return np.concatenate(list(pool.map(move_tile, range(0, len(rows), ROWS_FOR_A_WORKER))))
+        for_each(move, even_tiles(len(rows), ROWS_FOR_A_WORKER), pool)
+        return aims
 
 
 def _within(leeway: Leeway, rows: Array, moves: Array) -> Array:
@@ -58,6 +62,6 @@ def _within(leeway: Leeway, rows: Array, moves: Array) -> Array:
     with np.errstate(over="ignore"):
         lengths = np.sqrt(np.einsum("ij,ij->i", moves, moves) / squares)
         gains = np.abs(np.einsum("ij,ij->i", moves, rows)) / squares
-        excess = np.maximum(lengths / leeway.row_error, gains / leeway.gain_error) / LEEWAY_SHARE
+        excess = np.maximum(lengths / leeway.row_error, gains / leeway.gain_error) / CORRECTION_SHARE
     moved: Array = rows + moves / np.maximum(excess, 1)[:, None]
     return moved

@@ -15,11 +15,13 @@ import torch
 from weightsmith.model.grid import Grid
 from weightsmith.model.quantized import Rounded
 from weightsmith.model.tensors import F32, Array
-from weightsmith.quantize.hessians import damping_of, on_device_of
+from weightsmith.quantize.cholesky import Damping, damped_factor
+from weightsmith.quantize.hessians import on_device_of
 from weightsmith.quantize.search import Codec, Feedback
+from weightsmith.running.tiles import for_each, tiles
 
-# Added to a Hessian's diagonal, as shares of each entry and of their mean. A short text misleads about correlations.
-INPUT_DAMPING, OUTPUT_DAMPING = (0.3, 0.01), (0.7, 0.05)
+# A short text misleads about correlations.
+INPUT_DAMPING, OUTPUT_DAMPING = Damping(0.3, 0.01), Damping(0.7, 0.05)
 # These rows are rounded together, and only later ones make up for them.
 ROWS_A_TURN = 64
 ROWS_FOR_A_WORKER = 32
@@ -30,20 +32,20 @@ ROW_SHARE = 0.9
 class Gptq:
     """Rounds the matrices that read one input, onto grids with one size of group."""
 
-    def __init__(self, hessian: Any, columns: Array, group: int, *, keeps_runs: bool) -> None:
+    def __init__(self, hessian: Any, columns: Array, group: int, pool: Executor, *, keeps_runs: bool) -> None:
         """`columns` are the inputs as the matrix has them. A codebook `keeps_runs` of them in their order."""
         sizes = hessian.diagonal().cpu().numpy()[columns].reshape(-1, group)
         # The largest inputs go first, while the most others are left to make up for them.
         within = np.arange(group)[None] if keeps_runs else np.argsort(-sizes, axis=1, kind="stable")
         starts = np.arange(0, sizes.size, group)[:, None]
         order = (starts + within)[np.argsort(-sizes.sum(axis=1), kind="stable")].ravel()
-        self._shares, self._importance = _factors(hessian, on_device_of(hessian, columns[order]), INPUT_DAMPING)
+        self._shares, self._importance = _factors(hessian, on_device_of(hessian, columns[order]), INPUT_DAMPING, pool)
         self.feedback = Feedback(order, self._shares.cpu().numpy(), self._importance.cpu().numpy())
 
     def costs(self, errors: Array) -> Array:
         """Returns what each row's errors add to its squared output, for inputs whose squares sum to 1."""
         left = on_device_of(self._shares, errors[:, self.feedback.order]) @ self._shares.T
-        trace = len(self._shares) * (1 + sum(INPUT_DAMPING))
+        trace = len(self._shares) * INPUT_DAMPING.growth
         costs: Array = (left.square() @ self._importance / trace).cpu().numpy()
         return costs
 
@@ -62,14 +64,14 @@ class Turns:
     def of(cls, places: Array, hessian: Any) -> "Turns":
         """Returns the turns for some rows, from the Hessian of their outputs."""
         order = hessian.diagonal().argsort(descending=True, stable=True)
-        shares, importance = _factors(hessian, order, OUTPUT_DAMPING)
+        shares, importance = _factors(hessian, order, OUTPUT_DAMPING, None)
         left = 0.0
         for start in range(0, len(order), ROWS_A_TURN):
             turn = slice(start, start + ROWS_A_TURN)
             own = shares[turn, turn]
             left += float(importance[turn] @ own.square().sum(dim=1))
             shares[turn, :start] = torch.linalg.solve_triangular(own, shares[turn, :start], upper=False)
-        return cls(places[order.numpy()], shares, left / (len(order) * (1 + sum(OUTPUT_DAMPING))))
+        return cls(places[order.numpy()], shares, left / (len(order) * OUTPUT_DAMPING.growth))
 
 
 def turns_of(blocks: Iterable[tuple[Array, Any]], pool: Executor) -> list[Turns]:
@@ -97,8 +99,8 @@ def round_rows(
         errors[places] = targets[places] - values
         put(result, places, rounded)
 
-    for tiles in _tiles_by_turn(len(rows), list(turns)):
-        list(pool.map(lambda tile: round_tile(*tile), tiles))
+    for at_once in _tiles_by_turn(len(rows), list(turns)):
+        for_each(lambda tile: round_tile(*tile), at_once, pool)
     return result
 
 
@@ -106,17 +108,13 @@ def _tiles_by_turn(count: int, all_turns: list[Turns]) -> Iterator[list[tuple[Ar
     """Yields the work that can be done at once: places of rows, their shares, and the places that those apply to."""
     if not all_turns:
         places = np.arange(count)
-        yield [(places[tile], None, places[:0]) for tile in _tiles(0, count)]
+        yield [(places[tile], None, places[:0]) for tile in tiles(count, ROWS_FOR_A_WORKER)]
     for first in range(0, max((len(each.places) for each in all_turns), default=0), ROWS_A_TURN):
         yield [
             (each.places[tile], each.shares[tile, :first], each.places[:first])
             for each in all_turns
-            for tile in _tiles(first, min(first + ROWS_A_TURN, len(each.places)))
+            for tile in tiles(min(first + ROWS_A_TURN, len(each.places)), ROWS_FOR_A_WORKER, start=first)
         ]
-
-
-def _tiles(start: int, stop: int) -> list[slice]:
-    return [slice(first, first + ROWS_FOR_A_WORKER) for first in range(start, stop, ROWS_FOR_A_WORKER)]
 
 
 def empty_codes(shape: tuple[int, ...], grid: Grid) -> Rounded:
@@ -134,6 +132,11 @@ def put(whole: Rounded, places: Array | slice, some: Rounded) -> None:
             getattr(whole, name)[places] = values
 
 
+def rows_of(whole: Rounded, places: slice) -> Rounded:
+    """Returns the codes of some of a matrix's rows."""
+    return Rounded(**{name: values[places] for name, values in vars(whole).items() if values is not None})
+
+
 def _is_too_far(values: Array, rows: Array, grid: Grid) -> Array:
     """Written so that a value that is not finite is too far."""
     errors, sizes = (np.linalg.norm(each, axis=1) for each in (values - rows, rows))
@@ -141,17 +144,8 @@ def _is_too_far(values: Array, rows: Array, grid: Grid) -> Array:
     return ~is_near
 
 
-def _factors(hessian: Any, order: Any, damping: tuple[float, float]) -> tuple[Any, Any]:
-    """Returns `Feedback`'s shares and importance, for the damped Hessian over the mean of its diagonal.
-
-    The paper takes the Cholesky factor of the inverse. The same updates follow, with no inversion, from the lower
-    triangular L for which H = LᵀL. That is the usual factor of H with its inputs reversed, turned back.
-    """
-    added, mean = damping_of(hessian, damping)
-    backwards = order.flip(0)
-    factor = hessian[backwards[:, None], backwards]
-    factor.diagonal().add_(added[backwards])
-    factor = torch.linalg.cholesky(factor.div_(mean))
-    factor = factor.T.flip(0, 1).contiguous()
+def _factors(hessian: Any, order: Any, damping: Damping, pool: Executor | None) -> tuple[Any, Any]:
+    """Returns `Feedback`'s shares and importance, for the damped Hessian over the mean of its diagonal."""
+    factor = damped_factor(hessian, order, damping, pool)
     diagonal = factor.diagonal().clone()
     return factor.div_(diagonal[:, None]), diagonal.square()

@@ -16,34 +16,41 @@ import torch
 from weightsmith.base.errors import UserError
 from weightsmith.model.safetensors_file import write_safetensors
 from weightsmith.model.tensors import F16, F32, Array, Tensor, array_tensor, raw
+from weightsmith.running.tiles import for_each, tiles
 
-TILE_ROWS, TILE_ROWS_ON_GPU = 192, 4096
+# Small tiles waste less on a symmetric matrix's diagonal, and large ones multiply faster.
+SMALLEST_TILE, LARGEST_TILE, TILE_ON_GPU = 192, 512, 4096
 
 
-def outer_sum(vectors: Sequence[Any], weights: Sequence[Any], pool: Executor, others: Sequence[Any] = ()) -> Any:
+def tile_size(matrix: Any) -> int:
+    """Returns the side of the squares in which a Hessian is worked on."""
+    if matrix.device.type != "cpu":
+        return TILE_ON_GPU
+    return min(max(len(matrix) // 256 * 64, SMALLEST_TILE), LARGEST_TILE)
+
+
+def outer_sum(vectors: Sequence[Any], weights: Sequence[Any], pool: Executor | None, others: Sequence[Any] = ()) -> Any:
     """Returns the weighted sum of x yᵀ. Takes for each text [tokens, width] and [tokens]. Without `others`, y is x."""
-    width = vectors[0].shape[1]
-    sums = vectors[0].new_empty(width, (others or vectors)[0].shape[1])
-    step = TILE_ROWS if sums.device.type == "cpu" else TILE_ROWS_ON_GPU
+    sums = vectors[0].new_empty(vectors[0].shape[1], (others or vectors)[0].shape[1])
+    size = tile_size(sums)
 
-    def fill_tile(start: int) -> None:
-        # A symmetric sum needs only its upper triangle.
-        tile, first = slice(start, start + step), 0 if others else start
-        own = torch.zeros_like(sums[tile, first:])
+    def fill(square: tuple[slice, slice]) -> None:
+        rows, columns = square
+        own = torch.zeros_like(sums[square])
         for left, weight, right in zip(vectors, weights, others or vectors, strict=True):
-            own.addmm_((left[:, tile] * weight[:, None]).T, right[:, first:])
-        sums[tile, first:] = own
-        if not others:
-            sums[tile.stop :, tile] = own[:, step:].T
+            own.addmm_((left[:, rows] * weight[:, None]).T, right[:, columns])
+        sums[square] = own
+        if not others and rows != columns:
+            sums[columns, rows] = own.T
 
-    list(pool.map(fill_tile, range(0, width, step)))
+    # A symmetric sum needs only its upper triangle.
+    squares = [
+        (rows, columns)
+        for rows in tiles(len(sums), size)
+        for columns in tiles(sums.shape[1], size, start=0 if others else rows.start)
+    ]
+    for_each(fill, squares, pool)
     return sums
-
-
-def damping_of(hessian: Any, shares: tuple[float, float]) -> tuple[Any, float]:
-    """Returns what to add to the diagonal, for shares of each entry and of their mean, and that mean."""
-    mean = float(hessian.diagonal().mean()) or 1.0
-    return shares[0] * hessian.diagonal() + shares[1] * mean, mean
 
 
 def on_device_of(tensor: Any, values: Array) -> Any:

@@ -20,7 +20,7 @@ from weightsmith.model.quantized import PLAN, Rounded, read_decoded, read_plan, 
 from weightsmith.model.tensor_map import MAP, TensorMap, read_map, unchanged
 from weightsmith.model.tensors import Array, Tensor, all_finite, widened
 from weightsmith.quantize.finished import Finished, Method
-from weightsmith.quantize.gptq import Gptq, Turns, empty_codes, put, round_rows, turns_of
+from weightsmith.quantize.gptq import Gptq, Turns, empty_codes, put, round_rows, rows_of, turns_of
 from weightsmith.quantize.kept import held_codes, lies_on
 from weightsmith.quantize.parts import Part, Parts
 from weightsmith.quantize.search import KERNEL, Codec
@@ -32,10 +32,12 @@ from weightsmith.running.device import choose_device, workers
 from weightsmith.running.lockstep import Text
 from weightsmith.running.products import Weight
 from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.tiles import for_each, tiles
 from weightsmith.running.weights import as_loader
 
 # A multiple of the blocks of the outputs' Hessian, so that none of those is cut.
 ROWS_AT_ONCE = 8192
+ROWS_DECODED_AT_ONCE = 128
 
 
 def run(job: Job) -> None:
@@ -100,7 +102,8 @@ class Quantiser:
         if parts and (hessian := self._sensitivities.of_table(table)) is not None:
             for part in parts:
                 grid, placed = self._plan[part.tensor], self._runner.placed(hessian)
-                self._round(part, "calibrated", Gptq(placed, part.columns, grid.group, keeps_runs=bool(grid.codebook)))
+                gptq = Gptq(placed, part.columns, grid.group, self._pool, keeps_runs=bool(grid.codebook))
+                self._round(part, "calibrated", gptq)
 
     def _round_layers(self, windows: list[list[int]]) -> None:
         streams = Streams(self._runner, windows, self._sensitivities, self._pool)
@@ -168,7 +171,7 @@ class Quantiser:
 
         def round_span(stored: Array, span: slice) -> Rounded:
             rows = widened(stored)
-            _refuse_overflow(part, np.abs(rows).max(keepdims=True), codec.grid.scale_type)
+            _refuse_overflow(part, np.maximum(rows.max(keepdims=True), -rows.min()), codec.grid.scale_type)
             targets, turns = aims(rows, span)
             return round_rows(rows, targets, codec, gptq.feedback if gptq else None, turns, self._pool)
 
@@ -176,8 +179,7 @@ class Quantiser:
 
     def _save(self, part: Part, method: Method, codes_of: Callable[[Array, slice], Rounded]) -> None:
         whole, count = empty_codes(part.matrix.shape, self._plan[part.tensor]), part.matrix.shape[0]
-        for start in range(0, count, ROWS_AT_ONCE):
-            span = slice(start, min(start + ROWS_AT_ONCE, count))
+        for span in tiles(count, ROWS_AT_ONCE):
             put(whole, span, codes_of(part.matrix.read(span.start, span.stop), span))
         self._finished.save(part, whole, method)
 
@@ -185,9 +187,17 @@ class Quantiser:
         rounded = rows.cpu().clone(memory_format=torch.contiguous_format)
         for part, outputs in self._parts.in_product(weight, rows):
             if self._finished.method_of(part):
-                values = self._finished.read(part).values(self._plan[part.tensor]) / np.float32(part.piece.scale)
-                rounded.numpy()[outputs] = values.take(part.columns.argsort(), axis=1)
+                self._decode_into(rounded.numpy(), part, outputs)
         return self._runner.placed(rounded)
+
+    def _decode_into(self, rows: Array, part: Part, outputs: Array) -> None:
+        codes, grid, inputs = self._finished.read(part), self._plan[part.tensor], part.columns.argsort()
+
+        def decode(tile: slice) -> None:
+            values = rows_of(codes, tile).values(grid) / np.float32(part.piece.scale)
+            rows[outputs[tile]] = values.take(inputs, axis=1)
+
+        for_each(decode, tiles(len(outputs), ROWS_DECODED_AT_ONCE), self._pool)
 
     def _left(self, parts: list[Part]) -> list[Part]:
         return [part for part in parts if not self._finished.method_of(part)]

@@ -5,8 +5,8 @@ information. For a matrix, that is about a Hessian of its inputs times a Hessian
 gradients, so each of the two gets a token's gradient to the power of one, and not of two.
 """
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from weightsmith.running.device import choose_device, workers
 from weightsmith.running.lockstep import expert_number
 from weightsmith.running.products import Weight
 from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.tiles import for_each, tiles
 from weightsmith.running.weights import ScratchTensor
 
 SENSITIVITY = "sensitivity"
@@ -32,6 +33,7 @@ SENSITIVITY = "sensitivity"
 VECTORS_FILE, HESSIANS_FILE = "vectors.safetensors", "hessians.safetensors"
 # The outputs' Hessian is kept only within blocks of this many. The whole would be larger than the model.
 OUTPUTS_A_BLOCK = 1024
+TOKENS_FOR_A_WORKER = 32
 SEED = 0
 
 
@@ -51,15 +53,25 @@ def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], folder: 
     with runner.sharing_products(pool), runner.giving_gradients(sums.add):
         for ids in windows:
             logits = runner.forward(ids).logits[0]
-            gradients = logits.detach().softmax(dim=-1)
-            draws = torch.rand(len(ids), 1, generator=random)
-            # A GPU's running sums differ from one run to the next.
-            drawn = torch.searchsorted(gradients.cpu().cumsum(dim=-1), draws).clamp(max=gradients.shape[1] - 1)
-            gradients[runner.placed(np.arange(len(ids))), runner.placed(drawn[:, 0])] -= 1
-            logits.backward(gradients)
-            del logits, gradients
+            logits.backward(_gradients_of(logits.detach(), torch.rand(len(ids), 1, generator=random), pool))
+            del logits
             progress.advance()
     sums.save(folder, sum(map(len, windows)))
+
+
+def _gradients_of(logits: Any, draws: Any, pool: Executor) -> Any:
+    """Returns the gradients of the loss at the tokens in whose share of the probability the random numbers fall."""
+    gradients = torch.empty_like(logits)
+
+    def fill(tokens: slice) -> None:
+        own = logits[tokens].softmax(dim=-1)
+        # A GPU's running sums differ from one run to the next.
+        drawn = torch.searchsorted(own.cpu().cumsum(dim=-1), draws[tokens]).clamp(max=own.shape[1] - 1)
+        own[torch.arange(len(own), device=own.device), drawn[:, 0].to(own.device)] -= 1
+        gradients[tokens] = own
+
+    for_each(fill, tiles(len(logits), TOKENS_FOR_A_WORKER), pool)
+    return gradients
 
 
 class Sensitivities:
@@ -104,29 +116,46 @@ class _Sums:
         self._tokens: dict[str, list[Any]] = {}
         self._rows: dict[str, Any] = {}
         self._hessians: dict[str, ScratchTensor] = {}
+        self._latest: dict[str, Future[None]] = {}
 
     def add(self, weight: Weight, inputs: Any, gradients: Any) -> None:
-        name, squares, inputs = _name(weight), gradients.square(), inputs.detach()
-        of_tokens = squares.sum(dim=1)
-        require_finite(of_tokens)
-        sizes = of_tokens.sqrt()
+        name, inputs = _name(weight), inputs.detach()
+        sizes = torch.linalg.vector_norm(gradients, dim=1)
+        require_finite(of_tokens := sizes.square())
         per_size = torch.where(sizes > 0, 1 / sizes, 0)
         if not inputs.is_floating_point():
             rows = torch.zeros(len(weight)).index_add(0, inputs.cpu(), of_tokens.cpu())
             self._add_to_table(name, outer_sum([gradients], [per_size], self._pool), rows)
-        else:
-            rows = (inputs.square().sum(dim=1) @ squares).cpu()
-            if expert_number(weight) is None:
-                self._tokens.setdefault(name, []).append(of_tokens.cpu())
-            if weight is self._head and self._is_tied:
-                self._add_to_table(name, outer_sum([inputs], [sizes], self._pool), rows)
-            elif weight is not self._head and expert_number(weight) is None:
-                for block, own in enumerate(gradients.split(OUTPUTS_A_BLOCK, dim=1)):
-                    self._add_hessian(f"{name}.{block}", outer_sum([own], [per_size], self._pool))
+            return
+        if expert_number(weight) is None:
+            self._tokens.setdefault(name, []).append(of_tokens.cpu())
+        if weight is self._head and self._is_tied:
+            self._add_to_table(name, outer_sum([inputs], [sizes], self._pool), _of_rows(inputs, gradients))
+            return
+        self._meanwhile(name, lambda: self._add_rows(name, _of_rows(inputs, gradients)))
+        if weight is not self._head and expert_number(weight) is None:
+            for block, own in enumerate(gradients.split(OUTPUTS_A_BLOCK, dim=1)):
+                self._meanwhile(key := f"{name}.{block}", partial(self._add_outputs, key, own, per_size))
+
+    def _meanwhile(self, key: str, addition: Callable[[], None]) -> None:
+        """Leaves an addition to a worker while the gradients flow on. Those to one sum keep their order."""
+        self._finish(key)
+        self._latest[key] = self._pool.submit(addition)
+
+    def _finish(self, key: str) -> None:
+        if key in self._latest:
+            self._latest.pop(key).result()
+
+    def _add_outputs(self, key: str, gradients: Any, weights: Any) -> None:
+        self._add_hessian(key, outer_sum([gradients], [weights], None))
+
+    def _add_rows(self, name: str, rows: Any) -> None:
         self._rows[name] = self._rows.get(name, 0) + rows
 
     def _add_to_table(self, name: str, hessian: Any, rows: Any) -> None:
         """A table's two uses count by how much each moves the predictions."""
+        self._finish(name)
+        self._add_rows(name, rows)
         if (trace := float(hessian.diagonal().sum())) > 0:
             self._add_hessian(f"{name}.table", hessian * (float(rows.sum()) / trace))
 
@@ -137,11 +166,20 @@ class _Sums:
             self._hessians[key] = ScratchTensor(hessian)
 
     def save(self, folder: Path, tokens: int) -> None:
-        save_hessians(folder / HESSIANS_FILE, {key: partial(_values, sums) for key, sums in self._hessians.items()})
+        for key in list(self._latest):
+            self._finish(key)
+        hessians = {key: partial(_values, self._hessians[key]) for key in sorted(self._hessians)}
+        save_hessians(folder / HESSIANS_FILE, hessians)
         vectors = {f"{name}:rows": rows / tokens for name, rows in self._rows.items()}
         vectors |= {f"{name}:tokens": torch.cat(own) for name, own in self._tokens.items()}
         require_finite(torch.cat(list(vectors.values())))
         save_file(vectors, folder / VECTORS_FILE)
+
+
+def _of_rows(inputs: Any, gradients: Any) -> Any:
+    """Returns the squares of a matrix's gradients for single tokens, summed along each row."""
+    sizes = inputs.square().sum(dim=1)
+    return torch.cat([sizes @ own.square() for own in gradients.split(OUTPUTS_A_BLOCK, dim=1)]).cpu()
 
 
 def _values(sums: ScratchTensor) -> Array:

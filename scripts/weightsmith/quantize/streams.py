@@ -46,7 +46,7 @@ class Inputs:
         layout = (columns.tobytes(), group, keeps_runs)
         if self._last is None or self._last[0] != layout:
             self._last = None
-            self._last = layout, Gptq(self._hessian, columns, group, keeps_runs=keeps_runs)
+            self._last = layout, Gptq(self._hessian, columns, group, self.pool, keeps_runs=keeps_runs)
         return self._last[1]
 
     @cached_property
@@ -55,7 +55,7 @@ class Inputs:
         if not self.in_source:
             return None
         cross = outer_sum(self.values, self.weights, self.pool, self.in_source)
-        return Correction(self._hessian, cross, has_outputs=self.has_outputs)
+        return Correction(self._hessian, cross, self.pool, has_outputs=self.has_outputs)
 
     @cached_property
     def _hessian(self) -> Any:

@@ -12,13 +12,15 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
 from weightsmith.running.origins import Matrix, Origin
+from weightsmith.running.tiles import even_tiles, for_each, tiles
 
 # For fewer tokens, widening a whole matrix takes longer than the product.
 FEW_TOKENS = 8
+# Up to this many, OpenBLAS is a third faster with the weights as the left operand.
+SOME_TOKENS = 128
 # How much of a matrix is widened at once: for few tokens what stays in the processor's cache, and most on a GPU.
 VALUES_FOR_FEW_TOKENS, VALUES_ON_CPU, VALUES_ON_GPU = 1 << 17, 1 << 22, 1 << 26
 # With 192, OpenBLAS was measured at a third of its speed until a process had multiplied something larger.
@@ -51,22 +53,25 @@ class Products:
 
     def multiply(self, inputs: Any, rows: Any) -> Any:
         """Returns inputs @ rows.T, and widens only a tile of `rows` at a time."""
-        count, width = rows.shape
-        is_few = len(inputs) < FEW_TOKENS and self.device == "cpu"
-        pool = self.pool if self.device == "cpu" else None
-        values = VALUES_FOR_FEW_TOKENS if is_few else VALUES_ON_CPU if self.device == "cpu" else VALUES_ON_GPU
-        step = ROWS_FOR_A_WORKER if pool else max(values // width, 1)
+        (count, width), is_on_cpu = rows.shape, self.device == "cpu"
+        is_few, pool = is_on_cpu and 0 < len(inputs) < FEW_TOKENS, self.pool if is_on_cpu else None
+        values = VALUES_FOR_FEW_TOKENS if is_few else VALUES_ON_CPU if is_on_cpu else VALUES_ON_GPU
+        all_tiles = even_tiles(count, ROWS_FOR_A_WORKER) if pool else tiles(count, max(values // width, 1))
+        columns = inputs.T.contiguous() if is_on_cpu and FEW_TOKENS <= len(inputs) <= SOME_TOKENS else None
+        outputs = inputs.new_empty(len(inputs), count)
 
-        def multiply_tile(start: int) -> Any:
-            tile = rows[start : start + step].to(self.device).float()
-            if is_few and len(inputs):
+        def multiply_tile(places: slice) -> None:
+            tile = rows[places].to(self.device).float()
+            if is_few:
                 # OpenBLAS's matrix product would spend most of its time on repacking the weights.
-                return torch.stack([torch.mv(tile, token) for token in inputs])
-            return functional.linear(inputs, tile)
+                outputs[:, places] = torch.stack([torch.mv(tile, token) for token in inputs])
+            elif columns is not None:
+                outputs[:, places] = (tile @ columns).T
+            else:
+                torch.mm(inputs, tile.T, out=outputs[:, places])
 
-        if count <= step:
-            return multiply_tile(0)
-        return torch.cat(list((pool.map if pool else map)(multiply_tile, range(0, count, step))), dim=1)
+        for_each(multiply_tile, all_tiles, pool if len(all_tiles) > 1 else None)
+        return outputs
 
 
 class Weight(torch.Tensor):  # type: ignore[misc]
@@ -204,8 +209,10 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, gradients: Any) -> Any:
+        of_inputs = _multiply(gradients, context.weight, not context.is_transposed)
+        # Last, so that what the hook leaves to the workers fills the time until the next product.
         context.weight.products.on_gradient(context.weight, context.saved_tensors[0], gradients)
-        return None, _multiply(gradients, context.weight, not context.is_transposed), None, None
+        return None, of_inputs, None, None
 
 
 def _multiply(inputs: Any, weight: Weight, is_transposed: bool) -> Any:

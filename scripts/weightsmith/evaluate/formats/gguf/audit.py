@@ -41,11 +41,11 @@ from weightsmith.model.gguf.converted import Converted, read_converted
 from weightsmith.model.gguf.file import GgufFile
 from weightsmith.model.gguf.grids import CALIBRATED_KEY, GRIDS
 from weightsmith.model.gguf.names import ROPE_TENSORS
+from weightsmith.model.grid import CORRECTION_SHARE
 from weightsmith.model.native import Model, read_with_family
 from weightsmith.model.notes import Notes
 from weightsmith.model.tensor_map import MAP
 from weightsmith.model.tensors import BF16, F16, Tensor, cast
-from weightsmith.quantize.correction import LEEWAY_SHARE
 from weightsmith.records.inspection import AUDIT_FILE, Audit
 from weightsmith.records.verdict import CheckFailed, Verdict
 from weightsmith.running.loading import read_config
@@ -174,7 +174,7 @@ def _claim_may_explain(file: GgufFile, tensor: Tensor, stored: Stored, kind: Ten
     """
     most = ROW_ERRORS.get(kind.name, 0)
     if CALIBRATED_KEY in file.metadata and (grid := GRIDS.get(kind.name)):
-        rounding, most = calibrated(grid), math.hypot(most, LEEWAY_SHARE * grid.leeway.row_error)
+        rounding, most = calibrated(grid), math.hypot(most, CORRECTION_SHARE * grid.leeway.row_error)
     elif has_importance_matrix(file):
         rounding = rounding_of(kind, weighted=True)
     else:

@@ -65,7 +65,7 @@ class _Trials:
         for table in self._runner.tables:
             if (hessian := self._sensitivities.of_table(table)) is not None:
                 for part, outputs in self._parts.in_product(table, table.rows(False)):
-                    gptq = Gptq(self._runner.placed(hessian), part.columns, GROUP, keeps_runs=True)
+                    gptq = Gptq(self._runner.placed(hessian), part.columns, GROUP, self._pool, keeps_runs=True)
                     self._try(part, outputs, table, gptq)
         streams = Streams(self._runner, windows, self._sensitivities, self._pool)
         progress = Progress("trying each type on each tensor", len(self._runner.layers))
