@@ -8,6 +8,8 @@ from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json
 
+# Beside an unwritten file, the folder with what readers get in its place.
+STAND_INS = "stand-ins"
 MOST_BLOCKS_UNHASHED = 16
 BYTES_BETWEEN_RELEASES = 16 << 20
 written: Json = {}

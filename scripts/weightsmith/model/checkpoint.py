@@ -18,8 +18,8 @@ from weightsmith.model.companions import (
 )
 from weightsmith.model.description import Description, describe
 from weightsmith.model.names import CONFIG, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG
-from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.sampling import SETTINGS
+from weightsmith.model.tensor_list import read_tensors
 from weightsmith.model.tensors import DType, Tensor
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, ROLES, Tokenizer, merge_pairs
 from weightsmith.model.vision import VisionSpec
@@ -107,7 +107,7 @@ def read_any_checkpoint(folder: Path) -> AnyModel:
     companions = {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
     return AnyModel(
         spec=describe(settings, embeds=is_embedder(companions)),
-        tensors=_read_weights(folder),
+        tensors=read_tensors(folder),
         tokenizer=Tokenizer(definition, special, templates, config.get("extra_special_tokens", {})),
         stop_ids=(stops,) if isinstance(stops, int) else tuple(stops or ()),
         sampling={name: value for name, value in generation.items() if name in SETTINGS},
@@ -121,11 +121,7 @@ def read_vision(folder: Path) -> Vision | None:
     """Reads MiniCPM-V's vision part from a checkpoint. Returns None for any other model."""
     if not (own := folder / VISION_FOLDER).is_dir():
         return None
-    return Vision(VisionSpec(**read_json(own / CONFIG)), _read_weights(own))
-
-
-def _read_weights(folder: Path) -> dict[str, Tensor]:
-    return {name: t for path in sorted(folder.glob("*.safetensors")) for name, t in read_safetensors(path).items()}
+    return Vision(VisionSpec(**read_json(own / CONFIG)), read_tensors(own))
 
 
 def named_templates(setting: str | list[Json] | None) -> dict[str, str]:

@@ -19,7 +19,7 @@ from weightsmith.model.tensors import Array, Tensor
 from weightsmith.running.loading import build_model, read_config, stated_class
 from weightsmith.running.products import FEW_TOKENS, GradientHook, Products, Weight, product
 from weightsmith.running.walk import outputs_by_layers
-from weightsmith.running.weights import Loader, ScratchTensor, as_loader, safetensors_loaders
+from weightsmith.running.weights import Loader, ScratchTensor, as_loader, checkpoint_loaders
 
 MOST_WEIGHTS_HELD = 250_000_000
 # Their activations are in memory together.
@@ -225,5 +225,5 @@ def _array(values: Any) -> Array:
 
 
 def load_runner(folder: Path, device: str = "cpu", kind: Any = None) -> Runner:
-    """Returns a runner for a folder with a config and safetensors files."""
-    return Runner(read_config(folder, kind), safetensors_loaders(sorted(folder.glob("*.safetensors"))), device, kind)
+    """Returns a runner for a checkpoint, or for any folder with a config and safetensors files."""
+    return Runner(read_config(folder, kind), checkpoint_loaders(folder), device, kind)

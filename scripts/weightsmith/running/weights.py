@@ -4,6 +4,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,25 +14,47 @@ import torch
 from safetensors import safe_open
 
 from weightsmith.base.disk import require_space
+from weightsmith.model.tensor_list import read_list
 from weightsmith.model.tensors import BLOCK_VALUES, F32, Tensor
 
 Loader = Callable[[], Any]
 """Gives a torch tensor in its stored type, or `DecodedRows`, which is indexed like one."""
 
 
-def safetensors_loaders(paths: Iterable[Path]) -> dict[str, Loader]:
-    """Returns a loader for each tensor in the files.
+@dataclass(frozen=True)
+class StoredTensor:
+    """The loader of one tensor in a safetensors file.
 
-    They read with the library, so that a fault in our own reader can't hide. Each call maps the file anew, so its pages
+    It reads with the library, so that a fault in our own reader can't hide. Each call maps the file anew, so its pages
     leave the process's memory with the tensor.
     """
 
-    def load(path: Path, name: str) -> Any:
-        with safe_open(path, "pt") as file:
-            return file.get_tensor(name)
+    path: Path
+    name: str
 
+    def __call__(self) -> Any:
+        with safe_open(self.path, "pt") as file:
+            return file.get_tensor(self.name)
+
+
+def safetensors_loaders(paths: Iterable[Path]) -> dict[str, Loader]:
+    """Returns a loader for each tensor in the files."""
     files: dict[Path, Any] = {path: safe_open(path, "pt") for path in paths}
-    return {name: partial(load, path, name) for path, file in files.items() for name in file.offset_keys()}
+    return {name: StoredTensor(path, name) for path, file in files.items() for name in file.offset_keys()}
+
+
+def checkpoint_loaders(folder: Path) -> dict[str, Loader]:
+    """Returns a loader for each of a checkpoint's tensors, wherever it lies."""
+    if not (listed := read_list(folder)):
+        return safetensors_loaders(sorted(folder.glob("*.safetensors")))
+    return {name: StoredTensor(at.path, at.name) for places in listed.values() for name, at in places.items()}
+
+
+def is_same_tensor(first: Loader, second: Loader) -> bool:
+    """Tells, without reading, whether two loaders read one tensor of one file. If not, their values may still agree."""
+    if not (isinstance(first, StoredTensor) and isinstance(second, StoredTensor)):
+        return False
+    return first.name == second.name and first.path.samefile(second.path)
 
 
 class DecodedRows:

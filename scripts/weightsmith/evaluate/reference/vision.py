@@ -18,7 +18,7 @@ from weightsmith.model.vision import (
     SINUSOID_BASE,
     VisionSpec,
 )
-from weightsmith.running.weights import safetensors_loaders
+from weightsmith.running.weights import checkpoint_loaders
 
 
 def expected_vision(checkpoint: Path, spec: VisionSpec) -> ExpectedVision:
@@ -49,7 +49,7 @@ class VisionModel:
                 }
             )
             self._parts = torch.nn.ModuleDict({"vpm": Idefics2VisionTransformer(config), "resampler": resampler}).eval()
-        loaders = safetensors_loaders((checkpoint / VISION_FOLDER).glob("*.safetensors"))
+        loaders = checkpoint_loaders(checkpoint / VISION_FOLDER)
         state = {name: load().float() for name, load in loaders.items()}
         self._query, self._projection = state.pop("resampler.query"), state.pop("resampler.proj")
         self._parts.load_state_dict(state, assign=True)

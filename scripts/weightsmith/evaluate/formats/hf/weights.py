@@ -16,7 +16,7 @@ from weightsmith.model.fields import Fields
 from weightsmith.model.notes import Notes
 from weightsmith.model.tensors import F32, Array, Tensor
 from weightsmith.records.verdict import CheckFailed
-from weightsmith.running.weights import safetensors_loaders
+from weightsmith.running.weights import checkpoint_loaders, is_same_tensor, safetensors_loaders
 from weightsmith.sources.mlx.layout import without_mlx_layout
 from weightsmith.sources.pickles import load_state
 from weightsmith.sources.quantized.fp8 import WEIGHT_SCALES, block_shape
@@ -44,10 +44,14 @@ def file_loaders(path: Path) -> Loaders:
 
 
 def check_equal_tensors(folder: Path, loaders: Loaders) -> None:
-    """Checks that each tensor that is stored in `folder` has the source's values."""
-    for name, load in safetensors_loaders(folder.glob("*.safetensors")).items():
-        if name not in loaders or not torch.equal(load().float(), loaders[name]().float()):
+    """Checks that each tensor of the checkpoint in `folder` has the source's values."""
+    for name, load in checkpoint_loaders(folder).items():
+        if name not in loaders or not _are_equal(load, loaders[name]):
             raise CheckFailed("tensors", f"The checkpoint's {name} is not the source's.")
+
+
+def _are_equal(first: Callable[[], Any], second: Callable[[], Any]) -> bool:
+    return is_same_tensor(first, second) or torch.equal(first().float(), second().float())
 
 
 def with_float_weights(loaders: Loaders, stated: Quantization) -> Loaders:
