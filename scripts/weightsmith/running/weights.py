@@ -33,6 +33,7 @@ class StoredTensor:
     name: str
 
     def __call__(self) -> Any:
+        """Maps the tensor."""
         with safe_open(self.path, "pt") as file:
             return file.get_tensor(self.name)
 
