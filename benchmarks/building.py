@@ -1,6 +1,7 @@
 """Builds models for a benchmark, in the current folder."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,12 +9,15 @@ from pathlib import Path
 
 from watching import Measured, measure
 from weightsmith.base.jsonfiles import Json, write_json
+from weightsmith.base.step import Progress
 from weightsmith.host.files import scratch_folder, swap_in
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.packages import run_uv_pip
 from weightsmith.host.locations import PACKAGE, WORKFLOW, cache_folder, work
 from weightsmith.host.steps.program import step_variables
 from weightsmith.host.store.manifest import load_manifest
+from weightsmith.model.tensor_list import LIST_FILE, read_shards
+from weightsmith.targets.grouped import write_in_order
 
 HERE = Path(__file__).absolute().parent
 COMMITS = {
@@ -66,13 +70,18 @@ def linked_folder(role: str, model: str) -> Path:
 
 
 def as_folder(role: str, model: str) -> Path:
-    """Returns a folder of links to a step's latest output."""
+    """Returns a folder of links to a step's latest output. A checkpoint is written out, for other people's programs."""
     manifest = load_manifest(Path(work(role, model)))
     with made_whole(linked_folder(role, model)) as draft:
-        for name in manifest.files:
+        for name in manifest.present:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             # ONNX Runtime refuses weights behind a symbolic link.
-            (draft / name).hardlink_to(manifest.path(name))
+            link = (draft / name).symlink_to if name in manifest.stand_ins else (draft / name).hardlink_to
+            link(manifest.path(name))
+        for listed in list(draft.rglob(LIST_FILE)):
+            for name, tensors in read_shards(listed.parents[1]).items():
+                write_in_order(listed.parents[1] / name, tensors, Progress(f"writing {name}", len(tensors)))
+            shutil.rmtree(listed.parent)
     return linked_folder(role, model)
 
 

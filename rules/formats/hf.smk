@@ -1,4 +1,4 @@
-# Needs a source. Makes the canonical checkpoint, and its verdict.
+# Needs a source. Makes the canonical checkpoint, its verdict, and its folder for the target `hf`.
 
 
 def reader_image(wildcards):
@@ -17,7 +17,7 @@ def source_in_llamacpp(wildcards):
 
 
 rule normalize:
-    """Reads a source of any kind, repairs it, and writes the canonical checkpoint."""
+    """Reads a source of any kind, repairs it, and makes the canonical checkpoint."""
     input:
         image=reader_image,
         source=work("source"),
@@ -32,6 +32,25 @@ rule normalize:
         **needs(plan, 1500),
     params:
         order=orders.step("sources.normalize", reading_params),
+        inputs=by_role,
+    shell:
+        JOB
+
+
+rule convert_hf:
+    """Writes the canonical checkpoint out, with the tensors that lie in the source's files."""
+    input:
+        image=image("convert"),
+        checkpoint=work("checkpoint"),
+    output:
+        work("hf/artifact"),
+    log:
+        "logs/{model}/hf/convert.log",
+    threads: 2
+    resources:
+        **needs(plan, 500),
+    params:
+        order=orders.step("targets.hf.convert"),
         inputs=by_role,
     shell:
         JOB

@@ -55,7 +55,7 @@ def test_a_store_on_a_small_disk_of_its_own(workspace, mounts, source, undisturb
     cache, user = mounts.seen(workspace.cache), mounts.inside(workspace)
     put_store_on_a_disk(workspace, mounts, "20m")
     run = user.weightsmith("build", source, *BUILD)
-    said_in_one_line(run, "needs at least 32.3 MB", str(workspace.cache), "weightsmith cache gc")
+    said_in_one_line(run, "needs at least 21.5 MB", str(workspace.cache), "weightsmith cache gc")
     assert run.ran == []
 
     # Somebody else fills the disk once the conversion has begun.

@@ -152,7 +152,7 @@ def test_the_long_steps_have_no_family_code_and_no_judges():
 
 
 def test_formats_records_and_help_texts_are_in_no_key(project, changed):
-    edit(project.package / "targets/hf.py", "Once upon a time", "At first")
+    edit(project.package / "targets/hf/format.py", "Once upon a time", "At first")
     edit(project.package / "targets/formats.py", "(HF, GGUF,", "(GGUF, HF,")
     edit(project.package / "sources/options.py", "Whether a model in Meta's format chats.", "Whether it chats.")
     edit(project.package / "targets/mlc/support.py", "The most tokens in a chat.", "A chat's length.")

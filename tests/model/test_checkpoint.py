@@ -8,7 +8,7 @@ from support import miniatures, oracles
 from support.steps import assert_same_weights
 from support.workspace import digests
 from weightsmith.evaluate.reference.probes import HARD_STRINGS
-from weightsmith.sources import writing
+from weightsmith.sources import canonical_weights
 
 
 def test_it_depends_on_content_alone(normalize, tmp_path):
@@ -21,7 +21,7 @@ def test_it_depends_on_content_alone(normalize, tmp_path):
 
 
 def test_a_large_model_is_sharded_in_sorted_order(normalize, monkeypatch):
-    monkeypatch.setattr(writing, "SHARD_BYTES", 1_000_000)
+    monkeypatch.setattr(canonical_weights, "SHARD_BYTES", 1_000_000)
     model = miniatures.llama32()
     sharded = normalize(model)
     places = sharded.json("model.safetensors.index.json")["weight_map"]

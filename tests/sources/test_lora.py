@@ -214,6 +214,7 @@ def test_merged_adapters_match_peft(workspace, normalize, tmp_path):
     (fused,) = gate.run_in(
         "reference", [gate.lay_out(tmp_path / "fused", "sources.normalize", source=folders["fused"], base=phi3)]
     )
+    fused = gate.run_here(gate.lay_out(tmp_path / "fused-hf", "targets.hf.convert", checkpoint=gate.output(fused)))
     merged = {name: normalize(folder) for name, folder in folders.items() if name != "fused"}
     results = [merged[name].folder if name in merged else gate.output(fused) for name in adapters]
     oracles.ask("load_folders", folders=[*results, tied], ids=IDS, output=tmp_path)

@@ -36,7 +36,9 @@ def native_params(target, text_only=False, **options):
 
 
 class Normalized:
-    def __init__(self, source, folder, **options):
+    """The checkpoint is written out, for other libraries to read, unless it is to be `listed` as a build's is."""
+
+    def __init__(self, source, folder, listed=False, **options):
         inputs, options = folder / "in", NormalizeOptions(**options)
         notes = Notes()
         for role, given in survey_source(str(source), options).inputs.items():
@@ -47,7 +49,7 @@ class Normalized:
                 (inputs / role / name).symlink_to(path)
         self.folder = folder / "checkpoint"
         self.folder.mkdir()
-        write_checkpoint(read_model(inputs, options, notes), self.folder, threads=2)
+        write_checkpoint(read_model(inputs, options, notes), self.folder, 2, inputs if listed else None)
         self.notes = "\n".join(f"{note.kind}: {note.text}" for note in notes.entries)
 
     def json(self, name="config.json"):

@@ -66,11 +66,13 @@ def test_a_jetson_writes_the_bytes_that_a_pc_does(workspace, llama, tmp_path):
     if not shutil.which(QEMU):
         pytest.skip("needs Debian's qemu-user-static")
     workspace.build(llama, "hf", *TARGETS).ok()
-    jobs = {"hf": lay_out(tmp_path / "hf", "sources.normalize", source=llama)}
+    normalize = lay_out(tmp_path / "normalize", "sources.normalize", source=llama)
+    run_steps(root_for_aarch64("convert"), [normalize])
+    jobs = {"hf": lay_out(tmp_path / "hf", "targets.hf.convert", checkpoint=normalize / "out")}
     for target in TARGETS:
         name = target.partition("-")[0]
         params = native_params(target)
-        jobs[target] = lay_out(tmp_path / target, f"targets.{name}.convert", params, checkpoint=jobs["hf"] / "out")
+        jobs[target] = lay_out(tmp_path / target, f"targets.{name}.convert", params, checkpoint=normalize / "out")
     for image in ("convert", "onnx"):
         chosen = [job for target, job in jobs.items() if target.startswith("onnx") == (image == "onnx")]
         run_steps(root_for_aarch64(image), chosen)

@@ -23,13 +23,14 @@ def flip_last_bits(path):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def test_only_other_content_or_force_runs_a_step_again(workspace, llama, tmp_path):
+def test_only_other_content_or_force_runs_a_step_again(workspace, llama, normalize, tmp_path):
     def state():
         return [(p.name, (s := p.stat()).st_nlink, s.st_ctime_ns, s.st_mode) for p in sorted(llama.iterdir())]
 
     untouched = state()
-    assert workspace.build(llama, "gguf-f16", "hf").ok().ran == BOTH
+    assert workspace.build(llama, "gguf-f16", "hf").ok().ran == ["gguf-f16 convert", "hf convert", "normalize"]
     assert state() == untouched, "the user's files are never linked or changed"
+    assert digests(workspace.result("hf")).items() >= digests(normalize(llama).folder).items()
 
     second = workspace.elsewhere()
     renamed = shutil.copytree(llama, llama.with_name("other, name: é $x \udcff"))
@@ -39,6 +40,8 @@ def test_only_other_content_or_force_runs_a_step_again(workspace, llama, tmp_pat
     # It is read to the same bytes, which leaves the rest cached.
     run = second.build(miniatures.llama32().save(tmp_path / "sharded", shards=3), "gguf-f16").ok()
     assert run.ran == ["normalize"] and "steps: 1 ran, 1 cached" in run.output
+    assert second.build(tmp_path / "sharded", "gguf-q8_0").ok().ran == ["gguf-q8_0 convert"]
+    assert sha256(second.gguf("q8_0")) == sha256(normalize(llama).gguf("q8_0"))
 
     assert workspace.build(llama, "hf", flags=["-R", "normalize"]).ok().ran == ["normalize"]
 
@@ -50,6 +53,8 @@ def test_only_other_content_or_force_runs_a_step_again(workspace, llama, tmp_pat
 def test_what_is_damaged_or_removed_comes_back_and_a_result_outlives_gc(workspace, llama):
     workspace.build(llama, "gguf-f16").ok()
     good = sha256(workspace.gguf("f16"))
+    others = [blob for blob in workspace.cache.glob("store/blobs/*/*") if blob.name != good]
+    assert sum(blob.stat().st_size for blob in others) < (llama / "model.safetensors").stat().st_size / 10
     flip_last_bits(workspace.cache / "store/blobs" / good[:2] / good)
     second = workspace.elsewhere()
     assert second.build(llama, "gguf-f16").ok().ran == ["gguf-f16 convert"]

@@ -71,7 +71,7 @@ def test_offline_mode_uses_the_hub_cache_and_so_does_a_snapshot_path(user, hub, 
     offline.weightsmith("inspect", REPOSITORY).refused("not in your Hub cache")
     snapshot = fill_hub_cache(tmp_path / "hf/hub", hub)
     offline.build(REPOSITORY, "hf").ok()
-    assert "steps: 0 ran, 1 cached" in offline.weightsmith("build", snapshot, "--to=hf", "--no-eval").ok().output
+    assert "steps: 0 ran, 2 cached" in offline.weightsmith("build", snapshot, "--to=hf", "--no-eval").ok().output
     assert offline.result("hf", "tiny").is_dir()
     assert hub.requests == []
 

@@ -70,13 +70,13 @@ def test_a_users_workflow_runs_on_the_executor_alone_and_only_real_work_is_queue
     (snakefile := tmp_path / "Snakefile").write_text(USERS_WORKFLOW)
     flags = ("-s", snakefile, "--executor=slurm", "--jobs=4", "--retries=1", "--keep-going")
     run, jobs = submit(workspace, slurm, models, *flags)
-    last = run.refused("rule theirs:", "steps: 1 ran, 0 cached").output.splitlines()[-1]
+    last = run.refused("rule theirs:", "steps: 2 ran, 0 cached").output.splitlines()[-1]
     assert last.startswith("error: broken normalize:") and "model.norm.weight" in last
     # The failed one is not queued again, since more memory would not mend it.
-    assert sorted(job["JobState"] for job in jobs) == ["COMPLETED", "COMPLETED", "FAILED"]
+    assert sorted(job["JobState"] for job in jobs) == [*["COMPLETED"] * 3, "FAILED"]
     assert (workspace.folder / "where.txt").read_text().split() == [jobs[-1]["JobId"], "None"]
     run, jobs = submit(workspace.elsewhere(), slurm, {"phi": phi})
-    assert "steps: 0 ran, 1 cached" in run.ok().output and jobs == []
+    assert "steps: 0 ran, 2 cached" in run.ok().output and jobs == []
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""A step's large files, hashed while they are written, so that the runner need not read them again."""
+"""A step's large files: hashed while they are written, so that the runner need not read them, or not written at all."""
 
 import hashlib
 import os
@@ -14,6 +14,22 @@ MOST_BLOCKS_UNHASHED = 16
 BYTES_BETWEEN_RELEASES = 16 << 20
 written: Json = {}
 """By path, each closed file's digest and the size and time that it then had."""
+linked: dict[str, str] = {}
+"""By path, the input that each link stands for, such as `source/model.safetensors`."""
+unwritten: Json = {}
+"""By path, the `sha256` of each file that was left out, or the input that it is the `same_as`."""
+
+
+def link_input(path: Path, given: Path, inputs: Path) -> None:
+    """Makes a file below `inputs` an output, without a copy. Among stand-ins it is not even stored."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(given.absolute())
+    linked[str(path)] = given.relative_to(inputs).as_posix()
+
+
+def leave_unwritten(path: Path, *, sha256: str | None = None, same_as: str | None = None) -> None:
+    """Declares an output by its digest alone. Later steps are keyed by that, and read the stand-ins beside it."""
+    unwritten[str(path)] = {"sha256": sha256, "same_as": same_as}
 
 
 class HashedFile:

@@ -76,7 +76,8 @@ def main() -> int:
         failure = Failure(str(error), error.needed if isinstance(error, LackOfSpace) else None)
         Path(FAILURE_FILE).write_text(json.dumps(asdict(failure)))
         return 1
-    Path(DIGESTS_FILE).write_text(json.dumps(outputs.written))
+    declared = {"written": outputs.written, "linked": outputs.linked, "unwritten": outputs.unwritten}
+    Path(DIGESTS_FILE).write_text(json.dumps(declared))
     Path(MEMORY_FILE).write_text(str(_peak_memory()))
     return 0
 

@@ -18,7 +18,7 @@ from weightsmith.sources.reading import read_model
 from weightsmith.sources.source import open_source
 from weightsmith.targets.format import Target
 from weightsmith.targets.formats import ARTIFACTS
-from weightsmith.targets.hf import HF
+from weightsmith.targets.hf.format import HF
 from weightsmith.targets.refusals import TEXT_ONLY, refuse_too_large
 from weightsmith.targets.routes import choose_route, holds_vision, refuse_impossible, refuse_known_fault
 from weightsmith.targets.sizes import weights_of

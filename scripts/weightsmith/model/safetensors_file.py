@@ -3,7 +3,9 @@
 import json
 import math
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,11 @@ import ml_dtypes
 import numpy as np
 
 from weightsmith.base.errors import UserError
-from weightsmith.base.jsonfiles import parse_json
+from weightsmith.base.jsonfiles import Json, parse_json
 from weightsmith.base.outputs import HashedFile
 from weightsmith.model.tensors import BF16, F16, F32, Array, DType, Tensor, file_tensor
 
+INDEX_FILE = "model.safetensors.index.json"
 # The header of a shard of a 405B model has less than 100 kB.
 MAX_HEADER_BYTES = 16 << 20
 MAX_DIMENSIONS = 8
@@ -34,6 +37,45 @@ DTYPES: dict[str, DType] = {
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The `read` of a tensor as it lies in a file. Whatever changes a tensor's values puts another in its place."""
+
+    path: Path
+    name: str
+    original: Tensor
+    tensors_in_file: int
+
+    def __call__(self, start: int, stop: int) -> Array:
+        """Reads those rows."""
+        return self.original.read(start, stop)
+
+
+def stored_as(tensor: Tensor) -> Stored | None:
+    """Returns where any reader of safetensors finds this very tensor. None if it has been changed or is elsewhere."""
+    stored = tensor.read
+    if isinstance(stored, Stored) and replace(tensor, read=stored.original.read, origin="") == stored.original:
+        return stored
+    return None
+
+
+def whole_files(tensors: Mapping[str, Tensor]) -> list[Path]:
+    """Returns the files that hold nothing but some of these tensors, under these names."""
+    own = [stored for name, tensor in tensors.items() if (stored := stored_as(tensor)) and stored.name == name]
+    counts = Counter(stored.path for stored in own)
+    return list(dict.fromkeys(stored.path for stored in own if counts[stored.path] == stored.tensors_in_file))
+
+
+def identical_file(tensors: Mapping[str, Tensor]) -> Path | None:
+    """Returns the file that has the very bytes that writing these tensors would give, if there is one."""
+    paths = {stored.path if (stored := stored_as(tensor)) else None for tensor in tensors.values()}
+    if len(paths) != 1 or not (whole := whole_files(tensors)):
+        return None
+    header = header_of(tensors)
+    with whole[0].open("rb") as handle:
+        return whole[0] if handle.read(len(header)) == header else None
+
+
 def read_safetensors(path: Path) -> dict[str, Tensor]:
     """Checks a file's header against its size, and returns its tensors unread, in the order of their data."""
     size = path.stat().st_size
@@ -43,8 +85,9 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
             raise _damaged(path, f"it claims a header of {length} bytes, past the limit of {MAX_HEADER_BYTES}")
         if 8 + length > size:
             raise _damaged(path, f"its header needs {8 + length} bytes and the file has {size}")
-        header = parse_json(handle.read(length), f"{path.name} (its header)")
-    header.pop("__metadata__", None)
+        text = handle.read(length)
+    header = parse_json(text, f"{path.name} (its header)")
+    metadata = header.pop("__metadata__", None)
     for name, entry in header.items():
         _check_entry(path, name, entry)
     end = 8 + length
@@ -56,7 +99,20 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
         end += tensors[name].nbytes
     if end != size:
         raise _damaged(path, f"its header describes {end} bytes and the file has {size}")
-    return tensors
+    if not _is_regular(text, metadata, header, tensors):
+        return tensors
+    return {
+        name: replace(tensor, read=Stored(path, name, replace(tensor, origin=""), len(tensors)))
+        for name, tensor in tensors.items()
+    }
+
+
+def _is_regular(text: bytes, metadata: Any, entries: Json, tensors: Mapping[str, Tensor]) -> bool:
+    """We read files that the library refuses, or would map with misaligned values. Nothing may be left in those."""
+    is_utf8 = text.startswith(b"{") and b"\0" not in text
+    has_texts = metadata is None or (isinstance(metadata, dict) and all(type(v) is str for v in metadata.values()))
+    starts = {name: 8 + len(text) + entry["data_offsets"][0] for name, entry in entries.items()}
+    return is_utf8 and has_texts and all(starts[name] % each.dtype.itemsize == 0 for name, each in tensors.items())
 
 
 def _check_entry(path: Path, name: str, entry: Any) -> None:
@@ -86,6 +142,15 @@ def write_safetensors(
     path: Path, tensors: Mapping[str, Tensor], blocks: Callable[[Tensor], Iterable[Array]], *, cached: bool = False
 ) -> None:
     """Writes the tensors in the order given; `blocks` yields the bytes of each."""
+    with HashedFile(path, cached=cached) as handle:
+        handle.write(header_of(tensors))
+        for tensor in tensors.values():
+            for block in blocks(tensor):
+                handle.write(block.data)
+
+
+def header_of(tensors: Mapping[str, Tensor]) -> bytes:
+    """Returns all that comes before the first tensor in a file of these, in the order given."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     offset = 0
     for name, tensor in tensors.items():
@@ -94,8 +159,4 @@ def write_safetensors(
         header[name] = {"dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "data_offsets": offsets}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with HashedFile(path, cached=cached) as handle:
-        handle.write(struct.pack("<Q", len(text)) + text)
-        for tensor in tensors.values():
-            for block in blocks(tensor):
-                handle.write(block.data)
+    return struct.pack("<Q", len(text)) + text

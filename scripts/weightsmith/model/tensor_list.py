@@ -5,9 +5,11 @@ gives the safetensors file that each tensor is in, and its name there. Most are 
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.base.outputs import STAND_INS
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensors import Tensor
@@ -23,14 +25,40 @@ class Place:
     """The tensor's name in it."""
 
 
+@dataclass(frozen=True)
+class Unwritten:
+    places: dict[str, Place]
+    sha256: str | None
+    """None where one of the source's files has the very same bytes."""
+
+
+def save_list(folder: Path, files: Mapping[str, Unwritten]) -> None:
+    """Writes the list of a checkpoint's unwritten files, whose tensors all have places below `folder`."""
+    listed = {
+        name: {
+            "sha256": file.sha256,
+            "places": {each: [at.path.relative_to(folder).as_posix(), at.name] for each, at in file.places.items()},
+        }
+        for name, file in files.items()
+    }
+    (folder / LIST_FILE).write_text(json.dumps(listed))
+
+
 def read_list(folder: Path) -> dict[str, dict[str, Place]]:
     """Returns the places of each unwritten file's tensors. It is empty for a folder that has its files."""
-    if not (folder / LIST_FILE).exists():
-        return {}
     return {
-        shard: {name: Place(folder / path, stored) for name, (path, stored) in tensors.items()}
-        for shard, tensors in json.loads((folder / LIST_FILE).read_bytes()).items()
+        shard: {name: Place(folder / path, stored) for name, (path, stored) in file["places"].items()}
+        for shard, file in _read(folder).items()
     }
+
+
+def read_digests(folder: Path) -> dict[str, str | None]:
+    """Returns the digest that each unwritten file must have."""
+    return {shard: file["sha256"] for shard, file in _read(folder).items()}
+
+
+def _read(folder: Path) -> Json:
+    return json.loads((folder / LIST_FILE).read_bytes()) if (folder / LIST_FILE).exists() else {}
 
 
 def read_shards(folder: Path) -> dict[str, dict[str, Tensor]]:

@@ -51,6 +51,21 @@ class StoredStep(Step, frozen=True, kw_only=True):
     notes: StepNotes
     run: str = ""
     """The run in which it was computed."""
+    unwritten: list[str] = []
+    """The outputs that exist only as digests, as a checkpoint's weights do."""
+    stand_ins: dict[str, Digest] = {}
+    """The files that later steps read in their place. They are in no key."""
+    borrowed: dict[str, str] = {}
+    """Further stand-ins that are not stored, since they are inputs. Each is given as `role/name`."""
+
+    def __post_init__(self) -> None:
+        require_plain_names(*self.outputs, *self.stand_ins, *self.borrowed)
+
+    @property
+    def blobs(self) -> list[str]:
+        """The digests of the files that the store must have for it."""
+        written = [digest for name, digest in self.outputs.items() if name not in self.unwritten]
+        return [*written, *self.stand_ins.values()]
 
 
 class Origin(Struct, frozen=True, omit_defaults=True):

@@ -1,6 +1,5 @@
 """The step that turns any source into the canonical checkpoint."""
 
-from weightsmith.base.disk import require_space
 from weightsmith.base.step import Job
 from weightsmith.model.notes import Notes
 from weightsmith.records.notes import StepNotes, leave_notes
@@ -11,10 +10,8 @@ from weightsmith.sources.writing import write_checkpoint
 
 
 def run(job: Job) -> None:
-    """Writes the canonical checkpoint, and leaves what was repaired or inferred in the step's notes."""
+    """Makes the canonical checkpoint, and leaves what was repaired or inferred in the step's notes."""
     notes = Notes()
     model = read_model(job.inputs, read_options(NormalizeOptions, job.params), notes)
-    # The plan can't tell how much a quantised file will grow.
-    require_space(job.output, sum(tensor.nbytes for tensor in model.tensors.values()))
-    write_checkpoint(model, job.output, job.threads)
+    write_checkpoint(model, job.output, job.threads, job.inputs)
     leave_notes(StepNotes(source=notes.entries))

@@ -1,31 +1,25 @@
 """Writes a model as the canonical checkpoint."""
 
 import json
-from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
-from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json, write_json
-from weightsmith.base.step import Progress
 from weightsmith.model.checkpoint import VISION_FOLDER, AnyModel
-from weightsmith.model.companions import (
-    has_processor,
-)
+from weightsmith.model.companions import has_processor
 from weightsmith.model.fields import Fields
 from weightsmith.model.names import CONFIG, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG
-from weightsmith.model.safetensors_file import write_safetensors
 from weightsmith.model.spec import Spec
-from weightsmith.model.tensors import INFINITY_BITS, Array, Tensor, all_finite, encoded_blocks
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, ROLES, Tokenizer
+from weightsmith.sources.canonical_weights import save_weights
 
-SHARD_BYTES = 4_000_000_000
 
+def write_checkpoint(model: AnyModel, folder: Path, threads: int, inputs: Path | None = None) -> None:
+    """Writes the weights, configs and tokenizer, so that equal models give equal bytes. Refuses NaN.
 
-def write_checkpoint(model: AnyModel, folder: Path, threads: int) -> None:
-    """Writes the weights, configs and tokenizer, so that equal models give equal bytes. Refuses NaN."""
-    _write_weights(model.tensors, folder, threads)
+    Given the folder of the source's files as `inputs`, it leaves unchanged tensors there.
+    """
+    save_weights(model.tensors, folder, threads, inputs)
     ids = {
         "bos_token_id": model.tokenizer.role_id("bos"),
         "eos_token_id": model.stop_ids[0] if len(model.stop_ids) == 1 else list(model.stop_ids) or None,
@@ -48,7 +42,7 @@ def write_checkpoint(model: AnyModel, folder: Path, threads: int) -> None:
         # In a folder of its own, so that the rest is a language model like any other.
         (folder / VISION_FOLDER).mkdir()
         write_json(folder / VISION_FOLDER / CONFIG, asdict(model.vision.spec))
-        _write_weights(model.vision.tensors, folder / VISION_FOLDER, threads)
+        save_weights(model.vision.tensors, folder / VISION_FOLDER, threads, inputs)
 
 
 def _without_stale_stops(config: Json, stop_ids: tuple[int, ...]) -> Json:
@@ -59,49 +53,6 @@ def _without_stale_stops(config: Json, stop_ids: tuple[int, ...]) -> Json:
     if isinstance(text := config.get("text_config"), dict):
         mended["text_config"] = _without_stale_stops(text, stop_ids)
     return mended
-
-
-def _write_weights(tensors: Mapping[str, Tensor], folder: Path, threads: int) -> None:
-    total = sum(tensor.nbytes for tensor in tensors.values())
-    progress = Progress("writing the checkpoint", total)
-
-    def blocks(tensor: Tensor) -> Iterator[Array]:
-        for block in encoded_blocks(tensor, partial(_refuse_non_finite, tensor), threads):
-            progress.advance(block.nbytes)
-            yield block
-
-    shards = _shards(tensors)
-    if len(shards) == 1:
-        write_safetensors(folder / "model.safetensors", shards[0], blocks, cached=True)
-        return
-    weight_map: dict[str, str] = {}
-    for number, shard in enumerate(shards, 1):
-        file_name = f"model-{number:05}-of-{len(shards):05}.safetensors"
-        write_safetensors(folder / file_name, shard, blocks, cached=True)
-        weight_map |= dict.fromkeys(shard, file_name)
-    index = {"metadata": {"total_size": total}, "weight_map": weight_map}
-    write_json(folder / "model.safetensors.index.json", index)
-
-
-def _refuse_non_finite(tensor: Tensor, block: Array) -> Array:
-    if block.dtype in INFINITY_BITS and not all_finite(block):
-        raise UserError(
-            f"{tensor.origin} holds NaN or infinity. The file is damaged or its training diverged: "
-            "download it again, or use an earlier checkpoint."
-        )
-    return block
-
-
-def _shards(tensors: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
-    shards: list[dict[str, Tensor]] = [{}]
-    used = 0
-    for name, tensor in sorted(tensors.items()):
-        if used and used + tensor.nbytes > SHARD_BYTES:
-            shards.append({})
-            used = 0
-        shards[-1][name] = tensor
-        used += tensor.nbytes
-    return shards
 
 
 def _write_tokenizer(tokenizer: Tokenizer, context: int | None, folder: Path) -> None:

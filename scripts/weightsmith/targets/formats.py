@@ -6,7 +6,7 @@ from weightsmith.targets.edgellm.format import EDGELLM
 from weightsmith.targets.format import Format, Target
 from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.gguf.kinds import split_size
-from weightsmith.targets.hf import HF
+from weightsmith.targets.hf.format import HF
 from weightsmith.targets.mlc.format import MLC
 from weightsmith.targets.onnx.format import ONNX
 from weightsmith.targets.trtllm.format import TRTLLM

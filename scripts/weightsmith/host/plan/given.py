@@ -6,8 +6,8 @@ from pathlib import Path
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import EngineTarget
 from weightsmith.host.config.checking import GivenFiles
-from weightsmith.host.locations import WORK
-from weightsmith.host.plan.planned_model import PlannedModel
+from weightsmith.host.locations import WORK, work
+from weightsmith.host.plan.planned_model import PlannedModel, artifact_manifest
 from weightsmith.host.store.digests import fingerprint
 from weightsmith.records.orders import AssessOrder, LocalOrder
 from weightsmith.records.steps import GIVEN_ROLE, Origin
@@ -41,6 +41,9 @@ def plan_given(model: PlannedModel, given: GivenFiles) -> tuple[PlannedModel, Gi
         raise UserError(f"{missing[0]}: no such file. Correct models.{model.name}.given.files.")
     places, fingerprints = {file: str(path) for file, path in paths.items()}, list(map(fingerprint, paths.values()))
     parts, is_engine = model.release_inputs(name), isinstance(target, EngineTarget)
+    if not isinstance(target, EngineTarget):
+        # A Hugging Face folder takes the place of the checkpoint, which is what the gate judges.
+        parts["artifact"] = work(artifact_manifest(target), model.name)
     if not given.verify:
         parts.pop("verdict", None)
     planned = Given(

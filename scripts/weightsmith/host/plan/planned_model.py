@@ -24,14 +24,14 @@ from weightsmith.records.scores import EXAMS, verdict_role
 from weightsmith.sources.options import READING_OPTIONS, USUAL_VARIANT
 from weightsmith.targets.format import Target
 from weightsmith.targets.gguf.kinds import AUTO
-from weightsmith.targets.hf import HF
+from weightsmith.targets.hf.format import HF
 from weightsmith.targets.routes import choose_route, conversion_params
 
 HANDED = "handed/"
 
 
 def artifact_manifest(target: Target) -> str:
-    """Returns the name of the manifest that holds a target's files."""
+    """Returns the name of the manifest by which a target is judged and run. For `hf` its weights may be unwritten."""
     return "checkpoint" if target.format is HF else f"{target.name}/artifact"
 
 
@@ -188,7 +188,7 @@ class PlannedModel:
             own = ["engine", "engine_verdict"] if self.evaluated and self.engines[name].is_run else ["engine"]
             portable = self.portable_parts(name, "source_verdict", "verdict", "measured", *exams)
             return {role: work(f"{name}/{role}", self.name) for role in own} | portable
-        parts = {"artifact": artifact_manifest(target)}
+        parts = {"artifact": f"{target.name}/artifact"}
         if self.evaluated:
             parts["source_verdict"] = "source_verdict"
             if target.format is not HF:

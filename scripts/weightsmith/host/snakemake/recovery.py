@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
+from msgspec import structs
+
 from weightsmith.host.files import is_held, load_record, mutex
 from weightsmith.host.images.images import find_image
 from weightsmith.host.locations import DRAFTS, RUNS, WORK, image
@@ -13,7 +15,7 @@ from weightsmith.host.ownership import report_paths
 from weightsmith.host.plan.orders import Orders
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.snakemake import internals
-from weightsmith.host.store.manifest import find_manifest
+from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.records.images import ImageMarker
 
 BUSY = "Waiting for another run in this folder to end. To run both at once, start this one in another folder."
@@ -64,13 +66,20 @@ def forget_what_has_changed(plan: Plan) -> None:
             stale.unlink()
 
 
+def _without_users_files(manifest: Manifest) -> Manifest:
+    stored = {name: digest for name, digest in manifest.stand_ins.items() if name not in manifest.outside}
+    return structs.replace(manifest, stand_ins=stored)
+
+
 def _forget_manifests(folder: Path) -> None:
     damaged = False
     for path in list(folder.rglob("*.json")):
         manifest = find_manifest(path)
         # A user's own files are hashed by their job, when their fingerprints have changed.
-        if manifest and manifest.outside and path.stem != "result":
+        if manifest and manifest.outside and not manifest.stand_ins and path.stem != "result":
             continue
+        if manifest and manifest.stand_ins:
+            manifest = _without_users_files(manifest)
         changed = manifest.changed_files() if manifest else []
         if manifest is None or changed:
             path.unlink()

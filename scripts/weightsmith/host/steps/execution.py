@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from weightsmith.base.errors import UserError
-from weightsmith.base.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.base.outputs import state_of
 from weightsmith.base.step import DIGESTS_FILE, FAILURE_FILE, JOB_FILE, MEMORY_FILE, NOTES_FILE, PROGRESS_MARK, Failure
 from weightsmith.host.files import files_below, load_record, scratch_folder
@@ -80,6 +80,9 @@ class Outcome:
     notes: StepNotes
     digests: dict[str, str]
     """Of the output files that the step has hashed as it wrote them."""
+    linked: dict[str, str] = field(default_factory=dict)
+    unwritten: Json = field(default_factory=dict)
+    """As in base/outputs.py, by their names in the output."""
 
 
 @dataclass(frozen=True)
@@ -95,8 +98,9 @@ def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
     with started(task, image, files, output, console) as running:
         running.finish()
         notes = load_record(running.folder / NOTES_FILE, StepNotes) or StepNotes()
-        digests = _still_true(load_record(running.folder / DIGESTS_FILE, Json) or {}, output)
-        return Outcome(running.isolation, int((running.folder / MEMORY_FILE).read_text()), notes, digests)
+        peak, declared = int((running.folder / MEMORY_FILE).read_text()), read_json(running.folder / DIGESTS_FILE)
+        written, linked, unwritten = (_below_out(declared[kind]) for kind in ("written", "linked", "unwritten"))
+        return Outcome(running.isolation, peak, notes, _still_true(written, output), linked, unwritten)
 
 
 @contextmanager
@@ -127,12 +131,16 @@ def started(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
             yield Running(apptainer.mode.name if apptainer else NO_ISOLATION, folder, finish)
 
 
+def _below_out(by_path: Json) -> Json:
+    return {path.removeprefix("out/"): value for path, value in by_path.items() if path.startswith("out/")}
+
+
 def _still_true(written: Json, output: Path) -> dict[str, str]:
     """A step may have changed or moved a file since it closed it."""
     return {
         name: claim["sha256"]
         for name, path in files_below(output).items()
-        if (claim := written.get(f"out/{name}")) and claim["state"] == state_of(path)
+        if (claim := written.get(name)) and claim["state"] == state_of(path)
     }
 
 

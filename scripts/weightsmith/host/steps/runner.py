@@ -11,11 +11,12 @@ from msgspec import structs
 
 from weightsmith.base.disk import require_space
 from weightsmith.base.errors import UserError
-from weightsmith.host.files import PRIVATE_FOLDER, files_below, mutex, size_of
+from weightsmith.host.files import PRIVATE_FOLDER, mutex, size_of
 from weightsmith.host.images.images import ensure_image, recipe_digest
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.steps.execution import Console, Task, execute
+from weightsmith.host.steps.outputs import copy_linked_files, input_at, store_outputs
 from weightsmith.host.steps.program import for_own_model
 from weightsmith.host.store import shared, store
 from weightsmith.host.store.keys import key_of
@@ -72,7 +73,7 @@ def _mode(step: Identity, inputs: Inputs) -> int:
 def _set_modes(record: StoredStep, inputs: Inputs) -> None:
     """Also of the blobs that the store had already, from files with other modes."""
     mode, holds_text = _mode(record, inputs), will_hold_users_text(record, inputs)
-    for digest in record.outputs.values():
+    for digest in record.blobs:
         store.set_mode(digest, mode, may_narrow=holds_text)
 
 
@@ -89,7 +90,14 @@ def _identity(task: Task, inputs: Inputs) -> Identity:
 
 def _manifest(record: StoredStep, inputs: Inputs) -> Manifest:
     sources, steps = joint_history(inputs.values())
-    return Manifest(record.outputs, sources=sources, steps=[*steps, record])
+    stand_ins, outside = dict(record.stand_ins), {}
+    for name, place in record.borrowed.items():
+        lender, file = input_at(place, inputs)
+        stand_ins[name] = lender.present[file]
+        if file in lender.outside:
+            outside[name] = lender.outside[file]
+    history = [*steps, record]
+    return Manifest(record.outputs, outside, sources, history, unwritten=record.unwritten, stand_ins=stand_ins)
 
 
 @contextmanager
@@ -106,7 +114,7 @@ def _run(task: Task, inputs: Inputs, identity: Identity, console: Console, *, af
     image, key = ensure_image(task.image, console.threads), key_of(identity)
     started, seen = time.monotonic(), _outside_states(inputs)
     _require_unchanged(inputs, seen)
-    files = {f"{role}/{name}": given.path(name) for role, given in inputs.items() for name in given.files}
+    files = {f"{role}/{name}": given.path(name) for role, given in inputs.items() for name in given.present}
     # A download or a calibration finds what an earlier try left there, and goes on from it.
     resumes = task.network or task.program.resumes
     output = cache_folder() / ("downloads" if task.network else "tmp") / key
@@ -117,17 +125,17 @@ def _run(task: Task, inputs: Inputs, identity: Identity, console: Console, *, af
     is_private = mode != store.EVERYONE or any(map(holds_users_text, inputs.values()))
     output.mkdir(PRIVATE_FOLDER if is_private else 0o777, parents=True, exist_ok=True)
     staged = replace(task, program=for_own_model(task.program, inputs), private=is_private)
-    outputs = None
+    stored = None
     try:
         try:
             outcome = execute(staged, image, files, output, console)
+            copy_linked_files(outcome, inputs, output)
         finally:
             # Also after a failure, which it would explain.
             _require_unchanged(inputs, seen)
-        made = files_below(output)
-        outputs = {name: store.add_blob(path, outcome.digests.get(name), mode) for name, path in made.items()}
+        stored = store_outputs(outcome, inputs, output, mode)
     finally:
-        if outputs is not None or not resumes:
+        if stored is not None or not resumes:
             shutil.rmtree(output, ignore_errors=True)
     return StoredStep(
         **structs.asdict(identity),
@@ -135,7 +143,7 @@ def _run(task: Task, inputs: Inputs, identity: Identity, console: Console, *, af
         key=key,
         image=image.description(),
         isolation=outcome.isolation,
-        outputs=outputs,
+        **vars(stored),
         seconds=round(time.monotonic() - started, 2),
         peak_memory_bytes=outcome.peak_memory_bytes,
         notes=outcome.notes,

@@ -30,6 +30,10 @@ class Manifest(Struct, frozen=True):
     """For a result: the run that released it."""
     plan_digest: str = ""
     """For a result or a hand-off: that of its order."""
+    unwritten: list[str] = []
+    """The files that exist only as digests, as a checkpoint's weights do."""
+    stand_ins: dict[str, str] = {}
+    """The digests of the files that a step reads in their place. They are in no key."""
     format_version: Literal[1] = 1
 
     @property
@@ -37,13 +41,20 @@ class Manifest(Struct, frozen=True):
         """The digest of the files' names and contents, by which they enter a later step's key."""
         return value_digest(self.files)
 
+    @property
+    def present(self) -> dict[str, str]:
+        """The digests of the files that a step is shown, by their names."""
+        return {name: each for name, each in (self.files | self.stand_ins).items() if name not in self.unwritten}
+
     def path(self, name: str) -> Path:
         """Returns where a file is: in the store, or in the user's own folder."""
-        return Path(self.outside[name]) if name in self.outside else blob_path(self.files[name])
+        if name in self.outside:
+            return Path(self.outside[name])
+        return blob_path(self.stand_ins.get(name) or self.files[name])
 
     def changed_files(self) -> list[str]:
         """Returns the names of the files that are missing, or no longer have their digest."""
-        return [name for name, digest in self.files.items() if not is_copy_of_blob(self.path(name), digest)]
+        return [name for name, digest in self.present.items() if not is_copy_of_blob(self.path(name), digest)]
 
     def verdict(self) -> Verdict:
         """Returns the verdict in a judge's output, with the checks of its budgets."""

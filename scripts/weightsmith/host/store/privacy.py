@@ -70,7 +70,7 @@ def mode_of_weights(inputs: Mapping[str, Manifest]) -> int:
     mode = EVERYONE
     for manifest in inputs.values():
         if not holds_users_text(manifest):
-            for name in manifest.files:
+            for name in manifest.present:
                 mode &= _readers(manifest.path(name))
     return mode
 

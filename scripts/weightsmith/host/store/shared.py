@@ -127,7 +127,7 @@ def download(record: StoredStep, mode: int = store.EVERYONE) -> bool:
     """Brings a step into the local store. Returns whether that worked."""
     with _forgiving(), scratch_folder(cache_folder() / "tmp", private=mode != store.EVERYONE) as folder:
         remote = _connect(os.environ[ADDRESS_VARIABLE])
-        for digest in record.outputs.values():
+        for digest in record.blobs:
             if store.has_blob(digest):
                 continue
             with suppress(FileNotFoundError):
@@ -148,7 +148,7 @@ def upload(keys: Iterable[str]) -> None:
             remote = _connect(address)
             for record in filter(None, map(store.find_step, keys)):
                 if not remote.files.exists(remote.record(record.key)):
-                    for digest in record.outputs.values():
+                    for digest in record.blobs:
                         if not remote.files.exists(remote.blob(digest)):
                             remote.put(store.blob_path(digest), remote.blob(digest))
                     remote.put(store.record_path(record.key), remote.record(record.key))

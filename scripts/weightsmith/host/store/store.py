@@ -101,7 +101,7 @@ def note_relinking(digest: str, before: list[int]) -> None:
 def find_step(key: str) -> StoredStep | None:
     """Returns a step's record, if all its outputs are there and whole."""
     record = load_record(record_path(key), StoredStep)
-    if record is None or record.key != key or not all(map(has_blob, record.outputs.values())):
+    if record is None or record.key != key or not all(map(has_blob, record.blobs)):
         return None
     # The time of last use, by which `cache gc` goes.
     with suppress(OSError):

@@ -24,6 +24,12 @@ class _AnyStep(Struct):
     """Not `StoredStep`: the record of a later release still protects its blobs."""
 
     outputs: dict[str, str]
+    unwritten: list[str] = []
+    stand_ins: dict[str, str] = {}
+
+    @property
+    def blobs(self) -> set[str]:
+        return {each for name, each in (self.outputs | self.stand_ins).items() if name not in self.unwritten}
 
 
 @dataclass
@@ -69,7 +75,7 @@ def collect(max_bytes: float, max_seconds: float) -> Removed:
     used, removed, oldest = 0, Removed(), time.time() - max_seconds
     for path in sorted(store.all_records(), key=lambda path: -path.stat().st_mtime_ns):
         step = load_record(path, _AnyStep)
-        digests = set(step.outputs.values()) if step else set()
+        digests = step.blobs if step else set()
         is_whole = bool(digests) and digests <= sizes.keys()
         added = sum(sizes.get(digest, 0) for digest in digests - kept)
         if is_whole and used + added <= max_bytes and path.stat().st_mtime >= oldest:

@@ -27,7 +27,7 @@ from weightsmith.release.pages.figures import (
     standing,
 )
 from weightsmith.targets.format import Target, Usage
-from weightsmith.targets.hf import HF
+from weightsmith.targets.hf.format import HF
 
 CARD = "README.md"
 MODEL_ROLES = ("source", "base")

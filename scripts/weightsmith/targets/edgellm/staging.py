@@ -7,21 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from weightsmith.base.jsonfiles import Json, read_json, write_json
-from weightsmith.base.step import Progress
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.grid import Grid
 from weightsmith.model.names import CONFIG
 from weightsmith.model.projections import is_projection, with_experts_apart
 from weightsmith.model.quantized import packed
-from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensors import F16, F32, Array, Tensor, widened
 from weightsmith.quantize.kept import with_kept_codes
 from weightsmith.targets.edgellm.support import GROUP, REMEDY, head_size, rope_of
 from weightsmith.targets.floats import narrowed
-from weightsmith.targets.grouped import in_groups, write_in_order
+from weightsmith.targets.grouped import in_groups
 from weightsmith.targets.side_files import copy_side_files
+from weightsmith.targets.staging import stage_weights
 
-CHANGED_FILE = "changed.safetensors"
 INT32 = np.dtype(np.int32)
 CODES_A_WORD = 8
 # The 4-bit kernel's tiles have this many outputs.
@@ -53,13 +51,7 @@ def stage_checkpoint(
     if model.spec.model_type == "muse_glimmer":
         tensors[MUSE_FINAL_NORM] = _less_one(model.tensors[MUSE_FINAL_NORM])
     folder.mkdir()
-    changed = {name: tensor for name, tensor in tensors.items() if tensor is not model.tensors.get(name)}
-    write_in_order(folder / CHANGED_FILE, changed, Progress("preparing the weights", len(changed)))
-    files = dict.fromkeys(changed, CHANGED_FILE)
-    for path in sorted(checkpoint.glob("*.safetensors")):
-        (folder / path.name).symlink_to(path.absolute())
-        files |= {name: path.name for name in read_safetensors(path) if name in tensors and name not in changed}
-    write_json(folder / "model.safetensors.index.json", {"weight_map": files})
+    stage_weights(tensors, model.tensors, folder)
     write_json(folder / CONFIG, config)
     copy_side_files(checkpoint, folder, generation=True)
     if not model.tokenizer.chat_templates:

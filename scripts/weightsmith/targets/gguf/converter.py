@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,7 @@ from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.companions import POOLING_TYPES
 from weightsmith.model.description import is_mxfp4
 from weightsmith.model.gguf.names import MXFP4_EXPERTS_KEY
+from weightsmith.model.tensor_list import read_list
 from weightsmith.model.tensors import Array
 from weightsmith.targets.gguf.container import TYPES
 from weightsmith.targets.gguf.description import add_origin, name_of
@@ -47,6 +49,25 @@ StandIns = Mapping[str, Callable[[], Array]]
 # The converter reads the config in many places, and each asks this hook first.
 _CONFIGS: dict[Path, Json] = {}
 ModelBase.register_hparams_loader(_CONFIGS.__contains__)(lambda folder: deepcopy(_CONFIGS[folder]))
+_open_file, _file_names = gguf.utility.SafetensorsLocal, ModelBase.get_model_part_names
+
+
+def _open_listed(path: Path) -> Any:
+    """Opens a safetensors file for the converter. An unwritten one has its tensors where the list says."""
+    if (places := read_list(path.parent).get(path.name)) is None:
+        return _open_file(path)
+    files = {each: _open_file(each).tensors for each in {place.path for place in places.values()}}
+    return nullcontext({name: files[place.path][place.name] for name, place in places.items()})
+
+
+def _listed_names(folder: Path, prefix: str, suffix: str) -> list[str]:
+    listed = [name for name in read_list(folder) if name.startswith(prefix) and name.endswith(suffix)]
+    return listed or list(_file_names(folder, prefix, suffix))
+
+
+# It only ever maps ranges of a file, so it needs no copy of the checkpoint.
+gguf.utility.SafetensorsLocal = _open_listed  # type: ignore[misc, assignment]
+ModelBase.get_model_part_names = staticmethod(_listed_names)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from weightsmith.targets.onnx.options import OnnxOptions, builders_grid
 from weightsmith.targets.onnx.support import BUILDER_BYTES, UPSTREAM_CONVERTER, refuse_for_upstream
 from weightsmith.targets.refusals import refuse_too_large
 from weightsmith.targets.side_files import copy_side_files
+from weightsmith.targets.staging import loadable_folder
 from weightsmith.targets.upstream import converting
 
 SWITCHES = (
@@ -49,9 +50,10 @@ def run(job: Job) -> None:
     switches = [*SWITCHES, f"block_size={options.block_size}"] if options.block_size else SWITCHES
     # In float16 the builder makes a whole graph only for CUDA. The CPU runs that one too.
     provider = "cuda" if kind == "fp16" else options.provider
+    loadable = loadable_folder(checkpoint, job.scratch / "checkpoint")
     with converting("onnx", UPSTREAM_CONVERTER, model, job.params):
         how = {"keeps_stored_types": job.params.get("for_the_gate", False), "hashes_rows": bool(codes)}
-        matrices = build(checkpoint, built, kind, provider, switches, **how)
+        matrices = build(loadable, built, kind, provider, switches, **how)
     warnings = sampling_warnings(model, options.provider)
     if grid and codes:
         warnings += _write_codes(built, matrices, source, codes, grid)

@@ -1,4 +1,4 @@
-"""The canonical checkpoint as a target. Normalize writes it, so it needs no converter."""
+"""The canonical checkpoint as a target. The gate judges and runs the checkpoint itself."""
 
 from weightsmith.targets.format import Format, Kind, StepCode, Usage
 
@@ -15,6 +15,7 @@ HF = Format(
     families=None,
     steps={
         "sources.normalize": StepCode("sources.normalize"),
+        "targets.hf.convert": StepCode("targets.hf.convert"),
         "evaluate.source.judge": StepCode("evaluate.formats.hf.judge"),
     },
     usage=lambda kind, files: Usage("python", RUN_IT),

@@ -1,0 +1,1 @@
+"""The canonical checkpoint, written out as a Hugging Face folder."""
