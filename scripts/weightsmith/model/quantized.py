@@ -61,7 +61,9 @@ def packed(codes: Array) -> Array:
     """Returns two 4-bit codes a byte along the last axis, the first in the low half."""
     if codes.shape[-1] % 2:
         codes = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, 1)])
-    pairs: Array = codes[..., ::2] | (codes[..., 1::2] << 4)
+    # As 16-bit words, since taking every second byte is four times as slow.
+    words = np.ascontiguousarray(codes, np.uint8).view("<u2")
+    pairs: Array = (words | words >> 4).astype(np.uint8)
     return pairs
 
 

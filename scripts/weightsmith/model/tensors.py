@@ -127,7 +127,8 @@ def widened(block: Array) -> Array:
     """Returns a float32 copy. From bfloat16 a shift is more than twice as fast as the cast."""
     if block.dtype != BF16:
         return block.astype(F32)
-    bits: Array = np.left_shift(block.view(np.uint16), 16, dtype=np.uint32)
+    bits: Array = block.view(np.uint16).astype(np.uint32)
+    bits <<= 16
     return bits.view(F32)
 
 
@@ -138,9 +139,17 @@ def magnitude_bits(block: Array) -> Array:
     return magnitudes
 
 
+def largest_bits(block: Array) -> int:
+    """Returns the largest of a block's `magnitude_bits`, with no copy of the block."""
+    size = block.dtype.itemsize
+    # As signed integers the positive floats are the largest, and as unsigned ones the negative.
+    positive, negative = (int(block.view(f"{kind}{size}").max(initial=0)) for kind in "iu")
+    return max(positive, negative - (1 << 8 * size - 1))
+
+
 def all_finite(block: Array) -> bool:
     """Returns whether a block of float32, float16 or bfloat16 is free of NaN and infinity."""
-    return bool(magnitude_bits(block).max(initial=0) < INFINITY_BITS[block.dtype])
+    return largest_bits(block) < INFINITY_BITS[block.dtype]
 
 
 def same_values(first: Tensor, second: Tensor) -> bool:

@@ -4,10 +4,12 @@ Only elementwise float32 operations and sums in a fixed order are used, so every
 same codes. A block that the quantiser has rounded already keeps its codes.
 """
 
+from itertools import starmap
+
 import numpy as np
 
 from weightsmith.model.quantized import CODED, SMALLEST_SCALES, Rounded, from_coded
-from weightsmith.model.tensors import F32, Array, DType, widened
+from weightsmith.model.tensors import BF16, F32, Array, DType, raw, widened
 
 # How many steps to spread a group over, beyond those that there are: clipping its extremes can pay.
 EXTRA_STEPS = (0.0, -0.5, 0.5)
@@ -18,8 +20,7 @@ def round_groups(block: Array, size: int, bits: int, dtype: DType, *, zero_point
     """Rounds each group, with 4 bits at its best scale. Scales are positive, as TensorRT wants them."""
     if block.dtype == CODED:
         return from_coded(block, size, dtype)
-    # One group a column, so that every pass runs along whole rows.
-    groups = np.ascontiguousarray(widened(block).reshape(-1, size).T)
+    groups = _as_columns(block, size)
     top, middle = 2**bits - 1, 2 ** (bits - 1)
     low, high = np.minimum(groups.min(axis=0), 0), np.maximum(groups.max(axis=0), 0)
     reach = high - low if zero_points else np.maximum(high / (middle - 1), -low / (middle - (bits == 8))) * top
@@ -27,20 +28,40 @@ def round_groups(block: Array, size: int, bits: int, dtype: DType, *, zero_point
 
     def grid(extra: float) -> tuple[Array, Array]:
         scales = np.maximum(reach / F32.type(top + extra), smallest)
-        centred = np.rint(F32.type(top / 2) - (low + high) / 2 / scales).clip(0, top)
-        return scales, centred if zero_points else np.full_like(scales, middle)
+        if not zero_points:
+            return scales, np.full_like(scales, middle)
+        return scales, np.rint(F32.type(top / 2) - (low + high) / 2 / scales).clip(0, top)
 
-    scales, zeros = grid(0)
-    if bits == 4:
-        scales, zeros = _best(groups, top, [grid(extra) for extra in EXTRA_STEPS])
+    scales, zeros = _best(groups, top, [grid(extra) for extra in EXTRA_STEPS]) if bits == 4 else grid(0)
     scales = np.maximum(scales, smallest).astype(dtype)
-    codes = (_steps(groups, scales.astype(F32), zeros, top) + zeros).astype(np.uint8)
-    per_group = (len(block), -1)
-    return Rounded(codes.T.reshape(block.shape), scales.reshape(per_group), zeros.astype(np.uint8).reshape(per_group))
+    steps = _steps(groups, scales.astype(F32), zeros, top, out=groups)
+    codes, per_group = _as_rows(np.add(steps, zeros, out=steps).astype(np.uint8)), (len(block), -1)
+    return Rounded(codes.reshape(block.shape), scales.reshape(per_group), zeros.astype(np.uint8).reshape(per_group))
 
 
-def _steps(groups: Array, scales: Array, zeros: Array, top: int) -> Array:
-    steps: Array = groups / scales
+def _as_columns(block: Array, size: int) -> Array:
+    """Returns float32 with one group a column, so that every pass runs along whole rows."""
+    if block.dtype != BF16 or size % 2:
+        return np.ascontiguousarray(widened(block).reshape(-1, size).T)
+    # Transposing costs by the item, whatever its size, so two weights move as one.
+    pairs = np.ascontiguousarray(raw(block).view("<u4").reshape(-1, size // 2).T)
+    bits = np.empty((size, pairs.shape[1]), np.uint32)
+    np.left_shift(pairs, 16, out=bits[0::2])
+    np.bitwise_and(pairs, 0xFFFF0000, out=bits[1::2])
+    return bits.view(F32)
+
+
+def _as_rows(codes: Array) -> Array:
+    """Undoes `_as_columns` for bytes, of which up to four move as one."""
+    while codes.itemsize < 4 and len(codes) % 2 == 0:
+        joined = codes[1::2].astype(f"<u{2 * codes.itemsize}")
+        joined <<= 8 * codes.itemsize
+        codes = np.bitwise_or(joined, codes[0::2], out=joined)
+    return np.ascontiguousarray(codes.T).view(np.uint8)
+
+
+def _steps(groups: Array, scales: Array, zeros: Array, top: int, out: Array) -> Array:
+    steps: Array = np.divide(groups, scales, out=out)
     np.rint(steps, out=steps)
     np.maximum(steps, -zeros, out=steps)
     np.minimum(steps, top - zeros, out=steps)
@@ -49,14 +70,21 @@ def _steps(groups: Array, scales: Array, zeros: Array, top: int) -> Array:
 
 def _best(groups: Array, top: int, grids: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     """Refits each grid's scale by least squares, and keeps the one that leaves the least error."""
-    gains, refitted = [], []
-    for scales, zeros in grids:
-        steps = _steps(groups, scales, zeros, top)
-        overlap = (steps * groups).sum(axis=0)
-        refitted.append(overlap / np.maximum(np.square(steps, out=steps).sum(axis=0), 1))
-        gains.append(overlap * refitted[-1])
-    winners = np.argmax(gains, axis=0)
-    return np.choose(winners, refitted), np.choose(winners, [zeros for _, zeros in grids])
+    buffer = np.empty_like(groups)
+
+    def refit(scales: Array, zeros: Array) -> tuple[Array, Array, Array]:
+        steps = _steps(groups, scales, zeros, top, out=buffer)
+        # This sum is of small whole numbers, and so exact in any order.
+        squares = np.einsum("ij,ij->j", steps, steps)
+        overlap = np.multiply(steps, groups, out=steps).sum(axis=0)
+        refitted = overlap / np.maximum(squares, 1)
+        return overlap * refitted, refitted, zeros
+
+    most, best_scales, best_zeros = refit(*grids[0])
+    for gain, scales, zeros in starmap(refit, grids[1:]):
+        wins, most = gain > most, np.maximum(gain, most)
+        best_scales, best_zeros = np.where(wins, scales, best_scales), np.where(wins, zeros, best_zeros)
+    return best_scales, best_zeros
 
 
 def round_as_mlc(block: Array, size: int, dtype: DType) -> Rounded:

@@ -14,9 +14,6 @@ WIDER = "Ask for gguf-bf16 or gguf-f32 instead."
 Q8_VALUES = 32
 # The steps are one opaque item, which numpy copies faster than a short row.
 Q8_BLOCK = np.dtype([("scale", F16), ("steps", f"V{Q8_VALUES}")])
-FLOAT32_SIGN = 1 << 31
-# Adding this and truncating rounds halves away from zero; with 0.5 the sum itself could round up.
-JUST_UNDER_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
 
 def stored_type(tensor: Tensor, wanted: TensorType) -> TensorType:
@@ -40,18 +37,18 @@ def encode(block: Array, kind: TensorType, origin: str) -> Array:
 
 
 def _q8_0(block: Array) -> Array:
-    values = widened(block).reshape(-1, Q8_VALUES)
     scales = widened(_largest_of_each_group(block)) / 127
     inverses = 1 / scales
     inverses[~np.isfinite(inverses)] = 0
-    values *= inverses[:, None]
-    # np.copysign, which has no vector form.
-    halves = values.view(np.uint32) & FLOAT32_SIGN
-    halves |= JUST_UNDER_HALF.view(np.uint32)
-    values += halves.view(F32)
-    encoded = np.empty(len(values), Q8_BLOCK)
+    values = widened(block.reshape(-1))
+    # Broadcasting along so short an axis is slower than this copy.
+    values *= np.repeat(inverses, Q8_VALUES)
+    # ggml rounds halves away from zero. The last bit takes a half just past it, and no other value across one.
+    bits = values.view(np.uint32)
+    bits |= 1
+    encoded = np.empty(len(scales), Q8_BLOCK)
     encoded["scale"] = scales
-    encoded["steps"] = values.astype(np.int8, order="C").view(Q8_BLOCK["steps"])[:, 0]
+    encoded["steps"] = np.rint(values, out=values).astype(np.int8).view(Q8_BLOCK["steps"])
     return encoded
 
 

@@ -135,7 +135,8 @@ class FusedDecoder(Decoder):
         def codes() -> Iterator[Array]:
             for rounded in graph.rounded(weight, block_size, bits, self.dtype, zero_points=bits == 4):
                 scales.append(rounded.scales)
-                zeros.append(packed(rounded.offsets.astype(np.uint8)))
+                if bits == 4:
+                    zeros.append(packed(rounded.offsets.astype(np.uint8)))
                 yield packed(rounded.codes) if bits == 4 else rounded.codes
 
         shape = (weight.shape[0], weight.shape[1] // block_size, block_size * bits // 8)

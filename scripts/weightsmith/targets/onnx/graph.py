@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from weightsmith.base.outputs import HashedFile
 from weightsmith.base.step import Progress
-from weightsmith.model.quantized import Rounded
-from weightsmith.model.tensors import Array, DType, Tensor, mapped_blocks, raw
+from weightsmith.model.quantized import CODED, Rounded
+from weightsmith.model.tensors import F32, Array, DType, Tensor, largest_bits, mapped_blocks, raw
 from weightsmith.quantize.plain import round_groups
 from weightsmith.targets.floats import narrowed, narrowed_block
 
@@ -97,7 +97,9 @@ class Graph:
 
         def work(block: Array) -> Rounded:
             # A weight that the activations' type can't hold would overflow once it is dequantised.
-            narrowed_block(block, dtype, tensor.origin, WIDER)
+            if block.dtype != CODED and dtype != F32:
+                largest = np.array([largest_bits(block)], f"u{block.itemsize}").view(block.dtype)
+                narrowed_block(largest, dtype, tensor.origin, WIDER)
             return round_groups(block, size, bits, dtype, zero_points=zero_points)
 
         return self._blocks(tensor, work)
