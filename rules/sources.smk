@@ -3,6 +3,13 @@
 from weightsmith.records.orders import FetchOrder, LocalOrder
 
 
+def hashing_threads(wildcards):
+    """Returns about one for each shard, up to what a disk can feed. One file's hash is serial."""
+    name, _, role = wildcards.item.partition("/")
+    given = plan.models[name].survey.inputs.get(role)
+    return min(1 + given.size // (4 << 30), 8) if given else 1
+
+
 rule fetch:
     """Downloads a source or a base into the store, and checks each file against its digest."""
     input:
@@ -35,7 +42,7 @@ rule hash_local_files:
         item=wiring.items(LocalOrder),
     priority: 2
     localrule: True
-    threads: 1
+    threads: hashing_threads
     resources:
         mem_mb=200,
     params:

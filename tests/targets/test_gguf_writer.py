@@ -16,6 +16,13 @@ def test_q8_0_equals_the_gguf_packages(block):
     assert encode(block, TensorType.Q8_0, "t").tobytes() == gguf.quantize(block, TensorType.Q8_0).tobytes()
 
 
+def test_q8_0_rounds_each_half_and_its_neighbours_as_the_gguf_package_does():
+    halves = np.arange(-126.5, 127, dtype=np.float32)
+    block = np.full((3 * len(halves), 32), 127, np.float32)
+    block[:, 1] = np.concatenate([np.nextafter(halves, np.float32(end)) for end in (-200, 200)] + [halves])
+    assert encode(block, TensorType.Q8_0, "t").tobytes() == gguf.quantize(block, TensorType.Q8_0).tobytes()
+
+
 def test_a_value_that_f16_cannot_hold_is_never_written_as_infinity(normalize):
     model = miniatures.llama32()
     model.weights["model.layers.1.mlp.up_proj.weight"][3, 3] = 70000

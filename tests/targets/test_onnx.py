@@ -15,7 +15,7 @@ from support.workspace import sha256
 from weightsmith.base.errors import UserError
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.evaluate.runtimes.onnx.session import Session
-from weightsmith.model.tensors import F32
+from weightsmith.model.tensors import BF16, F32
 from weightsmith.quantize.plain import round_groups
 from weightsmith.targets.onnx.format import BITS
 
@@ -102,6 +102,16 @@ def test_4_bits_stay_within_the_gates_bound_on_any_weights(block, zero_points):
     assert rounded.codes.max() < 16
     assert (rounded.scales > 0).all()
     assert (np.sqrt((errors**2).mean(axis=2)) <= np.abs(block).reshape(2, 2, 32).max(axis=2) / 14 + 1e-30).all()
+
+
+@pytest.mark.parametrize("size", [3, 6, 32, 128])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_each_code_stays_in_its_place_whatever_the_weights_type(size, bits):
+    block = np.random.default_rng(size).standard_normal((5, 384)).astype(BF16)
+    narrow, wide = (round_groups(each, size, bits, F32, zero_points=True) for each in (block, block.astype(F32)))
+    assert all(np.array_equal(getattr(narrow, part), getattr(wide, part)) for part in ("codes", "scales", "offsets"))
+    steps = np.rint(block.astype(F32).reshape(5, -1, size) / wide.scales[..., None])
+    assert np.array_equal(wide.codes, (steps + wide.offsets[..., None]).clip(0, 2**bits - 1).reshape(5, -1))
 
 
 @pytest.mark.parametrize("target", ["onnx-fp16", "onnx-portable-int4", "trtllm-fp16", "mlc-q4f16_1"])

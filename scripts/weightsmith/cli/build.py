@@ -3,7 +3,9 @@
 import os
 import re
 from argparse import Namespace
-from pathlib import PurePosixPath
+from contextlib import suppress
+from functools import partial
+from pathlib import Path, PurePosixPath
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
@@ -12,7 +14,12 @@ from weightsmith.host.config.checking import checked_config
 from weightsmith.host.config.flags import COMMAND_LINE_VARIABLE, FLAGS, parse_setting
 from weightsmith.host.ownership import refuse_working_inside
 from weightsmith.host.snakemake.invocation import run_workflow
+from weightsmith.host.store.access import job_in_cache
+from weightsmith.host.store.digests import WORTH_WAITING_BYTES, file_digest, is_settled
 from weightsmith.host.terminal.progress import LISTING_VARIABLE
+from weightsmith.model.notes import Notes
+from weightsmith.sources.folder import list_folder
+from weightsmith.sources.layout import find_layout
 from weightsmith.sources.weight_sets import SHARD
 
 LONGEST_NAME = 100
@@ -35,7 +42,21 @@ def run(arguments: Namespace) -> int:
     if arguments.dry_run and not arguments.verbose:
         os.environ[LISTING_VARIABLE] = "1"
     flags = [*(DRY_RUN if arguments.dry_run else ()), *(VERBOSE if arguments.verbose else ()), *arguments.passed_flags]
-    return run_workflow(config, arguments.profile, flags)
+    hashing = partial(_hash, source) if isinstance(source, Path) and not arguments.dry_run else None
+    return run_workflow(config, arguments.profile, flags, meanwhile=hashing)
+
+
+def _hash(source: Path) -> None:
+    """Hashes a local source's weights on a core that is idle while Snakemake starts. Its job then finds the digests."""
+    # The run will tell of any fault. A RuntimeError means that it has ended.
+    with suppress(UserError, OSError, RuntimeError):
+        listing = list_folder(source)
+        paths = [listing.paths[name] for name in find_layout(listing, Notes()).weights]
+        if large := [path for path in paths if path.stat().st_size > WORTH_WAITING_BYTES and is_settled(path)]:
+            with job_in_cache():
+                # From the other end than the job, so that they share the files.
+                for path in reversed(large):
+                    file_digest(path)
 
 
 def _options(arguments: Namespace) -> Json:

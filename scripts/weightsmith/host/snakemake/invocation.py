@@ -4,7 +4,8 @@ import ctypes
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json, write_json
@@ -15,9 +16,17 @@ PR_SET_PDEATHSIG = 1
 
 
 def run_workflow(
-    config: Json, profile: str | None, flags: Sequence[str], folder: Path = Path(), wanted: Sequence[str] = ()
+    config: Json,
+    profile: str | None,
+    flags: Sequence[str],
+    folder: Path = Path(),
+    wanted: Sequence[str] = (),
+    meanwhile: Callable[[], None] | None = None,
 ) -> int:
-    """Runs Snakemake on this config in a folder, and returns its exit status. An interrupt is raised."""
+    """Runs Snakemake on this config in a folder, and returns its exit status. An interrupt is raised.
+
+    `meanwhile` runs in a thread while Snakemake starts, and is not waited for.
+    """
     with scratch_folder(folder.absolute() / WORK) as scratch:
         # A source's URL can be a secret.
         scratch.chmod(0o700)
@@ -32,7 +41,8 @@ def run_workflow(
                 *(["--profile", _profile(profile)] if profile else ["--cores", "all"]),
                 "--keep-going",
                 *flags,
-            ]
+            ],
+            meanwhile,
         )
 
 
@@ -46,11 +56,13 @@ def _tie_to_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _wait_for(command: list[str]) -> int:
+def _wait_for(command: list[str], meanwhile: Callable[[], None] | None) -> int:
     interrupts: list[int] = []
     # The child inherits this, so a Ctrl-C waits until it can end quietly.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     with subprocess.Popen(command, preexec_fn=_tie_to_parent) as process:
+        # Only now, since a thread is not safe across the fork. It too inherits the blocked signal.
+        threading.Thread(target=meanwhile, daemon=True).start()
         # The terminal sends Ctrl-C to Snakemake too, which then needs time to end its jobs.
         before = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
         signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT))

@@ -1,8 +1,6 @@
 """The program of the rules that build images, take in files and run steps: `python -m weightsmith.host.steps.jobs`."""
 
-import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +24,7 @@ from weightsmith.host.steps.roles import IMAGE, load_manifests
 from weightsmith.host.steps.runner import StepResult, find_result, run_step
 from weightsmith.host.store import store
 from weightsmith.host.store.answers import keep_answers
-from weightsmith.host.store.digests import file_digest, hash_file, remembered_digest
+from weightsmith.host.store.digests import file_digest, hash_file, hash_in_background, remembered_digest
 from weightsmith.host.store.manifest import Manifest, load_manifest
 from weightsmith.records.images import ImageMarker
 from weightsmith.records.orders import (
@@ -62,14 +60,12 @@ def build_image(order: ImageOrder, request: Request) -> Status:
 
 def take_local_files(order: LocalOrder, request: Request) -> Status:
     """Writes a manifest of files on disk. They are hashed, and stay where they are."""
-    files: dict[str, str] = {}
-    # As a daemon, so that a fault in the headers ends the job at once. After an OSError the loop below meets it too.
-    hashing = threading.Thread(target=_hash_into, args=(files, order.paths), daemon=True)
-    hashing.start()
+    hashed = hash_in_background(map(Path, order.paths.values()), request.console.threads)
     if order.first_look and not all(remembered_digest(Path(path)) for path in order.paths.values()):
         inspect_source({"source": order}, ordered_task(order.first_look.step, order.first_look.image), request.console)
-    hashing.join()
-    files = {name: files.get(name) or file_digest(Path(path)) for name, path in order.paths.items()}
+    digests = hashed()
+    # For a file that was left out, this raises the reason.
+    files = {name: digests.get(Path(path)) or file_digest(Path(path)) for name, path in order.paths.items()}
     role, paths = order.role, order.paths
     listed = {str(number): digest for number, digest in enumerate(files.values())} if order.hides_names else files
     if order.parquet_option:
@@ -78,13 +74,6 @@ def take_local_files(order: LocalOrder, request: Request) -> Status:
         files, paths = {parquet.JSON_FILE: hash_file(rows)}, {parquet.JSON_FILE: str(rows)}
     Manifest(files, outside=paths, sources={role: structs.replace(order.origin, files=listed)}).save(request.output)
     return "done"
-
-
-def _hash_into(files: dict[str, str], paths: dict[str, str]) -> None:
-    # A RuntimeError means that the job is ending, and Python starts no more reads.
-    with suppress(OSError, RuntimeError):
-        for name, path in paths.items():
-            files[name] = file_digest(Path(path))
 
 
 def take_handed_part(order: HandedOrder, request: Request) -> Status:

@@ -3,21 +3,25 @@
 import hashlib
 import json
 import os
+import threading
 import time
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import cycle
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from weightsmith.host.files import load_record, save_record
+from weightsmith.host.files import load_record, mutex, save_record
 from weightsmith.host.locations import cache_folder
 
 # An edit within one tick of the file system's clock would leave the times as they were.
 COARSEST_CLOCK_TICK_NS = 2_000_000_000
 BLOCK_BYTES = 4 << 20
+WORTH_WAITING_BYTES = 64 << 20
 
 
 class Stamp(Struct):
@@ -77,12 +81,48 @@ def file_digest(path: Path) -> str:
     """Returns a file's SHA-256, and hashes it only if no digest is remembered."""
     if digest := remembered_digest(path):
         return digest
-    seen = fingerprint(path)
-    settled = time.time_ns() - seen[2] > COARSEST_CLOCK_TICK_NS
-    digest = hash_file(path)
-    if settled:
-        remember(path, digest, seen)
+    with ExitStack() as held:
+        # Whoever is hashing a large file already will be done sooner than a second reader.
+        if path.stat().st_size > WORTH_WAITING_BYTES:
+            with suppress(OSError):
+                held.enter_context(mutex(cache_folder() / "locks" / _stamp_path(path).name))
+            if digest := remembered_digest(path):
+                return digest
+        seen = fingerprint(path)
+        settled = is_settled(path)
+        digest = hash_file(path)
+        if settled:
+            remember(path, digest, seen)
     return digest
+
+
+def is_settled(path: Path) -> bool:
+    """Tells whether a file is old enough for its next edit to show in its times. Only then is its digest remembered."""
+    return time.time_ns() - path.stat().st_ctime_ns > COARSEST_CLOCK_TICK_NS
+
+
+def hash_in_background(paths: Iterable[Path], threads: int) -> Callable[[], dict[Path, str]]:
+    """Starts on the files' digests, and returns a function that waits for them. Any that can't be read is left out.
+
+    The threads are daemons, so that the process can end at any time.
+    """
+    waiting, digests = deque(paths), {}
+
+    def work() -> None:
+        # An IndexError means that none is left, and a RuntimeError that the process is ending.
+        with suppress(IndexError, OSError, RuntimeError):
+            while path := waiting.popleft():
+                digests[path] = file_digest(path)
+
+    def finished() -> dict[Path, str]:
+        for worker in workers:
+            worker.join()
+        return digests
+
+    workers = [threading.Thread(target=work, daemon=True) for _ in range(threads)]
+    for worker in workers:
+        worker.start()
+    return finished
 
 
 def has_digest(path: Path, digest: str) -> bool:

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import tokenizers
 
 from weightsmith.base.errors import UserError
-from weightsmith.base.jsonfiles import Json
+from weightsmith.base.jsonfiles import MAX_BYTES, Json, read_json
 from weightsmith.model.gguf.pre_tokenizers import PRE_TOKENIZERS, PreTokenizer
 from weightsmith.model.tokenizer import merge_pairs
 
@@ -23,8 +25,22 @@ def checked(definition: Json, origin: str, *, any_kind: bool = False) -> Json:
     # Old files of the other kinds state no type either.
     if model.get("type", None if any_kind else "BPE") == "BPE" and not model.get("merges"):
         raise UserError(f"{origin}: BPE without merges would split all text into letters. Download it again.")
+    return _reread(json.dumps(definition).encode(), origin)
+
+
+def read_checked(path: Path, *, any_kind: bool) -> Json:
+    """Returns a file's definition as `checked` does."""
+    # Parsing a sound BPE before the library does would take half as long again. `checked` explains any other file.
+    if path.stat().st_size <= MAX_BYTES:
+        with suppress(UserError):
+            if (loaded := _reread(path.read_bytes(), path.name))["model"].get("merges"):
+                return loaded
+    return checked(read_json(path), path.name, any_kind=any_kind)
+
+
+def _reread(data: bytes, origin: str) -> Json:
     try:
-        loaded: Json = json.loads(tokenizers.Tokenizer.from_str(json.dumps(definition)).to_str())
+        loaded: Json = json.loads(tokenizers.Tokenizer.from_str(data.decode()).to_str())
     except (KeyboardInterrupt, SystemExit):
         raise
     # The library raises a bare Exception, and where it panics a BaseException.

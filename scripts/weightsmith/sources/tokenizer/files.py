@@ -14,7 +14,7 @@ from weightsmith.model.notes import Notes
 from weightsmith.model.tokenizer import DEFAULT_TEMPLATE, ROLES, Tokenizer, merge_pairs
 from weightsmith.sources.layout import TEKKEN, TEMPLATES_FOLDER, TOKENIZER_MODELS
 from weightsmith.sources.tokenizer.added import with_declared_tokens
-from weightsmith.sources.tokenizer.definition import byte_level, checked, framed
+from weightsmith.sources.tokenizer.definition import byte_level, checked, framed, read_checked
 from weightsmith.sources.tokenizer.pieces import read_sentencepiece
 from weightsmith.sources.tokenizer.ranks import holds_ranks, read_ranks, read_tekken
 
@@ -83,7 +83,7 @@ def with_frame(tokenizer: Tokenizer, *, adds_bos: bool, adds_eos: bool) -> Token
 
 
 def _from_json(path: Path, notes: Notes, any_kind: bool) -> Tokenizer:
-    definition = checked(read_json(path), path.name, any_kind=any_kind)
+    definition = read_checked(path, any_kind=any_kind)
     if definition["truncation"] or definition["padding"]:
         notes.repaired(f"{path.name} was saved with truncation or padding switched on. Both are switched off.")
     return Tokenizer(definition | {"truncation": None, "padding": None})
