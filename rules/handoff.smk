@@ -40,6 +40,7 @@ rule hand_off:
     """Replaces handoff/<name>/ with all that the device needs to build and check the deferred engines."""
     input:
         unpack(wiring.handoff_parts),
+        after=result_paths.unless_finished,
     output:
         work(HANDOFF_RESULT),
     log:

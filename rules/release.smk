@@ -5,6 +5,7 @@ rule release:
     """Replaces the result's folder with the checked artifact, its card and its records, whole or not at all."""
     input:
         unpack(wiring.release_inputs),
+        after=result_paths.unless_finished,
     output:
         f"{WORK}/models/{{pair}}/result.json",
     log:

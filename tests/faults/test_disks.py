@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import miniatures
+from support.caches import in_cache, stored_step
 from support.mounts import own_mounts
 from support.soundness import assert_nothing_half_written, stopped_in_a_step
 from support.steps import Normalized
@@ -55,7 +56,7 @@ def test_a_store_on_a_small_disk_of_its_own(workspace, mounts, source, undisturb
     cache, user = mounts.seen(workspace.cache), mounts.inside(workspace)
     put_store_on_a_disk(workspace, mounts, "20m")
     run = user.weightsmith("build", source, *BUILD)
-    said_in_one_line(run, "needs at least 21.5 MB", str(workspace.cache), "weightsmith cache gc")
+    said_in_one_line(run, "needs at least 21.5 MB", str(workspace.cache), "WEIGHTSMITH_CACHE")
     assert run.ran == []
 
     # Somebody else fills the disk once the conversion has begun.
@@ -64,7 +65,7 @@ def test_a_store_on_a_small_disk_of_its_own(workspace, mounts, source, undisturb
     process = user.start(Path(sys.executable).with_name("weightsmith"), "build", source, *BUILD)
     with stopped_in_a_step(process, cache):
         (cache / "filler").write_bytes(bytes(shutil.disk_usage(cache).free - 3_000_000))
-    said_in_one_line(finish(process), f"The disk of {workspace.cache} is full", "weightsmith cache gc")
+    said_in_one_line(finish(process), f"The disk of {workspace.cache} is full", "WEIGHTSMITH_CACHE")
     assert_nothing_half_written(workspace.folder, cache)
 
     (cache / "filler").unlink()
@@ -73,11 +74,24 @@ def test_a_store_on_a_small_disk_of_its_own(workspace, mounts, source, undisturb
     assert (workspace.folder / RESULT).stat().st_nlink == 1
 
 
+def test_a_run_that_lacks_space_drops_another_models_steps(workspace, mounts, source, undisturbed):
+    cache, user = mounts.seen(workspace.cache), mounts.inside(workspace)
+    put_store_on_a_disk(workspace, mounts, "40m")
+    with in_cache(cache):
+        old, linked = stored_step("a", 15_000_000, 2), stored_step("b", 5_000_000, 9)
+        costly = stored_step("c", 1_000_000, 2, seconds=900)
+    os.link(linked, cache / "result")
+    run = user.weightsmith("build", source, *BUILD).ok()
+    assert "cache: dropped 1 step (15.0 MB) to make room." in run.output
+    assert (old.exists(), linked.exists(), costly.exists()) == (False, True, True)
+    assert sha256(workspace.folder / RESULT) == undisturbed
+
+
 def test_a_quantised_source_that_will_outgrow_the_disk_is_refused(workspace, mounts, source, tmp_path):
     quantised = Normalized(source, tmp_path / "normalized").gguf("q8_0")
     put_store_on_a_disk(workspace, mounts, "8m")
     run = mounts.inside(workspace).weightsmith("build", quantised, "--no-eval", "--to=hf")
-    said_in_one_line(run, "needs at least 21.5 MB", "weightsmith cache gc")
+    said_in_one_line(run, "needs at least 21.5 MB", "WEIGHTSMITH_CACHE")
 
 
 def test_a_working_folder_on_a_small_disk(workspace, mounts, source, undisturbed):

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from support.caches import stored_step
 from weightsmith.cli.main import main
-from weightsmith.host.files import save_record
 from weightsmith.host.images.images import image_folder
 from weightsmith.host.images.recipes import recipe
 from weightsmith.host.images.tools import tool_prefix
@@ -13,17 +13,6 @@ from weightsmith.host.store import store
 from weightsmith.host.store.access import ADMITTED_VARIABLE, job_in_cache
 
 RUN = "from weightsmith.host.store.access import run_in_cache\nwith run_in_cache(): print('in')"
-
-
-def stored_step(name, size, days_unused=0):
-    path = store.store_folder().parent / "new"
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(name.encode() * size)
-    digest = store.add_blob(path)
-    save_record(store.record_path(name), {"format_version": 1, "key": name, "outputs": {"file": digest}})
-    used = store.record_path(name).stat().st_mtime - days_unused * 86400
-    os.utime(store.record_path(name), (used, used))
-    return store.blob_path(digest)
 
 
 @pytest.mark.parametrize(("flags", "kept"), [([], "abc"), (["--max-size=2.5kB"], "ab"), (["--max-age=2d"], "a")])
@@ -40,6 +29,15 @@ def test_a_newest_step_that_is_too_large_leaves_room_for_the_others(own_cache):
     large, small = stored_step("a", 5000), stored_step("b", 1000, 3)
     assert main(["cache", "gc", "--max-size=2kB"]) == 0
     assert (large.exists(), small.exists()) == (False, True)
+
+
+def test_gc_takes_a_download_from_a_url_only_when_told_to(own_cache, capsys):
+    blob = stored_step("a", 1000, 9, step="sources.fetch", params={"files": {"file": {}}})
+    assert main(["cache", "gc", "--max-size=0", "--max-age=1d"]) == 0
+    assert blob.exists()
+    assert "1.0 kB of downloads that may not be had again" in capsys.readouterr().out
+    assert main(["cache", "gc", "--max-size=0", "--any-download"]) == 0
+    assert not blob.exists()
 
 
 def test_obsolete_images_and_tools_go_without_being_asked_for(own_cache):

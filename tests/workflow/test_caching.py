@@ -73,6 +73,20 @@ def test_what_is_damaged_or_removed_comes_back_and_a_result_outlives_gc(workspac
     assert workspace.build(llama, "gguf-q8_0").ok().ran == ["gguf-q8_0 convert", "normalize"]
 
 
+def test_a_folder_whose_steps_were_dropped_makes_only_those_that_a_new_result_needs(workspace, llama):
+    (workspace.cache / "limit.txt").write_text("0")
+    # ONNX's weights are copied to the result, so dropping them frees their bytes.
+    run = workspace.build(llama, "onnx-fp16").ok()
+    assert "cache: dropped 2 steps" in run.output
+    before = digests(workspace.result("onnx-fp16"))
+    assert "Nothing to be done" in workspace.build(llama, "onnx-fp16").ok().output
+
+    run = workspace.build(llama, "onnx-fp16", "gguf-f16").ok()
+    assert run.ran == BOTH
+    assert "results/m/onnx-fp16" in run.output, "the summary still lists it"
+    assert digests(workspace.result("onnx-fp16")) == before
+
+
 @pytest.mark.release
 def test_comments_and_other_architectures_rerun_no_step_and_a_change_of_behaviour_reruns_its_own(workspace, llama):
     def build():

@@ -137,6 +137,23 @@ def _add_serving_commands(commands: Commands) -> None:
         command.add_argument("--image", help="the image that an engine was built in, if that was one of your own")
 
 
+def _add_cache_command(commands: Commands) -> None:
+    cache = _add_command(commands, "cache", "show, limit, verify or shrink the build cache")
+    actions = cache.add_subparsers(dest="action", metavar="ACTION")
+    _add_command(actions, "info", "show where the cache is, what it holds and its limit (the default)")
+    limit = _add_command(actions, "limit", "set how much the cache keeps of what it can make again")
+    limit.add_argument(
+        "size", nargs="?", metavar="SIZE", help="such as 50GB; auto for a share of the disk; none to drop nothing"
+    )
+    _add_command(actions, "verify", "hash all blobs and images, and remove the damaged ones")
+    collect = _add_command(actions, "gc", "remove temporary files, and then the cached steps that are worth least")
+    collect.add_argument("--max-size", metavar="SIZE", help="the most that the store keeps, such as 50GB")
+    collect.add_argument("--max-age", metavar="AGE", help="the longest that a step stays unused, such as 30d")
+    collect.add_argument(
+        "--any-download", action="store_true", help="let these also remove downloads that may not be had again"
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="weightsmith",
@@ -161,13 +178,7 @@ def _parser() -> argparse.ArgumentParser:
         "--engines", action="store_true", help="also try every engine builder on a tiny model, and write a report"
     )
 
-    cache = _add_command(commands, "cache", "show, verify or shrink the build cache")
-    actions = cache.add_subparsers(dest="action", required=True, metavar="ACTION")
-    _add_command(actions, "info", "show where the cache is and what it holds")
-    _add_command(actions, "verify", "hash all blobs and images, and remove the damaged ones")
-    collect = _add_command(actions, "gc", "remove temporary files, and then the cached steps least recently used")
-    collect.add_argument("--max-size", metavar="SIZE", help="the most that the store keeps, such as 50GB")
-    collect.add_argument("--max-age", metavar="AGE", help="the longest that a step stays unused, such as 30d")
+    _add_cache_command(commands)
 
     lock = _add_command(commands, "lock", "renew the package locks in envs/ (for developers)")
     lock.add_argument("environments", nargs="*", metavar="ENVIRONMENT", help="default: all that have a lock")

@@ -108,13 +108,15 @@ def _open_for_flock(path: Path, shared: bool) -> TextIO:
 
 
 @contextmanager
-def mutex(path: Path, *, shared: bool = False, waiting: str | None = None) -> Iterator[None]:
-    """Holds an flock that ends with the process, and prints `waiting` if it has to wait for it."""
+def mutex(path: Path, *, shared: bool = False, waiting: str | None = None, wait: bool = True) -> Iterator[None]:
+    """Holds an flock that ends with the process. If that is taken, it prints `waiting`, or without `wait` raises."""
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with _open_for_flock(path, shared) as handle:
         try:
             fcntl.flock(handle, mode | fcntl.LOCK_NB)
         except BlockingIOError:
+            if not wait:
+                raise
             if waiting:
                 print(waiting, file=sys.stderr)
             fcntl.flock(handle, mode)
@@ -129,6 +131,21 @@ def is_held(path: Path) -> bool:
         except BlockingIOError:
             return True
     return False
+
+
+def is_free(path: Path) -> bool:
+    """Tells whether no process holds this mutex in any way. One that can't be tried counts as held."""
+    try:
+        with path.open("r+") as handle:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
+
+
+def existing_part_of(path: Path) -> Path:
+    """Returns an absolute path, or else the nearest folder above it that is there."""
+    return next(each for each in (path, *path.parents) if each.exists())
 
 
 def files_below(folder: Path) -> dict[str, Path]:

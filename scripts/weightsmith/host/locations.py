@@ -15,6 +15,8 @@ RUNS = WORK / "runs"
 # Why each result of the last run was not made, by `name/target`, and why each job failed, by its output.
 FAILURES = WORK / "failures.json"
 DRAFTS = WORK / "drafts"
+# No rule makes this, so a job that needs it gives way to another rule, or to the file that is there.
+NO_SUCH_FILE = str(WORK / "not-made-by-weightsmith")
 RESULTS = Path("results")
 # The second is for where the first is a file of the user's.
 REPORT_STEMS = ("report", "weightsmith-report")

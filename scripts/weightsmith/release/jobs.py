@@ -15,7 +15,7 @@ from weightsmith.host.snakemake.ledger import Status
 from weightsmith.host.steps.request import Jobs, Request, serve
 from weightsmith.host.steps.roles import load_manifests
 from weightsmith.host.store import shared
-from weightsmith.host.store.manifest import Manifest
+from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.host.store.privacy import shareable_steps
 from weightsmith.records.orders import AssessOrder, FindOrder, HandoffOrder, ReleaseOrder, ReportOrder
 from weightsmith.records.steps import GIVEN_ROLE
@@ -38,7 +38,8 @@ def release_result(order: ReleaseOrder, request: Request) -> Status:
 def hand_off(order: HandoffOrder, request: Request) -> Status:
     """Fills a hand-off's folder, and shares the steps that led to it."""
     manifests = _own_manifests(request)
-    structs.replace(write_handoff(order, manifests), plan_digest=order.plan_digest).save(request.output)
+    _, steps = joint_history(manifests.values())
+    structs.replace(write_handoff(order, manifests), steps=steps, plan_digest=order.plan_digest).save(request.output)
     shared.upload(shareable_steps(manifests.values()))
     return "done"
 

@@ -16,6 +16,7 @@ from weightsmith.host.images.packages import install_wheels
 from weightsmith.host.images.recipes import IMAGE_GLIBC, Recipe, recipe
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.digests import has_digest, hash_file, remember
+from weightsmith.host.store.promises import promise
 from weightsmith.records.images import ImageName, VendorImage
 from weightsmith.records.steps import ImageUsed
 
@@ -107,13 +108,14 @@ def image_folder(wanted: Recipe | VendorImage) -> Path:
 
 
 def find_image(name: ImageName) -> Image | None:
-    """Returns the image if it is in the cache and whole, and notes that it was used."""
+    """Returns the image if it is in the cache and whole, and notes that it was used. It stays until the run ends."""
     wanted = _recipe_of(name)
+    promise(image_folder(wanted).name)
     if isinstance(wanted, VendorImage) and wanted.file:
         image = Image(wanted, wanted.pinned_name.rpartition(":")[2])
     else:
         image = Image(wanted, recorded_digest(image_folder(wanted)))
-    # The time of last use, by which `cache gc` goes.
+    # The time of last use, by which an old image is dropped.
     with suppress(OSError):
         os.utime(image_folder(wanted))
     has_wheels = image.wheels is None or image.wheels.is_dir()

@@ -1,20 +1,38 @@
 """Installs exactly what a lock names, checked against its digests."""
 
+import atexit
 import os
 import sys
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
-from weightsmith.host.files import scratch_folder
+from weightsmith.host.files import mutex, scratch_folder
 from weightsmith.host.images.locks import conda_channel, this_platform
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.programs import run_program
 
+PACKAGES = "packages"
+# The folders in it that are dropped once no image is being built. llama.cpp's source and its build stay.
+DOWNLOADED_PACKAGES = ("conda", "wheels")
+PACKAGES_LOCK = "in-use.lock"
+
 
 def packages_folder() -> Path:
-    """Returns where downloaded packages and llama.cpp's build are kept. `cache gc` empties it."""
-    return cache_folder() / "packages"
+    """Returns where downloaded packages and llama.cpp's build are kept. All of it stays while this process lives."""
+    return _held(cache_folder() / PACKAGES)
+
+
+@cache
+def _held(folder: Path) -> Path:
+    held = ExitStack()
+    atexit.register(held.close)
+    # Whatever then can't be written says so itself.
+    with suppress(OSError):
+        held.enter_context(mutex(folder / PACKAGES_LOCK, shared=True))
+    return folder
 
 
 def install_conda(entries: list[Json], prefix: Path, final_prefix: Path) -> None:

@@ -180,6 +180,8 @@ class Orders:
         recipes = {key: digest for key, digest in plan.recipes.items() if isinstance(plan.images[key], str)}
         device = [engine.builder.name, engine.image, self._found(engine)] if engine else None
         facts = [inputs, options, plan.isolation_required, recipes, device, package_digest(), shared.address_to_write()]
+        if target not in model.targets or target in model.deferred:
+            facts.append({key: [each.builder.name, each.device] for key, each in model.deferred.items()})
         return value_digest(to_json(facts))
 
 

@@ -73,6 +73,12 @@ def force(workflow: Any, output: str) -> None:
     workflow.dag.forcefiles.add(output)
 
 
+def forces_any(workflow: Any) -> bool:
+    """Tells whether the command line forces any job. Call it from an input function."""
+    settings = workflow.dag_settings
+    return bool(settings.forceall or settings.forcetargets or settings.forcerun)
+
+
 def jobs_of(workflow: Any) -> list[tuple[Any, bool, bool]]:
     """Returns each job of the graph, whether it is yet to run, and whether it is forced."""
     dag = workflow.dag

@@ -88,6 +88,22 @@ def note_interrupt() -> None:
         (_folder() / "interrupted").touch()
 
 
+def listen_for_interrupts() -> None:
+    """Has Ctrl-C noted, after which Snakemake only waits for its jobs. A wakeup descriptor leaves its handler alone."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+
+    def listen() -> None:
+        while os.read(reading, 1)[0] != signal.SIGINT:
+            pass
+        note_interrupt()
+
+    # A program that runs Snakemake in a thread has the signals to itself.
+    with suppress(ValueError):
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        threading.Thread(target=listen, daemon=True).start()
+
+
 def is_interrupted() -> bool:
     """Tells whether the user has pressed Ctrl-C during this run."""
     return (_folder() / "interrupted").exists()

@@ -2,6 +2,7 @@
 
 import atexit
 import shutil
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from weightsmith.host.ownership import report_paths
 from weightsmith.host.plan.orders import Orders
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.snakemake import internals
+from weightsmith.host.snakemake.cache_use import promise_manifests
 from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.records.images import ImageMarker
 
@@ -40,15 +42,24 @@ def enter_folder(*, dry_run: bool) -> bool:
     return True
 
 
-def forget_what_is_gone(plan: Plan) -> None:
-    """Removes the markers and manifests whose files are missing or damaged, since Snakemake sees only those."""
+def forget_what_is_gone(plan: Plan) -> dict[Path, Manifest]:
+    """Removes the markers and manifests whose files are missing or damaged, since Snakemake sees only those.
+
+    What the others name is promised to this run. Returns the manifests that are left.
+    """
     for key, wanted in plan.images.items():
         marker = Path(image(key))
         is_readable = load_record(marker, ImageMarker) is not None
         if marker.exists() and not (is_readable and key in plan.recipes and find_image(wanted)):
             marker.unlink()
-    for name in plan.models:
-        _forget_manifests(WORK / "models" / name)
+    folders = {
+        folder: {path: find_manifest(path) for path in folder.rglob("*.json")}
+        for folder in (WORK / "models" / name for name in plan.models)
+    }
+    promise_manifests(filter(None, (each for manifests in folders.values() for each in manifests.values())))
+    for folder, manifests in folders.items():
+        _forget_manifests(folder, manifests)
+    return {path: each for found in folders.values() for path, each in found.items() if each and path.exists()}
 
 
 def forget_what_has_changed(plan: Plan) -> None:
@@ -71,10 +82,9 @@ def _without_users_files(manifest: Manifest) -> Manifest:
     return structs.replace(manifest, stand_ins=stored)
 
 
-def _forget_manifests(folder: Path) -> None:
+def _forget_manifests(folder: Path, manifests: Mapping[Path, Manifest | None]) -> None:
     damaged = False
-    for path in list(folder.rglob("*.json")):
-        manifest = find_manifest(path)
+    for path, manifest in manifests.items():
         # A user's own files are hashed by their job, when their fingerprints have changed.
         if manifest and manifest.outside and not manifest.stand_ins and path.stem != "result":
             continue
@@ -84,7 +94,7 @@ def _forget_manifests(folder: Path) -> None:
         if manifest is None or changed:
             path.unlink()
             damaged |= manifest is None or any(manifest.path(file).exists() for file in changed)
-    # What `cache gc` took is rebuilt when it is needed, but damage is mended at once.
+    # What the cache has dropped is rebuilt when it is needed, but damage is mended at once.
     if damaged:
         for path in folder.glob("*/result.json"):
             path.unlink()

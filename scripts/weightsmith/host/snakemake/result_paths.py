@@ -7,18 +7,16 @@ from typing import Any
 
 from weightsmith.base.errors import UserError
 from weightsmith.host.config.targets import TARGETS
-from weightsmith.host.locations import HANDOFF, RESULTS, WORK, found_marker
+from weightsmith.host.locations import HANDOFF, NO_SUCH_FILE, RESULTS, found_marker, work
 from weightsmith.host.ownership import made_in, report_paths
 from weightsmith.host.plan.orders import filed
+from weightsmith.host.plan.plan import HANDOFF_RESULT
 from weightsmith.host.plan.wiring import one_of, one_of_targets
 from weightsmith.host.snakemake.run import Run
 from weightsmith.records.evaluation import EVALUATION
 from weightsmith.records.orders import FindOrder
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.targets.gguf.kinds import split_size
-
-# No rule makes this, so a job that needs it gives way to another rule, or to the file that is there.
-NOT_OURS = str(WORK / "not-made-by-weightsmith")
 
 
 class ResultPaths:
@@ -46,7 +44,7 @@ class ResultPaths:
         path = Path(wildcards.path)
         folder, marker = _folder_of(path), found_marker(wildcards.path)
         if self._is_the_users(path):
-            return NOT_OURS
+            return NO_SUCH_FILE
         if not path.exists():
             self._run.absent_paths.add(path)
         if (manifest := self._manifests.get(folder)) and not (Path(manifest).exists() and folder.exists()):
@@ -61,6 +59,15 @@ class ResultPaths:
         """Returns the manifest of the result that a path lies in, if the config asks for that result."""
         manifest = self._manifests.get(_folder_of(Path(wildcards.path)))
         return [manifest] if manifest else []
+
+    def unless_finished(self, wildcards: Any) -> list[str]:
+        """Returns an input that takes a finished result's job out of the graph, if the cache has dropped its steps.
+
+        Snakemake would else make all those again, as soon as another result needs one of them.
+        """
+        name, _, target = (wildcards.get("pair") or wildcards.model).partition("/")
+        manifest = work(f"{target}/result" if target else HANDOFF_RESULT, name)
+        return [NO_SUCH_FILE] if self._run.stands_alone(manifest) else []
 
     def order(self, wildcards: Any) -> str:
         """Files the order to look for a path, with the reason if the config makes no such result."""
@@ -82,7 +89,7 @@ class ResultPaths:
 
     def reported(self, wildcards: Any) -> Iterable[str]:
         """Returns the manifests that the report waits for."""
-        return list(self._manifests.values()) if self.report(wildcards) else [NOT_OURS]
+        return list(self._manifests.values()) if self.report(wildcards) else [NO_SUCH_FILE]
 
     def _is_the_users(self, path: Path) -> bool:
         """A rule's output is deleted before its job, so ours are never left to one. Snakemake names both rules."""

@@ -7,36 +7,38 @@ of its end from the narrator.
 import atexit
 import gc
 import os
-import re
-import signal
-import sys
 import threading
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
-from weightsmith.base.disk import require_space
-from weightsmith.base.errors import UserError, listing, printable
-from weightsmith.base.textfiles import read_text
-from weightsmith.host.config.checking import own_part, refuse_duplicate_keys
-from weightsmith.host.config.flags import with_flags
-from weightsmith.host.disk_faults import LEAST_FREE_BYTES, explained
+from weightsmith.base.errors import UserError
+from weightsmith.host.config.checking import own_part
+from weightsmith.host.disk_faults import explained
 from weightsmith.host.gpu.machine import DEFAULT_PARTITION
-from weightsmith.host.locations import RESULTS, WORK
+from weightsmith.host.locations import NO_SUCH_FILE
 from weightsmith.host.ownership import report_paths
 from weightsmith.host.plan.estimates import least_space
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import PROFILE_VARIABLE, current_site
-from weightsmith.host.snakemake import internals, ledger, recovery
+from weightsmith.host.snakemake import cache_use, internals, ledger, recovery
 from weightsmith.host.snakemake.ledger import Event
+from weightsmith.host.snakemake.opening import (
+    print_notes,
+    refuse_moved_paths,
+    refuse_repeated_keys,
+    stop,
+    stop_at_refusals,
+)
 from weightsmith.host.start import end_quietly_on_interrupt
 from weightsmith.host.store.access import run_in_cache
+from weightsmith.host.store.promises import PROMISES_VARIABLE
 from weightsmith.host.terminal.narrator import Narrator
 
-FOR_QUEUED_JOBS = ("WEIGHTSMITH_CACHE", PROFILE_VARIABLE, ledger.RUN_VARIABLE)
+FOR_QUEUED_JOBS = ("WEIGHTSMITH_CACHE", PROFILE_VARIABLE, ledger.RUN_VARIABLE, PROMISES_VARIABLE)
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Run:
             run = cls._runs.get(id(workflow)) or cls._runs.setdefault(id(workflow), cls(workflow, config, hooks))
             run._begin_reading(config)
         except (UserError, OSError) as error:
-            _stop(explained(error))
+            stop(explained(error))
         return run
 
     def __init__(self, workflow: Any, config: Mapping[str, Any], hooks: Hooks) -> None:
@@ -87,10 +89,11 @@ class Run:
         self._config = deepcopy(self._own_part(config))
         self.absent_paths: set[Path] = set()
         """Those in results that were asked for, and were not there when the run began."""
+        self._without_steps: set[str] = set()
         self._known_jobs: set[int] = set()
         self._wanted: set[str] = set()
         self._planned: dict[str, bool] = {}
-        _refuse_moved_paths(workflow)
+        refuse_moved_paths(workflow)
         # A cluster's node reads the Snakefile again, and so does each job of a user's `run:` rule.
         if workflow.is_main_process:
             self.plan = self._prepare()
@@ -135,6 +138,10 @@ class Run:
         if self._workflow.is_main_process:
             internals.force(self._workflow, output)
 
+    def stands_alone(self, manifest: str) -> bool:
+        """Whether this result is finished, has lost some of its steps, and is not to be made again by force."""
+        return manifest in self._without_steps and not internals.forces_any(self._workflow)
+
     def files_behind(self, outputs: Collection[str]) -> set[str]:
         """Returns every file that our rules need in order to make these, whether or not it is there."""
         needed: set[str] = set()
@@ -142,7 +149,7 @@ class Run:
         while waiting:
             path = waiting.pop()
             rule = next(each for each in internals.producers(self._workflow, path) if each.name in self.own_rules)
-            fresh = set(internals.inputs_behind(rule, path)) - needed
+            fresh = set(internals.inputs_behind(rule, path)) - needed - {NO_SUCH_FILE}
             needed |= fresh
             waiting += fresh
         return needed
@@ -152,15 +159,16 @@ class Run:
         if self._known_jobs and self._known_jobs.issuperset(numbers):
             return
         if Path.cwd() != self._folder:
-            _stop("`workdir:` comes after Weightsmith's rules, which have settled in another folder. Move it up.")
+            stop("`workdir:` comes after Weightsmith's rules, which have settled in another folder. Move it up.")
         jobs = internals.jobs_of(self._workflow)
         self._known_jobs = {job.jobid for job, _, _ in jobs}
         ours = [each for each in jobs if each[0].rule.name in self.own_rules and each[0].output]
         self._wanted |= {str(job.output[0]) for job, _, _ in ours}
+        self._wanted |= self._without_steps & {str(path) for job, _, _ in jobs for path in job.input}
         pending = {str(job.output[0]): (job, is_forced) for job, is_pending, is_forced in ours if is_pending}
         fresh = {output: each for output, each in pending.items() if output not in self._planned}
         if self._workflow.output_settings.dryrun:
-            _stop_at_refusals(self.plan, fresh)
+            stop_at_refusals(self.plan, fresh)
         elif fresh:
             self._schedule(fresh)
 
@@ -184,6 +192,8 @@ class Run:
         may_report = not self.is_made_by_user(*report_paths().values())
         ending = Ending(self._wanted, planned, not_made, list(events.values()), started_at, is_interrupted, may_report)
         self._hooks.after(self.plan, ending)
+        if not is_interrupted:
+            cache_use.trim_after_run(has_failed=bool(not_made))
 
     def _own_part(self, config: Mapping[str, Any]) -> Mapping[str, Any]:
         return config if self._is_alone else own_part(config)
@@ -200,11 +210,8 @@ class Run:
         site = current_site(
             workflow.resource_settings.overwrite_resource_scopes, uses_queue=uses_queue, main_process=True
         )
-        require_space(Path(), LEAST_FREE_BYTES)
-        for path in workflow.configfiles:
-            refuse_duplicate_keys(read_text(Path(path), str(path)), str(path))
-        for key, _, value in (word.partition("=") for word in sys.argv if re.match(r"\w+=", word)):
-            refuse_duplicate_keys(value, f"--config {key}")
+        cache_use.require_room_to_start(dry_run=workflow.output_settings.dryrun)
+        refuse_repeated_keys(workflow.configfiles)
         has_folder = recovery.enter_folder(dry_run=workflow.output_settings.dryrun)
         os.umask(umask := os.umask(0o077))
         held = ExitStack()
@@ -212,13 +219,14 @@ class Run:
         atexit.register(held.close)
         plan = Plan(self._config, site)
         if has_folder:
-            recovery.forget_what_is_gone(plan)
+            manifests = recovery.forget_what_is_gone(plan)
+            self._without_steps = cache_use.results_without_steps(plan, manifests)
             if not follows_params:
                 recovery.forget_what_has_changed(plan)
         # A cache that a group shares has widened it, and the user's own jobs would inherit that.
         if not self._is_alone:
             os.umask(umask)
-        _print_notes(plan)
+        print_notes(plan)
         return plan
 
     def _schedule(self, jobs: Mapping[str, tuple[Any, bool]]) -> None:
@@ -226,72 +234,18 @@ class Run:
         uses_queue = self._workflow.non_local_exec
         if not self._planned:
             ledger.open_run(jobs_are_children=not uses_queue)
-            _note_interrupts()
+            ledger.listen_for_interrupts()
         self._planned |= {output: is_forced for output, (_, is_forced) in jobs.items()}
         forced = [output for output, is_forced in self._planned.items() if is_forced]
         ledger.schedule(forced, least_space(self.plan.models.values(), self._planned))
+        # A user's checkpoint may add jobs, and those may read any manifest.
+        is_whole_graph = not any(rule.is_checkpoint for rule in self._workflow.rules)
+        cache_use.use_inputs({str(path) for job, _ in jobs.values() for path in job.input}, are_all=is_whole_graph)
         if uses_queue:
             self._workflow.register_envvars(*filter(os.environ.__contains__, FOR_QUEUED_JOBS))
             internals.keep_out_of_queue((job for job, _ in jobs.values()), _needs_no_work)
         self._hooks.before(self.plan, jobs)
         self._narrator.open_view(len(jobs))
-
-
-def _stop(message: str) -> NoReturn:
-    sys.exit(f"error: {with_flags(message)}")
-
-
-def _refuse_moved_paths(workflow: Any) -> None:
-    paths = [f"{folder}/any" for folder in (RESULTS, WORK, "logs")]
-    if any(internals.as_imported(workflow, "", path)[1] != path for path in paths):
-        raise UserError(
-            "Weightsmith writes to results/ and logs/ of the working folder, so its paths can't be moved by a module's "
-            "`prefix:` or `replace_prefix:`, or by a default storage provider. Leave that out. To build somewhere "
-            "else, use `workdir:` or --directory."
-        )
-
-
-def _note_interrupts() -> None:
-    """Snakemake takes Ctrl-C and then only waits for its jobs. Python's wakeup descriptor leaves its handler alone."""
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
-
-    def listen() -> None:
-        while os.read(reading, 1)[0] != signal.SIGINT:
-            pass
-        ledger.note_interrupt()
-
-    # A program that runs Snakemake in a thread has the signals to itself.
-    with suppress(ValueError):
-        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-        threading.Thread(target=listen, daemon=True).start()
-
-
-def _print_notes(plan: Plan) -> None:
-    """Not in the summary alone, since a dry run and a run with nothing to do have none."""
-    for model in plan.models.values():
-        for target, engine in model.engines.items():
-            notes = list(engine.notes)
-            if target in model.deferred:
-                notes.append(f"It is deferred to {engine.device}; docs/jetson.md says how to finish it there.")
-            if notes:
-                print(f"{model.name} {target}:", *notes, file=sys.stderr)
-        if keys := model.survey.unused_task_keys:
-            named = printable(listing((f"`{key:.60}`" for key in keys), most=10))
-            print(f"note: {model.name}: these keys of its tasks play no part: {named}.", file=sys.stderr)
-
-
-def _stop_at_refusals(plan: Plan, outputs: Collection[str]) -> None:
-    """In a real run each is a job that fails, but a dry run runs no job."""
-    results = plan.results()
-    refusals = {
-        message: f"{name} {target}"
-        for name, model in plan.models.items()
-        for target, message in reversed(model.refusals.items())
-        if results.get((name, target)) in outputs
-    }
-    if refusals:
-        sys.exit("\n".join(f"error: {label}: {with_flags(message)}" for message, label in refusals.items()))
 
 
 def _needs_no_work(job: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from weightsmith.base.disk import LackOfSpace
 from weightsmith.base.errors import UserError
-from weightsmith.host.disk_faults import explained
+from weightsmith.host.disk_faults import explained, with_room
 from weightsmith.host.files import load_record
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.steps.execution import Console
@@ -94,8 +94,9 @@ def _do(jobs: Jobs, arguments: argparse.Namespace, label: str) -> int:
             print(f"error: {fault}", file=log)
             return 1
         try:
+            request = Request(read_roles(arguments.inputs), arguments.output, console)
             with job_in_cache():
-                status = jobs[type(order)](order, Request(read_roles(arguments.inputs), arguments.output, console))
+                status = with_room(lambda: jobs[type(order)](order, request), console.say)
         except (UserError, OSError) as error:
             message = explained(error)
             try:

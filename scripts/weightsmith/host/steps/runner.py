@@ -22,6 +22,7 @@ from weightsmith.host.store import shared, store
 from weightsmith.host.store.keys import key_of
 from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.host.store.privacy import holds_users_text, mode_of_weights, require_own_roles, will_hold_users_text
+from weightsmith.host.store.promises import promise, promise_inputs
 from weightsmith.records.steps import FETCH_STEP, NO_ISOLATION, Identity, StoredStep
 
 Inputs = Mapping[str, Manifest]
@@ -39,6 +40,7 @@ def run_step(
 ) -> StepResult:
     """Returns a step's stored output, or runs it. Only then is `prepare` called, to add what is in no key."""
     identity = _identity(task, inputs)
+    promise(key_of(identity))
     with _alone_with(key_of(identity), console):
         if not force and (found := find_result(task, inputs)):
             return found
@@ -113,6 +115,8 @@ def _alone_with(key: str, console: Console) -> Iterator[None]:
 def _run(task: Task, inputs: Inputs, identity: Identity, console: Console, *, afresh: bool) -> StoredStep:
     image, key = ensure_image(task.image, console.threads), key_of(identity)
     started, seen = time.monotonic(), _outside_states(inputs)
+    # The run has them promised too, but a cluster's job can outlive its run.
+    promise_inputs([digest for given in inputs.values() for digest in given.present.values()])
     _require_unchanged(inputs, seen)
     files = {f"{role}/{name}": given.path(name) for role, given in inputs.items() for name in given.present}
     # A download or a calibration finds what an earlier try left there, and goes on from it.

@@ -11,6 +11,7 @@ from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.digests import fingerprint, has_digest, hash_file, remember
 from weightsmith.host.store.keys import key_of
+from weightsmith.host.store.promises import promise
 from weightsmith.records.steps import FETCH_STEP, StoredStep
 
 # Set by `reproduce`, to an empty folder on the cache's file system.
@@ -47,7 +48,11 @@ def all_records() -> Iterator[Path]:
 
 
 def has_blob(digest: str) -> bool:
-    """Returns whether a blob is there, whole and readable. Another user's private one is not."""
+    """Returns whether a blob is there, whole and readable. Another user's private one is not.
+
+    One that is found stays until the run ends.
+    """
+    promise(digest)
     return os.access(blob_path(digest), os.R_OK) and has_digest(blob_path(digest), digest)
 
 
@@ -99,14 +104,19 @@ def note_relinking(digest: str, before: list[int]) -> None:
 
 
 def find_step(key: str) -> StoredStep | None:
-    """Returns a step's record, if all its outputs are there and whole."""
+    """Returns a step's record, if all its outputs are there and whole. They then stay until the run ends."""
+    promise(key)
     record = load_record(record_path(key), StoredStep)
     if record is None or record.key != key or not all(map(has_blob, record.blobs)):
         return None
-    # The time of last use, by which `cache gc` goes.
-    with suppress(OSError):
-        record_path(key).touch()
+    note_use(key)
     return record
+
+
+def note_use(key: str) -> None:
+    """Notes that a step is used now, so that it is among the last to be dropped."""
+    with suppress(OSError):
+        os.utime(record_path(key))
 
 
 def find_download(key: str) -> StoredStep | None:

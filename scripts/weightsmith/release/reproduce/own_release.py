@@ -25,6 +25,7 @@ from weightsmith.host.images.tools import tools_folder
 from weightsmith.host.locations import REPRODUCED, RESULTS, cache_folder
 from weightsmith.host.programs import guarded, run_program
 from weightsmith.host.store import store
+from weightsmith.host.store.promises import promise
 from weightsmith.records.codec import is_plain_name
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.release.reproduce.history import History, HistoryMissing
@@ -163,6 +164,7 @@ def _lend_cache(records: Mapping[int, Record], cache: Path) -> None:
     (cache / "tools").symlink_to(tools_folder())
     (cache / "packages").symlink_to(packages_folder())
     for name, ours in _images_to_lend(records):
+        promise(ours.name)
         # A link for each file, so that building the image again replaces the link and not ours.
         if not (lent := cache / "images" / name).exists():
             lent.mkdir()
@@ -181,7 +183,7 @@ def _images_to_lend(records: Mapping[int, Record]) -> Iterator[tuple[str, Path]]
 
 
 def _keep_new_images(images: Path) -> None:
-    """Moves the images that a release had to build into our cache, for its next record. `cache gc` removes them."""
+    """Moves the images that a release had to build into our cache, for its next record."""
     images_folder().mkdir(parents=True, exist_ok=True)
     for folder in (record.parent for record in images.glob("[!.]*/image.json")):
         if not any(map(Path.is_symlink, folder.iterdir())):

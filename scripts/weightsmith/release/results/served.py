@@ -15,8 +15,9 @@ from weightsmith.host.images.locks import this_platform
 from weightsmith.host.serving.result import Servable, servable
 from weightsmith.host.serving.server import Address, Server, serving
 from weightsmith.host.steps.execution import Console
-from weightsmith.host.store.access import run_in_cache
+from weightsmith.host.store.access import run_in_cache, share_with_group
 from weightsmith.host.store.digests import has_digest
+from weightsmith.host.store.promises import holding_promises
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.loss import SEVERE
 from weightsmith.release.pages.figures import LEVELS, loss_in_words, standing
@@ -51,6 +52,8 @@ class ServedResult:
         files = {name: self.folder / name for name in self.record.files}
         console = Console("server", log, len(os.sched_getaffinity(0)))
         with ExitStack() as stack:
+            share_with_group()
+            stack.enter_context(holding_promises())
             # Only until it has loaded, or a waiting `cache gc` would hold up every build for as long as it runs.
             with run_in_cache():
                 server = stack.enter_context(serving(self.servable, self.record.name, files, address, flags, console))
