@@ -11,17 +11,20 @@ import numpy as np
 from uv import find_uv_bin
 
 from weightsmith.base.jsonfiles import Json, write_json
+from weightsmith.base.step import Progress
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.rootfs import PREFIX
 from weightsmith.model.config import read_spec
 from weightsmith.model.names import Shape
-from weightsmith.model.native import Model
+from weightsmith.model.native import Model, read_checkpoint
 from weightsmith.model.notes import Notes
+from weightsmith.model.safetensors_file import INDEX_FILE
 from weightsmith.model.tensors import BF16, Array, Tensor
 from weightsmith.sources.meta.tensors import LAYER_MODULES, MODULES
 from weightsmith.sources.tokenizer.files import with_frame
 from weightsmith.sources.tokenizer.ranks import read_ranks
 from weightsmith.sources.writing import write_checkpoint
+from weightsmith.targets.grouped import write_in_order
 
 SIZE_KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 # The first has a tenth of the last one's bytes.
@@ -79,6 +82,19 @@ def save_huggingface(shape: str, ranks: Path, folder: Path) -> None:
     spec, tokenizer = read_spec(config_of(shape), Notes()), with_frame(read_ranks(ranks), adds_bos=True, adds_eos=False)
     tensors = {name: _random(name, size) for name, size in spec.shapes().items()}
     write_checkpoint(Model(spec, tensors, tokenizer, (128001,), {}), folder, 2)
+
+
+def save_in_shards(huggingface: Path, folder: Path) -> None:
+    """The same model in two shards in the order of its layers, so that neither is the checkpoint's own file."""
+    tensors, places = list(read_checkpoint(huggingface).tensors.items()), {}
+    for number, shard in enumerate((tensors[: len(tensors) // 2], tensors[len(tensors) // 2 :]), 1):
+        name = f"model-{number:05}-of-00002.safetensors"
+        write_in_order(folder / name, dict(shard), Progress(f"writing {name}", len(shard)))
+        places |= dict.fromkeys(dict(shard), name)
+    write_json(folder / INDEX_FILE, {"metadata": {}, "weight_map": places})
+    for path in sorted(huggingface.glob("*.json")):
+        if path.name != INDEX_FILE:
+            shutil.copy(path, folder)
 
 
 def save_meta(shape: str, ranks: Path, huggingface: Path, folder: Path) -> None:

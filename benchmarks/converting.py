@@ -1,33 +1,36 @@
 """Time and memory of Weightsmith beside the pinned upstream converters, on random weights in Llama 3.2's shapes.
 
-    uv run benchmarks/converting.py [--folder FOLDER] [--shape SHAPE] [speed] [memory] [gate] [foreign] [scale]
+    uv run benchmarks/converting.py [--folder FOLDER] [--shape SHAPE] [--rounds N] [PART ...]
 
 All parts take about half an hour on two cores, 45 GB of disk, and 12 GB of memory for the ONNX builder.
 """
 
 import argparse
+import hashlib
 import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from tabulate import tabulate
 
-from checkpoints import SHAPES, llama3_ranks, save_huggingface, save_meta
+from checkpoints import SHAPES, llama3_ranks, save_huggingface, save_in_shards, save_meta
 from watching import Measured, bytes_below, measure
 from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.rootfs import PREFIX
 from weightsmith.host.locations import WORKFLOW, cache_folder
 
-ROUNDS = 3
+TIMED = (("gguf-f16", False), ("gguf-q8_0", False), ("gguf-q8_0", True), ("onnx-int4", False))
+"""Each target, and whether its source is in shards."""
 GATE_CAP_MB = 6000
-MOST_TIMES_THE_SOURCE = 3
+MOST_TIMES_THE_SOURCE = 2
 WRITERS = ("gguf-q8_0", "onnx-int4", "onnx-portable-int4", "trtllm-fp16", "mlc-q4f16_1")
 BATCH_TARGETS = ("hf", "gguf-f16", "gguf-bf16", "gguf-q4_k_m", "onnx-fp16", *WRITERS)
 Rows = Iterator[dict[str, str]]
@@ -36,14 +39,22 @@ Rows = Iterator[dict[str, str]]
 @dataclass(frozen=True)
 class Bench:
     root: Path
-    shape: str
-    """That of the parts `gate` and `foreign`."""
+    shape: str | None
+    """Takes the place of the usual one in the parts `speed`, `gate` and `foreign`."""
+    rounds: int
 
     def source(self, shape: str) -> Path:
         folder = self.root / shape
         if not (folder / "tokenizer_config.json").exists():
             folder.mkdir(exist_ok=True)
             save_huggingface(shape, llama3_ranks(self.root), folder)
+        return folder
+
+    def in_shards(self, shape: str) -> Path:
+        folder = self.root / f"{shape}-in-shards"
+        if not (folder / "tokenizer_config.json").exists():
+            folder.mkdir(exist_ok=True)
+            save_in_shards(self.source(shape), folder)
         return folder
 
     def clear(self) -> None:
@@ -78,6 +89,10 @@ class Bench:
         paths = sorted((self.root / "run/cache/store/steps").iterdir(), key=lambda path: path.stat().st_ctime)
         return [read_json(path) for path in paths]
 
+    def step(self, prefix: str) -> Json:
+        (step,) = (step for step in self.steps() if step["step"].startswith(prefix))
+        return step
+
     def upstream(self, source: Path, target: str) -> Measured:
         """Unpacked and with no container, which is their fastest."""
         programs, (name, _, kind) = ensure_image("upstream", 2).unpacked() / PREFIX / "bin", target.partition("-")
@@ -110,26 +125,37 @@ def _step_cell(step: Json) -> str:
     return _cell(step["seconds"], step["peak_memory_bytes"] / 1e6)
 
 
+def _floor(source: Path, artifact_bytes: int) -> float:
+    """The seconds that two cores need to read and hash the source and to hash the artifact, as a provenance needs."""
+    started = time.process_time()
+    for path in source.glob("*.safetensors"):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, "sha256")
+    return (time.process_time() - started) * (1 + artifact_bytes / bytes_below(source)) / 2
+
+
 def speed(bench: Bench) -> Rows:
-    """The 1B shape beside upstream: medians, with the tools taking turns."""
-    source = bench.source("1B")
-    for target in ("gguf-f16", "gguf-q8_0", "onnx-int4"):
-        rounds = []
-        for _ in range(ROUNDS):
+    """One shape beside upstream: medians, with the tools taking turns."""
+    shape = bench.shape or "1B"
+    for target, is_sharded in TIMED:
+        source, rounds = bench.in_shards(shape) if is_sharded else bench.source(shape), []
+        for _ in range(bench.rounds):
             bench.clear()
-            copy = bench.run("copy", "cp", "--reflink=never", _warmed(source) / "model.safetensors", ".")
             theirs = bench.upstream(_warmed(source), target)
             bench.clear()
             ours = bench.build(_warmed(source), target)
-            (step,) = (step for step in bench.steps() if step["step"].startswith("targets."))
-            rounds.append((copy.seconds, theirs.seconds, step["seconds"], ours.seconds))
-        copying, upstream, writing, whole = map(statistics.median, zip(*rounds, strict=True))
+            reading, step = bench.step("sources.normalize"), bench.step("targets.")
+            floor = _floor(source, bytes_below(bench.root / "run/ours/results"))
+            rounds.append((floor, theirs.seconds, reading["seconds"], step["seconds"], ours.seconds, ours.cpu_seconds))
+        floor, upstream, normalizing, writing, whole, cpu = map(statistics.median, zip(*rounds, strict=True))
         yield {
-            "target": target,
-            "cp": f"{copying:.1f} s",
+            "target": f"{target}, from two shards" if is_sharded else target,
+            "hashing alone": f"{floor:.1f} s",
             "upstream": _cell(upstream, theirs.largest_mb),
+            "normalize": _cell(normalizing, reading["peak_memory_bytes"] / 1e6),
             "our step": f"{_cell(writing, step['peak_memory_bytes'] / 1e6)}: {upstream / writing:.1f}x",
             "our whole build": f"{_cell(whole, ours.largest_mb)}: {upstream / whole:.1f}x",
+            "its CPU time": f"{cpu:.1f} s",
         }
 
 
@@ -158,17 +184,18 @@ def _peaks(bench: Bench, shape: str) -> Iterator[tuple[str, int]]:
 def _normalizing_peak(bench: Bench, source: Path) -> int:
     bench.clear()
     bench.build(source, "hf")
-    return int(bench.steps()[0]["peak_memory_bytes"])
+    return int(bench.step("sources.normalize")["peak_memory_bytes"])
 
 
 def gate(bench: Bench) -> Rows:
     """The whole gate for gguf-q8_0, which fails past the cap on its memory or that on its disk."""
-    return _gate(bench, bench.source(bench.shape))
+    return _gate(bench, bench.source(bench.shape or "3B"))
 
 
 def foreign(bench: Bench) -> Rows:
     """The same for those weights as a Granite, which only transformers and llama.cpp's converter know."""
-    source, folder = bench.source(bench.shape), bench.root / f"{bench.shape}-foreign"
+    source = bench.source(bench.shape or "3B")
+    folder = source.with_name(f"{source.name}-foreign")
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(source, folder, copy_function=os.link, ignore=shutil.ignore_patterns("config.json"))
     granite = {"model_type": "granite", "architectures": ["GraniteForCausalLM"], "attention_multiplier": 0.1}
@@ -192,7 +219,7 @@ def _gate(bench: Bench, source: Path) -> Rows:
         "step": "the cache and its scratch files, at most",
         "cost": f"{whole.disk_bytes / 1e6:,.0f} MB: {ratio:.2f} times the source, or {ratio + 1:.2f} with its download",
     }
-    if ratio + 1 > MOST_TIMES_THE_SOURCE and bench.shape == "3B":
+    if ratio + 1 > MOST_TIMES_THE_SOURCE and source.name.startswith("3B"):
         sys.exit(f"With its download, the cache would hold {ratio + 1:.2f} times the source.")
 
 
@@ -222,14 +249,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--folder", type=Path, help="keeps the checkpoints here, for the next time")
-    parser.add_argument("--shape", default="3B", choices=SHAPES, help="for the parts gate and foreign")
+    parser.add_argument("--shape", choices=SHAPES, help="for speed (default: 1B), and gate and foreign (default: 3B)")
+    parser.add_argument("--rounds", type=int, default=3, help="of the part speed")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
     for name in ("convert", "onnx", "llamacpp", "reference", "upstream"):
         ensure_image(name, 2)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench((arguments.folder or Path(scratch)).absolute(), arguments.shape)
+        bench = Bench((arguments.folder or Path(scratch)).absolute(), arguments.shape, arguments.rounds)
         bench.root.mkdir(parents=True, exist_ok=True)
         for name in arguments.parts or PARTS:
             print(f"\n{PARTS[name].__doc__}\n\n{tabulate(list(PARTS[name](bench)), 'keys', 'github')}", flush=True)

@@ -1,7 +1,6 @@
 """When to bring a fault about, and what has to hold after any."""
 
 import ctypes
-import json
 import os
 import signal
 import time
@@ -9,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from support.workspace import sha256
+from weightsmith.host.files import load_record
+from weightsmith.records.steps import StoredStep
 from weightsmith.release.results.record import read_record
 from weightsmith.release.results.verification import faults_in
 
@@ -37,7 +38,7 @@ def assert_nothing_half_written(folder, cache):
     for result in results.glob("*/*"):
         assert faults_in(result, read_record(result)) == []
     for record in cache.glob("store/steps/*.json"):
-        for digest in json.loads(record.read_text())["outputs"].values():
+        for digest in load_record(record, StoredStep).blobs:
             assert sha256(cache / "store/blobs" / digest[:2] / digest) == digest
 
 
