@@ -14,7 +14,7 @@ from weightsmith.host.config.checking import checked_config
 from weightsmith.host.config.flags import COMMAND_LINE_VARIABLE, FLAGS, parse_setting
 from weightsmith.host.ownership import refuse_working_inside
 from weightsmith.host.snakemake.invocation import run_workflow
-from weightsmith.host.store.access import job_in_cache
+from weightsmith.host.store.access import share_with_group
 from weightsmith.host.store.digests import WORTH_WAITING_BYTES, file_digest, is_settled
 from weightsmith.host.terminal.progress import LISTING_VARIABLE
 from weightsmith.model.notes import Notes
@@ -53,10 +53,10 @@ def _hash(source: Path) -> None:
         listing = list_folder(source)
         paths = [listing.paths[name] for name in find_layout(listing, Notes()).weights]
         if large := [path for path in paths if path.stat().st_size > WORTH_WAITING_BYTES and is_settled(path)]:
-            with job_in_cache():
-                # From the other end than the job, so that they share the files.
-                for path in reversed(large):
-                    file_digest(path)
+            share_with_group()
+            # From the other end than the job, so that they share the files.
+            for path in reversed(large):
+                file_digest(path)
 
 
 def _options(arguments: Namespace) -> Json:

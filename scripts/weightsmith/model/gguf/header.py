@@ -5,6 +5,7 @@ vocabulary, and trusts every count in it.
 """
 
 import struct
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,6 +21,8 @@ MAX_ARRAY_ITEMS = 1 << 22
 MAX_HEADER_BYTES = 128 << 20
 MAX_DIMENSIONS = 4
 USUAL_ALIGNMENT = 32
+USUAL_STRING_BYTES, PIECE_BYTES = 32, 1 << 16
+LENGTH = struct.Struct("<Q")
 # By the numbers that GGUF gives the types of values.
 STRING, ARRAY = 8, 9
 SCALAR_CODES = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -87,11 +90,28 @@ class _Reader:
 
     def _values(self, kind: int, count: int) -> list[Any]:
         if kind == STRING:
-            return [self.string() for _ in range(count)]
+            return self._strings(count)
         if kind not in SCALAR_CODES:
             raise self.damaged("a value has an unknown type, or is an array of arrays")
         layout = struct.Struct(f"<{count}{SCALAR_CODES[kind]}")
         return list(layout.unpack(self.take(layout.size)))
+
+    def _strings(self, count: int) -> list[str]:
+        """A vocabulary has half a million, so they are cut from large pieces of the file."""
+        strings: list[str] = []
+        while left := count - len(strings):
+            piece = self._handle.read(min(left * USUAL_STRING_BYTES, PIECE_BYTES, MAX_HEADER_BYTES - self.position))
+            used, size, length_at = 0, len(piece), LENGTH.unpack_from
+            with suppress(struct.error, UnicodeDecodeError):
+                for _ in range(left - 1):
+                    if (end := used + 8 + length_at(piece, used)[0]) > size:
+                        break
+                    strings.append(piece[used + 8 : end].decode())
+                    used = end
+            self.position = self._handle.seek(self.position + used)
+            # The last one, the one that the piece ends in, or one with a fault to report.
+            strings.append(self.string())
+        return strings
 
     def tensor(self) -> TensorEntry:
         name = self.string()
