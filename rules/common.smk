@@ -12,6 +12,7 @@ from weightsmith.host.plan.resources import needs
 from weightsmith.host.plan.wiring import Wiring, one_of, one_of_targets
 from weightsmith.host.snakemake.result_paths import ResultPaths
 from weightsmith.host.snakemake.run import Hooks, Run
+from weightsmith.host.steps.job_server import CLIENT
 from weightsmith.host.steps.roles import by_role
 from weightsmith.release.results.conclusion import conclude, outdate_results
 
@@ -20,7 +21,7 @@ plan = this_run.plan
 orders, wiring, result_paths = Orders(plan), Wiring(plan), ResultPaths(this_run)
 
 # Python would print a traceback for a Ctrl-C during its own start. A job that misses one then hears of it from the ledger.
-START = f"trap '' INT; exec {shlex.quote(sys.executable)} -m weightsmith.host.start"
+START = f"trap '' INT; exec {shlex.quote(sys.executable)} -IS {shlex.quote(str(CLIENT))}"
 ARGUMENTS = "{params.order:q} --threads {threads} --log {log:q} --output {output[0]:q} --inputs {params.inputs:q}"
 JOB = f"{START} weightsmith.host.steps.jobs {ARGUMENTS}"
 RELEASE_JOB = f"{START} weightsmith.release.jobs {ARGUMENTS}"

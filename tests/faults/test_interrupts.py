@@ -39,7 +39,7 @@ def test_at_any_time_after_snakemake_is_started(workspace, llama, seconds):
     assert finish(process).refused().status == 130
 
 
-@pytest.mark.parametrize("argument", ["snakemake", "logs/m/normalize.log"])
+@pytest.mark.parametrize("argument", ["weightsmith.host.snakemake.launcher", "weightsmith.host.steps.job_server"])
 def test_while_python_itself_is_starting(workspace, llama, tmp_path, argument):
     (tmp_path / "sitecustomize.py").write_text(PRESSES_CTRL_C.format(argument=argument))
     run = finish(start(workspace.with_environment(PYTHONPATH=tmp_path), llama))

@@ -51,6 +51,9 @@ class StoredStep(Step, frozen=True, kw_only=True):
     notes: StepNotes
     run: str = ""
     """The run in which it was computed."""
+    threads: int = 0
+    cpu_seconds: float = 0
+    """Of all its processes, the container's included."""
     unwritten: list[str] = []
     """The outputs that exist only as digests, as a checkpoint's weights do."""
     stand_ins: dict[str, Digest] = {}

@@ -87,5 +87,11 @@ JOBS: Jobs = {
     ReportOrder: report,
 }
 
-if __name__ == "__main__":
+
+def main() -> None:
+    """Does the job that the command line asks for, and exits."""
     serve(JOBS)
+
+
+if __name__ == "__main__":
+    main()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import traceback
 from base64 import urlsafe_b64decode
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from typing import Any
 from snakemake.exceptions import WorkflowError
 from snakemake.jobs import Job
 from snakemake.logging import ColorizingTextHandler, logger
+from snakemake.persistence import PersistenceBase
 
 from weightsmith.host.files import files_below
 
@@ -24,6 +26,17 @@ def take_console_handler(successor: logging.Handler) -> logging.Handler | None:
     logger.removeHandler(console)
     logger.addHandler(successor)
     return console
+
+
+def spare_importing_pandas() -> None:
+    """Keeps Snakemake from importing pandas only to learn that a parameter is no DataFrame."""
+    if "pandas" not in sys.modules:
+        usual = PersistenceBase._serialize_param_pandas
+
+        def serialize(self: Any, value: Any) -> Any:
+            return usual(self, value) if "pandas" in sys.modules else self._serialize_param_builtin(value)
+
+        PersistenceBase._serialize_param_pandas = serialize
 
 
 def command_line() -> tuple[bool, bool]:
@@ -100,6 +113,26 @@ def keep_out_of_queue(jobs: Iterable[Any], needs_no_work: Callable[[Any], bool])
             if (self.jobid, self.attempt) not in decisions and self.dag.is_running(self):
                 decisions[self.jobid, self.attempt] = needs_no_work(self)
             return decisions.get((self.jobid, self.attempt), False)
+
+    for job in jobs:
+        job.__class__ = StoreAwareJob
+
+
+def claim_little_if_stored(jobs: Iterable[Any], is_stored: Callable[[Any], bool]) -> None:
+    """Has a local job wait for one core and nothing else, if it turns out to need no work once it has its inputs."""
+    decisions: dict[tuple[int, int], bool] = {}
+
+    class StoreAwareJob(Job):  # type: ignore[misc]
+        __slots__ = ()
+
+        @property
+        def scheduler_resources(self) -> Any:
+            """What the job holds while it runs. The scheduler first asks when the job is ready."""
+            if (self.jobid, self.attempt) not in decisions:
+                decisions[self.jobid, self.attempt] = self.threads > 1 and is_stored(self)
+            if decisions[self.jobid, self.attempt]:
+                return {"_cores": 1, "_nodes": 1, "_job_count": 1}
+            return super().scheduler_resources
 
     for job in jobs:
         job.__class__ = StoreAwareJob

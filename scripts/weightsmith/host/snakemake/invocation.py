@@ -33,7 +33,7 @@ def run_workflow(
         write_json(scratch / "config.json", config)
         return _wait_for(
             [
-                *(sys.executable, "-m", "weightsmith.host.start", "snakemake"),
+                *(sys.executable, "-m", "weightsmith.host.start", "weightsmith.host.snakemake.launcher"),
                 *wanted,
                 *("--configfile", str(scratch / "config.json")),
                 *("--snakefile", str(WORKFLOW / "Snakefile")),

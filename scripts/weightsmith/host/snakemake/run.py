@@ -26,6 +26,7 @@ from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import PROFILE_VARIABLE, current_site
 from weightsmith.host.snakemake import cache_use, internals, ledger, recovery
 from weightsmith.host.snakemake.ledger import Event
+from weightsmith.host.snakemake.lookahead import is_stored, needs_no_work
 from weightsmith.host.snakemake.opening import (
     print_notes,
     refuse_moved_paths,
@@ -34,6 +35,8 @@ from weightsmith.host.snakemake.opening import (
     stop_at_refusals,
 )
 from weightsmith.host.start import end_quietly_on_interrupt
+from weightsmith.host.steps.job_client import SERVER_VARIABLE
+from weightsmith.host.steps.job_server import serving_jobs
 from weightsmith.host.store.access import run_in_cache
 from weightsmith.host.store.promises import PROMISES_VARIABLE
 from weightsmith.host.terminal.narrator import Narrator
@@ -82,6 +85,7 @@ class Run:
         # Spares the interpreter a last walk over everything that was imported, which takes half a second.
         atexit.register(gc.freeze)
         end_quietly_on_interrupt()
+        internals.spare_importing_pandas()
         self.own_rules: set[str] = set()
         self._workflow, self._hooks, self._folder = workflow, hooks, Path.cwd()
         our_snakefile = Path(str(workflow.current_basedir)).resolve().parent / "Snakefile"
@@ -90,6 +94,7 @@ class Run:
         self.absent_paths: set[Path] = set()
         """Those in results that were asked for, and were not there when the run began."""
         self._without_steps: set[str] = set()
+        self._job_server = ExitStack()
         self._known_jobs: set[int] = set()
         self._wanted: set[str] = set()
         self._planned: dict[str, bool] = {}
@@ -182,6 +187,7 @@ class Run:
         for path in self.absent_paths if self._workflow.touch else ():
             if path.is_file() and not path.stat().st_size:
                 path.unlink()
+        self._job_server.close()
         if not (planned := set(self._planned)):
             return
         started_at, is_interrupted = ledger.started_at(), ledger.is_interrupted()
@@ -235,6 +241,10 @@ class Run:
         if not self._planned:
             ledger.open_run(jobs_are_children=not uses_queue)
             ledger.listen_for_interrupts()
+            # That of a run which has started this one.
+            os.environ.pop(SERVER_VARIABLE, None)
+            if not uses_queue:
+                self._job_server.enter_context(serving_jobs())
         self._planned |= {output: is_forced for output, (_, is_forced) in jobs.items()}
         forced = [output for output, is_forced in self._planned.items() if is_forced]
         ledger.schedule(forced, least_space(self.plan.models.values(), self._planned))
@@ -243,19 +253,8 @@ class Run:
         cache_use.use_inputs({str(path) for job, _ in jobs.values() for path in job.input}, are_all=is_whole_graph)
         if uses_queue:
             self._workflow.register_envvars(*filter(os.environ.__contains__, FOR_QUEUED_JOBS))
-            internals.keep_out_of_queue((job for job, _ in jobs.values()), _needs_no_work)
+            internals.keep_out_of_queue((job for job, _ in jobs.values()), needs_no_work)
+        else:
+            internals.claim_little_if_stored((job for job, _ in jobs.values()), is_stored)
         self._hooks.before(self.plan, jobs)
         self._narrator.open_view(len(jobs))
-
-
-def _needs_no_work(job: Any) -> bool:
-    # Imported here because it brings all the jobs' code with it.
-    from weightsmith.host.steps.jobs import needs_no_work
-    from weightsmith.host.steps.request import read_order
-    from weightsmith.host.steps.roles import read_roles
-
-    try:
-        return needs_no_work(read_order(Path(job.params.order)), read_roles(job.params.inputs), Path(job.output[0]))
-    # Whatever is wrong, the job itself will say so.
-    except (UserError, OSError):
-        return False

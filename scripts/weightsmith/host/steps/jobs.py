@@ -21,7 +21,7 @@ from weightsmith.host.steps.inspection import inspect_source
 from weightsmith.host.steps.reasons import note_causes, why_again
 from weightsmith.host.steps.request import Jobs, Request, serve
 from weightsmith.host.steps.roles import IMAGE, load_manifests
-from weightsmith.host.steps.runner import StepResult, find_result, run_step
+from weightsmith.host.steps.runner import StepResult, find_result, find_stored, run_step
 from weightsmith.host.store import store
 from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.digests import file_digest, hash_file, hash_in_background, remembered_digest
@@ -186,6 +186,13 @@ def needs_no_work(order: Order, inputs: Mapping[str, Path], output: Path) -> boo
     return find_result(task, manifests, download=False) is not None
 
 
+def is_stored(order: Order, inputs: Mapping[str, Path], output: Path) -> bool:
+    """Tells whether a job will only read the store. An engine's key depends on the GPU that its job finds."""
+    if type(order) is not StepOrder or ledger.is_forced(output):
+        return False
+    return find_stored(_task(order, inputs), load_manifests(inputs)) is not None
+
+
 def _task(order: StepOrder, inputs: Mapping[str, Path]) -> Task:
     marker = load_record(inputs[IMAGE], ImageMarker)
     if marker is None:
@@ -215,5 +222,11 @@ JOBS: Jobs = {
     RefusalOrder: refuse,
 }
 
-if __name__ == "__main__":
+
+def main() -> None:
+    """Does the job that the command line asks for, and exits."""
     serve(JOBS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,6 @@
 """The step runner: a step's output comes from the store if its key is there, and else from its image."""
 
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -53,19 +54,28 @@ def run_step(
 def find_result(task: Task, inputs: Inputs, *, download: bool = True) -> StepResult | None:
     """Looks in the store and then the shared cache. Only a download shows that the latter has the files."""
     identity = _identity(task, inputs)
-    key = key_of(identity)
-
-    def usable(record: StoredStep | None) -> StoredStep | None:
-        return None if record and task.isolation_required and record.isolation == NO_ISOLATION else record
-
-    record = usable(store.find_download(key) if identity.step == FETCH_STEP else store.find_step(key))
+    record = _stored(task, identity)
     if record is None:
-        record = None if will_hold_users_text(identity, inputs) else usable(shared.find_step(key))
+        record = None if will_hold_users_text(identity, inputs) else _usable(task, shared.find_step(key_of(identity)))
         if record is None or (download and not shared.download(record, _mode(identity, inputs))):
             return None
     _set_modes(record, inputs)
     # The same files may have been downloaded from another address, which is nothing to this model.
     return StepResult(_manifest(structs.replace(record, params=task.params), inputs), ran=False)
+
+
+def find_stored(task: Task, inputs: Inputs) -> StoredStep | None:
+    """Returns a step's record if the store has it. It asks no shared cache."""
+    return _stored(task, _identity(task, inputs))
+
+
+def _stored(task: Task, identity: Identity) -> StoredStep | None:
+    find = store.find_download if identity.step == FETCH_STEP else store.find_step
+    return _usable(task, find(key_of(identity)))
+
+
+def _usable(task: Task, record: StoredStep | None) -> StoredStep | None:
+    return None if record and task.isolation_required and record.isolation == NO_ISOLATION else record
 
 
 def _mode(step: Identity, inputs: Inputs) -> int:
@@ -114,7 +124,7 @@ def _alone_with(key: str, console: Console) -> Iterator[None]:
 
 def _run(task: Task, inputs: Inputs, identity: Identity, console: Console, *, afresh: bool) -> StoredStep:
     image, key = ensure_image(task.image, console.threads), key_of(identity)
-    started, seen = time.monotonic(), _outside_states(inputs)
+    started, cpu_before, seen = time.monotonic(), _cpu_seconds(), _outside_states(inputs)
     # The run has them promised too, but a cluster's job can outlive its run.
     promise_inputs([digest for given in inputs.values() for digest in given.present.values()])
     _require_unchanged(inputs, seen)
@@ -149,10 +159,17 @@ def _run(task: Task, inputs: Inputs, identity: Identity, console: Console, *, af
         isolation=outcome.isolation,
         **vars(stored),
         seconds=round(time.monotonic() - started, 2),
+        threads=console.threads,
+        cpu_seconds=round(_cpu_seconds() - cpu_before, 2),
         peak_memory_bytes=outcome.peak_memory_bytes,
         notes=outcome.notes,
         run=ledger.run_name(),
     )
+
+
+def _cpu_seconds() -> float:
+    spent = os.times()
+    return spent.user + spent.system + spent.children_user + spent.children_system
 
 
 def _outside_states(inputs: Inputs) -> dict[Path, tuple[int, int]]:

@@ -6,12 +6,14 @@ Of the families and of the tables by architecture, it gets only what is about it
 
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from pkgutil import iter_modules
+from typing import TypeVar
 
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import PACKAGE
@@ -20,6 +22,9 @@ from weightsmith.host.store.digests import stamps_folder, value_digest
 from weightsmith.host.store.syntax import Syntax, read_syntax
 from weightsmith.model.tables import MODEL_TYPES, is_about
 
+T = TypeVar("T")
+
+PACKAGE_PARENT = str(PACKAGE.parent)
 DATA_SUFFIXES = (".jsonl", ".jinja")
 # A C file belongs to the module that compiles it. The steps that call it have the library as an input.
 C_SOURCES = {"weightsmith.quantize.compile": ["search.c"]}
@@ -90,9 +95,19 @@ def _with_own_lines(name: str, model_names: frozenset[str]) -> Module:
 
 @cache
 def package_digest() -> str:
-    """Returns a digest that changes with whatever any module does."""
-    paths = (path.relative_to(PACKAGE.parent).with_suffix("") for path in sorted(PACKAGE.rglob("*.py")))
-    return value_digest([read_module(".".join(path.parts).removesuffix(".__init__")).digest for path in paths])
+    """Returns a digest that changes with whatever any module does. It is remembered by all the files' bytes."""
+    # Here and below with strings, since pathlib would take most of the time.
+    paths = sorted(
+        f"{folder}/{name}".removeprefix(f"{PACKAGE_PARENT}/")
+        for folder, _, names in os.walk(PACKAGE)
+        if not folder.endswith("__pycache__")
+        for name in names
+        if name.endswith((".py", ".c", *DATA_SUFFIXES))
+    )
+    content = value_digest([[path, hashlib.sha256(_read(path) or b"").hexdigest()] for path in paths])
+    modules = (path.removesuffix(".py").replace("/", ".") for path in paths if path.endswith(".py"))
+    digests = (read_module(name.removesuffix(".__init__")).digest for name in modules)
+    return _remembered(f"package-{content}", str, lambda: value_digest(list(digests)))
 
 
 @cache
@@ -100,17 +115,26 @@ def read_module(name: str) -> Module:
     """Reads a module of this package by its full name, without importing it."""
     path = _source_file(name)
     assert path is not None, name
-    source = path.read_bytes()
-    beside = [*map(path.with_suffix, DATA_SUFFIXES), *map(path.with_name, C_SOURCES.get(name, []))]
-    data = {each: each.read_bytes() for each in beside if each.exists()}
-    files = {each.relative_to(PACKAGE.parent).as_posix(): content for each, content in {path: source, **data}.items()}
-    return Module(files, _syntax_of(source))
+    data = [path.removesuffix(".py") + suffix for suffix in DATA_SUFFIXES]
+    data += [f"{path.rpartition('/')[0]}/{each}" for each in C_SOURCES.get(name, [])]
+    files = {each: content for each in (path, *data) if (content := _read(each)) is not None}
+    return Module(files, _syntax_of(files[path]))
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        with open(f"{PACKAGE_PARENT}/{path}", "rb", buffering=0) as handle:  # noqa: PTH123
+            return handle.read()
+    except FileNotFoundError:
+        return None
 
 
 @cache
-def _source_file(name: str) -> Path | None:
-    stem = PACKAGE.parent.joinpath(*name.split("."))
-    return next((path for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None)
+def _source_file(name: str) -> str | None:
+    """Returns its path below the package's parent."""
+    stem = name.replace(".", "/")
+    paths = (f"{stem}/__init__.py", f"{stem}.py")
+    return next((path for path in paths if os.access(f"{PACKAGE_PARENT}/{path}", os.F_OK)), None)
 
 
 def _packages_above(name: str) -> list[str]:
@@ -131,17 +155,22 @@ def _edges(name: str) -> list[tuple[str, str, str]]:
 
 def _is_package(name: str) -> bool:
     path = _source_file(name)
-    return path is not None and path.name == "__init__.py"
+    return path is not None and path.endswith("/__init__.py")
 
 
 def _syntax_of(source: bytes) -> Syntax:
     """Remembered by content, since parsing the package would double the time of a run that has nothing to do."""
-    stamp = stamps_folder() / f"syntax-{hashlib.sha256(_reader_source() + source).hexdigest()}"
-    if (remembered := load_record(stamp, Syntax)) is None:
-        remembered = read_syntax(source)
+    name = f"syntax-{hashlib.sha256(_reader_source() + source).hexdigest()}"
+    return _remembered(name, Syntax, lambda: read_syntax(source))
+
+
+def _remembered(name: str, shape: type[T], compute: Callable[[], T]) -> T:
+    stamp = stamps_folder() / name
+    if (value := load_record(stamp, shape)) is None:
+        value = compute()
         with suppress(OSError):
-            save_record(stamp, remembered)
-    return remembered
+            save_record(stamp, value)
+    return value
 
 
 @cache
