@@ -79,7 +79,7 @@ def test_a_run_that_lacks_space_drops_another_models_steps(workspace, mounts, so
     put_store_on_a_disk(workspace, mounts, "40m")
     with in_cache(cache):
         old, linked = stored_step("a", 15_000_000, 2), stored_step("b", 5_000_000, 9)
-        costly = stored_step("c", 1_000_000, 2, seconds=900)
+        costly = stored_step("c", 100_000, 2, seconds=900)
     os.link(linked, cache / "result")
     run = user.weightsmith("build", source, *BUILD).ok()
     assert "cache: dropped 1 step (15.0 MB) to make room." in run.output

@@ -73,7 +73,12 @@ class HashedFile:
         """Closes the file, and enters its digest in `written`."""
         self._hasher.shutdown()
         self._handle.close()
-        written[str(self._path)] = {"sha256": self._digest.hexdigest(), "state": state_of(self._path)}
+        note_digest(self._path, self._digest.hexdigest())
+
+
+def note_digest(path: Path, sha256: str) -> None:
+    """Enters the digest of a finished output that the step has hashed, so that the runner need not."""
+    written[str(path)] = {"sha256": sha256, "state": state_of(path)}
 
 
 def state_of(path: Path) -> list[int]:

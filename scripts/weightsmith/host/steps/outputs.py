@@ -11,6 +11,7 @@ from weightsmith.base.outputs import STAND_INS
 from weightsmith.host.files import files_below
 from weightsmith.host.steps.execution import Outcome
 from weightsmith.host.store import store
+from weightsmith.host.store.digests import hash_files
 from weightsmith.host.store.manifest import Manifest
 from weightsmith.records.codec import is_plain_name
 
@@ -45,7 +46,9 @@ def copy_linked_files(outcome: Outcome, inputs: Mapping[str, Manifest], output: 
             shutil.copyfile(given.path(file), output / name)
 
 
-def store_outputs(outcome: Outcome, inputs: Mapping[str, Manifest], output: Path, mode: int) -> StoredOutputs:
+def store_outputs(
+    outcome: Outcome, inputs: Mapping[str, Manifest], output: Path, mode: int, threads: int
+) -> StoredOutputs:
     """Moves a step's files into the store. Its inputs must have been found unchanged since its links were copied."""
 
     def digest_of(place: str) -> str:
@@ -54,8 +57,9 @@ def store_outputs(outcome: Outcome, inputs: Mapping[str, Manifest], output: Path
 
     borrowed = {name: place for name, place in sorted(outcome.linked.items()) if _is_stand_in(name, outcome)}
     digests = {name: digest_of(place) for name, place in outcome.linked.items() if name not in borrowed}
-    known = outcome.digests | digests
-    digests |= {name: store.add_blob(path, known.get(name), mode) for name, path in files_below(output).items()}
+    known, made = outcome.digests | digests, files_below(output)
+    hashed = hash_files([path for name, path in made.items() if name not in known], threads)
+    digests |= {name: store.add_blob(path, known.get(name) or hashed[path], mode) for name, path in made.items()}
     digests |= {name: each["sha256"] or digest_of(each["same_as"]) for name, each in outcome.unwritten.items()}
     names = sorted(digests, key=PurePosixPath)
     return StoredOutputs(

@@ -147,7 +147,7 @@ def _run(task: Task, inputs: Inputs, identity: Identity, console: Console, *, af
         finally:
             # Also after a failure, which it would explain.
             _require_unchanged(inputs, seen)
-        stored = store_outputs(outcome, inputs, output, mode)
+        stored = store_outputs(outcome, inputs, output, mode, console.threads)
     finally:
         if stored is not None or not resumes:
             shutil.rmtree(output, ignore_errors=True)

@@ -7,13 +7,12 @@ Of the families and of the tables by architecture, it gets only what is about it
 import hashlib
 import json
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import TypeVar
 
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import PACKAGE
@@ -21,8 +20,6 @@ from weightsmith.host.store import syntax
 from weightsmith.host.store.digests import stamps_folder, value_digest
 from weightsmith.host.store.syntax import Syntax, read_syntax
 from weightsmith.model.tables import MODEL_TYPES, is_about
-
-T = TypeVar("T")
 
 PACKAGE_PARENT = str(PACKAGE.parent)
 DATA_SUFFIXES = (".jsonl", ".jinja")
@@ -95,19 +92,15 @@ def _with_own_lines(name: str, model_names: frozenset[str]) -> Module:
 
 @cache
 def package_digest() -> str:
-    """Returns a digest that changes with whatever any module does. It is remembered by all the files' bytes."""
+    """Returns a digest of the package's files. It is in no step's key, so nothing needs to be parsed."""
     # Here and below with strings, since pathlib would take most of the time.
     paths = sorted(
         f"{folder}/{name}".removeprefix(f"{PACKAGE_PARENT}/")
         for folder, _, names in os.walk(PACKAGE)
-        if not folder.endswith("__pycache__")
         for name in names
         if name.endswith((".py", ".c", *DATA_SUFFIXES))
     )
-    content = value_digest([[path, hashlib.sha256(_read(path) or b"").hexdigest()] for path in paths])
-    modules = (path.removesuffix(".py").replace("/", ".") for path in paths if path.endswith(".py"))
-    digests = (read_module(name.removesuffix(".__init__")).digest for name in modules)
-    return _remembered(f"package-{content}", str, lambda: value_digest(list(digests)))
+    return value_digest([[path, hashlib.sha256(_read(path) or b"").hexdigest()] for path in paths])
 
 
 @cache
@@ -160,17 +153,12 @@ def _is_package(name: str) -> bool:
 
 def _syntax_of(source: bytes) -> Syntax:
     """Remembered by content, since parsing the package would double the time of a run that has nothing to do."""
-    name = f"syntax-{hashlib.sha256(_reader_source() + source).hexdigest()}"
-    return _remembered(name, Syntax, lambda: read_syntax(source))
-
-
-def _remembered(name: str, shape: type[T], compute: Callable[[], T]) -> T:
-    stamp = stamps_folder() / name
-    if (value := load_record(stamp, shape)) is None:
-        value = compute()
+    stamp = stamps_folder() / f"syntax-{hashlib.sha256(_reader_source() + source).hexdigest()}"
+    if (remembered := load_record(stamp, Syntax)) is None:
+        remembered = read_syntax(source)
         with suppress(OSError):
-            save_record(stamp, value)
-    return value
+            save_record(stamp, remembered)
+    return remembered
 
 
 @cache

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from itertools import cycle
@@ -21,6 +21,7 @@ from weightsmith.host.locations import cache_folder
 # An edit within one tick of the file system's clock would leave the times as they were.
 COARSEST_CLOCK_TICK_NS = 2_000_000_000
 BLOCK_BYTES = 4 << 20
+MOST_FILES_AT_ONCE = 8
 WORTH_WAITING_BYTES = 64 << 20
 
 
@@ -47,6 +48,15 @@ def hash_file(path: Path) -> str:
                 reading = reader.submit(handle.readinto, buffer := next(buffers))
                 digest.update(block)
         return digest.hexdigest()
+
+
+def hash_files(paths: Collection[Path], threads: int | None = None) -> dict[Path, str]:
+    """Hashes several files at once, by default on all cores, up to what a disk can feed."""
+    pool = ThreadPoolExecutor(min(threads or len(os.sched_getaffinity(0)), MOST_FILES_AT_ONCE))
+    try:
+        return dict(zip(paths, pool.map(hash_file, paths), strict=True))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def fingerprint(path: Path) -> list[int]:

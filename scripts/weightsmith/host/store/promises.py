@@ -68,6 +68,8 @@ def holding_promises() -> Iterator[None]:
         with holding.locks:
             with _writing(holding):
                 holding.locks.enter_context(mutex(holding.folder / HOLDER_LOCK, shared=True))
+                # For those who can't make it.
+                (cache_folder() / EVERYTHING_LOCK).open("a").close()
             yield
     finally:
         _holding, os.environ[PROMISES_VARIABLE] = None, inherited

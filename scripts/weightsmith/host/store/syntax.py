@@ -42,26 +42,36 @@ def read_syntax(source: bytes) -> Syntax:
 
 def _canonical(node: Any, imports: list[OwnImport], *, is_top: bool = False) -> Any:
     """Not `ast.dump`, whose text differs between versions of Python. Those add fields, but leave them empty here."""
-    if isinstance(node, list):
-        members = [each for each in node if not _is_docstring(each) and not _is_for_type_checkers(each)]
+    # By exact types and with few calls, since an empty cache waits for this on a hundred modules.
+    kind = type(node)
+    if kind is list:
+        members = [each for each in node if type(each) not in (ast.Expr, ast.If) or not _never_runs(each)]
         trees = [_canonical(each, imports) for each in members]
+        if not is_top:
+            return trees
         # A formatter sorts the imports at the top by their paths.
-        return [tree for each, tree in zip(members, trees, strict=True) if not (is_top and _is_own_import(each))]
-    if not isinstance(node, ast.AST):
+        return [tree for each, tree in zip(members, trees, strict=True) if not _is_own_import(each)]
+    if kind is ast.Name:
+        return ["Name", {"id": ascii(node.id)}]
+    if not issubclass(kind, ast.AST):
         return ascii(node)
-    if isinstance(node, ast.ImportFrom) and _is_own_import(node):
+    if kind is ast.ImportFrom and _is_own_import(node):
         imports += [OwnImport(alias.asname or alias.name, alias.name, str(node.module)) for alias in node.names]
         return "own import"
-    if isinstance(node, ast.JoinedStr):
+    if kind is ast.JoinedStr:
         # Some versions of Python 3.12 leave empty strings in these.
         node = ast.JoinedStr([each for each in node.values if not (isinstance(each, ast.Constant) and not each.value)])
-    if _is_option(node, imports):
+    elif kind is ast.Call and _is_option(node, imports):
         node = ast.Call(node.func, node.args[1:], node.keywords)
-    stated = [(name, value) for name, value in ast.iter_fields(node) if name not in IDLE_FIELDS]
-    return [
-        type(node).__name__,
-        {name: _canonical(value, imports) for name, value in stated if value not in (None, [])},
-    ]
+    fields = {}
+    for name in kind._fields:
+        if name not in IDLE_FIELDS and (value := getattr(node, name, None)) is not None and value != []:
+            fields[name] = _canonical(value, imports)
+    return [kind.__name__, fields]
+
+
+def _never_runs(node: Any) -> bool:
+    return _is_docstring(node) or _is_for_type_checkers(node)
 
 
 def _is_option(node: Any, imports: list[OwnImport]) -> bool:

@@ -14,7 +14,7 @@ from weightsmith.host.images.tools import current_tool_prefixes, tools_folder
 from weightsmith.host.images.vendor import VENDOR
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store import store
-from weightsmith.host.store.digests import hash_file, stamps_folder
+from weightsmith.host.store.digests import hash_files, stamps_folder
 from weightsmith.host.store.downloads import without_irreplaceable
 from weightsmith.host.store.inventory import AnyStep, Entry, steps_in
 from weightsmith.host.store.promises import remove_lapsed_promises
@@ -24,11 +24,10 @@ from weightsmith.host.store.removal import Removed
 
 def damaged_files() -> Iterator[Path]:
     """Yields the damaged blobs, records and images. It hashes all anew, since a disk's fault changes no times."""
-    yield from (blob for blob in store.all_blobs() if os.access(blob, os.R_OK) and hash_file(blob) != blob.name)
+    expected = {blob: blob.name for blob in store.all_blobs() if os.access(blob, os.R_OK)}
+    expected |= {image: recorded_digest(image.parent) for image in images_folder().glob("[!.]*/image.sif")}
+    yield from (path for path, digest in hash_files(expected).items() if digest != expected[path])
     yield from (path for path in store.all_records() if load_record(path, AnyStep) is None)
-    for image in images_folder().glob("[!.]*/image.sif"):
-        if hash_file(image) != recorded_digest(image.parent):
-            yield image
 
 
 def collect(max_bytes: float, max_seconds: float, *, any_download: bool) -> Removed:

@@ -5,7 +5,7 @@ from pathlib import Path
 from weightsmith.base.errors import printable
 from weightsmith.host.files import files_below
 from weightsmith.host.locations import REPRODUCED
-from weightsmith.host.store.digests import hash_file
+from weightsmith.host.store.digests import hash_files
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.release.publish.signing import SIGNATURE
 from weightsmith.release.results.outdated import OUTDATED
@@ -20,9 +20,10 @@ def faults_in(folder: Path, record: Record) -> list[str]:
     found = {name: path for name, path in files_below(folder).items() if name.partition("/")[0] not in TRANSPORT}
     listed = record.files | record.beside
     faults = dict.fromkeys(found.keys() - listed.keys() - {PROVENANCE, SIGNATURE, OUTDATED}, "is not in the record")
+    hashed = hash_files([found[name] for name in listed if name in found])
     for name, digest in listed.items():
         if name not in found:
             faults[name] = "is missing"
-        elif hash_file(found[name]) != digest:
+        elif hashed[found[name]] != digest:
             faults[name] = "does not have the recorded digest"
     return [f"{printable(name)} {fault}" for name, fault in sorted(faults.items())]
