@@ -77,4 +77,4 @@ def test_a_second_run_in_a_busy_folder_waits_for_the_first(workspace, llama):
     with stopped_in_a_step(first, workspace.cache):
         second = workspace.start(PROGRAMS / "weightsmith", "build", llama, "--name=m", "--to=gguf-f16", "--no-eval")
         assert any("Waiting for another run in this folder" in line for line in second.stdout)
-    assert (finish(first).ok().ran, finish(second).ok().ran) == (["normalize"], ["gguf-f16 convert"])
+    assert (finish(first).ok().ran, finish(second).ok().ran) == (["hf convert", "normalize"], ["gguf-f16 convert"])
