@@ -86,7 +86,8 @@ def save_huggingface(shape: str, ranks: Path, folder: Path) -> None:
 
 def save_in_shards(huggingface: Path, folder: Path) -> None:
     """The same model in two shards in the order of its layers, so that neither is the checkpoint's own file."""
-    tensors, places = list(read_checkpoint(huggingface).tensors.items()), {}
+    tensors = list(read_checkpoint(huggingface).tensors.items())
+    places: dict[str, str] = {}
     for number, shard in enumerate((tensors[: len(tensors) // 2], tensors[len(tensors) // 2 :]), 1):
         name = f"model-{number:05}-of-00002.safetensors"
         write_in_order(folder / name, dict(shard), Progress(f"writing {name}", len(shard)))
