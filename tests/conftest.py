@@ -1,4 +1,3 @@
-import compileall
 import itertools
 import os
 import re
@@ -11,10 +10,11 @@ from support import miniatures, oracles, preloaded
 from support.steps import Normalized
 from support.workspace import COMMON_STORE_VARIABLE, Workspace
 from weightsmith.base.errors import UserError
-from weightsmith.host.locations import PACKAGE
+from weightsmith.host.start import keep_bytecode
 from weightsmith.host.steps.apptainer import SANDBOX_VARIABLE
 from weightsmith.host.steps.program import step_variables
 
+keep_bytecode()
 os.environ.update({"ORT_DISABLE_TELEMETRY": "1", "KMP_BLOCKTIME": "0", SANDBOX_VARIABLE: "1"})
 # The workers hold all cores, so a library's second thread would only spin. Memory is reused as in a step.
 os.environ.update({name: value for name, value in step_variables(1).items() if re.search("THREADS|MALLOC", name)})
@@ -47,8 +47,6 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" in os.environ:
         return
-    # The tests start thousands of jobs, and where Python may not write bytecode each would compile the package.
-    compileall.compile_dir(PACKAGE, quiet=1)
     # Not below pytest's own folder, since a socket's path must be short.
     sockets = tempfile.TemporaryDirectory(prefix="preloaded-")
     config.add_cleanup(sockets.cleanup)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from weightsmith.base.errors import UserError
-from weightsmith.host.start import end_quietly_on_interrupt
+from weightsmith.host.start import end_quietly_on_interrupt, keep_bytecode
 from weightsmith.records.version import VERSION
 
 SOURCE_HELP = (
@@ -203,6 +203,7 @@ def _hide_api_keys(words: list[str], *, is_own_process: bool) -> list[str]:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status. A user's error is printed without a traceback."""
     end_quietly_on_interrupt()
+    keep_bytecode()
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] in (["serve"], ["chat"]):
         words = _hide_api_keys(words, is_own_process=argv is None)

@@ -34,7 +34,7 @@ from weightsmith.host.snakemake.opening import (
     stop,
     stop_at_refusals,
 )
-from weightsmith.host.start import end_quietly_on_interrupt
+from weightsmith.host.start import end_quietly_on_interrupt, keep_bytecode
 from weightsmith.host.steps.job_client import SERVER_VARIABLE
 from weightsmith.host.steps.job_server import serving_jobs
 from weightsmith.host.store.access import run_in_cache
@@ -85,6 +85,7 @@ class Run:
         # Spares the interpreter a last walk over everything that was imported, which takes half a second.
         atexit.register(gc.freeze)
         end_quietly_on_interrupt()
+        keep_bytecode()
         internals.spare_importing_pandas()
         self.own_rules: set[str] = set()
         self._workflow, self._hooks, self._folder = workflow, hooks, Path.cwd()
