@@ -40,12 +40,12 @@ def bytes_below(folder: Path) -> int:
     return sum(sizes.values())
 
 
-def _family(pid: int) -> Iterator[int]:
+def family(pid: int) -> Iterator[int]:
     yield pid
     with suppress(OSError):
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in children.read_text().split():
-                yield from _family(int(child))
+                yield from family(int(child))
 
 
 def _memory_mb(pid: int) -> list[float]:
@@ -81,7 +81,7 @@ def measure(
         started, cpu_before = time.perf_counter(), _childrens_cpu_seconds()
         process = subprocess.Popen(command, cwd=folder, env={**os.environ, **variables}, stdout=log, stderr=log)
         while process.poll() is None:
-            peaks, resident, own = zip(*map(_memory_mb, _family(process.pid)), strict=True)
+            peaks, resident, own = zip(*map(_memory_mb, family(process.pid)), strict=True)
             largest, total, anonymous = max(largest, *peaks), max(total, sum(resident)), max(anonymous, sum(own))
             disk = max(disk, bytes_below(watched)) if watched else 0
             if cap_mb and anonymous > cap_mb:

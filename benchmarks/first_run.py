@@ -1,0 +1,126 @@
+"""Times first runs from empty caches, for this checkout and for an older one, and shows where the time goes.
+
+    uv run benchmarks/first_run.py OLDER_CHECKOUT [readme] [default]
+
+`readme` is the README's first command, after `uv tool install .`. `default` is `uv run snakemake --cores all`. Each
+gets a fresh clone of what is committed, and empty caches for uv, Weightsmith and the Hub. It needs 8 GB below TMPDIR.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tabulate import tabulate
+from uv import find_uv_bin
+
+from watching import family
+from weightsmith.host.locations import WORKFLOW
+
+README_COMMAND = "build HuggingFaceTB/SmolLM2-135M-Instruct --name smollm2 --to q8_0,q4_0"
+RUNS = ("readme", "default")
+SECONDS_BETWEEN_LOOKS = 0.25
+TICKS = os.sysconf("SC_CLK_TCK")
+# A newcomer has none of these.
+UNSET_VARIABLES = (
+    *("HF_HUB_CACHE", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH", "UV_COMPILE_BYTECODE", "VIRTUAL_ENV"),
+    *("WEIGHTSMITH_SANDBOX_ONLY", "WEIGHTSMITH_SHARED_CACHE"),
+)
+
+
+@dataclass
+class Span:
+    start: float
+    end: float = 0
+    cpu_seconds: float = 0
+
+
+def _log_of(pid: int) -> str | None:
+    """Returns the name of the log, if the process is a job."""
+    with suppress(OSError, ValueError):
+        words = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
+        return words[words.index("--log") + 1].removeprefix("logs/").removesuffix(".log")
+    return None
+
+
+def _cpu_seconds(pid: int) -> float:
+    """With that of its children that have ended."""
+    with suppress(OSError):
+        return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15])) / TICKS
+    return 0
+
+
+def _idle_seconds() -> float:
+    """Summed over the cores that this process may use, with their waiting for the disk."""
+    ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    rows = map(str.split, Path("/proc/stat").read_text().splitlines())
+    return sum(int(row[4]) + int(row[5]) for row in rows if row[0] in ours) / TICKS
+
+
+def timed(title: str, command: Sequence[str | Path], folder: Path, variables: Mapping[str, str]) -> float:
+    """Runs a command, prints when each of its jobs ran, and returns its seconds."""
+    os.sync()
+    jobs: dict[str, Span] = {}
+    started, idle_before = time.perf_counter(), _idle_seconds()
+    with (folder.parent / "output.txt").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
+        while process.poll() is None:
+            now = time.perf_counter() - started
+            for pid in family(process.pid):
+                if name := _log_of(pid):
+                    job = jobs.setdefault(name, Span(now))
+                    job.end, job.cpu_seconds = now, max(job.cpu_seconds, sum(map(_cpu_seconds, family(pid))))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(SECONDS_BETWEEN_LOOKS)
+    seconds, idle = time.perf_counter() - started, _idle_seconds() - idle_before
+    if process.returncode:
+        sys.exit(f"{title} failed:\n{Path(log.name).read_text()[-3000:]}")
+    print(f"\n{title}: {seconds:.0f} s, and the cores idled for {idle:.0f} s in all", flush=True)
+    if jobs:
+        rows = [[name, job.start, job.end, job.cpu_seconds] for name, job in jobs.items()]
+        print(tabulate(rows, ["job", "from s", "to s", "CPU s"], floatfmt=".0f"))
+        images = sum(job.cpu_seconds for name, job in jobs.items() if name.startswith("image/"))
+        steps = sum(job.cpu_seconds for job in jobs.values()) - images
+        print(f"CPU s: {images:.0f} in images and the compiler, and {steps:.0f} in the other jobs", flush=True)
+    return seconds
+
+
+def first_run(name: str, checkout: Path) -> float:
+    """Returns the seconds of one run. For `readme` they leave out the installation, which is printed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        home, clone, uv = Path(scratch), Path(scratch, "clone"), find_uv_bin()
+        subprocess.run(["git", "-c", "advice.detachedHead=false", "clone", "--quiet", checkout, clone], check=True)
+        places = ("HF_HOME", "UV_CACHE_DIR", "UV_TOOL_DIR", "UV_TOOL_BIN_DIR", "WEIGHTSMITH_CACHE")
+        variables = {key: value for key, value in os.environ.items() if key not in UNSET_VARIABLES}
+        variables |= {key: str(home / key) for key in places} | {"UV_PYTHON": str(Path(sys.executable).resolve())}
+        title = f"{name} at {checkout}"
+        if name == "default":
+            return timed(title, [uv, "run", "snakemake", "--cores", "all"], clone, variables)
+        timed(f"uv tool install at {checkout}", [uv, "tool", "install", "."], clone, variables)
+        return timed(title, [home / "UV_TOOL_BIN_DIR/weightsmith", *README_COMMAND.split()], clone, variables)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("older", type=Path, metavar="OLDER_CHECKOUT")
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"of {', '.join(RUNS)} (default: both)")
+    parser.add_argument("--ours-only", action="store_true", help="leaves out the older checkout, and so the ratios")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.runs) - {*RUNS}:
+        parser.error(f"no such run: {', '.join(unknown)}")
+    rows = []
+    for name in arguments.runs or RUNS:
+        ours = first_run(name, WORKFLOW)
+        older = None if arguments.ours_only else first_run(name, arguments.older.absolute())
+        rows.append([name, older, ours, older and ours / older])
+    print("\n" + tabulate(rows, ["run", "older s", "this s", "ratio"], floatfmt=["", ".0f", ".0f", ".2f"]))
+
+
+if __name__ == "__main__":
+    main()
