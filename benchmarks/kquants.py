@@ -63,7 +63,7 @@ def run_peer(folder: WorkFolder, kind: str) -> Json:
     """Makes and measures llama.cpp's file. Its paths are short, because the file's header holds them."""
     peers, kind = folder.peer_folder(), stock_kind(kind)
     if not (peers / "imatrix").exists():
-        program, variables = image_program("llamacpp", "llama-imatrix")
+        program, variables = image_program("llamacpp-imatrix", "llama-imatrix")
         flags = ["-o", "imatrix.gguf", "-c", "512", "-t", str(THREADS), "--no-ppl", "--parse-special", "--no-escape"]
         with made_whole(peers / "imatrix") as draft:
             (draft / "text.txt").symlink_to(folder.text())

@@ -21,9 +21,10 @@ from building import smollm2
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.host.images import rootfs
-from weightsmith.host.images.images import ensure_image
+from weightsmith.host.images.images import ensure_image, lay_out_with_llamacpp
 from weightsmith.host.images.llamacpp import compiling, parts
-from weightsmith.host.images.llamacpp.programs import programs_archive
+from weightsmith.host.images.llamacpp.programs import PARTS as COMPILED_PARTS
+from weightsmith.host.images.llamacpp.programs import archives_of
 from weightsmith.host.images.llamacpp.source import source_folder
 from weightsmith.host.images.locks import PLATFORMS, read_lock, this_platform
 from weightsmith.host.images.packages import install_conda
@@ -80,9 +81,13 @@ def speed(folder: Path) -> None:
 
 
 def twice(folder: Path) -> None:
-    first, started = hash_file(programs_archive(THREADS)), time.monotonic()
-    compiling.compile_llamacpp(read_lock(compiling.COMPILER), this_platform(), folder / "second.tar", THREADS)
-    print(f"compiled in {time.monotonic() - started:.0f} s; one digest: {first == hash_file(folder / 'second.tar')}")
+    compiler = read_lock(compiling.COMPILER)
+    for name, part in COMPILED_PARTS.items():
+        *earlier, first = archives_of(name, THREADS)
+        second, started = folder / f"{name}.tar", time.monotonic()
+        compiling.compile_llamacpp(part.targets, earlier, second, THREADS, compiler=compiler, platform=this_platform())
+        is_same = hash_file(first) == hash_file(second)
+        print(f"{name}: compiled in {time.monotonic() - started:.0f} s; one digest: {is_same}")
 
 
 def aarch64(folder: Path) -> None:
@@ -92,15 +97,15 @@ def aarch64(folder: Path) -> None:
     compiler["wheels"] = read_lock(compiling.COMPILER)["wheels"]
     with patch.object(platform, "machine", lambda: "aarch64"):
         install_conda(read_lock(compiling.COMPILER)["conda"], folder / "libraries", folder / "libraries")
-    compiling.compile_llamacpp(compiler, jetson, archive, THREADS, folder / "libraries")
+    targets, libraries = COMPILED_PARTS["core"].targets, folder / "libraries"
+    compiling.compile_llamacpp(targets, [], archive, THREADS, compiler=compiler, platform=jetson, libraries=libraries)
     with (
         patch.object(platform, "machine", lambda: "aarch64"),
-        patch.object(parts, "programs_archive", lambda threads: archive),
+        patch.object(parts, "archives_of", lambda part, threads: [archive]),
         # Compiling all bytecode under QEMU would take minutes.
         patch.object(rootfs, "run_program", lambda command, **options: None),
     ):
-        parts.add_part(parts.PROGRAMS, root / rootfs.PREFIX, root / rootfs.PREFIX / "lib/python3.12/site-packages", 1)
-        rootfs.lay_out(recipe("llamacpp"), root, THREADS)
+        lay_out_with_llamacpp(recipe("llamacpp"), root, THREADS)
     native = ensure_image("llamacpp", THREADS).unpacked()
     variables = {"PYTHONPATH": str(Path(rootfs.__file__).parents[3]), "PATH": os.environ["PATH"]}
     for file in _build(folder, "--no-eval"):

@@ -1,6 +1,7 @@
-# Each image is the environment of the same name in envs/, on conda-forge's glibc.
+# Each image is the environment in envs/ that has its name, up to any hyphen, on conda-forge's glibc.
 # `drop` lists what is left out, as patterns below the environment's prefix.
-# `llamacpp` adds a part of llama.cpp from its locked source: its compiled `programs`, or its `converter`.
+# `llamacpp` adds a part of llama.cpp from its locked source: its `converter`, or one of the compiled
+# parts in host/images/llamacpp/programs.py with those that it needs.
 common:
   drop:
     - conda-meta
@@ -22,7 +23,16 @@ images:
   fetch: {}
   convert: {}
   llamacpp:
-    llamacpp: programs
+    llamacpp: core
+  llamacpp-vision:
+    llamacpp: vision
+  llamacpp-imatrix:
+    llamacpp: imatrix
+  llamacpp-server:
+    llamacpp: server
+  # Only the tests use this one.
+  llamacpp-extras:
+    llamacpp: extras
   cpu: {}
   gcc:
     drop:

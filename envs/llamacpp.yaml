@@ -12,7 +12,10 @@ wheels:
   - jinja2
   - ml-dtypes
   - numpy
+  - tokenizers==0.23.*
   - typing-extensions
+# tokenizers needs it only to download.
+without: [huggingface-hub]
 linux-aarch64:
   conda:
     - python 3.12.*

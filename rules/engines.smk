@@ -59,7 +59,7 @@ rule expect_engine:
 
 use rule expect_engine as expect_llamacpp_engine with:
     input:
-        image=image("llamacpp"),
+        image=wiring.llamacpp_image,
         reference=wiring.reference_of_engines,
         artifact=work("{gguf}/artifact"),
     output:

@@ -1,26 +1,46 @@
 # Needs a lock in envs/, or a vendor's registry. Makes an image in the cache.
 
+import os
+
 from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
+from weightsmith.host.images.locks import environment_of
 from weightsmith.host.locations import IMAGE_SUFFIX
+
+# Beyond this many threads, an image's time goes to its downloads.
+MOST_PACKING_THREADS = 4
+
+
+def is_compiled(wildcards):
+    return environment_of(wildcards.name) == "llamacpp"
 
 
 def image_priority(wildcards):
-    """A bad source should fail before the images that only later steps need are built. Compiling takes longest."""
-    return int(wildcards.name in ("fetch", "convert", "llamacpp"))
+    """A bad source should fail before the images that only later steps need are built."""
+    return int(wildcards.name in ("fetch", "convert"))
+
+
+def claimed_cores(wildcards):
+    """An image often waits for the network, so it claims one core. Ready steps would wait a minute for the compiler's."""
+    return 0 if is_compiled(wildcards) else 1
 
 
 def image_threads(wildcards):
-    """The compiler takes one thread more than this. So it leaves the scheduler a core for downloads, which need none."""
-    cores = workflow.resource_settings.cores or workflow.resource_settings.local_cores or 1
-    return max(cores - 1, 1) if wildcards.name == "llamacpp" else 4
+    """Returns how many threads the job uses while it has work for them."""
+    settings = workflow.resource_settings
+    cores = min(filter(None, [settings.cores, settings.local_cores, len(os.sched_getaffinity(0))]))
+    return cores if is_compiled(wildcards) else min(cores, MOST_PACKING_THREADS)
 
 
 def images_of_plan(wildcards):
-    """Those on the way to the results, and llama.cpp's source. A refused target comes too, so that its job says why."""
+    """Those on the way to the results, those that serve them, and llama.cpp's source.
+
+    A refused target comes too, so that its job says why.
+    """
     results = plan.results()
     behind = this_run.files_behind(results.values())
     images = sorted(path for path in behind if path.endswith((IMAGE_SUFFIX, f"/{SOURCE_ROLE}.json")))
-    return images + [path for (name, target), path in results.items() if target in plan.models[name].refusals]
+    refused = [path for (name, target), path in results.items() if target in plan.models[name].refusals]
+    return [*images, *wiring.serving_images(), *refused]
 
 
 rule build_image:
@@ -31,15 +51,16 @@ rule build_image:
         "logs/image/{name}.log",
     priority: image_priority
     localrule: True
-    threads: image_threads
+    threads: claimed_cores
     resources:
         mem_mb=2000,
         heavy=1,
+        image_threads=image_threads,
     params:
         order=orders.image,
         inputs=by_role,
     shell:
-        JOB
+        JOB + " --threads {resources.image_threads}"
 
 
 rule images:

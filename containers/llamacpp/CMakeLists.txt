@@ -20,35 +20,95 @@ set(CMAKE_PLATFORM_NO_VERSIONED_SONAME ON)
 add_compile_options(-w -pipe)
 add_link_options(-s)
 
-# Only ggml's kernels are hot. libllama takes hardly longer to compile at -O1, and the rest would take twice as long.
+# Nothing is optimised unless it is named below.
 set(CMAKE_C_FLAGS_RELEASE -DNDEBUG)
 set(CMAKE_CXX_FLAGS_RELEASE -DNDEBUG)
 add_subdirectory(${SOURCE} llama.cpp EXCLUDE_FROM_ALL)
-target_compile_options(ggml-base PRIVATE -O3)
-target_compile_options(ggml-cpu PRIVATE -O3)
-target_compile_options(llama PRIVATE -O1)
-# Fused multiply-adds would give other quants than on x86-64, where ggml-base is compiled without those instructions.
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
-    target_compile_options(ggml-base PRIVATE -ffp-contract=off)
-endif()
 
-# Most of the time goes to the same templates in every file, so the files of each folder are compiled together.
-# These have a name that clashes with another file's. After a new pin, a "redefinition" calls for one more here.
-set(apart "(kv-cache-dsv4|glm5-next|modern-bert|chat-tts-norm|^json)\\.cpp$")
-foreach(target llama llama-common llama-server-impl server-context)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+# Takes the C++ files whose paths match out of a target, and returns their full paths.
+function(take_files result target pattern)
     get_target_property(folder ${target} SOURCE_DIR)
     get_target_property(files ${target} SOURCES)
-    list(FILTER files EXCLUDE REGEX ${apart})
-    foreach(file ${files})
-        cmake_path(ABSOLUTE_PATH file BASE_DIRECTORY ${folder})
-        cmake_path(GET file PARENT_PATH parent)
-        cmake_path(GET parent FILENAME group)
-        set_source_files_properties(
-            ${file} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group} SKIP_UNITY_BUILD_INCLUSION OFF
-        )
-    endforeach()
-endforeach()
+    set(taken ${files})
+    list(FILTER taken INCLUDE REGEX "${pattern}")
+    list(FILTER taken INCLUDE REGEX "\\.cpp$")
+    if(NOT taken)
+        message(FATAL_ERROR "No file of ${target} matches ${pattern}")
+    endif()
+    list(REMOVE_ITEM files ${taken})
+    set_target_properties(${target} PROPERTIES SOURCES "${files}" UNITY_BUILD OFF)
+    list(TRANSFORM taken PREPEND ${folder}/ REGEX "^[^/]")
+    set(${result} ${taken} PARENT_SCOPE)
+endfunction()
 
-add_custom_target(wanted ALL)
-add_dependencies(wanted llama-gguf-split llama-imatrix llama-mtmd-cli llama-quantize llama-server)
+# Adds files to a target as one, with any further options. Most of a file's time goes to the same headers and templates.
+function(add_as_one target name files)
+    list(TRANSFORM files REPLACE "(.+)" "#include \"\\1\"\n")
+    file(WRITE ${CMAKE_BINARY_DIR}/${name}.cc ${files})
+    target_sources(${target} PRIVATE ${CMAKE_BINARY_DIR}/${name}.cc)
+    set_source_files_properties(${CMAKE_BINARY_DIR}/${name}.cc TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+# Compiles some of a target's files as one. After a new pin, a "redefinition" calls for one more group.
+function(group target name pattern)
+    take_files(files ${target} ${pattern})
+    add_as_one(${target} ${name} "${files}" ${ARGN})
+endfunction()
+
+# Only ggml's rounding and kernels are hot. Fused multiply-adds would give other quants on aarch64 than on x86-64.
+target_compile_options(ggml-base PRIVATE -O3 -ffp-contract=off)
+target_compile_options(ggml-cpu PRIVATE -O3)
+group(ggml-base ggml-unused "-(meta|opt)\\." -O0)
+group(ggml-base ggml-bookkeeping . -O1)
+group(ggml-cpu ggml-cpu-backend "(ggml-cpu|hbm|traits|amx|mmq)\\.cpp" -O2)
+
+# An architecture's file only describes a graph, which is then used for many tokens.
+group(llama llama-deepseek4 kv-cache-dsv4 -O1)
+group(llama llama-core "^[^/]+$" -O1)
+group(llama llama-models-apart "glm5-next|modern-bert")
+group(llama llama-models .)
+
+# The templates, and what llama-quantize needs, become a library of their own. The rest of llama-common is the command
+# line and the downloads of the other programs. This library refers to that, in functions that only those programs call.
+add_library(llama-chat SHARED)
+set_target_properties(llama-chat PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+target_link_libraries(llama-chat PUBLIC llama llama-common-base pthread vendor::nlohmann vendor::sheredom)
+target_link_libraries(llama-common PUBLIC llama-chat)
+take_files(json llama-common "^json\\.")
+take_files(jinja llama-common "^(jinja/|json-schema\\.)")
+take_files(filters llama-common "^chat-tts-norm")
+add_as_one(llama-chat jinja "${json};${jinja};${filters}")
+take_files(chat llama-common "parsers/|^(chat|common|imatrix-|json-|log|peg-|sampling|trie|unicode)")
+add_as_one(llama-chat chat "${chat}")
+group(llama-common common .)
+group(server-context server-context .)
+group(llama-server-impl server .)
+
+set_target_properties(llama-quantize-impl PROPERTIES LINK_LIBRARIES llama-chat INTERFACE_LINK_LIBRARIES llama-chat)
+target_link_options(llama-quantize PRIVATE -Wl,--allow-shlib-undefined)
+
+# Of the server's file, the linker keeps only what makes a prompt.
+add_executable(llama-chat-prompts)
+add_as_one(llama-chat-prompts chat-prompts "${SOURCE}/tools/server/server-common.cpp;${CMAKE_SOURCE_DIR}/chat-prompts.cpp")
+set_target_properties(llama-chat-prompts PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+target_include_directories(llama-chat-prompts PRIVATE ${SOURCE}/tools/server ${SOURCE}/tools/mtmd ${SOURCE}/vendor)
+target_compile_options(llama-chat-prompts PRIVATE -ffunction-sections -fdata-sections)
+target_link_options(llama-chat-prompts PRIVATE -Wl,--gc-sections,--allow-shlib-undefined)
+target_link_libraries(llama-chat-prompts PRIVATE llama-chat)
+
+# The gate measures quality with these products, which are faster than ggml's. Without AVX2 it uses ggml's.
+add_custom_target(gate)
+if(GGML_AVX2 AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    find_package(OpenMP REQUIRED)
+    add_library(gate-products SHARED products.c)
+    set_target_properties(gate-products PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+    target_compile_options(gate-products PRIVATE -O3 -mavx2 -mfma -mf16c)
+    target_include_directories(gate-products PRIVATE ${SOURCE}/ggml/src)
+    target_link_libraries(gate-products PRIVATE ggml-cpu ggml-base OpenMP::OpenMP_C)
+    add_dependencies(gate gate-products)
+endif()
+
+# The libraries of earlier parts lie in bin/ already, so their commands are replaced by one that does nothing.
+foreach(launcher C_COMPILER_LAUNCHER CXX_COMPILER_LAUNCHER C_LINKER_LAUNCHER CXX_LINKER_LAUNCHER)
+    set_property(TARGET ${ALREADY_BUILT} PROPERTY ${launcher} ${CMAKE_COMMAND} -E true)
+endforeach()

@@ -79,7 +79,7 @@ rule write_calibration_text:
 rule measure_imatrix:
     """Measures llama.cpp's importance matrix on the calibration text."""
     input:
-        image=image("llamacpp"),
+        image=image("llamacpp-imatrix"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
         calibration=calibration_text,
     output:

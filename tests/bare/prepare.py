@@ -10,7 +10,7 @@ import gguf
 
 from weightsmith.engines.llamacpp import layout
 from weightsmith.host.gpu.tiny_model import write_tiny_model
-from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source, source_folder
+from weightsmith.host.images.llamacpp.source import PROJECT, locked_source, source_folder
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.snakemake.invocation import run_workflow
 
@@ -30,8 +30,7 @@ def main():
         shutil.copytree(folder / "results/tiny/hf", BUNDLE / "checkpoint")
     # The quantiser reads the codebooks from it.
     shutil.copytree(Path(gguf.__file__).parent, BUNDLE / "packages/gguf")
-    (BUNDLE / layout.SOURCE_ROLE).mkdir()
-    shutil.copy(CMAKE_PROJECT, BUNDLE / layout.SOURCE_ROLE)
+    shutil.copytree(PROJECT, BUNDLE / layout.SOURCE_ROLE)
     # The locked archive is too large, mostly for vocabularies that its own tests read.
     with tarfile.open(BUNDLE / layout.SOURCE_ROLE / layout.ARCHIVE, "w:gz") as archive:
         archive.add(source_folder(), f"llama_cpp_python-{locked_source()['version']}")

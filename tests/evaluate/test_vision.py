@@ -123,7 +123,7 @@ def test_llama_cpp_prepares_images_as_the_warning_says(built, tmp_path):
         np.save(tmp_path / f"{number}.npy", image)
     model = built.gguf("q4_k_m", "old")
     files = {"model": model, "projector": model.with_name(PROJECTOR), "images": sorted(tmp_path.glob("*.npy"))}
-    square, wide, long, fitting, unfitting = map(np.array, oracles.ask("see_images", image="llamacpp", **files))
+    square, wide, long, fitting, unfitting = map(np.array, oracles.ask("see_images", image="llamacpp-vision", **files))
     # The model's code would keep its shape, give it no slices, and stretch white to white.
     assert relative_error(square, wide) < 0.02
     assert len(long) > 1

@@ -37,6 +37,11 @@ MLX_VLM = ("mlx-vlm==0.8.6", "pillow==12.0.0")
 SENTENCE_TRANSFORMERS = ("sentence-transformers==6.3.0",)
 MODEL_OPTIMIZER = ("nvidia-modelopt==0.49.0",)
 MODEL_OPTIMIZER_NEEDS = ("omegaconf==2.4.0", "pulp==3.3.0", "scipy==1.17.1", "nvidia-ml-py==13.580.82")
+IMAGE_OF_PROGRAM = {
+    "llama-quantize": "llamacpp",
+    "llama-gguf-split": "llamacpp-extras",
+    "llama-mtmd-cli": "llamacpp-extras",
+}
 META = ("llama-models==0.3.0", "fairscale==0.4.13")
 
 
@@ -119,7 +124,7 @@ def ask(script, *using, image="reference", **request):
 
 def llama_cpp(name, *arguments, with_log=False):
     """Give a program that runs a model `-t 1`: OpenBLAS hangs on more threads than OMP_NUM_THREADS."""
-    return _run([program("llamacpp", name), *map(str, arguments)], with_log=with_log)
+    return _run([program(IMAGE_OF_PROGRAM[name], name), *map(str, arguments)], with_log=with_log)
 
 
 def upstream_ggufs(*conversions):

@@ -1,7 +1,6 @@
 """Where things are in the source's input, in the compiled programs and in an engine's folder."""
 
 ARCHIVE = "source.tar.gz"
-PROJECT = "CMakeLists.txt"
 LLAMA_CPP = "vendor/llama.cpp"
 SOURCE_ROLE = "llamacpp_source"
 BINDINGS = "bindings"

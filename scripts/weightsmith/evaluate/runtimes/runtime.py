@@ -19,6 +19,8 @@ class Server:
     """Below `weightsmith`. Its `run(job)` becomes the server, and takes a `Serving` as its parameters."""
     describe: Describe | None = None
     """None where it serves only engines, which describe themselves."""
+    image: str | None = None
+    """The one that it runs in, if that is not its runtime's. An engine's server runs in the engine's image."""
     takes_key: bool = True
     client_key: Callable[[str], str] = str
     """Takes the server's API key, and returns what a client must send."""
@@ -30,10 +32,15 @@ class Runtime:
     """As a format's record names it. An engine has the runtime of its builder's name."""
     title: str
     image: str
-    """The one that its adapter runs in, and its server too unless that is for an engine."""
+    """The one that its adapter runs in."""
     adapter: str
     """The module, below `weightsmith`, whose `run(job)` hands an `Adapter` to `run_adapter`."""
     server: Server | None = None
+
+    @property
+    def serving_image(self) -> str | None:
+        """Returns the image from which its format's artifacts are served, if they can be."""
+        return (self.server.image or self.image) if self.server and self.server.describe else None
 
     @property
     def measuring_step(self) -> str:

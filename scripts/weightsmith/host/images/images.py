@@ -151,24 +151,33 @@ def _make(wanted: Recipe | VendorImage, threads: int) -> Image:
 
 
 def _build(wanted: Recipe, draft: Path, threads: int) -> None:
-    if wanted.llamacpp:
-        add_llamacpp(wanted, draft / "root", threads)
     count = len(wanted.lock["conda"]) + len(wanted.lock["wheels"])
     print(f"image {wanted.name}: installing {count} locked packages", file=sys.stderr)
-    rootfs.lay_out(wanted, draft / "root", threads)
+    (lay_out_with_llamacpp if wanted.llamacpp else rootfs.lay_out)(wanted, draft / "root", threads)
     print(f"image {wanted.name}: packing", file=sys.stderr)
     sif.pack(draft / "root", draft / "image.sif", threads)
 
 
-def add_llamacpp(wanted: Recipe, root: Path, threads: int) -> None:
-    """Puts the recipe's part of llama.cpp into a root that has no packages yet."""
+def lay_out_with_llamacpp(wanted: Recipe, root: Path, threads: int) -> None:
+    """Lays out an image that has a part of llama.cpp. The packages are installed while the compiler runs."""
     # Imported here because most jobs build no image.
-    from weightsmith.host.images.llamacpp.parts import add_part
+    from concurrent.futures import ThreadPoolExecutor
+
+    from weightsmith.host.images.llamacpp import parts
 
     assert wanted.llamacpp
+    part, prefix = wanted.llamacpp["part"], root / rootfs.PREFIX
     version = next(each["version"] for each in wanted.lock["conda"] if each["name"] == "python")
-    prefix = root / rootfs.PREFIX
-    add_part(wanted.llamacpp["part"], prefix, prefix / f"lib/python{version.rpartition('.')[0]}/site-packages", threads)
+
+    def lay_out() -> None:
+        parts.add_modules(part, prefix, prefix / f"lib/python{version.rpartition('.')[0]}/site-packages")
+        rootfs.lay_out(wanted, root, threads)
+
+    with ThreadPoolExecutor(1) as beside:
+        laying_out = beside.submit(lay_out)
+        archives = parts.compiled_archives(part, threads)
+        laying_out.result()
+    parts.add_programs(archives, prefix)
 
 
 def _add_wheels(wanted: VendorImage, *, again: bool) -> None:

@@ -49,14 +49,19 @@ def conda_channel() -> str:
     return os.environ.get("WEIGHTSMITH_CONDA_CHANNEL") or "conda-forge"
 
 
-def lock_path(environment: str, target: Platform | None = None) -> Path:
-    """Returns where an environment's lock is or would be, by default for this platform."""
-    return ENVS / f"{environment}.{(target or this_platform()).conda}.lock.json"
+def environment_of(image: str) -> str:
+    """Returns the environment in envs/ that an image has. `llamacpp-server` has that of `llamacpp`."""
+    return image.partition("-")[0]
 
 
-def read_lock(environment: str, target: Platform | None = None) -> Json:
-    """Returns an environment's locked packages, or says how to make the lock."""
-    path = lock_path(environment, target)
+def lock_path(name: str, target: Platform | None = None) -> Path:
+    """Returns where the lock of an environment or an image is or would be, by default for this platform."""
+    return ENVS / f"{environment_of(name)}.{(target or this_platform()).conda}.lock.json"
+
+
+def read_lock(name: str, target: Platform | None = None) -> Json:
+    """Returns the locked packages of an environment or an image, or says how to make the lock."""
+    path = lock_path(name, target)
     if not path.is_file():
-        raise UserError(f"{path}: no lock for this platform. Make it with `weightsmith lock {environment}`.")
+        raise UserError(f"{path}: no lock for this platform. Make it with `weightsmith lock {environment_of(name)}`.")
     return read_json(path)

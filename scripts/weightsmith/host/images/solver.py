@@ -19,6 +19,7 @@ from weightsmith.host.images.locks import (
     PYTHON_OF_TOOLS,
     Platform,
     conda_channel,
+    environment_of,
     lock_path,
     this_platform,
 )
@@ -34,9 +35,9 @@ def environment_names() -> list[str]:
     return sorted(path.stem for path in ENVS.glob("*.yaml"))
 
 
-def renew_lock(environment: str, target: Platform | None = None) -> Path:
+def renew_lock(name: str, target: Platform | None = None) -> Path:
     """Solves an environment for its newest packages, and returns the lock. A failure leaves the old one."""
-    target = target or this_platform()
+    environment, target = environment_of(name), target or this_platform()
     requirements = yaml.safe_load((ENVS / f"{environment}.yaml").read_text())
     try:
         text = solve(requirements, target, is_image=environment in image_names())

@@ -11,7 +11,7 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS
 from weightsmith.evaluate.exams.harness.files import DATA_ROLE
 from weightsmith.host.files import load_record, save_record
-from weightsmith.host.images.llamacpp.source import CMAKE_PROJECT, locked_source
+from weightsmith.host.images.llamacpp.source import locked_source, project_files
 from weightsmith.host.locations import WORK
 from weightsmith.host.plan.engine_plan import BUILTIN_REFERENCE, Place, PlannedEngine
 from weightsmith.host.plan.plan import Plan
@@ -79,7 +79,7 @@ class Orders:
 
     def llamacpp_source(self, wildcards: Any) -> str:
         """Files the order to store llama.cpp's source, which changes with its pin and our CMake project."""
-        return filed(orders.LlamacppSourceOrder([locked_source()["sha256"], file_digest(CMAKE_PROJECT)]))
+        return filed(orders.LlamacppSourceOrder([locked_source()["sha256"], *map(file_digest, project_files())]))
 
     def engine_build(self, wildcards: Any) -> str:
         """Files the order to build an engine for its planned device."""

@@ -7,12 +7,14 @@ from typing import Any
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import LLAMACPP
+from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.images.llamacpp.kernels import kernel_switches
 from weightsmith.host.images.locks import this_platform
 from weightsmith.host.locations import image, work
 from weightsmith.host.plan.orders import ForJob
 from weightsmith.host.plan.plan import Plan, image_key
 from weightsmith.host.plan.planned_model import PlannedModel
+from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.records.options import stated
 from weightsmith.records.orders import Order
 from weightsmith.targets.format import Target
@@ -124,6 +126,22 @@ class Wiring:
     def reference_of_engines(self, wildcards: Any) -> str:
         """Returns the manifest of the reference that a model's engines are measured against."""
         return work(self.model(wildcards).reference_of_engines, wildcards.model)
+
+    def llamacpp_image(self, wildcards: Any) -> str:
+        """Returns llama.cpp's image for a step that runs any projector: with the vision library if there may be one."""
+        model, given = self.model(wildcards), self._plan.given.get(wildcards.model)
+        survey = model.survey
+        # A config behind a URL is read only after the download.
+        is_unknown = survey.spec is None and any(layout.kind == "hf" for layout in survey.layouts.values())
+        keeps_vision = (survey.has_vision or is_unknown) and not model.options.normalize.text_only
+        is_given = given is not None and any(name.startswith(PROJECTOR_PREFIX) for name in given.taking.paths)
+        return image("llamacpp-vision" if keeps_vision or is_given else "llamacpp")
+
+    def serving_images(self) -> list[str]:
+        """Returns the images from which the plan's artifacts are served. An engine's is the one that built it."""
+        targets = (target for model in self._plan.models.values() for target in model.targets.values())
+        names = {RUNTIMES[target.format.runtime].serving_image for target in targets if isinstance(target, Target)}
+        return [image(name) for name in sorted(filter(None, names))]
 
     def engine_image(self, wildcards: Any) -> str:
         """Returns the image of the builder of the job's engine."""

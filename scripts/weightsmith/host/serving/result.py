@@ -70,7 +70,8 @@ def servable(folder: Path, target_name: str, files: Sequence[str], context: int 
     if image:
         raise UserError(f"--image is for an engine. {target_name} is served from one of Weightsmith's own images.")
     runtime = RUNTIMES[target.format.runtime]
-    return Servable(runtime, describe(folder, files, context), runtime.image)
+    assert runtime.serving_image is not None
+    return Servable(runtime, describe(folder, files, context), runtime.serving_image)
 
 
 def _describer(format_: Format) -> Describe | None:

@@ -2,6 +2,7 @@
 
 import re
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from weightsmith.base.errors import UserError
@@ -11,27 +12,36 @@ from weightsmith.engines.llamacpp import ninja
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.llamacpp.kernels import kernel_switches
-from weightsmith.host.images.llamacpp.source import source_folder
+from weightsmith.host.images.llamacpp.source import PROJECT, project_files, source_folder
 from weightsmith.host.images.locks import OLDEST_HOST_GLIBC, PYTHON_OF_TOOLS, Platform
 from weightsmith.host.images.packages import install_conda, install_wheels
-from weightsmith.host.locations import WORKFLOW, cache_folder
+from weightsmith.host.locations import cache_folder
 from weightsmith.host.programs import guarded
 from weightsmith.host.terminal.progress import Reporter
 
 COMPILER = "compiler"
-PROJECT = WORKFLOW / "containers/llamacpp"
 CAUSE = re.compile(r"error\b|Error\b|Killed")
 
 
-def build_instructions() -> list[str]:
-    """Returns the lines of our CMake project less its comments, which so are in no key."""
-    return [line for line in (PROJECT / "CMakeLists.txt").read_text().splitlines() if not line.startswith("#")]
+def build_instructions() -> dict[str, list[str]]:
+    """Returns the lines of each file of our CMake project, less the comments, which so are in no key."""
+    return {
+        path.name: [line for line in path.read_text().splitlines() if not line.lstrip().startswith(("# ", "//"))]
+        for path in project_files()
+    }
 
 
 def compile_llamacpp(
-    compiler: Json, platform: Platform, archive: Path, threads: int, libraries: Path | None = None
+    targets: Sequence[str],
+    earlier: Sequence[Path],
+    archive: Path,
+    threads: int,
+    *,
+    compiler: Json,
+    platform: Platform,
+    libraries: Path | None = None,
 ) -> None:
-    """Compiles llama.cpp's programs and libraries into a tar file.
+    """Compiles CMake's targets into a tar file, with all that they need and that the `earlier` archives lack.
 
     Takes the compiler's lock. A cross-compiler also needs the prefix with the platform's OpenBLAS as `libraries`.
     """
@@ -40,13 +50,15 @@ def compile_llamacpp(
         install_compiler(compiler, tools)
         # Under one short name, which the build's flags can hold wherever the cache is.
         (scratch / "source").symlink_to(source_folder() / LLAMA_CPP)
+        built = _unpack_libraries(earlier, build / "bin")
         cmake = str(tools / "wheels/cmake/data/bin/cmake")
         settings = _settings(scratch, platform, libraries or tools)
+        settings["ALREADY_BUILT"] = ";".join(path.stem.removeprefix("lib") for path in built)
         switches = [*(f"-D{name}={value}" for name, value in settings.items()), *kernel_switches(platform)]
         _run([cmake, "-S", str(PROJECT), "-B", str(build), "-G", "Ninja", *switches], scratch)
         jobs = ninja.parallel_jobs(threads, read_meminfo(Path("/"))["MemTotal"])
-        _run([cmake, "--build", str(build), "--parallel", str(jobs)], scratch)
-        _pack(build / "bin", archive)
+        _run([cmake, "--build", str(build), "--parallel", str(jobs), "--target", *targets], scratch)
+        _pack(sorted({*(build / "bin").iterdir()} - {*built}), archive)
 
 
 def install_compiler(compiler: Json, tools: Path) -> None:
@@ -92,9 +104,18 @@ def _run(command: list[str], scratch: Path) -> None:
         raise UserError("\n".join(["llama.cpp can't be compiled. It needs 2 GB each of memory and disk.", *causes]))
 
 
-def _pack(built: Path, archive: Path) -> None:
+def _unpack_libraries(archives: Sequence[Path], folder: Path) -> list[Path]:
+    folder.mkdir(parents=True)
+    for path in archives:
+        with tarfile.open(path) as archive:
+            libraries = [each.replace(name=Path(each.name).name) for each in archive if each.name.startswith("lib/")]
+            archive.extractall(folder, libraries, filter="data")
+    return sorted(folder.iterdir())
+
+
+def _pack(files: Sequence[Path], archive: Path) -> None:
     with tarfile.open(archive, "w", format=tarfile.USTAR_FORMAT) as packed:
-        for path in sorted(built.iterdir()):
+        for path in files:
             member = tarfile.TarInfo(f"{'lib' if path.suffix == '.so' else 'bin'}/{path.name}")
             member.size, member.mode = path.stat().st_size, 0o755
             with path.open("rb") as content:

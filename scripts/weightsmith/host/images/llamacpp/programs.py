@@ -1,10 +1,9 @@
-"""The compiled llama.cpp: from the cache, else from the shared cache, and else from the compiler."""
+"""The compiled parts of llama.cpp: each from the cache, else from the shared cache, and else from the compiler."""
 
-import os
-import re
 import shutil
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import structs
@@ -27,46 +26,67 @@ from weightsmith.records.steps import NO_ISOLATION, Identity, ImageUsed, StoredS
 ARCHIVE = "llamacpp.tar"
 
 
-def identity_of_programs(platform: Platform) -> Identity:
+@dataclass(frozen=True)
+class Part:
+    title: str
+    targets: tuple[str, ...]
+    """Those of containers/llamacpp/CMakeLists.txt."""
+    needs: tuple[str, ...] = ()
+    """All the parts whose libraries it links to."""
+
+
+PARTS = {
+    "core": Part("llama.cpp", ("llama-chat-prompts", "llama-quantize", "gate")),
+    "vision": Part("llama.cpp's vision library", ("mtmd",), ("core",)),
+    "imatrix": Part("llama-imatrix and the library of llama.cpp's programs", ("llama-imatrix",), ("core",)),
+    "server": Part("llama-server", ("llama-server",), ("core", "vision", "imatrix")),
+    "extras": Part("llama.cpp's other programs", ("llama-gguf-split", "llama-mtmd-cli"), ("core", "vision", "imatrix")),
+}
+
+
+def identity_of_part(name: str, platform: Platform) -> Identity:
     """Returns the compile's identity as a step's, so that the shared cache can hold its output."""
+    part = PARTS[name]
     return Identity(
         step="images.llamacpp",
-        params={"source": locked_source(), "switches": kernel_switches(platform)},
-        code=value_digest([read_module(compiling.__name__).digest, _instructions_for(platform)]),
+        params={"source": locked_source(), "switches": kernel_switches(platform), "targets": list(part.targets)},
+        code=value_digest([read_module(compiling.__name__).digest, build_instructions()]),
         recipe=value_digest(read_lock(COMPILER, platform)),
-        inputs={},
+        inputs={each: key_of(identity_of_part(each, platform)) for each in part.needs},
     )
 
 
-def _instructions_for(platform: Platform) -> list[str]:
-    """Leaves out the blocks for other processors, so that a change to one of them compiles nothing again here."""
-    for_another = rf"^if\(CMAKE_SYSTEM_PROCESSOR STREQUAL (?!{platform.machine}\))\w+\)\n(    .*\n)+endif\(\)\n"
-    return re.sub(for_another, "", "\n".join(build_instructions()), flags=re.MULTILINE).split("\n")
-
-
-def programs_archive(threads: int) -> Path:
-    """Returns the tar file of llama.cpp's programs: from the cache, from the shared cache, or compiled now."""
+def archives_of(name: str, threads: int) -> list[Path]:
+    """Returns the tar files of a part and of those that it needs: from a cache, or compiled now."""
     if lacking := lacking_features(this_platform()):
         warning = f"This processor lacks {', '.join(lacking)}, so llama.cpp gets plain kernels and is far slower."
         print(f"warning: {warning}", file=sys.stderr)
         ledger.warn(warning)
-    identity = identity_of_programs(this_platform())
-    archive = packages_folder() / "compiled" / f"{key_of(identity)[:16]}.tar"
-    with mutex(archive.with_suffix(".lock")):
-        if not archive.exists():
-            with scratch_folder(archive.parent) as draft:
-                _obtain(identity, draft / ARCHIVE, threads)
+    wanted = [*PARTS[name].needs, name]
+    for each in wanted:
+        if (archive := _archive_path(each)).exists():
+            continue
+        # One for all parts, since each compile takes all the cores.
+        with mutex(archive.with_name("lock")), scratch_folder(archive.parent) as draft:
+            if not archive.exists():
+                _obtain(each, draft / ARCHIVE, threads)
                 (draft / ARCHIVE).rename(archive)
-    return archive
+    return list(map(_archive_path, wanted))
 
 
-def _obtain(identity: Identity, archive: Path, threads: int) -> None:
+def _archive_path(name: str) -> Path:
+    return packages_folder() / "compiled" / f"{key_of(identity_of_part(name, this_platform()))[:16]}.tar"
+
+
+def _obtain(name: str, archive: Path, threads: int) -> None:
+    part, platform = PARTS[name], this_platform()
+    identity = identity_of_part(name, platform)
     if (record := shared.find_step(key_of(identity))) and shared.download(record):
         shutil.copyfile(store.blob_path(record.outputs[ARCHIVE]), archive)
         return
-    print("image llamacpp: compiling llama.cpp, once. That takes about four minutes on two cores.", file=sys.stderr)
-    started = time.monotonic()
-    compile_llamacpp(read_lock(COMPILER), this_platform(), archive, min(threads + 1, len(os.sched_getaffinity(0))))
+    print(f"image llamacpp: compiling {part.title}, once. That takes a minute or two on two cores.", file=sys.stderr)
+    started, earlier = time.monotonic(), list(map(_archive_path, part.needs))
+    compile_llamacpp(part.targets, earlier, archive, threads, compiler=read_lock(COMPILER), platform=platform)
     if shared.address_to_write():
         _share(identity, archive, time.monotonic() - started)
 

@@ -19,7 +19,7 @@ from weightsmith.host.store.manifest import Manifest
 
 SOURCE_NAME = "llamacpp-source"
 SOURCE_LOCK = ENVS / f"{SOURCE_NAME}.lock.json"
-CMAKE_PROJECT = WORKFLOW / "containers/llamacpp" / layout.PROJECT
+PROJECT = WORKFLOW / "containers/llamacpp"
 PACKAGE = "llama-cpp-python"
 BINDINGS = "llama_cpp"
 # Three quarters of the archive.
@@ -65,14 +65,19 @@ def source_folder() -> Path:
     return folder
 
 
+def project_files() -> list[Path]:
+    """Returns the files of our CMake project around llama.cpp."""
+    return sorted(PROJECT.iterdir())
+
+
 def stored_source() -> Manifest:
     """Puts the archive and our CMake project into the store, as the input of a step that compiles them."""
     locked = locked_source()
     with scratch_folder(cache_folder() / "tmp") as draft:
         if not store.has_blob(locked["sha256"]):
             store.add_blob(shutil.copyfile(source_archive(), draft / layout.ARCHIVE))
-        project = store.add_blob(shutil.copyfile(CMAKE_PROJECT, draft / layout.PROJECT))
-    return Manifest({layout.ARCHIVE: locked["sha256"], layout.PROJECT: project})
+        project = {path.name: store.add_blob(shutil.copyfile(path, draft / path.name)) for path in project_files()}
+    return Manifest({layout.ARCHIVE: locked["sha256"], **project})
 
 
 def _needed(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
