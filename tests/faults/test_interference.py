@@ -78,3 +78,13 @@ def test_a_source_that_changes_while_it_is_read_gives_nothing(workspace, llama, 
     weights.write_bytes(original)
     workspace.build(llama, "gguf-f16").ok()
     assert sha256(workspace.gguf("f16")) == undisturbed
+
+
+def test_a_converter_that_reads_the_sources_own_file_notices_an_edit_too(workspace, llama):
+    workspace.build(llama, "gguf-f16").ok()
+    weights, stored = llama / "model.safetensors", set(workspace.cache.glob("store/steps/*"))
+    build = workspace.start_build(llama, "gguf-q8_0")
+    with stopped_in_a_step(build, workspace.cache):
+        weights.write_bytes(weights.read_bytes()[:-2] + bytes(2))
+    finish(build).refused("gguf-q8_0 convert", f"{weights} changed during the run, so nothing was kept. Run again.")
+    assert set(workspace.cache.glob("store/steps/*")) == stored
