@@ -8,7 +8,7 @@ import sys
 
 from weightsmith.host.locations import WORK, found_marker, image, work
 from weightsmith.host.plan.orders import Orders
-from weightsmith.host.plan.resources import needs
+from weightsmith.host.plan.resources import needs, threads_by_size
 from weightsmith.host.plan.wiring import Wiring, one_of, one_of_targets
 from weightsmith.host.snakemake.result_paths import ResultPaths
 from weightsmith.host.snakemake.run import Hooks, Run

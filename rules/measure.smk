@@ -1,7 +1,10 @@
-# Needs an artifact and the reference. Measures the artifact's quality, size and speed in its format's runtime.
+# Needs an artifact and the reference. Measures its quality, speed and sample answers in its format's runtime.
+
+import os
 
 from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.plan.planned_model import artifact_manifest
+from weightsmith.host.plan.site import CLUSTER
 from weightsmith.targets.formats import ARTIFACTS, FORMATS, artifact_named
 
 
@@ -23,13 +26,21 @@ def verdict_first(wildcards):
     return [] if given and not given.is_verified else work(f"{wildcards.target}/verdict", wildcards.model)
 
 
-# One rule for each format, such as run_gguf, since their runtimes need different resources.
-for format_name in FORMATS:
+def quality_params(wildcards):
+    """Returns what else the quality's step needs to know. One that decodes the weights gives the sample answers too."""
+    if wiring.model(wildcards).survey.embeds:
+        return {"embeds": True}
+    return {} if runtime_of(wildcards).is_timed else {"with_samples": True}
+
+
+# Rules for each format, such as measure_gguf and run_gguf, since their runtimes need different resources.
+for format_name, format_ in FORMATS.items():
+    targets_of_format = one_of_targets(name for name, each in ARTIFACTS.items() if each.format is format_)
 
     rule:
-        """Measures an artifact once its judge has passed it, and holds the figures to the user's budgets."""
+        """Measures an artifact's quality once its judge has passed it, and holds the figures to the user's budgets."""
         name:
-            f"run_{format_name}"
+            f"measure_{format_name}"
         input:
             image=runtime_image,
             artifact=artifact_of,
@@ -41,15 +52,60 @@ for format_name in FORMATS:
         log:
             "logs/{model}/{target}/measure.log",
         wildcard_constraints:
-            target=one_of_targets(name for name, each in ARTIFACTS.items() if each.format.name == format_name),
+            target=targets_of_format,
         threads: 16
         resources:
             **needs(plan, 4000, times_size=2, minutes_a_gb=15),
         params:
-            order=orders.judge(
-                lambda wildcards: runtime_of(wildcards).measuring_step,
-                wiring.by_purpose(generator={}, embedder={"embeds": True}),
-            ),
+            order=orders.judge(lambda wildcards: runtime_of(wildcards).measuring_step, quality_params),
             inputs=by_role,
         shell:
             JOB
+
+    if RUNTIMES[format_.runtime].is_timed:
+
+        rule:
+            """Measures an artifact's speed. It takes all cores, so that no other job runs meanwhile."""
+            name:
+                f"run_{format_name}"
+            input:
+                image=runtime_image,
+                artifact=artifact_of,
+                checkpoint=work("checkpoint"),
+                after=verdict_first,
+            output:
+                work("{target}/timed"),
+            log:
+                "logs/{model}/{target}/speed.log",
+            wildcard_constraints:
+                target=targets_of_format,
+            threads: 16 if plan.site.profile == CLUSTER else len(os.sched_getaffinity(0))
+            resources:
+                **needs(plan, 4000, times_size=2),
+            params:
+                order=orders.step(lambda wildcards: runtime_of(wildcards).timing_step, {"measures": "speed"}),
+                inputs=by_role,
+            shell:
+                JOB
+
+
+rule answer_samples:
+    """Has an artifact answer the sample questions that the source has answered."""
+    input:
+        image=runtime_image,
+        artifact=artifact_of,
+        checkpoint=work("checkpoint"),
+        reference=short_reference,
+        after=verdict_first,
+    output:
+        work("{target}/samples"),
+    log:
+        "logs/{model}/{target}/samples.log",
+    threads: threads_by_size(plan)
+    resources:
+        **needs(plan, 4000, times_size=2),
+    params:
+        order=orders.step(lambda wildcards: runtime_of(wildcards).sampling_step, {"measures": "samples"}),
+        inputs=by_role,
+    shell:
+        JOB

@@ -1,9 +1,11 @@
-# Needs the canonical checkpoint. Makes the reference that every judge holds its artifact against.
+# Needs the canonical checkpoint. Makes the reference that artifacts are measured against, and the judges' part of it.
 
 from weightsmith.host.gpu.machine import GPU_IMAGE
 
 # Below this, the processor is done before the GPU's image has been downloaded.
 WORTH_A_GPU = 1_000_000_000
+# An embedding model's reference has no such part.
+short_reference = wiring.by_purpose(generator=work("short/reference"), embedder=work("reference"))
 
 
 def has_gpu(wildcards, rulename):
@@ -42,6 +44,28 @@ rule compute_reference:
             wiring.by_purpose(generator="evaluate.reference", embedder="evaluate.embedder.reference"),
             wiring.options("eval", "tokens", "chat_turns", "activations"),
         ),
+        inputs=by_role,
+    shell:
+        JOB
+
+
+rule shorten_reference:
+    """Takes out of the reference all that does not depend on the evaluation text, for the steps that need no more."""
+    input:
+        image=image("reference"),
+        # So that nobody may read the output who may not read the model.
+        checkpoint=work("checkpoint"),
+        reference=work("reference"),
+    output:
+        work("short/reference"),
+    log:
+        "logs/{model}/short-reference.log",
+    priority: 2
+    threads: 1
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("evaluate.reference.short"),
         inputs=by_role,
     shell:
         JOB

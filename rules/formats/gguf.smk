@@ -39,17 +39,17 @@ rule convert_gguf:
         JOB
 
 
-rule observe_gguf:
-    """Loads the file in llama.cpp, and records its token ids, chat prompts, stop ids and image embeddings."""
+rule observe_gguf_source:
+    """Loads a source that is a GGUF in llama.cpp, and records its token ids and a sample of its logits."""
     input:
         image=image("llamacpp"),
-        artifact=work("gguf-{kind}/artifact"),
-        reference=work("reference"),
+        source=work("source"),
+        reference=short_reference,
     output:
-        work("gguf-{kind}/observed"),
+        work("source/observed"),
     log:
-        "logs/{model}/gguf-{kind}/run.log",
-    threads: 16
+        "logs/{model}/source/run.log",
+    threads: threads_by_size(plan)
     resources:
         **needs(plan, 4000, times_size=1, minutes_a_gb=15),
     params:
@@ -59,26 +59,13 @@ rule observe_gguf:
         JOB
 
 
-# Does the same for a source that is a GGUF, and also records a sample of its logits.
-use rule observe_gguf as observe_gguf_source with:
+rule judge_gguf:
+    """Loads the file in llama.cpp, holds it against the unrounded conversion, and that against the reference."""
     input:
         image=image("llamacpp"),
-        source=work("source"),
-        reference=work("reference"),
-    output:
-        work("source/observed"),
-    log:
-        "logs/{model}/source/run.log",
-
-
-rule judge_gguf:
-    """Holds the file against the unrounded conversion and the source, and that conversion against the reference."""
-    input:
-        image=image("reference"),
         checkpoint=work("checkpoint"),
-        reference=work("reference"),
+        reference=short_reference,
         artifact=work("gguf-{kind}/artifact"),
-        observed=work("gguf-{kind}/observed"),
         map=work("gguf/map"),
         exact_observed=work("gguf/exact_observed"),
         quantized=wiring.quantized("gguf"),
@@ -86,9 +73,9 @@ rule judge_gguf:
         work("gguf-{kind}/verdict"),
     log:
         "logs/{model}/gguf-{kind}/judge.log",
-    threads: 16
+    threads: threads_by_size(plan)
     resources:
-        **needs(plan, 4000, times_size=0.2),
+        **needs(plan, 4000, times_size=1),
     params:
         order=orders.step(wiring.by_purpose(generator="evaluate.gguf.judge", embedder="evaluate.gguf.judge_embedder")),
         inputs=by_role,
@@ -97,17 +84,17 @@ rule judge_gguf:
 
 
 rule observe_exact_gguf:
-    """Runs the model's conversion in llama.cpp before any rounding, once for all types. It needs no GGUF file."""
+    """Runs the model's conversion in llama.cpp before any rounding, and has it read texts and chats, once for all types."""
     input:
         image=image("llamacpp"),
         checkpoint=work("checkpoint"),
         map=work("gguf/map"),
-        reference=work("reference"),
+        reference=short_reference,
     output:
         work("gguf/exact_observed"),
     log:
         "logs/{model}/gguf/run.log",
-    threads: 16
+    threads: threads_by_size(plan)
     resources:
         **needs(plan, 4000, times_size=0.3, minutes_a_gb=15),
     params:

@@ -64,12 +64,12 @@ rule judge_checkpoint:
         base=wiring.if_given("base"),
         observed=source_in_llamacpp,
         checkpoint=work("checkpoint"),
-        reference=work("reference"),
+        reference=short_reference,
     output:
         work("source_verdict"),
     log:
         "logs/{model}/judge.log",
-    threads: 16
+    threads: threads_by_size(plan, 4 * 10**9)
     resources:
         **needs(plan, 4000, times_size=1),
     params:

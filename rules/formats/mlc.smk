@@ -26,14 +26,14 @@ rule judge_mlc:
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),
-        reference=work("reference"),
+        reference=short_reference,
         artifact=work("mlc-{kind}/artifact"),
         quantized=wiring.quantized("mlc"),
     output:
         work("mlc-{kind}/verdict"),
     log:
         "logs/{model}/mlc-{kind}/judge.log",
-    threads: 16
+    threads: threads_by_size(plan)
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:

@@ -1,5 +1,8 @@
 # Needs the canonical checkpoint, and for the gate its reference. Makes ONNX folders and their verdicts.
 
+# The builder's rotary frequencies can't be read from its graph, so only a whole window's logits show wrong ones.
+reference_for_onnx = wiring.by_route("onnx", native=work("short/reference"), upstream=work("reference"))
+
 
 def exact_onnx_params(wildcards):
     """Returns the parameters of a float32 graph for the gate's CPU, whose 16-bit matrices stay so on disk."""
@@ -36,12 +39,12 @@ rule observe_onnx:
     input:
         image=image("onnx"),
         artifact=work("onnx-{kind}/artifact"),
-        reference=work("reference"),
+        reference=reference_for_onnx,
     output:
         work("onnx-{kind}/observed"),
     log:
         "logs/{model}/onnx-{kind}/run.log",
-    threads: 16
+    threads: threads_by_size(plan)
     resources:
         **needs(plan, 4000, times_size=4),
     params:
@@ -58,7 +61,7 @@ rule judge_onnx:
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),
-        reference=work("reference"),
+        reference=reference_for_onnx,
         artifact=work("onnx-{kind}/artifact"),
         observed=work("onnx-{kind}/observed"),
         exact=wiring.by_route("onnx", native=[], upstream=work("onnx/exact")),
@@ -68,7 +71,7 @@ rule judge_onnx:
         work("onnx-{kind}/verdict"),
     log:
         "logs/{model}/onnx-{kind}/judge.log",
-    threads: 16
+    threads: threads_by_size(plan)
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:

@@ -26,14 +26,14 @@ rule judge_trtllm:
     input:
         image=image("reference"),
         checkpoint=work("checkpoint"),
-        reference=work("reference"),
+        reference=short_reference,
         artifact=work("trtllm-{kind}/artifact"),
         quantized=wiring.quantized("trtllm"),
     output:
         work("trtllm-{kind}/verdict"),
     log:
         "logs/{model}/trtllm-{kind}/judge.log",
-    threads: 16
+    threads: threads_by_size(plan)
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:

@@ -117,18 +117,11 @@ def verdicts(tmp_path_factory):
         artifact.mkdir()
         plant(file := Editable(files[kind]))
         file.save(artifact / "model.gguf")
-    jobs = []
-    for artifact, inputs in zip(
-        artifacts, gate.gguf_jobs([(a, checkpoint.folder, reference) for a in artifacts]), strict=True
-    ):
-        run = inputs["observed"].parent
-        is_refused = (run / "error.txt").exists()
-        jobs.append(
-            run
-            if is_refused
-            else gate.run_here(gate.lay_out(Path(f"{artifact}.judge"), "evaluate.gguf.judge", **inputs))
-        )
-    return dict(zip(cases, map(gate.verdict, jobs), strict=True))
+    jobs = [
+        gate.lay_out(Path(f"{inputs['artifact']}.judge"), "evaluate.gguf.judge", **inputs)
+        for inputs in gate.gguf_jobs([(artifact, checkpoint.folder, reference) for artifact in artifacts])
+    ]
+    return dict(zip(cases, map(gate.verdict, gate.run_judges(jobs)), strict=True))
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault[0].__name__}-{fault[1]}")

@@ -9,7 +9,7 @@ import pytest
 from support import gate, tokenizers
 from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.runtime_logits import check_sample
-from weightsmith.evaluate.measure import measure
+from weightsmith.evaluate.measure import measure_quality
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.adapter import Adapter
 from weightsmith.evaluate.runtimes.observed import Sample
@@ -41,7 +41,7 @@ def measured(tmp_path, monkeypatch):
     (job.inputs / "checkpoint/tokenizer.json").write_text(json.dumps(tokenizers.phi3()))
 
     def verdict(found):
-        measure(lambda job, exact: Giving(found), job)
+        measure_quality(lambda job, exact: Giving(found), job)
         return gate.verdict(Path())
 
     return verdict

@@ -182,9 +182,8 @@ def quantized(route, name):
     job = gate.lay_out(folder / "q4_0", "targets.gguf.quantize", {"kind": "q4_0"}, artifact=lossless)
     artifact = gate.output(*gate.run_in("llamacpp", [job]))
     known |= {"reference": route.references[name], "exact_observed": route.observed[name, "gguf-map"]}
-    # Both types have the same tokenizer and projector.
-    known |= {"observed": route.observed[name, TARGET], "artifact": artifact}
-    verdict = gate.verdict(gate.run_here(gate.lay_out(folder / "q4_0.judge", "evaluate.gguf.judge", **known)))
+    job = gate.lay_out(folder / "q4_0.judge", "evaluate.gguf.judge", artifact=artifact, **known)
+    verdict = gate.verdict(*gate.run_judges([job]))
     assert isinstance(verdict, dict), verdict
     return read_gguf(lossless / "model.gguf"), read_gguf(artifact / "model.gguf")
 

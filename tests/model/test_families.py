@@ -37,7 +37,7 @@ def verdicts(tmp_path_factory):
         ]
         for name, inputs in zip(sources, gate.gguf_jobs(files), strict=True)
     }
-    gate.run_in("reference", [job for pair in judgements.values() for job in pair])
+    gate.run_judges([job for pair in judgements.values() for job in pair])
     measured = gate.with_figures([pair[1] for pair in judgements.values()], ["gguf"] * len(judgements))
     return {name: [gate.verdict(pair[0]), own] for (name, pair), own in zip(judgements.items(), measured, strict=True)}
 

@@ -90,7 +90,7 @@ def test_the_gate_finds_stop_ids_and_templates_for_itself(normalize, tmp_path):
     checkpoint.gguf("f16").rename(artifact / "model.gguf")
     (known,) = gate.gguf_jobs([(artifact, checkpoint.folder, reference)])
     jobs.append(gate.lay_out(tmp_path / "judge", "evaluate.gguf.judge", **known))
-    right, *wrong, in_llama_cpp = map(gate.verdict, gate.run_in("reference", jobs))
+    right, *wrong, in_llama_cpp = map(gate.verdict, gate.run_judges(jobs))
     for verdict in (right, in_llama_cpp):
         assert [check["status"] for check in verdict["checks"] if check["name"] == "stop ids"] == ["passed"]
     for phrase, verdict in zip(list(faults)[1:], wrong, strict=True):

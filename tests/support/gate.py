@@ -6,6 +6,7 @@ Run as a script, this module does the jobs that a file lists.
 import gc
 import importlib
 import json
+import re
 import sys
 from contextlib import chdir
 from pathlib import Path
@@ -14,12 +15,18 @@ from weightsmith.base.errors import UserError
 from weightsmith.base.step import OBJECTS_BETWEEN_COLLECTIONS, Job
 from weightsmith.records.verdict import FAILED, Check, joint_failure
 
+GGUF_JUDGES = ("evaluate.gguf.judge", "evaluate.gguf.judge_embedder")
+# Their rules give them the short reference.
+ON_SHORT_REFERENCE = re.compile(r"evaluate\.((source|gguf|onnx|mlc|trtllm|vllm)\.judge|\w+\.(observe|exact|samples))")
+
 
 def lay_out(folder, step, params=None, **inputs):
     from weightsmith.host.steps.table import STEPS
 
     for name in ("in", "out", "tmp"):
         (folder / name).mkdir(parents=True)
+    if ON_SHORT_REFERENCE.fullmatch(step) and (inputs["reference"] / "short").exists():
+        inputs["reference"] /= "short"
     for role, path in inputs.items():
         (folder / "in" / role).symlink_to(path)
     (folder / "job.json").write_text(json.dumps([STEPS[step].module, params or {}]))
@@ -41,6 +48,17 @@ def run_in(image, folders):
 
     if folders:
         oracles.run_script(__file__, *folders, image=image)
+    return folders
+
+
+def run_judges(folders):
+    """Runs each in its image."""
+    from weightsmith.host.steps.table import STEPS
+
+    modules = {STEPS[step].module for step in GGUF_JUDGES}
+    of_ggufs = [folder for folder in folders if json.loads((folder / "job.json").read_text())[0] in modules]
+    run_in("llamacpp", of_ggufs)
+    run_in("reference", [folder for folder in folders if folder not in of_ggufs])
     return folders
 
 
@@ -68,19 +86,24 @@ def with_figures(judged, targets, params=None):
         if isinstance(verdicts[number], dict):
             runtime = RUNTIMES[FORMATS[target.partition("-")[0]].runtime]
             inputs = {role: (job / "in" / role).resolve() for role in ("artifact", "checkpoint", "reference")}
-            measuring = lay_out(Path(f"{job}.measure"), runtime.measuring_step, params, **inputs)
-            by_image.setdefault(runtime.image, {})[number] = measuring
-    for image, jobs in by_image.items():
-        run_in(image, list(jobs.values()))
-        for number, job in jobs.items():
-            own, found = verdicts[number], verdict(job)
-            if isinstance(found, dict):
-                found = (
-                    own
-                    | {key: found[key] for key in ("quality", "answers")}
-                    | {"checks": own["checks"] + found["checks"]}
-                )
-            verdicts[number] = found
+            if inputs["reference"].name == "short":
+                inputs["reference"] = inputs["reference"].parent
+            steps = {runtime.measuring_step: params or {"with_samples": not runtime.is_timed}}
+            if runtime.is_timed and not params:
+                steps |= {runtime.timing_step: {"measures": "speed"}, runtime.sampling_step: {"measures": "samples"}}
+            jobs = [
+                lay_out(Path(f"{job}.{step.rpartition('.')[2]}"), step, own, **inputs) for step, own in steps.items()
+            ]
+            by_image.setdefault(runtime.image, {})[number] = jobs
+    for image, by_number in by_image.items():
+        run_in(image, [job for jobs in by_number.values() for job in jobs])
+        for number, jobs in by_number.items():
+            own, found = verdicts[number], list(map(verdict, jobs))
+            verdicts[number] = next((each for each in found if isinstance(each, str)), None) or own | {
+                "quality": found[0]["quality"],
+                "answers": found[-1]["answers"],
+                "checks": own["checks"] + found[0]["checks"],
+            }
     return verdicts
 
 
@@ -106,7 +129,7 @@ def gguf_map(checkpoint, params=None):
 
 
 def gguf_jobs(files):
-    """Takes GGUF artifacts, each with a checkpoint's folder and its reference, and runs them all in llama.cpp.
+    """Takes GGUF artifacts, each with a checkpoint's folder and its reference, and runs each model in llama.cpp.
 
     Returns the inputs of each one's judge.
     """
@@ -115,10 +138,7 @@ def gguf_jobs(files):
         known = {"checkpoint": checkpoint, "reference": reference, "map": gguf_map(checkpoint)}
         if not (exact := Path(f"{reference.parent}.exact")).exists():
             jobs.append(lay_out(exact, "evaluate.llamacpp.exact", **known))
-        jobs.append(
-            lay_out(Path(f"{artifact}.run"), "evaluate.llamacpp.observe", artifact=artifact, reference=reference)
-        )
-        inputs.append(known | {"artifact": artifact, "observed": jobs[-1] / "out", "exact_observed": exact / "out"})
+        inputs.append(known | {"artifact": artifact, "exact_observed": exact / "out"})
     run_in("llamacpp", jobs)
     return inputs
 
@@ -135,7 +155,7 @@ def judge_all(cases):
         if codes:
             inputs["quantized"] = codes[0]
         jobs.append(lay_out(Path(f"{artifact}.judge"), f"evaluate.{name}.judge", **inputs))
-    return with_figures(run_in("reference", jobs), [target for target, *_ in cases])
+    return with_figures(run_judges(jobs), [target for target, *_ in cases])
 
 
 if __name__ == "__main__":

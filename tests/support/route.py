@@ -15,7 +15,6 @@ from weightsmith.targets.routes import conversion_params
 EXACT = {"gguf": "gguf-map", "onnx": "onnx-fp32"}
 GENERATOR = {
     "reference": "evaluate.reference",
-    "gguf": "evaluate.llamacpp.observe",
     "gguf exact": "evaluate.llamacpp.exact",
     "gguf judge": "evaluate.gguf.judge",
     "onnx": "evaluate.onnx.observe_upstream",
@@ -23,7 +22,6 @@ GENERATOR = {
 }
 EMBEDDER = {
     "reference": "evaluate.embedder.reference",
-    "gguf": "evaluate.llamacpp.observe",
     "gguf exact": "evaluate.llamacpp.embed",
     "gguf judge": "evaluate.gguf.judge_embedder",
 }
@@ -54,7 +52,7 @@ class Route:
         judged = [*cases, *(case for case in self.artifacts if "+" in case[1] and "gguf-map" not in case[1])]
         jobs = [self._judgement(*case) for case in judged]
         jobs += [self._judge_source(name, source) for name, source in sources.items()]
-        gate.run_in("reference", jobs)
+        gate.run_judges(jobs)
         params = {"embeds": True} if steps is EMBEDDER else {}
         verdicts = gate.with_figures(jobs[: len(judged)], [target for _, target in judged], params)
         verdicts += map(gate.verdict, jobs[len(judged) :])
@@ -98,6 +96,8 @@ class Route:
         jobs = {}
         for (name, target), artifact in self.artifacts.items():
             is_map = target.startswith(EXACT["gguf"])
+            if target.startswith("gguf") and not is_map:
+                continue
             step, role = ("gguf exact", "map") if is_map else (target[:4], "artifact")
             inputs = {role: artifact, **self._canonical(name)}
             jobs[name, target] = self._job(name, f"{target}.run", self._steps[step], **inputs)
@@ -108,7 +108,9 @@ class Route:
     def _judgement(self, name, target):
         planted = (name, f"{EXACT[target[:4]]}+{target.partition('+')[2]}")
         exact = planted if planted in self.artifacts else (name, EXACT[target[:4]])
-        inputs = {"artifact": self.artifacts[name, target], "observed": self.observed[name, target]}
+        inputs = {"artifact": self.artifacts[name, target]}
+        if (name, target) in self.observed:
+            inputs["observed"] = self.observed[name, target]
         inputs |= {
             "map" if target.startswith("gguf") else "exact": self.artifacts[exact],
             "exact_observed": self.observed[exact],

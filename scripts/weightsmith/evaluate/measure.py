@@ -1,11 +1,13 @@
-"""What an artifact costs in quality, size and speed. This needs only its runtime, so it takes anyone's file."""
+"""An artifact's quality, speed and sample answers. These need only its runtime, so they take anyone's file."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.metrics.answers import spelled
 from weightsmith.evaluate.metrics.logits import Comparison, Logits
@@ -14,7 +16,12 @@ from weightsmith.evaluate.metrics.speed import GENERATED_TOKENS, ProcessorLoad, 
 from weightsmith.evaluate.metrics.vectors import cosines
 from weightsmith.evaluate.reference.expected import Expected, read_expected, read_vectors
 from weightsmith.evaluate.runtimes.adapter import Adapter
-from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Figures, Verdict, judging, not_finite
+from weightsmith.model.description import describe
+from weightsmith.model.names import CONFIG
+from weightsmith.records.verdict import NO_REFERENCE, Answer, CheckFailed, Figures, Verdict, judging, not_finite
+
+# Its job holds all cores so that no other runs beside it, but more threads than this only wait for the memory.
+MOST_TIMED_THREADS = 16
 
 
 class Loader(Protocol):
@@ -22,37 +29,44 @@ class Loader(Protocol):
         """Loads in/artifact. With `exact` a runtime that can keeps its activations in float32."""
 
 
-def measure(load: Loader, job: Job) -> None:
-    """Writes a verdict with the figures. Its only findings are that the artifact does not run, or overflows."""
+def measure_quality(load: Loader, job: Job) -> None:
+    """Writes a verdict with the size and the quality. Its only findings are that it does not run, or overflows."""
     expected = read_expected(job.inputs / "reference")
-    with judging("ran", job.output) as verdict:
+    with judging("ran", job.output) as verdict, closing(load(job, exact=expected.float32_activations)) as runtime:
         files = (path for path in (job.inputs / "artifact").rglob("*") if path.is_file())
         verdict.quality["size_bytes"] = sum(path.stat().st_size for path in files)
+        verdict.level = runtime.level if expected.has_reference else NO_REFERENCE
         if job.params.get("embeds"):
-            with closing(load(job, exact=False)) as runtime:
-                _measure_vectors(runtime, expected, job.inputs, verdict)
-        else:
-            _measure_generator(load, expected, job, verdict)
-        if not expected.has_reference:
-            verdict.level = NO_REFERENCE
+            _measure_vectors(runtime, expected, job.inputs, verdict)
+            return
+        verdict.quality |= _quality(runtime, expected, job.inputs / "reference")
+        verdict.passed("finite logits", f"In {runtime.title}, on {verdict.quality['tokens']} tokens.")
+        if job.params.get("with_samples"):
+            verdict.answers = _answers(runtime, expected, job)
 
 
-def _measure_generator(load: Loader, expected: Expected, job: Job, verdict: Verdict) -> None:
-    if expected.float32_activations:
-        with closing(load(job, exact=True)) as runtime:
-            verdict.quality |= _quality(runtime, expected, job.inputs / "reference")
-    with closing(load(job, exact=False)) as runtime:
-        verdict.level = runtime.level
-        if not expected.float32_activations:
-            verdict.quality |= _quality(runtime, expected, job.inputs / "reference")
-        answers = runtime.answers(expected.questions) if expected.questions else []
-        verdict.answers = spelled(expected.questions, answers, job.inputs / "checkpoint")
+def answer_samples(load: Loader, job: Job) -> None:
+    """Writes a verdict with the artifact's answers to the sample questions, beside the source's."""
+    with judging("ran", job.output) as verdict, closing(load(job, exact=False)) as runtime:
+        verdict.answers = _answers(runtime, read_expected(job.inputs / "reference"), job)
+
+
+def measure_speed(load: Loader, job: Job) -> None:
+    """Notes the tokens a second. They depend on no text, so the runtime is fed the vocabulary's first tokens."""
+    spec = describe(read_json(job.inputs / "checkpoint" / CONFIG))
+    # One less, since a runtime may stop at its context's end.
+    limits = [limit - 1 for limit in (spec.context, spec.sliding_window) if limit]
+    job = replace(job, threads=min(job.threads, MOST_TIMED_THREADS))
+    with judging("ran", job.output), closing(load(job, exact=False)) as runtime:
         others = ProcessorLoad()
-        # One less than the text has, since a runtime may stop at its context's end.
-        if followed := runtime.follow(expected.windows[0].ids[:-1][:GENERATED_TOKENS]):
+        if followed := runtime.follow(list(range(min([GENERATED_TOKENS, *limits])))):
             _require_finite(followed[0], runtime)
             note_speed(followed[1], job.threads, others)
-        verdict.passed("finite logits", f"In {runtime.title}, on {verdict.quality['tokens']} tokens.")
+
+
+def _answers(runtime: Adapter, expected: Expected, job: Job) -> list[Answer]:
+    answers = runtime.answers(expected.questions) if expected.questions else []
+    return spelled(expected.questions, answers, job.inputs / "checkpoint")
 
 
 def _quality(runtime: Adapter, expected: Expected, reference: Path) -> Figures:

@@ -36,6 +36,6 @@ def check_exact_logits(
     for sample in observed.samples:
         found = sample.logits(folder)
         wanted = without_padding(
-            expected.windows[sample.window].logits(inputs / reference)[sample.rows], found, expected
+            expected.windows[sample.window].logits_at(inputs / reference, sample.rows), found, expected
         )
         check(sample, wanted, found, f"On the unrounded weights, {runtime}", verdict, ON_SOURCE)

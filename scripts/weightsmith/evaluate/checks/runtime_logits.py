@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logits
-from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.evaluate.reference.expected import FLOAT16_MAX, read_expected
 from weightsmith.evaluate.runtimes.observed import Sample, read_observed
 from weightsmith.model.tensors import Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict, not_finite
@@ -15,7 +15,6 @@ from weightsmith.records.verdict import CheckFailed, Verdict, not_finite
 KL_LIMITS = {"float32": SAME_MODEL_KL, "tabulated GELU": 1e-4, "float16": 2e-3, "bfloat16": 2e-2, "int8": 5e-2}
 # Computed in float32, from constants that were rounded to float16.
 KL_LIMITS["widened float16"] = 1e-4
-FLOAT16_MAX = 65504
 
 
 def require_finite(folder: Path, runtime: str, wider: str) -> None:
@@ -26,20 +25,18 @@ def require_finite(folder: Path, runtime: str, wider: str) -> None:
 
 def check_float16_range(peak: float, wider: str, verdict: Verdict) -> None:
     """Fails if the activations would overflow float16 on a GPU. A CPU widens them, and so hides that."""
-    detail = f"The source's activations reach {peak:.6g}, and float16 ends at {FLOAT16_MAX}."
     if peak > FLOAT16_MAX:
+        detail = f"The source's activations reach {peak:.6g}, and float16 ends at {FLOAT16_MAX}."
         raise CheckFailed("float16 range", f"{detail} Ask for {wider}.")
-    verdict.passed("float16 range", detail)
+    verdict.passed("float16 range", f"The source's activations stay within {FLOAT16_MAX}, where float16 ends.")
 
 
-def check_logits(
-    inputs: Path, decoded: Mapping[str, Tensor] | None, runtime: str, verdict: Verdict, threads: int = 1
-) -> None:
+def check_logits(inputs: Path, decoded: Mapping[str, Tensor] | None, runtime: str, verdict: Verdict) -> None:
     """Holds the observed samples against transformers on the artifact's `decoded` weights.
 
     Without `decoded` the artifact's weights are the canonical ones, whose logits are known already.
     """
-    samples, logits_at = read_observed(inputs / "observed").samples, _expected_logits(inputs, decoded, threads)
+    samples, logits_at = read_observed(inputs / "observed").samples, _expected_logits(inputs, decoded)
     wanted = {}
     for number in {sample.window for sample in samples}:
         rows = sorted({row for sample in samples if sample.window == number for row in sample.rows})
@@ -67,12 +64,10 @@ def check_sample(
     verdict.require(sample.check, comparison.mean_kl <= limit, detail)
 
 
-def _expected_logits(
-    inputs: Path, decoded: Mapping[str, Tensor] | None, threads: int
-) -> Callable[[int, list[int]], Logits]:
+def _expected_logits(inputs: Path, decoded: Mapping[str, Tensor] | None) -> Callable[[int, list[int]], Logits]:
     windows = read_expected(inputs / "reference").windows
     if decoded is None:
-        return lambda number, rows: windows[number].logits(inputs / "reference")[rows]
+        return lambda number, rows: windows[number].logits_at(inputs / "reference", rows)
     # Imported here because PyTorch takes seconds to load, and an exact artifact needs none.
     from weightsmith.running.loading import read_config
     from weightsmith.running.runner import Runner

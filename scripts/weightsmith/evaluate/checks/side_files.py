@@ -3,14 +3,21 @@
 from pathlib import Path
 
 import tokenizers
-import transformers
 
 from weightsmith.evaluate.checks.token_ids import describe, differing
-from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.expected import Expected
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.names import TOKENIZER
 from weightsmith.records.verdict import CheckFailed, Verdict
+
+# All from which transformers takes a template, or a token that one may print.
+TEMPLATE_FILES = (
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template*",
+    "additional_chat_templates/*",
+)
 
 
 def check_tokenizer_file(folder: Path, expected: Expected, verdict: Verdict) -> None:
@@ -27,14 +34,29 @@ def check_tokenizer_file(folder: Path, expected: Expected, verdict: Verdict) -> 
 
 def check_chat_template(inputs: Path, model: AnyModel, expected: Expected, verdict: Verdict) -> None:
     """Requires the artifact's template to render the probe chats as the source's does."""
-    stored = transformers.PreTrainedTokenizerFast.from_pretrained(inputs / "artifact")
+    if _template_files(inputs / "artifact") != _template_files(inputs / "checkpoint"):
+        _compare_prompts(inputs / "artifact", model, expected)
+    if expected.chats:
+        verdict.passed("chat prompt", f"The text and BOS count are equal for {len(expected.chats)} chats.")
+
+
+def _template_files(folder: Path) -> dict[Path, bytes]:
+    paths = (path for pattern in TEMPLATE_FILES for path in folder.glob(pattern))
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+
+def _compare_prompts(folder: Path, model: AnyModel, expected: Expected) -> None:
+    # Imported here because they load PyTorch, and a copy of the checkpoint's files has been rendered already.
+    import transformers
+
+    from weightsmith.evaluate.reference import chat
+
+    stored = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     for probe in expected.chats:
         wanted, found = probe["prompt"], chat.render(stored, probe["messages"], probe.get("tools")) or ""
         check_bos_count(model, wanted, found)
         if wanted != found:
             raise CheckFailed("chat prompt", f"The artifact renders {found[:300]!r}, and the source {wanted[:300]!r}.")
-    if expected.chats:
-        verdict.passed("chat prompt", f"The text and BOS count are equal for {len(expected.chats)} chats.")
 
 
 def check_bos_count(model: AnyModel, wanted: str, found: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from weightsmith.base.step import Progress
 from weightsmith.evaluate.checks.kept import Fate, fate_of, report_fates
-from weightsmith.evaluate.metrics.layers import LayerErrors, row_blocks
+from weightsmith.evaluate.metrics.layers import LayerErrors, block_sums, row_blocks, row_rms
 from weightsmith.model.grid import Grid
 from weightsmith.model.tensors import F32, Array, DType, Tensor
 from weightsmith.records.verdict import CheckFailed, Verdict
@@ -52,7 +52,15 @@ class Stored:
 
 def nearest(dtype: DType) -> Rounding:
     """Returns the rounding that allows only the nearest value of a float type."""
-    return Rounding(dtype.name, lambda wanted, given: wanted.astype(dtype).astype(F32) == given)
+
+    def allows(wanted: Array, given: Array) -> Array:
+        # Most values need no rounding, and numpy rounds to 16 bits slowly.
+        is_nearest: Array = wanted == given
+        others = ~is_nearest
+        is_nearest[others] = wanted[others].astype(dtype).astype(F32) == given[others]
+        return is_nearest
+
+    return Rounding(dtype.name, allows)
 
 
 def within_steps(name: str, group: int, steps: int, slack: float, *, on_average: bool = False) -> Rounding:
@@ -62,13 +70,23 @@ def within_steps(name: str, group: int, steps: int, slack: float, *, on_average:
     """
 
     def allows(wanted: Array, given: Array) -> Array:
-        padding = [(0, 0), (0, -wanted.shape[1] % group)]
-        errors, sizes = (np.abs(np.pad(x, padding)).reshape(len(x), -1, group) for x in (given - wanted, wanted))
-        error = np.sqrt(np.mean(errors * errors, axis=2)) if on_average else errors.max(axis=2)
-        within: Array = error <= sizes.max(axis=2) / steps * (0.5 + slack) + steps * SMALLEST_SCALE
-        return within
+        if missing := -wanted.shape[1] % group:
+            wanted, given = (np.pad(rows, [(0, 0), (0, missing)]) for rows in (wanted, given))
+        errors, sizes = (given - wanted).reshape(-1, group), _largest(wanted.reshape(-1, group))
+        error = row_rms(errors) if on_average else _largest(errors)
+        within: Array = error <= sizes / steps * (0.5 + slack) + steps * SMALLEST_SCALE
+        return within.reshape(len(wanted), -1)
 
     return Rounding(name, allows)
+
+
+def _largest(groups: Array) -> Array:
+    """Returns each row's largest magnitude, as a column. numpy is slow along short rows, so neighbours go in pairs."""
+    values, width = np.abs(groups).ravel(), groups.shape[1]
+    while width % 2 == 0:
+        values, width = np.maximum(values[::2], values[1::2]), width // 2
+    largest: Array = values.reshape(-1, width).max(axis=1, keepdims=True)
+    return largest
 
 
 def searched_4_bits(group: int) -> Rounding:
@@ -143,11 +161,7 @@ def check_tensor(name: str, canonical: Tensor, stored: Stored, errors: LayerErro
         raise CheckFailed(CHECK, f"{stored.label} has the shape {stored.tensor.shape}, and {source} {canonical.shape}.")
     exact, sums = True, np.zeros(3)
     for start, wanted, given in row_blocks(canonical, stored.tensor):
-        if errors:
-            with np.errstate(invalid="ignore", over="ignore"):
-                errors.add(name, wanted, given)
-        if stored.rounding.gain_error < math.inf:
-            sums += _products(wanted, given)
+        sums += block_sums(wanted, given)
         if np.array_equal(wanted, given):
             continue
         exact = False
@@ -162,7 +176,9 @@ def check_tensor(name: str, canonical: Tensor, stored: Stored, errors: LayerErro
                 f"{_row_in_words(stored, start + row)}, column {column} is {given[row, column]:.6g}, and the source "
                 f"has {wanted[row, column]:.6g}.",
             )
-    if not exact and sums[0]:
+    if errors:
+        errors.add(name, canonical, sums)
+    if not exact and sums[0] and stored.rounding.gain_error < math.inf:
         size, error = np.sqrt(sums[:2] / canonical.size)
         _check_as_a_whole(source, stored, size, error, gain=sums[2] / sums[0])
     return exact
@@ -173,14 +189,6 @@ def _row_in_words(stored: Stored, row: int) -> str:
         return f"row {row}"
     matrix, row = divmod(row, stored.tensor.shape[1])
     return f"{'expert' if 'exp' in stored.label else 'matrix'} {matrix}, row {row}"
-
-
-def _products(wanted: Array, given: Array) -> list[float]:
-    """Sums the squares of the source and of the error, and the products of source and artifact."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        error = given - wanted
-        pairs = ((wanted, wanted), (error, error), (wanted, given))
-        return [float(np.einsum("ij,ij->i", *pair).sum(dtype=np.float64)) for pair in pairs]
 
 
 def _check_as_a_whole(name: str, stored: Stored, size: float, error: float, gain: float) -> None:

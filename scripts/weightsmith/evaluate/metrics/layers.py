@@ -8,7 +8,7 @@ import numpy as np
 
 from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.tensor_map import as_matrix
-from weightsmith.model.tensors import Array, Tensor, widened
+from weightsmith.model.tensors import F32, Array, Tensor, widened
 
 # A foreign decoder's tensors are known by the artifact's names alone.
 LAYER = re.compile(r"(?:(?:model|backbone)\.(?:language_model\.)?layers|blk)\.(\d+)\.")
@@ -21,8 +21,29 @@ def row_blocks(wanted: Tensor, given: Tensor) -> Iterator[tuple[int, Array, Arra
         # A damaged row would be lost among the others of its expert.
         wanted, given = as_matrix(wanted), as_matrix(given)
     for start, stop in wanted.spans():
-        first, second = (widened(t.read(start, stop)).reshape(stop - start, -1) for t in (wanted, given))
+        blocks = (each.read(start, stop).reshape(stop - start, -1) for each in (wanted, given))
+        first, second = (block if block.dtype == F32 else widened(block) for block in blocks)
         yield start, first, second
+
+
+def row_products(first: Array, second: Array) -> Array:
+    """Returns the dot product of each pair of rows, as a column."""
+    products: Array = np.einsum("ij,ij->i", first, second)[:, None]
+    return products
+
+
+def row_rms(rows: Array) -> Array:
+    """Returns the root of each row's mean square, as a column."""
+    roots: Array = np.sqrt(row_products(rows, rows) / rows.shape[1])
+    return roots
+
+
+def block_sums(wanted: Array, given: Array) -> Array:
+    """Sums the squares of the source and of the error, and the products of source and artifact."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        error = given - wanted
+        pairs = ((wanted, wanted), (error, error), (wanted, given))
+        return np.array([row_products(*pair).sum(dtype=np.float64) for pair in pairs])
 
 
 class LayerErrors:
@@ -31,13 +52,12 @@ class LayerErrors:
     def __init__(self) -> None:
         self._squares: dict[str, list[float]] = {}
 
-    def add(self, name: str, wanted: Array, given: Array) -> None:
-        """Counts a block of rows towards its layer. Vectors and tensors of no layer are left out."""
+    def add(self, name: str, tensor: Tensor, sums: Array) -> None:
+        """Counts some `block_sums` of a tensor towards its layer. Vectors and tensors of no layer are left out."""
         layer = match[1] if (match := LAYER.match(name)) else ENDS.get(name)
-        if layer and wanted.shape[1] > 1:
+        if layer and math.prod(tensor.shape[1:]) > 1:
             squares = self._squares.setdefault(layer, [0.0, 0.0])
-            for index, values in enumerate((given - wanted, wanted)):
-                squares[index] += float(np.einsum("ij,ij->i", values, values).sum(dtype=np.float64))
+            squares[:] = squares[0] + float(sums[1]), squares[1] + float(sums[0])
 
     def merge(self, other: "LayerErrors") -> None:
         """Adds the sums that another thread has made."""
@@ -59,7 +79,7 @@ def layer_errors(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> d
     errors = LayerErrors()
     for name, tensor in wanted.items():
         for _, *rows in row_blocks(tensor, given[name]):
-            errors.add(name, *rows)
+            errors.add(name, tensor, block_sums(*rows))
     return errors.figures()
 
 

@@ -15,6 +15,8 @@ Logits = npt.NDArray[Any]
 
 # Two float32 programs on the same weights differ by about 1e-10; a wrong rope factor can give 3e-5.
 SAME_MODEL_KL = 1e-6
+# float32 gets a KL right to within about 2e-7.
+SMALLEST_KL_IN_FLOAT32 = 1e-4
 LARGEST_LOG = 700
 TINY = 1e-300
 # What float32 can't tell from nothing, in a sum of probabilities.
@@ -24,14 +26,23 @@ UNSCORED = ""
 TOKENS_A_RUN = 32
 
 
-def distribution(row: Logits) -> tuple[Logits, Logits]:
-    """Returns a row's log probabilities and probabilities, in float64."""
-    logs = np.subtract(row, row.max(), dtype=np.float64)
+def distribution(row: Logits, dtype: npt.DTypeLike = np.float64) -> tuple[Logits, Logits]:
+    """Returns a row's log probabilities and probabilities."""
+    logs = np.subtract(row, row.max(), dtype=dtype)
     probabilities = np.exp(logs)
     total = probabilities.sum()
     logs -= np.log(total)
     probabilities *= 1 / total
     return logs, probabilities
+
+
+def _divergence(expected: Logits, found: Logits) -> tuple[float, Logits, Logits]:
+    """Returns the KL of two rows, and their log probabilities. Only a tiny KL needs float64, which is slow."""
+    for dtype in dict.fromkeys((np.result_type(expected, found, np.float32), np.dtype(np.float64))):
+        (first, weights), (second, _) = distribution(expected, dtype), distribution(found, dtype)
+        if (divergence := float((weights * (first - second)).sum())) >= SMALLEST_KL_IN_FLOAT32:
+            break
+    return divergence, first, second
 
 
 def completed(partial: Logits, expected: Logits) -> Logits:
@@ -59,11 +70,11 @@ class Comparison:
         if not min(self.token_count or width, width) <= found.shape[1] <= width:
             counts = f"{found.shape[1]:,} logits for each token, and the source {width:,}"
             raise CheckFailed("vocabulary", f"The runtime gives {counts}.")
-        for position, rows in enumerate(zip(expected[:, : found.shape[1]], found, strict=True)):
+        for position, rows in enumerate(zip(np.asarray(expected)[:, : found.shape[1]], found, strict=True)):
             if kinds and kinds[position] == UNSCORED:
                 continue
-            (first, weights), (second, _) = map(distribution, rows)
-            self.divergences.append(float(np.einsum("i,i", weights, first - second)))
+            divergence, first, second = _divergence(*rows)
+            self.divergences.append(divergence)
             if kinds:
                 self.by_kind.setdefault(kinds[position], []).append(self.divergences[-1])
             self.agreements += int(rows[0].argmax() == rows[1].argmax())

@@ -1,5 +1,6 @@
 """The step that computes what every artifact of a model is compared with."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tokenizers
+import torch
 import transformers
 
 from weightsmith.base.errors import UserError
@@ -16,11 +18,12 @@ from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.options import EvalOptions
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.answers import Question
-from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, Window
+from weightsmith.evaluate.reference.expected import FLOAT16_MAX, SHORT, TRUNCATED_YARN, Expected, Window
 from weightsmith.evaluate.reference.peaks import watching_peaks
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.settings import family_settings, rotations, truncate_yarn
-from weightsmith.evaluate.reference.windows import cut_into_windows, labelled_tokens
+from weightsmith.evaluate.reference.spans import stated_spans
+from weightsmith.evaluate.reference.windows import WINDOW_TOKENS, cut_into_windows, labelled_tokens, sample_windows
 from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint, read_vision
 from weightsmith.model.foreign import has_projector
 from weightsmith.model.framing import stop_ids_of
@@ -29,6 +32,7 @@ from weightsmith.records.notes import leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.running.device import choose_device
 from weightsmith.running.loading import model_class, read_config
+from weightsmith.running.products import Weight, product
 from weightsmith.running.runner import Runner, load_runner
 
 QUESTION, OPENING = "Why is the sky blue?", "A good cup of tea begins with"
@@ -36,65 +40,80 @@ ANSWER_TOKENS = 24
 
 
 def run(job: Job) -> None:
-    """Writes the source's logits on the evaluation text, its answers, its token ids and its settings."""
-    folder = job.inputs / "checkpoint"
+    """Writes the source's logits on the evaluation text, and beside them the short reference.
+
+    That has its token ids, prompts, settings, answers and pictures, and its logits on a sample of the built-in text.
+    """
+    folder, short = job.inputs / "checkpoint", job.output / SHORT
+    short.mkdir()
     if vision := read_vision(folder):
         # Imported here because the tower's code takes a second to load.
         from weightsmith.evaluate.reference.vision import expected_vision
 
-        expected_vision(folder, vision.spec).save(job.output)
-    model = read_any_checkpoint(folder)
-    runner = _load(model, folder)
+        expected_vision(folder, vision.spec).save(short)
+    model, options = read_any_checkpoint(folder), read_options(EvalOptions, job.params)
+    runner, is_family = _load(model, folder), has_family(folder)
     # Of other architectures only the context is compared.
     settings = {"context": model.spec.context, "sliding_window": None, "short_context": None}
-    if has_family(folder):
+    if is_family:
         settings = family_settings(read_config(folder))
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     templates = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
 
-    render = partial(chat.render, templates, open_turn=False)
-    text = next(Path(job.inputs / "text").glob("*"), DEFAULT_TEXT)
-    options = read_options(EvalOptions, job.params)
-    render_text = render if text == DEFAULT_TEXT else partial(chat.render_users_chat, templates, open_turn=False)
-    answers_only = options.chat_turns == "assistant"
-    labelled = labelled_tokens(text, tokenizer, render_text, options.tokens, answers_only=answers_only)
-    windows = cut_into_windows(*labelled, tokenizer, settings)
-    strings = [*probe_strings(tokenizer), *documents(DEFAULT_TEXT, OPTION, render)]
-    token_ids = {string: tokenizer.encode(string).ids for string in strings}
-    chats = chat.probe_prompts(templates)
+    def windows_of(text: Path, most: int) -> list[Window]:
+        render = partial(chat.render if text == DEFAULT_TEXT else chat.render_users_chat, templates, open_turn=False)
+        labelled = labelled_tokens(text, tokenizer, render, most, answers_only=options.chat_turns == "assistant")
+        return cut_into_windows(*labelled, tokenizer, settings)
+
+    windows = windows_of(next(Path(job.inputs / "text").glob("*"), DEFAULT_TEXT), options.tokens)
+    builtin = windows_of(DEFAULT_TEXT, min(options.tokens, WINDOW_TOKENS))
+    samples = sample_windows(builtin, is_family=is_family)
+    builtin_texts = documents(DEFAULT_TEXT, OPTION, partial(chat.render, templates, open_turn=False))
+    token_ids = {string: tokenizer.encode(string).ids for string in (*probe_strings(tokenizer), *builtin_texts)}
+    expected = Expected(samples, token_ids, chat.probe_prompts(templates), settings, 0.0, [], has_reference=False)
     if runner is None:
-        Expected(windows, token_ids, chats, settings, 0.0, [], has_reference=False).save(job.output)
+        expected.save(short)
+        replace(expected, windows=windows).save(job.output)
         return
     with watching_peaks(runner.module) as peaks:
-        _save_logits(runner, windows, job.output)
+        _save_logits(runner, {job.output: windows, short: samples})
     questions = _questions(tokenizer, templates, stop_ids_of(folder), runner.is_small)
     # In a window's length, no runtime meets the end of its context or of its sliding window.
-    questions = [each for each in questions if len(each.ids) + each.most_tokens <= len(windows[0].ids)]
-    answered = [replace(q, source_answer=a) for q, a in zip(questions, runner.answers(questions), strict=True)]
-    expected = Expected(
-        windows,
-        token_ids,
-        chats,
-        settings,
-        peaks.activation,
-        answered,
-        peak_matmul_input=peaks.matmul_input,
+    questions = [each for each in questions if len(each.ids) + each.most_tokens <= len(builtin[0].ids)]
+    answers = sample_answers(runner, questions)
+    expected = replace(
+        expected,
+        has_reference=True,
+        questions=[replace(each, source_answer=answer) for each, answer in zip(questions, answers, strict=True)],
+        peak_activation=_if_overflowing(peaks.activation),
+        peak_matmul_input=_if_overflowing(peaks.matmul_input),
         has_gelu=any("gelu" in type(each).__name__.lower() for each in runner.module.get_decoder().modules()),
         has_experts=any("experts" in name for name in model.tensors),
         rotations=rotations(runner),
         unused=runner.unused(),
-        float32_activations=options.activations == "float32",
+        spans=[] if is_family else sorted({*stated_spans(runner.module.config.get_text_config().to_dict())}),
     )
-    expected.save(job.output)
+    expected.save(short)
+    replace(
+        expected,
+        windows=windows,
+        peak_activation=peaks.activation,
+        peak_matmul_input=peaks.matmul_input,
+        float32_activations=options.activations == "float32",
+    ).save(job.output)
     if has_projector(model) and not vision:
         # Imported here because few models take images.
         from weightsmith.evaluate.reference.pictures import expected_pictures
 
-        expected_pictures(runner, folder).save(job.output)
+        expected_pictures(runner, folder).save(short)
     if truncate_yarn(runner):
-        (truncated := job.output / TRUNCATED_YARN).mkdir()
-        _save_logits(runner, windows[:1], truncated)
+        (truncated := short / TRUNCATED_YARN).mkdir()
+        _save_logits(runner, {truncated: samples[:1]})
         replace(expected, token_ids={}, rotations=rotations(runner)).save(truncated)
+
+
+def _if_overflowing(peak: float) -> float:
+    return peak if peak > FLOAT16_MAX else 0.0
 
 
 def _load(model: AnyModel, folder: Path) -> Runner | None:
@@ -105,13 +124,34 @@ def _load(model: AnyModel, folder: Path) -> Runner | None:
     return load_runner(folder, device, kind)
 
 
-def _save_logits(runner: Runner, windows: list[Window], folder: Path) -> None:
-    progress = Progress("computing the reference", len(windows))
-    for window, logits in zip(windows, runner.all_logits(windows), strict=True):
+def _save_logits(runner: Runner, by_folder: dict[Path, list[Window]]) -> None:
+    """A text that is among the windows of two folders runs once."""
+    places: dict[tuple[int, ...], list[tuple[Window, Path]]] = {}
+    for folder, windows in by_folder.items():
+        for window in windows:
+            places.setdefault((window.start, *window.ids), []).append((window, folder))
+    progress, texts = Progress("computing the reference", len(places)), [own[0][0] for own in places.values()]
+    for own, logits in zip(places.values(), runner.all_logits(texts), strict=True):
         if not np.isfinite(logits).all():
             raise UserError("The source itself gives non-finite logits in float32. Use another checkpoint.")
-        np.save(window.logits_file(folder), logits)
+        for window, folder in own:
+            np.save(window.logits_file(folder), logits[window.rows] if window.rows else logits)
         progress.advance()
+
+
+def sample_answers(runner: Runner, questions: list[Question]) -> list[list[int]]:
+    """Generates the source's answers. They are only read, so a large model's layers stay in their bfloat16."""
+
+    def multiply(weight: Weight, inputs: Any, is_transposed: bool) -> Any:
+        is_usual = len(inputs) == 1 and not is_transposed and weight is not runner.head
+        if is_usual and (rows := weight.rows(is_transposed)).dtype == torch.bfloat16:
+            # Widening the matrix would take several times as long as this product.
+            return torch.mv(rows, inputs[0].bfloat16()).float()[None]
+        return product(weight, inputs, is_transposed)
+
+    is_slow = not runner.is_small and runner.products.device == "cpu"
+    with runner.products.taken_over(multiply) if is_slow else nullcontext():
+        return runner.answers(questions)
 
 
 def _questions(tokenizer: tokenizers.Tokenizer, templates: Any, stop_ids: list[int], is_small: bool) -> list[Question]:

@@ -11,7 +11,12 @@ from weightsmith.evaluate.reference.answers import Question
 
 RECORD = "expected.json"
 VECTORS = "vectors.npy"
-# A second reference, of the first window alone, for a model whose YaRN llama.cpp can't follow exactly.
+FLOAT16_MAX = 65504
+# An embedding model's graph is checked on so many windows, which have each of the passages' lengths.
+CHECKED_PASSAGES = 10
+# The folder of the short reference. It has the same form, and a sample of the built-in text as its windows.
+SHORT = "short"
+# In that, a further reference of the first window alone, for a model whose YaRN llama.cpp can't follow exactly.
 TRUNCATED_YARN = "truncated_yarn"
 
 
@@ -23,6 +28,8 @@ class Window:
     """The first token's position. Above 0 it selects long rope's second list, at the cost of few tokens."""
     kinds: list[str] = field(default_factory=list)
     """For each position, the kind of text that it is scored as, if any. Empty where all are scored alike."""
+    rows: list[int] = field(default_factory=list)
+    """The positions whose logits are kept, in rising order. Empty where all are."""
 
     def logits_file(self, folder: Path) -> Path:
         """Returns where a reference's folder has this window's logits."""
@@ -32,6 +39,10 @@ class Window:
         """Returns this window's logits from a reference's folder, mapped and not read."""
         loaded: Logits = np.load(self.logits_file(folder), mmap_mode="r")
         return loaded
+
+    def logits_at(self, folder: Path, rows: list[int]) -> Logits:
+        """Returns the logits of some of the positions that are kept."""
+        return self.logits(folder)[[self.rows.index(row) for row in rows] if self.rows else rows]
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,7 @@ class Expected:
     settings: Json
     """The hyperparameters and rotary frequencies, as transformers reads them."""
     peak_activation: float
+    """On the evaluation text. The short reference has it, and the matmuls' too, only where float16 can't hold it."""
     questions: list[Question]
     has_reference: bool = True
     """Without one the windows have no logits."""
@@ -56,6 +68,8 @@ class Expected:
     """The tensors that transformers does not run."""
     float32_activations: bool = False
     """The cost is to be that of the weights alone, and not that of the runtime's usual arithmetic."""
+    spans: list[int] = field(default_factory=list)
+    """The numbers of tokens past which a model outside the families may compute otherwise, such as its window."""
 
     @property
     def token_count(self) -> int:

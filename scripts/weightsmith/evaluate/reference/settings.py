@@ -50,10 +50,16 @@ def rotations(runner: Runner) -> list[list[float]]:
             found.append(turns[0, 1].cpu().angle().unique().tolist())
 
     hooks = [each.register_forward_hook(note) for each in _rotaries(runner)]
-    runner.forward([0, 0])
+    # The angles depend on no weight, so none is read.
+    with runner.products.taken_over(_zeros):
+        runner.forward([0, 0])
     for hook in hooks:
         hook.remove()
     return [list(each) for each in dict.fromkeys(map(tuple, found))]
+
+
+def _zeros(weight: Any, inputs: Any, is_transposed: bool) -> Any:
+    return inputs.new_zeros(len(inputs), weight.shape[1 if is_transposed else 0])
 
 
 def truncate_yarn(runner: Runner) -> bool:

@@ -13,11 +13,14 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import Chat, RenderChat, texts_and_chats
 from weightsmith.evaluate.metrics.logits import UNSCORED
 from weightsmith.evaluate.reference.expected import Window
+from weightsmith.evaluate.reference.spans import NEAR_TOKENS
 from weightsmith.model.framing import opening_ids
 
 WINDOW_TOKENS = 1024
 FEWEST_TOKENS = 32
 LONG_ROPE_TOKENS = 256
+# Of a sample's positions past the near ones, only one in so many has its logits kept.
+FAR_STRIDE = 8
 # No real text averages more, so the rest of a long one need not be tokenised.
 CHARACTERS_A_TOKEN = 32
 LONGEST_KIND = 40
@@ -99,3 +102,16 @@ def cut_into_windows(ids: list[int], kinds: list[str], tokenizer: tokenizers.Tok
         first = windows[0]
         windows.append(Window(len(windows), first.ids[:LONG_ROPE_TOKENS], short, first.kinds[:LONG_ROPE_TOKENS]))
     return windows
+
+
+def sample_windows(windows: list[Window], *, is_family: bool) -> list[Window]:
+    """Returns the texts on which a runtime's graph is checked: the first, and any for long rope's second list.
+
+    A family needs only the first one's start, since each of its settings that shows further on is compared by itself.
+    """
+    first = replace(windows[0], ids=windows[0].ids[:NEAR_TOKENS]) if is_family else windows[0]
+    samples = []
+    for number, window in enumerate([first, *(each for each in windows if each.start)]):
+        rows = [row for row in range(len(window.ids)) if row < NEAR_TOKENS or (row + 1) % FAR_STRIDE == 0]
+        samples.append(Window(number, window.ids, window.start, rows=rows))
+    return samples

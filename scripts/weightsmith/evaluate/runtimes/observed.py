@@ -37,8 +37,10 @@ class Sample:
 
 
 def sample_of(window: Window, activations: str) -> Sample:
-    """Chooses evenly spaced rows of a text, from its last one backwards."""
-    rows = list(range(len(window.ids) - 1, -1, -max(1, len(window.ids) // SAMPLED_ROWS)))
+    """Chooses those rows of a text that the reference has kept. Where it has all, they are evenly spaced."""
+    length = len(window.ids)
+    spaced = range(length - 1, -1, -max(1, length // SAMPLED_ROWS))
+    rows = [row for row in window.rows or reversed(spaced) if row < length]
     return Sample("logits past the original context" if window.start else "logits", window.number, rows, activations)
 
 

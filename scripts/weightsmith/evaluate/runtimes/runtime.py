@@ -36,6 +36,8 @@ class Runtime:
     adapter: str
     """The module, below `weightsmith`, whose `run(job)` hands an `Adapter` to `run_adapter`."""
     server: Server | None = None
+    is_timed: bool = False
+    """Its adapter has `follow`, and loads quickly. So the speed and the sample answers are steps of their own."""
 
     @property
     def serving_image(self) -> str | None:
@@ -44,8 +46,18 @@ class Runtime:
 
     @property
     def measuring_step(self) -> str:
-        """Names the step that measures an artifact's quality, size and speed."""
+        """Names the step that measures an artifact's quality and size."""
         return f"evaluate.{self.name}.measure"
+
+    @property
+    def timing_step(self) -> str:
+        """Names the step that measures an artifact's speed."""
+        return f"evaluate.{self.name}.speed"
+
+    @property
+    def sampling_step(self) -> str:
+        """Names the step that has an artifact answer the sample questions."""
+        return f"evaluate.{self.name}.samples"
 
     @property
     def answering_step(self) -> str:
@@ -60,7 +72,8 @@ class Runtime:
     @property
     def steps(self) -> dict[str, StepCode]:
         """Returns the code of each of its steps, by the step's name."""
-        modules = dict.fromkeys((self.measuring_step, self.answering_step), self.adapter)
+        timed = (self.timing_step, self.sampling_step) if self.is_timed else ()
+        modules = dict.fromkeys((self.measuring_step, self.answering_step, *timed), self.adapter)
         if self.server:
             modules[self.serving_step] = self.server.module
         return {step: StepCode(module, uses_launcher=True) for step, module in modules.items()}

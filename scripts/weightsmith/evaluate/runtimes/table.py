@@ -11,8 +11,15 @@ RUNTIMES: dict[str, Runtime] = {
     each.name: each
     for each in (
         Runtime("reference", "transformers", "reference", "evaluate.runtimes.transformers"),
-        Runtime("llamacpp", "llama.cpp, Ollama", "llamacpp", "evaluate.runtimes.llamacpp.adapter", LLAMA_SERVER),
-        Runtime("onnx", "ONNX Runtime", "onnx", "evaluate.runtimes.onnx.adapter"),
+        Runtime(
+            "llamacpp",
+            "llama.cpp, Ollama",
+            "llamacpp",
+            "evaluate.runtimes.llamacpp.adapter",
+            LLAMA_SERVER,
+            is_timed=True,
+        ),
+        Runtime("onnx", "ONNX Runtime", "onnx", "evaluate.runtimes.onnx.adapter", is_timed=True),
         # These need a GPU, so their adapters decode the artifact's weights and run those in transformers.
         Runtime("trtllm", "TensorRT-LLM", "reference", "evaluate.runtimes.trtllm.adapter", TRTLLM_SERVER),
         Runtime("mlc", "MLC LLM", "reference", "evaluate.runtimes.mlc.adapter", MLC_SERVER),

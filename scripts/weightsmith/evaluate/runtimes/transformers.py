@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import transformers
+
 from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question
@@ -12,8 +15,9 @@ from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.adapter import Adapter
 from weightsmith.evaluate.runtimes.step import run_adapter
 from weightsmith.model.checkpoint import read_any_checkpoint
+from weightsmith.model.native import Model
 from weightsmith.model.projections import expert_names
-from weightsmith.model.slices import stacked
+from weightsmith.model.slices import fused, stacked
 from weightsmith.model.tensors import Array, Tensor
 from weightsmith.records.notes import leave_notes
 from weightsmith.running.device import choose_device
@@ -69,6 +73,11 @@ def with_weights(checkpoint: Path, decoded: Mapping[str, Tensor]) -> Runner:
         elif name in decoded:
             weights[name] = decoded[name]
     return Runner(read_config(checkpoint), weights)
+
+
+def on_decoded(config: Json, weights: Mapping[str, Tensor], model: Model) -> Runner:
+    """Loads a family's artifact from its own settings and decoded weights, which have q, k, v, gate and up apart."""
+    return Runner(transformers.AutoConfig.for_model(**config), {**weights, **fused(model.spec, weights)})
 
 
 def _stack(matrices: list[Tensor], like: Tensor) -> Tensor:

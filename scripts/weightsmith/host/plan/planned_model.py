@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import EngineTarget
 from weightsmith.evaluate.checks.budgets import BUDGETS
+from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.config.fit import USUAL_CONTEXT, fit_params, listed_fits
 from weightsmith.host.config.options import BLOCKS, ModelOptions
 from weightsmith.host.config.targets import AnyTarget
@@ -193,6 +194,8 @@ class PlannedModel:
             parts["source_verdict"] = "source_verdict"
             if target.format is not HF:
                 parts |= {role: f"{name}/{role}" for role in ("verdict", "measured")}
+                if RUNTIMES[target.format.runtime].is_timed and not self.survey.embeds:
+                    parts |= {role: f"{name}/{role}" for role in ("timed", "samples")}
         parts |= {role: f"{name}/{role}" for role in exams}
         return {role: work(part, self.name) for role, part in parts.items()}
 

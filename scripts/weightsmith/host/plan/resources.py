@@ -5,10 +5,16 @@ from typing import Any
 
 from weightsmith.host.plan.plan import Plan
 
+MOST_THREADS = 16
 LEAST_MINUTES = 20
 LEAST_DISK_MB = 1000
 # The output, and as much again in scratch files.
 DISK_TIMES_SIZE = 2
+
+
+def threads_by_size(plan: Plan, bytes_a_thread: int = 10**9) -> Callable[[Any], int]:
+    """Returns the threads of a short step. For a small model most of it runs on one, so others can run beside it."""
+    return lambda wildcards: min(1 + plan.models[wildcards.model].size // bytes_a_thread, MOST_THREADS)
 
 
 def needs(

@@ -21,6 +21,7 @@ STEPS: dict[str, StepCode] = {
     "quantize.sensitivity": StepCode("quantize.sensitivity", bit_stable=False, uses_launcher=True),
     "quantize.round": StepCode("quantize.round", bit_stable=False, uses_launcher=True, resumes=True),
     "evaluate.reference": StepCode("evaluate.reference.compute", uses_launcher=True),
+    "evaluate.reference.short": StepCode("evaluate.reference.short"),
     "evaluate.embedder.reference": StepCode("evaluate.reference.embedder"),
     "evaluate.tasks.pose": StepCode("evaluate.exams.tasks.prepare_prompts"),
     "evaluate.tasks.grade": StepCode("evaluate.exams.tasks.grade"),

@@ -22,6 +22,7 @@ STEPS_THAT_KEEP_NO_TEXT = (
     "targets.gguf.auto.measure",
     "targets.gguf.auto.choose",
     "evaluate.lm_eval.grade",
+    "evaluate.reference.short",
 )
 # `quantize.sensitivity` is not among these: its gradients could give a text away.
 JUDGE_OR_MEASUREMENT = re.compile(r"evaluate\.\w+\.(judge.*|measure)")

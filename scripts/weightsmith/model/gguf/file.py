@@ -1,5 +1,6 @@
 """A GGUF file, with its tensors read lazily."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from weightsmith.model.names import Shape
 from weightsmith.model.tensors import BF16, F16, F32, Array, Tensor, file_tensor
 
 FLOAT_TYPES = {TensorType.F32: F32, TensorType.F16: F16, TensorType.BF16: BF16}
+Dequantize = Callable[[Array, TensorType], Array]
+"""Takes rows of bytes and their type, and returns rows of float32."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class StoredTensor:
     path: Path
     offset: int
 
-    def decoded(self) -> Tensor:
+    def decoded(self, dequantize: Dequantize = gguf.dequantize) -> Tensor:
         """Returns a lazy tensor: float types as they are, and the others dequantised to float32."""
         if self.type in FLOAT_TYPES:
             return file_tensor(self.path, self.offset, self.shape, FLOAT_TYPES[self.type], self.name)
@@ -37,8 +40,8 @@ class StoredTensor:
             try:
                 with np.errstate(invalid="ignore", over="ignore"):
                     if len(rows) == 1:
-                        return gguf.dequantize(packed.whole(), self.type)[start:stop]
-                    return gguf.dequantize(packed.read(start, stop), self.type)
+                        return dequantize(packed.whole(), self.type)[start:stop]
+                    return dequantize(packed.read(start, stop), self.type)
             except NotImplementedError:
                 fault = f"has the type {self.type.name}, which can't be decoded"
                 raise UserError(f"{packed.origin} {fault}. Use a file of another type.") from None

@@ -28,6 +28,8 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
     verdicts = {stage: inputs[role].verdict() for role, stage in STAGES.items() if role in inputs}
     if "measured" in inputs:
         verdicts["convert"] = _with_figures(verdicts.get("convert"), inputs["measured"].verdict())
+    if "samples" in inputs:
+        verdicts["convert"].answers = inputs["samples"].verdict().answers
     is_engine = "engine" in inputs
     if is_engine and verdicts:
         verdicts.setdefault("engine", Verdict("built", [Check("not run", WARNING, NOT_RUN)]))
@@ -85,7 +87,7 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         quality=quality,
         layer_errors=verdicts["convert"].layer_errors if "convert" in verdicts else {},
         answers=last.answers,
-        speed=_speed(inputs.get("engine_verdict" if is_engine else "measured")),
+        speed=_speed(inputs.get("engine_verdict" if is_engine else "timed")),
         source=SourceNotes(lossy=any(note.kind == "lossy" for note in notes), notes=notes),
         tensor_types=tensor_types,
         calibrated=calibrated,

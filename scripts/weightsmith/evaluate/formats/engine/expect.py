@@ -6,12 +6,12 @@ import tokenizers
 
 from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.base.step import Job
-from weightsmith.evaluate.checks.decoded import on_decoded
 from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.reference.expected import Window, read_expected
 from weightsmith.evaluate.runtimes import edgellm
 from weightsmith.evaluate.runtimes.engines.records import EXPECTED_TOKENS, Expectation
 from weightsmith.evaluate.runtimes.mlc import adapter as mlc
+from weightsmith.evaluate.runtimes.transformers import on_decoded
 from weightsmith.evaluate.runtimes.trtllm import adapter as trtllm
 from weightsmith.model.framing import opening_ids
 from weightsmith.model.names import CONFIG, TOKENIZER

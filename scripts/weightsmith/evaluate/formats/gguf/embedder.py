@@ -5,13 +5,15 @@ from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.exact import EXACT_OBSERVED
 from weightsmith.evaluate.checks.token_ids import describe, differing
 from weightsmith.evaluate.formats.gguf.keys import check_converted_keys
+from weightsmith.evaluate.formats.gguf.loading import observe_file
 from weightsmith.evaluate.formats.gguf.tensors import check_file_tensors
 from weightsmith.evaluate.formats.gguf.tokens import check_token_ids, encoder_within_limits
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.metrics.scores import SAME_MODEL_LOG_ODDS, worst_error
 from weightsmith.evaluate.metrics.vectors import SAME_MODEL_COSINE, cosines
-from weightsmith.evaluate.reference.expected import Expected, read_expected, read_vectors
-from weightsmith.evaluate.runtimes.observed import Observed, read_observed
+from weightsmith.evaluate.reference.expected import CHECKED_PASSAGES, Expected, read_expected, read_vectors
+from weightsmith.evaluate.runtimes.llamacpp.graph import dequantize
+from weightsmith.evaluate.runtimes.observed import Observed
 from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint
 from weightsmith.model.gguf.converted import read_converted
 from weightsmith.model.gguf.file import read_gguf
@@ -24,11 +26,11 @@ from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Verdict, judg
 def run(job: Job) -> None:
     """Writes all that differs between the file and the checkpoint."""
     model, file = read_any_checkpoint(job.inputs / "checkpoint"), read_gguf(job.inputs / "artifact" / MODEL_FILE)
-    expected, observed = read_expected(job.inputs / "reference"), read_observed(job.inputs / "observed")
-    converted = read_converted(job.inputs / MAP, model.tensors)
+    expected, converted = read_expected(job.inputs / "reference"), read_converted(job.inputs / MAP, model.tensors)
     with judging("ran" if expected.has_reference else NO_REFERENCE, job.output) as verdict:
+        observed = observe_file(job, file.metadata, converted.metadata, expected)
         verdict.attempt(check_converted_keys, file.metadata, converted.metadata, verdict)
-        verdict.attempt(check_file_tensors, file, converted, job, verdict)
+        verdict.attempt(check_file_tensors, file, converted, job, verdict, dequantize)
         if model.tokenizer.kind == "BPE":
             verdict.attempt(check_token_ids, file.metadata, model, expected, observed, verdict)
         else:
@@ -37,7 +39,11 @@ def run(job: Job) -> None:
             verdict.attempt(_check_rerank_prompt, file.metadata, expected, verdict)
         if expected.has_reference:
             check = _check_scores if model.ranks else _check_vectors
-            check(read_vectors(job.inputs / "reference"), read_vectors(job.inputs / EXACT_OBSERVED), verdict)
+            check(
+                read_vectors(job.inputs / "reference")[:CHECKED_PASSAGES],
+                read_vectors(job.inputs / EXACT_OBSERVED),
+                verdict,
+            )
 
 
 def _check_vectors(wanted: Logits, found: Logits, verdict: Verdict) -> None:

@@ -11,12 +11,14 @@ from weightsmith.evaluate.checks.exact import EXACT_OBSERVED, check_exact_logits
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.settings import check_ends_at_window, check_rotations, unmatched_frequencies
 from weightsmith.evaluate.formats.gguf.keys import check_converted_keys, check_family_keys
+from weightsmith.evaluate.formats.gguf.loading import observe_file
 from weightsmith.evaluate.formats.gguf.projector import check_pictures, check_vision
 from weightsmith.evaluate.formats.gguf.sampling import check_sampling
 from weightsmith.evaluate.formats.gguf.settings import check_file_settings
 from weightsmith.evaluate.formats.gguf.tensors import check_file_tensors
 from weightsmith.evaluate.formats.gguf.tokens import check_chat, check_stop_ids, check_token_ids
 from weightsmith.evaluate.reference.expected import TRUNCATED_YARN, Expected, read_expected
+from weightsmith.evaluate.runtimes.llamacpp.graph import dequantize
 from weightsmith.evaluate.runtimes.observed import Observed, read_observed
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.foreign import has_projector
@@ -36,9 +38,10 @@ def run(job: Job) -> None:
     """Writes all that differs between the file and the checkpoint."""
     inputs, model = job.inputs, read_with_family(job.inputs / "checkpoint")
     file, converted = read_gguf(inputs / "artifact" / MODEL_FILE), read_converted(inputs / MAP, model.tensors)
-    expected, observed = read_expected(inputs / "reference"), read_observed(inputs / "observed")
+    expected = read_expected(inputs / "reference")
     exact, is_family = read_observed(inputs / EXACT_OBSERVED), isinstance(model, Model)
     with judging("ran", job.output) as verdict:
+        observed = observe_file(job, file.metadata, converted.metadata, expected)
         reference = _reference_for(inputs, expected, exact, verdict)
         if isinstance(model, Model):
             # We know what each of a family's keys means, and so can also see a mistake of the converter's own.
@@ -49,7 +52,7 @@ def run(job: Job) -> None:
             if expected.has_reference:
                 wanted = read_expected(inputs / reference).rotations
                 verdict.attempt(check_rotations, wanted, exact.rotations, RUNTIME, verdict)
-        verdict.attempt(check_file_tensors, file, converted, job, verdict, with_rope=not is_family)
+        verdict.attempt(check_file_tensors, file, converted, job, verdict, dequantize, with_rope=not is_family)
         verdict.attempt(_check_context, file, model, expected, observed, verdict)
         verdict.attempt(check_sampling, file.metadata, model, verdict)
         verdict.attempt(check_token_ids, file.metadata, model, expected, observed, verdict)
@@ -61,9 +64,9 @@ def run(job: Job) -> None:
         verdict.attempt(check_exact_logits, inputs, expected, RUNTIME, verdict, reference)
         _warn_of_what_was_not_run(file, expected, exact, verdict)
         if model.vision:
-            check_vision(model.vision, model.tokenizer, inputs, verdict)
+            check_vision(model.vision, model.tokenizer, job, verdict)
         elif has_projector(model):
-            check_pictures(model.tokenizer, inputs, verdict)
+            check_pictures(model.tokenizer, job, verdict)
 
 
 def _reference_for(inputs: Path, expected: Expected, exact: Observed, verdict: Verdict) -> str:

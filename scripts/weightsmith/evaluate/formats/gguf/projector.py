@@ -1,11 +1,11 @@
 """The checks on a projector file: MiniCPM-V's, which we write, and those of llama.cpp's converter."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 
 from weightsmith.base.jsonfiles import Json
+from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.tensors import Stored, check_tensor, nearest
 from weightsmith.evaluate.reference.picture import SLICES
 from weightsmith.evaluate.reference.vision_records import (
@@ -39,12 +39,12 @@ CHECK = "image embeddings"
 MOST_RESAMPLED_ERROR = 0.1
 
 
-def check_vision(vision: Vision, tokenizer: Tokenizer, inputs: Path, verdict: Verdict) -> None:
+def check_vision(vision: Vision, tokenizer: Tokenizer, job: Job, verdict: Verdict) -> None:
     """Holds MiniCPM-V's projector against the source: its keys, tensors, prompt and embeddings."""
-    if (path := find_projector(inputs / "artifact")) is None:
+    if (path := find_projector(job.inputs / "artifact")) is None:
         raise CheckFailed("projector", "The model has a vision part, and the artifact has no mmproj file.")
     file = read_gguf(path)
-    expected, observed = read_expected_vision(inputs / "reference"), read_observed_vision(inputs / "observed")
+    expected, observed = read_expected_vision(job.inputs / "reference"), read_observed_vision(job.scratch)
     _check_settings(file.metadata, vision.spec, verdict)
     _check_tensors(file, vision, verdict)
     check_image_prompt(observed, vision.spec, tokenizer, verdict)
@@ -125,11 +125,11 @@ def _warn_of_departures(expected: ExpectedVision, spec: VisionSpec, verdict: Ver
     )
 
 
-def check_pictures(tokenizer: Tokenizer, inputs: Path, verdict: Verdict) -> None:
+def check_pictures(tokenizer: Tokenizer, job: Job, verdict: Verdict) -> None:
     """Holds libmtmd's image embeddings against transformers', and warns where its prompt differs."""
-    if (path := find_projector(inputs / "artifact")) is None:
+    if (path := find_projector(job.inputs / "artifact")) is None:
         raise CheckFailed("projector", "The model has a vision part, and the artifact has no mmproj file.")
-    expected, observed = ExpectedPictures.read(inputs / "reference"), ObservedPictures.read(inputs / "observed")
+    expected, observed = ExpectedPictures.read(job.inputs / "reference"), ObservedPictures.read(job.scratch)
     plain, patterned = map(_least_error, expected.embeddings, observed.embeddings)
     if math.isinf(plain):
         raise CheckFailed(

@@ -7,6 +7,7 @@ from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as TensorType
 
 from weightsmith.evaluate.checks.tensors import SMALLEST_SCALE, Rounding, nearest, within_steps
+from weightsmith.evaluate.metrics.layers import row_products, row_rms
 from weightsmith.model.gguf.file import FLOAT_TYPES, GgufFile
 from weightsmith.model.tensors import Array
 
@@ -79,9 +80,10 @@ def rounding_of(kind: TensorType, *, weighted: bool) -> Rounding:
     share = max(plain, WEIGHTED_ROW_ERROR) if is_weighted_type else plain
 
     def allows(wanted: Array, given: Array) -> Array:
-        errors, sizes = (np.sqrt(np.mean(x * x, axis=1, keepdims=True)) for x in (given - wanted, wanted))
+        differences = given - wanted
+        errors, sizes = row_rms(differences), row_rms(wanted)
         # A row's gain, less 1, times its mean square. So a row of zeros needs no division.
-        drift = np.abs(np.mean(wanted * (given - wanted), axis=1, keepdims=True))
+        drift = np.abs(row_products(wanted, differences)) / wanted.shape[1]
         within: Array = (errors <= sizes * share + UNDERFLOW) & (drift <= sizes * (sizes * of_a_row + UNDERFLOW))
         return within
 

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+import gguf
+
 from weightsmith.base.step import Job
 from weightsmith.evaluate.checks.codes import held_to_codes
 from weightsmith.evaluate.checks.tensors import Stored, check_tensors
 from weightsmith.evaluate.formats.gguf.rounding import has_importance_matrix, rounding_of
 from weightsmith.model.gguf.converted import Converted
-from weightsmith.model.gguf.file import GgufFile
+from weightsmith.model.gguf.file import Dequantize, GgufFile
 from weightsmith.model.gguf.grids import ALL_GRIDS
 from weightsmith.model.gguf.names import ROPE_TENSORS, gguf_name, is_interleaved
 from weightsmith.model.spec import Spec
@@ -21,23 +23,23 @@ T = TypeVar("T")
 
 
 def check_file_tensors(
-    file: GgufFile, converted: Converted, job: Job, verdict: Verdict, *, with_rope: bool = True
+    file: GgufFile, converted: Converted, job: Job, verdict: Verdict, dequantize: Dequantize, *, with_rope: bool = True
 ) -> None:
     """Holds the file's tensors against any codes among the job's inputs, and against the unrounded conversion."""
     wanted = in_shapes_of(file, converted.tensors)
-    stored = held_to_codes(stored_tensors(file), None, job.inputs, verdict)
+    stored = held_to_codes(stored_tensors(file, dequantize), None, job.inputs, verdict)
     stored = {name: replace(each, grid=ALL_GRIDS.get(file.tensors[name].type.name)) for name, each in stored.items()}
     if not with_rope:
         wanted, stored = without_rope(wanted), without_rope(stored)
     check_tensors(wanted, stored, verdict, job.threads)
 
 
-def stored_tensors(file: GgufFile) -> dict[str, Stored]:
+def stored_tensors(file: GgufFile, dequantize: Dequantize = gguf.dequantize) -> dict[str, Stored]:
     """Returns the file's tensors by their GGUF names."""
     # Our own calibration earns no wider bound here. Only the matrices that hold its codes get one, from that check.
     weighted = has_importance_matrix(file)
     return {
-        name: Stored(name, each.decoded(), rounding_of(each.type, weighted=weighted))
+        name: Stored(name, each.decoded(dequantize), rounding_of(each.type, weighted=weighted))
         for name, each in file.tensors.items()
     }
 

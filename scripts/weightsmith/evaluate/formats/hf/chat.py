@@ -22,10 +22,6 @@ ANSWER = "Four, I believe"
 MARKER = re.compile(r"\s*<[^<>\s]+>")
 
 
-def _canonical(case: Case) -> Any:
-    return transformers.PreTrainedTokenizerFast.from_pretrained(case.inputs / "checkpoint")
-
-
 def _templates_of(tokenizer: Any) -> dict[str, str]:
     stated = tokenizer.chat_template or {}
     return {DEFAULT_TEMPLATE: stated} if isinstance(stated, str) else stated
@@ -46,7 +42,7 @@ def check_templates(case: Case, *folders: Path) -> None:
                 "transformers can't load the source's tokenizer, so its chat templates were not compared.",
             )
         return
-    source, ours = next(filter(_templates_of, loaded), loaded[0]), _canonical(case)
+    source, ours = next(filter(_templates_of, loaded), loaded[0]), case.tokenizer
     wanted, found = _templates_of(source), _templates_of(ours)
     for name, text in wanted.items():
         # Editors add a byte order mark and change line ends, and normalize undoes both.
@@ -71,7 +67,7 @@ def check_stop_ids(case: Case, folders: Sequence[Path], *, only_these: bool = Fa
 
     A stop id needs a reason in the folders' configs or in a template. An added token does only with `only_these`.
     """
-    tokenizer, stops = _canonical(case), set(case.model.stop_ids)
+    tokenizer, stops = case.tokenizer, set(case.model.stop_ids)
     stated = {id_ for folder in folders for id_ in Fields(followed_settings(folder), CONFIG).ids("eos_token_id")}
     closings = [_closing_ids(tokenizer, template) for template in _templates_of(tokenizer).values()]
     special = {id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special} - {tokenizer.bos_token_id}

@@ -2,7 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+import transformers
 
 from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logits
 from weightsmith.evaluate.reference.expected import Expected, Window
@@ -27,16 +31,26 @@ class Case:
         assert isinstance(self.model.spec, Spec)
         return self.model.spec
 
+    @cached_property
+    def tokenizer(self) -> Any:
+        """The checkpoint's tokenizer in transformers."""
+        return transformers.PreTrainedTokenizerFast.from_pretrained(self.inputs / "checkpoint")
+
     def compare_logits(self, source: Callable[[Window], Logits], runtime: str) -> None:
         """Requires the source to give the reference's logits on the start of the first window."""
-        window = self.expected.windows[0]
-        comparison = Comparison()
+        window, comparison = self.expected.windows[0], Comparison()
         opening = replace(window, ids=window.ids[:COMPARED_TOKENS])
-        comparison.add(source(opening), window.logits(self.inputs / "reference")[:COMPARED_TOKENS])
+        rows = [row for row in window.rows if row < len(opening.ids)]
+        comparison.add(source(opening)[rows], window.logits_at(self.inputs / "reference", rows))
         detail = (
             f"The mean KL from the source in {runtime} is {comparison.mean_kl:.2g}; the limit is {SAME_MODEL_KL:g}."
         )
         self.verdict.require("logits", comparison.mean_kl <= SAME_MODEL_KL, detail)
+
+    def pass_as_identical(self) -> None:
+        """Notes that the source needs no run of its own."""
+        detail = "transformers reads the same tensors and settings from the source, so it computes the same."
+        self.verdict.passed("logits", detail)
 
     def confirm_reference(self) -> bool:
         """Returns whether transformers has run the checkpoint. If it has not, the verdict is lowered and says why."""

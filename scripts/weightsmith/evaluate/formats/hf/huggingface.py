@@ -9,6 +9,7 @@ from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.checks.settings import check_settings
 from weightsmith.evaluate.formats.hf.chat import check_stop_ids, check_templates
 from weightsmith.evaluate.formats.hf.comparison import Case
+from weightsmith.evaluate.formats.hf.identity import differing_settings, family_reads_alike
 from weightsmith.evaluate.formats.hf.meta import check_meta_logits
 from weightsmith.evaluate.formats.hf.tokens import check_token_ids
 from weightsmith.evaluate.formats.hf.weights import (
@@ -29,6 +30,7 @@ from weightsmith.model.names import CONFIG, EMBEDDING, HEAD
 from weightsmith.model.native import Model
 from weightsmith.running.loading import model_class, read_config
 from weightsmith.running.runner import Runner
+from weightsmith.running.weights import checkpoint_loaders, is_same_tensor
 from weightsmith.sources.architecture import language_config, without_absent_vision
 from weightsmith.sources.meta.tensors import META_EMBEDDING
 from weightsmith.sources.minicpmv import LANGUAGE_PREFIX
@@ -66,8 +68,16 @@ def _check_rewritten(case: Case, source: Source, loaders: Loaders) -> None:
     check_settings(family_settings(config), case.expected.settings, case.verdict)
     if has_meta_names:
         check_meta_logits(case, source)
+    elif _is_listed(case, loaders) and family_reads_alike(config, read_config(case.inputs / "checkpoint")):
+        case.pass_as_identical()
     else:
         case.compare_logits(Runner(config, loaders).logits, "transformers")
+
+
+def _is_listed(case: Case, loaders: Loaders) -> bool:
+    """Tells whether the checkpoint's tensors are just the source's own, where they lie in its files."""
+    own = checkpoint_loaders(case.inputs / "checkpoint")
+    return own.keys() == loaders.keys() and all(is_same_tensor(own[name], loaders[name]) for name in own)
 
 
 def _config(case: Case, source: Source, names: list[str]) -> Any:
@@ -115,7 +125,13 @@ def _check_passed_on(case: Case, source: Source, loaders: Loaders) -> None:
         detail = f"The cosine to the source in transformers is {cosine:.7f}; the limit is {SAME_MODEL_COSINE}."
         case.verdict.require("embeddings", cosine >= SAME_MODEL_COSINE, detail)
         return
-    case.compare_logits(runner.logits, "transformers")
+    kind = type(runner.module)
+    configs = (read_config(folder, kind) for folder in (source.folder, case.inputs / "checkpoint"))
+    # The values of all the checkpoint's tensors have been found equal.
+    if runner.weights.keys() == case.model.tensors.keys() and not is_renamed and not differing_settings(*configs):
+        case.pass_as_identical()
+    else:
+        case.compare_logits(runner.logits, "transformers")
     if runner.unexpected:
         case.verdict.warn("tensors", f"transformers does not load {listing(runner.unexpected, 3)}.")
 

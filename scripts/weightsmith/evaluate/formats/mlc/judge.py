@@ -2,7 +2,7 @@
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job
-from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, check_same_logits, on_decoded
+from weightsmith.evaluate.checks.decoded import Decoded, check_decoded, check_same_logits
 from weightsmith.evaluate.checks.generation import check_generation
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.settings import check_context
@@ -38,7 +38,6 @@ def run(job: Job) -> None:
         with verdict.recording_failure():
             config = transformers_config(stated, model.spec.context)
             decoded = Decoded("MLC", config, read_tensors(folder, config))
-            if check_decoded(decoded, model, expected, job.inputs, verdict, reach=reach):
-                weights = {name: stored.tensor for name, stored in decoded.tensors.items()}
-                check_same_logits(on_decoded(config, weights, model), expected, job.inputs, verdict)
+            if check_decoded(decoded, model, expected, job, verdict, reach=reach):
+                check_same_logits(decoded, model, expected, job.inputs, verdict)
         check_shard_sums(folder)

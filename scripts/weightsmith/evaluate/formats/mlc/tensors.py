@@ -92,7 +92,9 @@ def _decoded(records: dict[str, Tensor], config: Json) -> dict[str, Stored]:
 
 def _dequantized(words: Tensor, scales: Tensor, width: int) -> Tensor:
     def read(start: int, stop: int) -> Array:
-        codes = (words.read(start, stop)[..., None] >> np.arange(0, 32, 4, dtype=np.uint32)) & 15
+        # A word's first code is in its lowest bits, and so in its first byte's lower half.
+        pairs = words.read(start, stop).view(np.uint8).astype(np.uint16)
+        codes = ((pairs | pairs << 4) & 0x0F0F).view(np.uint8)
         steps = codes.reshape(stop - start, -1, GROUP).astype(F32) - MIDDLE
         values: Array = (steps * scales.read(start, stop).astype(F32)[..., None]).reshape(stop - start, -1)
         return values[:, :width]

@@ -44,7 +44,7 @@ def run(job: Job) -> None:
         verdict.attempt(check_settings, expected.settings, graph.settings(expected.settings), verdict)
         stored = graph.tensors(model.spec.unfused().shapes())
         stored = held_to_codes(stored, model.spec, job.inputs, verdict)
-        exact = check_tensors(unfused(model.spec, model.tensors), stored, verdict)
+        exact = check_tensors(unfused(model.spec, model.tensors), stored, verdict, job.threads)
         require_finite(job.inputs / "observed", "ONNX Runtime", WIDER)
         decoded = None if exact else fused(model.spec, {name: entry.tensor for name, entry in stored.items()})
         check_logits(job.inputs, decoded, "ONNX Runtime", verdict)

@@ -2,7 +2,7 @@
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job
-from weightsmith.evaluate.checks.decoded import check_decoded, check_same_logits, on_decoded
+from weightsmith.evaluate.checks.decoded import check_decoded, check_same_logits
 from weightsmith.evaluate.checks.generation import check_generation_file
 from weightsmith.evaluate.checks.runtime_logits import check_float16_range
 from weightsmith.evaluate.checks.side_files import check_chat_template, check_stop_ids, check_tokenizer_file
@@ -31,9 +31,9 @@ def run(job: Job) -> None:
         if stated["dtype"] == "float16":
             verdict.attempt(check_float16_range, expected.peak_activation, "trtllm-bf16", verdict)
         decoded = read_trtllm(folder, stated)
-        exact = check_decoded(decoded, model, expected, job.inputs, verdict, reach=stated["max_position_embeddings"])
-        weights = as_built(decoded.tensors, stated)
+        exact = check_decoded(decoded, model, expected, job, verdict, reach=stated["max_position_embeddings"])
         if stated["quantization"]["quant_algo"] in WEIGHT_ONLY_BITS:
+            weights = as_built(decoded.tensors, stated)
             verdict.layer_errors = layer_errors({name: each.tensor for name, each in decoded.tensors.items()}, weights)
         elif exact:
-            check_same_logits(on_decoded(decoded.config, weights, model), expected, job.inputs, verdict)
+            check_same_logits(decoded, model, expected, job.inputs, verdict)

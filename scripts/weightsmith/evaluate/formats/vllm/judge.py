@@ -33,7 +33,7 @@ def run(job: Job) -> None:
         if read_json(folder / CONFIG)["dtype"] == "float16":
             verdict.attempt(check_float16_range, expected.peak_activation, "a source in bfloat16", verdict)
         source = with_experts_apart(model)
-        check_tensors(source, held_to_codes(read_vllm(folder, source), None, job.inputs, verdict), verdict)
+        check_tensors(source, held_to_codes(read_vllm(folder, source), None, job.inputs, verdict), verdict, job.threads)
 
 
 def _check_configs(model: AnyModel, inputs: Path, verdict: Verdict) -> None:

@@ -11,8 +11,11 @@ from weightsmith.evaluate.reference.answers import Question, greedy_answers
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.adapter import Adapter
 from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, Token, allocated
+from weightsmith.evaluate.runtimes.llamacpp.products import IS_FASTER, products_in_blas
 from weightsmith.evaluate.runtimes.llamacpp.windows import context_for, model_file, parts_of, usable_windows
 from weightsmith.evaluate.runtimes.step import run_adapter
+
+SMALL_VOCABULARY = 1 << 16
 
 
 class LlamaCpp(Adapter):
@@ -21,6 +24,7 @@ class LlamaCpp(Adapter):
 
     def __init__(self, job: Job, *, exact: bool) -> None:
         self._runtime = Runtime(model_file(job.inputs / "artifact"), job.threads, exact=exact)
+        self._uses_blas = IS_FASTER and not exact and not self._runtime.on_gpu
 
     def usable_windows(self, expected: Expected) -> list[Window]:
         """Returns the texts on which llama.cpp picks the source's rotary frequencies."""
@@ -28,8 +32,10 @@ class LlamaCpp(Adapter):
 
     def logits(self, window: Window) -> Iterator[Logits]:
         """Gives a text's logits in parts, each of which lasts until the next is asked for."""
-        parts = parts_of(window, MOST_TOKENS_AT_ONCE)
-        with self._runtime.context(context_for(window), len(parts[0])) as context:
+        # A larger batch decodes the weights less often, and with a small vocabulary its logits take no more memory.
+        parts = parts_of(window, MOST_TOKENS_AT_ONCE * (2 if self._runtime.size <= SMALL_VOCABULARY else 1))
+        settings = {"cb_eval": products_in_blas(self._runtime.threads)} if self._uses_blas else {}
+        with self._runtime.context(context_for(window), len(parts[0]), **settings) as context:
             for part in parts:
                 yield self._runtime.decode(context, window.ids[part[0] : part[-1] + 1], window.start + part[0])
 

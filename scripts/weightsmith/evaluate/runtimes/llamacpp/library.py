@@ -88,7 +88,7 @@ class Runtime:
         if not self.model:
             raise refusal("load the file")
         self._vocabulary = llama.llama_model_get_vocab(self.model)
-        self._size: int = llama.llama_vocab_n_tokens(self._vocabulary)
+        self.size: int = llama.llama_vocab_n_tokens(self._vocabulary)
         self.input_width: int = llama.llama_model_n_embd_inp(self.model)
         self.sliding_window: int = llama.llama_model_n_swa(self.model)
 
@@ -98,7 +98,7 @@ class Runtime:
 
     def stop_ids(self) -> list[int]:
         """Returns every token at which llama.cpp ends a generation."""
-        return [id_ for id_ in range(self._size) if llama.llama_vocab_is_eog(self._vocabulary, id_)]
+        return [id_ for id_ in range(self.size) if llama.llama_vocab_is_eog(self._vocabulary, id_)]
 
     def tokenize(self, text: str) -> list[int]:
         """Returns a text's ids, with its special tokens parsed and any BOS or EOS added."""
@@ -142,8 +142,8 @@ class Runtime:
         _evaluate(context, tokens)
         wanted = sum(token.wants_logits for token in tokens)
         if not wanted:
-            return np.empty((0, self._size), np.float32)
-        return np.ctypeslib.as_array(llama.llama_get_logits(context), (wanted, self._size))
+            return np.empty((0, self.size), np.float32)
+        return np.ctypeslib.as_array(llama.llama_get_logits(context), (wanted, self.size))
 
     def answer(self, question: Question) -> list[int]:
         """Generates a greedy answer in a context of its own."""

@@ -1,39 +1,37 @@
-"""The step that loads a GGUF file in llama.cpp and writes down how it reads texts, chats and pictures."""
+"""How llama.cpp reads texts and chats, and the step that writes that down for a GGUF source."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job
-from weightsmith.evaluate.reference.expected import Window, read_expected
+from weightsmith.evaluate.reference.expected import Expected, Window, read_expected
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
 from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
-from weightsmith.evaluate.runtimes.llamacpp.looking import look
 from weightsmith.evaluate.runtimes.llamacpp.server import chat_prompts
 from weightsmith.evaluate.runtimes.llamacpp.windows import model_file, sample_logits
 from weightsmith.evaluate.runtimes.observed import Observed
-from weightsmith.model.gguf.projector import find_projector
 
 # Below this size llama.cpp leaves BLAS for kernels that round the activations to 8 or 16 bits.
 SMALLEST_FLOAT32_PRODUCT = 32
 
 
 def run(job: Job) -> None:
-    """Takes the file as `artifact`, or as `source`. A source also gives logits, since no conversion of it has."""
-    is_source = (job.inputs / "source").exists()
-    path = model_file(job.inputs / ("source" if is_source else "artifact"))
-    expected, samples = read_expected(job.inputs / "reference"), []
+    """Writes how llama.cpp reads a source that is a GGUF, and a sample of its logits."""
+    path, expected = model_file(job.inputs / "source"), read_expected(job.inputs / "reference")
     with closing(Runtime(path, job.threads, exact=True)) as runtime:
-        if is_source:
-            samples = sample_logits(runtime, expected, partial(_activations, expected.settings), job.output)
-        token_ids = {text: runtime.tokenize(text) for text in expected.token_ids}
-        stop_ids, window = runtime.stop_ids(), runtime.sliding_window
-        if projector := find_projector(path.parent):
-            look(runtime, projector, job.inputs / "reference").save(job.output)
-    with on_fixed_day(job.scratch):
+        samples = sample_logits(runtime, expected, partial(_activations, expected.settings), job.output)
+        replace(read_texts(runtime, path, expected, job.scratch), samples=samples).save(job.output)
+
+
+def read_texts(runtime: Runtime, path: Path, expected: Expected, scratch: Path) -> Observed:
+    """Returns the token ids, stop ids and chat prompts of a loaded model, whose keys are in the GGUF at `path`."""
+    with on_fixed_day(scratch):
         # A reranker's probe is a query and a document, and no chat.
-        chats = chat_prompts(path, [probe for probe in expected.chats if "messages" in probe], job.scratch)
-    Observed(token_ids, stop_ids, chats, samples, sliding_window=window).save(job.output)
+        chats = chat_prompts(path, [probe for probe in expected.chats if "messages" in probe], scratch)
+    return Observed({text: runtime.tokenize(text) for text in expected.token_ids}, runtime.stop_ids(), chats, [])
 
 
 def _activations(settings: Json, window: Window) -> str:

@@ -6,7 +6,8 @@ matrices. So neither disk nor memory holds more than one operation's matrices in
 
 import struct
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from ctypes import c_bool, c_int32, c_void_p
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -68,6 +69,10 @@ class StreamingRuntime(Runtime):
         if errors:
             raise errors[0]
 
+    def context_on_holes(self, length: int, batch: int, **settings: Any) -> AbstractContextManager[int]:
+        """Returns a context whose matrices stay zero, which is enough to look at the graph."""
+        return super().context(length, batch, **settings)
+
     def _lend(self, node: Node) -> bool:
         """Points the node's operands that lie in holes at their float32 values. Returns whether there were any."""
         if self._matrix_under(node):
@@ -76,7 +81,7 @@ class StreamingRuntime(Runtime):
         for address in filter(None, dict.fromkeys(node.src)):
             operand = Node.from_address(address)
             if matrix := self._matrix_under(operand):
-                values = _widened(matrix, _rows_looked_up(node, operand))
+                values = _widened(matrix, _rows_looked_up(node, operand), self.threads)
                 self._lent[address] = values, Node.from_buffer_copy(operand)
                 layout = TYPE_LAYOUTS[operand.type]
                 strides = [size // layout.block_bytes * layout.block_values * F32.itemsize for size in operand.nb]
@@ -114,14 +119,15 @@ def _rows_looked_up(node: Node, operand: Node) -> set[int] | None:
     return set((c_int32 * int(np.prod(ids.ne))).from_address(ids.data))
 
 
-def _widened(matrix: Tensor, rows: set[int] | None) -> Array:
+def _widened(matrix: Tensor, rows: set[int] | None, threads: int) -> Array:
     # Pages that are never written take no memory.
-    values = np.zeros(matrix.shape, F32)
-    for start, stop in matrix.spans():
-        if rows is None or not rows.isdisjoint(range(start, stop)):
-            block = widened(matrix.read(start, stop))
-            kept = slice(None) if rows is None else [row - start for row in rows if start <= row < stop]
-            values[start:stop][kept] = block[kept]
+    values = np.empty(matrix.shape, F32)
+
+    def fill(span: tuple[int, int]) -> None:
+        values[slice(*span)] = widened(matrix.read(*span))
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fill, matrix.spans() if rows is None else ((row, row + 1) for row in rows)))
     return values
 
 

@@ -40,16 +40,15 @@ def parts_of(window: Window, most: int) -> list[list[int]]:
 def sample_logits(
     runtime: Runtime, expected: Expected, activations: Callable[[Window], str], folder: Path, **settings: Any
 ) -> list[Sample]:
-    """Saves some logits of the first text, and of any that selects LongRoPE's long factors.
+    """Saves some logits of each of the short reference's texts that llama.cpp can run.
 
     `activations` names the type that a text is computed in, and `settings` are those of its context.
     """
-    windows, samples = usable_windows(expected), []
-    for window in (each for each in windows if each is windows[0] or each.start):
+    samples = []
+    for window in usable_windows(expected):
         sample, parts = sample_of(window, activations(window)), parts_of(window, SAMPLED_AT_ONCE)
         with runtime.context(context_for(window), len(parts[0]), **settings) as context:
             batches = ([Token(window.ids[n], window.start + n, n in sample.rows) for n in part] for part in parts)
             logits = np.concatenate([runtime.decode_tokens(context, batch).copy() for batch in batches])
-        # The sample counts its rows from the end.
-        samples.append(sample.save(logits[::-1], folder))
+        samples.append(sample.save(logits, folder))
     return samples

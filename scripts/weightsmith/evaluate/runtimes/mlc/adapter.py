@@ -4,12 +4,11 @@ from pathlib import Path
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job
-from weightsmith.evaluate.checks.decoded import on_decoded
 from weightsmith.evaluate.formats.mlc.keys import CHAT_CONFIG
 from weightsmith.evaluate.formats.mlc.settings import transformers_config
 from weightsmith.evaluate.formats.mlc.tensors import read_tensors
 from weightsmith.evaluate.runtimes.step import run_adapter
-from weightsmith.evaluate.runtimes.transformers import StandIn
+from weightsmith.evaluate.runtimes.transformers import StandIn, on_decoded
 from weightsmith.model.native import read_checkpoint
 from weightsmith.running.runner import Runner
 

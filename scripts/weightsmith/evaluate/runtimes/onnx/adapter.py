@@ -1,6 +1,7 @@
 """An ONNX folder in ONNX Runtime, on the CPU."""
 
 import time
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.adapter import Adapter
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi
-from weightsmith.evaluate.runtimes.onnx.session import GRAPH_FILE, Session
+from weightsmith.evaluate.runtimes.onnx.session import GRAPH_FILE, Session, takes_positions
 from weightsmith.evaluate.runtimes.step import run_adapter
 
 # The graph gives logits for every token of a prompt.
@@ -48,9 +49,12 @@ class InSession(Adapter):
     title = "ONNX Runtime"
     wider = "onnx-fp32 or onnx-portable-fp32"
 
-    def __init__(self, folder: Path, threads: int) -> None:
-        self._folder, self._threads = folder, threads
-        self._session = Session(folder, threads, exact=False)
+    def __init__(self, folder: Path, threads: int, *, is_portable: bool) -> None:
+        self._folder, self._threads, self._is_portable = folder, threads, is_portable
+
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self._folder, self._threads, exact=False)
 
     def usable_windows(self, expected: Expected) -> list[Window]:
         """Returns them all."""
@@ -72,9 +76,8 @@ class InSession(Adapter):
         return [answers[number] for number in range(len(questions))]
 
     def follow(self, ids: list[int]) -> tuple[Logits, list[float]]:
-        """Times a folder for GenAI in GenAI, as users run it. The session is freed for that, so call this last."""
-        if not self._session.is_portable:
-            del self._session
+        """Times a folder for GenAI in GenAI, as users run it."""
+        if not self._is_portable:
             return GenAi(self._folder, self._threads).follow(ids)
         cache, rows, seconds = self._session.empty_cache(), [], []
         for position, id_ in enumerate(ids):
@@ -88,8 +91,10 @@ class InSession(Adapter):
 def load(job: Job, *, exact: bool) -> Adapter:
     """Loads the folder with the activations that its graph asks for, whoever has written it."""
     folder = job.inputs / "artifact"
-    is_ours = onnx.load(folder / GRAPH_FILE, load_external_data=False).producer_name == OWN_PRODUCER
-    return (InSession if is_ours else InGenAi)(folder, job.threads)
+    model = onnx.load(folder / GRAPH_FILE, load_external_data=False)
+    if model.producer_name != OWN_PRODUCER:
+        return InGenAi(folder, job.threads)
+    return InSession(folder, job.threads, is_portable=takes_positions(model))
 
 
 def run(job: Job) -> None:

@@ -16,6 +16,11 @@ GRAPH_FILE = "model.onnx"
 Cache = list[Any]
 
 
+def takes_positions(model: onnx.ModelProto) -> bool:
+    """Tells whether one of our graphs is of the portable dialect, since only that is given its tokens' positions."""
+    return any(given.name == "position_ids" for given in model.graph.input)
+
+
 class Session:
     """With `exact`, activations are not rounded to 8 bits, whatever the graph allows."""
 
@@ -35,7 +40,7 @@ class Session:
             raise CheckFailed("runs in ONNX Runtime", f"It can't load the graph: {error}") from None
         self._past = [given for given in self._session.get_inputs() if given.name.startswith("past_key_values.")]
         self._dtype = np.dtype("float16" if "float16" in self._past[0].type else "float32")
-        self.is_portable = any(given.name == "position_ids" for given in self._session.get_inputs())
+        self.is_portable = takes_positions(model)
         self.usual_activations = "int8" if levels else self._dtype.name
         self.activations = self._dtype.name if exact else self.usual_activations
 

@@ -4,10 +4,9 @@ from pathlib import Path
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job
-from weightsmith.evaluate.checks.decoded import on_decoded
 from weightsmith.evaluate.formats.trtllm.reader import as_built, read_trtllm
 from weightsmith.evaluate.runtimes.step import run_adapter
-from weightsmith.evaluate.runtimes.transformers import StandIn
+from weightsmith.evaluate.runtimes.transformers import StandIn, on_decoded
 from weightsmith.model.names import CONFIG
 from weightsmith.model.native import read_checkpoint
 from weightsmith.running.runner import Runner
