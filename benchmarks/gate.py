@@ -1,6 +1,6 @@
-"""The time of the whole gate for gguf-q4_k_m, beside one bare transformers process on the same tokens.
+"""The time of the whole gate for one GGUF and for each further one, beside bare transformers on the same tokens.
 
-uv run benchmarks/gate.py [--size 1.7B]
+uv run benchmarks/gate.py [--size 1.7B] [--kinds q4_k_m q8_0 q4_0]
 """
 
 import argparse
@@ -13,25 +13,34 @@ from watching import measure
 from weightsmith.host.locations import work
 from weightsmith.host.store.manifest import load_manifest
 
-TARGET, MODEL = "gguf-q4_k_m", "timed"
-VERDICTS = ("source_verdict", f"{TARGET}/verdict", f"{TARGET}/measured")
+MODEL = "timed"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", default="360M", choices=SIZES)
-    source = smollm2(parser.parse_args().size)
+    parser.add_argument("--kinds", nargs="+", default=["q4_k_m", "q8_0"], help="the first is gated first")
+    arguments = parser.parse_args()
+    source, targets = smollm2(arguments.size), [f"gguf-{kind}" for kind in arguments.kinds]
     python, variables = image_program("reference", "python")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         use_own_store()
-        build(source, [TARGET], {MODEL: {"eval": {"enabled": False}}})
-        gate = build(source, [TARGET], {MODEL: {}}).seconds
-        inputs = [as_folder(role, MODEL) for role in ("checkpoint", "reference")]
+        build(source, targets, {MODEL: {"eval": {"enabled": False}}})
+        seconds: dict[str, float] = {}
+        shown: set[str] = set()
+        for target in targets:
+            seconds[target] = build(source, [target], {MODEL: {}}).seconds
+            steps = load_manifest(Path(work(f"{target}/result", MODEL))).steps
+            own = [step for step in steps if step.step.startswith("evaluate") and step.key not in shown]
+            print(f"{target}:", ", ".join(f"{step.step} {step.seconds:.1f} s" for step in own), flush=True)
+            shown |= {step.key for step in own}
+        inputs = [as_folder(role, MODEL) for role in ("source", "reference")]
         bare = measure([python, HERE / "bare_transformers.py", *inputs], Path.cwd(), variables).seconds
-        steps = {step.step: step for role in VERDICTS for step in load_manifest(Path(work(role, MODEL))).steps}
-        print(", ".join(f"{name} {step.seconds:.0f} s" for name, step in steps.items() if name.startswith("evaluate")))
-        print(f"the gate takes {gate:.0f} s, and transformers {bare:.0f} s: {gate / bare:.1f} times")
+    print(f"transformers takes {bare:.0f} s")
+    for target, own_seconds in seconds.items():
+        which = "the whole gate for" if target == targets[0] else "then"
+        print(f"{which} {target} takes {own_seconds:.0f} s: {own_seconds / bare:.2f} times")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ rule observe_gguf_source:
 rule judge_gguf:
     """Loads the file in llama.cpp, holds it against the unrounded conversion, and that against the reference."""
     input:
-        image=image("llamacpp"),
+        image=wiring.llamacpp_image,
         checkpoint=work("checkpoint"),
         reference=short_reference,
         artifact=work("gguf-{kind}/artifact"),

@@ -64,3 +64,12 @@ def test_tools_and_thoughts_are_probed_where_the_template_knows_them():
     plain, knowing = (probe_chats(template) for template in (tokenizers.CHATML_TEMPLATE, "{{ tools }} <think>"))
     assert not any("tools" in probe for probe in plain)
     assert "tools" in knowing[-2] and "reasoning_content" in knowing[-1]["messages"][1]
+
+
+@pytest.mark.parametrize("noise", [1e-5, 1e-3, 0.02, 0.3, 5])
+def test_the_kl_of_float32_logits_is_right_at_every_size(noise):
+    random, comparison = np.random.default_rng(0), Comparison()
+    wanted = 4 * random.standard_normal((32, 32000), np.float32) + 20
+    found = wanted + np.float32(noise) * random.standard_normal(wanted.shape, np.float32)
+    comparison.add(wanted, found)
+    assert comparison.mean_kl == pytest.approx(mean_kl(wanted, found), rel=1e-3, abs=0)

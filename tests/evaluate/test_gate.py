@@ -10,7 +10,7 @@ from support.workspace import NO_EVAL, SHORT_EVAL, sha256
 pytestmark = pytest.mark.containers
 
 
-def test_a_budget_fails_the_job_and_the_users_text_is_used(workspace, llama, tmp_path):
+def test_a_budget_fails_the_job_and_another_text_or_type_repeats_only_its_own_steps(workspace, llama, tmp_path):
     chat = [{"role": "user", "content": "Is it raining? " * 9}]
     (tmp_path / "mine.jsonl").write_text(f"{json.dumps({'text': 'It is dry. ' * 9})}\n{json.dumps({'messages': chat})}")
     text = {"text": tmp_path / "mine.jsonl"}
@@ -23,7 +23,15 @@ def test_a_budget_fails_the_job_and_the_users_text_is_used(workspace, llama, tmp
     record = workspace.record("gguf-q4_0")
     assert 50 < record["quality"]["tokens"] < 200
     assert record["checks"][-1]["name"] == "max_kl"
-    assert record["speed"]["hardware"]
+    assert record["speed"]["hardware"] and record["answers"]
+
+    run = workspace.build(llama, "gguf-q4_0", "gguf-q8_0", options=SHORT_EVAL).ok()
+    further = [f"gguf-q8_0 {step}" for step in ("convert", "judge", "measure", "samples", "speed")]
+    assert run.ran == ["gguf-q4_0 measure", *further, "reference", "short-reference"]
+    assert (workspace.record("gguf-q4_0")["speed"], workspace.record("gguf-q4_0")["answers"]) == (
+        record["speed"],
+        record["answers"],
+    )
 
 
 def test_an_importance_matrix_is_one_cached_step_for_all_types(warm, llama, tmp_path):

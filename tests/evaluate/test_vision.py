@@ -5,10 +5,11 @@ import shutil
 import numpy as np
 import pytest
 
-from support import gate, oracles
+from support import oracles
 from support.ggufs import Editable
 from support.minicpmv import minicpmv
 from support.workspace import SHORT_EVAL, Workspace
+from weightsmith.base.step import Job
 from weightsmith.evaluate.formats.gguf.projector import check_embeddings, check_image_prompt, check_vision
 from weightsmith.evaluate.reference.vision_records import read_expected_vision, read_observed_vision, relative_error
 from weightsmith.host.store.manifest import load_manifest
@@ -93,20 +94,18 @@ def test_a_faulty_projector_fails_by_its_file_and_by_what_libmtmd_computes(
     built, tmp_path, monkeypatch, plant, named, seen
 ):
     monkeypatch.setenv("WEIGHTSMITH_CACHE", str(built.cache))
-    reference = load_manifest(built.folder / ".snakemake/weightsmith/models/old/reference.json")
+    reference = load_manifest(built.folder / ".snakemake/weightsmith/models/old/short/reference.json")
     (tmp_path / "reference").mkdir()
     for name in reference.files:
         (tmp_path / "reference" / name).symlink_to(reference.path(name))
     artifact = shutil.copytree(built.result("gguf-q4_k_m", "old"), tmp_path / "artifact", copy_function=shutil.copyfile)
     plant(file := Editable(artifact / PROJECTOR))
     file.save(artifact / PROJECTOR)
-    job = gate.lay_out(
-        tmp_path / "run", "evaluate.llamacpp.observe", artifact=artifact, reference=tmp_path / "reference"
-    )
-    (tmp_path / "observed").symlink_to(gate.output(*gate.run_in("llamacpp", [job])))
-    model, observed = read_checkpoint(built.result("hf", "old")), read_observed_vision(tmp_path / "observed")
+    paths = {"model": built.gguf("q4_k_m", "old"), "projector": artifact / PROJECTOR}
+    oracles.ask("see_reference", image="llamacpp-vision", reference=tmp_path / "reference", output=tmp_path, **paths)
+    model, observed = read_checkpoint(built.result("hf", "old")), read_observed_vision(tmp_path)
     with pytest.raises(CheckFailed, match=named):
-        check_vision(model.vision, model.tokenizer, tmp_path, Verdict("ran"))
+        check_vision(model.vision, model.tokenizer, Job({}, 1, inputs=tmp_path, scratch=tmp_path), Verdict("ran"))
     with pytest.raises(CheckFailed, match=seen):
         check_image_prompt(observed, model.vision.spec, model.tokenizer, Verdict("ran"))
         check_embeddings(read_expected_vision(tmp_path / "reference"), observed, Verdict("ran"))

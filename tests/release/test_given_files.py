@@ -33,7 +33,8 @@ def test_a_file_with_two_faults_gets_both_findings_is_measured_all_the_same_and_
 
     run = warm.snakemake(with_given(llama, files), "--", wanted)
     run.refused("`tensors` failed", "blk.0.ffn_down.weight", "Also `BOS count` failed")
-    assert warm.snakemake(with_given(llama, files, verify=False), "--", wanted).ok().ran == ["gguf-q8_0 measure"]
+    run = warm.snakemake(with_given(llama, files, verify=False), "--", wanted).ok()
+    assert run.ran == ["gguf-q8_0 measure", "gguf-q8_0 samples", "gguf-q8_0 speed"]
     measured = json.loads((warm.folder / wanted).read_text())
     assert measured["quality"]["size_bytes"] == files["model.gguf"].stat().st_size
     assert measured["speed"]["tokens_per_second"] > 0

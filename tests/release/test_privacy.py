@@ -117,7 +117,8 @@ def test_no_private_input_reaches_anything_that_can_leave(built):
     records = [json.loads(path.read_text()) for path in shared.glob("v1/steps/*.json")]
     uploaded = {each["step"] for each in records}
     assert uploaded >= {"sources.normalize", "targets.gguf.quantize", "quantize.round", "evaluate.gguf.judge"}
-    assert not uploaded & {"quantize.sensitivity", "targets.gguf.imatrix", "evaluate.llamacpp.observe"}
+    assert not uploaded & {"quantize.sensitivity", "targets.gguf.imatrix"}
+    assert not [each for each in records if each["step"] == "evaluate.reference" and "text" in each["inputs"]]
     (rounding,) = (each for each in records if each["step"] == "quantize.round")
     assert {name for name in rounding["outputs"] if not name.endswith(".safetensors")} == {"plan.json"}
     # The search finds what stays here, as text and as ids.

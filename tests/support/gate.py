@@ -57,7 +57,9 @@ def run_judges(folders):
 
     modules = {STEPS[step].module for step in GGUF_JUDGES}
     of_ggufs = [folder for folder in folders if json.loads((folder / "job.json").read_text())[0] in modules]
-    run_in("llamacpp", of_ggufs)
+    seeing = [folder for folder in of_ggufs if any(folder.glob("in/artifact/mmproj*"))]
+    run_in("llamacpp-vision", seeing)
+    run_in("llamacpp", [folder for folder in of_ggufs if folder not in seeing])
     run_in("reference", [folder for folder in folders if folder not in of_ggufs])
     return folders
 

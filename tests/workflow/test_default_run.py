@@ -22,9 +22,13 @@ from weightsmith.release.results.record import read_record
 pytestmark = pytest.mark.containers
 
 DEFAULT_STEPS = (
-    *("source", "normalize", "reference", "judge", "gguf-lossless convert", "gguf map", "gguf run"),
-    *("gguf-q4_k_m quantize", "gguf-q4_k_m run", "gguf-q4_k_m judge"),
-    *(f"{target} {step}" for target in ("gguf-q8_0", "onnx-int4") for step in ("convert", "run", "judge")),
+    *("source", "normalize", "reference", "short-reference", "judge", "gguf-lossless convert", "gguf map", "gguf run"),
+    *("gguf-q4_k_m quantize", "gguf-q8_0 convert", "onnx-int4 convert", "onnx-int4 run"),
+    *(
+        f"{target} {step}"
+        for target in ("gguf-q4_k_m", "gguf-q8_0", "onnx-int4")
+        for step in ("judge", "speed", "samples")
+    ),
     *(f"{target} {step}" for target in ("trtllm-fp16", "mlc-q4f16_1") for step in ("convert", "judge")),
     *(f"{target} measure" for target in ("gguf-q4_k_m", "gguf-q8_0", "onnx-int4", "trtllm-fp16", "mlc-q4f16_1")),
 )
@@ -47,7 +51,7 @@ def test_the_default_run_passes_the_gate_and_leaves_the_clone_clean(clone):
     # Another test may have put some into the common store.
     steps = re.findall(r"^smollm2 (.+): (?:ran in|cached)", run.output, re.MULTILINE)
     assert sorted(steps) == sorted(DEFAULT_STEPS)
-    assert len(run.output.splitlines()) < 85
+    assert len(run.output.splitlines()) < 95
     figures = {}
     for kind in ("q8_0", "q4_k_m"):
         record = workspace.record(f"gguf-{kind}", name="smollm2")

@@ -29,7 +29,7 @@ def leaves(config: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict):
             yield from leaves(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, value
+            yield f"{prefix}{key}", value
 
 
 def _is_among(value: Any, allowed: list[Any] | range) -> bool:

@@ -11,7 +11,7 @@ from weightsmith.base.step import Progress
 from weightsmith.evaluate.checks.kept import Fate, fate_of, report_fates
 from weightsmith.evaluate.metrics.layers import LayerErrors, block_sums, row_blocks, row_rms
 from weightsmith.model.grid import Grid
-from weightsmith.model.tensors import F32, Array, DType, Tensor
+from weightsmith.model.tensors import F32, Array, DType, Tensor, magnitude_bits
 from weightsmith.records.verdict import CheckFailed, Verdict
 
 CHECK = "tensors"
@@ -81,11 +81,8 @@ def within_steps(name: str, group: int, steps: int, slack: float, *, on_average:
 
 
 def _largest(groups: Array) -> Array:
-    """Returns each row's largest magnitude, as a column. numpy is slow along short rows, so neighbours go in pairs."""
-    values, width = np.abs(groups).ravel(), groups.shape[1]
-    while width % 2 == 0:
-        values, width = np.maximum(values[::2], values[1::2]), width // 2
-    largest: Array = values.reshape(-1, width).max(axis=1, keepdims=True)
+    """Returns each row's largest magnitude as a column, or NaN if it has one."""
+    largest: Array = magnitude_bits(groups).max(axis=1, keepdims=True).view(groups.dtype)
     return largest
 
 

@@ -19,8 +19,8 @@ from weightsmith.model.framing import opening_ids
 WINDOW_TOKENS = 1024
 FEWEST_TOKENS = 32
 LONG_ROPE_TOKENS = 256
-# Of a sample's positions past the near ones, only one in so many has its logits kept.
-FAR_STRIDE = 8
+# A sample keeps the logits of its first positions, and then those of one in so many.
+ALL_KEPT, FAR_STRIDE = 128, 8
 # No real text averages more, so the rest of a long one need not be tokenised.
 CHARACTERS_A_TOKEN = 32
 LONGEST_KIND = 40
@@ -112,6 +112,6 @@ def sample_windows(windows: list[Window], *, is_family: bool) -> list[Window]:
     first = replace(windows[0], ids=windows[0].ids[:NEAR_TOKENS]) if is_family else windows[0]
     samples = []
     for number, window in enumerate([first, *(each for each in windows if each.start)]):
-        rows = [row for row in range(len(window.ids)) if row < NEAR_TOKENS or (row + 1) % FAR_STRIDE == 0]
+        rows = [row for row in range(len(window.ids)) if row < ALL_KEPT or (row + 1) % FAR_STRIDE == 0]
         samples.append(Window(number, window.ids, window.start, rows=rows))
     return samples

@@ -39,11 +39,8 @@ def run(job: Job) -> None:
             verdict.attempt(_check_rerank_prompt, file.metadata, expected, verdict)
         if expected.has_reference:
             check = _check_scores if model.ranks else _check_vectors
-            check(
-                read_vectors(job.inputs / "reference")[:CHECKED_PASSAGES],
-                read_vectors(job.inputs / EXACT_OBSERVED),
-                verdict,
-            )
+            wanted = read_vectors(job.inputs / "reference")[:CHECKED_PASSAGES]
+            check(wanted, read_vectors(job.inputs / EXACT_OBSERVED), verdict)
 
 
 def _check_vectors(wanted: Logits, found: Logits, verdict: Verdict) -> None:

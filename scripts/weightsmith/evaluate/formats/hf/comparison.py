@@ -10,11 +10,10 @@ import transformers
 
 from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logits
 from weightsmith.evaluate.reference.expected import Expected, Window
+from weightsmith.evaluate.reference.windows import ALL_KEPT
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.spec import Spec
 from weightsmith.records.verdict import NO_REFERENCE, Verdict
-
-COMPARED_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,8 @@ class Case:
     def compare_logits(self, source: Callable[[Window], Logits], runtime: str) -> None:
         """Requires the source to give the reference's logits on the start of the first window."""
         window, comparison = self.expected.windows[0], Comparison()
-        opening = replace(window, ids=window.ids[:COMPARED_TOKENS])
-        rows = [row for row in window.rows if row < len(opening.ids)]
-        comparison.add(source(opening)[rows], window.logits_at(self.inputs / "reference", rows))
+        opening = replace(window, ids=window.ids[:ALL_KEPT])
+        comparison.add(source(opening), window.logits(self.inputs / "reference")[:ALL_KEPT])
         detail = (
             f"The mean KL from the source in {runtime} is {comparison.mean_kl:.2g}; the limit is {SAME_MODEL_KL:g}."
         )
