@@ -1,7 +1,16 @@
 # Needs the canonical checkpoint, and for the gate its reference. Makes ONNX folders and their verdicts.
 
-# The builder's rotary frequencies can't be read from its graph, so only a whole window's logits show wrong ones.
-reference_for_onnx = wiring.by_route("onnx", native=work("short/reference"), upstream=work("reference"))
+from weightsmith.targets.onnx.options import computes_in_float32
+
+
+def reference_for_onnx(wildcards):
+    """Returns the short reference, unless only a whole window would show a fault in the rotations.
+
+    The builder's frequencies can't be read from its graph, and near the start float16's rounding hides small angles.
+    """
+    model, target = wiring.model(wildcards), wiring.target("onnx", wildcards)
+    is_enough = model.route(target) == "native" and computes_in_float32(target.kind, model.options.of(target.format))
+    return work("short/reference" if is_enough else "reference", wildcards.model)
 
 
 def exact_onnx_params(wildcards):

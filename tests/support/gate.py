@@ -14,10 +14,13 @@ from pathlib import Path
 from weightsmith.base.errors import UserError
 from weightsmith.base.step import OBJECTS_BETWEEN_COLLECTIONS, Job
 from weightsmith.records.verdict import FAILED, Check, joint_failure
+from weightsmith.targets.onnx.options import OnnxOptions, computes_in_float32
 
 GGUF_JUDGES = ("evaluate.gguf.judge", "evaluate.gguf.judge_embedder")
 # Their rules give them the short reference.
-ON_SHORT_REFERENCE = re.compile(r"evaluate\.((source|gguf|onnx|mlc|trtllm|vllm)\.judge|\w+\.(observe|exact|samples))")
+ON_SHORT_REFERENCE = re.compile(
+    r"evaluate\.((source|gguf|mlc|trtllm|vllm)\.judge|llamacpp\.(observe|exact)|\w+\.samples)"
+)
 
 
 def lay_out(folder, step, params=None, **inputs):
@@ -152,6 +155,8 @@ def judge_all(cases):
     for target, artifact, checkpoint, reference, *codes in cases:
         name, inputs = target.partition("-")[0], {"artifact": artifact, "reference": reference}
         if name == "onnx":
+            if computes_in_float32(target.removeprefix("onnx-"), OnnxOptions()):
+                inputs["reference"] /= "short"
             inputs["observed"] = output(run_here(lay_out(Path(f"{artifact}.run"), "evaluate.onnx.observe", **inputs)))
         inputs |= next(ggufs) if name == "gguf" else {"checkpoint": checkpoint.folder}
         if codes:

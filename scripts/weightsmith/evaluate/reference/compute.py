@@ -1,6 +1,6 @@
 """The step that computes what every artifact of a model is compared with."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,7 +33,7 @@ from weightsmith.records.options import read_options
 from weightsmith.running.device import choose_device
 from weightsmith.running.loading import model_class, read_config
 from weightsmith.running.products import Weight, product
-from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.runner import MOST_WEIGHTS_HELD, Runner, load_runner
 
 QUESTION, OPENING = "Why is the sky blue?", "A good cup of tea begins with"
 ANSWER_TOKENS = 24
@@ -149,8 +149,12 @@ def sample_answers(runner: Runner, questions: list[Question]) -> list[list[int]]
             return torch.mv(rows, inputs[0].bfloat16()).float()[None]
         return product(weight, inputs, is_transposed)
 
-    is_slow = not runner.is_small and runner.products.device == "cpu"
-    with runner.products.taken_over(multiply) if is_slow else nullcontext():
+    with ExitStack() as stack:
+        if not runner.is_small and runner.products.device == "cpu":
+            stack.enter_context(runner.products.taken_over(multiply))
+            # In 16 bits, twice as many fit. Otherwise each token would map every matrix anew.
+            if runner.module.num_parameters() <= 2 * MOST_WEIGHTS_HELD:
+                stack.enter_context(runner.holding(runner.module))
         return runner.answers(questions)
 
 

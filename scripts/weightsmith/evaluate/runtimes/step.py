@@ -10,10 +10,15 @@ from weightsmith.evaluate.measure import Loader, answer_samples, measure_quality
 MEASURES = {"quality": measure_quality, "speed": measure_speed, "samples": answer_samples}
 
 
+def work_of(job: Job) -> str:
+    """Returns `exam` if the job has one, and otherwise what its parameters say to measure, or `quality`."""
+    return "exam" if (job.inputs / "exam").exists() else str(job.params.get("measures", "quality"))
+
+
 def run_adapter(load: Loader, job: Job) -> None:
-    """Answers the job's exam if it has one, and otherwise measures what its parameters name, or the quality."""
-    if not (job.inputs / "exam").exists():
-        MEASURES[job.params.get("measures", "quality")](load, job)
+    """Measures the job's artifact, or has it answer an exam."""
+    if (work := work_of(job)) in MEASURES:
+        MEASURES[work](load, job)
         return
     with closing(load(job, exact=False)) as runtime:
         answer_prompts(runtime, read_exam(job.inputs / "exam")).save(job.output)

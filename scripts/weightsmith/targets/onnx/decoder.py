@@ -16,7 +16,7 @@ from weightsmith.model.spec import Spec
 from weightsmith.model.tensors import F16, F32, DType, Tensor
 from weightsmith.quantize.kept import with_kept_codes
 from weightsmith.targets.onnx.graph import Graph
-from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, with_defaults
+from weightsmith.targets.onnx.options import PORTABLE, OnnxOptions, computes_in_float32, with_defaults
 
 INT64 = np.dtype(np.int64)
 TOKENS = ("batch_size", "sequence_length")
@@ -44,10 +44,9 @@ def choose_precisions(kind: str, options: OnnxOptions, spec: Spec) -> Precisions
     assert options.block_size is not None and options.keep_8bit is not None
     portable, precision = kind.startswith(PORTABLE), kind.removeprefix(PORTABLE)
     bits = {"int8": 8, "int4": 4}.get(precision)
-    on_cpu = not portable and options.provider == "cpu"
     return Precisions(
         portable=portable,
-        activations=F32 if precision == "fp32" or (bits and on_cpu) else F16,
+        activations=F32 if computes_in_float32(kind, options) else F16,
         bits=bits,
         block_size=options.block_size,
         kept_in_8_bits=tuple(options.keep_8bit),

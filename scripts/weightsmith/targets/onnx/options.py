@@ -34,6 +34,11 @@ def with_defaults(kind: str, options: OnnxOptions, route: Route) -> OnnxOptions:
     return options
 
 
+def computes_in_float32(kind: str, options: OnnxOptions) -> bool:
+    """Tells whether our graph has float32 activations, and not float16."""
+    return kind.endswith("fp32") or (kind in ("int4", "int8") and options.provider == "cpu")
+
+
 def builders_grid(kind: str, options: OnnxOptions) -> Grid | None:
     """Returns the grid of the matrices that GenAI's builder quantises, which has no zero points."""
     if not (bits := {"int4": 4, "int8": 8}.get(kind)):

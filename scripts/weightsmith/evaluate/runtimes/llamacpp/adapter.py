@@ -11,9 +11,10 @@ from weightsmith.evaluate.reference.answers import Question, greedy_answers
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.adapter import Adapter
 from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, Token, allocated
-from weightsmith.evaluate.runtimes.llamacpp.products import IS_FASTER, products_in_blas
+from weightsmith.evaluate.runtimes.llamacpp.products import KERNEL, faster_products
 from weightsmith.evaluate.runtimes.llamacpp.windows import context_for, model_file, parts_of, usable_windows
-from weightsmith.evaluate.runtimes.step import run_adapter
+from weightsmith.evaluate.runtimes.step import run_adapter, work_of
+from weightsmith.model.gguf.header import read_header
 
 SMALL_VOCABULARY = 1 << 16
 
@@ -23,8 +24,11 @@ class LlamaCpp(Adapter):
     wider = "gguf-bf16 or gguf-f32"
 
     def __init__(self, job: Job, *, exact: bool) -> None:
-        self._runtime = Runtime(model_file(job.inputs / "artifact"), job.threads, exact=exact)
-        self._uses_blas = IS_FASTER and not exact and not self._runtime.on_gpu
+        path, is_for_quality = model_file(job.inputs / "artifact"), work_of(job) == "quality"
+        self._has_faster_products = is_for_quality and not exact and KERNEL.exists()
+        # Those take no repacked matrix, and no stack of experts, which ggml multiplies faster once it is repacked.
+        repacks = not self._has_faster_products or any("_exps." in each.name for each in read_header(path)[1])
+        self._runtime = Runtime(path, job.threads, exact=exact, repacks=repacks)
 
     def usable_windows(self, expected: Expected) -> list[Window]:
         """Returns the texts on which llama.cpp picks the source's rotary frequencies."""
@@ -32,9 +36,9 @@ class LlamaCpp(Adapter):
 
     def logits(self, window: Window) -> Iterator[Logits]:
         """Gives a text's logits in parts, each of which lasts until the next is asked for."""
-        # A larger batch decodes the weights less often, and with a small vocabulary its logits take no more memory.
+        # A larger batch unpacks the weights less often, and with a small vocabulary its logits take no more memory.
         parts = parts_of(window, MOST_TOKENS_AT_ONCE * (2 if self._runtime.size <= SMALL_VOCABULARY else 1))
-        settings = {"cb_eval": products_in_blas(self._runtime.threads)} if self._uses_blas else {}
+        settings = {"cb_eval": faster_products(self._runtime.threads)} if self._has_faster_products else {}
         with self._runtime.context(context_for(window), len(parts[0]), **settings) as context:
             for part in parts:
                 yield self._runtime.decode(context, window.ids[part[0] : part[-1] + 1], window.start + part[0])

@@ -74,7 +74,7 @@ class Runtime:
     Otherwise it runs as a usual build does: with a float16 cache, and activations rounded to suit the weights' type.
     """
 
-    def __init__(self, path: Path, threads: int, *, exact: bool, on_gpu: bool = False) -> None:
+    def __init__(self, path: Path, threads: int, *, exact: bool, on_gpu: bool = False, repacks: bool = True) -> None:
         self.threads, self._exact, self.on_gpu = threads, exact, on_gpu
         llama.llama_log_set(LOG_CALLBACK, None)
         llama.llama_backend_init()
@@ -83,7 +83,7 @@ class Runtime:
             raise refusal("find the GPU")
         params = llama.llama_model_default_params()
         # Repacked weights bypass BLAS, and their kernels round the activations to 8 bits.
-        params.n_gpu_layers, params.use_extra_bufts = ALL_LAYERS if on_gpu else 0, not exact
+        params.n_gpu_layers, params.use_extra_bufts = ALL_LAYERS if on_gpu else 0, repacks and not exact
         self.model = llama.llama_model_load_from_file(bytes(path), params)
         if not self.model:
             raise refusal("load the file")

@@ -1,33 +1,38 @@
-"""Computes some of llama.cpp's matrix products in OpenBLAS, on the very operands that ggml's kernel would multiply.
+"""Computes llama.cpp's products of many tokens faster than ggml, from the very operands that it would multiply.
 
-On x86-64, ggml multiplies a batch by these types at about half of OpenBLAS's speed. So ggml only rounds the activations
-and decodes both operands, and the result differs from its own only as two orders of a float32 sum do. Its BLAS backend
-is of no use here: that leaves the activations unrounded, and decodes the whole head at once.
+ggml still rounds the activations, so a result differs from its own only as two orders of a float32 sum do. Types of up
+to 6 bits go to containers/llamacpp/products.c, and wider ones to OpenBLAS. ggml's own BLAS backend is of no use here:
+it leaves the activations unrounded, and decodes the whole head at once.
 """
 
 import ctypes
-import platform
+import sys
 from ctypes import c_bool, c_float, c_void_p
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import llama_cpp as llama
 import numpy as np
+from gguf import GGMLQuantizationType as Type
 
 from weightsmith.evaluate.runtimes.llamacpp.graph import Arena, Node, ggml
 
-F32, F16, Q5_0, Q8_0, I32, BF16 = 0, 1, 6, 8, 26, 30
-# By the type of the weights, the one to which ggml rounds the activations. Its kernels for most others are fast.
-ACTIVATIONS = {F16: F16, BF16: BF16, Q5_0: Q8_0, Q8_0: Q8_0}
-# On Arm, ggml's kernels have instructions for 8 and 16 bits that OpenBLAS does not use.
-IS_FASTER = platform.machine() == "x86_64"
-# For fewer, decoding the weights would take longer than is saved.
+# It is compiled only for AVX2. On Arm, ggml's kernels have instructions of their own for 8 bits.
+KERNEL = Path(sys.prefix) / "lib/libgate-products.so"
+IN_KERNEL = (Type.Q4_0, Type.Q5_0, Type.Q2_K, Type.Q3_K, Type.Q4_K, Type.Q5_K, Type.Q6_K)
+# Each with the type to which ggml rounds a batch's activations for it.
+IN_BLAS = {Type.F16: Type.F32, Type.BF16: Type.BF16} | dict.fromkeys((Type.Q8_0, Type.IQ4_NL, Type.MXFP4), Type.Q8_0)
+# For fewer, unpacking the weights would take longer than is saved.
 FEWEST_TOKENS = 64
 VALUES_A_TILE = 1 << 22
 NO_OPERATION = 0
 ROW_MAJOR, AS_IT_IS, TRANSPOSED = 101, 111, 112
 
+_library = cache(ctypes.CDLL)
 
-def products_in_blas(threads: int) -> Any:
+
+def faster_products(threads: int) -> Any:
     """Returns a `cb_eval` that takes those products over. Keep it for as long as its context."""
     operations: dict[int, int] = {}
 
@@ -50,20 +55,29 @@ def is_slow_in_ggml(node: Node) -> bool:
         return False
     weights, inputs = map(Node.from_address, node.src[:2])
     is_plain = weights.op == NO_OPERATION and not weights.extra and weights.ne[2:] == [1, 1]
-    is_batch = inputs.type == F32 and _rows(inputs) >= FEWEST_TOKENS
-    return weights.type in ACTIVATIONS and is_plain and is_batch and ggml("is_contiguous", c_bool, ctypes.byref(inputs))
+    is_batch = inputs.type == Type.F32 and _rows(inputs) >= FEWEST_TOKENS
+    is_known = weights.type in IN_KERNEL or weights.type in IN_BLAS
+    return is_known and is_plain and is_batch and ggml("is_contiguous", c_bool, ctypes.byref(inputs))
 
 
 def multiply(node: Node, threads: int) -> None:
-    """Fills a product's node, and decodes only a tile of its weights at a time."""
+    """Fills the node of such a product."""
+    if Node.from_address(node.src[0]).type in IN_KERNEL:
+        _library(str(KERNEL)).multiply(ctypes.byref(node), threads)
+    else:
+        _multiply_in_blas(node, threads)
+
+
+def _multiply_in_blas(node: Node, threads: int) -> None:
+    """Decodes only a tile of the weights at a time."""
     weights, inputs = map(Node.from_address, node.src[:2])
     width, count, tokens = weights.ne[0], weights.ne[1], _rows(inputs)
-    step, blas = max(VALUES_A_TILE // width, 1), ctypes.CDLL("libopenblas.so.0")
+    step, blas = max(VALUES_A_TILE // width, 1), _library("libopenblas.so.0")
     with Arena(threads, 3 * tokens * width) as arena:
         # A tensor of its own, or the graph would reach back through the whole model.
-        given = arena.tensor(F32, width, tokens)
+        given = arena.tensor(Type.F32, width, tokens)
         given.data = inputs.data
-        rounded = _decoded(arena, arena.node("cast", given, ACTIVATIONS[weights.type]), range(tokens))
+        rounded = _decoded(arena, arena.node("cast", given, IN_BLAS[Type(weights.type)]), range(tokens))
         for start in range(0, count, step):
             rows = range(start, min(start + step, count))
             with Arena(threads, len(rows) * width) as own:
@@ -76,7 +90,7 @@ def multiply(node: Node, threads: int) -> None:
 
 
 def _decoded(arena: Arena, matrix: Node, rows: range) -> Node:
-    numbers, listed = arena.tensor(I32, len(rows)), np.array(rows, np.int32)
+    numbers, listed = arena.tensor(Type.I32, len(rows)), np.array(rows, np.int32)
     numbers.data = listed.ctypes.data
     return arena.computed(arena.node("get_rows", matrix, numbers))
 

@@ -16,7 +16,8 @@ def run(job: Job) -> None:
     """Samples the graph's logits without 8-bit activations, and then what GenAI does with the unchanged folder."""
     folder, expected = job.inputs / "artifact", read_expected(job.inputs / "reference")
     session, first = Session(folder, job.threads, exact=True), expected.windows[0]
-    samples = [sample_window(w, session.prefill(w)[0], session.activations, job.output) for w in expected.windows]
+    windows = [first, *(window for window in expected.windows if window.start)]
+    samples = [sample_window(w, session.prefill(w)[0], session.activations, job.output) for w in windows]
     observed = Observed({}, [], [], [*samples, _sample_with_cache(session, first, job)])
     if not session.is_portable:
         activations = session.usual_activations

@@ -9,25 +9,38 @@ import numpy as np
 from weightsmith.evaluate.runtimes.llamacpp import products
 from weightsmith.evaluate.runtimes.llamacpp.graph import Arena, dequantize, ggml
 
-ROWS, WIDTH, TOKENS = 100, 256, 70
+# No tile of rows or of tokens divides these.
+ROWS, WIDTH, TOKENS = 100, 512, 70
 
 
 def answer(decoded_types):
     llama.llama_backend_init()
     # Several tiles, of which the last is short.
     products.VALUES_A_TILE = 32 * WIDTH
+    kinds = (*products.IN_KERNEL, *products.IN_BLAS) if products.KERNEL.exists() else ()
     return {
-        "products": {gguf.GGMLQuantizationType(kind).name: product_errors(kind) for kind in products.ACTIVATIONS},
+        "products": {kind.name: [product_errors(kind, draw) for draw in (heavy_tails, extremes)] for kind in kinds},
         "decoded_otherwise": [name for name in decoded_types if not decodes_alike(gguf.GGMLQuantizationType[name])],
     }
 
 
-def product_errors(kind):
+def heavy_tails(random, count):
+    return random.standard_t(3, (count, WIDTH))
+
+
+def extremes(random, count):
+    """Rows whose every code is at an end of its range, where a narrow sum would overflow."""
+    signs = random.choice([-1, 1], (count, WIDTH))
+    signs[::2] = signs[::2, :1]
+    return signs * random.uniform(1, 2, (count, 1))
+
+
+def product_errors(kind, draw):
     """Returns how far our product is from ggml's, and how far one with unrounded activations would be."""
     random = np.random.default_rng(0)
-    values, given = (random.standard_t(3, (count, WIDTH)).astype(np.float32) for count in (ROWS, TOKENS))
+    values, given = (draw(random, count).astype(np.float32) for count in (ROWS, TOKENS))
     with Arena(2, 4 * ROWS * WIDTH) as arena:
-        weights, inputs = arena.tensor(kind, WIDTH, ROWS), arena.tensor(products.F32, WIDTH, TOKENS)
+        weights, inputs = arena.tensor(kind, WIDTH, ROWS), arena.tensor(llama.GGML_TYPE_F32, WIDTH, TOKENS)
         addresses = map(c_void_p, (values.ctypes.data, weights.data))
         ggml("quantize_chunk", c_size_t, kind, *addresses, *map(c_int64, (0, ROWS, WIDTH)), None)
         inputs.values()[:] = given
@@ -36,7 +49,7 @@ def product_errors(kind):
         node.values()[:] = 0
         assert products.is_slow_in_ggml(node)
         products.multiply(node, 2)
-        unrounded = given @ arena.computed(arena.node("cast", weights, products.F32)).values()[0, 0].T
+        unrounded = given @ arena.computed(arena.node("cast", weights, llama.GGML_TYPE_F32)).values()[0, 0].T
         return [float(np.linalg.norm(each - wanted) / np.linalg.norm(wanted)) for each in (node.values(), unrounded)]
 
 
