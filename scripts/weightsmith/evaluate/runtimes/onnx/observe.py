@@ -11,6 +11,9 @@ from weightsmith.evaluate.runtimes.observed import Observed, Sample, sample_wind
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi, with_genai
 from weightsmith.evaluate.runtimes.onnx.session import Session
 
+# Without 8-bit activations, each step decodes all the weights. A wrong cache shows in the first two.
+CACHED_STEPS = 8
+
 
 def run(job: Job) -> None:
     """Samples the graph's logits without 8-bit activations, and then what GenAI does with the unchanged folder."""
@@ -28,7 +31,7 @@ def run(job: Job) -> None:
 
 def _sample_with_cache(session: Session, window: Window, job: Job) -> Sample:
     ids = window.ids[:GENERATED_TOKENS]
-    positions, rows = list(range(len(ids) // 2, len(ids))), []
+    positions, rows = list(range(max(len(ids) - CACHED_STEPS, 1), len(ids))), []
     cache = session.prefill(replace(window, ids=ids[: positions[0]]))[1]
     for position in positions:
         logits, cache = session.step([ids[position]], cache, position)
