@@ -6,6 +6,8 @@ from typing import Any
 
 # A fault in the wiring shows from the first few tokens on. llama.cpp needs 32 for a product in float32.
 NEAR_TOKENS = 64
+# A sample keeps the logits of its first positions, and then those of one in so many.
+ALL_KEPT, FAR_STRIDE = 128, 8
 # The numbers in a config that count something else than tokens.
 NO_SPAN = re.compile(r"(hidden|intermediate|vocab|state)_size|heads?$|layers?$|experts?|_ids?$|dim|rank|^n_embd|^d_")
 

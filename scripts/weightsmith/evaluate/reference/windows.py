@@ -13,14 +13,12 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.rows import Chat, RenderChat, texts_and_chats
 from weightsmith.evaluate.metrics.logits import UNSCORED
 from weightsmith.evaluate.reference.expected import Window
-from weightsmith.evaluate.reference.spans import NEAR_TOKENS
+from weightsmith.evaluate.reference.spans import ALL_KEPT, FAR_STRIDE, NEAR_TOKENS
 from weightsmith.model.framing import opening_ids
 
 WINDOW_TOKENS = 1024
 FEWEST_TOKENS = 32
 LONG_ROPE_TOKENS = 256
-# A sample keeps the logits of its first positions, and then those of one in so many.
-ALL_KEPT, FAR_STRIDE = 128, 8
 # No real text averages more, so the rest of a long one need not be tokenised.
 CHARACTERS_A_TOKEN = 32
 LONGEST_KIND = 40

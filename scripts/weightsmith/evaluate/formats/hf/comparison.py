@@ -10,7 +10,7 @@ import transformers
 
 from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logits
 from weightsmith.evaluate.reference.expected import Expected, Window
-from weightsmith.evaluate.reference.windows import ALL_KEPT
+from weightsmith.evaluate.reference.spans import ALL_KEPT
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.spec import Spec
 from weightsmith.records.verdict import NO_REFERENCE, Verdict
