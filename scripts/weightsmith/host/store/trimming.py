@@ -2,12 +2,13 @@
 
 import math
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from weightsmith.base.errors import readable_size
+from weightsmith.host.disk_faults import LEAST_FREE_BYTES
 from weightsmith.host.files import existing_part_of, mutex
 from weightsmith.host.images.llamacpp.source import locked_source
 from weightsmith.host.images.packages import DOWNLOADED_PACKAGES, PACKAGES, PACKAGES_LOCK
@@ -54,9 +55,10 @@ def keep_within_limit(*, drops_packages: bool) -> str:
         return min(counted - limit, droppable - limit * SHARE_ALWAYS_KEPT)
 
     if chosen_limit() != math.inf:
-        if drops_packages:
-            _drop_packages(removed)
-        _drop(excess, removed)
+        with _turn_to_drop():
+            if drops_packages:
+                _drop_packages(removed)
+            _drop(excess, removed)
     return _line(removed, f"to stay within its limit of {readable_size(limit)}" if removed.kinds else "")
 
 
@@ -74,11 +76,25 @@ def make_room(folder: Path, needed: int | None) -> Room:
         missing = needed - disk.free
         return missing + needed * SHARE_BEYOND_NEED if 0 < missing <= droppable else 0
 
-    if needed is None or shutil.disk_usage(cache).free < needed:
+    enough = needed or shutil.disk_usage(cache).free + LEAST_FREE_BYTES
+    with _turn_to_drop():
+        # Another job may have lacked space at the same moment.
+        if shutil.disk_usage(cache).free >= enough:
+            return Room(True, "")
         _drop_packages(removed)
         _drop(shortfall, removed)
     has_room = bool(removed.freed_bytes) if needed is None else shutil.disk_usage(cache).free >= needed
     return Room(has_room, _line(removed, "to make room"))
+
+
+@contextmanager
+def _turn_to_drop() -> Iterator[None]:
+    with ExitStack() as held:
+        held.enter_context(sharing_with_group())
+        # Then nothing can be removed either.
+        with suppress(OSError):
+            held.enter_context(mutex(cache_folder() / "dropping.lock"))
+        yield
 
 
 def _is_on_disk_of_cache(folder: Path) -> bool:
@@ -89,7 +105,7 @@ def _is_on_disk_of_cache(folder: Path) -> bool:
 def _drop(goal: Goal, removed: Removed) -> None:
     """Chooses at leisure, since that may ask the Hub. Then it holds up new promises, and looks again."""
     # A cache that can't be written, or that a run holds as a whole, stays as it is.
-    with suppress(OSError), sharing_with_group():
+    with suppress(OSError):
         inventory = take_inventory()
         in_use = _in_use(inventory)
 
@@ -122,7 +138,7 @@ def _drop_packages(removed: Removed) -> None:
     packages = cache_folder() / PACKAGES
     folders = [*filter(Path.exists, map(packages.joinpath, DOWNLOADED_PACKAGES)), *packages.glob(f"{SCRATCH_PREFIX}*")]
     if folders and is_own(PACKAGES):
-        with suppress(OSError), sharing_with_group(), mutex(packages / PACKAGES_LOCK, wait=False):
+        with suppress(OSError), mutex(packages / PACKAGES_LOCK, wait=False):
             # Only a look, since every job that starts meanwhile would wait for this lock.
             with mutex(cache_folder() / EVERYTHING_LOCK, wait=False):
                 pass
