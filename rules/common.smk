@@ -8,7 +8,15 @@ import sys
 
 from weightsmith.host.locations import WORK, found_marker, image, work
 from weightsmith.host.plan.orders import Orders
-from weightsmith.host.plan.resources import needs, threads_by_size
+from weightsmith.host.plan.resources import (
+    BACKGROUND_JOBS,
+    MOST_THREADS,
+    all_background,
+    all_cores,
+    needs,
+    threads_by_size,
+    threads_for_matmuls,
+)
 from weightsmith.host.plan.wiring import Wiring, one_of, one_of_targets
 from weightsmith.host.snakemake.result_paths import ResultPaths
 from weightsmith.host.snakemake.run import Hooks, Run
@@ -19,6 +27,7 @@ from weightsmith.release.results.conclusion import conclude, outdate_results
 this_run = Run.of(workflow, config, Hooks(before=outdate_results, after=conclude))
 plan = this_run.plan
 orders, wiring, result_paths = Orders(plan), Wiring(plan), ResultPaths(this_run)
+workflow.register_resource("background", BACKGROUND_JOBS)
 
 # Python would print a traceback for a Ctrl-C during its own start. A job that misses one then hears of it from the ledger.
 START = f"trap '' INT; exec {shlex.quote(sys.executable)} -IS {shlex.quote(str(CLIENT))}"

@@ -47,7 +47,7 @@ rule expect_engine:
         work("{portable}/expectation"),
     log:
         "logs/{model}/{portable}/expect.log",
-    threads: 16
+    threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 4000, times_size=0.2),
     params:
@@ -99,7 +99,7 @@ rule compile_llamacpp:
         work("{engine}/programs"),
     log:
         "logs/{model}/{engine}/compile.log",
-    threads: 16
+    threads: all_cores(plan)
     resources:
         **needs(plan, 16000, least_minutes=120),
     params:
@@ -133,7 +133,7 @@ rule build_engine:
 
 
 rule run_engine:
-    """Runs the engine on its device, and keeps its logits, answers and speed."""
+    """Runs the engine on its device, and keeps its logits, answers and speed. No other job runs meanwhile."""
     input:
         image=wiring.engine_image,
         after=image(PROBING_IMAGE),
@@ -145,15 +145,17 @@ rule run_engine:
         work("{engine}/engine_run"),
     log:
         "logs/{model}/{engine}/run.log",
-    threads: 16
+    threads: all_cores(plan)
     resources:
         **needs(plan, 6000, times_size=2),
         gpu=gpus_to_run,
+        background=all_background(plan),
+        used_threads=lambda wildcards, threads: min(threads, MOST_THREADS),
     params:
         order=orders.engine_run,
         inputs=by_role,
     shell:
-        JOB
+        JOB + " --threads {resources.used_threads}"
 
 
 rule judge_engine:

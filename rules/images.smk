@@ -55,6 +55,7 @@ rule build_image:
     resources:
         mem_mb=2000,
         heavy=1,
+        background=lambda wildcards: int(is_compiled(wildcards)),
         image_threads=image_threads,
     params:
         order=orders.image,

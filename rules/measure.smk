@@ -1,10 +1,7 @@
 # Needs an artifact and the reference. Measures its quality, speed and sample answers in its format's runtime.
 
-import os
-
 from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.plan.planned_model import artifact_manifest
-from weightsmith.host.plan.site import CLUSTER
 from weightsmith.targets.formats import ARTIFACTS, FORMATS, artifact_named
 
 
@@ -53,7 +50,7 @@ for format_name, format_ in FORMATS.items():
             "logs/{model}/{target}/measure.log",
         wildcard_constraints:
             target=targets_of_format,
-        threads: 16
+        threads: threads_for_matmuls(plan)
         resources:
             **needs(plan, 4000, times_size=2, minutes_a_gb=15),
         params:
@@ -79,9 +76,10 @@ for format_name, format_ in FORMATS.items():
                 "logs/{model}/{target}/speed.log",
             wildcard_constraints:
                 target=targets_of_format,
-            threads: 16 if plan.site.profile == CLUSTER else len(os.sched_getaffinity(0))
+            threads: all_cores(plan)
             resources:
                 **needs(plan, 4000, times_size=2),
+                background=all_background(plan),
             params:
                 order=orders.step(lambda wildcards: runtime_of(wildcards).timing_step, {"measures": "speed"}),
                 inputs=by_role,

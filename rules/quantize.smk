@@ -62,7 +62,7 @@ rule measure_sensitivity:
         work("quantize/sensitivity"),
     log:
         "logs/{model}/quantize/sensitivity.log",
-    threads: 16
+    threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 4000, times_size=0.3, minutes_a_gb=20),
         gpu=gpus_to_measure,
@@ -85,7 +85,7 @@ rule round_weights:
         work("{target}/quantized"),
     log:
         "logs/{model}/{target}/round.log",
-    threads: 16
+    threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 4000, times_size=0.5, minutes_a_gb=30),
         gpu=gpus_to_measure,

@@ -35,7 +35,7 @@ rule compute_reference:
         work("reference"),
     log:
         "logs/{model}/reference.log",
-    threads: 16
+    threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 4000, times_size=0.2),
         gpu=gpus_for_reference,

@@ -22,14 +22,15 @@ rule fetch:
         item=wiring.items(FetchOrder),
     priority: 2
     localrule: True
-    threads: 1
+    threads: 0
     resources:
         mem_mb=1000,
+        background=1,
     params:
         order=orders.input,
         inputs=by_role,
     shell:
-        JOB
+        JOB + " --threads 1"
 
 
 rule hash_local_files:

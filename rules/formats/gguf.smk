@@ -26,7 +26,7 @@ rule convert_gguf:
         "logs/{model}/gguf-{kind}/convert.log",
     wildcard_constraints:
         kind=one_of([*NATIVE, LOSSLESS]),
-    threads: 4
+    threads: threads_by_size(plan, least=4)
     resources:
         **needs(plan, 1000, upstream=0.3),
     params:

@@ -55,7 +55,7 @@ rule measure_losses:
         work(f"gguf-{AUTO}/losses"),
     log:
         "logs/{model}/gguf-auto/losses.log",
-    threads: 16
+    threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 4000, times_size=0.3, minutes_a_gb=20),
         gpu=gpus_to_measure,

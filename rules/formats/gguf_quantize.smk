@@ -86,7 +86,7 @@ rule measure_imatrix:
         work("imatrix"),
     log:
         "logs/{model}/imatrix.log",
-    threads: 16
+    threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 3000, times_size=1, minutes_a_gb=15),
     params:
@@ -173,7 +173,7 @@ rule quantize_gguf:
         "logs/{model}/gguf-{kind}/quantize.log",
     wildcard_constraints:
         kind=one_of_targets([*QUANTIZED, AUTO]),
-    threads: 16
+    threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 3000, times_size=1, minutes_a_gb=15),
     params:

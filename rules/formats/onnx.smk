@@ -30,7 +30,7 @@ rule convert_onnx:
         work("onnx-{kind}/artifact"),
     log:
         "logs/{model}/onnx-{kind}/convert.log",
-    threads: 4
+    threads: threads_by_size(plan, least=4)
     resources:
         **needs(plan, 1000, upstream=5),
     params:

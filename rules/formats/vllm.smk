@@ -11,7 +11,7 @@ rule convert_vllm:
         work("vllm-{kind}/artifact"),
     log:
         "logs/{model}/vllm-{kind}/convert.log",
-    threads: 4
+    threads: threads_by_size(plan, least=4)
     resources:
         **needs(plan, 1000),
     params:

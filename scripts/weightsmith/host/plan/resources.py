@@ -1,20 +1,61 @@
 """What a step asks of a scheduler: by its model's size, and twice as much on each retry."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 from weightsmith.host.plan.plan import Plan
+from weightsmith.host.plan.site import CLUSTER
 
 MOST_THREADS = 16
+SMALL_MACHINE_CORES = 8
+# By the model's bytes.
+MATMUL_THREADS = {0: 16, 10**9: 32, 4 * 10**9: 64}
+# That of a source behind URLs.
+SIZE_IF_UNKNOWN = 8 * 10**9
+# Downloads and llama.cpp's compiler claim no core, since a step that wants all would wait for them. They claim one of
+# these instead, and a step that measures speed claims them all.
+BACKGROUND_JOBS = 4
 LEAST_MINUTES = 20
 LEAST_DISK_MB = 1000
 # The output, and as much again in scratch files.
 DISK_TIMES_SIZE = 2
 
 
-def threads_by_size(plan: Plan, bytes_a_thread: int = 10**9) -> Callable[[Any], int]:
+def threads_by_size(plan: Plan, bytes_a_thread: int = 10**9, least: int = 1) -> Callable[[Any], int]:
     """Returns the threads of a short step. For a small model most of it runs on one, so others can run beside it."""
-    return lambda wildcards: min(1 + plan.models[wildcards.model].size // bytes_a_thread, MOST_THREADS)
+
+    def threads(wildcards: Any) -> int:
+        on_a_small_machine = 1 + _size(plan, wildcards) // bytes_a_thread
+        wanted = on_a_small_machine * max(all_cores(plan) // SMALL_MACHINE_CORES, 1)
+        return max(min(wanted, MOST_THREADS), least)
+
+    return threads
+
+
+def threads_for_matmuls(plan: Plan) -> Callable[[Any], int]:
+    """Returns the threads of a long step. A larger model has larger matrices, which keep more of them busy."""
+
+    def threads(wildcards: Any) -> int:
+        size = _size(plan, wildcards)
+        wanted = max(count for least_size, count in MATMUL_THREADS.items() if size >= least_size)
+        return MOST_THREADS if plan.site.profile == CLUSTER else wanted
+
+    return threads
+
+
+def all_cores(plan: Plan) -> int:
+    """Returns this machine's cores, or on a cluster as many as a job may ask for. Snakemake caps that at --cores."""
+    return MOST_THREADS if plan.site.profile == CLUSTER else len(os.sched_getaffinity(0))
+
+
+def all_background(plan: Plan) -> int:
+    """Returns what a timed step claims so that no download or compiler runs beside it. A cluster's node has none."""
+    return 0 if plan.site.profile == CLUSTER else BACKGROUND_JOBS
+
+
+def _size(plan: Plan, wildcards: Any) -> int:
+    return plan.models[wildcards.model].size or SIZE_IF_UNKNOWN
 
 
 def needs(
