@@ -61,11 +61,15 @@ target_compile_options(ggml-cpu PRIVATE -O3)
 group(ggml-base ggml-unused "-(meta|opt)\\." -O0)
 group(ggml-base ggml-bookkeeping . -O1)
 group(ggml-cpu ggml-cpu-backend "(ggml-cpu|hbm|traits|amx|mmq)\\.cpp" -O2)
+# This file is mostly plain versions of kernels, and on x86-64 no type is repacked for one of those.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    group(ggml-cpu ggml-cpu-repack "^ggml-cpu/repack" -O2)
+endif()
 
-# An architecture's file only describes a graph, which is then used for many tokens.
-group(llama llama-deepseek4 kv-cache-dsv4 -O1)
+# Loading is cold. So is an architecture's file: it only describes a graph, which is then used for many tokens.
+take_files(loading llama "^llama(-(adapter|arch|chat|kv-cache-dsv4|mmap|model.*))?\\.|glm5-next|modern-bert")
 group(llama llama-core "^[^/]+$" -O1)
-group(llama llama-models-apart "glm5-next|modern-bert")
+add_as_one(llama llama-loading "${loading}")
 group(llama llama-models .)
 
 # The templates, and what llama-quantize needs, become a library of their own. The rest of llama-common is the command
