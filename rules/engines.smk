@@ -2,6 +2,7 @@
 
 from weightsmith.engines.builders import BUILDERS, ENGINE_TARGETS, LLAMACPP
 from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
+from weightsmith.host.plan.plan import image_key
 from weightsmith.host.steps.execution import PROBING_IMAGE
 from weightsmith.targets.formats import ARTIFACTS
 
@@ -34,6 +35,11 @@ def gpus_to_build(wildcards):
 def gpus_to_run(wildcards):
     """Returns 1 unless the engine is for a CPU."""
     return int(wiring.model(wildcards).engines[wildcards.engine].runs_on_gpu)
+
+
+def image_of_gate(wildcards):
+    """Returns the image in which llama.cpp runs a model's GGUF files on the GPU. It is the same for all."""
+    return image(image_key(next(iter(wiring.model(wildcards).on_gpu.values()))))
 
 
 rule expect_engine:
@@ -107,6 +113,18 @@ rule compile_llamacpp:
         inputs=by_role,
     shell:
         JOB
+
+
+# The same for the gate of GGUF files. An engine for this GPU has the same step, so they share one build.
+use rule compile_llamacpp as compile_llamacpp_for_gate with:
+    input:
+        image=image_of_gate,
+        after=image(PROBING_IMAGE),
+        llamacpp_source=work(SOURCE_ROLE),
+    output:
+        work("gguf/programs"),
+    log:
+        "logs/{model}/gguf/compile.log",
 
 
 rule build_engine:

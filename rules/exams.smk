@@ -39,6 +39,7 @@ rule answer_as_artifact:
     """Has an artifact answer an exam's prompts in its format's runtime."""
     input:
         image=runtime_image,
+        programs=runtime_programs,
         artifact=artifact_of,
         checkpoint=work("checkpoint"),
         exam=work("{exam}/exam"),
@@ -49,14 +50,15 @@ rule answer_as_artifact:
     threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 4000, times_size=2, minutes_a_gb=60),
+        gpu=gpus_to_measure_on,
     params:
-        order=orders.step(lambda wildcards: runtime_of(wildcards).answering_step),
+        order=orders.step(lambda wildcards: runtime_of(wildcards).answering_step, and_gpu()),
         inputs=by_role,
     shell:
         JOB
 
 
-# The source is the target `hf`. It alone may get a GPU.
+# The source is the target `hf`.
 use rule answer_as_artifact as answer_as_source with:
     input:
         image=image_for(gpus_for_reference, "answer_as_source"),

@@ -1,6 +1,7 @@
 # Needs an artifact and the reference. Measures its quality, speed and sample answers in its format's runtime.
 
 from weightsmith.evaluate.runtimes.table import RUNTIMES
+from weightsmith.host.plan.plan import image_key
 from weightsmith.host.plan.planned_model import artifact_manifest
 from weightsmith.targets.formats import ARTIFACTS, FORMATS, artifact_named
 
@@ -9,8 +10,28 @@ def runtime_of(wildcards):
     return RUNTIMES[artifact_named(wildcards.target).format.runtime]
 
 
+def gpus_to_measure_on(wildcards):
+    """Returns 1 where llama.cpp runs the job's artifact on the GPU, and else 0."""
+    return int(wildcards.target in wiring.model(wildcards).on_gpu)
+
+
 def runtime_image(wildcards):
-    return image(runtime_of(wildcards).image)
+    return image(image_key(wiring.model(wildcards).on_gpu.get(wildcards.target, runtime_of(wildcards).image)))
+
+
+def runtime_programs(wildcards):
+    """Returns the llama.cpp that has been compiled for the GPU, where the artifact runs there."""
+    return work("gguf/programs", wildcards.model) if gpus_to_measure_on(wildcards) else []
+
+
+def and_gpu(params=None):
+    """Returns a function for a step's parameters, which also name any GPU that it runs on."""
+
+    def all_params(wildcards):
+        own = params(wildcards) if callable(params) else params or {}
+        return own | ({"gpu": plan.site.gpu.name} if gpus_to_measure_on(wildcards) else {})
+
+    return all_params
 
 
 def artifact_of(wildcards):
@@ -40,6 +61,7 @@ for format_name, format_ in FORMATS.items():
             f"measure_{format_name}"
         input:
             image=runtime_image,
+            programs=runtime_programs,
             artifact=artifact_of,
             checkpoint=work("checkpoint"),
             reference=work("reference"),
@@ -53,8 +75,9 @@ for format_name, format_ in FORMATS.items():
         threads: threads_for_matmuls(plan)
         resources:
             **needs(plan, 4000, times_size=2, minutes_a_gb=15),
+            gpu=gpus_to_measure_on,
         params:
-            order=orders.judge(lambda wildcards: runtime_of(wildcards).measuring_step, quality_params),
+            order=orders.judge(lambda wildcards: runtime_of(wildcards).measuring_step, and_gpu(quality_params)),
             inputs=by_role,
         shell:
             JOB
@@ -67,6 +90,7 @@ for format_name, format_ in FORMATS.items():
                 f"run_{format_name}"
             input:
                 image=runtime_image,
+                programs=runtime_programs,
                 artifact=artifact_of,
                 checkpoint=work("checkpoint"),
                 after=verdict_first,
@@ -80,8 +104,9 @@ for format_name, format_ in FORMATS.items():
             resources:
                 **needs(plan, 4000, times_size=2),
                 background=all_background(plan),
+                gpu=gpus_to_measure_on,
             params:
-                order=orders.step(lambda wildcards: runtime_of(wildcards).timing_step, {"measures": "speed"}),
+                order=orders.step(lambda wildcards: runtime_of(wildcards).timing_step, and_gpu({"measures": "speed"})),
                 inputs=by_role,
             shell:
                 JOB
@@ -91,6 +116,7 @@ rule answer_samples:
     """Has an artifact answer the sample questions that the source has answered."""
     input:
         image=runtime_image,
+        programs=runtime_programs,
         artifact=artifact_of,
         checkpoint=work("checkpoint"),
         reference=short_reference,
@@ -102,8 +128,9 @@ rule answer_samples:
     threads: threads_by_size(plan)
     resources:
         **needs(plan, 4000, times_size=2),
+        gpu=gpus_to_measure_on,
     params:
-        order=orders.step(lambda wildcards: runtime_of(wildcards).sampling_step, {"measures": "samples"}),
+        order=orders.step(lambda wildcards: runtime_of(wildcards).sampling_step, and_gpu({"measures": "samples"})),
         inputs=by_role,
     shell:
         JOB

@@ -1,9 +1,7 @@
 # Needs the canonical checkpoint. Makes the reference that artifacts are measured against, and the judges' part of it.
 
 from weightsmith.host.gpu.machine import GPU_IMAGE
-
-# Below this, the processor is done before the GPU's image has been downloaded.
-WORTH_A_GPU = 1_000_000_000
+from weightsmith.host.plan.gate_gpu import WORTH_A_GPU
 # An embedding model's reference has no such part.
 short_reference = wiring.by_purpose(generator=work("short/reference"), embedder=work("reference"))
 

@@ -11,8 +11,9 @@ import gguf
 from weightsmith.engines.llamacpp import layout
 from weightsmith.host.gpu.tiny_model import write_tiny_model
 from weightsmith.host.images.llamacpp.source import PROJECT, locked_source, source_folder
-from weightsmith.host.locations import WORKFLOW
+from weightsmith.host.locations import WORKFLOW, work
 from weightsmith.host.snakemake.invocation import run_workflow
+from weightsmith.host.store.manifest import load_manifest
 
 BUNDLE = WORKFLOW / "bare-gpu"
 TARGETS = ["hf", "engine-llamacpp-f16", "engine-llamacpp-q4_k_m"]
@@ -28,6 +29,10 @@ def main():
             sys.exit(1)
         shutil.copytree(folder / "handoff/tiny", BUNDLE / "handoff")
         shutil.copytree(folder / "results/tiny/hf", BUNDLE / "checkpoint")
+        reference = load_manifest(folder / work("reference", "tiny"))
+        (BUNDLE / "reference").mkdir()
+        for name in reference.files:
+            shutil.copyfile(reference.path(name), BUNDLE / "reference" / name)
     # The quantiser reads the codebooks from it.
     shutil.copytree(Path(gguf.__file__).parent, BUNDLE / "packages/gguf")
     shutil.copytree(PROJECT, BUNDLE / layout.SOURCE_ROLE)

@@ -179,3 +179,18 @@ def test_a_llamacpp_engine_passes_the_gate(programs, device, tmp_path, kind):
         each["name"] for each in verdict["checks"] if each["status"] == "passed"
     }
     assert speed["tokens_per_second"] > 0 and speed["peak_memory_bytes"] > 0
+
+
+def test_llamacpp_measures_a_gguf_as_it_does_on_the_cpu(programs, device, tmp_path):
+    on = {} if device.is_cpu else {"gpu": device.name}
+    given = {name: BUNDLE / name for name in ("checkpoint", "reference")}
+    given |= {"artifact": BUNDLE / "handoff/gguf-q4_k_m/artifact", "programs": programs}
+    measured = run_step("evaluate.runtimes.llamacpp.step", tmp_path / "quality", on, **given)
+    found, wanted = (
+        json.loads((each / "verdict.json").read_text()) for each in (measured, BUNDLE / "handoff/gguf-q4_k_m/measured")
+    )
+    assert found["quality"]["mean_kl"] == pytest.approx(wanted["quality"]["mean_kl"], rel=0.2)
+    assert f"llama.cpp on {on.get('gpu', 'the CPU')}" in found["checks"][0]["detail"]
+    timed = run_step("evaluate.runtimes.llamacpp.step", tmp_path / "speed", on | {"measures": "speed"}, **given)
+    speed = notes_of(timed)["speed"]
+    assert speed["tokens_per_second"] > 0 and (device.is_cpu or speed["hardware"] == device.name)

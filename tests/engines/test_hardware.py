@@ -7,6 +7,7 @@ from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import ENGINE_TARGETS, refuse_device
 from weightsmith.host.gpu.machine import find_gpu
 from weightsmith.host.images.vendor import vendor_definition
+from weightsmith.host.locations import WORKFLOW
 from weightsmith.records.engine_options import EngineOptions
 
 pytestmark = pytest.mark.hardware
@@ -37,3 +38,17 @@ def test_an_engine_passes_the_gate_on_this_gpu(workspace, target):
     assert (record["passed"], record["level"], record["speed"]["hardware"]) == (True, "ran", gpu.device.name)
     assert record["speed"]["tokens_per_second"] > 0
     assert record["speed"]["peak_memory_bytes"] > 0
+
+
+def test_the_gate_measures_a_gguf_on_this_gpu_as_it_does_on_the_cpu(workspace):
+    if (gpu := find_gpu()) is None:
+        pytest.skip("needs an NVIDIA GPU")
+    records = {}
+    for device in ("cpu", "cuda"):
+        options, flags = {"eval": {"device": device}}, ["--profile", WORKFLOW / "cuda"]
+        workspace.build(SMOLLM2, "gguf-q4_k_m", options=options, flags=flags).ok()
+        records[device] = workspace.record("gguf-q4_k_m")
+    on_gpu = records["cuda"]
+    assert on_gpu["passed"] and on_gpu["speed"]["hardware"] == gpu.device.name != records["cpu"]["speed"]["hardware"]
+    assert any(f"llama.cpp on {gpu.device.name}" in check["detail"] for check in on_gpu["checks"])
+    assert on_gpu["quality"]["mean_kl"] == pytest.approx(records["cpu"]["quality"]["mean_kl"], rel=0.1)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
-from weightsmith.evaluate.runtimes.llamacpp.server import chat_prompts
+from weightsmith.evaluate.runtimes.llamacpp.chats import chat_prompts
 
 POLL_SECONDS = 0.05
 
@@ -73,4 +73,4 @@ def _prompt(address: Path, probe: Json) -> Json:
 
 def answer(files, chats):
     with tempfile.TemporaryDirectory() as folder, on_fixed_day(scratch := Path(folder)):
-        return [[servers_prompts(file, chats, scratch), chat_prompts(Path(file), chats, scratch)] for file in files]
+        return [[servers_prompts(file, chats, scratch), chat_prompts(Path(file), chats)] for file in files]

@@ -40,7 +40,7 @@ def measure_quality(load: Loader, job: Job) -> None:
             _measure_vectors(runtime, expected, job.inputs, verdict)
             return
         verdict.quality |= _quality(runtime, expected, job.inputs / "reference")
-        verdict.passed("finite logits", f"In {runtime.title}, on {verdict.quality['tokens']} tokens.")
+        verdict.passed("finite logits", f"In {_where(runtime)}, on {verdict.quality['tokens']} tokens.")
         if job.params.get("with_samples"):
             verdict.answers = _answers(runtime, expected, job)
 
@@ -61,7 +61,11 @@ def measure_speed(load: Loader, job: Job) -> None:
         others = ProcessorLoad()
         if followed := runtime.follow(list(range(min([GENERATED_TOKENS, *limits])))):
             _require_finite(followed[0], runtime)
-            note_speed(followed[1], job.threads, others)
+            note_speed(followed[1], job.threads, others, runtime.gpu)
+
+
+def _where(runtime: Adapter) -> str:
+    return f"{runtime.title} on {runtime.gpu or 'the CPU'}"
 
 
 def _answers(runtime: Adapter, expected: Expected, job: Job) -> list[Answer]:
@@ -99,7 +103,7 @@ def _measure_vectors(runtime: Adapter, expected: Expected, inputs: Path, verdict
         progress.advance()
     # Of the two, only a reranker has a prompt.
     found, ranks = np.array(vectors), bool(expected.chats)
-    detail = f"In {runtime.title}, on {len(found)} passages. If not, ask for {runtime.wider}."
+    detail = f"In {_where(runtime)}, on {len(found)} passages. If not, ask for {runtime.wider}."
     verdict.require("finite scores" if ranks else "finite embeddings", bool(np.isfinite(found).all()), detail)
     verdict.quality["tokens"] = sum(len(window.ids) for window in expected.windows)
     if not expected.has_reference:

@@ -51,12 +51,12 @@ def processor_name() -> str:
     return name[1] if name else platform.machine()
 
 
-def note_speed(seconds: list[float], threads: int, load: ProcessorLoad) -> None:
+def note_speed(seconds: list[float], threads: int, load: ProcessorLoad, gpu: str | None = None) -> None:
     """Leaves the speed as a note, so that it is in no later step's key."""
     speed = Speed(
         tokens_per_second=tokens_per_second(seconds),
         threads=threads,
-        hardware=processor_name(),
+        hardware=gpu or processor_name(),
         measured_at=now(),
         busy_share=load.busy_share(),
     )

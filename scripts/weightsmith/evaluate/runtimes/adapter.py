@@ -19,6 +19,8 @@ class Adapter(ABC):
     """It is `decoded` where another program stands in for the runtime."""
     wider = "a type with more bits"
     """What to ask for if the logits overflow."""
+    gpu: str | None = None
+    """The name of the GPU that it runs on, if it does."""
 
     @abstractmethod
     def logits(self, window: Window) -> Iterable[Logits]:

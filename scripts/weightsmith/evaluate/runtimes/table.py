@@ -15,7 +15,7 @@ RUNTIMES: dict[str, Runtime] = {
             "llamacpp",
             "llama.cpp, Ollama",
             "llamacpp",
-            "evaluate.runtimes.llamacpp.adapter",
+            "evaluate.runtimes.llamacpp.step",
             LLAMA_SERVER,
             is_timed=True,
         ),

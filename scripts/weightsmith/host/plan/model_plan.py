@@ -13,6 +13,7 @@ from weightsmith.host.plan.engine_plan import (
     locate,
     plan_engine,
 )
+from weightsmith.host.plan.gate_gpu import plan_gate_on_gpu
 from weightsmith.host.plan.handoff import Handoff
 from weightsmith.host.plan.inputs import checked_tasks, local_input, text_input
 from weightsmith.host.plan.planned_model import HANDED, PlannedModel
@@ -46,6 +47,13 @@ def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | No
             _plan_target(model, target, site)
         except (UserError, OSError) as error:
             model.refuse(target.name, str(error))
+    # Afterwards, since the image depends on all the engines.
+    for key, target in targets.items():
+        if key not in model.refusals and not handoff:
+            try:
+                plan_gate_on_gpu(model, target if isinstance(target, Target) else model.engines[key].portable, site)
+            except UserError as error:
+                model.refuse(key, str(error))
     return model
 
 

@@ -179,6 +179,8 @@ class Orders:
         options = replace(model.options, normalize=replace(model.options.normalize, base=None))
         recipes = {key: digest for key, digest in plan.recipes.items() if isinstance(plan.images[key], str)}
         device = [engine.builder.name, engine.image, self._found(engine)] if engine else None
+        if model.on_gpu:
+            device = [device, model.on_gpu, plan.site.gpu]
         facts = [inputs, options, plan.isolation_required, recipes, device, package_digest(), shared.address_to_write()]
         if target not in model.targets or target in model.deferred:
             facts.append({key: [each.builder.name, each.device] for key, each in model.deferred.items()})

@@ -46,7 +46,8 @@ class Plan:
                 self.models[name], self.given[name] = plan_given(self.models[name], each.given)
         refuse_taken_places(self.models.values())
         in_engines = [engine.image for model in self.models.values() for engine in model.engines.values()]
-        self.images = {image_key(name): name for name in (*image_names(), *filter(None, in_engines))}
+        in_gates = [image for model in self.models.values() for image in model.on_gpu.values()]
+        self.images = {image_key(name): name for name in (*image_names(), *filter(None, in_engines), *in_gates)}
         self.recipes = {
             key: recipe_digest(name)
             for key, name in self.images.items()

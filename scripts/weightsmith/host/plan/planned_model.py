@@ -19,6 +19,7 @@ from weightsmith.host.plan.engine_plan import (
 from weightsmith.host.plan.handoff import Handoff
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.grid import Scheme
+from weightsmith.records.images import ImageName
 from weightsmith.records.options import Route, stated
 from weightsmith.records.orders import FetchOrder, HandedOrder
 from weightsmith.records.scores import EXAMS, verdict_role
@@ -49,6 +50,10 @@ class PlannedModel:
     handoff: Handoff | None = None
     handed: dict[str, HandedOrder] = field(default_factory=dict)
     """The parts of the hand-off that are needed, by their manifests' names."""
+    on_gpu: dict[str, ImageName] = field(default_factory=dict)
+    """The GGUF files that the gate runs on the GPU, by their targets, with the image that has CUDA."""
+    notes: list[str] = field(default_factory=list)
+    """What its user is told before the run."""
 
     @property
     def evaluated(self) -> bool:

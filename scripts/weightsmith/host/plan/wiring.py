@@ -155,8 +155,9 @@ class Wiring:
         return [work(f"{wildcards.engine}/programs", wildcards.model)] if is_compiled else []
 
     def compiling(self, wildcards: Any) -> Json:
-        """Returns the parameters of compiling llama.cpp for the job's device."""
-        device = self.model(wildcards).engines[wildcards.engine].device
+        """Returns the parameters of compiling llama.cpp for the job's engine, or else for this machine's GPU."""
+        engine = wildcards.get("engine")
+        device = self.model(wildcards).engines[engine].device if engine else self._plan.site.gpu
         assert device is not None
         return {"sm": device.sm, "kernels": kernel_switches(this_platform())}
 

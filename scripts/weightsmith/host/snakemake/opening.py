@@ -48,6 +48,8 @@ def print_notes(plan: Plan) -> None:
                 notes.append(f"It is deferred to {engine.device}; docs/jetson.md says how to finish it there.")
             if notes:
                 print(f"{model.name} {target}:", *notes, file=sys.stderr)
+        for note in dict.fromkeys(model.notes):
+            print(f"note: {model.name}: {note}", file=sys.stderr)
         if keys := model.survey.unused_task_keys:
             named = printable(listing((f"`{key:.60}`" for key in keys), most=10))
             print(f"note: {model.name}: these keys of its tasks play no part: {named}.", file=sys.stderr)

@@ -136,7 +136,7 @@ def _with_known_files(task: Task) -> Task:
 def run_ordered_step(order: StepOrder, request: Request) -> Status:
     """Takes a step from the store or runs it. Fails if its verdict has findings, or misses a budget."""
     task = replace(_task(order, request.inputs), least_space=ledger.least_space(request.output))
-    if task.image == GPU_IMAGE:
+    if task.image == GPU_IMAGE or "gpu" in task.params:
         task = replace(task, gpu=find_gpu())
     result = run_step(task, load_manifests(request.inputs), request.console, force=ledger.is_forced(request.output))
     try:

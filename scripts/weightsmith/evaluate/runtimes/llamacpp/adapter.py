@@ -1,4 +1,4 @@
-"""A GGUF file in llama.cpp, on the CPU."""
+"""A GGUF file in llama.cpp, on the CPU or on the GPU."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from weightsmith.evaluate.runtimes.adapter import Adapter
 from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, Token, allocated
 from weightsmith.evaluate.runtimes.llamacpp.products import KERNEL, faster_products
 from weightsmith.evaluate.runtimes.llamacpp.windows import context_for, model_file, parts_of, usable_windows
-from weightsmith.evaluate.runtimes.step import run_adapter, work_of
+from weightsmith.evaluate.runtimes.step import work_of
 from weightsmith.model.gguf.header import read_header
 
 SMALL_VOCABULARY = 1 << 16
@@ -25,10 +25,11 @@ class LlamaCpp(Adapter):
 
     def __init__(self, job: Job, *, exact: bool) -> None:
         path, is_for_quality = model_file(job.inputs / "artifact"), work_of(job) == "quality"
-        self._has_faster_products = is_for_quality and not exact and KERNEL.exists()
+        self.gpu = job.params.get("gpu")
+        self._has_faster_products = is_for_quality and not exact and not self.gpu and KERNEL.exists()
         # Those take no repacked matrix, and no stack of experts, which ggml multiplies faster once it is repacked.
         repacks = not self._has_faster_products or any("_exps." in each.name for each in read_header(path)[1])
-        self._runtime = Runtime(path, job.threads, exact=exact, repacks=repacks)
+        self._runtime = Runtime(path, job.threads, exact=exact, on_gpu=bool(self.gpu), repacks=repacks)
 
     def usable_windows(self, expected: Expected) -> list[Window]:
         """Returns the texts on which llama.cpp picks the source's rotary frequencies."""
@@ -89,8 +90,3 @@ class LlamaCpp(Adapter):
     def _decoded(self, context: int, tokens: list[Token]) -> Iterator[Logits]:
         for start in range(0, len(tokens), MOST_TOKENS_AT_ONCE):
             yield self._runtime.decode_tokens(context, tokens[start : start + MOST_TOKENS_AT_ONCE]).copy()
-
-
-def run(job: Job) -> None:
-    """Measures the file, or has it answer an exam."""
-    run_adapter(LlamaCpp, job)

@@ -7,7 +7,7 @@ from pathlib import Path
 from weightsmith.base.jsonfiles import Json
 
 
-def chat_prompts(model: Path, chats: list[Json], scratch: Path) -> list[Json]:
+def chat_prompts(model: Path, chats: list[Json]) -> list[Json]:
     """Returns for each chat the `text` and `ids` that llama-server makes of it, or an `error`. It loads no weights."""
     if not chats:
         return []

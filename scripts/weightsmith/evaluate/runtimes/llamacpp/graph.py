@@ -1,10 +1,8 @@
 """The nodes of ggml's graph, as llama.cpp shows them to a callback. The bindings have nothing of ggml."""
 
 import ctypes
-import sys
 from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char, c_char_p, c_float, c_int32, c_int64, c_size_t, c_void_p
-from pathlib import Path
 from typing import Any
 
 import llama_cpp as llama
@@ -13,7 +11,8 @@ import numpy as np
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS
 
-_library = ctypes.CDLL(str(Path(sys.prefix) / "lib/libggml-cpu.so"))
+# By its name alone, which gives the one that libllama has loaded.
+_library = ctypes.CDLL("libggml-cpu.so")
 # For the graph itself, and for each thread's row in float32.
 SPARE_BYTES = 1 << 20
 

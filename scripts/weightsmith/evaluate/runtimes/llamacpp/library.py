@@ -15,6 +15,7 @@ from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question, greedy_answer
 from weightsmith.records.verdict import CheckFailed
 
+RUNS = "runs in llama.cpp"
 WARNING_AND_ERROR = (3, 4)
 CONTEXT_STEP = 256
 ALL_LAYERS = -1
@@ -48,7 +49,7 @@ LOG_CALLBACK = llama.llama_log_callback(_log)
 
 def refusal(action: str) -> CheckFailed:
     """Returns the failure of an action, with llama.cpp's last complaints."""
-    return CheckFailed("runs in llama.cpp", f"llama.cpp can't {action}: {' '.join(_complaints)}")
+    return CheckFailed(RUNS, f"llama.cpp can't {action}: {' '.join(_complaints)}")
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job
 from weightsmith.evaluate.reference.expected import Expected, Window, read_expected
 from weightsmith.evaluate.runtimes.clock import on_fixed_day
+from weightsmith.evaluate.runtimes.llamacpp.chats import chat_prompts
 from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
-from weightsmith.evaluate.runtimes.llamacpp.server import chat_prompts
 from weightsmith.evaluate.runtimes.llamacpp.windows import model_file, sample_logits
 from weightsmith.evaluate.runtimes.observed import Observed
 
@@ -30,7 +30,7 @@ def read_texts(runtime: Runtime, path: Path, expected: Expected, scratch: Path) 
     """Returns the token ids, stop ids and chat prompts of a loaded model, whose keys are in the GGUF at `path`."""
     with on_fixed_day(scratch):
         # A reranker's probe is a query and a document, and no chat.
-        chats = chat_prompts(path, [probe for probe in expected.chats if "messages" in probe], scratch)
+        chats = chat_prompts(path, [probe for probe in expected.chats if "messages" in probe])
     return Observed({text: runtime.tokenize(text) for text in expected.token_ids}, runtime.stop_ids(), chats, [])
 
 
