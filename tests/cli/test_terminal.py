@@ -16,6 +16,11 @@ from support.workspace import PROGRAMS, edit
 pytestmark = pytest.mark.containers
 
 COLUMNS, LINES = 200, 50
+CRASHES_EACH_JOB = """
+import os, sys
+if "weightsmith.host.steps.job_server" in sys.orig_argv:
+    os.register_at_fork(after_in_child=lambda: os._exit(9))
+"""
 
 
 class Terminal:
@@ -86,7 +91,7 @@ def test_an_error_comes_once_and_last_with_its_flag(workspace, llama):
 
 
 def test_a_job_that_crashes_is_still_an_error(workspace, llama, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import os, sys\nif 'logs/m/source.log' in sys.orig_argv: os._exit(9)")
+    (tmp_path / "sitecustomize.py").write_text(CRASHES_EACH_JOB)
     last = workspace.with_environment(PYTHONPATH=tmp_path).build(llama, "hf").refused().output.splitlines()[-1]
     assert last.startswith("error: m ") and "It ended without a message" in last
 
