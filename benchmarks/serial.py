@@ -32,7 +32,7 @@ def built_steps(words: list[str], cores: list[int]) -> dict[str, StoredStep]:
     with tempfile.TemporaryDirectory(dir=".") as folder, chdir(folder):
         use_own_store()
         flags = ["--cores", str(len(cores)), "--resources", "heavy=1"]
-        command = [Path(sys.executable).with_name("weightsmith"), "build", *words, "--", *flags]
+        command = [str(Path(sys.executable).with_name("weightsmith")), "build", *words, "--", *flags]
         subprocess.run(command, check=True, stdout=sys.stderr, preexec_fn=lambda: os.sched_setaffinity(0, cores))
         os.environ["WEIGHTSMITH_CACHE"] = str(users_cache)
         paths = sorted((path for path in WORK.glob("models/**/*.json") if path.stem != "result"), key=os.path.getmtime)

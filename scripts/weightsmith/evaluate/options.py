@@ -13,9 +13,7 @@ class EvalOptions:
     tokens: int = option("The most tokens of the text to evaluate on.", 4096, minimum=64)
     chat_turns: Literal["assistant", "all"] = option("Which turns of a chat are scored.", "assistant")
     activations: Literal["runtime", "float32"] = option("What a GGUF or vllm-fp8 is measured with.", "runtime")
-    device: Literal["auto", "cpu", "cuda"] = option(
-        "Where the reference and llama.cpp run.", "auto"
-    )
+    device: Literal["auto", "cpu", "cuda"] = option("Where the reference and llama.cpp run.", "auto")
     tasks: str | None = option("The path of JSON rows with your prompts and their expected answers.", role="tasks")
     max_task_drop: float | None = option(
         "The largest share of the tasks by which an artifact may fall behind its source, from 0 to 1.",

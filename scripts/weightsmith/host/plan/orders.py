@@ -178,7 +178,7 @@ class Orders:
         # The base is among the inputs, and its address may be a secret.
         options = replace(model.options, normalize=replace(model.options.normalize, base=None))
         recipes = {key: digest for key, digest in plan.recipes.items() if isinstance(plan.images[key], str)}
-        device = [engine.builder.name, engine.image, self._found(engine)] if engine else None
+        device: object = [engine.builder.name, engine.image, self._found(engine)] if engine else None
         if model.on_gpu:
             device = [device, model.on_gpu, plan.site.gpu]
         facts = [inputs, options, plan.isolation_required, recipes, device, package_digest(), shared.address_to_write()]
