@@ -121,13 +121,15 @@ def _rows_looked_up(node: Node, operand: Node) -> set[int] | None:
 
 def _widened(matrix: Tensor, rows: set[int] | None, threads: int) -> Array:
     # Pages that are never written take no memory.
-    values = np.empty(matrix.shape, F32)
+    values = np.zeros(matrix.shape, F32)
 
     def fill(span: tuple[int, int]) -> None:
         values[slice(*span)] = widened(matrix.read(*span))
 
+    # An input that llama.cpp has not filled may hold any number.
+    spans = matrix.spans() if rows is None else ((row, row + 1) for row in rows if 0 <= row < matrix.shape[0])
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(fill, matrix.spans() if rows is None else ((row, row + 1) for row in rows)))
+        list(pool.map(fill, spans))
     return values
 
 
