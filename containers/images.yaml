@@ -1,5 +1,6 @@
 # Each image is the environment in envs/ that has its name, up to any hyphen, on conda-forge's glibc.
 # `drop` lists what is left out, as patterns below the environment's prefix.
+# `uncompiled` has regular expressions for the modules that get no bytecode, since a step imports few of them or none.
 # `llamacpp` adds a part of llama.cpp from its locked source: its `converter`, or one of the compiled
 # parts in host/images/llamacpp/programs.py with those that it needs.
 common:
@@ -18,6 +19,27 @@ common:
     - share/man
     - share/terminfo
     - lib/terminfo
+    # Python's program has its own copy of the first, and the others are for debuggers, windows and Python's own tests.
+    - lib/libpython3*
+    - lib/libarcher*
+    - lib/libompd*
+    - lib/libtcl*
+    - lib/libtk*
+    - lib/*tcl[0-9]*
+    - lib/tdbc*
+    - lib/tk[0-9]*
+    - lib/python3*/lib-dynload/_test*
+    - lib/python3*/lib-dynload/_tkinter*
+    - lib/python3*/lib2to3
+    - lib/python3*/tkinter
+    - lib/python3*/turtledemo
+  uncompiled:
+    - /transformers/models/(?!auto/)\w+/
+    - /site-packages/(networkx|pip|setuptools)/
+    - /onnx/backend/test/
+    - /onnxruntime/(tools|transformers)/
+    - /pygments/lexers/[a-z]
+    - /sympy/(physics|stats)/
 
 images:
   fetch: {}

@@ -1,5 +1,6 @@
 """What each image is made from. A recipe's digest stands for the image in every step's key."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -23,6 +24,8 @@ class Recipe:
     digest: str
     llamacpp: Json | None = None
     """The part of llama.cpp that it has."""
+    uncompiled: Sequence[str] = ()
+    """Regular expressions for the modules that get no bytecode."""
 
     @property
     def compiles(self) -> bool:
@@ -63,11 +66,12 @@ def recipes_of_all_platforms() -> list[Recipe]:
 def _recipe(name: str, platform: Platform) -> Recipe:
     lock = read_lock(name, platform)
     drop = _definitions()["common"]["drop"] + _definitions()["images"][name].get("drop", [])
-    made_from = [lock, drop, read_module(LAYOUT_MODULE).digest]
+    uncompiled = _definitions()["common"]["uncompiled"]
+    made_from = [lock, drop, uncompiled, read_module(LAYOUT_MODULE).digest]
     if part := _definitions()["images"][name].get("llamacpp"):
         # Imported here because few jobs need the recipe of such an image.
         from weightsmith.host.images.llamacpp.parts import describe_part
 
         llamacpp = describe_part(part, platform)
-        return Recipe(name, lock, drop, value_digest([*made_from, llamacpp]), llamacpp)
-    return Recipe(name, lock, drop, value_digest(made_from))
+        return Recipe(name, lock, drop, value_digest([*made_from, llamacpp]), llamacpp, uncompiled)
+    return Recipe(name, lock, drop, value_digest(made_from), uncompiled=uncompiled)

@@ -3,7 +3,10 @@
 What this module does is part of every recipe, so a change of it rebuilds the images and reruns all steps.
 """
 
+import re
 import shutil
+import struct
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -18,6 +21,9 @@ MOUNT_POINTS = ("dev", "etc", "job", "mnt", "proc", "sys", "tmp", "var/tmp")
 MOUNTED_FILES = ("etc/group", "etc/hosts", "etc/passwd", "etc/resolv.conf")
 # Fixed, because a module's bytecode can depend on what its process compiled before.
 COMPILER_PROCESSES = 4
+# PEP 552: a magic number and flags, and then either the source's time and size, or its hash.
+BYTECODE_HEADER = struct.Struct("<4s3I")
+UNCHECKED_HASH = 1
 COMPILER = """
 import compileall, py_compile, sys
 sys.pycache_prefix = None
@@ -47,8 +53,9 @@ def lay_out(recipe: Recipe, root: Path, threads: int) -> None:
         _remove(list(prefix.glob(pattern)))
     # uv writes the builder's path into scripts, and their digests into RECORD.
     _remove([site_packages / "bin", site_packages / ".lock", *site_packages.glob("*.dist-info/RECORD")])
-    _remove(list(prefix.rglob("__pycache__")))
-    _compile_bytecode(python, root, threads)
+    modules = _modules(prefix, recipe.uncompiled)
+    adopted = _adopt_bytecode(modules, prefix, f"cpython-{version.replace('.', '')}")
+    _compile_bytecode([module for module in modules if module not in adopted], python, root, threads)
     _add_mount_points(root)
     for path in (root, *root.rglob("*")):
         if not path.is_symlink():
@@ -75,18 +82,39 @@ def _copy_glibc(prefix: Path, root: Path) -> None:
     (root / "lib").symlink_to("lib64")
 
 
-def _compile_bytecode(python: Path, root: Path, threads: int) -> None:
-    """Compiles every module.
+def _modules(prefix: Path, uncompiled: Sequence[str]) -> list[Path]:
+    """Returns those that get bytecode. A read-only image can't cache any, and would compile PyTorch in every step."""
+    paths = (path for path in (prefix / "lib").rglob("*.py") if path.is_file() and not path.is_symlink())
+    names = {str(path.relative_to(prefix)): path for path in paths}
+    return [names[name] for name in sorted(names) if not any(re.search(pattern, name) for pattern in uncompiled)]
 
-    A read-only image can't cache bytecode, and PyTorch would be compiled anew in every step.
+
+def _adopt_bytecode(modules: list[Path], prefix: Path, tag: str) -> set[Path]:
+    """Keeps the bytecode that the packages bring for these modules, removes all other, and returns which have some.
+
+    It is valid only while its source has a certain time, which packing changes. So it is marked as needing no check.
     """
-    modules = sorted(
-        str(path) for path in (root / PREFIX / "lib").rglob("*.py") if path.is_file() and not path.is_symlink()
-    )
+    adopted, kept = set(), set()
+    for module in modules:
+        if (path := module.with_name("__pycache__") / f"{module.stem}.{tag}.pyc").is_file():
+            content = path.read_bytes()
+            magic, flags, _, source_size = BYTECODE_HEADER.unpack_from(content)
+            # The size is another where the installer has written the prefix into the source.
+            if not flags and source_size == module.stat().st_size:
+                # It is a link to the package's own file.
+                path.unlink()
+                path.write_bytes(BYTECODE_HEADER.pack(magic, UNCHECKED_HASH, 0, 0) + content[BYTECODE_HEADER.size :])
+                adopted.add(module)
+                kept.add(path)
+    _remove([path for path in prefix.rglob("__pycache__/*") if path not in kept])
+    return adopted
+
+
+def _compile_bytecode(modules: list[Path], python: Path, root: Path, threads: int) -> None:
     commands = []
     for share in range(COMPILER_PROCESSES):
         listing = root.parent / f"modules-{share}.txt"
-        listing.write_text("\n".join(modules[share::COMPILER_PROCESSES]))
+        listing.write_text("\n".join(map(str, modules[share::COMPILER_PROCESSES])))
         # With a cache prefix at start-up, no process loads bytecode that another has just written.
         commands.append([python, "-BsS", "-X", "pycache_prefix=/nonexistent", "-c", COMPILER, root, listing])
     compile_share = partial(

@@ -19,7 +19,7 @@ DESCRIPTORS_OFFSET = 4096
 DATA_OFFSET = 8192
 PARTITION, SQUASHFS, PRIMARY_SYSTEM = 0x4004, 1, 2
 FIRST_GROUP = 0xF0000001
-COMPRESSION = ("-comp", "zstd", "-Xcompression-level", "3")
+COMPRESSION = ("-comp", "zstd", "-Xcompression-level", "1")
 
 
 def pack(root: Path, target: Path, threads: int) -> None:
