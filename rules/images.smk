@@ -20,7 +20,7 @@ def image_priority(wildcards):
 
 
 def claimed_cores(wildcards):
-    """An image often waits for the network, so it claims one core. Ready steps would wait a minute for the compiler's."""
+    """An image often waits for the network. The compiler claims none, or ready steps would wait minutes for it."""
     return 0 if is_compiled(wildcards) else 1
 
 

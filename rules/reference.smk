@@ -2,6 +2,7 @@
 
 from weightsmith.host.gpu.machine import GPU_IMAGE
 from weightsmith.host.plan.gate_gpu import WORTH_A_GPU
+
 # An embedding model's reference has no such part.
 short_reference = wiring.by_purpose(generator=work("short/reference"), embedder=work("reference"))
 
