@@ -21,6 +21,7 @@ from weightsmith.model.tensors import Array
 from weightsmith.quantize.hessians import outer_sum, read_hessian, require_finite, save_hessians
 from weightsmith.quantize.windows import calibration_windows
 from weightsmith.records.notes import leave_notes
+from weightsmith.running.attention import SharedAttention
 from weightsmith.running.device import choose_device, workers
 from weightsmith.running.lockstep import expert_number
 from weightsmith.running.products import Weight
@@ -50,7 +51,7 @@ def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], folder: 
     """Runs each window forwards and backwards, and writes what `Sensitivities` reads."""
     sums, random = _Sums(runner, pool), torch.Generator().manual_seed(SEED)
     progress = Progress("measuring how much each error matters", len(windows))
-    with runner.sharing_products(pool), runner.giving_gradients(sums.add):
+    with runner.sharing_products(pool), SharedAttention(pool), runner.giving_gradients(sums.add):
         for ids in windows:
             logits = runner.forward(ids).logits[0]
             logits.backward(_gradients_of(logits.detach(), torch.rand(len(ids), 1, generator=random), pool))
