@@ -41,7 +41,7 @@ rule write_text_to_calibrate_on:
         work("quantize/calibration"),
     log:
         "logs/{model}/quantize/text.log",
-    threads: 2
+    threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 3000, times_size=0.2, minutes_a_gb=20),
         gpu=gpus_to_write,
