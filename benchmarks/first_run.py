@@ -1,9 +1,10 @@
 """Times first runs from empty caches, for this checkout and for an older one, and shows where the time goes.
 
-    uv run benchmarks/first_run.py OLDER_CHECKOUT [readme] [default]
+    uv run benchmarks/first_run.py OLDER_CHECKOUT [readme] [calibrated] [default]
 
 `readme` is the README's first command, after `uv tool install .`. `default` is `uv run snakemake --cores all`. Each
-gets a fresh clone of what is committed, and empty caches for uv, Weightsmith and the Hub. It needs 8 GB below TMPDIR.
+gets a fresh clone of what is committed, and empty caches for uv, Weightsmith and the Hub. `calibrated` is the first
+calibrated target without the gate, and follows `readme` in its caches. It needs 8 GB below TMPDIR.
 """
 
 import argparse
@@ -12,8 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,8 +24,9 @@ from uv import find_uv_bin
 from watching import family
 from weightsmith.host.locations import WORKFLOW
 
-README_COMMAND = "build HuggingFaceTB/SmolLM2-135M-Instruct --name smollm2 --to q8_0,q4_0"
-RUNS = ("readme", "default")
+BUILD = "build HuggingFaceTB/SmolLM2-135M-Instruct --name smollm2"
+COMMANDS = {"readme": f"{BUILD} --to q8_0,q4_0", "calibrated": f"{BUILD} --to vllm-int4 --calibrate --no-eval"}
+RUNS = (*COMMANDS, "default")
 SECONDS_BETWEEN_LOOKS = 0.25
 TICKS = os.sysconf("SC_CLK_TCK")
 # A newcomer has none of these.
@@ -91,34 +93,45 @@ def timed(title: str, command: Sequence[str | Path], folder: Path, variables: Ma
     return seconds
 
 
-def first_run(name: str, checkout: Path) -> float:
-    """Returns the seconds of one run. For `readme` they leave out the installation, which is printed."""
+@contextmanager
+def newcomer(checkout: Path) -> Iterator[tuple[Path, dict[str, str]]]:
+    """Yields a fresh clone, and an environment in which every cache is empty."""
     with tempfile.TemporaryDirectory() as scratch:
-        home, clone, uv = Path(scratch), Path(scratch, "clone"), find_uv_bin()
+        clone = Path(scratch, "clone")
         subprocess.run(["git", "-c", "advice.detachedHead=false", "clone", "--quiet", checkout, clone], check=True)
         places = ("HF_HOME", "UV_CACHE_DIR", "UV_TOOL_DIR", "UV_TOOL_BIN_DIR", "WEIGHTSMITH_CACHE")
         variables = {key: value for key, value in os.environ.items() if key not in UNSET_VARIABLES}
-        variables |= {key: str(home / key) for key in places} | {"UV_PYTHON": str(Path(sys.executable).resolve())}
-        title = f"{name} at {checkout}"
-        if name == "default":
-            return timed(title, [uv, "run", "snakemake", "--cores", "all"], clone, variables)
-        timed(f"uv tool install at {checkout}", [uv, "tool", "install", "."], clone, variables)
-        return timed(title, [home / "UV_TOOL_BIN_DIR/weightsmith", *README_COMMAND.split()], clone, variables)
+        variables |= {key: str(Path(scratch, key)) for key in places}
+        yield clone, variables | {"UV_PYTHON": str(Path(sys.executable).resolve())}
+
+
+def first_runs(names: Collection[str], checkout: Path) -> dict[str, float]:
+    """Returns the seconds of each run. They leave out `uv tool install`, which is printed."""
+    seconds, uv = {}, find_uv_bin()
+    if COMMANDS.keys() & names:
+        with newcomer(checkout) as (clone, variables):
+            timed(f"uv tool install at {checkout}", [uv, "tool", "install", "."], clone, variables)
+            for name in COMMANDS if "calibrated" in names else ["readme"]:
+                command = [str(Path(variables["UV_TOOL_BIN_DIR"], "weightsmith")), *COMMANDS[name].split()]
+                seconds[name] = timed(f"{name} at {checkout}", command, clone, variables)
+    if "default" in names:
+        with newcomer(checkout) as (clone, variables):
+            command = [uv, "run", "snakemake", "--cores", "all"]
+            seconds["default"] = timed(f"default at {checkout}", command, clone, variables)
+    return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("older", type=Path, metavar="OLDER_CHECKOUT")
-    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"of {', '.join(RUNS)} (default: both)")
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"of {', '.join(RUNS)} (default: all)")
     parser.add_argument("--ours-only", action="store_true", help="leaves out the older checkout, and so the ratios")
     arguments = parser.parse_args()
     if unknown := set(arguments.runs) - {*RUNS}:
         parser.error(f"no such run: {', '.join(unknown)}")
-    rows = []
-    for name in arguments.runs or RUNS:
-        ours = first_run(name, WORKFLOW)
-        older = None if arguments.ours_only else first_run(name, arguments.older.absolute())
-        rows.append([name, older, ours, older and ours / older])
+    ours = first_runs(arguments.runs or RUNS, WORKFLOW)
+    older = {} if arguments.ours_only else first_runs(arguments.runs or RUNS, arguments.older.absolute())
+    rows = [[name, older.get(name), own, own / older[name] if older else None] for name, own in ours.items()]
     print("\n" + tabulate(rows, ["run", "older s", "this s", "ratio"], floatfmt=["", ".0f", ".0f", ".2f"]))
 
 
