@@ -49,6 +49,7 @@ TYPE_LAYOUTS = {
     40: TypeLayout("NVFP4", 64, 36),
     41: TypeLayout("Q1_0", 128, 18),
 }
+TYPE_NUMBERS = {layout.name: number for number, layout in TYPE_LAYOUTS.items()}
 
 
 def stored_bytes(shape: Shape, kind: int) -> int:

@@ -14,15 +14,16 @@ from typing import Any
 
 import llama_cpp as llama
 import numpy as np
-from gguf import GGMLQuantizationType as Type
 
 from weightsmith.evaluate.runtimes.llamacpp.graph import Arena, Node, ggml
+from weightsmith.model.gguf.tensor_types import TYPE_NUMBERS as TYPES
 
 # It is compiled only for AVX2. On Arm, ggml's kernels have instructions of their own for 8 bits.
 KERNEL = Path(sys.prefix) / "lib/libgate-products.so"
-IN_KERNEL = (Type.Q4_0, Type.Q5_0, Type.Q2_K, Type.Q3_K, Type.Q4_K, Type.Q5_K, Type.Q6_K)
+IN_KERNEL = [TYPES[name] for name in ("Q4_0", "Q5_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K")]
 # Each with the type to which ggml rounds a batch's activations for it.
-IN_BLAS = {Type.F16: Type.F32, Type.BF16: Type.BF16} | dict.fromkeys((Type.Q8_0, Type.IQ4_NL, Type.MXFP4), Type.Q8_0)
+ROUNDED_TO = {"F16": "F32", "BF16": "BF16", "Q8_0": "Q8_0", "IQ4_NL": "Q8_0", "MXFP4": "Q8_0"}
+IN_BLAS = {TYPES[weights]: TYPES[activations] for weights, activations in ROUNDED_TO.items()}
 # For fewer, unpacking the weights would take longer than is saved.
 FEWEST_TOKENS = 64
 VALUES_A_TILE = 1 << 22
@@ -55,7 +56,7 @@ def is_slow_in_ggml(node: Node) -> bool:
         return False
     weights, inputs = map(Node.from_address, node.src[:2])
     is_plain = weights.op == NO_OPERATION and not weights.extra and weights.ne[2:] == [1, 1]
-    is_batch = inputs.type == Type.F32 and _rows(inputs) >= FEWEST_TOKENS
+    is_batch = inputs.type == TYPES["F32"] and _rows(inputs) >= FEWEST_TOKENS
     is_known = weights.type in IN_KERNEL or weights.type in IN_BLAS
     return is_known and is_plain and is_batch and ggml("is_contiguous", c_bool, ctypes.byref(inputs))
 
@@ -75,9 +76,9 @@ def _multiply_in_blas(node: Node, threads: int) -> None:
     step, blas = max(VALUES_A_TILE // width, 1), _library("libopenblas.so.0")
     with Arena(threads, 3 * tokens * width) as arena:
         # A tensor of its own, or the graph would reach back through the whole model.
-        given = arena.tensor(Type.F32, width, tokens)
+        given = arena.tensor(TYPES["F32"], width, tokens)
         given.data = inputs.data
-        rounded = _decoded(arena, arena.node("cast", given, IN_BLAS[Type(weights.type)]), range(tokens))
+        rounded = _decoded(arena, arena.node("cast", given, IN_BLAS[weights.type]), range(tokens))
         for start in range(0, count, step):
             rows = range(start, min(start + step, count))
             with Arena(threads, len(rows) * width) as own:
@@ -90,7 +91,7 @@ def _multiply_in_blas(node: Node, threads: int) -> None:
 
 
 def _decoded(arena: Arena, matrix: Node, rows: range) -> Node:
-    numbers, listed = arena.tensor(Type.I32, len(rows)), np.array(rows, np.int32)
+    numbers, listed = arena.tensor(TYPES["I32"], len(rows)), np.array(rows, np.int32)
     numbers.data = listed.ctypes.data
     return arena.computed(arena.node("get_rows", matrix, numbers))
 
