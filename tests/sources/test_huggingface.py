@@ -199,6 +199,7 @@ def test_long_rope_under_all_its_names(normalize):
         ({"hidden_act": "gelu"}, "`hidden_act` is 'gelu'"),
         ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
         ({"partial_rotary_factor": 0.5}, "has no `partial_rotary_factor`"),
+        ({"partial_rotary_factor": 2}, "at most 1"),
         ({"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1}, "`use_sliding_window`"),
     ],
 )

@@ -80,7 +80,9 @@ def read_rope(config: Fields, head_dim: int, context: int, notes: Notes) -> Rope
     fields = _gather(config)
     if not fields.has("rope_theta"):
         notes.inferred(f"{config.origin} states no rope_theta; transformers' default, 10000, is used.")
-    width = int(head_dim * min(fields.real("partial_rotary_factor", 1.0), 1.0))
+    if (share := fields.real("partial_rotary_factor", 1.0)) > 1:
+        raise fields.refusal("partial_rotary_factor", "at most 1")
+    width = int(head_dim * share)
     if width % 2 or not width:
         raise UserError(f"{config.origin}: {width} dimensions of a head can't rotate in pairs. Check its sizes.")
     kind = fields.text("rope_type", fields.text("type", "default")).lower()
