@@ -7,6 +7,7 @@ gradients, so each of the two gets a token's gradient to the power of one, and n
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,8 @@ def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], folder: 
     """Runs each window forwards and backwards, and writes what `Sensitivities` reads."""
     sums, random = _Sums(runner, pool), torch.Generator().manual_seed(SEED)
     progress = Progress("measuring how much each error matters", len(windows))
-    with runner.sharing_products(pool), SharedAttention(pool), runner.giving_gradients(sums.add):
+    attention = SharedAttention(pool) if runner.products.device == "cpu" else nullcontext()
+    with runner.sharing_products(pool), attention, runner.giving_gradients(sums.add):
         for ids in windows:
             logits = runner.forward(ids).logits[0]
             logits.backward(_gradients_of(logits.detach(), torch.rand(len(ids), 1, generator=random), pool))
