@@ -141,7 +141,7 @@ def test_other_users_can_read_no_text_and_no_weights_of_a_private_source(built):
 def test_a_handed_off_engine_has_no_level_and_no_speed_yet_and_is_measured_on_the_builtin_text(built):
     workspace, _, run, _ = built
     handoff = json.loads((workspace.folder / "handoff/m/handoff.json").read_text())
-    assert handoff["evaluations"][ENGINE]["speed"] and "max_kl" not in handoff["options"]["eval"]
+    assert handoff["evaluations"][ENGINE]["speed"] is None and "max_kl" not in handoff["options"]["eval"]
     rows = json.loads((workspace.folder / "results/report.json").read_text())["handoffs"]
     assert [row["tokens_per_second"] for row in rows] == [None, None]
     table = (

@@ -192,7 +192,7 @@ def judged(model, ours, inputs):
     (inputs / "quantized").symlink_to(ours.codes)
     tensors = {name: array_tensor(values, name) for name, values in (model.weights | ours.values).items()}
     verdict, job = Verdict("decoded"), SimpleNamespace(inputs=inputs, threads=1)
-    check_file_tensors(read_gguf(ours.path), Converted({}, tensors, {}, frozenset()), job, verdict)
+    check_file_tensors(read_gguf(ours.path), Converted({}, tensors, {}, frozenset()), job, verdict, gguf.dequantize)
     return {check.name: check.detail for check in verdict.checks}
 
 
