@@ -17,7 +17,7 @@ def answer(decoded_types):
     llama.llama_backend_init()
     # Several tiles, of which the last is short.
     products.VALUES_A_TILE = 32 * WIDTH
-    kinds = (*products.IN_KERNEL, *products.IN_BLAS) if products.KERNEL.exists() else ()
+    kinds = map(gguf.GGMLQuantizationType, (*products.IN_KERNEL, *products.IN_BLAS) if products.KERNEL.exists() else ())
     return {
         "products": {kind.name: [product_errors(kind, draw) for draw in (heavy_tails, extremes)] for kind in kinds},
         "decoded_otherwise": [name for name in decoded_types if not decodes_alike(gguf.GGMLQuantizationType[name])],

@@ -90,7 +90,7 @@ def corrections(pool):
         for kind, wanted in (("inputs", seen), ("outputs", seen @ WEIGHTS.T)):
             cross = given.T @ torch.from_numpy(wanted)
             correction = Correction(given.T @ given, cross, pool, has_outputs=kind == "outputs")
-            moved = correction.corrected(rows, part, outputs, leeway, pool)
+            moved = correction.corrected(rows, part, outputs, leeway)
             exact = unseen[:, columns] @ rows.T
             found[f"{kind} {factor}"] = {
                 "error": float(np.linalg.norm(factor * unseen[:, columns] @ moved.T - exact) / np.linalg.norm(exact)),

@@ -28,23 +28,24 @@ class Correction:
     def __init__(self, hessian: Any, cross: Any, pool: Executor, *, has_outputs: bool) -> None:
         """`cross` is the sum of x yᵀ. y is the same token's input in the source, or the output that it should get."""
         mean, order = mean_of_diagonal(hessian), torch.arange(len(hessian), device=hessian.device)
-        self._cross, self._has_outputs = cross / mean, has_outputs
+        self._cross, self._has_outputs, self._pool = cross / mean, has_outputs, pool
         self._damping = DAMPING.added_to(hessian) / mean
         self._factor = damped_factor(hessian, order, DAMPING, pool)
         if not has_outputs:
             # One linear map then fits every row, so the system is solved once, in the place of the sum.
             self._cross.diagonal().add_(self._damping)
             for_each(self._solve_in_place, even_tiles(len(hessian), ROWS_FOR_A_WORKER), pool)
+            del self._factor
 
     def _solve_in_place(self, columns: slice) -> None:
         self._cross[:, columns] = solved(self._factor, self._cross[:, columns])
 
-    def corrected(self, rows: Array, part: Part, outputs: Array, leeway: Leeway, pool: Executor) -> Array:
+    def corrected(self, rows: Array, part: Part, outputs: Array, leeway: Leeway) -> Array:
         """Returns where to aim for some of a part's rows, which give these outputs of the product."""
-        columns, aims = part.columns, np.empty_like(rows)
+        columns, inputs, aims = part.columns, part.columns.argsort(), np.empty_like(rows)
 
         def move(tile: slice) -> None:
-            source = on_device_of(self._factor, rows[tile].take(columns.argsort(), axis=1))
+            source = on_device_of(self._cross, rows[tile].take(inputs, axis=1))
             if self._has_outputs:
                 wanted = self._cross[:, on_device_of(source, outputs[tile])] * part.piece.scale
                 fitted = solved(self._factor, wanted + self._damping[:, None] * source.T).T
@@ -52,7 +53,7 @@ class Correction:
                 fitted = source @ self._cross.T
             aims[tile] = _within(leeway, rows[tile], (fitted - source).cpu().numpy().take(columns, axis=1))
 
-        for_each(move, even_tiles(len(rows), ROWS_FOR_A_WORKER), pool)
+        for_each(move, even_tiles(len(rows), ROWS_FOR_A_WORKER), self._pool)
         return aims
 
 

@@ -66,11 +66,10 @@ class Turns:
         order = hessian.diagonal().argsort(descending=True, stable=True)
         shares, importance = _factors(hessian, order, OUTPUT_DAMPING, None)
         left = 0.0
-        for start in range(0, len(order), ROWS_A_TURN):
-            turn = slice(start, start + ROWS_A_TURN)
-            own = shares[turn, turn]
+        for turn in tiles(len(order), ROWS_A_TURN):
+            own, earlier = shares[turn, turn], shares[turn, : turn.start]
             left += float(importance[turn] @ own.square().sum(dim=1))
-            shares[turn, :start] = torch.linalg.solve_triangular(own, shares[turn, :start], upper=False)
+            earlier[:] = torch.linalg.solve_triangular(own, earlier, upper=False)
         return cls(places[order.numpy()], shares, left / (len(order) * OUTPUT_DAMPING.growth))
 
 

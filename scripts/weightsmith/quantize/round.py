@@ -155,7 +155,7 @@ class Quantiser:
         def aims(rows: Array, span: slice) -> tuple[Array, list[Turns]]:
             turns = turns_of(self._sensitivities.of_outputs(stop.weight, outputs[span]), self._pool)
             if correction := stop.inputs.correction:
-                return correction.corrected(rows, part, outputs[span], grid.leeway, self._pool), turns
+                return correction.corrected(rows, part, outputs[span], grid.leeway), turns
             return rows, turns
 
         self._round(part, "calibrated", gptq, aims)

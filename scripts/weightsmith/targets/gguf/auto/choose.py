@@ -9,12 +9,11 @@ from weightsmith.base.jsonfiles import read_json, write_json
 from weightsmith.base.step import Job
 from weightsmith.model.gguf.header import TensorEntry
 from weightsmith.model.gguf.names import LOSSES_FILE, MIX_FILE
-from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS
+from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, TYPE_NUMBERS
 from weightsmith.quantize.knapsack import Choice, least_loss
 from weightsmith.quantize.options import FIT_OPTION, MIX_OPTION
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.targets.gguf.auto.room import Room, room_for
-from weightsmith.targets.gguf.auto.types import TYPE_NUMBERS
 
 Losses = Mapping[str, Mapping[str, float]]
 """For each tensor that was measured, the KL divergence that each type adds."""

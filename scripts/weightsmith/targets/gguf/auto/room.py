@@ -12,8 +12,8 @@ from weightsmith.base.step import Job
 from weightsmith.model.gguf.cache import SequenceMemory, model_keys, tied_embedding
 from weightsmith.model.gguf.header import USUAL_ALIGNMENT, TensorEntry, read_header
 from weightsmith.model.gguf.names import MODEL_FILE, MXFP4_EXPERTS, MXFP4_EXPERTS_KEY
-from weightsmith.model.gguf.tensor_types import stored_bytes
-from weightsmith.targets.gguf.auto.types import TYPE_NUMBERS, types_for
+from weightsmith.model.gguf.tensor_types import TYPE_NUMBERS, stored_bytes
+from weightsmith.targets.gguf.auto.types import types_for
 from weightsmith.targets.gguf.pack import header_bytes
 from weightsmith.targets.gguf.tools import run_tool
 

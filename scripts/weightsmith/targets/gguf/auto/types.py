@@ -1,8 +1,7 @@
 """The types that gguf-auto may give a tensor."""
 
-from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS
+from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS, TYPE_NUMBERS
 
-TYPE_NUMBERS = {layout.name: number for number, layout in TYPE_LAYOUTS.items()}
 # From the narrowest, at 2.06 bits a weight. Below it, a model of a few billion parameters stops making sense.
 TYPES = (
     *("IQ2_XXS", "IQ2_XS", "IQ2_S", "Q2_K", "IQ3_XXS", "IQ3_S", "Q3_K", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_K", "Q4_1"),
