@@ -1,10 +1,13 @@
 """Where a step runs PyTorch."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from weightsmith.records.notes import StepNotes
+
+WARMING_SIDE = 768
 
 
 def choose_device(work: str) -> tuple[str, StepNotes]:
@@ -25,4 +28,19 @@ def workers(threads: int) -> ThreadPoolExecutor:
     Work is shared among them in pieces of a fixed size, so that their number changes no sum, as BLAS's threads would.
     """
     torch.set_num_threads(1)
-    return ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+    together = threading.Barrier(threads + 1)
+    for _ in range(threads):
+        pool.submit(_warm_blas, together)
+    _warm_blas(together)
+    return pool
+
+
+def _warm_blas(together: threading.Barrier) -> None:
+    """OpenBLAS multiplies small tiles at half its speed in a buffer that no larger product has been through.
+
+    It has a buffer for each call that is under way, so all threads multiply at once.
+    """
+    square = torch.ones(WARMING_SIDE, WARMING_SIDE)
+    together.wait()
+    torch.mm(square, square)

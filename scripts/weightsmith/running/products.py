@@ -23,7 +23,6 @@ FEW_TOKENS = 8
 SOME_TOKENS = 128
 # How much of a matrix is widened at once: for few tokens what stays in the processor's cache, and most on a GPU.
 VALUES_FOR_FEW_TOKENS, VALUES_ON_CPU, VALUES_ON_GPU = 1 << 17, 1 << 22, 1 << 26
-# With 192, OpenBLAS was measured at a third of its speed until a process had multiplied something larger.
 ROWS_FOR_A_WORKER = 384
 
 Multiplier = Callable[["Weight", Any, bool], Any]
