@@ -125,7 +125,7 @@ rule answer_samples:
         work("{target}/samples"),
     log:
         "logs/{model}/{target}/samples.log",
-    threads: threads_by_size(plan)
+    threads: threads_by_size(plan, 5 * 10**8)
     resources:
         **needs(plan, 4000, times_size=2),
         gpu=gpus_to_measure_on,

@@ -73,7 +73,7 @@ rule judge_gguf:
         work("gguf-{kind}/verdict"),
     log:
         "logs/{model}/gguf-{kind}/judge.log",
-    threads: threads_by_size(plan)
+    threads: threads_by_size(plan, 5 * 10**8)
     resources:
         **needs(plan, 4000, times_size=1),
     params:

@@ -1,5 +1,6 @@
 """An artifact's quality, speed and sample answers. These need only its runtime, so they take anyone's file."""
 
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +40,8 @@ def measure_quality(load: Loader, job: Job) -> None:
         if job.params.get("embeds"):
             _measure_vectors(runtime, expected, job.inputs, verdict)
             return
-        verdict.quality |= _quality(runtime, expected, job.inputs / "reference")
+        with ThreadPoolExecutor(job.threads) as pool:
+            verdict.quality |= _quality(runtime, expected, job.inputs / "reference", pool)
         verdict.passed("finite logits", f"In {_where(runtime)}, on {verdict.quality['tokens']} tokens.")
         if job.params.get("with_samples"):
             verdict.answers = _answers(runtime, expected, job)
@@ -73,8 +75,8 @@ def _answers(runtime: Adapter, expected: Expected, job: Job) -> list[Answer]:
     return spelled(expected.questions, answers, job.inputs / "checkpoint")
 
 
-def _quality(runtime: Adapter, expected: Expected, reference: Path) -> Figures:
-    windows, comparison = runtime.usable_windows(expected), Comparison(expected.token_count)
+def _quality(runtime: Adapter, expected: Expected, reference: Path, pool: Executor) -> Figures:
+    windows, comparison = runtime.usable_windows(expected), Comparison(expected.token_count, pool)
     progress = Progress(f"running in {runtime.title}", len(windows))
     for window, parts in zip(windows, runtime.all_logits(windows), strict=True):
         done = 0

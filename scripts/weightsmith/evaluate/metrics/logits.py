@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,13 +37,22 @@ def distribution(row: Logits, dtype: npt.DTypeLike = np.float64) -> tuple[Logits
     return logs, probabilities
 
 
-def _divergence(expected: Logits, found: Logits) -> tuple[float, Logits, Logits]:
-    """Returns the KL of two rows, and their log probabilities. Only a tiny KL needs float64, which is slow."""
+@dataclass(frozen=True)
+class _Score:
+    divergence: float
+    agrees: bool
+    losses: tuple[float, float] | None
+    """The negative log probability of the next token, as expected and as found."""
+
+
+def _score(expected: Logits, found: Logits, next_id: int | None) -> _Score:
+    """Compares two rows. Only a tiny KL needs float64, which is slow."""
     for dtype in dict.fromkeys((np.result_type(expected, found, np.float32), np.dtype(np.float64))):
         (first, weights), (second, _) = distribution(expected, dtype), distribution(found, dtype)
         if (divergence := float((weights * (first - second)).sum())) >= SMALLEST_KL_IN_FLOAT32:
             break
-    return divergence, first, second
+    losses = None if next_id is None else (-float(first[next_id]), -float(second[next_id]))
+    return _Score(divergence, bool(expected.argmax() == found.argmax()), losses)
 
 
 def completed(partial: Logits, expected: Logits) -> Logits:
@@ -57,6 +67,8 @@ def completed(partial: Logits, expected: Logits) -> Logits:
 class Comparison:
     token_count: int | None = None
     """A converter may cut off the rows past so many, which have no token. Without it, no logit may be missing."""
+    pool: Executor | None = None
+    """Shares the positions among these workers."""
     divergences: list[float] = field(default_factory=list)
     by_kind: dict[str, list[float]] = field(default_factory=dict)
     agreements: int = 0
@@ -70,18 +82,21 @@ class Comparison:
         if not min(self.token_count or width, width) <= found.shape[1] <= width:
             counts = f"{found.shape[1]:,} logits for each token, and the source {width:,}"
             raise CheckFailed("vocabulary", f"The runtime gives {counts}.")
-        for position, rows in enumerate(zip(np.asarray(expected)[:, : found.shape[1]], found, strict=True)):
-            if kinds and kinds[position] == UNSCORED:
-                continue
-            divergence, first, second = _divergence(*rows)
-            self.divergences.append(divergence)
+        pairs = list(zip(np.asarray(expected)[:, : found.shape[1]], found, strict=True))
+        positions = [position for position in range(len(pairs)) if not kinds or kinds[position] != UNSCORED]
+
+        def score(position: int) -> _Score:
+            return _score(*pairs[position], next_ids[position] if position < len(next_ids) else None)
+
+        for position, own in zip(positions, (self.pool.map if self.pool else map)(score, positions), strict=True):
+            self.divergences.append(own.divergence)
             if kinds:
-                self.by_kind.setdefault(kinds[position], []).append(self.divergences[-1])
-            self.agreements += int(rows[0].argmax() == rows[1].argmax())
-            if position < len(next_ids):
+                self.by_kind.setdefault(kinds[position], []).append(own.divergence)
+            self.agreements += own.agrees
+            if own.losses:
                 self.predictions += 1
-                self.expected_loss -= float(first[next_ids[position]])
-                self.found_loss -= float(second[next_ids[position]])
+                self.expected_loss += own.losses[0]
+                self.found_loss += own.losses[1]
 
     @property
     def positions(self) -> int:
