@@ -15,7 +15,6 @@ import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from tabulate import tabulate
@@ -36,26 +35,12 @@ UNSET_VARIABLES = (
 )
 
 
-@dataclass
-class Span:
-    start: float
-    end: float = 0
-    cpu_seconds: float = 0
-
-
 def _log_of(pid: int) -> str | None:
     """Returns the name of the log, if the process is a job."""
     with suppress(OSError, ValueError):
         words = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
         return words[words.index("--log") + 1].removeprefix("logs/").removesuffix(".log")
     return None
-
-
-def _cpu_seconds(pid: int) -> float:
-    """With that of its children that have ended."""
-    with suppress(OSError):
-        return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15])) / TICKS
-    return 0
 
 
 def _idle_seconds() -> float:
@@ -68,7 +53,7 @@ def _idle_seconds() -> float:
 def timed(title: str, command: Sequence[str | Path], folder: Path, variables: Mapping[str, str]) -> float:
     """Runs a command, prints when each of its jobs ran, and returns its seconds."""
     os.sync()
-    jobs: dict[str, Span] = {}
+    jobs: dict[str, list[float]] = {}
     started, idle_before = time.perf_counter(), _idle_seconds()
     with (folder.parent / "output.txt").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
@@ -76,8 +61,7 @@ def timed(title: str, command: Sequence[str | Path], folder: Path, variables: Ma
             now = time.perf_counter() - started
             for pid in family(process.pid):
                 if name := _log_of(pid):
-                    job = jobs.setdefault(name, Span(now))
-                    job.end, job.cpu_seconds = now, max(job.cpu_seconds, sum(map(_cpu_seconds, family(pid))))
+                    jobs.setdefault(name, [now, now])[1] = now
             with suppress(subprocess.TimeoutExpired):
                 process.wait(SECONDS_BETWEEN_LOOKS)
     seconds, idle = time.perf_counter() - started, _idle_seconds() - idle_before
@@ -85,11 +69,8 @@ def timed(title: str, command: Sequence[str | Path], folder: Path, variables: Ma
         sys.exit(f"{title} failed:\n{Path(log.name).read_text()[-3000:]}")
     print(f"\n{title}: {seconds:.0f} s, and the cores idled for {idle:.0f} s in all", flush=True)
     if jobs:
-        rows = [[name, job.start, job.end, job.cpu_seconds] for name, job in jobs.items()]
-        print(tabulate(rows, ["job", "from s", "to s", "CPU s"], floatfmt=".0f"))
-        images = sum(job.cpu_seconds for name, job in jobs.items() if name.startswith("image/"))
-        steps = sum(job.cpu_seconds for job in jobs.values()) - images
-        print(f"CPU s: {images:.0f} in images and the compiler, and {steps:.0f} in the other jobs", flush=True)
+        rows = [[name, *span] for name, span in jobs.items()]
+        print(tabulate(rows, ["job", "from s", "to s"], floatfmt=".0f"), flush=True)
     return seconds
 
 
