@@ -13,6 +13,7 @@ from weightsmith.host.plan.resources import (
     MOST_THREADS,
     all_background,
     all_cores,
+    beside_others,
     needs,
     threads_by_size,
     threads_for_matmuls,

@@ -14,14 +14,19 @@ def is_compiled(wildcards):
     return environment_of(wildcards.name) == "llamacpp"
 
 
+def is_made_in_background(wildcards):
+    """Ready steps would wait minutes for llama.cpp's compiler, and the kernel's would wait for all of calibration."""
+    return is_compiled(wildcards) or wildcards.name == "gcc"
+
+
 def image_priority(wildcards):
     """A bad source should fail before the images that only later steps need are built."""
     return int(wildcards.name in ("fetch", "convert"))
 
 
 def claimed_cores(wildcards):
-    """An image often waits for the network. The compiler claims none, or ready steps would wait minutes for it."""
-    return 0 if is_compiled(wildcards) else 1
+    """An image often waits for the network, so it claims one at most."""
+    return 0 if is_made_in_background(wildcards) else 1
 
 
 def image_threads(wildcards):
@@ -55,7 +60,7 @@ rule build_image:
     resources:
         mem_mb=2000,
         heavy=1,
-        background=lambda wildcards: int(is_compiled(wildcards)),
+        background=lambda wildcards: int(is_made_in_background(wildcards)),
         image_threads=image_threads,
     params:
         order=orders.image,

@@ -10,11 +10,12 @@ rule compile_kernel:
         work("quantize/kernel"),
     log:
         "logs/{model}/quantize/compile.log",
-    threads: 1
+    threads: beside_others(plan)
     resources:
         **needs(plan, 1000),
+        background=lambda wildcards, threads: int(not threads),
     params:
         order=orders.step("quantize.compile"),
         inputs=by_role,
     shell:
-        JOB
+        JOB + " --threads 1"

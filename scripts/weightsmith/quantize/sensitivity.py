@@ -6,9 +6,10 @@ gradients, so each of the two gets a token's gradient to the power of one, and n
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,9 @@ VECTORS_FILE, HESSIANS_FILE = "vectors.safetensors", "hessians.safetensors"
 # The outputs' Hessian is kept only within blocks of this many. The whole would be larger than the model.
 OUTPUTS_A_BLOCK = 1024
 TOKENS_FOR_A_WORKER = 32
+# So many windows run side by side, since between its products each keeps only one core busy. Each lane has sums of
+# its own, so their number is fixed: the cores must not change the order of any sum.
+LANES = 2
 SEED = 0
 
 
@@ -50,31 +54,46 @@ def run(job: Job) -> None:
 
 def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], folder: Path, pool: Executor) -> None:
     """Runs each window forwards and backwards, and writes what `Sensitivities` reads."""
-    sums, random = _Sums(runner, pool), torch.Generator().manual_seed(SEED)
+    random, is_on_cpu = torch.Generator().manual_seed(SEED), runner.products.device == "cpu"
+    draws = [torch.rand(len(ids), 1, generator=random) for ids in windows]
     progress = Progress("measuring how much each error matters", len(windows))
-    attention = SharedAttention(pool) if runner.products.device == "cpu" else nullcontext()
-    with runner.sharing_products(pool), attention, runner.giving_gradients(sums.add):
-        for ids in windows:
-            logits = runner.forward(ids).logits[0]
-            logits.backward(_gradients_of(logits.detach(), torch.rand(len(ids), 1, generator=random), pool))
-            del logits
-            progress.advance()
-    sums.save(folder, sum(map(len, windows)))
+
+    def run_lane(first: int) -> _Sums:
+        sums = _Sums(runner, pool)
+        with SharedAttention(pool) if is_on_cpu else nullcontext():
+            for number in range(first, len(windows), LANES):
+                sums.window = number
+                logits = logits_of(windows[number], sums.add)
+                # In their own memory, which no model's last operation reads on the way back.
+                logits.backward(_turned_into_gradients(logits.data, draws[number], pool))
+                del logits
+                progress.advance()
+        return sums
+
+    with (
+        runner.sharing_products(pool),
+        runner.holding_if_small(),
+        runner.giving_gradients() as logits_of,
+        ThreadPoolExecutor(LANES, initializer=torch.set_num_threads, initargs=(1,)) as lanes,
+    ):
+        first, *others = (lanes.map if is_on_cpu else map)(run_lane, range(LANES))
+    for other in others:
+        first.take_in(other)
+    first.save(folder, sum(map(len, windows)))
 
 
-def _gradients_of(logits: Any, draws: Any, pool: Executor) -> Any:
-    """Returns the gradients of the loss at the tokens in whose share of the probability the random numbers fall."""
-    gradients = torch.empty_like(logits)
+def _turned_into_gradients(logits: Any, draws: Any, pool: Executor) -> Any:
+    """Overwrites the logits with the loss's gradients, at the tokens in whose probability the random numbers fall."""
 
     def fill(tokens: slice) -> None:
         own = logits[tokens].softmax(dim=-1)
         # A GPU's running sums differ from one run to the next.
         drawn = torch.searchsorted(own.cpu().cumsum(dim=-1), draws[tokens]).clamp(max=own.shape[1] - 1)
         own[torch.arange(len(own), device=own.device), drawn[:, 0].to(own.device)] -= 1
-        gradients[tokens] = own
+        logits[tokens] = own
 
     for_each(fill, tiles(len(logits), TOKENS_FOR_A_WORKER), pool)
-    return gradients
+    return logits
 
 
 class Sensitivities:
@@ -116,7 +135,8 @@ class _Sums:
     def __init__(self, runner: Runner, pool: Executor) -> None:
         self._pool, self._head = pool, runner.head
         self._is_tied = any(table is self._head for table in runner.tables)
-        self._tokens: dict[str, list[Any]] = {}
+        self.window = 0
+        self._tokens: dict[str, list[tuple[int, Any]]] = {}
         self._rows: dict[str, Any] = {}
         self._hessians: dict[str, ScratchTensor] = {}
         self._latest: dict[str, Future[None]] = {}
@@ -131,7 +151,7 @@ class _Sums:
             self._add_to_table(name, outer_sum([gradients], [per_size], self._pool), rows)
             return
         if expert_number(weight) is None:
-            self._tokens.setdefault(name, []).append(of_tokens.cpu())
+            self._tokens.setdefault(name, []).append((self.window, of_tokens.cpu()))
         if weight is self._head and self._is_tied:
             self._add_to_table(name, outer_sum([inputs], [sizes], self._pool), _of_rows(inputs, gradients))
             return
@@ -168,13 +188,25 @@ class _Sums:
         else:
             self._hessians[key] = ScratchTensor(hessian)
 
-    def save(self, folder: Path, tokens: int) -> None:
+    def _finish_all(self) -> None:
         for key in list(self._latest):
             self._finish(key)
+
+    def take_in(self, other: "_Sums") -> None:
+        self._finish_all()
+        other._finish_all()
+        for name, own in other._tokens.items():
+            self._tokens[name] = sorted([*self._tokens.get(name, ()), *own], key=itemgetter(0))
+        for name, rows in other._rows.items():
+            self._add_rows(name, rows)
+        for_each(lambda key: self._add_hessian(key, other._hessians.pop(key).mapped()), [*other._hessians], self._pool)
+
+    def save(self, folder: Path, tokens: int) -> None:
+        self._finish_all()
         hessians = {key: partial(_values, self._hessians[key]) for key in sorted(self._hessians)}
         save_hessians(folder / HESSIANS_FILE, hessians)
         vectors = {f"{name}:rows": rows / tokens for name, rows in self._rows.items()}
-        vectors |= {f"{name}:tokens": torch.cat(own) for name, own in self._tokens.items()}
+        vectors |= {f"{name}:tokens": torch.cat([each for _, each in own]) for name, own in self._tokens.items()}
         require_finite(torch.cat(list(vectors.values())))
         save_file(vectors, folder / VECTORS_FILE)
 

@@ -4,10 +4,11 @@ A `Weight` stands in a model where a parameter would. PyTorch hands it every ope
 works however a model uses it: through a linear layer, a Conv1D, one expert of a stack, or directly as Mamba does.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +32,13 @@ GradientHook = Callable[["Weight", Any, Any], None]
 """Is given a weight, its inputs or the ids that were looked up in it, and the gradients of its outputs."""
 
 
+class _OfThread(threading.local):
+    """What differs between texts whose gradients are computed side by side."""
+
+    on_gradient: GradientHook | None = None
+    multiplier: Multiplier | None = None
+
+
 @dataclass
 class Products:
     """How all of one model's weights are used at the moment."""
@@ -38,17 +46,18 @@ class Products:
     device: str
     pool: Executor | None = None
     """Shares each product among these workers."""
-    on_gradient: GradientHook | None = None
     multiplier: Multiplier | None = None
+    of_thread: _OfThread = field(default_factory=_OfThread)
 
     @contextmanager
-    def taken_over(self, multiplier: Multiplier) -> Iterator[None]:
+    def taken_over(self, multiplier: Multiplier, *, in_this_thread: bool = False) -> Iterator[None]:
         """Leaves each product to another function."""
-        before, self.multiplier = self.multiplier, multiplier
+        holder = self.of_thread if in_this_thread else self
+        before, holder.multiplier = holder.multiplier, multiplier
         try:
             yield
         finally:
-            self.multiplier = before
+            holder.multiplier = before
 
     def multiply(self, inputs: Any, rows: Any) -> Any:
         """Returns inputs @ rows.T, and widens only a tile of `rows` at a time."""
@@ -129,7 +138,8 @@ class Weight(torch.Tensor):  # type: ignore[misc]
     def times(self, inputs: Any, *, is_transposed: bool, bias: Any = None) -> Any:
         """Returns its product with inputs of any shape. A transposed matrix is [inputs, outputs]."""
         tokens = inputs.reshape(-1, inputs.shape[-1])
-        outputs = (self.products.multiplier or product)(self, tokens, is_transposed)
+        multiplier = self.products.of_thread.multiplier or self.products.multiplier or product
+        outputs = multiplier(self, tokens, is_transposed)
         outputs = outputs.reshape(*inputs.shape[:-1], outputs.shape[-1])
         return outputs if bias is None else outputs + bias
 
@@ -137,7 +147,7 @@ class Weight(torch.Tensor):  # type: ignore[misc]
         """Returns the rows of these ids, and reads no others."""
         stored = self.stored()
         rows = stored[ids if stored is self._held else ids.cpu()].to(self.products.device).float()
-        if (note := self.products.on_gradient) and torch.is_grad_enabled():
+        if (note := self.products.of_thread.on_gradient) and torch.is_grad_enabled():
             rows.requires_grad_().register_hook(lambda found: note(self, ids.flatten(), found.flatten(0, -2)))
             # Autograd lets no model change the first tensor in place.
             return rows.clone()
@@ -204,13 +214,15 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
     def forward(context: Any, weight: Weight, inputs: Any, is_transposed: bool, known: Any) -> Any:
         context.save_for_backward(inputs)
         context.weight, context.is_transposed = weight, is_transposed
+        # A GPU runs the way back in a thread of its own.
+        context.on_gradient = weight.products.of_thread.on_gradient
         return _multiply(inputs, weight, is_transposed) if known is None else known.clone()
 
     @staticmethod
     def backward(context: Any, gradients: Any) -> Any:
         of_inputs = _multiply(gradients, context.weight, not context.is_transposed)
         # Last, so that what the hook leaves to the workers fills the time until the next product.
-        context.weight.products.on_gradient(context.weight, context.saved_tensors[0], gradients)
+        context.on_gradient(context.weight, context.saved_tensors[0], gradients)
         return None, of_inputs, None, None
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
 from functools import cache, cached_property, partial
@@ -176,11 +176,11 @@ class Runner:
             self.products.pool = None
 
     @contextmanager
-    def giving_gradients(self, hook: GradientHook) -> Iterator[None]:
-        """Lets gradients flow back from the logits, and shows the hook those at each matrix.
+    def giving_gradients(self) -> Iterator[Callable[[Sequence[int], GradientHook], Any]]:
+        """Yields a function for a text's logits, whose gradients flow back and are shown to a hook at each matrix.
 
         Each layer's input and the outputs of its products are kept in scratch files. The rest of the layer is run again
-        on the way back.
+        on the way back. Several threads may each run a text.
         """
 
         def run_again_later(layer: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -199,16 +199,21 @@ class Runner:
                     partial(type(layer).forward, layer, **keywords),
                     *arguments,
                     use_reentrant=False,
-                    context_fn=lambda: (self.products.taken_over(keep), self.products.taken_over(recall)),
+                    context_fn=lambda: [self.products.taken_over(each, in_this_thread=True) for each in (keep, recall)],
                 )
 
-        self.products.on_gradient = hook
+        def logits(ids: Sequence[int], hook: GradientHook) -> Any:
+            self.products.of_thread.on_gradient = hook
+            try:
+                return self.forward(ids).logits[0]
+            finally:
+                self.products.of_thread.on_gradient = None
+
         for layer in self.layers:
             layer.forward = partial(run_again_later, layer)
         try:
-            yield
+            yield logits
         finally:
-            self.products.on_gradient = None
             for layer in self.layers:
                 del layer.forward
 

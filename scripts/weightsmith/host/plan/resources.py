@@ -54,6 +54,11 @@ def all_background(plan: Plan) -> int:
     return 0 if plan.site.profile == CLUSTER else BACKGROUND_JOBS
 
 
+def beside_others(plan: Plan) -> int:
+    """Returns the threads of a short step that should not wait for one which holds all cores. A queue needs one."""
+    return int(plan.site.profile == CLUSTER)
+
+
 def _size(plan: Plan, wildcards: Any) -> int:
     return plan.models[wildcards.model].size or SIZE_IF_UNKNOWN
 
