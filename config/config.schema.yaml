@@ -49,5 +49,14 @@ properties:
                 pattern: "^[^./][^/]*(/[^./][^/]*)*$"
               additionalProperties: {type: string, minLength: 1}
             verify: {type: boolean}
+        compared:
+          description: The model's part in `weightsmith compare`. It then has no result.
+          type: object
+          additionalProperties: false
+          required: [label]
+          properties:
+            label: {type: string}
+            is_source: {type: boolean}
+            refusal: {type: string}
         # Filled in from the dataclasses that declare the options. See host/config/options.py.
         options: {}

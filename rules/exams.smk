@@ -41,8 +41,8 @@ rule answer_as_artifact:
         image=runtime_image,
         programs=runtime_programs,
         artifact=artifact_of,
-        checkpoint=work("checkpoint"),
-        exam=work("{exam}/exam"),
+        checkpoint=source_checkpoint,
+        exam=lambda wildcards: work("{target}/reading" if is_compared(wildcards) else "{exam}/exam"),
     output:
         work("{target}/{exam}_replies"),
     log:
@@ -65,6 +65,7 @@ use rule answer_as_artifact as answer_as_source with:
         artifact=work("checkpoint"),
         checkpoint=work("checkpoint"),
         exam=work("{exam}/exam"),
+        after=wiring.sizes_first,
     output:
         work("{exam}/source_replies"),
     log:
@@ -77,7 +78,7 @@ use rule answer_as_artifact as answer_as_source with:
 
 
 rule grade_tasks:
-    """Scores the artifact's answers and the source's, and holds the drop to the user's budget."""
+    """Scores the artifact's answers and the source's, and holds them to the user's budgets."""
     input:
         image=image("convert"),
         checkpoint=work("checkpoint"),

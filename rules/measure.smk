@@ -1,13 +1,23 @@
 # Needs an artifact and the reference. Measures its quality, speed and sample answers in its format's runtime.
 
 from weightsmith.evaluate.runtimes.table import RUNTIMES
+from weightsmith.host.config.fit import TRIALS
 from weightsmith.host.plan.plan import image_key
 from weightsmith.host.plan.planned_model import artifact_manifest
 from weightsmith.targets.formats import ARTIFACTS, FORMATS, artifact_named
+from weightsmith.targets.gguf.kinds import split_size
+from weightsmith.targets.hf.format import HF
+
+source_checkpoint = wiring.of_source(work("checkpoint"))
 
 
 def runtime_of(wildcards):
-    return RUNTIMES[artifact_named(wildcards.target).format.runtime]
+    """A compared file's target is the bare name of its format."""
+    return RUNTIMES[FORMATS[wildcards.target.partition("-")[0]].runtime]
+
+
+def is_compared(wildcards):
+    return wildcards.model in plan.comparison.files
 
 
 def gpus_to_measure_on(wildcards):
@@ -35,25 +45,33 @@ def and_gpu(params=None):
 
 
 def artifact_of(wildcards):
+    if is_compared(wildcards) and wildcards.target != HF.name:
+        return work("source", wildcards.model)
     return work(artifact_manifest(artifact_named(wildcards.target)), wildcards.model)
 
 
 def verdict_first(wildcards):
-    """Returns the verdict that must have passed. Somebody's files can also be measured without one."""
+    """Returns the verdict that must have passed. Somebody's files, and a size that is only tried, may have none."""
+    if is_compared(wildcards):
+        return work(f"{wildcards.target}/reading", wildcards.model)
     given = plan.given.get(wildcards.model)
-    return [] if given and not given.is_verified else work(f"{wildcards.target}/verdict", wildcards.model)
+    if (given and not given.is_verified) or split_size(wildcards.target)[1] in TRIALS:
+        return []
+    return work(f"{wildcards.target}/verdict", wildcards.model)
 
 
 def quality_params(wildcards):
     """Returns what else the quality's step needs to know. One that decodes the weights gives the sample answers too."""
-    if wiring.model(wildcards).survey.embeds:
+    if wiring.embeds(wildcards):
         return {"embeds": True}
     return {} if runtime_of(wildcards).is_timed else {"with_samples": True}
 
 
 # Rules for each format, such as measure_gguf and run_gguf, since their runtimes need different resources.
 for format_name, format_ in FORMATS.items():
-    targets_of_format = one_of_targets(name for name, each in ARTIFACTS.items() if each.format is format_)
+    targets_of_format = one_of_targets(
+        [format_name, *(each.name for each in ARTIFACTS.values() if each.format is format_)]
+    )
 
     rule:
         """Measures an artifact's quality once its judge has passed it, and holds the figures to the user's budgets."""
@@ -63,8 +81,8 @@ for format_name, format_ in FORMATS.items():
             image=runtime_image,
             programs=runtime_programs,
             artifact=artifact_of,
-            checkpoint=work("checkpoint"),
-            reference=work("reference"),
+            checkpoint=source_checkpoint,
+            reference=wiring.of_source(work("reference")),
             after=verdict_first,
         output:
             work("{target}/measured"),
@@ -92,7 +110,7 @@ for format_name, format_ in FORMATS.items():
                 image=runtime_image,
                 programs=runtime_programs,
                 artifact=artifact_of,
-                checkpoint=work("checkpoint"),
+                checkpoint=source_checkpoint,
                 after=verdict_first,
             output:
                 work("{target}/timed"),
@@ -113,13 +131,13 @@ for format_name, format_ in FORMATS.items():
 
 
 rule answer_samples:
-    """Has an artifact answer the sample questions that the source has answered."""
+    """Has an artifact give greedy answers to the prompts that the source has answered."""
     input:
         image=runtime_image,
         programs=runtime_programs,
         artifact=artifact_of,
-        checkpoint=work("checkpoint"),
-        reference=short_reference,
+        checkpoint=source_checkpoint,
+        reference=wiring.of_source(short_reference),
         after=verdict_first,
     output:
         work("{target}/samples"),
@@ -131,6 +149,32 @@ rule answer_samples:
         gpu=gpus_to_measure_on,
     params:
         order=orders.step(lambda wildcards: runtime_of(wildcards).sampling_step, and_gpu({"measures": "samples"})),
+        inputs=by_role,
+    shell:
+        JOB
+
+
+rule measure_long_context:
+    """Measures an artifact's KL divergence by position in one long text."""
+    input:
+        image=runtime_image,
+        programs=runtime_programs,
+        artifact=artifact_of,
+        checkpoint=source_checkpoint,
+        reference=wiring.of_source(work("long/reference")),
+        after=verdict_first,
+    output:
+        work("{target}/long_context"),
+    log:
+        "logs/{model}/{target}/long-context.log",
+    threads: threads_for_matmuls(plan)
+    resources:
+        **needs(plan, 8000, times_size=2, minutes_a_gb=60),
+        gpu=gpus_to_measure_on,
+    params:
+        order=orders.step(
+            lambda wildcards: runtime_of(wildcards).long_context_step, and_gpu({"measures": "long_context"})
+        ),
         inputs=by_role,
     shell:
         JOB

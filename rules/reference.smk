@@ -30,6 +30,7 @@ rule compute_reference:
         image=image_for(gpus_for_reference, "compute_reference"),
         checkpoint=work("checkpoint"),
         text=wiring.if_given("text"),
+        after=wiring.sizes_first,
     output:
         work("reference"),
     log:
@@ -46,6 +47,23 @@ rule compute_reference:
         inputs=by_role,
     shell:
         JOB
+
+
+use rule compute_reference as compute_long_reference with:
+    input:
+        image=image_for(gpus_for_reference, "compute_long_reference"),
+        checkpoint=work("checkpoint"),
+        text=wiring.if_given("text"),
+        after=wiring.sizes_first,
+    output:
+        work("long/reference"),
+    log:
+        "logs/{model}/long-reference.log",
+    resources:
+        **needs(plan, 8000, times_size=0.2, minutes_a_gb=60),
+        gpu=gpus_for_reference,
+    params:
+        order=orders.step("evaluate.reference.long", wiring.options("eval", "long_context")),
 
 
 rule shorten_reference:

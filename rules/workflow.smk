@@ -19,6 +19,7 @@ for format_name in FORMATS:
 include: "measure.smk"
 include: "exams.smk"
 include: "lm_eval.smk"
+include: "compare.smk"
 include: "engines.smk"
 include: "given.smk"
 include: "handoff.smk"
@@ -33,6 +34,7 @@ rule all:
     default_target: True
     input:
         results=result_paths.folders(),
+        compared=plan.comparison.manifests,
         report=result_paths.report,
 
 

@@ -22,6 +22,8 @@ os.environ.update({name: value for name, value in step_variables(1).items() if r
 SLOWEST_FILES = (
     "test_default_run.py",
     "test_llamacpp.py",
+    "test_fine_tune.py",
+    "test_compare.py",
     "test_recent_architectures.py",
     "test_foreign.py",
     "test_exams.py",

@@ -1,5 +1,7 @@
 # Needs the lossless GGUF and the calibration text. Makes the mix of types that loses the least within a size.
 
+from weightsmith.host.config.fit import SMALLEST, fit_params
+from weightsmith.host.plan.search import CURVE
 from weightsmith.targets.gguf.kinds import AUTO, LOSSLESS
 
 
@@ -16,6 +18,11 @@ def mix_params(wildcards):
 def losses_unless_given(wildcards):
     """Returns the measured losses, which a mix that the config gives has no use for."""
     return [] if "mix" in mix_params(wildcards) else work(f"gguf-{AUTO}/losses", wildcards.model)
+
+
+def room_first(wildcards):
+    """Returns the check of the size, unless that is searched for among those that can be met."""
+    return [] if wiring.search_inputs(wildcards) else work("gguf-{kind}/room")
 
 
 rule check_size_can_be_met:
@@ -66,13 +73,34 @@ rule measure_losses:
         JOB
 
 
-rule choose_types:
-    """Chooses the type of each matrix, or checks the mix that the config gives."""
+rule predict_kl_by_size:
+    """Predicts the KL divergence of the best mix at each size, for `--fit smallest`."""
     input:
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
+        losses=work(f"gguf-{AUTO}/losses"),
+    output:
+        work(CURVE),
+    log:
+        "logs/{model}/gguf-auto/curve.log",
+    threads: 1
+    resources:
+        **needs(plan, 1000),
+    params:
+        order=orders.step("targets.gguf.auto.curve", fit_params(SMALLEST, None)),
+        inputs=by_role,
+    shell:
+        JOB
+
+
+rule choose_types:
+    """Chooses the type of each matrix, or checks the mix that the config gives. It first picks any size that is open."""
+    input:
+        unpack(wiring.search_inputs),
+        image=image("llamacpp"),
+        artifact=work(f"gguf-{LOSSLESS}/artifact"),
         losses=losses_unless_given,
-        after=work("gguf-{kind}/room"),
+        after=room_first,
     output:
         work("gguf-{kind}/mix"),
     log:
@@ -83,7 +111,7 @@ rule choose_types:
     resources:
         **needs(plan, 1000),
     params:
-        order=orders.step("targets.gguf.auto.choose", mix_params),
+        order=orders.mix("targets.gguf.auto.choose", mix_params),
         inputs=by_role,
     shell:
         JOB

@@ -14,7 +14,7 @@ def built(monkeypatch, own_cache):
 
     def call(*flags):
         configs = []
-        monkeypatch.setattr(build, "run_workflow", lambda config, *_, **__: configs.append(config) or 0)
+        monkeypatch.setattr(build, "run_for_outcome", lambda config, *_, **__: (configs.append(config) or 0, None))
         assert main(["build", "acme/tiny", *flags]) == 0
         return checked_config(configs[0]).models["tiny"]
 

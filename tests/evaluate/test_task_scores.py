@@ -166,15 +166,19 @@ def test_agreement_is_kept_apart_from_right_answers_and_only_the_local_file_has_
         "It agrees with the source on 2 of 3 prompts with no expected answer."
     )
     assert [each["artifact"] for each in answers] == ["Bergen", "Rome", "Hello", "Hello", "Hallo"]
-    with pytest.raises(UserError, match="source gets right: 1, 5") as failure:
-        check_budgets({"max_task_drop": 0.1}, verdict)
-    assert not any(text in f"{verdict} {failure.value}" for text in ("Well", "Oslo", "Bergen", "Hallo"))
+    drop, floor = check_budgets({"max_task_drop": 0.1, "min_task_score": 0.5}, verdict)
+    assert (drop.status, floor.status) == ("failed", "failed")
+    assert "source gets right: 1, 5" in drop.detail and "it gets wrong: 1, 2, 5" in floor.detail
+    assert {each.status for each in check_budgets({"max_task_drop": 0.4, "min_task_score": 0}, verdict)} == {"passed"}
+    assert not any(text in f"{verdict} {drop} {floor}" for text in ("Well", "Oslo", "Bergen", "Hallo"))
 
 
 def test_rows_without_answers_give_the_source_no_score(graded):
     verdict, _ = graded([({}, "noise", "noise")])
     assert verdict.quality == {"task_agreement": 1, "task_drop": 0}
     assert "right" not in verdict.tasks.in_words()
+    with pytest.raises(UserError, match="No task has an expected answer"):
+        check_budgets({"min_task_score": 0.5}, verdict)
 
 
 def test_a_budget_is_not_met_by_doing_as_badly_as_a_source_that_scores_nothing(graded):

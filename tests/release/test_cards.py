@@ -36,7 +36,7 @@ def test_a_file_does_as_well_as_its_source_only_if_it_gets_something_right(card,
 
 def test_agreement_is_called_agreement(card):
     text = card(TaskScores(None, None, 50, [], "llama.cpp", compared=50, agreement=0.96))
-    assert "| agreement |" in text and "| 96% |" in text
+    assert "| agreement |" in text and "| 96% (87–99) |" in text
     assert "tasks right" not in text and "of them right" not in text and "as well as" not in text
 
 

@@ -62,7 +62,7 @@ def test_the_page_shows_what_was_measured(built, browser):
     page, gates = opened(browser, workspace.folder), {target: workspace.record(target) for target in TARGETS}
     for (target, gate), row in zip(gates.items(), rows(page, "artifacts"), strict=True):
         cells = dict(zip(page.locator("table.artifacts th").all_text_contents(), row, strict=True))
-        assert [cells["target"].split()[-1], cells["level"], cells["loss"]] == [target, gate["level"], gate["loss"]]
+        assert [cells["file"], cells["state"], cells["loss"]] == [target, gate["level"], gate["loss"]]
         assert cells["mean KL"] == f"{gate['quality']['mean_kl']:.2g}"
         assert gate["answers"][0]["artifact"] in page.locator("table.answers").first.text_content()
         assert list(gate["layer_errors"]) == ["embedding", "0", "1"]
@@ -79,15 +79,21 @@ def test_the_page_shows_what_was_measured(built, browser):
     large, small = (page.locator("svg.trade-off g", has_text=target).bounding_box() for target in TARGETS)
     assert small["y"] < large["y"] and small["x"] < large["x"]
     assert frame["x"] < small["x"] and large["x"] + large["width"] < frame["x"] + frame["width"]
+    assert (
+        page.locator("svg.trade-off g.recommended").count() == page.locator("table.artifacts .recommended").count() == 1
+    )
+    assert not page.locator("table.steps").is_visible()
+    page.get_by_text("How it was made").click()
     assert page.locator("svg.layers polyline").count() == 2
     assert "_orig_mod" in page.locator(".repairs").inner_text()
-    steps = {row[0]: row for row in rows(page, "steps")}
-    assert (steps["sources.normalize"][4], steps["targets.mlc.convert"][4]) == ("cached", "ran")
-    assert (
-        200
-        < float(steps["evaluate.reference"][3].removesuffix(" MB"))
-        > 2 * float(steps["targets.mlc.convert"][3][:-3])
+    steps = {(row[0], row[1]): row for row in rows(page, "steps")}
+    reading, running, writing = (
+        steps["Read and repair the source", "all"],
+        steps["Run the source", "all"],
+        steps["Write the file", TARGETS[1]],
     )
+    assert (reading[4], writing[4]) == ("cached", "ran")
+    assert 200 < float(running[3].removesuffix(" MB")) > 2 * float(writing[3].removesuffix(" MB"))
     assert opened(browser, workspace.folder, 390).evaluate("document.documentElement.scrollWidth") <= 390
 
 
@@ -120,7 +126,7 @@ def test_a_models_text_stays_text(built, browser, tmp_path):
     with chdir(tmp_path):
         write_report()
     page = opened(browser, tmp_path)
-    assert (page.title(), page.locator("img, script").count()) == ("Weightsmith report", 0)
+    assert (page.title(), page.locator("img, script, svg.trade-off").count()) == ("Weightsmith report", 0)
     assert page.locator("body").text_content().count(MARKUP) == 6
     with (tmp_path / "results/report.csv").open(newline="") as file:
         assert next(csv.DictReader(file))["warnings"] == f"'{MARKUP}"
@@ -132,6 +138,7 @@ def test_a_models_text_stays_text(built, browser, tmp_path):
     card = model_card(order, ["m.gguf"], {"source": origin}, msgspec.convert(gate, Evaluation))
     page.set_content(MarkdownIt().render(card.split("---\n", 2)[2]))
     assert (page.locator("img, script, a").count(), page.locator("h1").count()) == (0, 1)
-    *notes, spread = page.locator("li").all_inner_texts()
+    *notes, spread, greedy, tools = page.locator("li").all_inner_texts()
     assert notes == [MARKUP.replace("\n", " "), "Its weights are 100% Q8_0."]
-    assert spread.startswith("Its mean KL is ")
+    assert spread.startswith("Its mean KL is ") and "greedy answers" in greedy and "ignores tools" in tools
+    assert "ollama create m -f Modelfile" in card and "lms import --copy m.gguf" in card

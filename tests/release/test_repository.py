@@ -79,7 +79,7 @@ def test_one_card_compares_the_quants_and_recommends_one(built, published):
     perplexity = f"the source's perplexity is {records['f16']['quality']['source_perplexity']:.2f}"
     for text in ("Trained on *my* café.", "{system}<|eot_id|>", "built-in text", "No file was calibrated", perplexity):
         assert text in card
-    assert len(ElementTree.parse(published / "quality.svg").findall(".//{*}circle")) == 3
+    assert len(ElementTree.parse(published / "quality.svg").findall(".//{*}g")) == 3
 
 
 def test_ollama_finds_the_template_and_the_parameters_at_the_top(published):
@@ -160,7 +160,7 @@ def test_the_report_has_one_chart_for_the_variants_of_a_source(built):
     with chdir(workspace.folder):
         write_report()
     chart = (
-        (workspace.folder / "results/report.html").read_text().partition('class="variants"')[2].partition("</svg>")[0]
+        (workspace.folder / "results/report.html").read_text().partition('class="trade-off"')[2].partition("</svg>")[0]
     )
     assert "a gguf-f16" in chart and "b gguf-q2_k" in chart
 

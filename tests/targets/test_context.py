@@ -41,7 +41,7 @@ def test_a_gguf_and_its_server_end_at_the_sliding_window(normalize, model):
     path = normalize(model()).gguf("f16")
     metadata = read_gguf(path).metadata
     assert metadata[f"{metadata['general.architecture']}.context_length"] == 2047
-    assert servable(path.parent, "gguf-f16", [path.name], None, None).model.context == 2047
+    assert servable({path.name: path}, "gguf-f16", None, None).model.context == 2047
 
 
 def test_only_the_runtimes_that_ignore_the_window_end_there(normalize):

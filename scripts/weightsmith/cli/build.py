@@ -9,15 +9,18 @@ from pathlib import Path, PurePosixPath
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
+from weightsmith.cli.json_file import with_json
+from weightsmith.cli.options import flag_values, with_settings
 from weightsmith.host.config.addresses import Address, HubAddress, Links, local_folder, parse_source
 from weightsmith.host.config.checking import checked_config
-from weightsmith.host.config.flags import COMMAND_LINE_VARIABLE, FLAGS, parse_setting
+from weightsmith.host.config.flags import COMMAND_LINE_VARIABLE, FLAGS
 from weightsmith.host.ownership import refuse_working_inside
-from weightsmith.host.snakemake.invocation import run_workflow
+from weightsmith.host.snakemake.invocation import run_for_outcome
 from weightsmith.host.store.access import share_with_group
 from weightsmith.host.store.digests import WORTH_WAITING_BYTES, file_digest, is_settled
 from weightsmith.host.terminal.progress import LISTING_VARIABLE
 from weightsmith.model.notes import Notes
+from weightsmith.records.outcomes import RunOutcome
 from weightsmith.sources.folder import list_folder
 from weightsmith.sources.layout import find_layout
 from weightsmith.sources.weight_sets import SHARD
@@ -29,12 +32,16 @@ VERBOSE = ("--printshellcmds",)
 
 def run(arguments: Namespace) -> int:
     """Makes a config of one model from the flags, and runs the workflow on it."""
+    targets = [target.strip() for target in arguments.to.split(",")]
+    return with_json(arguments, targets, partial(_build, arguments, targets))
+
+
+def _build(arguments: Namespace, targets: list[str]) -> tuple[int, RunOutcome]:
     source = parse_source(arguments.source)
     # Here too, since Snakemake makes its own folder before it reads the workflow.
     refuse_working_inside(filter(None, [local_folder(source)]))
     name = arguments.name or default_name(source)
     os.environ[COMMAND_LINE_VARIABLE] = "1"
-    targets = [target.strip() for target in arguments.to.split(",")]
     config = {"models": {name: {"source": arguments.source, "targets": targets, "options": _options(arguments)}}}
     # Snakemake's flags may bring the options that a target needs.
     if not arguments.passed_flags:
@@ -43,7 +50,7 @@ def run(arguments: Namespace) -> int:
         os.environ[LISTING_VARIABLE] = "1"
     flags = [*(DRY_RUN if arguments.dry_run else ()), *(VERBOSE if arguments.verbose else ()), *arguments.passed_flags]
     hashing = partial(_hash, source) if isinstance(source, Path) and not arguments.dry_run else None
-    return run_workflow(config, arguments.profile, flags, meanwhile=hashing)
+    return run_for_outcome(config, arguments.profile, flags, meanwhile=hashing)
 
 
 def _hash(source: Path) -> None:
@@ -60,8 +67,7 @@ def _hash(source: Path) -> None:
 
 
 def _options(arguments: Namespace) -> Json:
-    given = {key: getattr(arguments, flag.removeprefix("--").replace("-", "_")) for key, flag in FLAGS.items()}
-    values = {key: value for key, value in given.items() if value not in (None, False)}
+    values = flag_values(arguments)
     if arguments.calibrate is not None:
         values["quantize.method"] = "gptq"
     if arguments.calibrate is True:
@@ -70,14 +76,7 @@ def _options(arguments: Namespace) -> Json:
         if needs_gate := [FLAGS[key] for key in values if key.startswith("eval.")]:
             raise UserError(f"--no-eval skips the gate, which is needed for {needs_gate[0]}. Leave out one of them.")
         values["eval.enabled"] = False
-    for key, value in map(parse_setting, arguments.set):
-        if values.setdefault(key, value) != value:
-            raise UserError(f"--set {key} contradicts another flag, which has given it a value. Leave out one of them.")
-    options: Json = {}
-    for key, value in values.items():
-        block, _, name = key.partition(".")
-        options.setdefault(block, {})[name] = value
-    return options
+    return with_settings(values, arguments.set)
 
 
 def default_name(source: Address) -> str:

@@ -20,6 +20,7 @@ BASE_HELP = "the base model of a LoRA adapter (default: the one that it names)"
 PROFILE_HELP = "jetson, cuda, slurm, or a Snakemake profile of your own"
 PUBLISHED = "hf://org/name[@branch][/folder] or oci://REGISTRY/NAME:TAG"
 TO_SNAKEMAKE = "Flags after `--` go to Snakemake."
+STATUSES = f"The exit status is 3 if a budget was missed, and 1 for any other failure. {TO_SNAKEMAKE}"
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -33,8 +34,47 @@ def _add_source(command: argparse.ArgumentParser) -> None:
     command.add_argument("--base", metavar="SOURCE", help=BASE_HELP)
 
 
+def _add_settings(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="set any option, as in eval.tokens=128; repeatable",
+    )
+    command.add_argument("--json", type=Path, metavar="FILE", help="write each file's figures there, also on a failure")
+
+
+def _add_measuring(group: "argparse._ArgumentGroup") -> None:
+    group.add_argument("--tasks", metavar="FILE", help="score your own task: JSON rows of `prompt` and `expected`")
+    group.add_argument("--eval-text", metavar="FILE", help="measure the loss of quality on your own text or chats")
+    group.add_argument("--max-kl", metavar="KL", help="a budget: the highest mean KL divergence from the source")
+    group.add_argument(
+        "--max-task-drop", metavar="SHARE", help="a budget: how far the score may fall below the source's, as in 0.05"
+    )
+    group.add_argument("--min-task-score", metavar="SHARE", help="a budget: the lowest score that will do, as in 0.9")
+
+
+def _add_compare_command(commands: Commands) -> None:
+    compare = _add_command(commands, "compare", "measure any files side by side, and recommend one", STATUSES)
+    compare.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a result, a published address, or anyone's GGUF, ONNX or Hugging Face model, local or on the Hub",
+    )
+    compare.add_argument(
+        "--source",
+        help="the model that they were made from (default: none; they are scored on --tasks, against the first)",
+    )
+    compare.add_argument("--base", metavar="SOURCE", help=BASE_HELP)
+    _add_settings(compare)
+    _add_measuring(compare.add_argument_group("measuring"))
+    compare.add_argument("--profile", help=PROFILE_HELP)
+
+
 def _add_build_command(commands: Commands) -> None:
-    build = _add_command(commands, "build", "convert a model, check it, and write it to results/", TO_SNAKEMAKE)
+    build = _add_command(commands, "build", "convert a model, check it, and write it to results/", STATUSES)
     _add_source(build)
     build.add_argument(
         "--to",
@@ -43,13 +83,7 @@ def _add_build_command(commands: Commands) -> None:
         help="the targets to build, such as q4_k_m,onnx-int4; `weightsmith targets` lists them",
     )
     build.add_argument("--name", help="the folder in results/ (default: the source's name)")
-    build.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="set any option, as in eval.tokens=128; repeatable",
-    )
+    _add_settings(build)
 
     converting = build.add_argument_group("converting")
     converting.add_argument(
@@ -61,15 +95,16 @@ def _add_build_command(commands: Commands) -> None:
         "writes its own)",
     )
     converting.add_argument(
-        "--fit", metavar="SIZE|DEVICE", help="what gguf-auto must fit: 90MB, orin-nano-8gb-jp6.2, or several: 71MB,78MB"
+        "--fit",
+        metavar="SIZE|DEVICE",
+        help="what gguf-auto must fit: 90MB, orin-nano-8gb-jp6.2, or several: 71MB,78MB. "
+        "`smallest` finds the smallest file that meets the budgets",
     )
     converting.add_argument("--device", help="the device to build engines for: orin-nano-8gb-jp6.2, h100, cpu")
     converting.add_argument("--text-only", action="store_true", help="convert a vision model's language model alone")
 
     checking = build.add_argument_group("the gate, which compares each converted model with its source")
-    checking.add_argument("--tasks", metavar="FILE", help="score your own task: JSON rows of `prompt` and `expected`")
-    checking.add_argument("--eval-text", metavar="FILE", help="measure the loss of quality on your own text or chats")
-    checking.add_argument("--max-kl", metavar="KL", help="fail if the mean KL divergence from the source is above this")
+    _add_measuring(checking)
     checking.add_argument("--no-eval", action="store_true", help="skip the gate, so that nothing is checked")
 
     running = build.add_argument_group("running")
@@ -109,11 +144,13 @@ def _add_release_commands(commands: Commands) -> None:
     audit.add_argument("--source", nargs="+", required=True, help=SOURCE_HELP)
     audit.add_argument("--base", metavar="SOURCE", help=BASE_HELP)
 
-    publish = _add_command(commands, "publish", "upload checked results to the Hugging Face Hub or an OCI registry")
+    publish = _add_command(
+        commands, "publish", "put checked results on the Hugging Face Hub, in a registry or in a folder"
+    )
     publish.add_argument(
         "folder", type=Path, metavar="FOLDER", help="results/NAME for all its GGUF files, or one result's folder"
     )
-    publish.add_argument("destination", metavar="DESTINATION", help=PUBLISHED)
+    publish.add_argument("destination", metavar="DESTINATION", help=f"a folder, {PUBLISHED}")
     publish.add_argument("--key", type=Path, help="a private key to sign it with")
     publish.add_argument("--public", action="store_true", help="make a new repository on the Hub public")
     publish.add_argument("-n", "--dry-run", action="store_true", help="check and list the files, and upload nothing")
@@ -128,12 +165,14 @@ def _add_release_commands(commands: Commands) -> None:
 
 def _add_serving_commands(commands: Commands) -> None:
     epilog = "Flags after `--` go to the server. Clients must send the key in WEIGHTSMITH_API_KEY, if that is set."
-    serve = _add_command(commands, "serve", "start an OpenAI-compatible server for a result", epilog)
+    serve = _add_command(commands, "serve", "start an OpenAI-compatible server for a result or a GGUF", epilog)
     serve.add_argument("--port", type=int, default=8080, metavar="N", help="default: 8080; 0 takes any that is free")
     serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: this machine only)")
-    chat = _add_command(commands, "chat", "talk to a result in the terminal", epilog)
+    chat = _add_command(commands, "chat", "talk to a result or a GGUF in the terminal", epilog)
     for command in (serve, chat):
-        command.add_argument("result", type=Path, metavar="RESULT", help="the folder of a gguf-* or engine-* result")
+        command.add_argument(
+            "result", type=Path, metavar="RESULT", help="a gguf-* or engine-* result, or any GGUF file"
+        )
         command.add_argument("--image", help="the image that an engine was built in, if that was one of your own")
 
 
@@ -165,6 +204,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     _add_build_command(commands)
+    _add_compare_command(commands)
     inspect = _add_command(commands, "inspect", "show a model's architecture, its possible targets and their sizes")
     _add_source(inspect)
     _add_command(commands, "targets", "list what can be built, with each target's runtime and bits")
@@ -207,7 +247,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] in (["serve"], ["chat"]):
         words = _hide_api_keys(words, is_own_process=argv is None)
-    cut = words.index("--") if "--" in words and words[0] in ("build", "reproduce", "serve", "chat") else len(words)
+    cut = (
+        words.index("--")
+        if "--" in words and words[0] in ("build", "compare", "reproduce", "serve", "chat")
+        else len(words)
+    )
     arguments = _parser().parse_args(words[:cut])
     arguments.passed_flags = words[cut + 1 :]
     try:

@@ -10,6 +10,7 @@ from weightsmith.base.amounts import SIZE_UNITS, parse_amount
 from weightsmith.base.errors import UserError, listing, printable, readable_size
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.textfiles import read_text
+from weightsmith.host.config.addresses import HubAddress, parse_hub_address
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.access import run_in_cache
@@ -17,10 +18,11 @@ from weightsmith.records.codec import from_json
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.loss import SEVERE, grade_loss, severe_loss_warning
 from weightsmith.records.provenance import PROVENANCE
+from weightsmith.release.choosing.recommendation import recommend
 from weightsmith.release.pages import plots
 from weightsmith.release.pages.card import CARD
 from weightsmith.release.pages.templates import render
-from weightsmith.release.publish.destinations import destination
+from weightsmith.release.publish.destinations import place_to_publish
 from weightsmith.release.publish.repository.card import Additions, repository_card
 from weightsmith.release.publish.repository.gathering import Quant, gather, gguf_results, refuse_incomparable
 from weightsmith.release.publish.repository.layout import PLOT
@@ -40,8 +42,9 @@ SIDE_FILES = (CARD, EVALUATION, MODELFILE)
 
 
 def run(arguments: Namespace) -> int:
-    """Checks the folder against its record, and uploads it to the Hub or a registry."""
-    folder, place = arguments.folder, destination(arguments.destination)
+    """Checks the folder against its record, and puts it on the Hub, in a registry or in another folder."""
+    folder = arguments.folder
+    place = place_to_publish(arguments.destination, folder)
     with run_in_cache(), scratch_folder(cache_folder() / "tmp", private=True) as scratch:
         if folder.is_dir() and not (folder / PROVENANCE).exists():
             files = _repository(arguments, scratch)
@@ -109,7 +112,11 @@ def _repository(arguments: Namespace, scratch: Path) -> dict[str, Path]:
     refuse_incomparable(quants)
     files, first = gather(quants, most_bytes, scratch), quants[0]
     files |= {name: first.files[name] for name in first.record.beside if name not in SIDE_FILES}
-    if plot := plots.size_against_loss({quant.record.target: quant.gate for quant in quants}):
+    gates = {quant.record.target: quant.gate for quant in quants}
+    chosen = recommend(gates).name
+    if plot := plots.trade_off(
+        [plots.Point(name, gate, is_recommended=name == chosen) for name, gate in gates.items()]
+    ):
         (scratch / PLOT).write_text(render("quality", plot=plot), encoding="utf-8")
         files[PLOT] = scratch / PLOT
     modelfile = first.files[MODELFILE].read_text(encoding="utf-8") if MODELFILE in first.files else ""
@@ -127,4 +134,6 @@ def _additions(arguments: Namespace) -> Additions:
     if arguments.license is not None and not re.fullmatch(r"[\w.+-]+", arguments.license, re.ASCII):
         raise UserError("--license takes the Hub's name for a licence, such as apache-2.0, mit or other.")
     text = read_text(arguments.card_text, "--card-text") if arguments.card_text else ""
-    return Additions(text, arguments.license and arguments.license.lower(), arguments.base_model)
+    hub = parse_hub_address(arguments.destination)
+    repository = hub.repository if hub and hub == HubAddress(hub.repository) else None
+    return Additions(text, arguments.license and arguments.license.lower(), arguments.base_model, repository)

@@ -3,6 +3,7 @@
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol
 
@@ -10,19 +11,22 @@ import numpy as np
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job, Progress
-from weightsmith.evaluate.metrics.answers import spelled
+from weightsmith.evaluate.metrics.answers import greedy_match, spelled
 from weightsmith.evaluate.metrics.logits import Comparison, Logits
 from weightsmith.evaluate.metrics.scores import score_figures
 from weightsmith.evaluate.metrics.speed import GENERATED_TOKENS, ProcessorLoad, note_speed
 from weightsmith.evaluate.metrics.vectors import cosines
-from weightsmith.evaluate.reference.expected import Expected, read_expected, read_vectors
+from weightsmith.evaluate.reference.expected import Expected, position_ranges, read_expected, read_vectors
 from weightsmith.evaluate.runtimes.adapter import Adapter
 from weightsmith.model.description import describe
 from weightsmith.model.names import CONFIG
-from weightsmith.records.verdict import NO_REFERENCE, Answer, CheckFailed, Figures, Verdict, judging, not_finite
+from weightsmith.records.beyond_next_token import KlAtPositions
+from weightsmith.records.verdict import NO_REFERENCE, CheckFailed, Verdict, judging, not_finite
 
 # Its job holds all cores so that no other runs beside it, but more threads than this only wait for the memory.
 MOST_TIMED_THREADS = 16
+# The logit of a token that has no chance. Minus infinity would make the KL a NaN.
+IMPOSSIBLE = -1e30
 
 
 class Loader(Protocol):
@@ -41,21 +45,38 @@ def measure_quality(load: Loader, job: Job) -> None:
             _measure_vectors(runtime, expected, job.inputs, verdict)
             return
         with ThreadPoolExecutor(job.threads) as pool:
-            verdict.quality |= _quality(runtime, expected, job.inputs / "reference", pool)
+            _measure_logits(runtime, expected, job.inputs / "reference", pool, verdict)
         verdict.passed("finite logits", f"In {_where(runtime)}, on {verdict.quality['tokens']} tokens.")
         if job.params.get("with_samples"):
-            verdict.answers = _answers(runtime, expected, job)
+            _answer(runtime, expected, job, verdict)
 
 
 def answer_samples(load: Loader, job: Job) -> None:
     """Writes a verdict with the artifact's answers to the sample questions, beside the source's."""
     with judging("ran", job.output) as verdict, closing(load(job, exact=False)) as runtime:
-        verdict.answers = _answers(runtime, read_expected(job.inputs / "reference"), job)
+        _answer(runtime, read_expected(job.inputs / "reference"), job, verdict)
+
+
+def measure_long_context(load: Loader, job: Job) -> None:
+    """Writes a verdict with the mean KL in each range of the positions of the reference's one long text."""
+    expected = read_expected(job.inputs / "reference")
+    (window,) = expected.windows
+    with judging("ran", job.output) as verdict, closing(load(job, exact=False)) as runtime:
+        found, comparison = runtime.logits_at(window), Comparison(expected.token_count)
+        _require_finite(found, runtime)
+        comparison.add(_as_wide_as(found, window.logits(job.inputs / "reference")), found)
+        rows, divergences = np.array(window.rows), np.abs(comparison.divergences)
+        verdict.kl_by_position = [
+            KlAtPositions(start, end, float(divergences[(start <= rows) & (rows < end)].mean()))
+            for start, end in pairwise(position_ranges(len(window.ids)))
+        ]
 
 
 def measure_speed(load: Loader, job: Job) -> None:
     """Notes the tokens a second. They depend on no text, so the runtime is fed the vocabulary's first tokens."""
-    spec = describe(read_json(job.inputs / "checkpoint" / CONFIG))
+    config = job.inputs / "checkpoint" / CONFIG
+    # Files that are compared on tasks alone have no source.
+    spec = describe(read_json(config) if config.exists() else {})
     # One less, since a runtime may stop at its context's end.
     limits = [limit - 1 for limit in (spec.context, spec.sliding_window) if limit]
     job = replace(job, threads=min(job.threads, MOST_TIMED_THREADS))
@@ -70,12 +91,16 @@ def _where(runtime: Adapter) -> str:
     return f"{runtime.title} on {runtime.gpu or 'the CPU'}"
 
 
-def _answers(runtime: Adapter, expected: Expected, job: Job) -> list[Answer]:
-    answers = runtime.answers(expected.questions) if expected.questions else []
-    return spelled(expected.questions, answers, job.inputs / "checkpoint")
+def _answer(runtime: Adapter, expected: Expected, job: Job, verdict: Verdict) -> None:
+    if not (questions := expected.greedy_questions):
+        return
+    answers = dict(zip((each.text for each in questions), runtime.answers(questions), strict=True))
+    verdict.greedy = greedy_match(questions, list(answers.values()))
+    shown = [answers[each.text][: each.most_tokens] for each in expected.questions]
+    verdict.answers = spelled(expected.questions, shown, job.inputs / "checkpoint")
 
 
-def _quality(runtime: Adapter, expected: Expected, reference: Path, pool: Executor) -> Figures:
+def _measure_logits(runtime: Adapter, expected: Expected, reference: Path, pool: Executor, verdict: Verdict) -> None:
     windows, comparison = runtime.usable_windows(expected), Comparison(expected.token_count, pool)
     progress = Progress(f"running in {runtime.title}", len(windows))
     for window, parts in zip(windows, runtime.all_logits(windows), strict=True):
@@ -84,13 +109,23 @@ def _quality(runtime: Adapter, expected: Expected, reference: Path, pool: Execut
             _require_finite(logits, runtime)
             start, done = done, done + len(logits)
             if expected.has_reference:
-                wanted = window.logits(reference)[start:done]
+                wanted = _as_wide_as(logits, window.logits(reference)[start:done])
                 comparison.add(wanted, logits, window.ids[start + 1 :], window.kinds[start:])
         if done != len(window.ids):
             detail = f"{runtime.title} gives logits for {done} of a text's {len(window.ids)} tokens."
             raise CheckFailed("logits", detail)
         progress.advance()
-    return comparison.figures() if expected.has_reference else {"tokens": sum(len(window.ids) for window in windows)}
+    if expected.has_reference:
+        verdict.quality |= comparison.figures()
+        verdict.kl_runs = [float(f"{run:.5g}") for run in comparison.runs]
+    else:
+        verdict.quality["tokens"] = sum(len(window.ids) for window in windows)
+
+
+def _as_wide_as(found: Logits, wanted: Logits) -> Logits:
+    """Somebody's file may have added tokens, which the source never picks. A judge refuses that in our own."""
+    added = found.shape[1] - wanted.shape[1]
+    return np.pad(wanted, ((0, 0), (0, added)), constant_values=IMPOSSIBLE) if added > 0 else wanted
 
 
 def _require_finite(logits: Logits, runtime: Adapter) -> None:

@@ -15,6 +15,10 @@ class EvalOptions:
     activations: Literal["runtime", "float32"] = option("What a GGUF or vllm-fp8 is measured with.", "runtime")
     device: Literal["auto", "cpu", "cuda"] = option("Where the reference and llama.cpp run.", "auto")
     tasks: str | None = option("The path of JSON rows with your prompts and their expected answers.", role="tasks")
+    long_context: int | None = option("Also measure the KL by position in a text of so many tokens.", minimum=256)
+    min_task_score: float | None = option(
+        "The lowest share of the tasks that an artifact must get right, from 0 to 1.", minimum=0, maximum=1
+    )
     max_task_drop: float | None = option(
         "The largest share of the tasks by which an artifact may fall behind its source, from 0 to 1.",
         minimum=0,

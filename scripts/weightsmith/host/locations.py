@@ -21,6 +21,7 @@ RESULTS = Path("results")
 # The second is for where the first is a file of the user's.
 REPORT_STEMS = ("report", "weightsmith-report")
 REPORT_NAMES = [f"{stem}.{kind}" for stem in REPORT_STEMS for kind in ("html", "json", "csv")]
+COMPARISON = RESULTS / "weightsmith-comparison.json"
 REPRODUCED = Path("reproduced")
 HANDOFF = Path("handoff")
 IMAGE_SUFFIX = ".image"
@@ -35,6 +36,11 @@ def cache_folder() -> Path:
 def work(name: str, model: str = "{model}") -> str:
     """Returns the path of the manifest of one of a model's steps."""
     return str(WORK / "models" / model / f"{name}.json")
+
+
+def over_budget(manifest: Path | str) -> Path:
+    """Returns where a job that has missed a budget leaves its manifest. Snakemake deletes a failed job's own."""
+    return Path(manifest).with_suffix(".over-budget")
 
 
 def result_folder(name: str, target: str) -> Path:

@@ -3,6 +3,7 @@
 Shape = tuple[int, ...]
 
 CONFIG = "config.json"
+GENAI_CONFIG = "genai_config.json"
 GENERATION_CONFIG = "generation_config.json"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"

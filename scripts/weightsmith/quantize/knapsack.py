@@ -46,6 +46,13 @@ def least_loss(choices: Mapping[str, Sequence[Choice]], size: int, beam: int = B
     return {item: chosen[item] for item in choices}
 
 
+def least_losses(choices: Mapping[str, Sequence[Choice]], sizes: Array) -> Array:
+    """Returns about the least loss within each size: that of the problem in which an item may be split."""
+    useful = [_undominated(own) for own in choices.values()]
+    spare = sizes - sum(own[0].size for own in useful)
+    return np.asarray(sum(own[0].loss for own in useful) - _Relaxed(useful).saving(0, spare))
+
+
 def _undominated(choices: Sequence[Choice]) -> list[Choice]:
     """Returns the choices that lose less than every smaller one, from the smallest."""
     useful: list[Choice] = []

@@ -18,7 +18,7 @@ class QuantizeOptions:
     tokens: int = option("The most tokens to calibrate on.", 8192, minimum=FEWEST_TOKENS, maximum=1 << 20)
     device: Literal["auto", "cpu", "cuda"] = option("Where calibration runs the model.", "auto")
     fit: str | int | list[str | int] | None = option(
-        "For gguf-auto: a size such as 90MB, a device such as orin-nano-8gb-jp6.2, or several."
+        "For gguf-auto: a size such as 90MB, a device such as orin-nano-8gb-jp6.2, `smallest`, or several."
     )
     mix: list[str] | None = option("For gguf-auto: each matrix's type as NAME=TYPE, in place of the search.")
 

@@ -36,7 +36,7 @@ def run(job: Job) -> None:
     given = next((job.inputs / TEXT_ROLE).glob("*"), None)
     text, warnings = _users_text(job, given, tokenizer) if given else _own_text(job, tokenizer)
     (job.output / TEXT_FILE).write_text(text, encoding="utf-8")
-    origin = "the user's text" if given else "text that the model wrote itself"
+    origin = "a text that was chosen for it" if given else "text that the model wrote itself"
     note = f"Calibrated on {len(tokenizer.encode(text, add_special_tokens=False)):,} tokens of {origin}."
     leave_notes(StepNotes(artifact=[note], warnings=warnings))
 

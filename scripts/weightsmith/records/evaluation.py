@@ -4,15 +4,18 @@ from typing import Literal
 
 from msgspec import Struct
 
+from weightsmith.records.beyond_next_token import GreedyMatch, KlAtPositions
 from weightsmith.records.loss import grade_loss
 from weightsmith.records.notes import Note
 from weightsmith.records.scores import BenchmarkScore, TaskScores
 from weightsmith.records.speed import Speed
-from weightsmith.records.verdict import Answer, Figures
+from weightsmith.records.sweep import Trial
+from weightsmith.records.verdict import FAILED, PASSED, Answer, Figures
 
 EVALUATION = "eval.json"
 OWN_CONVERTER = "Weightsmith"
 SKIPPED = "skipped"
+IGNORES_TOOLS = "Its chat template ignores tools, so the model never sees those that a request offers."
 
 
 class StagedCheck(Struct, frozen=True):
@@ -48,6 +51,20 @@ class Evaluation(Struct):
     tasks: TaskScores | None = None
     lm_eval: list[BenchmarkScore] = []
     prompt_format: str | None = None
+    kl_runs: list[float] = []
+    kl_by_position: list[KlAtPositions] = []
+    greedy: GreedyMatch | None = None
+    ignores_tools: bool = False
+    sweep: list[Trial] = []
+
+    @property
+    def missed_budgets(self) -> list[StagedCheck]:
+        """The checks that have failed. Any but a budget's leaves no evaluation."""
+        return [check for check in self.checks if check.status == FAILED]
+
+    def has_met(self, budget: str) -> bool:
+        """Tells whether the user has set this budget, and the artifact is within it."""
+        return any(check.name == budget and check.status == PASSED for check in self.checks)
 
     def __post_init__(self) -> None:
         # Always from the figures, so that 0.1.0's records have one too, and no record has another.

@@ -56,6 +56,12 @@ class DatasetsOrder(StepOrder, frozen=True, kw_only=True):
     role: str
 
 
+class SearchOrder(StepOrder, frozen=True, kw_only=True):
+    """To pick a size from the trials so far and the budgets, and choose its mix of types."""
+
+    trials_left: int
+
+
 class EngineOrder(StepOrder, frozen=True, kw_only=True):
     builder: str
     precision: str
@@ -151,6 +157,7 @@ AnyOrder = (
     | StepOrder
     | FetchOrder
     | DatasetsOrder
+    | SearchOrder
     | EngineOrder
     | LocalOrder
     | HandedOrder

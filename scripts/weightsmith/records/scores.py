@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
+from weightsmith.records.intervals import score_interval
+
 ANSWERS_FILE = "answers.jsonl"
 BENCHMARK_PREFIX = "lm_eval "
 EXAMS = ("tasks", "lm_eval")
@@ -61,6 +63,10 @@ class TaskScores:
     cut_off: int = 0
     answers_sha256: str | None = None
     """Of the local file of answers."""
+    wrong_rows: list[int] | None = None
+    source_wrong_rows: list[int] | None = None
+    """With these, two files can be compared row by row. Up to 0.2.0 a record has neither."""
+    tasks_sha256: str | None = None
 
     @property
     def scored(self) -> int:
@@ -72,15 +78,20 @@ class TaskScores:
         """Whether an artifact could do worse than the source. It can't where that gets no row right."""
         return bool(self.source or self.agreement or self.regressions)
 
-    def in_words(self) -> str:
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% interval of the artifact's score, if it has one."""
+        return None if self.artifact is None else score_interval(self.artifact, self.scored)
+
+    def in_words(self, against: str = "the source") -> str:
         """Returns the scores as counts of rows, in a sentence for each kind of row."""
         findings = []
         if self.source is not None and self.artifact is not None:
             right, source_right = round(self.artifact * self.scored), round(self.source * self.scored)
-            findings.append(f"gets {right} of {self.scored} tasks right, and the source {source_right}")
+            findings.append(f"gets {right} of {self.scored} tasks right, and {against} {source_right}")
         if self.agreement is not None:
             agreed = round(self.agreement * self.compared)
-            findings.append(f"agrees with the source on {agreed} of {self.compared} prompts with no expected answer")
+            findings.append(f"agrees with {against} on {agreed} of {self.compared} prompts with no expected answer")
         return f"In {self.runtime} it {'. It '.join(findings)}."
 
 

@@ -1,5 +1,6 @@
 """All that a judge has found, or a measurement. The host releases nothing whose verdict has a failed check."""
 
+import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import ParamSpec
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import write_json
+from weightsmith.records.beyond_next_token import GreedyMatch, KlAtPositions
 from weightsmith.records.scores import BenchmarkScore, TaskScores
 
 VERDICT_FILE = "verdict.json"
@@ -28,6 +30,11 @@ class CheckFailed(UserError):
     def __init__(self, check: str, detail: str) -> None:
         super().__init__(f"{GATE_FAILURE} `{check}` failed, so nothing was released. {detail}")
         self.check, self.detail = check, detail
+
+
+def without_gate_words(message: str) -> str:
+    """Returns an error less what it says of the gate, for a file that was only to be measured."""
+    return re.sub(rf"{GATE_FAILURE} `[^`]*` failed, so nothing was released\. ", "", message)
 
 
 def not_finite(runtime: str, wider: str) -> CheckFailed:
@@ -63,6 +70,12 @@ class Verdict:
     """What a user of the artifact should know."""
     kept_share: float = 0.0
     """The share of the quantised weights whose codes are the source's own."""
+    kl_runs: list[float] = field(default_factory=list)
+    """The mean KL of each run of neighbouring tokens. With these, two files can be compared on the same text."""
+    kl_by_position: list[KlAtPositions] = field(default_factory=list)
+    greedy: GreedyMatch | None = None
+    ignores_tools: bool = False
+    """The model's chat template prints nothing of a request's tools."""
 
     @property
     def failures(self) -> list[Check]:

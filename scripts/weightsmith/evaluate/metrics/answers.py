@@ -1,12 +1,15 @@
-"""Sample answers as text. Most runtimes' images have no `tokenizers`, so this reads tokenizer.json itself."""
+"""Greedy answers beside the source's. Most runtimes' images have no `tokenizers`, so this reads its file itself."""
 
 import json
+import os
 import re
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.evaluate.reference.answers import Question
+from weightsmith.records.beyond_next_token import GreedyMatch
 from weightsmith.records.verdict import Answer
 
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -15,6 +18,17 @@ PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 BYTES = {chr(byte): byte for byte in PRINTABLE} | {
     chr(256 + number): byte for number, byte in enumerate(sorted(set(range(256)).difference(PRINTABLE)))
 }
+
+
+def greedy_match(questions: list[Question], answers: list[list[int]]) -> GreedyMatch:
+    """Returns how long the answers stay with the source's."""
+    pairs = [(question.source_answer, answer) for question, answer in zip(questions, answers, strict=True)]
+    return GreedyMatch(
+        prompts=len(pairs),
+        same=sum(wanted == found for wanted, found in pairs),
+        tokens=statistics.fmean(len(os.path.commonprefix(pair)) for pair in pairs),
+        source_tokens=statistics.fmean(len(wanted) for wanted, _ in pairs),
+    )
 
 
 def spelled(questions: list[Question], answers: list[list[int]], folder: Path) -> list[Answer]:

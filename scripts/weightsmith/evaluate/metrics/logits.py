@@ -24,7 +24,7 @@ TINY = 1e-300
 SMALLEST_REMAINDER = 1e-7
 UNSCORED = ""
 # Neighbouring tokens are hard or easy together, so the standard error is that of the means of such runs.
-TOKENS_A_RUN = 32
+TOKENS_A_RUN, FEWEST_RUNS = 32, 8
 
 
 def distribution(row: Logits, dtype: npt.DTypeLike = np.float64) -> tuple[Logits, Logits]:
@@ -108,6 +108,12 @@ class Comparison:
         """Averages the divergences, without the sign that rounding can give a zero."""
         return abs(float(np.mean(self.divergences)))
 
+    @property
+    def runs(self) -> list[float]:
+        """The mean divergence of each run of neighbouring positions."""
+        count = min(self.positions, max(self.positions // TOKENS_A_RUN, FEWEST_RUNS))
+        return [float(run.mean()) for run in np.array_split(self.divergences, count)]
+
     def figures(self) -> Figures:
         """Returns the figures of eval.json's `quality`, and refuses a text in which nothing was scored."""
         if not self.predictions:
@@ -118,11 +124,11 @@ class Comparison:
         source, found = (
             math.exp(min(loss / self.predictions, LARGEST_LOG)) for loss in (self.expected_loss, self.found_loss)
         )
-        runs = np.array_split(self.divergences, min(self.positions, max(self.positions // TOKENS_A_RUN, 8)))
+        runs = self.runs
         return {
             "tokens": self.positions,
             "mean_kl": self.mean_kl,
-            "kl_standard_error": float(np.std([run.mean() for run in runs])) / math.sqrt(max(len(runs) - 1, 1)),
+            "kl_standard_error": float(np.std(runs)) / math.sqrt(max(len(runs) - 1, 1)),
             "kl_p99": abs(float(np.percentile(self.divergences, 99))),
             "top1_agreement": self.agreements / self.positions,
             "perplexity": found,

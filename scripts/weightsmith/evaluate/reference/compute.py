@@ -1,14 +1,11 @@
 """The step that computes what every artifact of a model is compared with."""
 
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tokenizers
-import torch
 import transformers
 
 from weightsmith.base.errors import UserError
@@ -17,8 +14,8 @@ from weightsmith.base.rows import documents
 from weightsmith.base.step import Job, Progress
 from weightsmith.evaluate.options import EvalOptions
 from weightsmith.evaluate.reference import chat
-from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import FLOAT16_MAX, SHORT, TRUNCATED_YARN, Expected, Window
+from weightsmith.evaluate.reference.greedy import greedy_questions, samples_among
 from weightsmith.evaluate.reference.peaks import watching_peaks
 from weightsmith.evaluate.reference.probes import probe_strings
 from weightsmith.evaluate.reference.settings import family_settings, rotations, truncate_yarn
@@ -32,11 +29,7 @@ from weightsmith.records.notes import leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.running.device import choose_device
 from weightsmith.running.loading import model_class, read_config
-from weightsmith.running.products import Weight, product
-from weightsmith.running.runner import MOST_WEIGHTS_HELD, Runner, load_runner
-
-QUESTION, OPENING = "Why is the sky blue?", "A good cup of tea begins with"
-ANSWER_TOKENS = 24
+from weightsmith.running.runner import Runner, load_runner
 
 
 def run(job: Job) -> None:
@@ -77,14 +70,16 @@ def run(job: Job) -> None:
         return
     with watching_peaks(runner.module) as peaks:
         _save_logits(runner, {job.output: windows, short: samples})
-    questions = _questions(tokenizer, templates, stop_ids_of(folder), runner.is_small)
+    questions = greedy_questions(tokenizer, templates, stop_ids_of(folder))
     # In a window's length, no runtime meets the end of its context or of its sliding window.
     questions = [each for each in questions if len(each.ids) + each.most_tokens <= len(builtin[0].ids)]
-    answers = sample_answers(runner, questions)
+    answers = zip(questions, runner.answers(questions), strict=True)
+    answered = [replace(each, source_answer=answer) for each, answer in answers]
     expected = replace(
         expected,
         has_reference=True,
-        questions=[replace(each, source_answer=answer) for each, answer in zip(questions, answers, strict=True)],
+        questions=samples_among(answered, has_template=bool(expected.chats)),
+        greedy_questions=answered,
         peak_activation=_if_overflowing(peaks.activation),
         peak_matmul_input=_if_overflowing(peaks.matmul_input),
         has_gelu=any("gelu" in type(each).__name__.lower() for each in runner.module.get_decoder().modules()),
@@ -137,30 +132,3 @@ def _save_logits(runner: Runner, by_folder: dict[Path, list[Window]]) -> None:
         for window, folder in own:
             np.save(window.logits_file(folder), logits[window.rows] if window.rows else logits)
         progress.advance()
-
-
-def sample_answers(runner: Runner, questions: list[Question]) -> list[list[int]]:
-    """Generates the source's answers. They are only read, so a large model's layers stay in their bfloat16."""
-
-    def multiply(weight: Weight, inputs: Any, is_transposed: bool) -> Any:
-        is_usual = len(inputs) == 1 and not is_transposed and weight is not runner.head
-        if is_usual and (rows := weight.rows(is_transposed)).dtype == torch.bfloat16:
-            # Widening the matrix would take several times as long as this product.
-            return torch.mv(rows, inputs[0].bfloat16()).float()[None]
-        return product(weight, inputs, is_transposed)
-
-    with ExitStack() as stack:
-        if not runner.is_small and runner.products.device == "cpu":
-            stack.enter_context(runner.products.taken_over(multiply))
-            # In 16 bits, twice as many fit. Otherwise each token would map every matrix anew.
-            if runner.module.num_parameters() <= 2 * MOST_WEIGHTS_HELD:
-                stack.enter_context(runner.holding(runner.module))
-        return runner.answers(questions)
-
-
-def _questions(tokenizer: tokenizers.Tokenizer, templates: Any, stop_ids: list[int], is_small: bool) -> list[Question]:
-    prompts = {OPENING: tokenizer.encode(OPENING).ids}
-    if rendered := chat.render(templates, [{"role": "user", "content": QUESTION}]):
-        prompts = {QUESTION: tokenizer.encode(rendered, add_special_tokens=False).ids, **prompts}
-    chosen = list(prompts.items())[: None if is_small else 1]
-    return [Question(text, ids, ANSWER_TOKENS // (1 if is_small else 2), stop_ids, []) for text, ids in chosen]

@@ -12,6 +12,7 @@ from weightsmith.evaluate.reference.answers import Question
 RECORD = "expected.json"
 VECTORS = "vectors.npy"
 FLOAT16_MAX = 65504
+FIRST_RANGE = 128
 # An embedding model's graph is checked on so many windows, which have each of the passages' lengths.
 CHECKED_PASSAGES = 10
 # The folder of the short reference. It has the same form, and a sample of the built-in text as its windows.
@@ -70,6 +71,8 @@ class Expected:
     """The cost is to be that of the weights alone, and not that of the runtime's usual arithmetic."""
     spans: list[int] = field(default_factory=list)
     """The numbers of tokens past which a model outside the families may compute otherwise, such as its window."""
+    greedy_questions: list[Question] = field(default_factory=list)
+    """All that the source has answered. `questions` are those among them that are shown."""
 
     @property
     def token_count(self) -> int:
@@ -81,10 +84,18 @@ class Expected:
         write_json(folder / RECORD, asdict(self))
 
 
+def position_ranges(length: int) -> list[int]:
+    """Returns where a long text's ranges of positions start, and its length. Each is as long as all before it."""
+    ends = (FIRST_RANGE << doublings for doublings in range(length.bit_length()))
+    # A last range that is much shorter would be mostly noise.
+    return [0, *(end for end in ends if end * 1.25 <= length), length]
+
+
 def read_expected(folder: Path) -> Expected:
     """Reads what `Expected.save` wrote."""
     record = read_json(folder / RECORD)
-    record["questions"] = [Question(**question) for question in record["questions"]]
+    for key in ("questions", "greedy_questions"):
+        record[key] = [Question(**question) for question in record.get(key, ())]
     return Expected([Window(**window) for window in record.pop("windows")], **record)
 
 

@@ -30,7 +30,7 @@ CHATS: tuple[list[Json], ...] = (
     ],
 )
 _PLACE = {"type": "object", "properties": {"city": {"type": "string", "description": "Its name"}}, "required": ["city"]}
-TOOLS = [
+TOOLS: list[Json] = [
     {"type": "function", "function": {"name": "weather", "description": "Gives the weather", "parameters": _PLACE}}
 ]
 THINKING = [
@@ -48,6 +48,11 @@ def probe_chats(template: str) -> list[Json]:
     if "think" in template or "reasoning" in template:
         probes.append({"messages": THINKING})
     return probes
+
+
+def ignores_tools(chats: list[Json]) -> bool:
+    """Tells from the probes and their prompts whether a model has a template, and that prints nothing of tools."""
+    return bool(chats) and not any(TOOLS[0]["function"]["name"] in each["prompt"] for each in chats if "tools" in each)
 
 
 def probe_strings(tokenizer: tokenizers.Tokenizer) -> list[str]:

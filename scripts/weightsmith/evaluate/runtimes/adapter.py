@@ -30,6 +30,14 @@ class Adapter(ABC):
         """Gives the logits of each text in turn."""
         return map(self.logits, windows)
 
+    def logits_at(self, window: Window) -> Logits:
+        """Returns the logits of the positions in a text's `rows` alone."""
+        kept, start = [], 0
+        for part in self.logits(window):
+            kept.append(part[[row - start for row in window.rows if start <= row < start + len(part)]])
+            start += len(part)
+        return np.concatenate(kept)
+
     def last_logits(self, ids: list[int], count: int) -> Iterable[Logits]:
         """Gives the logits of a text's last `count` positions, whole or in parts."""
         return [np.concatenate(list(self.logits(Window(0, ids))))[-count:]]

@@ -1,14 +1,15 @@
 """What a runtime declares about itself. The rules that measure and answer, and `serve`, all read this."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from weightsmith.evaluate.runtimes.serving import Served
+from weightsmith.base.jsonfiles import Json
+from weightsmith.evaluate.runtimes.serving import Offer, Served
 from weightsmith.targets.format import StepCode
 
-Describe = Callable[[Path, Sequence[str], int | None], Served]
-"""Takes a result's folder, the names of its files, and any context that it was fitted for."""
+Describe = Callable[[Mapping[str, Path], int | None], Served]
+"""Takes a result's files by their names, and any context that it was fitted for."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Server:
     takes_key: bool = True
     client_key: Callable[[str], str] = str
     """Takes the server's API key, and returns what a client must send."""
+    offer: Callable[[Callable[[str], Json]], Offer] | None = None
+    """Asks the running server, through a function that gets a path, since the user's flags may have changed much."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class Runtime:
         return f"evaluate.{self.name}.measure"
 
     @property
+    def long_context_step(self) -> str:
+        """Names the step that measures an artifact's KL by position."""
+        return f"evaluate.{self.name}.measure_long_context"
+
+    @property
     def timing_step(self) -> str:
         """Names the step that measures an artifact's speed."""
         return f"evaluate.{self.name}.speed"
@@ -73,7 +81,9 @@ class Runtime:
     def steps(self) -> dict[str, StepCode]:
         """Returns the code of each of its steps, by the step's name."""
         timed = (self.timing_step, self.sampling_step) if self.is_timed else ()
-        modules = dict.fromkeys((self.measuring_step, self.answering_step, *timed), self.adapter)
+        modules = dict.fromkeys(
+            (self.measuring_step, self.long_context_step, self.answering_step, *timed), self.adapter
+        )
         if self.server:
             modules[self.serving_step] = self.server.module
         return {step: StepCode(module, uses_launcher=True) for step, module in modules.items()}

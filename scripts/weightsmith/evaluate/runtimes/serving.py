@@ -27,6 +27,18 @@ class Served:
     projector: str | None = None
     embeds: bool = False
     ranks: bool = False
+    may_add_clients: bool = False
+    """Nothing fixes its `batch`, so the server may answer more at once if its machine has the memory."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a running server gives its clients."""
+
+    context: int
+    """Each client's."""
+    clients: int
+    ignores_tools: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,14 @@ from contextlib import closing
 from weightsmith.base.step import Job
 from weightsmith.evaluate.exams.answering import answer_prompts
 from weightsmith.evaluate.exams.exam import read_exam
-from weightsmith.evaluate.measure import Loader, answer_samples, measure_quality, measure_speed
+from weightsmith.evaluate.measure import Loader, answer_samples, measure_long_context, measure_quality, measure_speed
 
-MEASURES = {"quality": measure_quality, "speed": measure_speed, "samples": answer_samples}
+MEASURES = {
+    "quality": measure_quality,
+    "speed": measure_speed,
+    "samples": answer_samples,
+    "long_context": measure_long_context,
+}
 
 
 def work_of(job: Job) -> str:

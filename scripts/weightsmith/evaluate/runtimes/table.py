@@ -1,9 +1,11 @@
 """The table of runtimes. Needs no numpy, so the host can plan with it."""
 
-from weightsmith.evaluate.runtimes.llamacpp.serve import describe_gguf, first_key
+from weightsmith.evaluate.runtimes.llamacpp.serve import describe_gguf, first_key, offer
 from weightsmith.evaluate.runtimes.runtime import Runtime, Server
 
-LLAMA_SERVER = Server("evaluate.runtimes.llamacpp.serve", describe_gguf, "llamacpp-server", client_key=first_key)
+LLAMA_SERVER = Server(
+    "evaluate.runtimes.llamacpp.serve", describe_gguf, "llamacpp-server", client_key=first_key, offer=offer
+)
 TRTLLM_SERVER = Server("evaluate.runtimes.trtllm.serve", takes_key=False)
 MLC_SERVER = Server("evaluate.runtimes.mlc.serve")
 

@@ -43,6 +43,10 @@ class InTransformers(Adapter):
         """Gives each text's logits, and reads each layer's weights once for them all."""
         return ([logits] for logits in self._runner.all_logits(windows))
 
+    def logits_at(self, window: Window) -> Logits:
+        """Computes the logits of the window's `rows` alone."""
+        return self._runner.logits(window, window.rows)
+
     def last_logits(self, ids: list[int], count: int) -> list[Logits]:
         """Computes the logits of the last `count` positions alone."""
         return [self._runner.logits(Window(0, ids), list(range(len(ids) - count, len(ids))))]

@@ -43,11 +43,20 @@ class GivenFiles:
 
 
 @dataclass(frozen=True)
+class Compared:
+    label: str
+    is_source: bool = False
+    refusal: str | None = None
+    """Why the command could not even list it."""
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     source: str | list[str]
     targets: list[AnyTarget]
     options: ModelOptions
     given: GivenFiles | None = None
+    compared: Compared | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,7 @@ def checked_config(given: Mapping[str, Any]) -> Config:
             targets=_for_each_size(list(map(target_named, model["targets"])), _options_of(model).quantize),
             options=_options_of(model),
             given=GivenFiles(**model["given"]) if "given" in model else None,
+            compared=Compared(**model["compared"]) if "compared" in model else None,
         )
         for name, model in config["models"].items()
     }

@@ -1,4 +1,4 @@
-"""options.quantize.fit: sizes, and devices whose memory gives one."""
+"""options.quantize.fit: sizes, devices whose memory gives one, and the word `smallest`."""
 
 import re
 
@@ -9,13 +9,26 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.targets.gguf.kinds import SIZE_IN_NAME
 
 USUAL_CONTEXT = 4096
-HOW_TO_WRITE = "Write it like 90MB or 1.5GB, or name a device. Put commas between several, as in 71MB,78MB."
+SMALLEST = "smallest"
+# What stands for the size in the names of the files that are tried for it, as in gguf-auto-try1.
+TRIALS = tuple(f"try{number}" for number in range(1, 6))
+ANY_SIZE = 1 << 52
+HOW_TO_WRITE = (
+    "Write it like 90MB or 1.5GB, name a device, or write `smallest`. Put commas between several, as in 71MB,78MB."
+)
 # No GGUF has so few bytes, so in a list this is what a comma has cut off a number.
 PART_OF_A_NUMBER = re.compile(r"\d{1,4}(\.\d+)?")
 
 
+def is_smallest(fit: str | int) -> bool:
+    """Tells whether an entry asks for the smallest file that meets the budgets."""
+    return _compact(fit) == SMALLEST
+
+
 def parse_fit(fit: str | int) -> int | Device:
     """Returns the bytes, or the device, that one entry of the option names."""
+    if is_smallest(fit):
+        return ANY_SIZE
     if not str(fit).strip()[:1].isalpha():
         size = parse_amount(str(fit), SIZE_UNITS)
         if size is None or not re.fullmatch(SIZE_IN_NAME, _compact(fit)):

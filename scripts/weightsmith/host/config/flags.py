@@ -20,6 +20,8 @@ FLAGS = {
     "eval.text": "--eval-text",
     "eval.max_kl": "--max-kl",
     "eval.tasks": "--tasks",
+    "eval.max_task_drop": "--max-task-drop",
+    "eval.min_task_score": "--min-task-score",
 }
 
 

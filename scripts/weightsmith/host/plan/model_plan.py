@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import LLAMACPP, EngineTarget
+from weightsmith.evaluate.checks.budgets import TASK_BUDGETS
 from weightsmith.evaluate.exams.harness.files import FILES_ROLE, find_tasks
 from weightsmith.host.config.checking import ModelConfig
 from weightsmith.host.config.options import TEXT_OPTIONS
@@ -20,6 +21,7 @@ from weightsmith.host.plan.planned_model import HANDED, PlannedModel
 from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import Survey, survey_source
 from weightsmith.model.notes import Notes
+from weightsmith.model.spec import Spec
 from weightsmith.targets.format import Target
 from weightsmith.targets.gguf.kinds import AUTO
 from weightsmith.targets.gguf.options import described
@@ -87,8 +89,22 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
         _refuse_artifact(model, target, site)
     if survey.embeds and (needs_logits := [*model.exams, *model.budgets]):
         raise UserError(f"An embedding model or reranker has no logits, so remove options.eval.{needs_logits[0]}.")
-    if model.evaluated and "max_task_drop" in model.budgets and "tasks" not in model.exams:
-        raise UserError("options.eval.max_task_drop needs tasks. Give them with --tasks or options.eval.tasks.")
+    if model.evaluated and "tasks" not in model.exams and (needs_tasks := sorted(model.budgets.keys() & TASK_BUDGETS)):
+        raise UserError(f"options.eval.{needs_tasks[0]} needs tasks. Give them with --tasks or options.eval.tasks.")
+    if model.evaluated and (length := model.options.eval.long_context):
+        _refuse_long_context(model, target, length)
+
+
+def _refuse_long_context(model: PlannedModel, target: AnyTarget, length: int) -> None:
+    spec, option = model.survey.spec, "options.eval.long_context"
+    if model.survey.embeds:
+        raise UserError(f"An embedding model or reranker has no logits, so remove {option}.")
+    if isinstance(target, EngineTarget):
+        model.notes.append(f"{option} is not measured for an engine. Ask for what it is built from too.")
+    elif spec:
+        longest = target.format.longest_context(spec) if isinstance(spec, Spec) else spec.context
+        if longest and length > longest:
+            raise UserError(f"{option} is {length:,}, and {target.name} takes at most {longest:,} tokens. Lower it.")
 
 
 def _refuse_artifact(model: PlannedModel, target: Target, site: Site) -> None:
@@ -97,6 +113,11 @@ def _refuse_artifact(model: PlannedModel, target: Target, site: Site) -> None:
     # The config's check knows this only of a target that is named there, and not of what an engine is built from.
     if format_.option_fault and (fault := format_.option_fault(target.kind, options, quantize)):
         raise UserError(fault)
+    if model.is_searched(target) and not (model.evaluated and model.budgets):
+        raise UserError(
+            "`--fit smallest` needs the gate, and a budget to meet. Give --max-kl, or --tasks with --max-task-drop or "
+            "--min-task-score. In a config, those are options.eval.max_kl and so on."
+        )
     if not survey.spec:
         return
     if survey.embeds and model.is_calibrated(target):

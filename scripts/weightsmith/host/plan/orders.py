@@ -10,11 +10,13 @@ from weightsmith.base.devices import CPU, Device
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS
 from weightsmith.evaluate.exams.harness.files import DATA_ROLE
+from weightsmith.host.config.fit import TRIALS
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.images.llamacpp.source import locked_source, project_files
 from weightsmith.host.locations import WORK
 from weightsmith.host.plan.engine_plan import BUILTIN_REFERENCE, Place, PlannedEngine
 from weightsmith.host.plan.plan import Plan
+from weightsmith.host.plan.search import trials_left
 from weightsmith.host.steps.table import INSPECTION_STEP, program_of
 from weightsmith.host.store import shared
 from weightsmith.host.store.code import package_digest
@@ -23,6 +25,9 @@ from weightsmith.records import orders
 from weightsmith.records.codec import to_json
 from weightsmith.records.options import stated
 from weightsmith.records.steps import FETCH_STEP
+from weightsmith.targets.format import Target
+from weightsmith.targets.gguf.format import GGUF
+from weightsmith.targets.gguf.kinds import split_size
 
 # A larger source has its headers read first, so that a fault in them shows within seconds. A smaller one is hashed
 # in the time that this would take.
@@ -47,9 +52,26 @@ class Orders:
 
         def order(wildcards: Any) -> str:
             step = self._step(_value(name, wildcards), _value(params or {}, wildcards))
+            # A trial and a compared file are to give their figures whatever those are.
+            is_trial = split_size(wildcards.get("target", ""))[1] in TRIALS
+            if is_trial or wildcards.model in self._plan.comparison.files:
+                return filed(step)
             return filed(
                 structs.replace(step, budgets=stated(self._plan.models[wildcards.model].options.eval, *budgets))
             )
+
+        return order
+
+    def mix(self, name: str, params: ForJob) -> ForJob:
+        """Returns the order function of the step that chooses gguf-auto's types, whose size may be open."""
+
+        def order(wildcards: Any) -> str:
+            model, step = self._plan.models[wildcards.model], self._step(name, params(wildcards))
+            target = Target(GGUF, *split_size(wildcards.kind))
+            if not model.is_searched(target):
+                return filed(step)
+            fields: Json = structs.asdict(step) | {"budgets": model.budgets}
+            return filed(orders.SearchOrder(**fields, trials_left=trials_left(target)))
 
         return order
 

@@ -12,6 +12,7 @@ from weightsmith.host.images.images import recipe_digest
 from weightsmith.host.images.locks import lock_path
 from weightsmith.host.images.recipes import image_names
 from weightsmith.host.locations import HANDOFF, result_folder, work
+from weightsmith.host.plan.compared import plan_comparison
 from weightsmith.host.plan.engine_plan import locate
 from weightsmith.host.plan.given import Given, plan_given
 from weightsmith.host.plan.handoff import handed_models, read_handoffs
@@ -38,8 +39,13 @@ class Plan:
         if not handoffs:
             refuse_working_in_a_source(checked.models.values())
         self.site, self.isolation_required = site, checked.isolation_required
-        models = {name: _with_engines(name, each, site, handed=bool(handoffs)) for name, each in checked.models.items()}
-        self.models = {name: plan_model(name, each, site, handoffs.get(name)) for name, each in models.items()}
+        self.models, self.comparison = plan_comparison(checked.models, site)
+        models = {
+            name: _with_engines(name, each, site, handed=bool(handoffs))
+            for name, each in checked.models.items()
+            if not each.compared
+        }
+        self.models |= {name: plan_model(name, each, site, handoffs.get(name)) for name, each in models.items()}
         self.given: dict[str, Given] = {}
         for name, each in models.items():
             if each.given:

@@ -6,7 +6,7 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import EngineTarget
 from weightsmith.evaluate.checks.budgets import BUDGETS
 from weightsmith.evaluate.runtimes.table import RUNTIMES
-from weightsmith.host.config.fit import USUAL_CONTEXT, fit_params, listed_fits
+from weightsmith.host.config.fit import SMALLEST, TRIALS, USUAL_CONTEXT, fit_params, is_smallest, listed_fits
 from weightsmith.host.config.options import BLOCKS, ModelOptions
 from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.locations import work
@@ -100,8 +100,15 @@ class PlannedModel:
 
     def fit_of(self, target: Target) -> str:
         """Returns the size or the device that a gguf-auto must fit."""
+        if target.size in TRIALS:
+            return SMALLEST
         (fit,) = listed_fits(self.options.quantize_for(target).fit)
         return fit
+
+    def is_searched(self, target: Target) -> bool:
+        """Tells whether a target's size is yet to be found by trials. A record's mix or a hand-off has it already."""
+        is_open = self.options.quantize.mix is None and not self.handoff
+        return target.kind == AUTO and is_open and is_smallest(self.fit_of(target))
 
     def fit_params(self, target: Target) -> Json:
         """Returns the parameters of the search for a mix: the room, and the context that must fit in it too."""
@@ -193,7 +200,8 @@ class PlannedModel:
         if isinstance(target, EngineTarget):
             own = ["engine", "engine_verdict"] if self.evaluated and self.engines[name].is_run else ["engine"]
             portable = self.portable_parts(name, "source_verdict", "verdict", "measured", *exams)
-            return {role: work(f"{name}/{role}", self.name) for role in own} | portable
+            own_parts = {role: work(f"{name}/{role}", self.name) for role in own}
+            return own_parts | portable | self._search_part(self.engines[name].portable)
         parts = {"artifact": f"{target.name}/artifact"}
         if self.evaluated:
             parts["source_verdict"] = "source_verdict"
@@ -201,8 +209,13 @@ class PlannedModel:
                 parts |= {role: f"{name}/{role}" for role in ("verdict", "measured")}
                 if RUNTIMES[target.format.runtime].is_timed and not self.survey.embeds:
                     parts |= {role: f"{name}/{role}" for role in ("timed", "samples")}
+                if self.options.eval.long_context:
+                    parts["long_context"] = f"{name}/long_context"
         parts |= {role: f"{name}/{role}" for role in exams}
-        return {role: work(part, self.name) for role, part in parts.items()}
+        return {role: work(part, self.name) for role, part in parts.items()} | self._search_part(target)
+
+    def _search_part(self, target: Target) -> dict[str, str]:
+        return {"search": work(f"{target.name}/mix", self.name)} if self.is_searched(target) else {}
 
     def recorded_options(self, *names: str) -> dict[str, Json]:
         """Returns the options that bear on these targets, with defaults, less any that names a file or image."""

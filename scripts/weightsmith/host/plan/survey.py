@@ -30,6 +30,8 @@ BITSANDBYTES_SUFFIX = re.compile(r"(-unsloth)?-bnb-[48]bit$")
 KIND_OF_OPTION = {"variant": "meta", "rope_factor": "meta", "context": "meta", "base": "adapter"}
 KIND_NAMES = {"meta": "a source in Meta's format", "adapter": "a LoRA adapter"}
 
+AnyListing = FolderListing | HubListing | LinkListing
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -113,13 +115,31 @@ def _base_remedy(settings: Json) -> str:
     return f"Name the base to merge into with {example} or in {BASE_OPTION}."
 
 
+def listing_of(address: Address, *, online: bool) -> AnyListing:
+    """Lists the files at an address."""
+    if isinstance(address, HubAddress):
+        return list_hub(address, online=online)
+    try:
+        return LinkListing(address) if isinstance(address, Links) else list_folder(address)
+    except UserError as error:
+        raise UserError(f"{address}: {error}") from None
+
+
+def input_of(listing: AnyListing, names: list[str], notes: Notes, *, pin: bool = True) -> Input:
+    """Plans the hashing or the download of these files of a listing."""
+    if isinstance(listing, FolderListing):
+        return local_input({name: listing.paths[name] for name in names}, notes)
+    if isinstance(listing, LinkListing):
+        return link_input(listing.address, names, notes)
+    if pin:
+        remember(listing)
+    return hub_input(listing, names, notes)
+
+
 def _find(address: Address, text_only: bool, *, pin: bool, online: bool) -> _Found:
     notes = Notes()
-    listing: FolderListing | HubListing | LinkListing | None = None
-    if isinstance(address, HubAddress):
-        listing = list_hub(address, online=online)
+    listing = listing_of(address, online=online)
     try:
-        listing = listing or (LinkListing(address) if isinstance(address, Links) else list_folder(Path(str(address))))
         layout = _layout_of(listing, notes)
         if isinstance(listing, FolderListing):
             refuse_placeholders(listing.paths[name] for name in layout.files)
@@ -129,14 +149,7 @@ def _find(address: Address, text_only: bool, *, pin: bool, online: bool) -> _Fou
     # Behind links it is not yet known whether the model takes images.
     if text_only or (spec and not spec.has_vision):
         layout = layout.without_processor()
-    if isinstance(listing, FolderListing):
-        given = local_input({name: listing.paths[name] for name in layout.files}, notes)
-    elif isinstance(listing, LinkListing):
-        given = link_input(listing.address, layout.files, notes)
-    else:
-        if pin:
-            remember(listing)
-        given = hub_input(listing, layout.files, notes)
+    given = input_of(listing, layout.files, notes, pin=pin)
     licence = listing.pinned.licence if isinstance(listing, HubListing) else None
     # A file that is named alone may lie among those of other models.
     if folder := local_folder(address):
@@ -145,7 +158,7 @@ def _find(address: Address, text_only: bool, *, pin: bool, online: bool) -> _Fou
     return _Found(given, layout, settings, spec, licence, folder, repository)
 
 
-def _layout_of(listing: FolderListing | HubListing | LinkListing, notes: Notes) -> Layout:
+def _layout_of(listing: AnyListing, notes: Notes) -> Layout:
     try:
         return find_layout(listing, notes)
     except UserError:
@@ -155,9 +168,7 @@ def _layout_of(listing: FolderListing | HubListing | LinkListing, notes: Notes) 
         raise
 
 
-def _read_settings(
-    listing: FolderListing | HubListing | LinkListing, layout: Layout
-) -> tuple[Json, Description | None]:
+def _read_settings(listing: AnyListing, layout: Layout) -> tuple[Json, Description | None]:
     if isinstance(listing, LinkListing) or layout.kind not in ("hf", "adapter"):
         return {}, None
     if layout.kind == "adapter":

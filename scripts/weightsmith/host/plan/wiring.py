@@ -14,6 +14,7 @@ from weightsmith.host.locations import image, work
 from weightsmith.host.plan.orders import ForJob
 from weightsmith.host.plan.plan import Plan, image_key
 from weightsmith.host.plan.planned_model import PlannedModel
+from weightsmith.host.plan.search import search_inputs
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.records.options import stated
 from weightsmith.records.orders import Order
@@ -39,6 +40,26 @@ class Wiring:
     def model(self, wildcards: Any) -> PlannedModel:
         """Returns the plan of the job's model."""
         return self._plan.models[wildcards.model]
+
+    def source_model(self, wildcards: Any) -> PlannedModel | None:
+        """Returns the model that the job's is measured against: itself, or a compared file's source, if it has one."""
+        comparison = self._plan.comparison
+        if wildcards.model not in comparison.files:
+            return self.model(wildcards)
+        return self._plan.models[comparison.source] if comparison.source else None
+
+    def of_source(self, manifest: str | ForJob) -> ForJob:
+        """Returns an input function for a manifest of that model. It takes the manifest's path with its wildcard."""
+
+        def paths(wildcards: Any) -> list[str]:
+            source, path = self.source_model(wildcards), manifest(wildcards) if callable(manifest) else manifest
+            return [path.format(model=source.name)] if source else []
+
+        return paths
+
+    def embeds(self, wildcards: Any) -> bool:
+        """Tells whether the job's model, or the source that it is compared with, embeds text and generates none."""
+        return (self.source_model(wildcards) or self.model(wildcards)).survey.embeds
 
     def target(self, format_name: str, wildcards: Any) -> Target:
         """Returns the job's target in this format. The wildcard `kind` holds any size too."""
@@ -80,7 +101,7 @@ class Wiring:
 
     def by_purpose(self, *, generator: Any, embedder: Any) -> ForJob:
         """Returns a function that picks a value by whether the job's model generates text or embeds it."""
-        return lambda wildcards: embedder if self.model(wildcards).survey.embeds else generator
+        return lambda wildcards: embedder if self.embeds(wildcards) else generator
 
     def conversion(self, format_name: str, kind: str | None = None) -> ForJob:
         """Returns a function for a converter's parameters: the kind, by default the job's, and its options."""
@@ -110,6 +131,14 @@ class Wiring:
         largest = max(fitted, key=lambda target: model.fit_params(target)["bytes"], default=None)
         check = "room" if model.options.quantize.mix is None else "mix"
         return [work(f"{largest.name}/{check}", wildcards.model)] if largest else []
+
+    def sizes_first(self, wildcards: Any) -> list[str]:
+        """Returns that check where all of a model's artifacts are gguf-auto, so that no work precedes a refusal."""
+        return self.size_check(wildcards) if all(each.kind == AUTO for each in self.model(wildcards).artifacts) else []
+
+    def search_inputs(self, wildcards: Any) -> dict[str, str]:
+        """Returns the manifests from which the size of the job's gguf-auto is chosen, if it is searched for."""
+        return search_inputs(self.model(wildcards), self.target("gguf", wildcards))
 
     def kind(self, wildcards: Any) -> Json:
         """Returns the parameters of a step that needs to know its target's kind, and no more."""
@@ -162,8 +191,10 @@ class Wiring:
         return {"sm": device.sm, "kernels": kernel_switches(this_platform())}
 
     def handoff_parts(self, wildcards: Any) -> dict[str, str]:
-        """Returns the manifests that go into a model's hand-off, by their names there."""
-        return {part: work(part, wildcards.model) for part in self.model(wildcards).handoff_parts}
+        """Returns the manifests that go into a model's hand-off by their names there, and those of any search."""
+        model = self.model(wildcards)
+        searches = [f"{each.portable.name}/mix" for each in model.deferred.values() if model.is_searched(each.portable)]
+        return {part: work(part, wildcards.model) for part in (*model.handoff_parts, *searches)}
 
     def release_inputs(self, wildcards: Any) -> dict[str, str]:
         """Returns the manifests of the job's artifact and verdicts, by their roles."""

@@ -1,6 +1,7 @@
 """What it takes to serve a result: its files, its limits, its image and its GPU."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -55,11 +56,11 @@ class Servable:
         return self.runtime.server
 
 
-def servable(folder: Path, target_name: str, files: Sequence[str], context: int | None, image: str | None) -> Servable:
+def servable(files: Mapping[str, Path], target_name: str, context: int | None, image: str | None) -> Servable:
     """Finds how to serve a result that was fitted for `context`. The image is never one that a record names."""
-    target = find_target(target_name)
+    target, folder = find_target(target_name), Path(os.path.commonpath(path.parent for path in files.values()))
     if isinstance(target, EngineTarget):
-        return _engine(folder, files, image)
+        return _engine(folder, list(files), image)
     describe = _describer(target.format) if target else None
     if target is None or describe is None:
         patterns = ", ".join(f"{name}-*" for name, each in FORMATS.items() if _describer(each))
@@ -71,7 +72,7 @@ def servable(folder: Path, target_name: str, files: Sequence[str], context: int 
         raise UserError(f"--image is for an engine. {target_name} is served from one of Weightsmith's own images.")
     runtime = RUNTIMES[target.format.runtime]
     assert runtime.serving_image is not None
-    return Servable(runtime, describe(folder, files, context), runtime.serving_image)
+    return Servable(runtime, describe(files, context), runtime.serving_image)
 
 
 def _describer(format_: Format) -> Describe | None:

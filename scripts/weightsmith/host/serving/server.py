@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx2
 
 from weightsmith.base.errors import UserError
-from weightsmith.evaluate.runtimes.serving import KEY_VARIABLE, ROLE, SERVE_LLAMACPP, Serving
+from weightsmith.evaluate.runtimes.serving import KEY_VARIABLE, ROLE, SERVE_LLAMACPP, Offer, Serving
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.locations import cache_folder
@@ -105,6 +105,15 @@ def serving(
             while not _answers(client):
                 server.wait(POLL_SECONDS)
         yield server
+
+
+def offer_of(result: Servable, address: Address) -> Offer:
+    """Returns what a server that has started gives its clients."""
+    if result.server.offer:
+        # A flag of the user's may have moved or closed the page.
+        with address.client(result) as client, suppress(httpx2.HTTPError, ValueError, KeyError):
+            return result.server.offer(lambda path: client.get(client.base_url.join(path)).json())
+    return Offer(result.model.context, result.model.batch)
 
 
 def _answers(client: httpx2.Client) -> bool:

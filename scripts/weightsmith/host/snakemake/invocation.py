@@ -1,6 +1,7 @@
 """Runs the workflow for a command that has made its config."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -9,8 +10,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from weightsmith.base.jsonfiles import Json, write_json
-from weightsmith.host.files import scratch_folder
+from weightsmith.host.files import load_record, scratch_folder
 from weightsmith.host.locations import WORK, WORKFLOW
+from weightsmith.host.snakemake.outcome import OUTCOME_VARIABLE
+from weightsmith.records.outcomes import BUDGET_STATUS, RunOutcome
 
 PR_SET_PDEATHSIG = 1
 
@@ -44,6 +47,22 @@ def run_workflow(
             ],
             meanwhile,
         )
+
+
+def run_for_outcome(
+    config: Json, profile: str | None, flags: Sequence[str], meanwhile: Callable[[], None] | None = None
+) -> tuple[int, RunOutcome]:
+    """Runs it in the working folder, and also returns what became of each file. A missed budget has its own status."""
+    with scratch_folder(WORK.absolute(), private=True) as scratch:
+        os.environ[OUTCOME_VARIABLE] = str(path := scratch / "outcome.json")
+        try:
+            status = run_workflow(config, profile, flags, meanwhile=meanwhile)
+        finally:
+            del os.environ[OUTCOME_VARIABLE]
+        outcome = load_record(path, RunOutcome) or RunOutcome()
+    if outcome.has_failed or any(each.has_failed for each in outcome.results):
+        return status or 1, outcome
+    return BUDGET_STATUS if status <= 1 and any(each.error for each in outcome.results) else status, outcome
 
 
 def _profile(name: str) -> str:

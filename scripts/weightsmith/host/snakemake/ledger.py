@@ -38,6 +38,8 @@ class Event(Struct, frozen=True):
     label: str
     status: Status
     message: str = ""
+    is_over_budget: bool = False
+    """It has failed for that alone, and so has left its figures."""
 
 
 def run_name() -> str:
@@ -124,9 +126,10 @@ def lasting_fault(output: Path | str) -> str | None:
     return load_record(_fault_path(output), str)
 
 
-def record(output: Path, label: str, status: Status, message: str = "") -> None:
+def record(output: Path, label: str, status: Status, message: str = "", *, is_over_budget: bool = False) -> None:
     """Notes how a job has ended. The summary reads its last such event."""
-    save_record(_folder() / "events" / f"{uuid.uuid4().hex}.json", Event(str(output), label, status, message))
+    event = Event(str(output), label, status, message, is_over_budget)
+    save_record(_folder() / "events" / f"{uuid.uuid4().hex}.json", event)
 
 
 def warn(message: str) -> None:

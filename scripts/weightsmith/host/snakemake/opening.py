@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,10 +14,15 @@ from weightsmith.host.config.flags import with_flags
 from weightsmith.host.locations import RESULTS, WORK
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.snakemake import internals
+from weightsmith.host.snakemake.outcome import leave_outcome
+from weightsmith.records.outcomes import RunOutcome
 
 
 def stop(message: str) -> NoReturn:
     """Ends the run with an error, and with no traceback of Snakemake's."""
+    # A full disk may be the reason.
+    with suppress(OSError):
+        leave_outcome(RunOutcome(error=message))
     sys.exit(f"error: {with_flags(message)}")
 
 

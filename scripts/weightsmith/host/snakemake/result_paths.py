@@ -85,7 +85,8 @@ class ResultPaths:
     def report(self, wildcards: Any) -> list[str]:
         """Returns the report's files, unless a rule of the user's makes one of them."""
         paths = list(map(str, report_paths().values()))
-        return [] if self._run.is_made_by_user(*paths) else paths
+        # A comparison writes it at its end.
+        return [] if self._run.is_made_by_user(*paths) or self._plan.comparison.files else paths
 
     def reported(self, wildcards: Any) -> Iterable[str]:
         """Returns the manifests that the report waits for."""

@@ -34,12 +34,15 @@ from weightsmith.host.snakemake.opening import (
     stop,
     stop_at_refusals,
 )
+from weightsmith.host.snakemake.outcome import is_outcome_wanted
 from weightsmith.host.start import end_quietly_on_interrupt, keep_bytecode
 from weightsmith.host.steps.job_client import SERVER_VARIABLE
 from weightsmith.host.steps.job_server import serving_jobs
 from weightsmith.host.store.access import run_in_cache
+from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.host.store.promises import PROMISES_VARIABLE
 from weightsmith.host.terminal.narrator import Narrator
+from weightsmith.records.notes import now
 
 FOR_QUEUED_JOBS = ("WEIGHTSMITH_CACHE", PROFILE_VARIABLE, ledger.RUN_VARIABLE, PROMISES_VARIABLE)
 
@@ -56,6 +59,10 @@ class Ending:
     started_at: str
     is_interrupted: bool
     may_write_report: bool
+
+    def manifest(self, path: str) -> Manifest | None:
+        """Returns a job's output, unless that is missing, or is an earlier run's which this one was to replace."""
+        return None if path in self.not_made else find_manifest(Path(path))
 
 
 @dataclass(frozen=True)
@@ -179,7 +186,7 @@ class Run:
             self._schedule(fresh)
 
     def end(self) -> None:
-        """Closes the ledger and has the summary printed, if any job of ours was to run."""
+        """Closes the ledger and has the run concluded, if any job of ours was to run or a command is waiting."""
         # The scheduler leaves timers for jobs that will never come, and Python would wait a second for them.
         for thread in threading.enumerate():
             if isinstance(thread, threading.Timer):
@@ -190,6 +197,8 @@ class Run:
                 path.unlink()
         self._job_server.close()
         if not (planned := set(self._planned)):
+            if is_outcome_wanted() and not self._workflow.output_settings.dryrun:
+                self._hooks.after(self.plan, Ending(set(), set(), set(), [], now(), False, True))
             return
         started_at, is_interrupted = ledger.started_at(), ledger.is_interrupted()
         events = ledger.close_run()

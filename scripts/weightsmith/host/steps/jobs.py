@@ -7,12 +7,13 @@ from pathlib import Path
 from msgspec import structs
 
 from weightsmith.base.errors import UserError
-from weightsmith.evaluate.checks.budgets import check_budgets
+from weightsmith.evaluate.checks.budgets import BudgetMissed, check_budgets
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.gpu.machine import GPU_IMAGE, find_gpu
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.locks import lock_path
 from weightsmith.host.images.tools import apptainer_program
+from weightsmith.host.locations import over_budget
 from weightsmith.host.plan import parquet
 from weightsmith.host.snakemake import ledger
 from weightsmith.host.snakemake.ledger import Status
@@ -22,6 +23,7 @@ from weightsmith.host.steps.reasons import note_causes, why_again
 from weightsmith.host.steps.request import Jobs, Request, serve
 from weightsmith.host.steps.roles import IMAGE, load_manifests
 from weightsmith.host.steps.runner import StepResult, find_result, find_stored, run_step
+from weightsmith.host.steps.size_search import SEARCH_ROLES, pick_size
 from weightsmith.host.store import store
 from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.digests import file_digest, hash_file, hash_in_background, remembered_digest
@@ -37,10 +39,11 @@ from weightsmith.records.orders import (
     LocalOrder,
     Order,
     RefusalOrder,
+    SearchOrder,
     StepOrder,
 )
 from weightsmith.records.steps import Origin
-from weightsmith.records.verdict import VERDICT_FILE, Check, CheckFailed, Verdict, joint_failure
+from weightsmith.records.verdict import FAILED, VERDICT_FILE, CheckFailed, joint_failure
 
 
 def build_image(order: ImageOrder, request: Request) -> Status:
@@ -140,20 +143,37 @@ def run_ordered_step(order: StepOrder, request: Request) -> Status:
         task = replace(task, gpu=find_gpu())
     result = run_step(task, load_manifests(request.inputs), request.console, force=ledger.is_forced(request.output))
     try:
-        checks = _require_pass(order, result.manifest.verdict()) if VERDICT_FILE in result.manifest.files else []
-    except CheckFailed as failure:
+        manifest = _with_budgets_met(order, result.manifest, request.output)
+    except CheckFailed:
         # No result will be released, and the answers show why.
-        answers = keep_answers(request.output.parents[1].name, request.output.parent.name, result.manifest)
-        raise UserError(f"{failure} {answers} has every row's answers." if answers else str(failure)) from None
-    structs.replace(result.manifest, budget_checks=checks).save(request.output)
+        keep_answers(request.output.parents[1].name, request.output.parent.name, result.manifest)
+        raise
+    manifest.save(request.output)
     return _tell(request, result)
 
 
-def _require_pass(order: StepOrder, verdict: Verdict) -> list[Check]:
-    """Raises all of a verdict's failures at once. Otherwise returns the checks of the budgets that it meets."""
-    if verdict.failures:
+def _with_budgets_met(order: StepOrder, manifest: Manifest, output: Path) -> Manifest:
+    """Raises all of a verdict's failures at once. Otherwise returns the manifest with the checks of its budgets."""
+    if VERDICT_FILE not in manifest.files:
+        return manifest
+    if (verdict := manifest.verdict()).failures:
         raise joint_failure(verdict.failures)
-    return check_budgets(order.budgets, verdict)
+    manifest = structs.replace(manifest, budget_checks=check_budgets(order.budgets, verdict))
+    if missed := [check for check in manifest.budget_checks if check.status == FAILED]:
+        manifest.save(over_budget(output))
+        raise BudgetMissed(missed)
+    return manifest
+
+
+def run_search_step(order: SearchOrder, request: Request) -> Status:
+    """Picks the next size of `--fit smallest`, and runs the step that chooses its types."""
+    inputs = load_manifests(request.inputs)
+    size, sweep = pick_size(order, inputs)
+    task = replace(_task(order, request.inputs), params=order.params | {"bytes": size})
+    own_inputs = {role: manifest for role, manifest in inputs.items() if role not in SEARCH_ROLES}
+    result = run_step(task, own_inputs, request.console, force=ledger.is_forced(request.output))
+    structs.replace(result.manifest, sweep=sweep).save(request.output)
+    return _tell(request, result)
 
 
 def run_engine_step(order: EngineOrder, request: Request) -> Status:
@@ -218,6 +238,7 @@ JOBS: Jobs = {
     FetchOrder: fetch,
     DatasetsOrder: fetch_datasets,
     StepOrder: run_ordered_step,
+    SearchOrder: run_search_step,
     EngineOrder: run_engine_step,
     RefusalOrder: refuse,
 }

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from weightsmith.base.disk import LackOfSpace
 from weightsmith.base.errors import UserError
+from weightsmith.evaluate.checks.budgets import BudgetMissed
 from weightsmith.host.disk_faults import explained, with_room
 from weightsmith.host.files import load_record
 from weightsmith.host.snakemake import ledger
@@ -100,7 +101,9 @@ def _do(jobs: Jobs, arguments: argparse.Namespace, label: str) -> int:
         except (UserError, OSError) as error:
             message = explained(error)
             try:
-                ledger.record(arguments.output, label, "failed", message)
+                ledger.record(
+                    arguments.output, label, "failed", message, is_over_budget=isinstance(error, BudgetMissed)
+                )
             # On a full disk. The summary can't give the message then.
             except OSError:
                 raise error from None

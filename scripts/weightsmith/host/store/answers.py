@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from weightsmith.host.files import PRIVATE, drafts_for, save_text
-from weightsmith.host.locations import RESULTS
+from weightsmith.host.locations import COMPARISON, RESULTS
 from weightsmith.host.store.manifest import Manifest
 from weightsmith.records.scores import ANSWERS_FILE, AnsweredRow, Regression, TaskScores
 
@@ -14,6 +14,11 @@ from weightsmith.records.scores import ANSWERS_FILE, AnsweredRow, Regression, Ta
 def answers_path(name: str, target: str) -> Path:
     """Returns the path of a result's answers, which is beside the report and outside the result's folder."""
     return RESULTS / f"{name}.{target}.{ANSWERS_FILE}"
+
+
+def compared_answers_path(number: int) -> Path:
+    """Returns the path of a compared file's answers, by its place in the comparison."""
+    return answers_path(COMPARISON.stem, str(number))
 
 
 def keep_answers(name: str, target: str, graded: Manifest | None) -> Path | None:
@@ -25,17 +30,19 @@ def keep_answers(name: str, target: str, graded: Manifest | None) -> Path | None
     return answers_path(name, target)
 
 
-def regressions_with_texts(name: str, target: str, scores: TaskScores) -> list[Regression]:
-    """Returns the regressions with their texts from the answers file, if that is there and of this run."""
+def read_answers(path: Path, scores: TaskScores) -> list[AnsweredRow]:
+    """Returns the rows of a file of answers, or none unless it is there and has given these scores."""
     with suppress(OSError):
-        content = answers_path(name, target).read_bytes()
+        content = path.read_bytes()
         if hashlib.sha256(content).hexdigest() == scores.answers_sha256:
-            rows = (AnsweredRow(**json.loads(line)) for line in content.splitlines())
-            return [
-                Regression(
-                    row=each.row, prompt=each.prompt, expected=each.expected, source=each.source, artifact=each.artifact
-                )
-                for each in rows
-                if each.source_right and not each.artifact_right
-            ]
-    return scores.regressions
+            return [AnsweredRow(**json.loads(line)) for line in content.splitlines()]
+    return []
+
+
+def regressions_with_texts(name: str, target: str, scores: TaskScores) -> list[Regression]:
+    """Returns the regressions, with their texts if the answers file has them."""
+    return [
+        Regression(row=each.row, prompt=each.prompt, expected=each.expected, source=each.source, artifact=each.artifact)
+        for each in read_answers(answers_path(name, target), scores)
+        if each.source_right and not each.artifact_right
+    ] or scores.regressions

@@ -13,6 +13,7 @@ from weightsmith.host.store.digests import value_digest
 from weightsmith.host.store.store import blob_path, is_copy_of_blob
 from weightsmith.records.codec import from_json
 from weightsmith.records.steps import Origin, StoredStep
+from weightsmith.records.sweep import Trial
 from weightsmith.records.verdict import VERDICT_FILE, Check, Verdict
 
 
@@ -26,6 +27,8 @@ class Manifest(Struct, frozen=True):
     """All steps that led here, in an order in which they can run."""
     budget_checks: list[Check] = []
     """For a judge: the user's budgets, which its verdict has met."""
+    sweep: list[Trial] = []
+    """For a mix whose size is searched for: the trials that have led to it."""
     run: str = ""
     """For a result: the run that released it."""
     plan_digest: str = ""

@@ -21,11 +21,12 @@ STEPS_THAT_KEEP_NO_TEXT = (
     "targets.gguf.head_noise",
     "targets.gguf.auto.measure",
     "targets.gguf.auto.choose",
+    "targets.gguf.auto.curve",
     "evaluate.lm_eval.grade",
     "evaluate.reference.short",
 )
 # `quantize.sensitivity` is not among these: its gradients could give a text away.
-JUDGE_OR_MEASUREMENT = re.compile(r"evaluate\.\w+\.(judge.*|measure)")
+JUDGE_OR_MEASUREMENT = re.compile(r"evaluate\.\w+\.(judge|measure).*")
 
 
 def steps_with_users_text(roles: Collection[str], steps: Sequence[Step]) -> set[str]:

@@ -29,7 +29,7 @@ ROPE_DIVISORS = "rope_freqs.weight"
 ROPE_LISTS = {"long_factor": "rope_factors_long.weight", "short_factor": "rope_factors_short.weight"}
 ROPE_TENSORS = (ROPE_DIVISORS, *ROPE_LISTS.values())
 MODEL_FILE, IMATRIX_FILE, MIX_FILE = "model.gguf", "imatrix.gguf", "mix.json"
-LOSSES_FILE = "losses.json"
+LOSSES_FILE, CURVE_FILE = "losses.json", "curve.json"
 # After a tensor's name in the importance matrix.
 COLUMNS, COUNTS = ".in_sum2", ".counts"
 MXFP4_EXPERTS = r"ffn_(gate|up|down)_exps\.weight"

@@ -1,7 +1,8 @@
 """README.md: a result's model card, as the Hugging Face Hub shows it."""
 
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 
 import yaml
 
@@ -26,11 +27,17 @@ from weightsmith.release.pages.figures import (
     speed_conditions,
     standing,
 )
+from weightsmith.release.results.evaluation import SUGGESTION
 from weightsmith.targets.format import Target, Usage
+from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.hf.format import HF
 
 CARD = "README.md"
 MODEL_ROLES = ("source", "base")
+CHAT_TASKS = ("text-generation", "image-text-to-text")
+BUILDERS_ADVICE = re.compile(r"\boptions\.\w| --[a-z]|^Ask for |^Raise their ")
+# As the records of 0.2.0 have it.
+OLD_TEXT_NOTE = "the user's text"
 # An underscore between two letters is no markup, and q4_k_m is easier to read without backslashes.
 MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=http):|(?<=https):|(?<=www)\.|^[-+]")
 
@@ -38,6 +45,30 @@ MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=h
 def as_text(value: object) -> str:
     """Returns Markdown that shows a value as it is: on one line, and with no markup, link or HTML."""
     return MARKUP.sub(r"\\\g<0>", re.sub(r"[^\S ]", " ", str(value)).strip())
+
+
+def for_readers(remarks: Iterable[str]) -> list[str]:
+    """Returns remarks as Markdown, less their advice on flags and options, which only the one who builds can follow."""
+    sentences = (
+        re.split(r"(?<=\.) (?=[A-Z]|options\.)", text.replace(OLD_TEXT_NOTE, "a private text"))
+        for text in remarks
+        if text != SUGGESTION
+    )
+    kept = (" ".join(each for each in own if not BUILDERS_ADVICE.search(each)) for own in sentences)
+    return [as_text(text) for text in dict.fromkeys(kept) if text]
+
+
+def from_modelfile(name: str) -> str:
+    """Returns the commands that run a model in Ollama, from the Modelfile beside its GGUF."""
+    name = shlex.quote(name.lower())
+    return f"ollama create {name} -f Modelfile\nollama run {name}"
+
+
+def app_usage(file: str, ollama: str) -> str:
+    """Returns how to run a GGUF in Ollama, with these commands, and in LM Studio."""
+    # It would move the file without that flag.
+    lm_studio = f"lms import --copy {shlex.quote(file)}"
+    return f"In Ollama:\n\n```sh\n{ollama}\n```\n\nIn LM Studio:\n\n```sh\n{lm_studio}\n```"
 
 
 def licence_files(licences: Mapping[str, Licence]) -> dict[str, str]:
@@ -85,6 +116,8 @@ def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, 
     if isinstance(target, Target):
         usage = _usage(target, files, sources)
         task, how = usage.task, code_block(usage)
+        if target.format is GGUF and task in CHAT_TASKS:
+            how = f"In llama.cpp:\n\n{how}\n\n{app_usage(files[0], from_modelfile(order.name))}"
     else:
         task, how = Usage.task, engine_usage(BUILDERS[str(order.builder)])
     converter = "" if gate.converter == OWN_CONVERTER else f", with {as_text(gate.converter)}"
@@ -131,11 +164,17 @@ def _quality(gate: Evaluation) -> list[str]:
     figures = {COLUMNS[key].title: text for key, text in shown_figures(gate).items() if text}
     remarks = [*scores_in_words(gate), *remarks_on(gate), *(note.text for note in gate.source.notes)]
     hardware = f" The speed was measured {as_text(speed_conditions(gate.speed))}." if gate.speed else ""
-    loss = f"**{loss_in_words(gate)} Do not use it without trying it.**" if gate.loss == SEVERE else loss_in_words(gate)
+    against = "Figures are against the source, run in float32."
+    interval = " A score has its 95% interval in brackets." if gate.tasks else ""
+    loss = (
+        f"**{loss_in_words(gate)} Try it first, or take a file with more bits.**"
+        if gate.loss == SEVERE
+        else loss_in_words(gate)
+    )
     return [
-        f"## Quality\n\n{LEVELS[standing(gate)]} {loss} Figures are against the source, run in float32.{hardware}",
+        f"## Quality\n\n{LEVELS[standing(gate)]} {loss} {against}{interval}{hardware}",
         "\n".join(f"| {' | '.join(row)} |" for row in (figures, ["---"] * len(figures), figures.values())),
-        "\n".join(f"- {as_text(remark)}" for remark in dict.fromkeys(remarks)),
+        "\n".join(f"- {remark}" for remark in for_readers(remarks)),
     ]
 
 

@@ -1,15 +1,17 @@
 """A result's figures, as the summary, the card and the report show them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from msgspec import structs
 
 from weightsmith.base.errors import readable_shares, readable_size
-from weightsmith.records.evaluation import SKIPPED, Evaluation
+from weightsmith.records.evaluation import IGNORES_TOOLS, SKIPPED, Evaluation
+from weightsmith.records.intervals import score_interval
 from weightsmith.records.loss import SEVERE, UNKNOWN, distance_in_words
 from weightsmith.records.speed import Speed
+from weightsmith.records.sweep import Trial
 from weightsmith.records.verdict import NO_REFERENCE
 
 
@@ -24,7 +26,10 @@ COLUMNS = {
     "bits_per_weight": Column("bits", "{:.1f}".format),
     "loss": Column("loss", lambda grade: grade.upper() if grade == SEVERE else grade),
     "mean_kl": Column("mean KL", "{:.2g}".format),
+    "task_score": Column("tasks right", "{:.0%}".format),
+    "task_agreement": Column("agreement", "{:.0%}".format),
     "top1_agreement": Column("top-1", "{:.1%}".format),
+    "greedy_tokens": Column("stays for", "{:.0f}".format),
     "perplexity": Column("perplexity", "{:.2f}".format),
     "tokens_per_second": Column("tokens/s", "{:.0f}".format),
 }
@@ -73,7 +78,25 @@ def was_crowded(speed: Speed) -> bool:
 def remarks_on(gate: Evaluation) -> list[str]:
     """Returns what a reader should know beside the figures, the warnings first."""
     types = [f"Its weights are {readable_shares(gate.tensor_types)}."] if gate.tensor_types else []
-    return [*gate.warnings, *gate.notes, *types, *_spread(gate)]
+    further = [
+        gate.greedy and gate.greedy.in_words(),
+        long_context_in_words(gate),
+        gate.ignores_tools and IGNORES_TOOLS,
+    ]
+    return [*gate.warnings, *gate.notes, *types, *_spread(gate), *(text for text in further if text)]
+
+
+def long_context_in_words(gate: Evaluation) -> str:
+    """Returns a sentence on the KL by position, or nothing if that was not measured."""
+    ranges = "; ".join(f"{each.mean_kl:.2g} up to {each.end:,}" for each in gate.kl_by_position)
+    return f"In one long text, its mean KL by position is {ranges}." if ranges else ""
+
+
+def trial_figures(gate: Evaluation, trial: Trial) -> Evaluation:
+    """Returns a size that was tried for a result, in the shape of that result's own figures."""
+    score, agreement = (trial.quality.get(key) for key in ("task_score", "task_agreement"))
+    tasks = replace(gate.tasks, artifact=score, agreement=agreement, wrong_rows=None) if gate.tasks else None
+    return structs.replace(gate, quality=trial.quality, tasks=tasks, speed=None, greedy=None, kl_runs=[], sweep=[])
 
 
 def scores_in_words(gate: Evaluation) -> list[str]:
@@ -97,13 +120,29 @@ def before_building(gate: Evaluation) -> Evaluation:
 
 def figures(gate: Evaluation) -> dict[str, object]:
     """Returns the value for each column of a table. It is None for what was not measured."""
-    measured = {**gate.quality, **(gate.speed or {}), "loss": gate.loss}
+    measured: dict[str, object] = {**gate.quality, **(gate.speed or {}), "loss": gate.loss}
+    measured["greedy_tokens"] = gate.greedy.tokens if gate.greedy else None
     return {key: measured.get(key) for key in COLUMNS}
 
 
 def shown_figures(gate: Evaluation) -> dict[str, str]:
-    """Returns each column's text. A KL from a quantised source has a `+`, since it adds to an unknown loss."""
+    """Returns each column's text. A KL from a quantised source has a `+`, since it adds to an unknown loss.
+
+    A score has its 95% interval.
+    """
     shown = {key: "" if value is None else COLUMNS[key].show(value) for key, value in figures(gate).items()}
     if gate.source.lossy and shown["mean_kl"]:
         shown["mean_kl"] = f"+{shown['mean_kl']}"
+    if gate.greedy:
+        shown["greedy_tokens"] += f" of {gate.greedy.source_tokens:.0f}"
+    for key, rows in (("task_score", gate.tasks.scored), ("task_agreement", gate.tasks.compared)) if gate.tasks else ():
+        if shown[key]:
+            low, high = score_interval(gate.quality[key], rows)
+            shown[key] += f" ({100 * low:.0f}–{100 * high:.0f})"
     return shown
+
+
+def columns_of(gates: Iterable[Evaluation]) -> list[str]:
+    """Returns the keys of the columns in which any of these has a figure."""
+    measured = {key for gate in gates for key, value in figures(gate).items() if value is not None}
+    return [key for key in COLUMNS if key in measured]

@@ -10,29 +10,35 @@ from msgspec import structs
 
 from weightsmith.base.jsonfiles import Json, json_text
 from weightsmith.host.files import PRIVATE, USUAL, drafts_for, load_record, save_text
-from weightsmith.host.locations import HANDOFF, RESULTS, result_folder, work
+from weightsmith.host.locations import COMPARISON, HANDOFF, RESULTS, result_folder, work
 from weightsmith.host.ownership import report_paths
 from weightsmith.host.store.answers import regressions_with_texts
 from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, EnginePlan, HandoffRecord
 from weightsmith.records.loss import SEVERE
+from weightsmith.records.outcomes import Comparison
 from weightsmith.records.provenance import PROVENANCE, Statement
 from weightsmith.records.version import VERSION
+from weightsmith.release.choosing.disagreements import disagreements
 from weightsmith.release.pages import plots
 from weightsmith.release.pages.card import source_label
 from weightsmith.release.pages.figures import (
     COLUMNS,
     LEVELS,
     before_building,
+    columns_of,
     figures,
     loss_in_words,
     remarks_on,
     speed_conditions,
 )
+from weightsmith.release.pages.overview import RESULT, Entry, all_entries, overview, result_entry
+from weightsmith.release.pages.step_names import plain_name
 from weightsmith.release.pages.templates import render
-from weightsmith.release.results.origins import mixed_sources, model_digest
+from weightsmith.release.results.origins import mixed_sources
 from weightsmith.release.results.outdated import why_outdated
+from weightsmith.release.results.over_budget import all_figures
 
 REPORT_VERSION = 1
 TASK_KEYS = ("task_score", "source_task_score", "task_agreement")
@@ -41,7 +47,7 @@ ROW_KEYS = (
     *("model", "target", "passed", "level", "size_bytes", "mean_kl", "top1_agreement", "perplexity"),
     *("tokens_per_second", "hardware", "warnings", "loss", "bits_per_weight", "outdated", "calibrated"),
     *TASK_KEYS,
-    "quantized_source",
+    *("quantized_source", "greedy_tokens"),
 )
 # A spreadsheet takes a cell that starts so for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -56,7 +62,6 @@ class Result:
     manifest: Manifest
     """Empty for a result that was not made in this folder."""
     outdated: str | None
-    model_digest: str | None
 
     def row(self) -> Json:
         """Returns the result's entry in report.json and report.csv."""
@@ -97,6 +102,7 @@ class HandedOff:
 
 @dataclass
 class StepRow:
+    title: str
     step: str
     seconds: float
     peak_memory_bytes: int
@@ -109,12 +115,24 @@ def write_report() -> None:
     results = list(filter(None, map(_read_result, sorted(RESULTS.glob(f"[!.]*/[!.]*/{EVALUATION}")))))
     rows = [result.row() for result in results]
     handed = list(_read_handoffs())
-    record = json_text({"format_version": REPORT_VERSION, "results": rows, "handoffs": [each.row() for each in handed]})
+    comparison = load_record(COMPARISON, Comparison)
+    ours = (result_entry(each.model, each.target, each.gate, is_outdated=bool(each.outdated)) for each in results)
+    entries = all_entries(ours, all_figures(), comparison)
+    others = [_other_row(each) for each in entries if each.kind != RESULT]
+    handoffs = [each.row() for each in handed]
+    record = json_text({"format_version": REPORT_VERSION, "results": rows, "handoffs": handoffs, "others": others})
     drafts = drafts_for(RESULTS)
     quotes_tasks = any(result.gate.tasks and result.gate.tasks.regressions for result in results)
-    save_text(report_paths()["html"], _page(results, handed), drafts, mode=PRIVATE if quotes_tasks else USUAL)
+    mode = PRIVATE if quotes_tasks or (comparison and disagreements(comparison)) else USUAL
+    save_text(report_paths()["html"], _page(results, handed, entries, comparison), drafts, mode=mode)
     for kind, text in (("json", record), ("csv", _table(rows))):
         save_text(report_paths()[kind], text, drafts)
+
+
+def _other_row(entry: Entry) -> Json:
+    """A compared file goes by the last part of its path, since the rest tells of the user's machine."""
+    named = {"model": entry.model or None, "name": Path(entry.name).name, "kind": entry.kind, "state": entry.state}
+    return named | (figures(entry.gate) if entry.gate else dict.fromkeys(COLUMNS))
 
 
 def _read_result(path: Path) -> Result | None:
@@ -124,8 +142,7 @@ def _read_result(path: Path) -> Result | None:
     statement = load_record(path.with_name(PROVENANCE), Statement)
     uri = statement.predicate.build_definition.external_parameters.sources["source"] if statement else None
     manifest = find_manifest(Path(work(f"{target}/result", model))) or Manifest({})
-    digest = model_digest(statement) if statement else None
-    return Result(model, target, gate, source_label(uri), manifest, why_outdated(path.parent), digest)
+    return Result(model, target, gate, source_label(uri), manifest, why_outdated(path.parent))
 
 
 def _read_handoffs() -> Iterator[HandedOff]:
@@ -149,34 +166,21 @@ def _table(rows: list[Json]) -> str:
     return text.getvalue()
 
 
-def _page(results: list[Result], handed: list[HandedOff]) -> str:
+def _page(results: list[Result], handed: list[HandedOff], entries: list[Entry], comparison: Comparison | None) -> str:
     models: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda result: (result.model, -result.gate.quality["size_bytes"])):
         models.setdefault(result.model, []).append(result)
     return render(
         "report",
+        overview=overview(entries, comparison),
+        alarms=[(name, text) for name, own in models.items() for text in _alarms(own)],
         models={name: _section(own, results) for name, own in models.items()},
-        variants=list(_variants(results)),
         handed=handed,
-        count=len(results),
+        handed_keys=columns_of(each.gate for each in handed),
         columns=COLUMNS,
         levels=LEVELS,
         version=VERSION,
     )
-
-
-def _variants(results: list[Result]) -> Iterator[Json]:
-    """Yields a chart for each source that was built under several names. An equal perplexity shows the same text."""
-    groups: dict[tuple[str, str], list[Result]] = {}
-    for result in results:
-        if result.model_digest and "source_perplexity" in result.gate.quality:
-            groups.setdefault((result.model_digest, f"{result.gate.quality['source_perplexity']:.4g}"), []).append(
-                result
-            )
-    for group in groups.values():
-        if len(names := sorted({result.model for result in group})) > 1:
-            gates = {f"{result.model} {result.target}": result.gate for result in group}
-            yield {"names": names, "plot": plots.size_against_loss(gates)}
 
 
 def _section(results: list[Result], of_all_models: list[Result]) -> Json:
@@ -189,7 +193,6 @@ def _section(results: list[Result], of_all_models: list[Result]) -> Json:
     return {
         "results": results,
         "sources": sorted({result.source for result in results}),
-        "alarms": list(_alarms(results)),
         "calibrated": [(result, _plain_twin(result, of_all_models)) for result in results if result.gate.calibrated],
         "tasks": {target: gate.tasks for target, gate in gates.items() if gate.tasks},
         "regressions": {
@@ -199,7 +202,6 @@ def _section(results: list[Result], of_all_models: list[Result]) -> Json:
         },
         "benchmarks": [(target, score) for target, gate in gates.items() for score in gate.lm_eval],
         "hardware": sorted(speeds),
-        "trade_off": plots.size_against_loss(gates),
         "layers": plots.error_by_layer(gates),
         "answers": [
             {"prompt": prompt, "source": source, "others": [(t, *_parted(source, text)) for text, t in others.items()]}
@@ -240,7 +242,9 @@ def _step_rows(results: list[Result]) -> list[StepRow]:
     rows: dict[str, StepRow] = {}
     for result in results:
         for step in result.manifest.steps:
-            row = rows.setdefault(step.key, StepRow(step.step, step.seconds, step.peak_memory_bytes))
+            row = rows.setdefault(
+                step.key, StepRow(plain_name(step.step), step.step, step.seconds, step.peak_memory_bytes)
+            )
             row.targets.append(result.target)
             if step.run and step.run == result.manifest.run:
                 row.cached = False

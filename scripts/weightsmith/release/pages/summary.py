@@ -1,36 +1,26 @@
 """The table and the count with which a run ends."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 
-from tabulate import tabulate
-
-from weightsmith.base.errors import printable
+from weightsmith.base.errors import listing, printable
 from weightsmith.host.config.flags import with_flags
 from weightsmith.host.files import load_record
 from weightsmith.host.locations import HANDOFF, REPORT_STEMS, result_folder
 from weightsmith.host.ownership import report_paths
 from weightsmith.host.snakemake.ledger import Event
 from weightsmith.host.store.answers import answers_path, regressions_with_texts
-from weightsmith.records.evaluation import EVALUATION, Evaluation
+from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, HandoffRecord
 from weightsmith.records.loss import SEVERE_WARNING
 from weightsmith.records.scores import Regression
 from weightsmith.records.speed import Speed
-from weightsmith.release.pages.figures import (
-    COLUMNS,
-    before_building,
-    scores_in_words,
-    shown_figures,
-    speed_conditions,
-    standing,
-    was_crowded,
-)
+from weightsmith.release.pages.figures import long_context_in_words, scores_in_words, standing, trial_figures
 from weightsmith.release.pages.handoff_readme import COMMANDS
+from weightsmith.release.pages.terminal import MOST_ROWS_SHOWN, doubtful_speeds, quoted, steps_in_words, table
 from weightsmith.release.results.origins import mixed_sources
+from weightsmith.release.results.over_budget import figures_path, read_figures
+from weightsmith.release.results.shelf import figures_of, recommended_results
 
-HEADERS = ("result", "gate", *(column.title for column in COLUMNS.values()))
-MOST_REGRESSIONS, LONGEST_QUOTE = 10, 60
 HOW_TO_FINISH = f"""\
 deferred: an engine can only be built on its Jetson, so none was built here. All that is portable is in {HANDOFF}/.
   Copy that folder into a clone of Weightsmith on the Jetson, and run there:
@@ -45,29 +35,26 @@ def summary(
     started_at: str = "",
 ) -> str:
     """Returns the table of results that a run ends with, and the warnings and notes below it."""
-    rows, scores, remarks, speeds = [], [], [], {}
+    rows: list[tuple[str, str, Evaluation | None]] = []
+    scores: list[str] = []
+    remarks: list[str] = []
+    speeds: dict[str, Speed] = {}
     for (name, target), is_current in made.items():
-        folder = result_folder(name, target)
-        record = load_record(folder / EVALUATION, Evaluation)
-        if is_current and (name, target) in deferred:
-            handoff = load_record(HANDOFF / name / HANDOFF_FILE, HandoffRecord)
-            handed = handoff.evaluations.get(target) if handoff else None
-            rows.append([str(folder), "deferred", *(shown_figures(before_building(handed)).values() if handed else ())])
-            scores += _scores(name, target, handed) if handed else []
-            remarks += _on_handoff(name, target, handoff) if handoff else []
-        elif is_current and record:
-            rows.append([str(folder), *_figures(record)])
-            scores += _scores(name, target, record)
-            remarks += [f"warning: {name}: {warning}" for warning in record.warnings]
-            remarks += [f"note: {name} {target}: {note}" for note in record.notes]
-            remarks += _on_quantized_source(name, record)
-            if record.speed:
-                speeds[f"{name} {target}"] = record.speed
-            remarks += [f"{note.kind}: {name}: {note.text}" for note in record.source.notes]
+        is_deferred = (name, target) in deferred
+        gate = figures_of(name, target, is_deferred=is_deferred) if is_current else read_figures(name, target)
+        rows.append((str(result_folder(name, target)), _state(gate, is_deferred=is_deferred), gate))
+        if not is_current and figures_of(name, target):
+            remarks.append(f"note: {name} {target}: the earlier result is kept, marked as outdated.")
+        if gate is None:
+            continue
+        scores += [*_sweep(name, target, gate), *_scores(name, target, gate)]
+        if not is_current:
+            remarks.append(f"note: {name} {target}: {figures_path(name, target)} has its figures.")
+        elif is_deferred:
+            remarks += _on_handoff(name, target)
         else:
-            rows.append(
-                [str(folder), "not built; the earlier result is kept, marked as outdated" if record else "not built"]
-            )
+            remarks += _on_result(name, target, gate)
+            speeds |= {f"{name} {target}": gate.speed} if gate.speed else {}
     remarks += doubtful_speeds(speeds, started_at)
     remarks += [f"warning: {mixed}" for mixed in map(mixed_sources, dict.fromkeys(name for name, _ in made)) if mixed]
     remarks += [
@@ -82,26 +69,48 @@ def summary(
     errors = [f"error: {label}: {with_flags(message)}" for message, label in failures.items()]
     if any(made[pair] for pair in deferred):
         remarks.append(HOW_TO_FINISH)
-    counts = Counter(event.status for event in events)
-    table = tabulate([row + [""] * (len(HEADERS) - len(row)) for row in rows], HEADERS, disable_numparse=True)
-    steps = f"steps: {counts['ran']} ran, {counts['cached']} cached"
-    return "\n".join(["", *([table] if rows else []), *scores, *dict.fromkeys(remarks), steps, *errors])
+    choices = [
+        f"recommended: {result_folder(name, each.name)}, of {listing(each.among, MOST_ROWS_SHOWN)}. {each.reason}"
+        for name in dict.fromkeys(name for name, _ in made)
+        for each in recommended_results(name)
+    ]
+    results = [table(("result", "gate"), rows)] if rows else []
+    return "\n".join(["", *results, *scores, *choices, *dict.fromkeys(remarks), steps_in_words(events), *errors])
 
 
-def doubtful_speeds(speeds: Mapping[str, Speed], started_at: str) -> list[str]:
-    """Returns a note on each speed that this run did not measure, or not on an idle machine."""
-    results: dict[str, list[str]] = {}
-    for result, speed in speeds.items():
-        is_earlier = speed.get("measured_at", "") < started_at
-        if is_earlier or was_crowded(speed):
-            results.setdefault(("in an earlier run, " if is_earlier else "") + speed_conditions(speed), []).append(
-                result
-            )
-    return [f"note: the speed of {', '.join(names)} was measured {when}." for when, names in results.items()]
+def _state(gate: Evaluation | None, *, is_deferred: bool) -> str:
+    if gate is None:
+        return "not built"
+    if gate.missed_budgets:
+        return "over budget"
+    if is_deferred:
+        return "deferred"
+    return f"passed ({gate.level})" if gate.passed else standing(gate)
 
 
-def _on_handoff(name: str, target: str, handoff: HandoffRecord) -> list[str]:
-    if target not in handoff.plans:
+def _on_result(name: str, target: str, gate: Evaluation) -> list[str]:
+    return [
+        *(f"warning: {name}: {warning}" for warning in gate.warnings),
+        *(f"note: {name} {target}: {note}" for note in (*gate.notes, long_context_in_words(gate)) if note),
+        *_on_quantized_source(name, gate),
+        *(f"{note.kind}: {name}: {note.text}" for note in gate.source.notes),
+    ]
+
+
+def _sweep(name: str, target: str, gate: Evaluation) -> list[str]:
+    """Returns a table of the sizes that `--fit smallest` has tried, in their order."""
+    rows = [
+        (f"try {number}", ", ".join(trial.missed_budgets) or "none", trial_figures(gate, trial))
+        for number, trial in enumerate(gate.sweep, 1)
+    ]
+    return (
+        ["", f"The sizes that were tried for {name} {target}:", table(("", "missed budgets"), rows), ""] if rows else []
+    )
+
+
+def _on_handoff(name: str, target: str) -> list[str]:
+    handoff = load_record(HANDOFF / name / HANDOFF_FILE, HandoffRecord)
+    if handoff is None or target not in handoff.plans:
         return []
     plan, gate = handoff.plans[target], handoff.evaluations[target]
     notes = [f"{plan.in_words()} The figures above are those of {plan.built_from}.", *gate.notes]
@@ -123,8 +132,8 @@ def _on_quantized_source(name: str, gate: Evaluation) -> list[str]:
 def _scores(name: str, target: str, record: Evaluation) -> list[str]:
     lines = [f"score: {name} {target}: {printable(text)}" for text in scores_in_words(record)]
     regressions = regressions_with_texts(name, target, record.tasks) if record.tasks else []
-    listed = [f"  {_regression_in_words(each)}" for each in regressions[:MOST_REGRESSIONS]]
-    if len(regressions) > MOST_REGRESSIONS:
+    listed = [f"  {_regression_in_words(each)}" for each in regressions[:MOST_ROWS_SHOWN]]
+    if len(regressions) > MOST_ROWS_SHOWN:
         listed.append(f"  The report has all {len(regressions)} regressions.")
     if record.tasks and answers_path(name, target).exists():
         listed.append(f"  {answers_path(name, target)} has every row's answers.")
@@ -135,14 +144,5 @@ def _regression_in_words(row: Regression) -> str:
     if "prompt" not in row:
         return f"Row {row['row']} is a regression."
     expected = row.get("expected")
-    wanted = f"{_quoted(expected)} is expected" if expected else f"the source answers {_quoted(row['source'])}"
-    return f"Row {row['row']}, {_quoted(row['prompt'])}: it answers {_quoted(row['artifact'])}, where {wanted}."
-
-
-def _quoted(text: str) -> str:
-    text = " ".join(text.split())
-    return f'"{printable(text[:LONGEST_QUOTE])}{"…" if len(text) > LONGEST_QUOTE else ""}"'
-
-
-def _figures(record: Evaluation) -> list[str]:
-    return [f"passed ({record.level})" if record.passed else standing(record), *shown_figures(record).values()]
+    wanted = f"{quoted(expected)} is expected" if expected else f"the source answers {quoted(row['source'])}"
+    return f"Row {row['row']}, {quoted(row['prompt'])}: it answers {quoted(row['artifact'])}, where {wanted}."

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from weightsmith.base.errors import readable_size
-from weightsmith.release.pages.figures import shown_figures, standing
+from weightsmith.release.pages.figures import shown_figures
+from weightsmith.release.pages.plots import shortened
 
 
 def render(name: str, **values: Any) -> str:
@@ -19,5 +20,5 @@ def render(name: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"size": readable_size, "figures": shown_figures, "standing": standing}
+    environment.filters |= {"size": readable_size, "figures": shown_figures, "shortened": shortened}
     return environment.get_template(f"{name}.jinja").render(**values)

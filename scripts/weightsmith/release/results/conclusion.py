@@ -5,17 +5,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from weightsmith.host.files import save_record
-from weightsmith.host.locations import FAILURES, WORK
+from weightsmith.host.locations import FAILURES, WORK, result_folder
 from weightsmith.host.ownership import report_paths
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.planned_model import PlannedModel
 from weightsmith.host.snakemake.ledger import Event
+from weightsmith.host.snakemake.outcome import is_outcome_wanted, leave_outcome
 from weightsmith.host.snakemake.run import Ending
 from weightsmith.host.store.privacy import USERS_TEXT_ROLES
+from weightsmith.records.outcomes import Outcome, RunOutcome
 from weightsmith.records.verdict import GATE_FAILURE
+from weightsmith.release.choosing.conclusion import conclude_comparison
 from weightsmith.release.pages.report import write_report
 from weightsmith.release.pages.summary import summary
 from weightsmith.release.results.outdated import UNFINISHED, mark_outdated
+from weightsmith.release.results.over_budget import figures_path, keep_figures, read_figures
+from weightsmith.release.results.shelf import figures_of, recommended_results
 
 
 def outdate_results(plan: Plan, outputs: Collection[str]) -> None:
@@ -23,10 +28,25 @@ def outdate_results(plan: Plan, outputs: Collection[str]) -> None:
     for pair, manifest in _results_among(plan, outputs).items():
         # Or a return to the earlier config would find nothing to do, and leave the mark.
         Path(manifest).unlink(missing_ok=True)
+        figures_path(*pair).unlink(missing_ok=True)
         mark_outdated(plan.folder_of(*pair), UNFINISHED)
 
 
 def conclude(plan: Plan, ending: Ending) -> None:
+    """Ends a build or a comparison, and tells the command that has started it what became of each file."""
+    if plan.comparison.files:
+        outcome = conclude_comparison(plan, ending)
+    else:
+        if ending.planned:
+            _conclude_build(plan, ending)
+        outcome = _outcome_of_build(plan, ending) if is_outcome_wanted() else RunOutcome()
+    with suppress(OSError):
+        leave_outcome(outcome)
+    if ending.is_interrupted:
+        print("interrupted: finished steps are kept, so the same command goes on from here.", flush=True)
+
+
+def _conclude_build(plan: Plan, ending: Ending) -> None:
     """Notes why each result was not made, brings the report up to date, and prints the summary."""
     failures = {event.output: event.message for event in ending.events if event.status == "failed"}
     for name, target in _results_among(plan, ending.not_made):
@@ -35,6 +55,8 @@ def conclude(plan: Plan, ending: Ending) -> None:
     # What has failed the run, such as a full disk, may fail these too, and the summary says more.
     with suppress(OSError):
         save_record(FAILURES, failures)
+        for name, target in _results_among(plan, ending.not_made):
+            keep_figures(plan.models[name], target, ending)
         # Its job was not asked for, or has waited in vain for a result that failed.
         lacks_report = str(report_paths()["html"]) not in ending.planned - ending.not_made
         if lacks_report and ending.may_write_report and _results_among(plan, ending.planned):
@@ -42,8 +64,20 @@ def conclude(plan: Plan, ending: Ending) -> None:
     made = {pair: path not in ending.not_made for pair, path in _results_among(plan, ending.wanted).items()}
     deferred = [pair for pair in plan.deferred() if pair in made]
     print(summary(made, deferred, ending.events, ending.started_at), flush=True)
-    if ending.is_interrupted:
-        print("interrupted: finished steps are kept, so the same command goes on from here.", flush=True)
+
+
+def _outcome_of_build(plan: Plan, ending: Ending) -> RunOutcome:
+    outcomes = []
+    for (name, target), manifest in plan.results().items():
+        folder = str(result_folder(name, target))
+        if manifest in ending.not_made:
+            outcomes.append(Outcome(folder, read_figures(name, target), _cause(plan, name, target, ending.events)))
+        elif ending.manifest(manifest):
+            reason = next((each.reason for each in recommended_results(name) if each.name == target), None)
+            gate = figures_of(name, target, is_deferred=target in plan.models[name].deferred)
+            outcomes.append(Outcome(folder, gate, recommended=reason))
+    has_failed = any(event.status == "failed" and not event.is_over_budget for event in ending.events)
+    return RunOutcome(outcomes, has_failed=has_failed)
 
 
 def _fit_to_pass_on(cause: str, model: PlannedModel) -> str:

@@ -1,6 +1,6 @@
 """Joins the verdicts on the checkpoint and on the artifact into eval.json."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from msgspec import convert
@@ -10,7 +10,7 @@ from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, S
 from weightsmith.records.loss import NOTICEABLE, SEVERE, distance_in_words, grade_loss, severe_loss_warning
 from weightsmith.records.scores import EXAMS, verdict_role
 from weightsmith.records.speed import Speed
-from weightsmith.records.verdict import KIND_PREFIX, NO_REFERENCE, WARNING, Check, Figures, Verdict
+from weightsmith.records.verdict import FAILED, KIND_PREFIX, NO_REFERENCE, WARNING, Check, Figures, Verdict
 from weightsmith.release.results.method import KEPT, METHOD_NOTES, RTN, method_of
 from weightsmith.targets.format import Target
 
@@ -23,22 +23,21 @@ SUGGESTION = "Calibration would lose less at the same size. Pass --calibrate, or
 def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engine_notes: list[str]) -> Evaluation:
     """Joins a target's verdicts and figures into its eval.json.
 
-    `portable` is the target itself, or what an engine is built from. A verdict exists only if its checks passed.
+    `portable` is the target itself, or what an engine is built from. A verdict has no failed check but a budget's.
     """
     verdicts = {stage: inputs[role].verdict() for role, stage in STAGES.items() if role in inputs}
     if "measured" in inputs:
         verdicts["convert"] = _with_figures(verdicts.get("convert"), inputs["measured"].verdict())
     if "samples" in inputs:
-        verdicts["convert"].answers = inputs["samples"].verdict().answers
+        answered = inputs["samples"].verdict()
+        verdicts["convert"] = replace(verdicts["convert"], answers=answered.answers, greedy=answered.greedy)
     is_engine = "engine" in inputs
     if is_engine and verdicts:
         verdicts.setdefault("engine", Verdict("built", [Check("not run", WARNING, NOT_RUN)]))
     last = list(verdicts.values())[-1] if verdicts else Verdict(SKIPPED)
     exams = {exam: inputs[verdict_role(exam)].verdict() for exam in EXAMS if verdict_role(exam) in inputs}
     compared = bool(verdicts) and all(verdict.level != NO_REFERENCE for verdict in verdicts.values())
-    sources, steps = joint_history(inputs.values())
-    notes = [note for origin in sources.values() for note in origin.notes]
-    notes += [note for step in steps for note in step.notes.source]
+    steps = joint_history(inputs.values())[1]
     checks = [
         StagedCheck(stage, check.name, check.status, check.detail)
         for stage, verdict in (verdicts | exams).items()
@@ -78,7 +77,7 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         artifact_notes.append(f"Its vectors have {distance_in_words(quality)}.")
     return Evaluation(
         format_version=1,
-        passed=True if compared else None,
+        passed=False if any(check.status == FAILED for check in checks) else compared or None,
         level=last.level if compared else SKIPPED,
         converter=next((step.notes.converter for step in steps if step.notes.converter), OWN_CONVERTER),
         checks=checks,
@@ -87,8 +86,8 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         quality=quality,
         layer_errors=verdicts["convert"].layer_errors if "convert" in verdicts else {},
         answers=last.answers,
-        speed=_speed(inputs.get("engine_verdict" if is_engine else "timed")),
-        source=SourceNotes(lossy=any(note.kind == "lossy" for note in notes), notes=notes),
+        speed=speed_of(inputs.get("engine_verdict" if is_engine else "timed")),
+        source=source_notes(inputs.values()),
         tensor_types=tensor_types,
         calibrated=calibrated,
         method=method,
@@ -96,6 +95,11 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         tasks=exams["tasks"].tasks if "tasks" in exams else None,
         lm_eval=exams["lm_eval"].lm_eval if "lm_eval" in exams else [],
         prompt_format=next((step.notes.prompt_format for step in steps if step.notes.prompt_format), None),
+        kl_runs=last.kl_runs,
+        kl_by_position=inputs["long_context"].verdict().kl_by_position if "long_context" in inputs else [],
+        greedy=last.greedy,
+        ignores_tools=any(verdict.ignores_tools for verdict in verdicts.values()),
+        sweep=inputs["search"].sweep if "search" in inputs else [],
     )
 
 
@@ -104,7 +108,14 @@ def _with_figures(verdict: Verdict | None, measured: Verdict) -> Verdict:
         return measured
     # In a hand-off of 0.2.0 they are one and the same.
     checks = list(dict.fromkeys(verdict.checks + measured.checks))
-    return replace(verdict, checks=checks, quality=measured.quality, answers=measured.answers)
+    return replace(
+        verdict,
+        checks=checks,
+        quality=measured.quality,
+        answers=measured.answers,
+        kl_runs=measured.kl_runs,
+        greedy=measured.greedy,
+    )
 
 
 def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:
@@ -112,6 +123,15 @@ def artifact_of(inputs: Mapping[str, Manifest]) -> Manifest:
     return inputs.get("engine") or inputs["artifact"]
 
 
-def _speed(measured: Manifest | None) -> Speed | None:
+def source_notes(manifests: Iterable[Manifest]) -> SourceNotes:
+    """Returns what was repaired or inferred on reading the source behind these manifests."""
+    sources, steps = joint_history(manifests)
+    notes = [note for origin in sources.values() for note in origin.notes]
+    notes += [note for step in steps for note in step.notes.source]
+    return SourceNotes(lossy=any(note.kind == "lossy" for note in notes), notes=notes)
+
+
+def speed_of(measured: Manifest | None) -> Speed | None:
+    """Returns the speed that a step has noted."""
     steps = reversed(measured.steps) if measured else ()
     return next((convert(step.notes.speed, Speed) for step in steps if step.notes.speed), None)

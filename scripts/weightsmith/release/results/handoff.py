@@ -21,6 +21,7 @@ from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.handoff import HANDOFF_FILE, EnginePlan, HandoffRecord, Part
 from weightsmith.records.orders import DeferredEngine, HandoffOrder
 from weightsmith.records.scores import EXAMS, verdict_role
+from weightsmith.records.sweep import OPTIMISTIC
 from weightsmith.records.verdict import VERDICT_FILE
 from weightsmith.release.pages.card import CARD
 from weightsmith.release.pages.handoff_readme import handoff_readme
@@ -32,7 +33,7 @@ from weightsmith.targets.format import Target
 
 def write_handoff(order: HandoffOrder, manifests: Mapping[str, Manifest]) -> Manifest:
     """Fills a hand-off's folder from the manifests of its parts, such as `trtllm-fp16/artifact`."""
-    parts = {name: _part(name, manifest) for name, manifest in manifests.items()}
+    parts = {name: _part(name, manifest) for name, manifest in manifests.items() if name in order.parts}
     portables = {
         target: BUILDERS[engine.builder].portable(engine.precision, target_named(target).size)
         for target, engine in order.engines.items()
@@ -71,9 +72,9 @@ def _part(name: str, manifest: Manifest) -> Part:
 
 def _evaluation(portable: Target, manifests: Mapping[str, Manifest]) -> Evaluation:
     roles = {role: f"{portable.name}/{role}" for role in ("artifact", "verdict", "measured", *map(verdict_role, EXAMS))}
-    roles["source_verdict"] = "source_verdict"
+    roles |= {"source_verdict": "source_verdict", "search": f"{portable.name}/mix"}
     inputs = {role: manifests[part] for role, part in roles.items() if part in manifests}
-    return evaluation(portable.name, portable, inputs, [])
+    return evaluation(portable.name, portable, inputs, [OPTIMISTIC] if "search" in inputs else [])
 
 
 def _plan(

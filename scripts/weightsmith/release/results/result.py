@@ -7,6 +7,7 @@ from msgspec import structs
 
 from weightsmith.base.jsonfiles import json_text
 from weightsmith.engines.builders import BUILDERS
+from weightsmith.host.config.fit import is_smallest
 from weightsmith.host.config.targets import target_named
 from weightsmith.host.locations import result_folder
 from weightsmith.host.store.answers import keep_answers
@@ -18,6 +19,7 @@ from weightsmith.records.orders import ReleaseOrder
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.records.scores import verdict_role
 from weightsmith.records.steps import StoredStep
+from weightsmith.records.sweep import OPTIMISTIC
 from weightsmith.release.pages.card import CARD, licence_files, model_card
 from weightsmith.release.pages.engine_usage import example_files
 from weightsmith.release.results.disclosure import without_rows
@@ -43,7 +45,8 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
     else:
         portable = BUILDERS[str(order.builder)].portable(target.precision, target.size)
     on_builtin_text = [BUILTIN_TEXT] if "engine_verdict" in inputs and has_builtin_reference(sources, steps) else []
-    gate = without_rows(evaluation(target.name, portable, inputs, [*order.engine_notes, *on_builtin_text]))
+    searched = [OPTIMISTIC] if is_smallest(order.options.get("quantize", {}).get("fit", "")) else []
+    gate = without_rows(evaluation(target.name, portable, inputs, [*order.engine_notes, *on_builtin_text, *searched]))
     order = _as_it_ran(order, steps, gate)
     keep_answers(order.name, order.target, inputs.get(verdict_role("tasks")))
     texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate)}

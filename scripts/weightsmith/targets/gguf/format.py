@@ -132,6 +132,7 @@ GGUF = Format(
         "targets.gguf.auto.room": StepCode("targets.gguf.auto.room"),
         "targets.gguf.auto.measure": StepCode("targets.gguf.auto.measure", bit_stable=False, uses_launcher=True),
         "targets.gguf.auto.choose": StepCode("targets.gguf.auto.choose"),
+        "targets.gguf.auto.curve": StepCode("targets.gguf.auto.curve"),
         "targets.gguf.plan": StepCode("targets.gguf.plan"),
         "targets.gguf.pack": StepCode("targets.gguf.pack"),
         "evaluate.llamacpp.observe": StepCode("evaluate.runtimes.llamacpp.observe"),

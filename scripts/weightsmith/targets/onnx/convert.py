@@ -5,13 +5,14 @@ from pathlib import Path
 from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.base.outputs import HashedFile
 from weightsmith.base.step import Job, Progress
+from weightsmith.model.names import GENAI_CONFIG
 from weightsmith.model.quantized import QUANTIZED, read_quantized
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.targets.language_model import read_language_model
 from weightsmith.targets.onnx.decoder import choose_precisions
 from weightsmith.targets.onnx.fused import FusedDecoder
-from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, genai_config, sampling_warnings
+from weightsmith.targets.onnx.genai_config import genai_config, sampling_warnings
 from weightsmith.targets.onnx.graph import DATA_FILE, Graph
 from weightsmith.targets.onnx.options import OnnxOptions
 from weightsmith.targets.onnx.portable import PortableDecoder

@@ -6,7 +6,6 @@ from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.native import Model
 from weightsmith.model.sampling import SETTINGS, in_effect, name_the_rest
 
-GENAI_CONFIG = "genai_config.json"
 ALWAYS_STATED = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty")
 
 

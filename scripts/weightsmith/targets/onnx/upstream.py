@@ -11,6 +11,7 @@ from weightsmith.base.jsonfiles import read_json, write_json
 from weightsmith.base.step import Job
 from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.grid import Grid
+from weightsmith.model.names import GENAI_CONFIG
 from weightsmith.model.projections import with_experts_apart
 from weightsmith.model.quantized import QUANTIZED, from_coded, packed, read_quantized
 from weightsmith.model.row_index import RowIndex
@@ -19,7 +20,7 @@ from weightsmith.quantize.kept import with_kept_codes
 from weightsmith.records.notes import StepNotes, leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.targets.onnx.builder import build
-from weightsmith.targets.onnx.genai_config import GENAI_CONFIG, sampling_warnings, search, token_ids
+from weightsmith.targets.onnx.genai_config import sampling_warnings, search, token_ids
 from weightsmith.targets.onnx.options import OnnxOptions, builders_grid
 from weightsmith.targets.onnx.support import BUILDER_BYTES, UPSTREAM_CONVERTER, refuse_for_upstream
 from weightsmith.targets.refusals import refuse_too_large

@@ -8,6 +8,7 @@ from weightsmith.evaluate.formats.hf.huggingface import check_huggingface
 from weightsmith.evaluate.formats.hf.meta import check_meta
 from weightsmith.evaluate.formats.hf.tokens import check_auto_tokenizer
 from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.evaluate.reference.probes import ignores_tools
 from weightsmith.model.native import read_with_family
 from weightsmith.model.notes import Notes
 from weightsmith.records.options import read_options
@@ -31,6 +32,7 @@ def run(job: Job) -> None:
     source = open_source(job.inputs / "source", read_options(NormalizeOptions, job.params), Notes())
     model, expected = read_with_family(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
     with judging("ran", job.output) as verdict:
+        verdict.ignores_tools = not model.embeds and ignores_tools(expected.chats)
         case = Case(job.inputs, model, expected, verdict)
         verdict.attempt(CHECKS[source.layout.kind], case, source)
         verdict.attempt(check_source_generation, case, source)

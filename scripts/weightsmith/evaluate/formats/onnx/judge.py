@@ -15,12 +15,11 @@ from weightsmith.evaluate.formats.onnx.reader import GraphFile
 from weightsmith.evaluate.reference.expected import Expected, read_expected
 from weightsmith.evaluate.runtimes.observed import Observed, read_observed
 from weightsmith.model.checkpoint import AnyModel
-from weightsmith.model.names import GENERATION_CONFIG
+from weightsmith.model.names import GENAI_CONFIG, GENERATION_CONFIG
 from weightsmith.model.native import read_checkpoint
 from weightsmith.model.sampling import in_effect
 from weightsmith.model.slices import fused, unfused
 from weightsmith.records.verdict import Verdict, judging
-from weightsmith.targets.onnx.genai_config import GENAI_CONFIG
 
 WIDER = "onnx-fp32 or onnx-portable-fp32"
 GENAI_DEFAULTS = {

@@ -44,6 +44,13 @@ class LlamaCpp(Adapter):
             for part in parts:
                 yield self._runtime.decode(context, window.ids[part[0] : part[-1] + 1], window.start + part[0])
 
+    def logits_at(self, window: Window) -> Logits:
+        """Computes the logits of the window's `rows` alone."""
+        rows = set(window.rows)
+        tokens = [Token(id_, position, position in rows) for position, id_ in enumerate(window.ids)]
+        with self._runtime.context(context_for(window), MOST_TOKENS_AT_ONCE) as context:
+            return np.concatenate(list(self._decoded(context, tokens)))
+
     def last_logits(self, ids: list[int], count: int) -> Iterator[Logits]:
         """Computes the logits of the last `count` positions alone."""
         tokens = [Token(id_, position, position >= len(ids) - count) for position, id_ in enumerate(ids)]

@@ -20,6 +20,7 @@ WARNING_AND_ERROR = (3, 4)
 CONTEXT_STEP = 256
 ALL_LAYERS = -1
 MOST_BYTES_A_TOKEN = 256
+LONGEST_TOKEN = 4096
 # Each takes two rows of logits in llama.cpp and one of the reference's: 1.5 MB with Llama 3's vocabulary.
 MOST_TOKENS_AT_ONCE = 256
 
@@ -113,6 +114,13 @@ class Runtime:
         text, tokens = ctypes.create_string_buffer(MOST_BYTES_A_TOKEN * len(ids) + 1), llama.llama_token * len(ids)
         length = llama.llama_detokenize(self._vocabulary, tokens(*ids), len(ids), text, len(text), False, False)
         return text.raw[:length].decode(errors="replace")
+
+    def pieces(self) -> Iterator[bytes]:
+        """Yields the bytes of each token, special ones included."""
+        text = ctypes.create_string_buffer(LONGEST_TOKEN)
+        for id_ in range(self.size):
+            length = llama.llama_token_to_piece(self._vocabulary, id_, text, len(text), 0, True)
+            yield ctypes.string_at(text, max(length, 0))
 
     @contextmanager
     def context(self, length: int, batch: int, **settings: Any) -> Iterator[int]:

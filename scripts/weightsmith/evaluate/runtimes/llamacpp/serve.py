@@ -3,15 +3,19 @@
 import csv
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
+from weightsmith.base.devices import RUNTIME_BYTES
+from weightsmith.base.jsonfiles import Json
+from weightsmith.base.meminfo import read_meminfo
 from weightsmith.base.step import Job
 from weightsmith.engines.llamacpp import layout
-from weightsmith.evaluate.runtimes.serving import FOLDER, KEY_VARIABLE, Served, Serving, become
+from weightsmith.evaluate.runtimes.serving import FOLDER, KEY_VARIABLE, Offer, Served, Serving, become
 from weightsmith.model.companions import POOLING_TYPES
-from weightsmith.model.gguf.cache import CHECKPOINTS, model_keys
+from weightsmith.model.gguf.cache import CHECKPOINTS, SequenceMemory, model_keys
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.model.gguf.sampling import sampling_flags
@@ -19,17 +23,27 @@ from weightsmith.model.gguf.sampling import sampling_flags
 # A GGUF has no limit but the model's, which would often take more memory than the weights.
 USUAL_CONTEXT = 4096
 MOST_EMBEDDED_TOKENS = 2048
+USUAL_CLIENTS = 2
+CONTEXT_FLAGS, CLIENT_FLAGS = ("-c", "--ctx-size", "--ctx_size"), ("-np", "--parallel")
 
 
-def describe_gguf(folder: Path, files: Sequence[str], context: int | None) -> Served:
+def describe_gguf(files: Mapping[str, Path], context: int | None) -> Served:
     """Reads from the file's header what it is for, and how long a context it takes."""
-    projector = projector_among(files)
+    projector = projector_among(list(files))
     file = min(name for name in files if name != projector)
-    keys = model_keys(read_header(folder / file)[0])
+    keys = model_keys(read_header(files[file])[0])
     ranks = keys.get("pooling_type") == POOLING_TYPES["rank"]
     embeds = bool(keys.get("pooling_type")) and not ranks
     length = min(context or (MOST_EMBEDDED_TOKENS if embeds else USUAL_CONTEXT), keys["context_length"])
-    return Served(file=file, context=length, prompt=length, projector=projector, embeds=embeds, ranks=ranks)
+    return Served(
+        file=file,
+        context=length,
+        prompt=length,
+        projector=projector,
+        embeds=embeds,
+        ranks=ranks,
+        may_add_clients=not (embeds or ranks),
+    )
 
 
 def projector_among(files: Sequence[str]) -> str | None:
@@ -41,6 +55,36 @@ def projector_among(files: Sequence[str]) -> str | None:
 def first_key(keys: str) -> str:
     """Returns one API key that llama-server will take, since it reads its key as a row of CSV."""
     return next((key.strip() for row in csv.reader([keys]) for key in row if key.strip()), "")
+
+
+def offer(get: Callable[[str], Json]) -> Offer:
+    """Reads the limits that llama-server has really started with."""
+    said = get("/props")
+    ignores_tools = said.get("chat_template_caps", {}).get("supports_tools") is False
+    return Offer(said["default_generation_settings"]["n_ctx"], said["total_slots"], ignores_tools)
+
+
+def with_clients(serving: Serving, metadata: Json, spare_bytes: int) -> Serving:
+    """Gives a GGUF two clients if their KV caches fit, and keeps the context each client's whatever the flags say.
+
+    llama-server divides its --ctx-size among the clients. That stays so only where the user has set both.
+    """
+    asked_context, without_context = _taken_out(serving.flags, CONTEXT_FLAGS)
+    asked_clients, others = _taken_out(without_context, CLIENT_FLAGS)
+    if asked_context is not None and asked_clients is not None:
+        return serving
+    # A size of 0 stands for the model's own.
+    context = serving.context if asked_context is None else asked_context or model_keys(metadata)["context_length"]
+    fits = USUAL_CLIENTS * SequenceMemory.of(metadata).bytes_for(context) <= spare_bytes
+    clients = asked_clients or (USUAL_CLIENTS if serving.may_add_clients and fits else serving.batch)
+    return replace(serving, context=context, batch=clients, flags=others)
+
+
+def _taken_out(flags: list[str], names: Sequence[str]) -> tuple[int | None, list[str]]:
+    """Returns the last number that a flag has been given, and the other flags."""
+    places = [place for place, (name, value) in enumerate(pairwise(flags)) if name in names and value.isdecimal()]
+    others = [word for place, word in enumerate(flags) if place not in places and place - 1 not in places]
+    return int(flags[places[-1] + 1]) if places else None, others
 
 
 def command(serving: Serving) -> list[str]:
@@ -72,7 +116,12 @@ def command(serving: Serving) -> list[str]:
 def run(job: Job) -> None:
     """Becomes the engine's own llama-server, or else the image's, with the source's sampling settings."""
     serving, key = Serving(**job.params), os.environ.get(KEY_VARIABLE)
-    serving = replace(serving, flags=[*sampling_flags(read_header(FOLDER / serving.file)[0]), *serving.flags])
+    metadata, weights = (
+        read_header(FOLDER / serving.file)[0],
+        sum(path.stat().st_size for path in FOLDER.glob("*.gguf")),
+    )
+    serving = with_clients(serving, metadata, read_meminfo(Path("/"))["MemAvailable"] - weights - int(RUNTIME_BYTES))
+    serving = replace(serving, flags=[*sampling_flags(metadata), *serving.flags])
     program = _own_server(job.scratch) if (FOLDER / layout.SERVER).exists() else None
     become(command(serving), program, **({"LLAMA_API_KEY": key} if key else {}))
 

@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from weightsmith.base.step import Job
 from weightsmith.evaluate.metrics.logits import Logits
@@ -13,8 +12,9 @@ from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.adapter import Adapter
 from weightsmith.evaluate.runtimes.onnx.genai import GenAi
-from weightsmith.evaluate.runtimes.onnx.session import GRAPH_FILE, Session, takes_positions
+from weightsmith.evaluate.runtimes.onnx.session import Session, load_graph
 from weightsmith.evaluate.runtimes.step import run_adapter
+from weightsmith.model.names import GENAI_CONFIG
 
 # The graph gives logits for every token of a prompt.
 MOST_PROMPT_TOKENS = 1024
@@ -44,21 +44,21 @@ class InGenAi(Adapter):
 
 
 class InSession(Adapter):
-    """One of our own graphs. Run directly, these take batches and positions, and need no GenAI config."""
+    """One of our own graphs, or one that has no GenAI config. Run directly, these take batches."""
 
     title = "ONNX Runtime"
     wider = "onnx-fp32 or onnx-portable-fp32"
 
-    def __init__(self, folder: Path, threads: int, *, is_portable: bool) -> None:
-        self._folder, self._threads, self._is_portable = folder, threads, is_portable
+    def __init__(self, folder: Path, threads: int, *, is_ours: bool) -> None:
+        self._folder, self._threads, self._is_ours = folder, threads, is_ours
 
     @cached_property
     def _session(self) -> Session:
         return Session(self._folder, self._threads, exact=False)
 
     def usable_windows(self, expected: Expected) -> list[Window]:
-        """Returns them all."""
-        return expected.windows
+        """Returns them all for our own graphs, which can start a text at any position."""
+        return expected.windows if self._is_ours else super().usable_windows(expected)
 
     def logits(self, window: Window) -> list[Logits]:
         """Returns a text's logits in one part."""
@@ -77,7 +77,7 @@ class InSession(Adapter):
 
     def follow(self, ids: list[int]) -> tuple[Logits, list[float]]:
         """Times a folder for GenAI in GenAI, as users run it."""
-        if not self._is_portable:
+        if (self._folder / GENAI_CONFIG).exists():
             return GenAi(self._folder, self._threads).follow(ids)
         cache, rows, seconds = self._session.empty_cache(), [], []
         for position, id_ in enumerate(ids):
@@ -91,10 +91,10 @@ class InSession(Adapter):
 def load(job: Job, *, exact: bool) -> Adapter:
     """Loads the folder with the activations that its graph asks for, whoever has written it."""
     folder = job.inputs / "artifact"
-    model = onnx.load(folder / GRAPH_FILE, load_external_data=False)
-    if model.producer_name != OWN_PRODUCER:
+    is_ours = load_graph(folder).producer_name == OWN_PRODUCER
+    if not is_ours and (folder / GENAI_CONFIG).exists():
         return InGenAi(folder, job.threads)
-    return InSession(folder, job.threads, is_portable=takes_positions(model))
+    return InSession(folder, job.threads, is_ours=is_ours)
 
 
 def run(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""A graph of either dialect in ONNX Runtime, on the CPU."""
+"""A graph of either dialect, or a decoder as Optimum exports it, in ONNX Runtime on the CPU."""
 
 from pathlib import Path
 from typing import Any
@@ -6,14 +6,30 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from google.protobuf.message import DecodeError
 
+from weightsmith.base.errors import UserError
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question, greedy_answers
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.records.verdict import CheckFailed
 
 GRAPH_FILE = "model.onnx"
+KNOWN_INPUTS = {"input_ids", "attention_mask", "position_ids"}
 Cache = list[Any]
+
+
+def graph_file(folder: Path) -> Path:
+    """Returns a folder's graph. Somebody's may have any name."""
+    return next(folder.glob(GRAPH_FILE), None) or min(folder.glob("*.onnx"))
+
+
+def load_graph(folder: Path) -> onnx.ModelProto:
+    """Reads a folder's graph, without any weights that lie beside it."""
+    try:
+        return onnx.load(graph_file(folder), load_external_data=False)
+    except DecodeError:
+        raise UserError(f"{graph_file(folder).name} is cut off or damaged. Download it again.") from None
 
 
 def takes_positions(model: onnx.ModelProto) -> bool:
@@ -25,7 +41,7 @@ class Session:
     """With `exact`, activations are not rounded to 8 bits, whatever the graph allows."""
 
     def __init__(self, folder: Path, threads: int, *, exact: bool) -> None:
-        model = onnx.load(folder / GRAPH_FILE, load_external_data=False)
+        model = load_graph(folder)
         levels = [a for node in model.graph.node for a in node.attribute if a.name == "accuracy_level" and a.i > 1]
         for level in levels if exact else ():
             level.i = 1
@@ -39,6 +55,12 @@ class Session:
         except Exception as error:
             raise CheckFailed("runs in ONNX Runtime", f"It can't load the graph: {error}") from None
         self._past = [given for given in self._session.get_inputs() if given.name.startswith("past_key_values.")]
+        self._inputs = {given.name for given in self._session.get_inputs()} - {given.name for given in self._past}
+        if not self._past or self._inputs - KNOWN_INPUTS:
+            raise UserError(
+                f"This graph takes {', '.join(sorted(self._inputs))}, and is no decoder with a KV cache. Export it "
+                "with GenAI's builder, or with Optimum's task text-generation-with-past."
+            )
         self._dtype = np.dtype("float16" if "float16" in self._past[0].type else "float32")
         self.is_portable = takes_positions(model)
         self.usual_activations = "int8" if levels else self._dtype.name
@@ -75,9 +97,9 @@ class Session:
         end, rows = position + len(sequences[0]), (len(sequences), 1)
         feed = {given.name: part for given, part in zip(self._past, cache, strict=True)}
         feed["input_ids"] = np.array(sequences)
-        if self.is_portable:
+        if "position_ids" in self._inputs:
             feed["position_ids"] = np.tile(np.arange(position, end), rows)
-        else:
+        if "attention_mask" in self._inputs:
             feed["attention_mask"] = np.tile(np.arange(max(end, cache[0].shape[2])) < end, rows).astype(np.int64)
         names = ["logits", *(given.name.replace("past_key_values", "present") for given in self._past)]
         logits, *cache = self._session.run(names, feed)

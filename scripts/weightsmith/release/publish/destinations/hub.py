@@ -7,14 +7,14 @@ from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors
 
-from weightsmith.base.errors import UserError, printable
+from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import parse_json
 from weightsmith.host.config.addresses import HubAddress, parse_source
 from weightsmith.host.network import trust_on_host
 from weightsmith.records.provenance import PROVENANCE
+from weightsmith.release.publish.destinations.replacing import in_order_of_writing, records_among, replaced_files
 from weightsmith.release.publish.repository.layout import RECORDS, is_record, stored_as
-from weightsmith.release.publish.signing import SIGNATURE
-from weightsmith.release.results.record import Record, parse_record, read_record
+from weightsmith.release.results.record import Record, parse_record
 from weightsmith.sources import hub
 
 REFUSALS = (401, 403)
@@ -58,15 +58,16 @@ class HubDestination:
             hub.download_file(params, name, folder / name, lambda done, size: None)
         return folder / named
 
-    def _read_provenance(self) -> bytes:
+    def _read_record(self) -> Record:
         address = self._address
         entry = hub.resolve(address.repository, address.revision, posixpath.join(address.path, PROVENANCE))
-        return hub.read_small_file(entry | {"repository": address.repository}, PROVENANCE)
+        content = hub.read_small_file(entry | {"repository": address.repository}, PROVENANCE)
+        return parse_record(parse_json(content, PROVENANCE), str(address))
 
     def upload(self, files: Mapping[str, Path], *, public: bool) -> str:
         """Commits the files in place of an earlier result, and returns the address that will always mean them."""
         address, api = self._address, HfApi()
-        records = [read_record(path) for name, path in files.items() if name == PROVENANCE or is_record(name)]
+        records = records_among(files)
         with hub.explained(address.repository):
             try:
                 api.create_repo(address.repository, private=not public, exist_ok=True)
@@ -74,14 +75,8 @@ class HubDestination:
                     api.create_branch(address.repository, branch=address.revision, exist_ok=True)
                 listed, prefix = api.list_repo_files(address.repository, revision=address.revision), self._placed("")
                 there = {name.removeprefix(prefix) for name in listed if name.startswith(prefix)}
-                earlier = (
-                    self._earlier_result(there, records[0])
-                    if PROVENANCE in files
-                    else self._earlier_quants(there, records)
-                )
-                stale = map(self._placed, earlier & there - files.keys())
-                # The records go last, so that none ever names a file that is not there yet.
-                names = sorted(files, key=lambda name: posixpath.basename(name) == PROVENANCE)
+                earlier = replaced_files(files, there, self._read_record, str(address), f"hf://{address.repository}")
+                stale, names = map(self._placed, earlier - files.keys()), in_order_of_writing(files)
                 operations: list[CommitOperationAdd | CommitOperationDelete] = [
                     *(CommitOperationAdd(self._placed(name), files[name]) for name in names),
                     *map(CommitOperationDelete, sorted(stale)),
@@ -112,28 +107,3 @@ class HubDestination:
 
     def _placed(self, name: str) -> str:
         return posixpath.join(self._address.path, name)
-
-    def _earlier_result(self, there: set[str], record: Record) -> set[str]:
-        """The files of an earlier result in the same place, which this one replaces."""
-        if any(map(is_record, there)):
-            raise self._taken("a repository of GGUF files, whose card", record.target)
-        if PROVENANCE not in there:
-            return set()
-        earlier = parse_record(parse_json(self._read_provenance(), PROVENANCE), str(self._address))
-        if earlier.target != record.target:
-            raise self._taken(f"a {printable(earlier.target)}, whose record", record.target)
-        return {*earlier.files, *earlier.beside, SIGNATURE}
-
-    def _earlier_quants(self, there: set[str], records: list[Record]) -> set[str]:
-        """The files that these records replace. Any other quant stays, with its record."""
-        if PROVENANCE in there:
-            raise self._taken("a single result, whose record", "gguf")
-        folders = tuple(f"{RECORDS}/{record.target}/" for record in records)
-        stored = {each for record in records for name in record.files for each in stored_as(name, there)}
-        return stored | {name for name in there if name.startswith(folders)}
-
-    def _taken(self, holding: str, folder: str) -> UserError:
-        return UserError(
-            f"{self._address} holds {holding} would be lost. Publish to a folder of its own, such as "
-            f"hf://{self._address.repository}/{folder}."
-        )

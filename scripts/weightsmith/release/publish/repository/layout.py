@@ -4,6 +4,7 @@ The GGUF files lie at the top, where llama.cpp and Ollama look. All else of a re
 """
 
 import itertools
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from weightsmith.base.disk import require_space
 from weightsmith.base.errors import UserError, listing, printable
 from weightsmith.host.files import files_below
+from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.model.gguf.shards import joined, shards_among
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.release.results.record import Record, read_record
@@ -28,6 +30,13 @@ def is_record(name: str) -> bool:
 def stored_as(name: str, names: Collection[str]) -> list[str]:
     """Returns those of `names` that hold a record's file: itself, its shards, or both."""
     return [*([name] if name in names else []), *shards_among(name, names)]
+
+
+def model_files_among(names: Collection[str]) -> list[str]:
+    """Returns the GGUF files that stand for a model: no projector, and of shards only the first."""
+    return sorted(
+        name for name in names if re.fullmatch(rf"(?!{PROJECTOR_PREFIX}|.*-(?!00001)\d{{5}}-of-).*\.gguf", name)
+    )
 
 
 @dataclass(frozen=True)

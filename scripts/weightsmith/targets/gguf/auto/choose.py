@@ -44,6 +44,11 @@ def _given(entries: list[str], room: Room) -> dict[str, str]:
 
 def best_mix(room: Room, losses: Losses) -> dict[str, str]:
     """Returns the types whose losses have the least sum within the room."""
+    return {name: choice.name for name, choice in least_loss(choices_for(room, losses), room.size).items()}
+
+
+def choices_for(room: Room, losses: Losses) -> dict[str, list[Choice]]:
+    """Returns the size and the loss of each type that each matrix may get."""
     measured = {matrix: losses[name] for name, matrix in room.matrices.items() if name in losses}
     usual = {kind: _usual_loss(kind, measured) for kind in TYPE_NUMBERS}
     choices = {}
@@ -51,7 +56,7 @@ def best_mix(room: Room, losses: Losses) -> dict[str, str]:
         own, weights = measured.get(matrix, {}), math.prod(matrix.shape)
         sizes = room.costs_of(matrix)
         choices[name] = [Choice(kind, size, own.get(kind, usual[kind] * weights)) for kind, size in sizes.items()]
-    return {name: choice.name for name, choice in least_loss(choices, room.size).items()}
+    return choices
 
 
 def _usual_loss(kind: str, measured: Mapping[TensorEntry, Mapping[str, float]]) -> float:

@@ -10,7 +10,7 @@ TOY = Runtime(
     adapter="evaluate.runtimes.toy.adapter",
     server=Server(
         "evaluate.runtimes.toy.serve",
-        describe=lambda folder, files, context: Served(file="model.toy", context=256, prompt=256),
+        describe=lambda files, context: Served(file="model.toy", context=256, prompt=256),
         takes_key=False,
     ),
 )

@@ -1,0 +1,1 @@
+"""The steps that read a file for `weightsmith compare`, with its own tokenizer, chat template and stop ids."""
