@@ -9,13 +9,20 @@ from packaging.specifiers import SpecifierSet
 
 from support import miniatures
 from support.hub import REPOSITORY, Hub
+from support.pages import SHORTER, commands
 from support.workspace import Workspace
 from weightsmith.host.locations import WORKFLOW
 
-PAGES = [WORKFLOW / "README.md", *sorted(WORKFLOW.glob("docs/guides/*.md"))]
-ALL_PAGES = [*PAGES, *WORKFLOW.glob("docs/*.md"), WORKFLOW / "config/README.md", *WORKFLOW.glob("C*.md")]
+# test_fine_tune.py follows the other two.
+GUIDES = [page for page in sorted(WORKFLOW.glob("docs/guides/*.md")) if page.stem not in ("fine-tune", "ci")]
+PAGES = [WORKFLOW / "README.md", *GUIDES]
+ALL_PAGES = [
+    WORKFLOW / "README.md",
+    *WORKFLOW.glob("docs/**/*.md"),
+    WORKFLOW / "config/README.md",
+    *WORKFLOW.glob("C*.md"),
+]
 STAND_INS = {"HuggingFaceTB/SmolLM2-135M-Instruct": REPOSITORY, "hf://you": f"hf://{REPOSITORY}", "90MB": "900kB"}
-SHORTER = ["--set", "eval.tokens=256", "--set", "quantize.tokens=1280"]
 INSTALL_UV = "python3 -m venv ~/.uv && ~/.uv/bin/pip install uv"
 # With the real model, by test_default_run.py and test_install.py, or by .ci/run itself.
 RUN_ELSEWHERE = (
@@ -26,15 +33,6 @@ RUN_ELSEWHERE = (
     'export PATH="$PATH:$HOME/.uv/bin:$HOME/.local/bin"',
     f"{INSTALL_UV} && ~/.uv/bin/uv run pytest",
 )
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def commands(page):
-    lines = [line.partition(" #")[0].strip() for block in blocks(page, "sh") for line in block.splitlines()]
-    return [line for line in lines if line not in RUN_ELSEWHERE]
 
 
 @pytest.fixture(scope="module")
@@ -55,15 +53,14 @@ def reader(tmp_path_factory):
 @pytest.mark.extended
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_command_works(reader, page):
-    (reader.folder / "tasks.jsonl").write_text("".join(blocks(page, "json")))
-    (reader.folder / "about.md").write_text("About it.")
-    assert commands(page)
-    for line in commands(page):
+    lines = [line for line in commands(page) if line not in RUN_ELSEWHERE]
+    assert lines
+    for line in lines:
         for real, stand_in in STAND_INS.items():
             line = line.replace(real, stand_in)
         program, *words = shlex.split(line)
         assert program == "weightsmith"
-        reader.weightsmith(*words, *(SHORTER if words[0] == "build" else ())).ok()
+        reader.weightsmith(*words, *{"build": SHORTER, "compare": SHORTER[:2]}.get(words[0], ())).ok()
 
 
 @pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: f"{page.parent.name}/{page.stem}")
