@@ -42,13 +42,7 @@ def reader(tmp_path_factory):
     workspace, base = Workspace.create(root).with_common_store(), miniatures.llama32().save(root / "base")
     train(workspace, base, REPOSITORY, rate=3e-3)
     with Hub(base) as hub:
-        yield workspace.with_environment(
-            HF_ENDPOINT=hub.address,
-            HF_HOME=root / "hf",
-            HF_HUB_DISABLE_XET=1,
-            NO_PROXY="127.0.0.1",
-            HF_TOKEN=hub.writer,
-        )
+        yield workspace.with_environment(**hub.writers_environment(root / "hf"))
 
 
 def follow(workspace, wanted=lambda command: True):

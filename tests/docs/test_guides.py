@@ -40,13 +40,7 @@ def reader(tmp_path_factory):
     root = tmp_path_factory.mktemp("guides")
     workspace = Workspace.create(root).with_common_store()
     with Hub(miniatures.llama32().save(workspace.folder / "tuned")) as hub:
-        yield workspace.with_environment(
-            HF_ENDPOINT=hub.address,
-            HF_HOME=root / "hf",
-            HF_HUB_DISABLE_XET=1,
-            NO_PROXY="127.0.0.1",
-            HF_TOKEN=hub.writer,
-        )
+        yield workspace.with_environment(**hub.writers_environment(root / "hf"))
 
 
 @pytest.mark.containers

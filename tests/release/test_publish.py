@@ -26,15 +26,7 @@ def built(tmp_path_factory):
     model.files["LICENSE.txt"] = LICENCE
     with Hub(model.save(folder / "llama")) as hub:
         workspace = (
-            Workspace.create(folder)
-            .with_common_store()
-            .with_environment(
-                HF_ENDPOINT=hub.address,
-                HF_HOME=folder / "hf",
-                HF_HUB_DISABLE_XET=1,
-                NO_PROXY="127.0.0.1",
-                HF_TOKEN=hub.writer,
-            )
+            Workspace.create(folder).with_common_store().with_environment(**hub.writers_environment(folder / "hf"))
         )
         workspace.build(REPOSITORY, "gguf-q8_0", "hf", options=SHORT_EVAL).ok()
         yield workspace, hub

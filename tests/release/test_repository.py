@@ -31,13 +31,7 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repository")
     with Hub(miniatures.llama32().save(folder / "llama")) as hub:
         workspace = Workspace.create(folder).with_common_store()
-        workspace = workspace.with_environment(
-            HF_ENDPOINT=hub.address,
-            HF_HOME=folder / "hf",
-            HF_HUB_DISABLE_XET=1,
-            NO_PROXY="127.0.0.1",
-            HF_TOKEN=hub.writer,
-        )
+        workspace = workspace.with_environment(**hub.writers_environment(folder / "hf"))
         workspace.build(REPOSITORY, *(f"gguf-{kind}" for kind in KINDS), options=SHORT_EVAL).ok()
         yield workspace, hub
 

@@ -44,6 +44,11 @@ class Hub:
         self._server.shutdown()
         self._server.server_close()
 
+    def writers_environment(self, home):
+        """The variables of a user who may publish here."""
+        variables = {"HF_ENDPOINT": self.address, "HF_HOME": home, "HF_TOKEN": self.writer}
+        return variables | {"HF_HUB_DISABLE_XET": 1, "NO_PROXY": "127.0.0.1"}
+
     def publish(self, folder):
         self.commit({p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()})
 
