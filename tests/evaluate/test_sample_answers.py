@@ -1,10 +1,14 @@
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
 from support import tokenizers
-from weightsmith.evaluate.metrics.answers import decoder
+from weightsmith.evaluate.metrics.answers import decoder, ended_by_difference, greedy_match
+from weightsmith.evaluate.reference.answers import Question, greedy_answer
+from weightsmith.records.beyond_next_token import GreedyMatch
 
 
 @pytest.mark.parametrize("make", [tokenizers.llama3, tokenizers.qwen, tokenizers.phi3, tokenizers.gemma])
@@ -15,3 +19,17 @@ def test_ids_are_spelled_as_the_tokenizers_library_does(make, tmp_path):
     for text in tokenizers.seeded_strings(200):
         ids = [*theirs.encode(text).ids, last, last + 1]
         assert ours(ids) == theirs.decode(ids)
+
+
+def test_an_answer_ends_where_it_leaves_the_sources_unless_it_is_shown():
+    generated = [1, 2, 3, 4, 5, 6]
+    sources = {"same": generated, "parts": [1, 2, 9, 4, 5, 6], "stops": [1, 2], "shown": [9] * 6}
+    questions = [Question(text, [0], 6, [], answer) for text, answer in sources.items()]
+
+    def feed(ids, position):
+        return np.eye(10)[generated[position]]
+
+    whole = [greedy_answer(each, feed) for each in questions]
+    cut = [greedy_answer(each, feed) for each in ended_by_difference(questions, [replace(questions[3], most_tokens=4)])]
+    assert list(map(len, cut)) == [6, 3, 3, 4]
+    assert greedy_match(questions, cut) == greedy_match(questions, whole) == GreedyMatch(4, 1, 2.5, 5)

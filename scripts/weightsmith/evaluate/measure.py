@@ -11,7 +11,7 @@ import numpy as np
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job, Progress
-from weightsmith.evaluate.metrics.answers import greedy_match, spelled
+from weightsmith.evaluate.metrics.answers import ended_by_difference, greedy_match, spelled
 from weightsmith.evaluate.metrics.logits import Comparison, Logits
 from weightsmith.evaluate.metrics.scores import score_figures
 from weightsmith.evaluate.metrics.speed import GENERATED_TOKENS, ProcessorLoad, note_speed
@@ -94,8 +94,9 @@ def _where(runtime: Adapter) -> str:
 def _answer(runtime: Adapter, expected: Expected, job: Job, verdict: Verdict) -> None:
     if not (questions := expected.greedy_questions):
         return
-    answers = dict(zip((each.text for each in questions), runtime.answers(questions), strict=True))
-    verdict.greedy = greedy_match(questions, list(answers.values()))
+    generated = runtime.answers(ended_by_difference(questions, expected.questions))
+    answers = dict(zip((each.text for each in questions), generated, strict=True))
+    verdict.greedy = greedy_match(questions, generated)
     shown = [answers[each.text][: each.most_tokens] for each in expected.questions]
     verdict.answers = spelled(expected.questions, shown, job.inputs / "checkpoint")
 

@@ -5,6 +5,7 @@ import os
 import re
 import statistics
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from weightsmith.base.jsonfiles import read_json
@@ -18,6 +19,21 @@ PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 BYTES = {chr(byte): byte for byte in PRINTABLE} | {
     chr(256 + number): byte for number, byte in enumerate(sorted(set(range(256)).difference(PRINTABLE)))
 }
+
+
+@dataclass(frozen=True)
+class _EndedByDifference(Question):
+    shown_tokens: int
+
+    def is_answered_by(self, answer: list[int]) -> bool:
+        differs = answer != self.source_answer[: len(answer)]
+        return super().is_answered_by(answer) or (differs and len(answer) >= self.shown_tokens)
+
+
+def ended_by_difference(questions: list[Question], shown: list[Question]) -> list[Question]:
+    """Has each answer end at its first difference from the source's, after which only a reader has a use for it."""
+    shown_tokens = {each.text: each.most_tokens for each in shown}
+    return [_EndedByDifference(**vars(each), shown_tokens=shown_tokens.get(each.text, 0)) for each in questions]
 
 
 def greedy_match(questions: list[Question], answers: list[list[int]]) -> GreedyMatch:
