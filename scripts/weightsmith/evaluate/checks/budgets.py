@@ -1,7 +1,7 @@
 """The limits that a user can put on what quantisation may cost. The host applies them to a judge's verdict."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from weightsmith.base.errors import listing
 from weightsmith.records.verdict import FAILED, NO_REFERENCE, PASSED, Check, CheckFailed, Verdict, joint_failure
@@ -22,6 +22,11 @@ class BudgetMissed(CheckFailed):
     def __init__(self, missed: Sequence[Check]) -> None:
         joint = joint_failure(missed)
         super().__init__(joint.check, f"{joint.detail} Ask for a type with more bits, or change the budget.")
+
+
+def budgets_among(budgets: Mapping[str, float], options: Collection[str]) -> dict[str, float]:
+    """Returns those of the user's budgets that one verdict has the figures for."""
+    return {option: limit for option, limit in budgets.items() if option in options}
 
 
 def check_budgets(budgets: Mapping[str, float], verdict: Verdict, *, against: str = "the source") -> list[Check]:

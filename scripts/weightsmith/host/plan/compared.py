@@ -6,6 +6,7 @@ from pathlib import Path
 
 from weightsmith.base.errors import UserError, printable, readable_size
 from weightsmith.base.meminfo import read_meminfo
+from weightsmith.evaluate.runtimes.llamacpp.serve import projector_among
 from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.config.addresses import Address, parse_source
 from weightsmith.host.config.checking import ModelConfig
@@ -18,7 +19,6 @@ from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import AnyListing, Survey, input_of, listing_of, survey_source
 from weightsmith.host.store.digests import has_digest
 from weightsmith.model.gguf.header import read_header
-from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.model.names import CONFIG, GENAI_CONFIG, TOKENIZER
 from weightsmith.model.notes import Notes
 from weightsmith.records.orders import LocalOrder
@@ -154,11 +154,9 @@ def _our_result(address: Address, *, has_source: bool) -> tuple[Format, Survey] 
         if not has_digest(address / file.name, file.digest.sha256):
             raise UserError(f"{file.name} is missing or damaged: it is not the file that was built. Build it again.")
     names = [file.name for file in statement.subject]
-    # The longer name is a projector's, even where the model's own name starts like one.
-    if ggufs := sorted(
-        (name for name in names if name.endswith(".gguf")), key=lambda name: (_is_projector(name), len(name))
-    ):
-        return GGUF, Survey({"source": local_input({ggufs[0]: address / ggufs[0]}, Notes())})
+    if ggufs := [name for name in names if name.endswith(".gguf")]:
+        model = min({*ggufs} - {projector_among(ggufs)})
+        return GGUF, Survey({"source": local_input({model: address / model}, Notes())})
     if (format_ := FORMATS.get(target.partition("-")[0])) is None:
         raise UserError(f"{printable(target)} runs only on its GPU. Compare the artifact that it was built from.")
     if format_ is HF or (format_ is VLLM and not has_source):
@@ -166,10 +164,6 @@ def _our_result(address: Address, *, has_source: bool) -> tuple[Format, Survey] 
     if format_ is not ONNX and not has_source:
         raise UserError(f"{printable(target)} is run with the source's settings, so give --source.")
     return format_, Survey({"source": local_input({name: address / name for name in names}, Notes())})
-
-
-def _is_projector(name: str) -> bool:
-    return name.startswith(PROJECTOR_PREFIX)
 
 
 def _anyones_model(address: Address, config: ModelConfig, site: Site) -> tuple[Format, Survey]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from weightsmith.base.jsonfiles import read_json
-from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS, TASK_BUDGETS, check_budgets
+from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS, TASK_BUDGETS, budgets_among, check_budgets
 from weightsmith.host.store.manifest import Manifest
 from weightsmith.model.gguf.names import CURVE_FILE
 from weightsmith.quantize.smallest import KL_BUDGET, Curve, Tried, best_size, next_size
@@ -35,7 +35,7 @@ def _sweep(order: SearchOrder, inputs: Mapping[str, Manifest]) -> list[Trial]:
     missed = []
     for role in [role for role in VERDICT_BUDGETS if role in inputs]:
         verdict = inputs[role].verdict()
-        own = {name: limit for name, limit in order.budgets.items() if name in VERDICT_BUDGETS[role]}
+        own = budgets_among(order.budgets, VERDICT_BUDGETS[role])
         missed += [check.name for check in check_budgets(own, verdict) if check.status == FAILED]
         quality |= verdict.quality
     return [*last.sweep, Trial(size, quality, missed)]

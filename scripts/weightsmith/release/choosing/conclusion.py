@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from weightsmith.base.errors import UserError
-from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS, TASK_BUDGETS, check_budgets
+from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS, TASK_BUDGETS, budgets_among, check_budgets
 from weightsmith.evaluate.exams.tasks.marks import MARKS_FILE, Marks, read_marks, scored
 from weightsmith.host.files import PRIVATE, drafts_for, save_record, save_text
 from weightsmith.host.locations import COMPARISON, RESULTS, WORK, work
@@ -17,7 +17,7 @@ from weightsmith.host.snakemake.run import Ending
 from weightsmith.host.store.answers import compared_answers_path
 from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.records.outcomes import Comparison, Outcome, RunOutcome
-from weightsmith.records.verdict import FAILED, Check, Verdict, without_gate_words
+from weightsmith.records.verdict import FAILED, without_gate_words
 from weightsmith.release.choosing.compared import compared_evaluation
 from weightsmith.release.choosing.recommendation import recommend
 from weightsmith.release.pages.comparison import comparison_summary
@@ -77,7 +77,8 @@ def _cause(plan: Plan, name: str, ending: Ending) -> str:
 
 def _outcome(plan: Plan, name: str, parts: Parts, marks: Mapping[str, Marks], answers_path: Path) -> Outcome:
     file, budgets, source = plan.comparison.files[name], plan.models[name].budgets, plan.comparison.source
-    checks, tasks = _checks(budgets, LOGIT_BUDGETS, parts["measured"].verdict()) if source else [], None
+    checks = check_budgets(budgets_among(budgets, LOGIT_BUDGETS), parts["measured"].verdict()) if source else []
+    tasks = None
     if name in marks:
         against = "the source" if source else "the first file"
         # Without a source, that is the first file that could be scored.
@@ -88,13 +89,7 @@ def _outcome(plan: Plan, name: str, parts: Parts, marks: Mapping[str, Marks], an
             # The comparison has failed already, and no other file may stand in for the one that sets the bar.
             budgets = {option: limit for option, limit in budgets.items() if option != "max_task_drop"}
             tasks.warn("tasks", "It was not held to --max-task-drop, since the first file could not be scored.")
-        checks += _checks(budgets, TASK_BUDGETS, tasks, against)
+        checks += check_budgets(budgets_among(budgets, TASK_BUDGETS), tasks, against=against)
     checkpoint = find_manifest(Path(work("checkpoint", source))) if source else None
     missed = " ".join(check.detail for check in checks if check.status == FAILED)
     return Outcome(file.label, compared_evaluation(file, parts, checkpoint, tasks, checks), missed or None)
-
-
-def _checks(
-    budgets: Mapping[str, float], kinds: Mapping[str, object], verdict: Verdict, against: str = "the source"
-) -> list[Check]:
-    return check_budgets({name: budgets[name] for name in kinds if name in budgets}, verdict, against=against)

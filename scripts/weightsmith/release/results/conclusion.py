@@ -67,15 +67,15 @@ def _conclude_build(plan: Plan, ending: Ending) -> None:
 
 
 def _outcome_of_build(plan: Plan, ending: Ending) -> RunOutcome:
+    reasons = {(name, each.name): each.reason for name in plan.models for each in recommended_results(name)}
     outcomes = []
     for (name, target), manifest in plan.results().items():
         folder = str(result_folder(name, target))
         if manifest in ending.not_made:
             outcomes.append(Outcome(folder, read_figures(name, target), _cause(plan, name, target, ending.events)))
         elif ending.manifest(manifest):
-            reason = next((each.reason for each in recommended_results(name) if each.name == target), None)
             gate = figures_of(name, target, is_deferred=target in plan.models[name].deferred)
-            outcomes.append(Outcome(folder, gate, recommended=reason))
+            outcomes.append(Outcome(folder, gate, recommended=reasons.get((name, target))))
     has_failed = any(event.status == "failed" and not event.is_over_budget for event in ending.events)
     return RunOutcome(outcomes, has_failed=has_failed)
 
