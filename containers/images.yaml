@@ -56,6 +56,8 @@ images:
   llamacpp-extras:
     llamacpp: extras
   cpu: {}
+  jetpack6: {}
+  jetpack7: {}
   gcc:
     drop:
       # It compiles one C file, and links it with nothing but libgcc.

@@ -1,4 +1,6 @@
 # Compiles and runs llama.cpp engines for the device `cpu`, as NVIDIA's images do for a GPU.
+# With an old C library, so that a bundle of such an engine runs on any current Linux.
+glibc: "2.28"
 conda:
   - python 3.12.*
   - bash

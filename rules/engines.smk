@@ -2,8 +2,11 @@
 
 from weightsmith.engines.builders import BUILDERS, ENGINE_TARGETS, LLAMACPP
 from weightsmith.engines.llamacpp.layout import SOURCE_ROLE
+from weightsmith.host.plan.cross import CROSS_PROGRAMS, compiling_params, cross_image
+from weightsmith.host.plan.draft import DRAFT_TARGET, draft_name
 from weightsmith.host.plan.plan import image_key
 from weightsmith.host.steps.execution import PROBING_IMAGE
+from weightsmith.model.gguf.drafting import DRAFT_ROLE
 from weightsmith.targets.formats import ARTIFACTS
 
 PORTABLES = {each.name for builder in BUILDERS.values() for each in builder.portables.values()}
@@ -33,8 +36,9 @@ def gpus_to_build(wildcards):
 
 
 def gpus_to_run(wildcards):
-    """Returns 1 unless the engine is for a CPU."""
-    return int(wiring.model(wildcards).engines[wildcards.engine].runs_on_gpu)
+    """Returns 1 unless a CPU runs the engine."""
+    engine = wiring.model(wildcards).engines[wildcards.engine]
+    return int(engine.runs_on_gpu and engine.is_run)
 
 
 def image_of_gate(wildcards):
@@ -76,6 +80,38 @@ use rule expect_engine as expect_llamacpp_engine with:
         **needs(plan, 4000, times_size=1),
     params:
         order=orders.step("evaluate.engine.expect_llamacpp"),
+
+
+# Computes the probabilities that a bundle holds its board against.
+use rule expect_llamacpp_engine as measure_known_answers with:
+    input:
+        image=image("llamacpp"),
+        artifact=work("{gguf}/artifact"),
+    output:
+        work("{gguf}/known"),
+    log:
+        "logs/{model}/{gguf}/known.log",
+    params:
+        order=orders.step("evaluate.engine.known_answers"),
+
+
+rule take_draft:
+    """Takes the small model that has been built to draft for this one."""
+    input:
+        artifact=lambda wildcards: work(f"{DRAFT_TARGET.name}/artifact", draft_name(wildcards.model)),
+    output:
+        work(DRAFT_ROLE),
+    log:
+        "logs/{model}/draft.log",
+    localrule: True
+    threads: 1
+    resources:
+        mem_mb=200,
+    params:
+        order=orders.draft,
+        inputs=by_role,
+    shell:
+        JOB
 
 
 rule take_llamacpp_source:
@@ -127,6 +163,22 @@ use rule compile_llamacpp as compile_llamacpp_for_gate with:
         "logs/{model}/gguf/compile.log",
 
 
+# The same on a PC for a Jetson.
+use rule compile_llamacpp as cross_compile_llamacpp with:
+    input:
+        image=lambda wildcards: image(cross_image(wiring.board(wildcards))),
+        after=image(PROBING_IMAGE),
+        llamacpp_source=work(SOURCE_ROLE),
+    output:
+        work(CROSS_PROGRAMS),
+    log:
+        "logs/{model}/cross/compile.log",
+    params:
+        order=orders.step(
+            "engines.llamacpp.compile", lambda wildcards: compiling_params(wiring.board(wildcards), is_cross=True)
+        ),
+
+
 rule build_engine:
     """Builds an engine for the device, once its portable artifact has passed the gate."""
     input:
@@ -134,6 +186,7 @@ rule build_engine:
         after=before_building,
         programs=wiring.engine_programs,
         artifact=wiring.portable_part("artifact"),
+        draft=wiring.portable_part(DRAFT_ROLE),
         checkpoint=wiring.portable_part("checkpoint"),
     output:
         work("{engine}/engine"),
@@ -153,9 +206,9 @@ rule build_engine:
 rule run_engine:
     """Runs the engine on its device, and keeps its logits, answers and speed. No other job runs meanwhile."""
     input:
-        image=wiring.engine_image,
+        image=wiring.running_image,
         after=image(PROBING_IMAGE),
-        programs=wiring.engine_programs,
+        programs=wiring.running_programs,
         engine=work("{engine}/engine"),
         reference=wiring.portable_part("reference"),
         expectation=wiring.portable_part("expectation"),

@@ -44,7 +44,9 @@ endfunction()
 # Adds files to a target as one, with any further options. Most of a file's time goes to the same headers and templates.
 function(add_as_one target name files)
     list(TRANSFORM files REPLACE "(.+)" "#include \"\\1\"\n")
-    file(WRITE ${CMAKE_BINARY_DIR}/${name}.cc ${files})
+    list(JOIN files "" text)
+    # Unlike WRITE, this leaves an unchanged file alone, so a build that was cut off does not compile it again.
+    file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/${name}.cc CONTENT "${text}" @ONLY)
     target_sources(${target} PRIVATE ${CMAKE_BINARY_DIR}/${name}.cc)
     set_source_files_properties(${CMAKE_BINARY_DIR}/${name}.cc TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS "${ARGN}")
 endfunction()
@@ -110,6 +112,14 @@ if(GGML_AVX2 AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     target_include_directories(gate-products PRIVATE ${SOURCE}/ggml/src)
     target_link_libraries(gate-products PRIVATE ggml-cpu ggml-base OpenMP::OpenMP_C)
     add_dependencies(gate gate-products)
+endif()
+
+# An engine has a client of its server, with which a bundle checks itself.
+if(PROBE)
+    add_executable(llama-probe ${PROBE})
+    set_target_properties(llama-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin CXX_STANDARD 17)
+    target_include_directories(llama-probe PRIVATE ${SOURCE}/vendor)
+    target_link_libraries(llama-probe PRIVATE cpp-httplib)
 endif()
 
 # The libraries of earlier parts lie in bin/ already, so their commands are replaced by one that does nothing.

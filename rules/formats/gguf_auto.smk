@@ -2,12 +2,18 @@
 
 from weightsmith.host.config.fit import SMALLEST, fit_params
 from weightsmith.host.plan.search import CURVE
+from weightsmith.model.gguf.drafting import DRAFT_ROLE, MODEL
 from weightsmith.targets.gguf.kinds import AUTO, LOSSLESS
 
 
 def room_params(wildcards):
     """Returns the bytes that there are, and what they must hold beside the file."""
     return wiring.model(wildcards).fit_params(wiring.target("gguf", wildcards))
+
+
+def draft_in_the_room(wildcards):
+    """Returns the draft model, if the device must hold one too."""
+    return work(DRAFT_ROLE, wildcards.model) if room_params(wildcards).get("draft") == MODEL else []
 
 
 def mix_params(wildcards):
@@ -30,6 +36,7 @@ rule check_size_can_be_met:
     input:
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
+        draft=draft_in_the_room,
     output:
         work("gguf-{kind}/room"),
     log:
@@ -87,7 +94,7 @@ rule predict_kl_by_size:
     resources:
         **needs(plan, 1000),
     params:
-        order=orders.step("targets.gguf.auto.curve", fit_params(SMALLEST, None)),
+        order=orders.step("targets.gguf.auto.curve", fit_params(SMALLEST)),
         inputs=by_role,
     shell:
         JOB
@@ -99,6 +106,7 @@ rule choose_types:
         unpack(wiring.search_inputs),
         image=image("llamacpp"),
         artifact=work(f"gguf-{LOSSLESS}/artifact"),
+        draft=draft_in_the_room,
         losses=losses_unless_given,
         after=room_first,
     output:

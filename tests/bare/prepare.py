@@ -14,9 +14,22 @@ from weightsmith.host.images.llamacpp.source import PROJECT, locked_source, sour
 from weightsmith.host.locations import WORKFLOW, work
 from weightsmith.host.snakemake.invocation import run_workflow
 from weightsmith.host.store.manifest import load_manifest
+from weightsmith.release.bundle.contents import gather
+from weightsmith.release.bundle.writing import write_bundle
 
 BUNDLE = WORKFLOW / "bare-gpu"
 TARGETS = ["hf", "engine-llamacpp-f16", "engine-llamacpp-q4_k_m"]
+
+
+def add_bundle(model, folder):
+    """One for this machine's CPU, less its programs. The test puts in those that it compiles for the GPU."""
+    engine = model["options"]["engine"] | {"device": "cpu"}
+    on_cpu = model | {"targets": TARGETS[-1:], "options": model["options"] | {"engine": engine}}
+    if run_workflow({"models": {"bundled": on_cpu}}, None, [], folder):
+        sys.exit(1)
+    write_bundle(gather(folder / "results/bundled" / TARGETS[-1]), BUNDLE / "bundle")
+    for name in ("bin", "lib"):
+        shutil.rmtree(BUNDLE / "bundle" / name)
 
 
 def main():
@@ -24,11 +37,13 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "work")).mkdir()
         source = str(write_tiny_model(Path(scratch, "tiny")))
-        model = {"source": source, "targets": TARGETS, "options": {"eval": {"tokens": 256}}}
+        engine = {"cross_compile": False, "draft": source}
+        model = {"source": source, "targets": TARGETS, "options": {"eval": {"tokens": 256}, "engine": engine}}
         if run_workflow({"models": {"tiny": model}}, "jetson", [], folder):
             sys.exit(1)
         shutil.copytree(folder / "handoff/tiny", BUNDLE / "handoff")
         shutil.copytree(folder / "results/tiny/hf", BUNDLE / "checkpoint")
+        add_bundle(model, folder)
         reference = load_manifest(folder / work("reference", "tiny"))
         (BUNDLE / "reference").mkdir()
         for name in reference.files:

@@ -3,8 +3,10 @@
 The steps are the real ones, each in a process of its own. With ON_CPU=1 they are rehearsed without a GPU.
 """
 
+import hashlib
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -18,6 +20,8 @@ from safetensors.numpy import load_file
 from weightsmith.base.devices import parse_device
 from weightsmith.engines.llamacpp import layout
 from weightsmith.evaluate.runtimes.engines import cuda
+from weightsmith.evaluate.runtimes.llamacpp.serve import gpu_flags
+from weightsmith.evaluate.runtimes.serving import Served
 from weightsmith.host.gpu.machine import find_gpu
 from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.gguf.grids import GRIDS
@@ -46,11 +50,10 @@ def device(request):
 
 
 def run_step(module, folder, params, variables=None, **inputs):
-    """Returns its output. A step that was cut off finds its scratch folder again."""
+    """Returns its output. A step that was cut off finds that again."""
     if not BUNDLE.exists():
         pytest.skip("needs the files of `uv run tests/bare/prepare.py`")
-    for name in ("in", "out"):
-        shutil.rmtree(folder / name, ignore_errors=True)
+    shutil.rmtree(folder / "in", ignore_errors=True)
     for name in ("in", "out", "tmp"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for role, path in inputs.items():
@@ -151,7 +154,8 @@ def programs(device):
     folder = BUNDLE / f"compiled-sm{device.sm}"
     if not (folder / "out/version").exists():
         source = {layout.SOURCE_ROLE: BUNDLE / layout.SOURCE_ROLE}
-        run_step("engines.llamacpp.compile", folder, {"sm": device.sm, "kernels": pytorchs_cublas()}, **source)
+        params = {"sm": device.sm, "machine": platform.machine(), "features": [], "kernels": pytorchs_cublas()}
+        run_step("engines.llamacpp.compile", folder, params, **source)
     return folder / "out"
 
 
@@ -159,13 +163,15 @@ def test_llamacpp_compiles(programs, device):
     assert (programs / layout.LIBRARIES / "libggml-cuda.so").exists() == (not device.is_cpu)
 
 
-@pytest.mark.parametrize("kind", ["f16", "q4_k_m"])
-def test_a_llamacpp_engine_passes_the_gate(programs, device, tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "draft", "kv_cache"), [("f16", "none", "f16"), ("q4_k_m", "model", "q8_0"), ("q4_k_m", "ngram", "q4_0")]
+)
+def test_a_llamacpp_engine_passes_the_gate(programs, device, tmp_path, kind, draft, kv_cache):
     handed, on = BUNDLE / f"handoff/gguf-{kind}", {"device": asdict(device)}
     params = on | {"builder": "llamacpp", "precision": kind, "limits": LIMITS, "cache_tokens": LIMITS["context"]}
-    engine = run_step(
-        "engines.llamacpp.assemble", tmp_path / "build", params, artifact=handed / "artifact", programs=programs
-    )
+    params |= {"draft": draft, "kv_cache": kv_cache}
+    parts = {"artifact": handed / "artifact", "programs": programs, "draft": BUNDLE / "handoff/draft"}
+    engine = run_step("engines.llamacpp.assemble", tmp_path / "build", params, **parts)
     given = {
         "engine": engine,
         "reference": BUNDLE / "handoff/likeliest/reference",
@@ -174,11 +180,27 @@ def test_a_llamacpp_engine_passes_the_gate(programs, device, tmp_path, kind):
     ran = run_step("evaluate.runtimes.engines.llamacpp", tmp_path / "run", on, programs=programs, **given)
     judged = run_step("evaluate.formats.engine.judge", tmp_path / "judge", {}, engine_run=ran, **given)
     verdict, speed = json.loads((judged / "verdict.json").read_text()), notes_of(ran)["speed"]
-    print(*(check["detail"] for check in verdict["checks"]), speed, sep="\n")
-    assert {"logits", "logits with the cache"} <= {
-        each["name"] for each in verdict["checks"] if each["status"] == "passed"
-    }
+    print(*(check["detail"] for check in verdict["checks"]), *verdict["notes"], speed, sep="\n")
+    passed = {each["name"] for each in verdict["checks"] if each["status"] == "passed"}
+    assert passed >= {"logits", "logits with the cache", *(["drafting"] if draft != "none" else [])}
     assert speed["tokens_per_second"] > 0 and speed["peak_memory_bytes"] > 0
+
+
+def test_a_bundle_passes_its_check(programs, device, tmp_path):
+    bundle = shutil.copytree(BUNDLE / "bundle", tmp_path / "bundle")
+    for name in ("bin", "lib"):
+        shutil.copytree(programs / name, bundle / name)
+    files = [path for path in bundle.rglob("*") if path.is_file() and path.name != "SHA256SUMS"]
+    changes = f"listed_files={len(files)}\nmachine={platform.machine()}\nfeatures=\n"
+    if not device.is_cpu:
+        changes += f"gpu_flags='{' '.join(gpu_flags(Served(file='', context=0, prompt=0, draft='model')))}'\n"
+    (bundle / "settings.sh").write_text((bundle / "settings.sh").read_text() + changes)
+    lines = [f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.relative_to(bundle)}\n" for path in files]
+    (bundle / "SHA256SUMS").write_text("".join(lines))
+    done = subprocess.run(["sh", bundle / "check"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    print(done.stdout)
+    assert done.returncode == 0 and ("all layers are on it" in done.stdout) == (not device.is_cpu)
+    assert json.loads((bundle / "check.json").read_text())["figures"]["draft_acceptance"] > 0
 
 
 def test_llamacpp_measures_a_gguf_as_it_does_on_the_cpu(programs, device, tmp_path):

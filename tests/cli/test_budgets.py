@@ -68,5 +68,13 @@ def test_the_smallest_file_meets_a_kl_narrowly_and_a_hopeless_budget_shows_the_l
     ]
     run, (result,) = build(warm, llama, *words, "--max-kl", "1e-7")
     assert (run.status, result["bits_per_weight"], len(result["sweep"])) == (3, pytest.approx(8.5, abs=0.1), 1)
-    run, (handed,) = build(warm, llama, *words[2:], "--to=engine-llamacpp-auto", "--profile=jetson", "--max-kl=0.05")
+    run, (handed,) = build(
+        warm,
+        llama,
+        *words[2:],
+        "--to=engine-llamacpp-auto",
+        "--profile=jetson",
+        "--max-kl=0.05",
+        "--set=engine.cross_compile=false",
+    )
     assert handed["sweep"] and "try 1" in run.ok().output and "optimistic" in run.output

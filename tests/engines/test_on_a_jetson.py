@@ -150,7 +150,11 @@ def test_the_profile_ends_with_an_evaluated_stand_in_engine(bench, tmp_path, jet
 
 def test_the_llamacpp_builder_loads_in_the_python_of_jetpack_6(bench, tmp_path):
     modules = ("engines.llamacpp.compile", "engines.llamacpp.assemble", "evaluate.runtimes.llamacpp.on_device")
-    modules += ("evaluate.runtimes.llamacpp.step", "evaluate.runtimes.llamacpp.adapter")
+    modules += (
+        "evaluate.runtimes.llamacpp.step",
+        "evaluate.runtimes.llamacpp.adapter",
+        "evaluate.runtimes.engines.llamacpp",
+    )
     script = "import sys, unittest.mock; sys.modules['llama_cpp'] = unittest.mock.MagicMock(); "
     script += "import ctypes, numpy; ctypes.CDLL = unittest.mock.MagicMock(); "
     script += f"import {', '.join(f'weightsmith.{name}' for name in modules)}; print(sys.version)"

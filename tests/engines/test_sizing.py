@@ -13,6 +13,7 @@ from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engi
 from weightsmith.model.config import read_spec
 from weightsmith.model.description import describe
 from weightsmith.model.gguf.cache import SequenceMemory
+from weightsmith.model.gguf.server_memory import ServerMemory
 from weightsmith.model.notes import Notes
 from weightsmith.records.engine_options import EngineOptions
 
@@ -109,8 +110,8 @@ def test_a_gguf_is_sized_by_its_file_and_its_cache(normalize):
     checkpoint = normalize(miniatures.llama32())
     shape, spec = GgufShape.of_files(path := checkpoint.gguf("q8_0"), []), read_spec(checkpoint.json(), Notes())
     assert (shape.file_bytes, shape.context) == (path.stat().st_size, spec.context)
-    assert shape.sequence.bytes_a_token == 2 * 2 * spec.layers * spec.kv_heads * spec.head_dim
-    large = GgufShape(NANO.usable_bytes - 0.8e9 - 1500e5, 8_000_000_000, SequenceMemory(100_000), 131072)
+    assert shape.beside.sequence.bytes_a_token == 2 * 2 * spec.layers * spec.kv_heads * spec.head_dim
+    large = GgufShape(NANO.usable_bytes - 0.8e9 - 1500e5, 8_000_000_000, ServerMemory(SequenceMemory(100_000)), 131072)
     assert sized(large, "q4_k_m", builder="llamacpp").limits.context == 1024
 
 
@@ -173,8 +174,9 @@ def test_recurrent_states_and_sliding_windows_count_with_their_checkpoints():
     assert qwen3_5_4b.state_bytes == pytest.approx(52.7e6, rel=1e-3)
     assert qwen3_5_4b.bytes_for(4096) == 4096 * 8 * 4 * 512 * 2 + 3 * qwen3_5_4b.state_bytes
     gemma, phi = (sequence_memory(name, layers | {"attention.sliding_window": 1024}) for name in ("gemma3", "phi3"))
-    assert gemma.bytes_for(1024) == 3 * phi.bytes_for(1024)
-    assert gemma.bytes_for(8192) == phi.bytes_for(8192)
+    sliding, a_layer = 27, phi.bytes_a_token // 32
+    assert gemma.bytes_for(1024) == phi.bytes_for(1024) + 2 * 1024 * sliding * a_layer
+    assert gemma.bytes_for(8192) == (8192 * (32 - sliding) + (1536 + 2 * 1024) * sliding) * a_layer
 
 
 def test_where_other_programs_hold_the_memory_the_refusal_says_so():
@@ -221,4 +223,4 @@ def test_gemma_4s_layers_count_by_their_own_sizes_and_not_where_they_share_a_cac
     from_gguf = sequence_memory("gemma4", {"block_count": 6} | {f"attention.{key}": v for key, v in keys.items()})
     assert shape_of("gemma4_text", **sizes, **own, layer_types=kinds).sequence == from_gguf
     # Past the window only one layer grows: keys and values of two heads, in float16.
-    assert from_gguf.bytes_for(9000) - from_gguf.bytes_for(8000) == 1000 * 2 * 2 * 512 * 2
+    assert from_gguf.bytes_for(9216) - from_gguf.bytes_for(8192) == 1024 * 2 * 2 * 512 * 2

@@ -11,10 +11,12 @@ import yaml
 from support import miniatures
 from support.edgellm import MINIATURES, resized
 from support.jetsons import H100, JETSONS, TEGRA, stand_in_nvidia_smi
+from weightsmith.base.devices import parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.host.config.checking import checked_config
 from weightsmith.host.locations import WORKFLOW
 from weightsmith.host.plan import model_plan
+from weightsmith.host.plan.cross import run_on
 from weightsmith.host.plan.engine_plan import Place
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.resources import needs
@@ -132,7 +134,7 @@ def test_edgellm_gets_4_bits_only_in_the_groups_that_its_kernels_read(plan, tmp_
 def test_a_handoff_keeps_the_options_of_all_its_engines_in_any_order(plan, targets, block, wanted):
     for order in (targets, targets[::-1]):
         model = plan(",".join(order), profile=JETSON, options={block: wanted}).models["m"]
-        assert wanted.items() <= model.recorded_options(*model.deferred)[block].items()
+        assert wanted.items() <= model.recorded_options(*model.handed_over)[block].items()
 
 
 @pytest.mark.parametrize("jetpack", JETSONS)
@@ -146,7 +148,14 @@ def test_the_jetson_guides_config_builds_its_engine_on_every_jetpack(plan, jetpa
 def test_a_file_is_fitted_to_the_limits_that_its_engine_will_have(plan):
     model = plan("engine-llamacpp-auto", on="6.2", prompt=6000, batch=2, memory_gb=3).models["m"]
     fitted = model.fit_params(*model.artifacts)
-    assert fitted == {"bytes": (3 << 30) - 800_000_000, "context": 6001, "batch": 2, "shares_memory": True}
+    assert fitted == {
+        "bytes": (3 << 30) - 800_000_000,
+        "context": 6001,
+        "batch": 2,
+        "shares_memory": True,
+        "kv_cache": "f16",
+        "draft": "none",
+    }
 
 
 def test_each_size_has_an_engine_that_is_handed_its_own_file(plan):
@@ -155,7 +164,11 @@ def test_each_size_has_an_engine_that_is_handed_its_own_file(plan):
     assert {"gguf-auto-900kb/artifact", "gguf-auto-1mb/expectation"} <= set(model.handoff_parts)
     assert [model.fit_params(target)["bytes"] for target in model.artifacts] == [900_000, 1_000_000]
     assert model.recorded_options("engine-llamacpp-auto-900kb")["quantize"]["fit"] == "900kb"
-    on_device = {"source": "m/m", "targets": list(model.deferred), "options": model.recorded_options(*model.deferred)}
+    on_device = {
+        "source": "m/m",
+        "targets": list(model.handed_over),
+        "options": model.recorded_options(*model.handed_over),
+    }
     assert checked_config({"models": {"m": on_device}}).models["m"].targets == list(model.targets.values())
 
 
@@ -287,3 +300,73 @@ def test_experts_that_do_not_fit_are_refused_before_the_weights_are_read(plan, t
         tmp_path / "large", resized(MINIATURES["qwen3_moe"](), hidden_size=2048, num_hidden_layers=200)
     )
     assert "GB to run" in plan(target, on="7.2", source=source).models["m"].refusals[target]
+
+
+LLAMACPP_ENGINE = "engine-llamacpp-q4_k_m"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "image", "folders"),
+    [
+        ({"profile": JETSON}, "jetpack6", {"results", "handoff"}),
+        ({"profile": CLUSTER, "device": "thor-128gb-jp7.1"}, "jetpack7", {"results", "handoff"}),
+        ({"device": "orin-nx-16gb-jp7.2"}, "jetpack7", {"results"}),
+        ({"profile": JETSON, "cross_compile": False}, None, {"handoff"}),
+    ],
+)
+def test_a_pc_compiles_llamacpp_for_a_jetson_unless_told_not_to(plan, arguments, image, folders):
+    made = plan(LLAMACPP_ENGINE, **arguments)
+    engine = only_engine(made)
+    assert (engine.image, engine.builds_on_gpu, engine.is_run) == (image, False, False)
+    assert {made.folder_of(*pair).parts[0] for pair in made.outputs()} == folders
+    assert ("cross/programs" in made.models["m"].handoff_parts) == (len(folders) == 2)
+
+
+@pytest.mark.parametrize(
+    ("board", "suits"), [("agx-orin-64gb-jp6.1", True), ("orin-nx-8gb-jp7.2", False), ("thor-64gb-jp7.0", False)]
+)
+def test_a_board_takes_the_programs_of_a_handoff_only_if_they_suit_it(board, suits):
+    compiling = SimpleNamespace(params={"sm": 87}, image=SimpleNamespace(name="jetpack6"))
+    assert run_on(SimpleNamespace(steps=[compiling]), parse_device(board)) == suits
+
+
+@pytest.mark.parametrize(
+    ("target", "arguments", "keeps_layers"),
+    [
+        (LLAMACPP_ENGINE, {}, True),
+        (LLAMACPP_ENGINE, {"draft": "ngram"}, None),
+        (LLAMACPP_ENGINE, {"options": {"eval": {"enabled": False}}}, None),
+        (LLAMACPP_ENGINE, {"options": {"gguf": {"mtp": False}}}, False),
+        ("gguf-q4_k_m", {}, None),
+    ],
+)
+def test_mtp_layers_are_kept_where_an_engine_will_draft_with_them(plan, tmp_path, target, arguments, keeps_layers):
+    declaring = miniatures.llama32(model_type="glm4_moe", architectures=["Glm4MoeForCausalLM"])
+    declaring.config["num_nextn_predict_layers"] = 1
+    model = plan(target, source=declaring.save(tmp_path / "mtp"), device="cpu", **arguments).models["m"]
+    assert not model.refusals and model.options.formats["gguf"].mtp is keeps_layers
+    assert model.draft.startswith("mtp") == bool(keeps_layers)
+
+
+def test_a_draft_that_cannot_be_used_is_refused_before_any_work(plan, tmp_path):
+    def refusal(target=LLAMACPP_ENGINE, **engine):
+        made = plan(f"{target},gguf-q8_0", on="6.2", **engine)
+        assert list(made.models) == ["m"] and list(made.models["m"].refusals) == [target]
+        return made.models["m"].refusals[target]
+
+    larger = miniatures.llama32()
+    larger.config["vocab_size"] += 200
+    assert "another vocabulary" in refusal(draft=str(larger.save(tmp_path / "larger")))
+    assert "takes mtp, ngram, none or" in refusal(draft="ngrams")
+    assert "has no use for options.engine.kv_cache" in refusal("engine-trtllm-fp16", kv_cache="q8_0")
+    assert only_engine(plan("engine-fp16", on="6.2", draft="ngram")).builder.name == "llamacpp"
+
+
+@pytest.mark.parametrize("amount", ["2", "1,5GB", "-1GB", "half"])
+def test_an_amount_to_leave_needs_its_unit(plan, amount):
+    with pytest.raises(UserError, match="not an amount of memory"):
+        plan(LLAMACPP_ENGINE, device="cpu", leave=amount)
+
+
+def test_an_option_for_a_device_that_no_target_has_is_not_dropped_in_silence(plan):
+    assert "options.engine.leave plays no part" in plan("gguf-q4_k_m", leave="1GB").models["m"].notes[0]

@@ -30,7 +30,7 @@ def plan(source, target, **quantize):
 
 @pytest.mark.parametrize(("fit", "size"), [("90MB", 90e6), (" 1.5 gb", 1.5e9), ("2GiB", 2 << 30), (1000, 1000)])
 def test_sizes_as_people_type_them(fit, size):
-    assert fit_params(fit, 512) == {"bytes": size, "context": 0}
+    assert fit_params(fit, EngineOptions(context=512)) == {"bytes": size, "context": 0}
 
 
 @pytest.mark.parametrize(
@@ -63,20 +63,26 @@ def test_any_architecture_is_planned_with_our_own_codes(own_cache, tmp_path):
 def test_a_device_leaves_room_for_the_kv_cache_of_its_context(normalize, tmp_path):
     (folder := tmp_path / "lossless").mkdir()
     normalize(miniatures.llama32()).gguf("bf16").rename(folder / "model.gguf")
-    short, long = (room_of(folder, fit_params("orin-nano-8gb-jp6.2", tokens)).size for tokens in (1000, 3000))
-    layers, kv_heads, head_dim = 2, 2, 64
-    assert 5e9 < short < 5.1e9 and short - long == 2000 * 2 * layers * kv_heads * head_dim * 2
-    with pytest.raises(UserError, match=r"KV cache takes 134\.2 MB.*Lower options\.engine\.context"):
-        room_of(folder, {"bytes": 100_000_000, "context": 1 << 20})
+
+    def room(**engine):
+        return room_of(folder, fit_params("orin-nano-8gb-jp6.2", EngineOptions(**engine))).size
+
+    layers, kv_heads, head_dim, mask = 2, 2, 64, 512 * 2
+    cache = 2 * layers * kv_heads * head_dim * 2
+    assert 5e9 < room(context=1024) < 5.1e9 and room(context=1024) - room(context=3072) == 2048 * (cache + mask)
+    assert room(kv_cache="q4_0") - room() == 4096 * cache * 11.5 / 16
+    assert room() - room(leave="1.5GB") == 1.5e9
+    with pytest.raises(UserError, match=r"KV cache takes 27\d\.\d MB.*Lower options\.engine\.context"):
+        room(context=1 << 20, leave="5GB")
 
 
-@pytest.mark.parametrize("engine", [{}, {"batch": 3}])
+@pytest.mark.parametrize("engine", [{}, {"batch": 3, "kv_cache": "q8_0", "leave": "100MB"}])
 def test_a_mix_that_fills_a_jetsons_room_is_not_refused_on_it(normalize, tmp_path, engine):
     (folder := tmp_path / "lossless").mkdir()
     checkpoint = normalize(miniatures.llama32())
     checkpoint.gguf("bf16").rename(folder / "model.gguf")
     options, board = EngineOptions(context=512, memory_gb=1.0, **engine), parse_device("orin-nano-8gb-jp6.2")
-    room = room_of(folder, fit_params(board.written, options.context, options.batch, options.memory_gb))
+    room = room_of(folder, fit_params(board.written, options))
     left = room.size - sum(room.costs_of(matrix)["Q8_0"] for matrix in room.matrices.values())
     sizing = size_engine(GgufShape.of_files(checkpoint.gguf("q8_0"), []), LLAMACPP, "q8_0", board, options)
     assert 0 <= nominal_room(board, options).run - sizing.run_bytes - left < 1000
@@ -101,7 +107,7 @@ def even_losses(room):
 
 
 def test_the_bits_go_where_the_loss_is_and_an_unmeasured_matrix_counts_as_the_median(lossless):
-    room = room_of(lossless[0], fit_params("800kB", None))
+    room = room_of(lossless[0], fit_params("800kB"))
     losses, (up, gate_) = even_losses(room), ("blk.0.ffn_up.weight", "blk.0.ffn_gate.weight")
     losses[up] = {kind: loss * 1e6 for kind, loss in losses[up].items()}
     losses[gate_] = {kind: loss / 1e6 for kind, loss in losses[gate_].items()}
@@ -120,7 +126,7 @@ def test_the_bits_go_where_the_loss_is_and_an_unmeasured_matrix_counts_as_the_me
 def test_a_file_has_exactly_the_size_that_was_planned(lossless, tmp_path):
     """At the size of a mix's file that mix is found again, and at one byte less it no longer fits."""
     folder, tensor_map = lossless[0], gate.gguf_map(lossless[1])
-    room = room_of(folder, fit_params("800kB", None))
+    room = room_of(folder, fit_params("800kB"))
     losses = even_losses(room)
     for name, text in (("mix", best_mix(room, losses)), ("losses", losses)):
         (tmp_path / name).mkdir()
@@ -133,7 +139,7 @@ def test_a_file_has_exactly_the_size_that_was_planned(lossless, tmp_path):
     size, inputs = (artifact / "model.gguf").stat().st_size, {"artifact": folder, "losses": tmp_path / "losses"}
     assert 798_000 < size <= 800_000
     jobs = [
-        gate.lay_out(tmp_path / str(fit), "targets.gguf.auto.choose", fit_params(fit, None), **inputs)
+        gate.lay_out(tmp_path / str(fit), "targets.gguf.auto.choose", fit_params(fit), **inputs)
         for fit in (size, size - 1)
     ]
     mixes = [json.loads((gate.output(job) / "mix.json").read_text()) for job in gate.run_in("llamacpp", jobs)]
@@ -212,14 +218,14 @@ def test_several_sizes_share_one_measurement_and_each_is_a_result_like_any_other
 def test_a_given_mix_is_taken_without_measurements_and_a_wrong_one_is_refused(normalize, tmp_path):
     (folder := tmp_path / "lossless").mkdir()
     normalize(miniatures.llama32()).gguf("bf16").rename(folder / "model.gguf")
-    names = list(room_of(folder, fit_params("1MB", None)).matrices)
+    names = list(room_of(folder, fit_params("1MB")).matrices)
     mixes = {
         "": [f"{name}=q4_k" for name in names],
         "more than options.quantize.fit": [f"{name}=Q8_0" for name in names],
         f"write {names[0]}=TYPE": [f"{name}=Q4_K" for name in names[1:]],
         "no matrix `x`": ["x=Q4_K"],
     }
-    step, room = "targets.gguf.auto.choose", fit_params("1MB", None)
+    step, room = "targets.gguf.auto.choose", fit_params("1MB")
     jobs = [
         gate.lay_out(tmp_path / str(n), step, room | {"mix": mix}, artifact=folder)
         for n, mix in enumerate(mixes.values())

@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from weightsmith.base.amounts import SIZE_UNITS, parse_amount
 from weightsmith.base.errors import UserError, suggestion
 from weightsmith.base.meminfo import read_meminfo
 
 GIB = 1 << 30
-# CUDA's context, the libraries, and Python or llama.cpp's buffers.
+# CUDA's context, the libraries, and the program itself.
 RUNTIME_BYTES = 0.8e9
 ORIN, THOR = 87, 110
 # The compute capability, and the memory as sold.
@@ -87,6 +88,14 @@ class Device:
         if self.is_cpu:
             return f"the CPU ({self.memory_gb} GB)"
         return f"{self.name} (SM {self.sm}, {self.memory_gb} GB{f', JetPack {self.jetpack}' if self.jetpack else ''})"
+
+
+def bytes_to_leave(text: str | None) -> int:
+    """Reads options.engine.leave. A bare number could be gigabytes as well as bytes, so it needs its unit."""
+    size = parse_amount(text or "0", SIZE_UNITS)
+    if size is None or (size and not (text or "").strip()[-1].isalpha()):
+        raise UserError(f"`{text}` is not an amount of memory. Write it with a point and a unit, like 1.5GB or 500MB.")
+    return round(size)
 
 
 def parse_device(text: str) -> Device:

@@ -101,6 +101,12 @@ def _add_build_command(commands: Commands) -> None:
         "`smallest` finds the smallest file that meets the budgets",
     )
     converting.add_argument("--device", help="the device to build engines for: orin-nano-8gb-jp6.2, h100, cpu")
+    converting.add_argument("--leave", metavar="SIZE", help="memory to leave for the device's other programs: 1.5GB")
+    converting.add_argument(
+        "--draft",
+        metavar="KIND|SOURCE",
+        help="speculative decoding for an engine: mtp, ngram, none, or a small model (default: mtp, if it has that)",
+    )
     converting.add_argument("--text-only", action="store_true", help="convert a vision model's language model alone")
 
     checking = build.add_argument_group("the gate, which compares each converted model with its source")
@@ -116,8 +122,9 @@ def _add_build_command(commands: Commands) -> None:
 def _add_release_commands(commands: Commands) -> None:
     verify = _add_command(commands, "verify", "check a result's files against the digests in its provenance.json")
     verify.add_argument(
-        "folder", type=Path, metavar="FOLDER", help="a result, a published repository, or a GGUF in one"
+        "folder", type=Path, metavar="FOLDER", help="a result, a bundle, a published repository, or a GGUF in one"
     )
+    verify.add_argument("checks", nargs="*", type=Path, metavar="CHECK", help="a bundle's check.json from a board")
     verify.add_argument("--key", type=Path, help="the publisher's public key, which must have signed it")
 
     reproduce = _add_command(
@@ -176,6 +183,12 @@ def _add_serving_commands(commands: Commands) -> None:
         command.add_argument("--image", help="the image that an engine was built in, if that was one of your own")
 
 
+def _add_bundle_command(commands: Commands) -> None:
+    bundle = _add_command(commands, "bundle", "pack a llama.cpp engine as one folder that checks and installs itself")
+    bundle.add_argument("result", type=Path, metavar="RESULT", help="an engine-llamacpp-* result")
+    bundle.add_argument("destination", type=Path, metavar="DESTINATION", help="a new folder, or a .tar or .tar.gz file")
+
+
 def _add_cache_command(commands: Commands) -> None:
     cache = _add_command(commands, "cache", "show, limit, verify or shrink the build cache")
     actions = cache.add_subparsers(dest="action", metavar="ACTION")
@@ -210,6 +223,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_command(commands, "targets", "list what can be built, with each target's runtime and bits")
 
     _add_serving_commands(commands)
+    _add_bundle_command(commands)
     _add_release_commands(commands)
     doctor = _add_command(
         commands, "doctor", "check this machine's GPU and containers, and say how to fix what is missing"

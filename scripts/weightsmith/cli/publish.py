@@ -7,16 +7,13 @@ from pathlib import Path
 import yaml
 
 from weightsmith.base.amounts import SIZE_UNITS, parse_amount
-from weightsmith.base.errors import UserError, listing, printable, readable_size
-from weightsmith.base.jsonfiles import read_json
+from weightsmith.base.errors import UserError, printable, readable_size
 from weightsmith.base.textfiles import read_text
 from weightsmith.host.config.addresses import HubAddress, parse_hub_address
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.access import run_in_cache
-from weightsmith.records.codec import from_json
-from weightsmith.records.evaluation import EVALUATION, Evaluation
-from weightsmith.records.loss import SEVERE, grade_loss, severe_loss_warning
+from weightsmith.records.evaluation import EVALUATION
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.release.choosing.recommendation import recommend
 from weightsmith.release.pages import plots
@@ -28,12 +25,9 @@ from weightsmith.release.publish.repository.gathering import Quant, gather, gguf
 from weightsmith.release.publish.repository.layout import PLOT
 from weightsmith.release.publish.repository.ollama import MODELFILE, ollama_files
 from weightsmith.release.publish.signing import SIGNATURE, sign
-from weightsmith.release.reproduce.claims import contradiction, in_words
-from weightsmith.release.results.disclosure import private_contents, what_is_told
 from weightsmith.release.results.folders import encoded
-from weightsmith.release.results.outdated import why_outdated
 from weightsmith.release.results.record import read_record
-from weightsmith.release.results.verification import faults_in
+from weightsmith.release.results.shipping import require_fit_to_ship
 
 # The Hub takes no file above 50 GB through plain HTTP, and a shard's header comes on top of this.
 LARGEST_SHARD = "48GB"
@@ -68,30 +62,7 @@ def run(arguments: Namespace) -> int:
 
 def _result(folder: Path, key: Path | None, scratch: Path) -> Quant:
     record = read_record(folder / PROVENANCE)
-    if reason := why_outdated(folder):
-        raise UserError(f"{folder} is outdated, so it is not published. {printable(reason)}")
-    if faults := faults_in(folder, record) or list(filter(None, [contradiction(record, folder)])):
-        raise UserError(
-            f"{folder} does not match its provenance.json: {printable(listing(faults))}. "
-            "Move your own files out of it, or build it again."
-        )
-    if not record.gate.passed:
-        raise UserError(
-            f"{folder} has not passed the gate, so it is not published. "
-            "Build it without --no-eval, or see the warnings in its eval.json."
-        )
-    gate = from_json(read_json(folder / EVALUATION), Evaluation, f"{folder / EVALUATION}: damaged", "Build again.")
-    if private := list(private_contents(record, gate)):
-        raise UserError(
-            f"{folder} is not published, since its {', and its '.join(private)}. Build it again with this release, "
-            "which keeps those out."
-        )
-    print(printable(f"By its record, {record.name} {record.target} {in_words(record.gate)}."))
-    if told := what_is_told(record, gate):
-        print(printable(told))
-    if grade_loss(record.gate.quality) == SEVERE:
-        warning = severe_loss_warning(record.target, record.gate.quality, is_calibrated=gate.calibrated)
-        print(f"warning: {printable(warning)}")
+    gate = require_fit_to_ship(folder, record, "published")
     files = {name: folder / name for name in (*record.files, *record.beside, PROVENANCE)}
     if key:
         sign(folder, files, key, signature := scratch / f"{folder.resolve().name}.sig")

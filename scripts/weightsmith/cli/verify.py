@@ -7,14 +7,16 @@ from weightsmith.base.errors import UserError, listing, printable
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.access import run_in_cache
+from weightsmith.records.device_check import DEVICE_CHECK, DIGESTS
 from weightsmith.records.provenance import PROVENANCE
+from weightsmith.release.bundle import device_word
 from weightsmith.release.pages.card import CARD
 from weightsmith.release.publish.repository.layout import PLOT, Member, members_named, members_of, unrecorded
 from weightsmith.release.publish.repository.ollama import PARAMS, TEMPLATE
 from weightsmith.release.publish.signing import SIGNATURE, signature_fault
 from weightsmith.release.reproduce.claims import claims_anything, contradiction, in_words
 from weightsmith.release.results.outdated import why_outdated
-from weightsmith.release.results.record import read_record
+from weightsmith.release.results.record import Record, read_record
 from weightsmith.release.results.verification import faults_in
 
 
@@ -23,11 +25,33 @@ def run(arguments: Namespace) -> int:
     path, key = arguments.folder, arguments.key
     if members := members_named(path):
         return int(not _verify_repository(members, key, whole=path == members[0].root))
-    if path.is_file() and (path.parent / PROVENANCE).is_file():
-        path = path.parent
+    checks, is_beside_record = arguments.checks, path.is_file() and (path.parent / PROVENANCE).is_file()
+    if path.suffix == ".json" and path.is_file() and not is_beside_record:
+        print("not checked: the bundle itself. Name it before these files.")
+        return int(not _verify_checks([path, *checks], None))
+    path = path.parent if is_beside_record else path
     if not path.is_dir():
         raise UserError(f"{path} is not a folder. Name a result's folder, or a download of a published one.")
-    return int(not _verify(path, key))
+    if not _verify(path, key):
+        return 1
+    record = read_record(path)
+    if DIGESTS in record.beside and (path / DEVICE_CHECK).exists():
+        checks = list(dict.fromkeys([path / DEVICE_CHECK, *checks]))
+    return int(not _verify_checks(checks, record))
+
+
+def _verify_checks(paths: list[Path], bundle: Record | None) -> bool:
+    all_passed = True
+    for path in paths:
+        try:
+            check = device_word.read_device_check(path)
+            if fault := device_word.fault_in(check, bundle):
+                raise UserError(f"{path} {fault}")
+            print(printable(f"the device's own word, in {path}: {device_word.in_words(check)}"))
+        except (UserError, OSError) as error:
+            all_passed = False
+            print(printable(f"failed: {error}"))
+    return all_passed
 
 
 def _verify_repository(members: list[Member], key: Path | None, *, whole: bool) -> bool:

@@ -9,9 +9,10 @@ from pathlib import Path
 from weightsmith.base.devices import RUNTIME_BYTES
 from weightsmith.engines.builders import LLAMACPP, Builder
 from weightsmith.engines.shapes import ModelShape
-from weightsmith.model.gguf.cache import BYTES_A_VALUE, SequenceMemory, model_keys, tied_embedding
+from weightsmith.model.gguf.cache import BYTES_A_VALUE, FLOAT_CACHE, model_keys, short_context, tied_embedding
+from weightsmith.model.gguf.drafting import NO_DRAFT
 from weightsmith.model.gguf.header import read_header
-from weightsmith.model.gguf.names import ROPE_LISTS
+from weightsmith.model.gguf.server_memory import ServerMemory
 from weightsmith.model.gguf.tensor_types import stored_bytes
 
 # With their scales, and the matrices that int4 keeps in 8 bits.
@@ -42,6 +43,8 @@ class Room:
     build: float = float("inf")
     is_lessened: bool = False
     """Whether other programs hold memory that the device usually has free."""
+    is_shared: bool = False
+    """Whether some has been left for the user's other programs."""
 
 
 @dataclass(frozen=True)
@@ -50,23 +53,26 @@ class GgufShape:
 
     file_bytes: float
     parameters: int
-    sequence: SequenceMemory
+    beside: ServerMemory
     context: int
     tied_parameters: int = 0
     """Those of an embedding that is also the head."""
     tied_bytes: float = 0
     short_context: int | None = None
-    """With LongRoPE. Where llama.cpp has allocated more, it takes the long rotary factors for short texts too."""
 
     @classmethod
-    def of_files(cls, model: Path, projectors: list[Path]) -> "GgufShape":
-        """Reads it from the headers of a GGUF and its projectors."""
+    def of_files(
+        cls, model: Path, projectors: list[Path], draft: str = NO_DRAFT, draft_file: Path | None = None
+    ) -> "GgufShape":
+        """Reads it from the headers of a GGUF, its projectors and any draft model."""
         metadata, tensors = read_header(model)
-        size = sum(path.stat().st_size for path in (model, *projectors))
-        parameters = sum(math.prod(tensor.shape) for tensor in tensors)
-        shape = cls(size, parameters, SequenceMemory.of(metadata), model_keys(metadata)["context_length"])
-        if any(tensor.name == ROPE_LISTS["long_factor"] for tensor in tensors):
-            shape = replace(shape, short_context=model_keys(metadata).get("rope.scaling.original_context_length"))
+        shape = cls(
+            file_bytes=sum(path.stat().st_size for path in (model, *projectors)),
+            parameters=sum(math.prod(tensor.shape) for tensor in tensors),
+            beside=ServerMemory.of_files(model, projectors, draft, draft_file),
+            context=model_keys(metadata)["context_length"],
+            short_context=short_context(metadata, tensors),
+        )
         if tied := tied_embedding(tensors):
             return replace(shape, tied_parameters=math.prod(tied.shape), tied_bytes=stored_bytes(tied.shape, tied.type))
         return shape
@@ -75,7 +81,8 @@ class GgufShape:
     def of_model(cls, model: ModelShape, bits: float) -> "GgufShape":
         """Predicts the shape of a GGUF that is not written yet."""
         tied = model.table_parameters if model.tied else 0
-        return cls(model.parameters * bits / 8, model.parameters, model.sequence, model.context, tied, tied * bits / 8)
+        beside = ServerMemory(model.sequence)
+        return cls(model.parameters * bits / 8, model.parameters, beside, model.context, tied, tied * bits / 8)
 
     def with_bits(self, bits: float) -> "GgufShape":
         """Predicts the same model's shape at another number of bits a weight."""
@@ -118,13 +125,16 @@ class Sizing(ABC):
 @dataclass(frozen=True)
 class GgufSizing(Sizing):
     shape: GgufShape
+    kv_cache: str = FLOAT_CACHE
 
     @property
     def run_bytes(self) -> float:
-        """Returns the files, each sequence's cache and state, and the runtime's own memory."""
+        """Returns the files, all that the server allocates beside them, and the runtime's own memory."""
         # llama.cpp looks tokens up on the CPU, and gives the GPU a copy of a tied embedding as the head.
         weights = self.shape.file_bytes + (self.shape.tied_bytes if self.shares_memory else 0)
-        return RUNTIME_BYTES + weights + self.limits.batch * self.shape.sequence.bytes_for(self.limits.context)
+        batch, context = self.limits.batch, self.limits.context
+        beside = self.shape.beside.bytes_for(batch, context, self.kv_cache, shares_memory=self.shares_memory)
+        return RUNTIME_BYTES + weights + beside
 
     def smaller(self) -> Iterator[Sizing]:
         """Yields a few common GGUF types that are smaller than this file."""

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from weightsmith.base.devices import GIB, Device
+from weightsmith.base.devices import GIB, Device, bytes_to_leave
 from weightsmith.base.errors import UserError
 from weightsmith.engines.builders import LLAMACPP, Builder, EngineTarget
 from weightsmith.engines.footprints import GgufShape, GgufSizing, Limits, Room, Sizing, VendorSizing
 from weightsmith.engines.shapes import ModelShape, model_shape
 from weightsmith.model.description import Description
+from weightsmith.model.gguf.cache import FLOAT_CACHE
 from weightsmith.model.spec import Spec
 from weightsmith.records.engine_options import EngineOptions
 
@@ -40,6 +41,8 @@ def size_engine(
     batch = options.batch or (4 if has_room_for_batches else 1)
     wanted = _sizing(shape, builder, precision, Limits(batch, context, options.prompt or context // 2))
     wanted = replace(wanted, shares_memory=bool(device and device.shares_memory))
+    if isinstance(wanted, GgufSizing):
+        wanted = replace(wanted, kv_cache=options.kv_cache or FLOAT_CACHE)
     if options.context or options.prompt:
         return wanted
     room = nominal_room(device, options)
@@ -57,10 +60,9 @@ def _sizing(shape: ModelShape | GgufShape, builder: Builder, precision: str, lim
 
 
 def nominal_room(device: Device | None, options: EngineOptions) -> Room:
-    """Returns the memory that an engine may take on the device as it is sold."""
-    if options.memory_gb:
-        return Room(options.memory_gb * GIB)
-    return Room(device.usable_bytes if device else float("inf"))
+    """Returns the memory that an engine may take on the device as it is sold, less what is to be left."""
+    usable = options.memory_gb * GIB if options.memory_gb else device.usable_bytes if device else float("inf")
+    return Room(max(usable - bytes_to_leave(options.leave), 0), is_shared=bool(bytes_to_leave(options.leave)))
 
 
 def refuse_too_large(sizing: Sizing, room: Room, device: Device | None) -> None:
@@ -77,6 +79,8 @@ def refuse_too_large(sizing: Sizing, room: Room, device: Device | None) -> None:
     remedies = list(_what_fits(sizing, room))
     if room.is_lessened:
         remedies.insert(0, "close other programs, such as the desktop")
+    if room.is_shared and not runs:
+        remedies.append("lower options.engine.leave")
     if runs:
         remedies.append("add a swap file on a disk")
     raise UserError(

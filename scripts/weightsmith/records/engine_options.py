@@ -1,6 +1,7 @@
 """options.engine."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from weightsmith.records.options import option
 
@@ -17,3 +18,9 @@ class EngineOptions:
         exclusiveMinimum=0,
         maximum=1_000_000,
     )
+    leave: str | None = option("The memory to leave for your other programs on the device, such as 1.5GB.")
+    draft: str | None = option(
+        "For speculative decoding, write mtp, ngram, none, or the source of a small model.", role="draft", minLength=1
+    )
+    kv_cache: Literal["f16", "q8_0", "q4_0"] | None = option("The type of llama.cpp's KV cache.")
+    cross_compile: bool | None = option("Whether a PC compiles llama.cpp for a Jetson, as it does by default.")

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from weightsmith.records.beyond_next_token import GreedyMatch, KlAtPositions
+from weightsmith.records.drafting import Drafting
 from weightsmith.records.loss import grade_loss
 from weightsmith.records.notes import Note
 from weightsmith.records.scores import BenchmarkScore, TaskScores
@@ -56,6 +57,7 @@ class Evaluation(Struct):
     greedy: GreedyMatch | None = None
     ignores_tools: bool = False
     sweep: list[Trial] = []
+    drafting: Drafting | None = None
 
     @property
     def missed_budgets(self) -> list[StagedCheck]:

@@ -50,7 +50,7 @@ class HandoffRecord(Struct, frozen=True):
     engines: Annotated[dict[Annotated[str, Meta(pattern="^engine-")], str], Meta(min_length=1)]
     """The builder of each target."""
     options: dict[str, Json]
-    licences: dict[Annotated[str, Meta(pattern=r"\A(source|base)\Z")], Licence]
+    licences: dict[Annotated[str, Meta(pattern=r"\A(source|base|draft)\Z")], Licence]
     images: dict[str, Json]
     """The packages of each image, by its recipe."""
     parts: dict[str, Part]

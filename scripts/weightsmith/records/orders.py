@@ -73,6 +73,11 @@ class EngineOrder(StepOrder, frozen=True, kw_only=True):
     found: Device | None
     """The GPU that planning saw, so that a new driver reruns the job."""
     options: EngineOptions
+    """Its `draft` is the planned kind, and never an address."""
+
+
+class DraftOrder(Order, frozen=True):
+    pass
 
 
 class FirstLook(Struct, frozen=True):
@@ -159,6 +164,7 @@ AnyOrder = (
     | DatasetsOrder
     | SearchOrder
     | EngineOrder
+    | DraftOrder
     | LocalOrder
     | HandedOrder
     | LlamacppSourceOrder

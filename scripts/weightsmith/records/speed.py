@@ -11,5 +11,7 @@ class Speed(TypedDict, total=False):
     peak_memory_bytes: int
     hardware: str
     measured_at: str
+    draft_acceptance: float
+    """Of the drafted tokens, the share that was kept."""
     busy_share: float
     """Of the processor's time, what other programs took meanwhile."""

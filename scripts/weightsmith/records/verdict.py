@@ -11,6 +11,7 @@ from typing import ParamSpec
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import write_json
 from weightsmith.records.beyond_next_token import GreedyMatch, KlAtPositions
+from weightsmith.records.drafting import Drafting
 from weightsmith.records.scores import BenchmarkScore, TaskScores
 
 VERDICT_FILE = "verdict.json"
@@ -76,6 +77,7 @@ class Verdict:
     greedy: GreedyMatch | None = None
     ignores_tools: bool = False
     """The model's chat template prints nothing of a request's tools."""
+    drafting: Drafting | None = None
 
     @property
     def failures(self) -> list[Check]:

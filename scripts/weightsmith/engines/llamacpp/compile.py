@@ -1,38 +1,49 @@
-"""The step that compiles llama.cpp for a device. No model is among its inputs, so one build serves all."""
+"""The step that compiles llama.cpp for a device. No model is among its inputs, so one build serves all.
 
-import os
+It builds in its output folder, which is kept when the step is cut off, so the next run goes on from there.
+"""
+
+import math
 import platform
 import shutil
 import tarfile
-from functools import partial
 from pathlib import Path
 
-from weightsmith.base.errors import UserError
-from weightsmith.base.jsonfiles import Json
+from weightsmith.base.jsonfiles import Json, write_json
 from weightsmith.base.meminfo import read_meminfo
 from weightsmith.base.step import Job, Progress
 from weightsmith.engines.folder import run_tool
 from weightsmith.engines.llamacpp import layout, ninja
 from weightsmith.engines.llamacpp.layout import LLAMA_CPP
+from weightsmith.engines.llamacpp.toolchain import compiler_settings, find_tool, use_tools
 
+PROBE_SOURCE = Path(__file__).with_name("probe.cpp")
 # The gate calls only the C functions, and the rest of the package would need more wheels.
 BINDING_FILES = ("llama_cpp.py", "mtmd_cpp.py", "_ctypes_extensions.py")
-# CMake and Ninja where they come as wheels beside a vendor's image, and nvcc.
-TOOL_FOLDERS = ("wheels/cmake/data/bin", "wheels/bin", "/usr/local/cuda/bin")
-REMEDY = "Name an image with CUDA's toolkit, g++, CMake 3.28 and Ninja in options.engine.image."
+# On one core of a PC. docs/performance.md has the measurement.
+MINUTES_FOR_KERNELS = 35
+# An estimate from the clock rates and widths of their cores.
+SLOWDOWN_OF_A_BOARD = 4
 
 
 def run(job: Job) -> None:
-    """Compiles llama-server and its libraries, with as many jobs as the free memory allows."""
-    source, build = unpack_source(job), job.scratch / "build"
+    """Compiles llama-server, its libraries and our probe, with as many jobs as the cores and the free memory allow."""
+    source, build = unpack_source(job), job.output / "build"
     run_tool("CMake", configuring(job.inputs / layout.SOURCE_ROLE, source, build, job.params))
-    jobs = ninja.parallel_jobs(job.threads, read_meminfo(Path("/"))["MemAvailable"])
-    run_tool("The compiler", building(build, jobs), partial(_report, Progress("compiling llama.cpp, once", 100)))
-    collect(source, build, job.output)
+    free = read_meminfo(Path("/"))["MemAvailable"]
+    if job.params["sm"]:
+        jobs = ninja.parallel_jobs(job.threads, free, ninja.BYTES_A_CUDA_JOB)
+        _build(
+            build, ["ggml-cuda"], jobs, f"compiling llama.cpp's CUDA kernels once, in about {_minutes(jobs)} minutes"
+        )
+    _build(build, ["llama-server"], ninja.parallel_jobs(job.threads, free), "compiling llama.cpp once")
+    _build(build, ["llama-probe"], 1, "compiling llama.cpp once")
+    collect(source, build, job)
+    shutil.rmtree(build)
 
 
 def unpack_source(job: Job) -> Path:
-    """Unpacks the locked source into the scratch folder, and returns its top."""
+    """Unpacks the locked source into the scratch folder, with its files' own times, and returns its top."""
     with tarfile.open(job.inputs / layout.SOURCE_ROLE / layout.ARCHIVE) as archive:
         archive.extractall(job.scratch / "unpacked", filter="data")
     return next((job.scratch / "unpacked").iterdir()).absolute()
@@ -40,40 +51,26 @@ def unpack_source(job: Job) -> Path:
 
 def configuring(project: Path, source: Path, build: Path, params: Json) -> list[object]:
     """Returns CMake's command line. `sm` is the GPU's compute capability, or 0 for the CPU alone."""
-    folders = [str(Path(folder).absolute()) for folder in TOOL_FOLDERS]
-    os.environ["PATH"] = os.pathsep.join([*folders, os.environ["PATH"]])
-    prefixed = f"{platform.machine()}-conda-linux-gnu"
-    settings = {"SOURCE": source / LLAMA_CPP, "CMAKE_BUILD_TYPE": "Release", "GGML_BLAS": "OFF"}
-    settings |= {
-        "CMAKE_MAKE_PROGRAM": _find("ninja"),
-        "CMAKE_C_COMPILER": _find(f"{prefixed}-gcc", "gcc"),
-        "CMAKE_CXX_COMPILER": _find(f"{prefixed}-g++", "g++"),
-    }
-    if params["sm"]:
-        settings |= {
-            "GGML_CUDA": "ON",
-            "GGML_CUDA_NCCL": "OFF",
-            "CMAKE_CUDA_COMPILER": _find("nvcc"),
-            "CMAKE_CUDA_ARCHITECTURES": f"{params['sm']}-real",
-            # Beside a GPU, sampling and reading requests show in the speed. Beside nvcc, this takes no time.
-            "CMAKE_CXX_FLAGS": "-O2",
-            # The driver's library is there only when the engine runs.
-            "CMAKE_EXE_LINKER_FLAGS": "-Wl,--allow-shlib-undefined",
-        }
-    switches = [f"-D{name}={value}" for name, value in settings.items()]
-    return [_find("cmake"), "-S", project, "-B", build, "-G", "Ninja", *switches, *params["kernels"]]
+    use_tools()
+    settings = {"SOURCE": source / LLAMA_CPP, "PROBE": PROBE_SOURCE.absolute(), "CMAKE_BUILD_TYPE": "Release"}
+    # A bundle needs neither library on its machine.
+    settings |= {"GGML_BLAS": "OFF", "GGML_OPENMP": "OFF"}
+    chosen = settings | compiler_settings(params["machine"], params["sm"], build)
+    switches = [f"-D{name}={value}" for name, value in chosen.items()]
+    # --fresh forgets the settings of a run that was cut off, and keeps what it has compiled.
+    return [find_tool("cmake"), "--fresh", "-S", project, "-B", build, "-G", "Ninja", *switches, *params["kernels"]]
 
 
-def building(build: Path, jobs: int) -> list[object]:
-    """Returns the command that compiles the server, and with it the libraries."""
-    return ["cmake", "--build", build, "--target", "llama-server", "--parallel", jobs]
+def building(build: Path, targets: list[str], jobs: int) -> list[object]:
+    """Returns the command that compiles these targets, and all that they need."""
+    return ["cmake", "--build", build, "--parallel", jobs, "--target", *targets]
 
 
-def collect(source: Path, build: Path, output: Path) -> None:
-    """Copies the server, its libraries, their licence and the Python bindings to the step's output."""
-    package = output / layout.BINDINGS / "llama_cpp"
+def collect(source: Path, build: Path, job: Job) -> None:
+    """Copies the programs, their libraries, their licence and the Python bindings to the step's output."""
+    output, package = job.output, job.output / layout.BINDINGS / "llama_cpp"
     copies = {
-        output / layout.SERVER: build / layout.SERVER,
+        **{output / program: build / program for program in (layout.SERVER, layout.PROBE)},
         output / layout.NOTICE: source / LLAMA_CPP / "LICENSE",
         **{output / layout.LIBRARIES / path.name: path for path in build.glob("bin/*.so")},
         **{package / name: source / "llama_cpp" / name for name in BINDING_FILES},
@@ -82,15 +79,21 @@ def collect(source: Path, build: Path, output: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target)
     (package / "__init__.py").write_text("from .llama_cpp import *\n")
+    processor = {key: job.params[key] for key in ("machine", "features")}
+    write_json(output / layout.PROCESSOR, processor)
     (output / "version").write_text(source.name.rpartition("-")[2])
 
 
-def _report(progress: Progress, line: str) -> None:
-    if percent := ninja.percent_done(line):
-        progress.reach(percent)
+def _minutes(jobs: int) -> int:
+    slowdown = SLOWDOWN_OF_A_BOARD if platform.machine() == "aarch64" else 1
+    return math.ceil(MINUTES_FOR_KERNELS * slowdown / jobs)
 
 
-def _find(*names: str) -> str:
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return found
-    raise UserError(f"The image has no {names[-1]}, so llama.cpp can't be compiled in it. {REMEDY}")
+def _build(build: Path, targets: list[str], jobs: int, activity: str) -> None:
+    progress = Progress(activity, 100)
+
+    def report(line: str) -> None:
+        if percent := ninja.percent_done(line):
+            progress.reach(percent)
+
+    run_tool("The compiler", building(build, targets, jobs), report)

@@ -2,13 +2,14 @@
 
 import re
 
-# What the largest group of files takes.
+# What the largest group of C++ files takes, and the largest CUDA file.
 BYTES_A_JOB = 2 << 30
+BYTES_A_CUDA_JOB = 3 << 28
 
 
-def parallel_jobs(threads: int, memory_bytes: int) -> int:
+def parallel_jobs(threads: int, memory_bytes: int, bytes_a_job: int = BYTES_A_JOB) -> int:
     """Returns how many compilers fit the cores and the memory."""
-    return max(1, min(threads, memory_bytes // BYTES_A_JOB))
+    return max(1, min(threads, memory_bytes // bytes_a_job))
 
 
 def percent_done(line: str) -> int | None:

@@ -9,6 +9,8 @@ from typing import NoReturn
 
 from weightsmith.base.errors import UserError
 from weightsmith.engines.folder import EXAMPLE
+from weightsmith.model.gguf.cache import FLOAT_CACHE
+from weightsmith.model.gguf.drafting import NO_DRAFT
 
 ROLE = "result"
 FOLDER = Path("in") / ROLE
@@ -25,6 +27,8 @@ class Served:
     prompt: int
     batch: int = 1
     projector: str | None = None
+    draft: str = NO_DRAFT
+    kv_cache: str = FLOAT_CACHE
     embeds: bool = False
     ranks: bool = False
     may_add_clients: bool = False

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from jsonschema import Draft202012Validator, ValidationError
 
-from weightsmith.base.devices import OPTION, parse_device
+from weightsmith.base.devices import OPTION, bytes_to_leave, parse_device
 from weightsmith.base.errors import UserError, suggestion
 from weightsmith.base.jsonfiles import Json
 from weightsmith.host.config.addresses import public
@@ -170,6 +170,7 @@ def _target_faults(config: Json) -> Iterator[str]:
         if options.quantize.text is not None and not options.quantize.calibrates and not fitted:
             yield f"models.{name}.{TEXT_OPTION}: only calibrated rounding reads a text. Add `method: gptq`."
         yield from _parsing_faults(f"models.{name}.{OPTION}", options.engine.device, parse_device)
+        yield from _parsing_faults(f"models.{name}.options.engine.leave", options.engine.leave, bytes_to_leave)
         yield from (f"models.{name}.{fault}" for fault in _size_faults(fitted, options.quantize))
         for target in model["targets"]:
             if fault := _target_fault(target, options):

@@ -3,9 +3,13 @@
 import re
 
 from weightsmith.base.amounts import SIZE_UNITS, parse_amount
-from weightsmith.base.devices import GIB, RUNTIME_BYTES, Device, parse_device
+from weightsmith.base.devices import RUNTIME_BYTES, Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
+from weightsmith.engines.sizing import nominal_room
+from weightsmith.model.gguf.cache import FLOAT_CACHE
+from weightsmith.model.gguf.drafting import NO_DRAFT
+from weightsmith.records.engine_options import EngineOptions
 from weightsmith.targets.gguf.kinds import SIZE_IN_NAME
 
 USUAL_CONTEXT = 4096
@@ -66,15 +70,17 @@ def listed_fits(option: str | int | list[str | int] | None) -> list[str]:
     return list(by_meaning.values())
 
 
-def fit_params(fit: str | int, context: int | None, batch: int | None = None, memory_gb: float | None = None) -> Json:
-    """Returns the bytes that there are, and what they must hold beside the files. Takes the engine's options."""
-    parsed = parse_fit(fit)
+def fit_params(fit: str | int, engine: EngineOptions | None = None, draft: str = NO_DRAFT) -> Json:
+    """Returns the bytes that there are, and what they must hold beside the files."""
+    parsed, engine = parse_fit(fit), engine or EngineOptions()
     if not isinstance(parsed, Device):
         return {"bytes": parsed, "context": 0}
-    usable = memory_gb * GIB if memory_gb else parsed.usable_bytes
     return {
-        "bytes": max(int(usable - RUNTIME_BYTES), 0),
-        "context": context or USUAL_CONTEXT,
-        "batch": batch or 1,
+        "bytes": max(int(nominal_room(parsed, engine).run - RUNTIME_BYTES), 0),
+        # An engine's default context grows to hold a longer prompt.
+        "context": engine.context or max(USUAL_CONTEXT, (engine.prompt or 0) + 1),
+        "batch": engine.batch or 1,
         "shares_memory": parsed.shares_memory,
+        "kv_cache": engine.kv_cache or FLOAT_CACHE,
+        "draft": draft,
     }

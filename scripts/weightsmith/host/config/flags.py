@@ -17,6 +17,8 @@ FLAGS = {
     "quantize.text": "--calibrate",
     "quantize.fit": "--fit",
     "engine.device": "--device",
+    "engine.draft": "--draft",
+    "engine.leave": "--leave",
     "eval.text": "--eval-text",
     "eval.max_kl": "--max-kl",
     "eval.tasks": "--tasks",

@@ -29,7 +29,9 @@ ADDRESS_OPTIONS: dict[str, tuple[str, str]] = {
     if each.metadata["role"]
 }
 """The block and the key of each option that holds an address, by its role."""
-TEXT_OPTIONS = {role: place for role, place in ADDRESS_OPTIONS.items() if role not in ("base", "image", "lm_eval")}
+TEXT_OPTIONS = {
+    role: place for role, place in ADDRESS_OPTIONS.items() if role not in ("base", "draft", "image", "lm_eval")
+}
 GATE_ROLES = {role for role, (block, _) in ADDRESS_OPTIONS.items() if block == "eval"} | {DATA_ROLE}
 """These inputs play no part in an artifact's bytes."""
 JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array"}

@@ -12,6 +12,7 @@ from msgspec import Struct
 from weightsmith.base.errors import UserError
 from weightsmith.host.files import load_record, mutex, save_record, scratch_folder, swap_in
 from weightsmith.host.images import rootfs, sif, vendor
+from weightsmith.host.images.board_libraries import add_board_libraries
 from weightsmith.host.images.packages import install_wheels
 from weightsmith.host.images.recipes import IMAGE_GLIBC, Recipe, recipe
 from weightsmith.host.locations import cache_folder
@@ -154,6 +155,8 @@ def _build(wanted: Recipe, draft: Path, threads: int) -> None:
     count = len(wanted.lock["conda"]) + len(wanted.lock["wheels"])
     print(f"image {wanted.name}: installing {count} locked packages", file=sys.stderr)
     (lay_out_with_llamacpp if wanted.llamacpp else rootfs.lay_out)(wanted, draft / "root", threads)
+    if for_board := wanted.lock.get("board_wheels"):
+        add_board_libraries(for_board, draft / "root" / rootfs.PREFIX)
     print(f"image {wanted.name}: packing", file=sys.stderr)
     sif.pack(draft / "root", draft / "image.sif", threads)
 

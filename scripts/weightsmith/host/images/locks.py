@@ -32,6 +32,8 @@ PLATFORMS = {
     "x86_64": Platform("linux-64", "x86_64", b"02"),
     "aarch64": Platform("linux-aarch64", "aarch64", b"04"),
 }
+# What a cross-compiler's `board_wheels` are for: a Jetson with JetPack 6 or later.
+BOARD, BOARD_GLIBC = PLATFORMS["aarch64"], "2.35"
 
 
 def this_platform() -> Platform:

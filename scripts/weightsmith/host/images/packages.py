@@ -10,7 +10,7 @@ from pathlib import Path
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.host.files import mutex, scratch_folder
-from weightsmith.host.images.locks import conda_channel, this_platform
+from weightsmith.host.images.locks import Platform, conda_channel, this_platform
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.programs import run_program
 
@@ -82,7 +82,9 @@ def install_conda(entries: list[Json], prefix: Path, final_prefix: Path) -> None
         ) from None
 
 
-def install_wheels(entries: list[Json], site_packages: Path, python_version: str, glibc: str) -> None:
+def install_wheels(
+    entries: list[Json], site_packages: Path, python_version: str, glibc: str, platform: Platform | None = None
+) -> None:
     """Installs exactly the locked wheels, checked against their digests, for another Python than this one."""
     lines = [
         f"{entry['name']}=={entry['version']}" + "".join(f" --hash=sha256:{item}" for item in entry["sha256"])
@@ -96,7 +98,8 @@ def install_wheels(entries: list[Json], site_packages: Path, python_version: str
                 *("--target", site_packages, "--cache-dir", packages_folder() / "wheels"),
                 *("--require-hashes", "--no-deps", "--only-binary=:all:", "--link-mode=copy"),
                 *("--no-compile-bytecode", "--no-installer-metadata"),
-                *(f"--python-version={python_version}", f"--python-platform={this_platform().wheel_tag(glibc)}"),
+                f"--python-version={python_version}",
+                f"--python-platform={(platform or this_platform()).wheel_tag(glibc)}",
             ],
             "The locked wheels can't be installed. Check the network, or name a mirror in UV_DEFAULT_INDEX.",
         )

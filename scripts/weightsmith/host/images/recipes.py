@@ -14,6 +14,7 @@ from weightsmith.host.store.digests import value_digest
 
 IMAGE_GLIBC = "2.39"
 LAYOUT_MODULE = "weightsmith.host.images.rootfs"
+BOARD_MODULE = "weightsmith.host.images.board_libraries"
 
 
 @dataclass(frozen=True)
@@ -74,4 +75,6 @@ def _recipe(name: str, platform: Platform) -> Recipe:
 
         llamacpp = describe_part(part, platform)
         return Recipe(name, lock, drop, value_digest([*made_from, llamacpp]), llamacpp, uncompiled)
+    if "board_wheels" in lock:
+        made_from.append(read_module(BOARD_MODULE).digest)
     return Recipe(name, lock, drop, value_digest(made_from), uncompiled=uncompiled)

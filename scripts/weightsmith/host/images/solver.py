@@ -13,6 +13,8 @@ from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.host.files import scratch_folder
 from weightsmith.host.images.locks import (
+    BOARD,
+    BOARD_GLIBC,
     ENVS,
     LOCK_VERSION,
     OLDEST_HOST_GLIBC,
@@ -54,17 +56,20 @@ def solve(requirements: Json, target: Platform, *, is_image: bool) -> str:
     own = requirements.get(target.conda, {})
     specs = list(own.get("conda", requirements["conda"]))
     if is_image:
-        specs.append(f"sysroot_{target.conda} {IMAGE_GLIBC}.*")
+        specs.append(f"sysroot_{target.conda} {requirements.get('glibc', IMAGE_GLIBC)}.*")
     records = _solve_conda(specs, target)
     records.sort(key=lambda record: record.name.normalized)
     wanted = [*requirements.get("wheels", ()), *own.get("wheels", ())]
     glibc = own.get("wheel_glibc", requirements.get("wheel_glibc"))
     tag = target.wheel_tag(glibc or OLDEST_HOST_GLIBC)
     wheels = _solve_wheels(wanted, requirements.get("without", []), records, tag) if wanted else []
+    packages = {"conda": [_conda_entry(record) for record in records], "wheels": wheels}
+    if for_board := requirements.get("board_wheels"):
+        packages["board_wheels"] = _solve_wheels(for_board, [], [], BOARD.wheel_tag(BOARD_GLIBC))
     # One package a line, so that a renewal reads well as a diff.
     sections = [
         f'  "{name}": [' + ",".join(f"\n    {json.dumps(entry)}" for entry in entries) + "\n  ]"
-        for name, entries in (("conda", [_conda_entry(record) for record in records]), ("wheels", wheels))
+        for name, entries in packages.items()
     ]
     opening = [f'  "format_version": {LOCK_VERSION}', *([f'  "wheel_glibc": "{glibc}"'] if glibc else [])]
     return "{\n" + ",\n".join([*opening, *sections]) + "\n}\n"

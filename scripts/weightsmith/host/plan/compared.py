@@ -18,6 +18,7 @@ from weightsmith.host.plan.planned_model import PlannedModel
 from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import AnyListing, Survey, input_of, listing_of, survey_source
 from weightsmith.host.store.digests import has_digest
+from weightsmith.model.gguf.drafting import DRAFT_FILE
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.names import CONFIG, GENAI_CONFIG, TOKENIZER
 from weightsmith.model.notes import Notes
@@ -155,7 +156,7 @@ def _our_result(address: Address, *, has_source: bool) -> tuple[Format, Survey] 
             raise UserError(f"{file.name} is missing or damaged: it is not the file that was built. Build it again.")
     names = [file.name for file in statement.subject]
     if ggufs := [name for name in names if name.endswith(".gguf")]:
-        model = min({*ggufs} - {projector_among(ggufs)})
+        model = min({*ggufs} - {projector_among(ggufs), DRAFT_FILE})
         return GGUF, Survey({"source": local_input({model: address / model}, Notes())})
     if (format_ := FORMATS.get(target.partition("-")[0])) is None:
         raise UserError(f"{printable(target)} runs only on its GPU. Compare the artifact that it was built from.")

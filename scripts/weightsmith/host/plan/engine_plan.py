@@ -7,7 +7,7 @@ from enum import Enum
 from weightsmith.base.devices import CPU, OPTION, SMALLEST_COMMON_JETSON, Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.engines import builders
-from weightsmith.engines.builders import RTX_CAPABILITIES, Builder, EngineTarget
+from weightsmith.engines.builders import LLAMACPP, RTX_CAPABILITIES, Builder, EngineTarget
 from weightsmith.engines.footprints import GgufShape, Room
 from weightsmith.engines.shapes import model_shape
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
@@ -15,10 +15,13 @@ from weightsmith.host.config.options import ModelOptions
 from weightsmith.host.gpu import machine
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine, refuse_unfit_model
 from weightsmith.host.images.vendor import vendor_definition, vendor_image
+from weightsmith.host.plan.cross import CROSS_PROGRAMS, can_cross_compile, cross_image
 from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.description import Description
-from weightsmith.model.gguf.cache import SequenceMemory
+from weightsmith.model.gguf.cache import FLOAT_CACHE, SequenceMemory
+from weightsmith.model.gguf.drafting import NO_DRAFT
+from weightsmith.model.gguf.server_memory import ServerMemory
 from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.images import ImageName
 from weightsmith.records.scores import verdict_role
@@ -43,12 +46,14 @@ class PlannedEngine:
     device: Device | None
     place: Place
     image: ImageName | None
-    """None where it is deferred."""
+    """None where only its device can build it."""
     notes: list[str]
     reference: str = REFERENCE
     """The part that its quality is measured against."""
     size: str = ""
     """The one in its target's name."""
+    is_cross_compiled: bool = False
+    """Whether its programs are compiled on a PC: in this run, or in the one that wrote its hand-off."""
 
     @property
     def portable(self) -> Target:
@@ -68,7 +73,7 @@ class PlannedEngine:
     @property
     def builds_on_gpu(self) -> bool:
         """Whether its build needs the GPU too."""
-        return self.builder.needs_gpu and self.runs_on_gpu
+        return self.builder.needs_gpu and self.runs_on_gpu and self.is_run
 
     def parts(self, evaluated: bool, exams: Sequence[str]) -> dict[str, str]:
         """Returns the manifests of the portable stage that the engine's steps need, by their roles."""
@@ -76,8 +81,9 @@ class PlannedEngine:
         if evaluated:
             own = ["verdict", "measured", "expectation", *map(verdict_role, exams)]
             parts |= {"source_verdict": "source_verdict", "reference": self.reference}
+            own += ["known"] if self.builder is LLAMACPP else []
             parts |= {role: f"{self.portable.name}/{role}" for role in own}
-        return parts
+        return parts | ({"programs": CROSS_PROGRAMS} if self.is_cross_compiled else {})
 
 
 def locate(target: EngineTarget, options: EngineOptions, site: Site, *, handed: bool) -> tuple[Device | None, Place]:
@@ -105,6 +111,8 @@ def locate(target: EngineTarget, options: EngineOptions, site: Site, *, handed: 
             raise UserError(f"{OPTION} is {declared.name}, which is not a Jetson. Name one, or use another profile.")
         if not (serving and serving.jetpack):
             return declared or parse_device(SMALLEST_COMMON_JETSON), Place.DEFERRED
+    if serving is None and builder is LLAMACPP and not handed and can_cross_compile(declared, options):
+        return declared, Place.NOWHERE
     if serving is None:
         remedy = (
             "Finish the hand-off on its device."
@@ -137,6 +145,7 @@ def plan_engine(
     def refuse(candidate: Builder) -> None:
         if device:
             builders.refuse_device(candidate, device)
+        _refuse_options_of_llamacpp(candidate, own)
         kind = candidate.own_precision(target.precision)
         format_options = options.of(candidate.portables[kind].format)
         builders.refuse_model(candidate, kind, spec, format_options, needs_vision=needs_vision)
@@ -160,9 +169,16 @@ def plan_engine(
         refuse_too_large(size_engine(shape, builder, precision, device, own), room, device)
     if place is Place.DEFERRED and not own.device:
         notes.append(f"{OPTION} names no board, so {SMALLEST_COMMON_JETSON} is assumed.")
-    image = _image(builder, device, place, own, site, spec)
+    is_cross = builder is LLAMACPP and place in (Place.DEFERRED, Place.NOWHERE) and can_cross_compile(device, own)
+    image = cross_image(device) if device and is_cross else _image(builder, device, place, own, site, spec)
     reference = LIKELIEST_REFERENCE if place is Place.DEFERRED else REFERENCE
-    return PlannedEngine(builder, precision, device, place, image, notes, reference, target.size)
+    return PlannedEngine(builder, precision, device, place, image, notes, reference, target.size, is_cross)
+
+
+def _refuse_options_of_llamacpp(builder: Builder, options: EngineOptions) -> None:
+    asked = {"draft": options.draft not in (None, NO_DRAFT), "kv_cache": options.kv_cache not in (None, FLOAT_CACHE)}
+    if builder is not LLAMACPP and (name := next((name for name, is_set in asked.items() if is_set), None)):
+        raise UserError(f"{builder.title} has no use for options.engine.{name}. {builders.TAKE_LLAMACPP}")
 
 
 def _least_shape(survey: Survey, portable: Target) -> Description | GgufShape | None:
@@ -170,9 +186,8 @@ def _least_shape(survey: Survey, portable: Target) -> Description | GgufShape | 
     if survey.spec is None or model_shape(survey.spec):
         return survey.spec
     parameters = survey.inputs["source"].size // 4
-    return GgufShape(
-        parameters * portable.traits.bits / 8, parameters, SequenceMemory(), survey.spec.context or 1 << 30
-    )
+    beside = ServerMemory(SequenceMemory())
+    return GgufShape(parameters * portable.traits.bits / 8, parameters, beside, survey.spec.context or 1 << 30)
 
 
 def _image(

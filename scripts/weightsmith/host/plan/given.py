@@ -34,8 +34,8 @@ def plan_given(model: PlannedModel, given: GivenFiles) -> tuple[PlannedModel, Gi
     name, target = next(iter(model.targets.items()))
     if name in model.refusals:
         raise UserError(f"{model.name}: {model.refusals[name]}")
-    if name in model.deferred:
-        raise UserError(f"{model.name}: this engine is for {model.deferred[name].device}. Check its files there.")
+    if (engine := model.engines.get(name)) and (name in model.deferred or engine.is_cross_compiled):
+        raise UserError(f"{model.name}: this engine is for {engine.device}. Check its files there.")
     paths = {file: Path(path).expanduser().absolute() for file, path in given.files.items()}
     if missing := [path for path in paths.values() if not path.is_file()]:
         raise UserError(f"{missing[0]}: no such file. Correct models.{model.name}.given.files.")

@@ -1,5 +1,6 @@
 """Plans one model: its inputs, the route of each target, its engines, and which targets can't be built."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from weightsmith.base.errors import UserError
@@ -9,6 +10,7 @@ from weightsmith.evaluate.exams.harness.files import FILES_ROLE, find_tasks
 from weightsmith.host.config.checking import ModelConfig
 from weightsmith.host.config.options import TEXT_OPTIONS
 from weightsmith.host.config.targets import AnyTarget
+from weightsmith.host.plan.cross import CROSS_PROGRAMS, run_on
 from weightsmith.host.plan.engine_plan import (
     LIKELIEST_REFERENCE,
     locate,
@@ -20,6 +22,7 @@ from weightsmith.host.plan.inputs import checked_tasks, local_input, text_input
 from weightsmith.host.plan.planned_model import HANDED, PlannedModel
 from weightsmith.host.plan.site import CLUSTER, Site
 from weightsmith.host.plan.survey import Survey, survey_source
+from weightsmith.model.gguf.drafting import MTP, declares_mtp
 from weightsmith.model.notes import Notes
 from weightsmith.model.spec import Spec
 from weightsmith.targets.format import Target
@@ -38,6 +41,7 @@ def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | No
         return PlannedModel(name, targets, options, Survey({}), dict.fromkeys(targets, str(error)))
     licence = next((each.own_name or each.name for each in survey.licences.values() if each.name), None)
     gguf = described(options.formats["gguf"], survey.repositories, licence)
+    gguf = replace(gguf, mtp=True) if gguf.mtp is None and _wants_mtp(config, survey, site, handoff) else gguf
     options = replace(options, formats={**options.formats, "gguf": gguf})
     fitted = EngineTarget(AUTO, LLAMACPP)
     if fitted.name in targets and options.quantize.fit is None:
@@ -56,7 +60,29 @@ def plan_model(name: str, config: ModelConfig, site: Site, handoff: Handoff | No
                 plan_gate_on_gpu(model, target if isinstance(target, Target) else model.engines[key].portable, site)
             except UserError as error:
                 model.refuse(key, str(error))
+    if (unused := [key for key in ("draft", "kv_cache", "leave") if getattr(options.engine, key)]) and not (
+        model.targets_for_a_device or model.refusals
+    ):
+        model.notes.append(f"options.engine.{unused[0]} plays no part, since no target is an engine or fits a device.")
     return model
+
+
+def _wants_mtp(config: ModelConfig, survey: Survey, site: Site, handoff: Handoff | None) -> bool:
+    """By default only where a llama.cpp engine will draft with those layers, and the gate will run them."""
+    options = config.options
+    if handoff or options.engine.draft is not None:
+        return not handoff and options.engine.draft == MTP
+    if not (options.eval.enabled and survey.spec and declares_mtp(survey.spec.config)):
+        return False
+    for target in config.targets:
+        # Its own plan will say what is wrong.
+        with suppress(UserError, OSError):
+            if (
+                isinstance(target, EngineTarget)
+                and plan_engine(target, survey, options, site, None).builder is LLAMACPP
+            ):
+                return True
+    return False
 
 
 def _survey(config: ModelConfig, site: Site) -> Survey:
@@ -80,10 +106,14 @@ def _plan_target(model: PlannedModel, target: AnyTarget, site: Site) -> None:
         if handoff:
             if LIKELIEST_REFERENCE in handoff.record.parts:
                 engine = replace(engine, reference=LIKELIEST_REFERENCE)
-            parts = engine.parts(model.evaluated, model.exams).values()
-            model.handed.update({HANDED + part: handoff.order(part) for part in parts})
+            programs = handoff.record.parts.get(CROSS_PROGRAMS) if engine.builder is LLAMACPP else None
+            is_wanted = model.options.engine.cross_compile is not False
+            engine = replace(engine, is_cross_compiled=bool(programs and is_wanted and run_on(programs, engine.device)))
         model.engines[target.name] = engine
-        if not handoff:
+        if handoff:
+            parts = model.engine_parts(target.name).values()
+            model.handed.update({HANDED + part: handoff.order(part) for part in parts})
+        else:
             _refuse_artifact(model, engine.portable, site)
     else:
         _refuse_artifact(model, target, site)

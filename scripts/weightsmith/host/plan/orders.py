@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from weightsmith.base.devices import CPU, Device
+from weightsmith.base.devices import CPU, Device, parse_device
 from weightsmith.base.jsonfiles import Json
 from weightsmith.evaluate.checks.budgets import LOGIT_BUDGETS
 from weightsmith.evaluate.exams.harness.files import DATA_ROLE
@@ -14,6 +14,7 @@ from weightsmith.host.config.fit import TRIALS
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.images.llamacpp.source import locked_source, project_files
 from weightsmith.host.locations import WORK
+from weightsmith.host.plan.draft import draft_name
 from weightsmith.host.plan.engine_plan import BUILTIN_REFERENCE, Place, PlannedEngine
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.search import trials_left
@@ -21,6 +22,7 @@ from weightsmith.host.steps.table import INSPECTION_STEP, program_of
 from weightsmith.host.store import shared
 from weightsmith.host.store.code import package_digest
 from weightsmith.host.store.digests import file_digest, value_digest
+from weightsmith.model.gguf.drafting import DRAFT_ROLE
 from weightsmith.records import orders
 from weightsmith.records.codec import to_json
 from weightsmith.records.options import stated
@@ -54,11 +56,12 @@ class Orders:
             step = self._step(_value(name, wildcards), _value(params or {}, wildcards))
             # A trial and a compared file are to give their figures whatever those are.
             is_trial = split_size(wildcards.get("target", ""))[1] in TRIALS
-            if is_trial or wildcards.model in self._plan.comparison.files:
+            model = self._plan.models[wildcards.model]
+            # The budgets were set for the user's text, and a rehearsal has the one that the board will have.
+            is_on_other_text = wildcards.get("engine") in model.handed_over and "text" in model.survey.inputs
+            if is_trial or is_on_other_text or wildcards.model in self._plan.comparison.files:
                 return filed(step)
-            return filed(
-                structs.replace(step, budgets=stated(self._plan.models[wildcards.model].options.eval, *budgets))
-            )
+            return filed(structs.replace(step, budgets=stated(model.options.eval, *budgets)))
 
         return order
 
@@ -103,6 +106,10 @@ class Orders:
         """Files the order to store llama.cpp's source, which changes with its pin and our CMake project."""
         return filed(orders.LlamacppSourceOrder([locked_source()["sha256"], *map(file_digest, project_files())]))
 
+    def draft(self, wildcards: Any) -> str:
+        """Files the order to take a built model as another's draft."""
+        return filed(orders.DraftOrder())
+
     def engine_build(self, wildcards: Any) -> str:
         """Files the order to build an engine for its planned device."""
         return self._engine(wildcards, builds=True)
@@ -115,11 +122,12 @@ class Orders:
         """Files the order to write a model's hand-off, with the options that its device will need."""
         model = self._plan.models[wildcards.model]
         # The device detects its GPU, and needs to know of a user's own image.
-        on_gpu = any(each.runs_on_gpu for each in model.deferred.values())
-        engine = stated(replace(model.options.engine, device=None if on_gpu else CPU))
+        on_gpu = any(each.runs_on_gpu for each in model.handed_over.values())
+        engine = {key: value for key, value in model.stated_engine_options.items() if key != "device"}
+        engine |= {} if on_gpu else {"device": CPU}
         if model.options.engine.image:
             engine["image"] = model.options.engine.image
-        options = model.recorded_options(*model.deferred) | {"engine": engine}
+        options = model.recorded_options(*model.handed_over) | {"engine": engine}
         if model.reference_of_engines == BUILTIN_REFERENCE:
             # They were set for the user's text, and have been met on it here. The device measures on another.
             options["eval"] = {key: value for key, value in options["eval"].items() if key not in LOGIT_BUDGETS}
@@ -129,10 +137,10 @@ class Orders:
                 parts=model.handoff_parts,
                 engines={
                     target: orders.DeferredEngine(each.builder.name, each.precision, each.device)
-                    for target, each in model.deferred.items()
+                    for target, each in model.handed_over.items()
                     if each.device
                 },
-                engine_options=model.options.engine,
+                engine_options=replace(model.options.engine, draft=model.draft),
                 options=options,
                 licences=model.survey.licences,
                 plan_digest=self.plan_digest(model.name, ""),
@@ -174,6 +182,7 @@ class Orders:
     def _engine(self, wildcards: Any, *, builds: bool) -> str:
         model = self._plan.models[wildcards.model]
         engine = model.engines[wildcards.engine]
+        is_rehearsal = not builds and model.is_rehearsed(wildcards.engine)
         return filed(
             orders.EngineOrder(
                 program=program_of(engine.builder.build_step if builds else engine.builder.run_step),
@@ -181,11 +190,11 @@ class Orders:
                 builder=engine.builder.name,
                 precision=engine.precision,
                 builds=builds,
-                needs_gpu=engine.builds_on_gpu if builds else engine.runs_on_gpu,
+                needs_gpu=engine.builds_on_gpu if builds else engine.runs_on_gpu and not is_rehearsal,
                 on_node=engine.place is Place.NODE,
-                wanted=engine.device,
+                wanted=parse_device(CPU) if is_rehearsal else engine.device,
                 found=self._found(engine),
-                options=model.options.engine,
+                options=replace(model.options.engine, draft=model.draft),
             )
         )
 
@@ -197,15 +206,18 @@ class Orders:
         plan, model = self._plan, self._plan.models[name]
         engine = None if target in model.deferred else model.engines.get(target)
         inputs = {role: given.order for role, given in model.survey.inputs.items()} | model.handed
-        # The base is among the inputs, and its address may be a secret.
+        if draft := plan.models.get(draft_name(name)):
+            inputs[DRAFT_ROLE] = draft.survey.inputs["source"].order
+        # The base and the draft are among the inputs, and their addresses may be secrets.
         options = replace(model.options, normalize=replace(model.options.normalize, base=None))
+        options = replace(options, engine=replace(options.engine, draft=model.draft))
         recipes = {key: digest for key, digest in plan.recipes.items() if isinstance(plan.images[key], str)}
         device: object = [engine.builder.name, engine.image, self._found(engine)] if engine else None
         if model.on_gpu:
             device = [device, model.on_gpu, plan.site.gpu]
         facts = [inputs, options, plan.isolation_required, recipes, device, package_digest(), shared.address_to_write()]
         if target not in model.targets or target in model.deferred:
-            facts.append({key: [each.builder.name, each.device] for key, each in model.deferred.items()})
+            facts.append({key: [each.builder.name, each.device] for key, each in model.handed_over.items()})
         return value_digest(to_json(facts))
 
 

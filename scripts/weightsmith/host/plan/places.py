@@ -31,11 +31,10 @@ def refuse_taken_places(models: Collection[PlannedModel]) -> None:
     for model in models:
         for target in model.targets:
             try:
-                _check_place(
-                    model,
-                    HANDOFF / model.name if target in model.deferred else result_folder(model.name, target),
-                    sources,
-                )
+                if target in model.handed_over:
+                    _check_place(model, HANDOFF / model.name, sources)
+                if target not in model.deferred:
+                    _check_place(model, result_folder(model.name, target), sources)
             except (UserError, OSError) as error:
                 model.refuse(target, str(error))
 

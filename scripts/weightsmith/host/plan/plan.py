@@ -13,6 +13,7 @@ from weightsmith.host.images.locks import lock_path
 from weightsmith.host.images.recipes import image_names
 from weightsmith.host.locations import HANDOFF, result_folder, work
 from weightsmith.host.plan.compared import plan_comparison
+from weightsmith.host.plan.draft import plan_draft_model
 from weightsmith.host.plan.engine_plan import locate
 from weightsmith.host.plan.given import Given, plan_given
 from weightsmith.host.plan.handoff import handed_models, read_handoffs
@@ -23,6 +24,7 @@ from weightsmith.records.images import ImageName
 
 JETSON_ENGINE = ENGINE_TARGETS["engine-fp16"]
 HANDOFF_RESULT = "handoff/result"
+HANDOFF_ALONE = ""
 
 
 def image_key(name: ImageName) -> str:
@@ -46,6 +48,8 @@ class Plan:
             if not each.compared
         }
         self.models |= {name: plan_model(name, each, site, handoffs.get(name)) for name, each in models.items()}
+        for name in models:
+            self.models |= plan_draft_model(self.models[name], site)
         self.given: dict[str, Given] = {}
         for name, each in models.items():
             if each.given:
@@ -66,7 +70,8 @@ class Plan:
 
     def folder_of(self, name: str, target: str) -> Path:
         """Returns where a target ends up: in results/, or in its model's hand-off."""
-        return HANDOFF / name if target in self.models[name].deferred else result_folder(name, target)
+        is_handoff = target == HANDOFF_ALONE or target in self.models[name].deferred
+        return HANDOFF / name if is_handoff else result_folder(name, target)
 
     def results(self) -> dict[tuple[str, str], str]:
         """Returns the manifest that ends each target of each model."""
@@ -75,6 +80,11 @@ class Plan:
             for name, model in self.models.items()
             for target in model.targets
         }
+
+    def outputs(self) -> dict[tuple[str, str], str]:
+        """Returns the same, and each hand-off that ends no target, since its engines are built here too."""
+        names = (name for name, model in self.models.items() if model.handed_over and not model.deferred)
+        return self.results() | {(name, HANDOFF_ALONE): work(HANDOFF_RESULT, name) for name in names}
 
 
 def _with_engines(name: str, model: ModelConfig, site: Site, *, handed: bool) -> ModelConfig:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 from weightsmith.base.jsonfiles import Json
-from weightsmith.engines.builders import EngineTarget
+from weightsmith.engines.builders import LLAMACPP, EngineTarget
 from weightsmith.evaluate.checks.budgets import BUDGETS
 from weightsmith.evaluate.runtimes.table import RUNTIMES
-from weightsmith.host.config.fit import SMALLEST, TRIALS, USUAL_CONTEXT, fit_params, is_smallest, listed_fits
+from weightsmith.host.config.fit import SMALLEST, TRIALS, fit_params, is_smallest, listed_fits
 from weightsmith.host.config.options import BLOCKS, ModelOptions
 from weightsmith.host.config.targets import AnyTarget
 from weightsmith.host.locations import work
@@ -18,6 +18,8 @@ from weightsmith.host.plan.engine_plan import (
 )
 from weightsmith.host.plan.handoff import Handoff
 from weightsmith.host.plan.survey import Survey
+from weightsmith.model.gguf.cache import FLOAT_CACHE
+from weightsmith.model.gguf.drafting import DRAFT_ROLE, KEYWORDS, MODEL, MTP_IF_THERE, NO_DRAFT
 from weightsmith.model.grid import Scheme
 from weightsmith.records.images import ImageName
 from weightsmith.records.options import Route, stated
@@ -30,6 +32,7 @@ from weightsmith.targets.hf.format import HF
 from weightsmith.targets.routes import choose_route, conversion_params
 
 HANDED = "handed/"
+SIZING_OPTIONS = ("batch", "memory_gb", "leave", "kv_cache", "draft")
 
 
 def artifact_manifest(target: Target) -> str:
@@ -85,12 +88,41 @@ class PlannedModel:
         engine = self.engines[target]
         if engine.reference == REFERENCE:
             engine = replace(engine, reference=self.reference_of_engines)
-        return engine.parts(self.evaluated, self.exams)
+        parts = engine.parts(self.evaluated, self.exams)
+        if self.handoff and parts.get("known") not in self.handoff.record.parts:
+            # Up to 0.2.0 a hand-off had no known answers.
+            parts.pop("known", None)
+        return parts | ({DRAFT_ROLE: DRAFT_ROLE} if self.draft == MODEL else {})
+
+    @property
+    def draft(self) -> str:
+        """The kind of draft for its llama.cpp engines."""
+        asked = self.options.engine.draft
+        if asked is None and self.handoff and DRAFT_ROLE in self.handoff.record.parts:
+            return MODEL
+        if asked is None:
+            return MTP_IF_THERE if self.evaluated and self.options.formats["gguf"].mtp else NO_DRAFT
+        return asked if asked in KEYWORDS else MODEL
+
+    @property
+    def targets_for_a_device(self) -> list[str]:
+        """Its engines, and the files that are fitted to a device. options.engine bears on these."""
+        artifacts = (each for each in self.targets.values() if isinstance(each, Target) and each.kind == AUTO)
+        fitted = [
+            each.name for each in artifacts if each.name not in self.refusals and self.fit_params(each)["context"]
+        ]
+        return [*self.engines, *fitted]
+
+    def is_rehearsed(self, target: str) -> bool:
+        """Tells whether this machine's CPU stands in for a board, to try what the gate of a GGUF has not."""
+        engine = self.engines[target]
+        has_more = self.draft != NO_DRAFT or self.options.engine.kv_cache not in (None, FLOAT_CACHE)
+        return engine.builder is LLAMACPP and not engine.is_run and has_more
 
     @property
     def reference_of_engines(self) -> str:
         """The reference for its engines. One holds its text as token ids, so a hand-off has the built-in text's."""
-        return BUILTIN_REFERENCE if self.deferred and "text" in self.survey.inputs else REFERENCE
+        return BUILTIN_REFERENCE if self.handed_over and "text" in self.survey.inputs else REFERENCE
 
     @property
     def artifacts(self) -> list[Target]:
@@ -112,10 +144,7 @@ class PlannedModel:
 
     def fit_params(self, target: Target) -> Json:
         """Returns the parameters of the search for a mix: the room, and the context that must fit in it too."""
-        engine = self.options.engine
-        # An engine's default context grows to hold a longer prompt.
-        context = engine.context or max(USUAL_CONTEXT, (engine.prompt or 0) + 1)
-        return fit_params(self.fit_of(target), context, engine.batch, engine.memory_gb)
+        return fit_params(self.fit_of(target), self.options.engine, self.draft)
 
     def refuse(self, target: str, reason: str) -> None:
         """Makes a target a failing job with this message, and drops its engine."""
@@ -180,14 +209,19 @@ class PlannedModel:
         return source.size if source and isinstance(source.order, FetchOrder) else 0
 
     @property
-    def deferred(self) -> dict[str, PlannedEngine]:
-        """The engines that are left to their Jetson, by their targets."""
+    def handed_over(self) -> dict[str, PlannedEngine]:
+        """The engines that a Jetson can finish from the hand-off, by their targets."""
         return {target: engine for target, engine in self.engines.items() if engine.place is Place.DEFERRED}
 
     @property
+    def deferred(self) -> dict[str, PlannedEngine]:
+        """Those of them that have no result until then."""
+        return {target: engine for target, engine in self.handed_over.items() if not engine.is_cross_compiled}
+
+    @property
     def handoff_parts(self) -> list[str]:
-        """The names of the manifests that its deferred engines need."""
-        return sorted({part for target in self.deferred for part in self.engine_parts(target).values()})
+        """The names of the manifests that go into its hand-off."""
+        return sorted({part for target in self.handed_over for part in self.engine_parts(target).values()})
 
     def portable_parts(self, target: str, *roles: str) -> dict[str, str]:
         """Returns the manifests that an engine has in these roles, as made here or as handed over."""
@@ -198,8 +232,9 @@ class PlannedModel:
         """Returns the manifests of a target's artifact and of the verdicts that must have passed, by their roles."""
         target, exams = self.targets[name], [verdict_role(exam) for exam in self.exams]
         if isinstance(target, EngineTarget):
-            own = ["engine", "engine_verdict"] if self.evaluated and self.engines[name].is_run else ["engine"]
-            portable = self.portable_parts(name, "source_verdict", "verdict", "measured", *exams)
+            is_judged = self.evaluated and (self.engines[name].is_run or self.is_rehearsed(name))
+            own = ["engine", "engine_verdict"] if is_judged else ["engine"]
+            portable = self.portable_parts(name, "source_verdict", "verdict", "measured", "known", *exams)
             own_parts = {role: work(f"{name}/{role}", self.name) for role in own}
             return own_parts | portable | self._search_part(self.engines[name].portable)
         parts = {"artifact": f"{target.name}/artifact"}
@@ -231,18 +266,25 @@ class PlannedModel:
                 blocks[block] = blocks.get(block, {}) | options
         return dict(sorted(blocks.items()))
 
+    @property
+    def stated_engine_options(self) -> Json:
+        """options.engine as a record has it: with a kind of draft, but with no draft model's address."""
+        engine = self.options.engine
+        return stated(engine) | ({"draft": engine.draft} if engine.draft in KEYWORDS else {})
+
     def _own_options(self, name: str) -> dict[str, Json]:
         """Those that bear on one target, beside what all have in common."""
         target, blocks = self.targets[name], {}
         if isinstance(target, EngineTarget):
-            blocks["engine"], target = stated(self.options.engine), self.engines[name].portable
+            blocks["engine"], target = self.stated_engine_options, self.engines[name].portable
         if target.traits.calibrated:
             keys = ["method", "tokens"] if self.is_calibrated(target) else ["method"]
             blocks["quantize"] = stated(self.options.quantize, *keys)
         if target.kind == AUTO:
             blocks["quantize"]["fit"] = self.fit_of(target)
             if context := self.fit_params(target)["context"]:
-                blocks.setdefault("engine", {"context": context} | stated(self.options.engine, "batch", "memory_gb"))
+                sizing = {key: value for key, value in self.stated_engine_options.items() if key in SIZING_OPTIONS}
+                blocks.setdefault("engine", {"context": context} | sizing)
         if (format_ := target.format).name in BLOCKS:
             options = format_.with_defaults(target.kind, self.options.of(format_), self.route(target))
             blocks[format_.name] = stated(options)

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from weightsmith.base.devices import Device
 from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import LLAMACPP
 from weightsmith.evaluate.runtimes.table import RUNTIMES
-from weightsmith.host.images.llamacpp.kernels import kernel_switches
-from weightsmith.host.images.locks import this_platform
 from weightsmith.host.locations import image, work
+from weightsmith.host.plan.cross import compiling_params
 from weightsmith.host.plan.orders import ForJob
 from weightsmith.host.plan.plan import Plan, image_key
 from weightsmith.host.plan.planned_model import PlannedModel
@@ -178,22 +178,40 @@ class Wiring:
         assert name is not None
         return image(image_key(name))
 
+    def running_image(self, wildcards: Any) -> str:
+        """Returns the image in which the gate runs the job's engine: its builder's, or for a rehearsal our own."""
+        is_rehearsed = self.model(wildcards).is_rehearsed(wildcards.engine)
+        return image("llamacpp-server") if is_rehearsed else self.engine_image(wildcards)
+
     def engine_programs(self, wildcards: Any) -> list[str]:
         """Returns what has been compiled for the device, where the builder's image does not have it."""
-        is_compiled = self.model(wildcards).engines[wildcards.engine].builder is LLAMACPP
-        return [work(f"{wildcards.engine}/programs", wildcards.model)] if is_compiled else []
+        model = self.model(wildcards)
+        if model.engines[wildcards.engine].builder is not LLAMACPP:
+            return []
+        cross_compiled = model.portable_parts(wildcards.engine, "programs")
+        return list(cross_compiled.values()) or [work(f"{wildcards.engine}/programs", wildcards.model)]
+
+    def running_programs(self, wildcards: Any) -> list[str]:
+        """Returns the same, unless this machine can't run them."""
+        return [] if self.model(wildcards).is_rehearsed(wildcards.engine) else self.engine_programs(wildcards)
 
     def compiling(self, wildcards: Any) -> Json:
         """Returns the parameters of compiling llama.cpp for the job's engine, or else for this machine's GPU."""
         engine = wildcards.get("engine")
         device = self.model(wildcards).engines[engine].device if engine else self._plan.site.gpu
         assert device is not None
-        return {"sm": device.sm, "kernels": kernel_switches(this_platform())}
+        return compiling_params(device, is_cross=False)
+
+    def board(self, wildcards: Any) -> Device:
+        """Returns the Jetson that the job's model is cross-compiled for."""
+        engines = self.model(wildcards).engines.values()
+        return next(engine.device for engine in engines if engine.is_cross_compiled and engine.device)
 
     def handoff_parts(self, wildcards: Any) -> dict[str, str]:
         """Returns the manifests that go into a model's hand-off by their names there, and those of any search."""
         model = self.model(wildcards)
-        searches = [f"{each.portable.name}/mix" for each in model.deferred.values() if model.is_searched(each.portable)]
+        portables = (each.portable for each in model.handed_over.values())
+        searches = [f"{portable.name}/mix" for portable in portables if model.is_searched(portable)]
         return {part: work(part, wildcards.model) for part in (*model.handoff_parts, *searches)}
 
     def release_inputs(self, wildcards: Any) -> dict[str, str]:

@@ -2,18 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-
-from msgspec import Struct
 
 from weightsmith.base.devices import CPU
 from weightsmith.base.errors import UserError
-from weightsmith.base.jsonfiles import read_json
 from weightsmith.engines.builders import BUILDERS, EngineTarget
 from weightsmith.engines.folder import DESCRIPTION, EXAMPLE
-from weightsmith.engines.footprints import Limits
-from weightsmith.evaluate.runtimes.llamacpp.serve import projector_among
+from weightsmith.evaluate.runtimes.llamacpp.serve import describe_engine
 from weightsmith.evaluate.runtimes.runtime import Describe, Runtime, Server
 from weightsmith.evaluate.runtimes.serving import Served
 from weightsmith.evaluate.runtimes.table import RUNTIMES, has_server
@@ -21,25 +17,12 @@ from weightsmith.host.config.targets import find_target
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine
 from weightsmith.host.gpu.machine import Gpu, find_gpu
 from weightsmith.host.images.vendor import vendor_definition, vendor_image
-from weightsmith.records.codec import from_json
+from weightsmith.records.codec import to_json
+from weightsmith.records.engine import BuiltFor, read_engine
 from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.images import ImageName
 from weightsmith.targets.format import Format
 from weightsmith.targets.formats import FORMATS
-
-
-class BuiltFor(Struct):
-    sm: int
-    jetpack: str | None = None
-
-
-class EngineDescription(Struct):
-    """The part of engine.json that serving needs."""
-
-    file: str
-    builder: str
-    limits: Limits
-    device: BuiltFor | None
 
 
 @dataclass(frozen=True)
@@ -81,10 +64,7 @@ def _describer(format_: Format) -> Describe | None:
 
 
 def _engine(folder: Path, files: Sequence[str], image: str | None) -> Servable:
-    path = folder / DESCRIPTION
-    engine = from_json(
-        read_json(path), EngineDescription, f"{path}: damaged, or from a later release", "Build it again."
-    )
+    engine = read_engine(folder / DESCRIPTION)
     if not has_server(engine.builder) or engine.device is None:
         title = BUILDERS[engine.builder].title if engine.builder in BUILDERS else engine.builder
         remedy = f"{folder / EXAMPLE} loads the engine and generates" if (folder / EXAMPLE).exists() else ""
@@ -93,7 +73,7 @@ def _engine(folder: Path, files: Sequence[str], image: str | None) -> Servable:
             "be served, ask for engine-llamacpp-q4_k_m."
         )
     gpu = _gpu_for(engine.device)
-    model = Served(file=engine.file, projector=projector_among(files), **asdict(engine.limits))
+    model = describe_engine(to_json(engine), files)
     return Servable(RUNTIMES[engine.builder], model, _image(engine.builder, gpu, image), gpu)
 
 

@@ -49,7 +49,7 @@ def use_inputs(paths: Iterable[str], *, are_all: bool) -> None:
 def results_without_steps(plan: Plan, manifests: Mapping[Path, Manifest]) -> set[str]:
     """Returns the manifests of the results that are as the plan wants them, and of which the store has lost a step."""
     orders, found = Orders(plan), set()
-    for (name, target), path in plan.results().items():
+    for (name, target), path in plan.outputs().items():
         manifest = manifests.get(Path(path))
         has_lost_a_step = manifest and not all(store.record_path(step.key).exists() for step in manifest.steps)
         if manifest and has_lost_a_step and manifest.plan_digest == orders.plan_digest(name, target):

@@ -52,6 +52,8 @@ def print_notes(plan: Plan) -> None:
             notes = list(engine.notes)
             if target in model.deferred:
                 notes.append(f"It is deferred to {engine.device}; docs/jetson.md says how to finish it there.")
+            elif engine.is_cross_compiled and not engine.is_run:
+                notes.append(f"It is compiled here for {engine.device}; docs/jetson.md says how to take it there.")
             if notes:
                 print(f"{model.name} {target}:", *notes, file=sys.stderr)
         for note in dict.fromkeys(model.notes):

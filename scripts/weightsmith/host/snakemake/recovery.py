@@ -68,7 +68,7 @@ def forget_what_has_changed(plan: Plan) -> None:
     The store still has the steps that have not changed.
     """
     current, orders = set(), Orders(plan)
-    for (name, target), path in plan.results().items():
+    for (name, target), path in plan.outputs().items():
         manifest = find_manifest(Path(path))
         if manifest and manifest.plan_digest == orders.plan_digest(name, target):
             current.add(Path(path))

@@ -24,7 +24,7 @@ class ResultPaths:
 
     def __init__(self, run: Run) -> None:
         self._run, self._plan = run, run.plan
-        self._manifests = {run.plan.folder_of(*pair): manifest for pair, manifest in run.plan.results().items()}
+        self._manifests = {run.plan.folder_of(*pair): manifest for pair, manifest in run.plan.outputs().items()}
 
     def folders(self) -> list[str]:
         """Returns the folder of each result and hand-off that the config asks for."""

@@ -1,5 +1,6 @@
 """Sizes an engine by the files that it is built from, once they are there."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from weightsmith.base.devices import Device
@@ -9,6 +10,8 @@ from weightsmith.engines.footprints import GgufShape, Sizing
 from weightsmith.engines.sizing import size_engine
 from weightsmith.host.store.manifest import Manifest
 from weightsmith.model.description import Description
+from weightsmith.model.gguf.cache import FLOAT_CACHE
+from weightsmith.model.gguf.drafting import DRAFT_FILE, DRAFT_ROLE, NO_DRAFT
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.names import CONFIG
 from weightsmith.model.notes import Notes
@@ -19,20 +22,18 @@ MLC_CONFIG = "mlc-chat-config.json"
 
 
 def size_by_files(
-    checkpoint: Manifest,
-    artifact: Manifest,
-    builder: Builder,
-    precision: str,
-    device: Device | None,
-    options: EngineOptions,
+    inputs: Mapping[str, Manifest], builder: Builder, precision: str, device: Device | None, options: EngineOptions
 ) -> Sizing:
-    """Returns an engine's limits and memory, from the real sizes of the artifact that it is built from."""
+    """Returns an engine's limits and memory, from its checkpoint, its artifact and any draft, by those roles."""
+    artifact = inputs["artifact"]
     if builder is not LLAMACPP:
-        return size_engine(
-            _as_converted(read_json(checkpoint.path(CONFIG)), artifact), builder, precision, device, options
-        )
+        spec = _as_converted(read_json(inputs["checkpoint"].path(CONFIG)), artifact)
+        return size_engine(spec, builder, precision, device, options)
     projectors = [artifact.path(name) for name in artifact.files if name != MODEL_FILE]
-    return size_engine(GgufShape.of_files(artifact.path(MODEL_FILE), projectors), builder, precision, device, options)
+    draft_file = inputs[DRAFT_ROLE].path(DRAFT_FILE) if DRAFT_ROLE in inputs else None
+    shape = GgufShape.of_files(artifact.path(MODEL_FILE), projectors, options.draft or NO_DRAFT, draft_file)
+    shape.beside.sequence.refuse_unfit_cache(options.kv_cache or FLOAT_CACHE)
+    return size_engine(shape, builder, precision, device, options)
 
 
 def _as_converted(config: Json, artifact: Manifest) -> Description:

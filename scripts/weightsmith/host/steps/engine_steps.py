@@ -12,7 +12,7 @@ from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.folder import TIMING_CACHE
-from weightsmith.engines.footprints import Room, Sizing
+from weightsmith.engines.footprints import GgufSizing, Room, Sizing
 from weightsmith.engines.sizing import nominal_room, refuse_too_large
 from weightsmith.host.files import load_record, save_record, scratch_folder
 from weightsmith.host.gpu import machine
@@ -26,6 +26,7 @@ from weightsmith.host.steps.execution import Console, Task
 from weightsmith.host.steps.failures import OutOfMemory
 from weightsmith.host.steps.runner import Inputs, StepResult, find_result, run_step
 from weightsmith.host.store.digests import value_digest
+from weightsmith.model.gguf.drafting import DRAFT_ROLE
 from weightsmith.records.codec import to_json
 from weightsmith.records.orders import EngineOrder
 
@@ -41,7 +42,7 @@ class EngineStep:
     def __init__(self, order: EngineOrder, task: Task, inputs: Inputs) -> None:
         self._order, self._task, self._all_inputs = order, task, inputs
         # The checkpoint only gives a build its sizes.
-        built_from = {role: inputs[role] for role in ("artifact", "programs") if role in inputs}
+        built_from = {role: inputs[role] for role in ("artifact", "programs", DRAFT_ROLE) if role in inputs}
         self._inputs = built_from if order.builds else inputs
 
     def find_without_gpu(self, *, download: bool) -> StepResult | None:
@@ -95,11 +96,16 @@ class EngineStep:
         params: Json = {"device": None}
         if found:
             params["device"] = asdict(found)
+        elif wanted and wanted.jetpack:
+            params["device"] = asdict(wanted)
         elif wanted:
             # Without a GPU, the compute capability is all that a builder is told.
             params["device"] = {"sm": wanted.sm}
         if order.builds:
-            limits, memory_gb = self._sizing().limits, wanted.memory_gb if wanted else 8
+            sizing, memory_gb = self._sizing(), wanted.memory_gb if wanted else 8
+            limits = sizing.limits
+            if isinstance(sizing, GgufSizing):
+                params |= {"draft": sizing.shape.beside.draft, "kv_cache": sizing.kv_cache}
             share = memory_gb * GIB // (4 if found and found.jetpack else 2)
             params |= {"builder": order.builder, "precision": order.precision}
             params |= {"limits": asdict(limits), "cache_tokens": limits.batch * limits.context}
@@ -108,18 +114,16 @@ class EngineStep:
         return replace(self._task, params=params)
 
     def _sizing(self) -> Sizing:
-        order, checkpoint, artifact = self._order, self._all_inputs["checkpoint"], self._inputs["artifact"]
-        return size_by_files(
-            checkpoint, artifact, BUILDERS[order.builder], order.precision, order.wanted, order.options
-        )
+        order = self._order
+        return size_by_files(self._all_inputs, BUILDERS[order.builder], order.precision, order.wanted, order.options)
 
     def _room(self) -> Room:
         wanted, options = self._order.wanted, self._order.options
         room = nominal_room(wanted, options)
-        if not (wanted and wanted.jetpack) or options.memory_gb:
+        if not (wanted and wanted.jetpack and self._order.needs_gpu) or options.memory_gb:
             return room
         free = machine.available_memory()
-        return Room(min(room.run, free), free + machine.free_disk_swap(), is_lessened=free < room.run)
+        return Room(min(room.run, free), free + machine.free_disk_swap(), free < room.run, room.is_shared)
 
 
 def _timings(task: Task) -> Path:

@@ -28,9 +28,13 @@ from weightsmith.host.store import store
 from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.digests import file_digest, hash_file, hash_in_background, remembered_digest
 from weightsmith.host.store.manifest import Manifest, load_manifest
+from weightsmith.model.gguf.drafting import DRAFT_FILE, DRAFT_ROLE
+from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.records.images import ImageMarker
+from weightsmith.records.notes import StepNotes
 from weightsmith.records.orders import (
     DatasetsOrder,
+    DraftOrder,
     EngineOrder,
     FetchOrder,
     HandedOrder,
@@ -85,6 +89,15 @@ def take_handed_part(order: HandedOrder, request: Request) -> Status:
     from weightsmith.host.plan.handoff import checked_part
 
     checked_part(order).save(request.output)
+    return "done"
+
+
+def take_draft(order: DraftOrder, request: Request) -> Status:
+    """Gives a draft model's file and source their own names. What its steps have noted is not true of its target."""
+    built = load_manifest(request.inputs["artifact"])
+    steps = [structs.replace(step, notes=StepNotes()) for step in built.steps]
+    files, sources = {DRAFT_FILE: built.files[MODEL_FILE]}, {DRAFT_ROLE: built.sources["source"]}
+    Manifest(files, sources=sources, steps=steps).save(request.output)
     return "done"
 
 
@@ -240,6 +253,7 @@ JOBS: Jobs = {
     StepOrder: run_ordered_step,
     SearchOrder: run_search_step,
     EngineOrder: run_engine_step,
+    DraftOrder: take_draft,
     RefusalOrder: refuse,
 }
 

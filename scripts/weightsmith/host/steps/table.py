@@ -34,8 +34,11 @@ STEPS: dict[str, StepCode] = {
     "evaluate.lm_eval.grade": StepCode("evaluate.exams.harness.grade"),
     "evaluate.engine.expect": StepCode("evaluate.formats.engine.expect"),
     "evaluate.engine.expect_llamacpp": StepCode("evaluate.runtimes.llamacpp.expect"),
+    "evaluate.engine.known_answers": StepCode("evaluate.runtimes.llamacpp.known_answers"),
     "evaluate.reference.likeliest": StepCode("evaluate.reference.likeliest"),
-    "engines.llamacpp.compile": StepCode("engines.llamacpp.compile", bit_stable=False, uses_launcher=True),
+    "engines.llamacpp.compile": StepCode(
+        "engines.llamacpp.compile", bit_stable=False, uses_launcher=True, resumes=True
+    ),
     "evaluate.engine.judge": StepCode("evaluate.formats.engine.judge"),
     **{name: code for each in FORMATS.values() for name, code in each.steps.items()},
     **{name: code for each in RUNTIMES.values() for name, code in each.steps.items()},

@@ -24,7 +24,7 @@ from weightsmith.model.tables import MODEL_TYPES, is_about
 PACKAGE_PARENT = str(PACKAGE.parent)
 DATA_SUFFIXES = (".jsonl", ".jinja")
 # A C file belongs to the module that compiles it. The steps that call it have the library as an input.
-C_SOURCES = {"weightsmith.quantize.compile": ["search.c"]}
+C_SOURCES = {"weightsmith.quantize.compile": ["search.c"], "weightsmith.engines.llamacpp.compile": ["probe.cpp"]}
 FAMILIES = "weightsmith.model.families"
 
 
@@ -98,7 +98,7 @@ def package_digest() -> str:
         f"{folder}/{name}".removeprefix(f"{PACKAGE_PARENT}/")
         for folder, _, names in os.walk(PACKAGE)
         for name in names
-        if name.endswith((".py", ".c", *DATA_SUFFIXES))
+        if name.endswith((".py", ".c", ".cpp", *DATA_SUFFIXES))
     )
     return value_digest([[path, hashlib.sha256(_read(path) or b"").hexdigest()] for path in paths])
 

@@ -1,45 +1,95 @@
-"""The memory that llama.cpp takes beside a GGUF's own size. Needs no numpy, so the host can plan with it."""
+"""The memory that llama.cpp takes for each sequence. Needs no numpy, so the host can plan with it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
+from weightsmith.model.gguf.drafting import DRAFTED_TOKENS
 from weightsmith.model.gguf.header import TensorEntry
+from weightsmith.model.gguf.layer_caches import layer_caches, state_values, window_of
+from weightsmith.model.gguf.names import ROPE_LISTS
 
 BYTES_A_VALUE = 2
 BYTES_A_STATE_VALUE = 4
+FLOAT_CACHE = "f16"
+CACHE_BITS = {FLOAT_CACHE: 16, "q8_0": 8.5, "q4_0": 4.5}
+CACHE_BLOCK = 32
 # A recurrent state or a sliding window can't be rewound, so llama-server keeps copies to go back to. With two, a chat
 # goes on from the end or the start of its last message, and is not computed again.
 CHECKPOINTS = 2
-# A sliding window's cache also holds a batch of 512 tokens, and is padded to a multiple of 256.
-WINDOW_MARGIN = 768
+# The tokens that llama-server computes at once. A sliding window's cache holds those too.
+MICRO_BATCH = 512
+CONTEXT_STEP = 256
 
 
 @dataclass(frozen=True)
 class SequenceMemory:
+    """Its sizes are those of a float16 cache."""
+
     bytes_a_token: int = 0
-    """Of the KV cache, in the layers that are not known to slide a window."""
+    """Of the KV cache, in the layers that attend to all tokens."""
     window: int = 0
     state_bytes: int = 0
     """Of all recurrent layers."""
     sliding_bytes_a_token: int = 0
+    mtp_bytes_a_token: int = 0
+    has_whole_blocks: bool = True
+    """Whether the sizes of its heads let the cache be quantised."""
 
     @classmethod
     def of(cls, metadata: Json) -> "SequenceMemory":
         """Reads it from a GGUF's metadata."""
-        own = model_keys(metadata)
-        # llama.cpp ignores Phi-3's window.
-        window = own.get("attention.sliding_window", 0) if metadata["general.architecture"] != "phi3" else 0
-        whole, sliding = _cache_bytes_a_token(own)
-        return cls(whole, window, _state_bytes(own), sliding)
+        own, architecture = model_keys(metadata), metadata["general.architecture"]
+        layers = layer_caches(architecture, own)
+        sliding = sum(layer.values for layer in layers if layer.slides)
+        return cls(
+            bytes_a_token=BYTES_A_VALUE * sum(layer.values for layer in layers if not (layer.slides or layer.drafts)),
+            window=window_of(architecture, own) if sliding else 0,
+            state_bytes=BYTES_A_STATE_VALUE * state_values(own),
+            sliding_bytes_a_token=BYTES_A_VALUE * sliding,
+            mtp_bytes_a_token=BYTES_A_VALUE * sum(layer.values for layer in layers if layer.drafts),
+            has_whole_blocks=not any(each.key_size % CACHE_BLOCK or each.value_size % CACHE_BLOCK for each in layers),
+        )
+
+    @property
+    def cache_types(self) -> list[str]:
+        """Returns the types that llama.cpp can give its KV cache."""
+        return list(CACHE_BITS) if self.has_whole_blocks else [FLOAT_CACHE]
+
+    def refuse_unfit_cache(self, kv_cache: str) -> None:
+        """Refuses a type of KV cache with which llama.cpp would not start."""
+        if kv_cache not in self.cache_types:
+            raise UserError(
+                f"options.engine.kv_cache is {kv_cache}, which needs heads whose size is a multiple of {CACHE_BLOCK}. "
+                "This model's is not, so leave the option out."
+            )
+
+    def allocated_bytes(self, context: int, kv_cache: str = FLOAT_CACHE, *, drafts_itself: bool = False) -> int:
+        """Returns what llama.cpp sets aside for one sequence as it starts."""
+        tokens = allocated(context)
+        sliding = min(tokens, allocated(self.window + MICRO_BATCH))
+        cache = _in_type(tokens * self.bytes_a_token + sliding * self.sliding_bytes_a_token, kv_cache)
+        # To take back any number of drafted tokens, it keeps the state after each.
+        for_mtp = tokens * self.mtp_bytes_a_token + DRAFTED_TOKENS * self.state_bytes
+        return cache + self.state_bytes + (for_mtp if drafts_itself else 0)
+
+    def checkpoint_bytes(self, context: int, kv_cache: str = FLOAT_CACHE) -> int:
+        """Returns the size of one copy of all that can't be rewound."""
+        return _in_type(min(context, self.window) * self.sliding_bytes_a_token, kv_cache) + self.state_bytes
 
     def bytes_for(self, context: int) -> int:
-        """Returns the bytes for one sequence, with the server's checkpoints."""
-        sliding = min(context, self.window + WINDOW_MARGIN) + CHECKPOINTS * min(context, self.window)
-        # Where a GGUF does not say which layers slide, each counts as the larger kind.
-        others = context if self.sliding_bytes_a_token else max(context, sliding)
-        cache = others * self.bytes_a_token + sliding * self.sliding_bytes_a_token
-        return cache + (1 + CHECKPOINTS) * self.state_bytes
+        """Returns the bytes for one sequence with llama.cpp's defaults, and with the server's checkpoints."""
+        return self.allocated_bytes(context) + CHECKPOINTS * self.checkpoint_bytes(context)
+
+
+def allocated(tokens: int) -> int:
+    """Returns the context that llama.cpp sets aside for so many tokens."""
+    return tokens + -tokens % CONTEXT_STEP
+
+
+def _in_type(float_bytes: int, kv_cache: str) -> int:
+    return int(float_bytes * CACHE_BITS[kv_cache] / CACHE_BITS[FLOAT_CACHE])
 
 
 def tied_embedding(tensors: Iterable[TensorEntry]) -> TensorEntry | None:
@@ -48,45 +98,13 @@ def tied_embedding(tensors: Iterable[TensorEntry]) -> TensorEntry | None:
     return None if "output.weight" in named else named.get("token_embd.weight")
 
 
+def short_context(metadata: Json, tensors: Iterable[TensorEntry]) -> int | None:
+    """With LongRoPE, the context above which llama.cpp takes the long rotary factors, for short texts too."""
+    is_long_rope = any(tensor.name == ROPE_LISTS["long_factor"] for tensor in tensors)
+    return model_keys(metadata).get("rope.scaling.original_context_length") if is_long_rope else None
+
+
 def model_keys(metadata: Json) -> Json:
     """Those below the architecture's name."""
     prefix = f"{metadata['general.architecture']}."
     return {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
-
-
-def _cache_bytes_a_token(own: Json) -> tuple[int, int]:
-    """Of the other layers, and of those known to slide. A recurrent one has no heads, or an interval skips it."""
-    layers, heads = own["block_count"], own.get("attention.head_count", 0)
-    kv_heads, slides = own.get("attention.head_count_kv", heads), own.get("attention.sliding_window_pattern")
-    most_heads = max(heads) if isinstance(heads, list) else heads
-    keys = own.get("attention.key_length", own["embedding_length"] // max(most_heads, 1))
-    sizes = keys + own.get("attention.value_length", keys)
-    sliding_sizes = own.get("attention.key_length_swa", 0) + own.get("attention.value_length_swa", 0) or sizes
-    whole = sliding = 0
-    # The last layers may read an earlier one's cache.
-    for layer in range(layers - own.get("attention.shared_kv_layers", 0)):
-        count = kv_heads[layer] if isinstance(kv_heads, list) else kv_heads
-        if isinstance(slides, list) and slides[layer]:
-            sliding += count * sliding_sizes
-        else:
-            whole += count * sizes
-    return whole // own.get("full_attention_interval", 1) * BYTES_A_VALUE, sliding * BYTES_A_VALUE
-
-
-def _state_bytes(own: Json) -> int:
-    """As Mamba and the gated delta rule, LFM2's convolution and RWKV have it."""
-    width, inner, size = own["embedding_length"], own.get("ssm.inner_size", 0), own.get("ssm.state_size", 0)
-    convolved = inner + 2 * own.get("ssm.group_count", 0) * size
-    values = max(own.get("ssm.conv_kernel", 0) - 1, 0) * convolved + inner * size
-    values += max(own.get("shortconv.l_cache", 0) - 1, 0) * width
-    if head := own.get("wkv.head_size"):
-        values += (head + own.get("token_shift_count", 2)) * width
-    layers, kv_heads = own["block_count"], own.get("attention.head_count_kv")
-    if isinstance(kv_heads, list) and 0 in kv_heads:
-        layers = kv_heads.count(0)
-        # Nemotron-H's MLPs are layers of their own.
-        if isinstance(widths := own.get("feed_forward_length"), list) and 0 in widths:
-            layers = list(zip(kv_heads, widths, strict=False)).count((0, 0))
-    elif interval := own.get("full_attention_interval"):
-        layers -= layers // interval
-    return int(layers * values * BYTES_A_STATE_VALUE)

@@ -1,6 +1,6 @@
 """How an application calls an engine: the text on its card, and the example that goes beside it."""
 
-from weightsmith.engines.builders import Builder
+from weightsmith.engines.builders import LLAMACPP, Builder
 from weightsmith.engines.folder import DESCRIPTION, EXAMPLE
 from weightsmith.evaluate.runtimes.table import has_server
 from weightsmith.host.locations import PACKAGE
@@ -33,6 +33,10 @@ def engine_usage(builder: Builder) -> str:
             "An application then calls that with any OpenAI client:",
             CLIENT,
         ]
+    if builder is LLAMACPP:
+        sections.append(
+            "`weightsmith bundle FOLDER model.tar` packs it for a device that has nothing of Weightsmith's."
+        )
     return "\n\n".join(sections)
 
 

@@ -17,7 +17,7 @@ def handoff_readme(name: str, record: HandoffRecord) -> str:
     """Returns a hand-off's README.md: what was checked, and how to finish it on the device."""
     sections = [
         f"# {as_text(name)}, ready for its device",
-        "An engine can only be built on the device that will run it. This folder has all that could be done elsewhere.",
+        "This folder has all that could be done away from the device. There, the engine is built, run and measured.",
         *(_target(target, record) for target in record.engines),
         "## Finish it",
         f"On the device, put this folder at `{HANDOFF / name}` in a clone of Weightsmith {VERSION}, and run there:",

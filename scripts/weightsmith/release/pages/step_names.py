@@ -27,6 +27,7 @@ PLAIN_NAMES = {
     "evaluate.reference.likeliest": "Cut the source's predictions short",
     "evaluate.reference.long": "Run the source on a long text",
     "evaluate*.reference": "Run the source",
+    "evaluate.engine.known_answers": "Measure the answers for a bundle's check",
     "evaluate.*.pose": "Prepare the tasks' prompts",
     "evaluate.*.list_data": "List the benchmarks' data",
     "evaluate.*.sit": "Answer the tasks",

@@ -22,7 +22,7 @@ from weightsmith.release.results.over_budget import figures_path, read_figures
 from weightsmith.release.results.shelf import figures_of, recommended_results
 
 HOW_TO_FINISH = f"""\
-deferred: an engine can only be built on its Jetson, so none was built here. All that is portable is in {HANDOFF}/.
+deferred: this engine can only be built on its Jetson. All that is portable is in {HANDOFF}/.
   Copy that folder into a clone of Weightsmith on the Jetson, and run there:
     {COMMANDS[0]}
     {COMMANDS[1]}"""
@@ -33,6 +33,7 @@ def summary(
     deferred: Collection[tuple[str, str]],
     events: list[Event],
     started_at: str = "",
+    cross_built: Collection[tuple[str, str]] = (),
 ) -> str:
     """Returns the table of results that a run ends with, and the warnings and notes below it."""
     rows: list[tuple[str, str, Evaluation | None]] = []
@@ -69,6 +70,11 @@ def summary(
     errors = [f"error: {label}: {with_flags(message)}" for message, label in failures.items()]
     if any(made[pair] for pair in deferred):
         remarks.append(HOW_TO_FINISH)
+    remarks += [
+        _how_to_ship(name, target)
+        for (name, target), is_made in made.items()
+        if is_made and (name, target) in cross_built
+    ]
     choices = [
         f"recommended: {result_folder(name, each.name)}, of {listing(each.among, MOST_ROWS_SHOWN)}. {each.reason}"
         for name in dict.fromkeys(name for name, _ in made)
@@ -76,6 +82,10 @@ def summary(
     ]
     results = [table(("result", "gate"), rows)] if rows else []
     return "\n".join(["", *results, *scores, *choices, *dict.fromkeys(remarks), steps_in_words(events), *errors])
+
+
+def _how_to_ship(name: str, target: str) -> str:
+    return f"next: `weightsmith bundle {result_folder(name, target)} {name}.tar` packs it for its boards."
 
 
 def _state(gate: Evaluation | None, *, is_deferred: bool) -> str:

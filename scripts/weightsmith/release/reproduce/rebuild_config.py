@@ -13,6 +13,7 @@ from weightsmith.host.config.options import ADDRESS_OPTIONS, BLOCKS, GATE_ROLES,
 from weightsmith.host.config.targets import find_target
 from weightsmith.host.store.digests import file_digest
 from weightsmith.host.store.privacy import has_builtin_reference
+from weightsmith.model.gguf.drafting import DRAFT_ROLE, KEYWORDS
 from weightsmith.model.notes import Notes
 from weightsmith.quantize.options import TEXT_ROLE
 from weightsmith.records.provenance import Uri
@@ -22,10 +23,11 @@ from weightsmith.release.results.record import Record
 from weightsmith.sources.folder import list_folder
 from weightsmith.sources.layout import find_layout
 
-ROLE_OPTIONS = {"base": ADDRESS_OPTIONS["base"], **TEXT_OPTIONS}
+ROLE_OPTIONS = {role: ADDRESS_OPTIONS[role] for role in ("base", DRAFT_ROLE)} | TEXT_OPTIONS
 ROLE_NAMES = {
     "source": "source",
     "base": "adapter's base",
+    DRAFT_ROLE: "draft model",
     "text": "text of the gate",
     "tasks": "file of tasks",
     "calibration": "calibration text",
@@ -41,7 +43,7 @@ def known_options(record: Record) -> tuple[Json, list[str]]:
     dropped = []
     for block, options in with_unstated_options(record.options).items():
         for key, value in options.items():
-            if (block, key) in known:
+            if (block, key) in known or ((block, key) == ADDRESS_OPTIONS[DRAFT_ROLE] and value in KEYWORDS):
                 kept.setdefault(block, {})[key] = value
             else:
                 dropped.append(f"{block}.{key}")
@@ -67,6 +69,7 @@ def model_settings(record: Record, local: Sequence[Path], *, evaluated: bool) ->
         sizes = {
             key: limits[key] for key in ("batch", "context", "prompt") if isinstance(limits, dict) and key in limits
         }
+        sizes |= {"draft": built["draft"]} if built.get("draft") in KEYWORDS else {}
         options["engine"] = sizes | options.get("engine", {})
     settings = {"source": _input(record, "source", local), "targets": [target], "options": options}
     checked_config({"models": {record.name: settings}})

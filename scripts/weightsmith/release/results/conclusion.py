@@ -25,11 +25,12 @@ from weightsmith.release.results.shelf import figures_of, recommended_results
 
 def outdate_results(plan: Plan, outputs: Collection[str]) -> None:
     """Marks the results that are about to be rebuilt. It does so beforehand, since a run that is killed has no end."""
-    for pair, manifest in _results_among(plan, outputs).items():
-        # Or a return to the earlier config would find nothing to do, and leave the mark.
-        Path(manifest).unlink(missing_ok=True)
-        figures_path(*pair).unlink(missing_ok=True)
-        mark_outdated(plan.folder_of(*pair), UNFINISHED)
+    for pair, manifest in plan.outputs().items():
+        if manifest in outputs:
+            # Or a return to the earlier config would find nothing to do, and leave the mark.
+            Path(manifest).unlink(missing_ok=True)
+            figures_path(*pair).unlink(missing_ok=True)
+            mark_outdated(plan.folder_of(*pair), UNFINISHED)
 
 
 def conclude(plan: Plan, ending: Ending) -> None:
@@ -63,7 +64,9 @@ def _conclude_build(plan: Plan, ending: Ending) -> None:
             write_report()
     made = {pair: path not in ending.not_made for pair, path in _results_among(plan, ending.wanted).items()}
     deferred = [pair for pair in plan.deferred() if pair in made]
-    print(summary(made, deferred, ending.events, ending.started_at), flush=True)
+    engines = {(name, target): plan.models[name].engines.get(target) for name, target in made}
+    cross_built = [pair for pair, engine in engines.items() if engine and engine.is_cross_compiled]
+    print(summary(made, deferred, ending.events, ending.started_at, cross_built), flush=True)
 
 
 def _outcome_of_build(plan: Plan, ending: Ending) -> RunOutcome:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from msgspec import convert
 
 from weightsmith.host.store.manifest import Manifest, joint_history
+from weightsmith.model.gguf.drafting import MTP, MTP_NOT_RUN
 from weightsmith.records.evaluation import OWN_CONVERTER, SKIPPED, Evaluation, SourceNotes, StagedCheck
 from weightsmith.records.loss import NOTICEABLE, SEVERE, distance_in_words, grade_loss, severe_loss_warning
 from weightsmith.records.scores import EXAMS, verdict_role
@@ -13,10 +14,12 @@ from weightsmith.records.speed import Speed
 from weightsmith.records.verdict import FAILED, KIND_PREFIX, NO_REFERENCE, WARNING, Check, Figures, Verdict
 from weightsmith.release.results.method import KEPT, METHOD_NOTES, RTN, method_of
 from weightsmith.targets.format import Target
+from weightsmith.targets.gguf.format import GGUF
 
 # In order: the last one that is there speaks for the artifact.
 STAGES = {"source_verdict": "normalize", "verdict": "convert", "engine_verdict": "engine"}
 NOT_RUN = "The engine was not run, for want of its GPU. Only the graph that it is built from was checked."
+GGUF_NOT_RUN = "The engine was not run, for want of its GPU. Its figures are those of its GGUF file."
 SUGGESTION = "Calibration would lose less at the same size. Pass --calibrate, or set `options.quantize.method: gptq`."
 
 
@@ -33,15 +36,17 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         verdicts["convert"] = replace(verdicts["convert"], answers=answered.answers, greedy=answered.greedy)
     is_engine = "engine" in inputs
     if is_engine and verdicts:
-        verdicts.setdefault("engine", Verdict("built", [Check("not run", WARNING, NOT_RUN)]))
+        verdicts.setdefault("engine", _not_run(portable, verdicts["convert"]))
     last = list(verdicts.values())[-1] if verdicts else Verdict(SKIPPED)
     exams = {exam: inputs[verdict_role(exam)].verdict() for exam in EXAMS if verdict_role(exam) in inputs}
     compared = bool(verdicts) and all(verdict.level != NO_REFERENCE for verdict in verdicts.values())
     steps = joint_history(inputs.values())[1]
+    has_run_mtp = last.drafting is not None and last.drafting.kind == MTP
     checks = [
         StagedCheck(stage, check.name, check.status, check.detail)
         for stage, verdict in (verdicts | exams).items()
         for check in verdict.checks
+        if not (has_run_mtp and check.name == MTP_NOT_RUN)
     ]
     artifact = artifact_of(inputs)
     paths = {name: artifact.path(name) for name in artifact.files}
@@ -59,7 +64,7 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
     calibrated = method != RTN
     if "convert" in verdicts and verdicts["convert"].kept_share > 1 / 2:
         method = KEPT
-    # An engine that was not run has no figures, but it is no better than what it was built from.
+    # An engine that was not run may have no figures, but it is no better than what it was built from.
     if severe := [each.quality for each in verdicts.values() if grade_loss(each.quality) == SEVERE]:
         warnings.append(severe_loss_warning(name, severe[-1], is_calibrated=calibrated))
     own_steps = [step for step in steps if not is_engine or "engine" in step.inputs]
@@ -75,6 +80,9 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         artifact_notes.append(f"Its scores have {distance_in_words(quality)}.")
     if "mean_cosine" in quality:
         artifact_notes.append(f"Its vectors have {distance_in_words(quality)}.")
+    speed = speed_of(inputs.get("engine_verdict" if is_engine else "timed"))
+    if speed and last.drafting:
+        speed["draft_acceptance"] = last.drafting.acceptance
     return Evaluation(
         format_version=1,
         passed=False if any(check.status == FAILED for check in checks) else compared or None,
@@ -86,7 +94,7 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         quality=quality,
         layer_errors=verdicts["convert"].layer_errors if "convert" in verdicts else {},
         answers=last.answers,
-        speed=speed_of(inputs.get("engine_verdict" if is_engine else "timed")),
+        speed=speed,
         source=source_notes(inputs.values()),
         tensor_types=tensor_types,
         calibrated=calibrated,
@@ -100,7 +108,15 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         greedy=last.greedy,
         ignores_tools=any(verdict.ignores_tools for verdict in verdicts.values()),
         sweep=inputs["search"].sweep if "search" in inputs else [],
+        drafting=last.drafting,
     )
+
+
+def _not_run(portable: Target, converted: Verdict) -> Verdict:
+    """A llama.cpp engine holds the very file that was measured, so it has that file's figures."""
+    if portable.format is not GGUF:
+        return Verdict("built", [Check("not run", WARNING, NOT_RUN)])
+    return replace(converted, level="built", checks=[Check("not run", WARNING, GGUF_NOT_RUN)], notes=[])
 
 
 def _with_figures(verdict: Verdict | None, measured: Verdict) -> Verdict:

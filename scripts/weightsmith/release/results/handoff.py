@@ -83,8 +83,8 @@ def _plan(
     """Refuses what the real files show not to fit, before anyone copies them."""
     builder, device = BUILDERS[engine.builder], engine.device
     room = nominal_room(device, options)
-    artifact = manifests[f"{portable}/artifact"]
-    sizing = size_by_files(manifests["checkpoint"], artifact, builder, engine.precision, device, options)
+    inputs = {**manifests, "artifact": manifests[f"{portable}/artifact"]}
+    sizing = size_by_files(inputs, builder, engine.precision, device, options)
     refuse_too_large(sizing, room, device)
     return EnginePlan(
         builder.title, portable, device.written, sizing.limits.context, int(sizing.run_bytes), int(room.run)

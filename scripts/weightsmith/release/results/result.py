@@ -15,6 +15,7 @@ from weightsmith.host.store.manifest import Manifest, joint_history
 from weightsmith.host.store.privacy import has_builtin_reference
 from weightsmith.records.codec import to_json
 from weightsmith.records.evaluation import EVALUATION, Evaluation
+from weightsmith.records.known_answers import KNOWN_ANSWERS
 from weightsmith.records.orders import ReleaseOrder
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.records.scores import verdict_role
@@ -55,6 +56,8 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
         texts |= target.format.side_files(list(files), [step.notes for step in steps])
     if order.builder:
         texts |= example_files(BUILDERS[order.builder])
+    if "known" in inputs:
+        texts[KNOWN_ANSWERS] = inputs["known"].path(KNOWN_ANSWERS).read_text()
     beside = {file: hashlib.sha256(encoded(text)).hexdigest() for file, text in texts.items()}
     statement, folder = provenance(order, files, beside, sources, steps, gate), result_folder(order.name, order.target)
     texts[PROVENANCE] = json_text(to_json(statement))

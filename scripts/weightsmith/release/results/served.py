@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from weightsmith.base.errors import UserError, printable
+from weightsmith.engines.llamacpp.layout import PROCESSOR
 from weightsmith.host.files import load_record
 from weightsmith.host.images.locks import this_platform
 from weightsmith.host.serving.result import Servable, servable
@@ -21,12 +22,13 @@ from weightsmith.host.store.promises import holding_promises
 from weightsmith.model.gguf.cache import model_keys
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.notes import Notes
+from weightsmith.records.engine import Processor
 from weightsmith.records.evaluation import EVALUATION, Evaluation
 from weightsmith.records.loss import SEVERE
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.release.pages.figures import LEVELS, loss_in_words, standing
 from weightsmith.release.results.outdated import why_outdated
-from weightsmith.release.results.record import read_record
+from weightsmith.release.results.record import Record, read_record
 from weightsmith.sources.folder import list_folder, refuse_placeholders
 from weightsmith.sources.weight_sets import SHARD, choose_weights
 
@@ -82,15 +84,27 @@ def open_result(folder: Path, image: str | None) -> ServedResult:
     for name, digest in record.files.items():
         if not has_digest(folder / name, digest):
             raise UserError(f"{folder / name} is missing, or not the file that was built. Build or download it again.")
-    if record.target.startswith("engine-") and record.platform != this_platform().conda:
-        raise UserError(
-            f"This engine was built on {printable(record.platform)}, and this machine is {this_platform().conda}. "
-            "Build it again here."
-        )
+    if record.target.startswith("engine-"):
+        _refuse_other_processor(folder, record)
     context = record.options.get("engine", {}).get("context")
     fitted_for = context if isinstance(context, int) else None
     files = {name: folder / name for name in record.files}
     return ServedResult(folder, record.name, files, servable(files, record.target, fitted_for, image))
+
+
+def _refuse_other_processor(folder: Path, record: Record) -> None:
+    here = this_platform()
+    if processor := load_record(folder / PROCESSOR, Processor):
+        if processor.machine != here.machine:
+            raise UserError(
+                f"This engine is for {printable(processor.machine)}, and this machine is {here.machine}. "
+                "`weightsmith bundle` packs it for its device."
+            )
+    elif record.platform != here.conda:
+        raise UserError(
+            f"This engine was built on {printable(record.platform)}, and this machine is {here.conda}. "
+            "Build it again here."
+        )
 
 
 def _is_of_a_result(file: Path) -> bool:

@@ -6,6 +6,7 @@ from weightsmith.base.errors import printable
 from weightsmith.host.files import files_below
 from weightsmith.host.locations import REPRODUCED
 from weightsmith.host.store.digests import hash_files
+from weightsmith.records.device_check import DEVICE_CHECK, DIGESTS
 from weightsmith.records.provenance import PROVENANCE
 from weightsmith.release.publish.signing import SIGNATURE
 from weightsmith.release.results.outdated import OUTDATED
@@ -19,7 +20,8 @@ def faults_in(folder: Path, record: Record) -> list[str]:
     """Hashes every file anew."""
     found = {name: path for name, path in files_below(folder).items() if name.partition("/")[0] not in TRANSPORT}
     listed = record.files | record.beside
-    faults = dict.fromkeys(found.keys() - listed.keys() - {PROVENANCE, SIGNATURE, OUTDATED}, "is not in the record")
+    added_later = {PROVENANCE, SIGNATURE, OUTDATED, *([DEVICE_CHECK] if DIGESTS in listed else [])}
+    faults = dict.fromkeys(found.keys() - listed.keys() - added_later, "is not in the record")
     hashed = hash_files([found[name] for name in listed if name in found])
     for name, digest in listed.items():
         if name not in found:

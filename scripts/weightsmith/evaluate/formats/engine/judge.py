@@ -11,11 +11,19 @@ from weightsmith.evaluate.metrics.answers import spelled
 from weightsmith.evaluate.metrics.logits import completed
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.vision_records import MOST_ERROR, relative_error
-from weightsmith.evaluate.runtimes.engines.records import PICTURE, read_expectation, read_run
-from weightsmith.records.verdict import Verdict, judging, not_finite
+from weightsmith.evaluate.runtimes.engines.records import (
+    PICTURE,
+    DraftTrial,
+    read_draft_trial,
+    read_expectation,
+    read_run,
+)
+from weightsmith.model.gguf.drafting import NGRAM, OPTION
+from weightsmith.records.verdict import CheckFailed, Verdict, judging, not_finite
 
 # Rounding can swap two tokens that are this close. A wrong cache picks at random, several units lower.
 MOST_REGRET = 0.5
+REHEARSED = "The engine was not run, for want of its GPU. Its files and settings were tried on a CPU."
 
 
 def run(job: Job) -> None:
@@ -24,8 +32,23 @@ def run(job: Job) -> None:
         _judge(job, verdict)
 
 
+def check_drafting(trial: DraftTrial, verdict: Verdict) -> None:
+    """Requires that the draft changes no greedy answer but at a near tie, and notes what it gains."""
+    figures, worst = trial.figures, max(trial.regrets)
+    verdict.drafting = figures
+    verdict.notes.append(figures.in_words())
+    # llama-server goes on without a draft that it can't use. Only n-grams may find nothing to propose.
+    if not figures.drafted_tokens and figures.kind != NGRAM:
+        raise CheckFailed("drafting", f"llama-server drafted no token. Its log says why. Set {OPTION} to none.")
+    detail = (
+        f"Where one of {len(trial.regrets)} greedy answers leaves that without a draft, its token is at most "
+        f"{worst:.2g} below the best logit; the limit is {MOST_REGRET}."
+    )
+    verdict.require("drafting", worst <= MOST_REGRET, detail)
+
+
 def _judge(job: Job, verdict: Verdict) -> None:
-    folder = job.inputs / "engine_run"
+    folder, engine = job.inputs / "engine_run", read_json(job.inputs / "engine" / DESCRIPTION)
     engine_run, expectation = read_run(folder), read_expectation(job.inputs / "expectation")
     expected = read_expected(job.inputs / "reference")
     if engine_run.quality is None:
@@ -52,10 +75,21 @@ def _judge(job: Job, verdict: Verdict) -> None:
             f"logit without it; the limit is {MOST_REGRET}."
         )
         verdict.attempt(verdict.require, "generation", worst <= MOST_REGRET, detail)
+    if trial := read_draft_trial(folder):
+        verdict.attempt(check_drafting, trial, verdict)
+    if engine_run.cache_kl is not None:
+        verdict.quality["kv_cache_kl"] = engine_run.cache_kl
+        verdict.notes.append(
+            f"Its figures include the {engine['kv_cache']} KV cache, which alone gives a mean KL of "
+            f"{engine_run.cache_kl:.2g} from one of float16."
+        )
+    if engine_run.is_rehearsal:
+        verdict.level = "built"
+        verdict.warn("not run", REHEARSED)
     for gap in engine_run.gaps:
         verdict.warn("not checked", gap)
     short = expected.settings["short_context"]
-    if short and read_json(job.inputs / "engine" / DESCRIPTION)["limits"]["context"] > short:
+    if short and engine["limits"]["context"] > short:
         verdict.warn(
             "not checked", f"The engine was not run past {short} tokens, where LongRoPE switches to its long factors."
         )

@@ -23,6 +23,7 @@ from weightsmith.evaluate.runtimes.observed import Observed, read_observed
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.foreign import has_projector
 from weightsmith.model.gguf.converted import read_converted
+from weightsmith.model.gguf.drafting import MTP_NOT_RUN
 from weightsmith.model.gguf.file import GgufFile, read_gguf
 from weightsmith.model.gguf.names import MODEL_FILE
 from weightsmith.model.native import Model, read_with_family
@@ -96,7 +97,7 @@ def _warn_of_what_was_not_run(file: GgufFile, expected: Expected, exact: Observe
     drafting = [name for name in expected.unused if "mtp" in name]
     if drafting and any(".nextn." in name for name in file.tensors):
         verdict.warn(
-            "multi-token prediction",
+            MTP_NOT_RUN,
             f"transformers does not run the {len(drafting)} tensors for multi-token prediction, such as {drafting[0]}. "
             "So only their rounding is checked.",
         )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import cast
 
@@ -39,6 +39,7 @@ class Trial:
     regrets: list[float] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     picture: Embeddings | None = None
+    cache_kl: float | None = None
 
 
 class Runtime(ABC):
@@ -90,7 +91,9 @@ def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
         Sample(check, 0, list(rows), activations).save(np.stack(list(rows.values())), job.output)
         for check, rows in trial.rows.items()
     ]
-    EngineRun(runtime.title, quality, samples, trial.regrets, trial.gaps, answers, spelled).save(job.output)
+    is_rehearsal = bool(engine["device"] and engine["device"]["sm"]) and not device["sm"]
+    run = EngineRun(runtime.title, quality, samples, trial.regrets, trial.gaps, answers, spelled, trial.cache_kl)
+    replace(run, is_rehearsal=is_rehearsal).save(job.output)
     if trial.picture is not None:
         np.save(job.output / PICTURE, trial.picture)
     speed = Speed(
@@ -102,7 +105,7 @@ def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
     if not device["sm"]:
         speed["threads"] = job.threads
     is_cut = SourceLogits(expected.windows[0], job.inputs / "reference").is_cut
-    leave_notes(StepNotes(speed=speed, artifact=[NOTE] if is_cut else []))
+    leave_notes(StepNotes(speed=None if is_rehearsal else speed, artifact=[NOTE] if is_cut else []))
 
 
 def _quality(runtime: Runtime, trial: Trial, longest: int, job: Job) -> Figures | None:

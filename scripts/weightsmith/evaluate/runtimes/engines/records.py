@@ -9,10 +9,12 @@ from weightsmith.base.jsonfiles import Json, read_json, write_json
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.vision_records import Embeddings
 from weightsmith.evaluate.runtimes.observed import Sample
+from weightsmith.records.drafting import Drafting
 from weightsmith.records.verdict import Answer, Figures
 
 EXPECTED_TOKENS = 128
 PICTURE = "picture.npy"
+DRAFT_TRIAL = "drafting.json"
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,33 @@ class EngineRun:
     answers: list[list[int]]
     spelled: list[Answer] = field(default_factory=list)
     """The answers as text, from a runtime whose engine has its tokenizer in no other form."""
+    cache_kl: float | None = None
+    """What a quantised KV cache adds, beside one of float16."""
+    is_rehearsal: bool = False
+    """Whether a CPU has stood in for the engine's GPU."""
 
     def save(self, folder: Path) -> None:
         """Writes run.json. The samples have saved their own logits."""
         write_json(folder / "run.json", asdict(self))
+
+
+@dataclass(frozen=True)
+class DraftTrial:
+    figures: Drafting
+    regrets: list[float]
+    """For each greedy answer: how far below the best logit the first token is that the draft has changed."""
+
+    def save(self, folder: Path) -> None:
+        """Writes it beside run.json."""
+        write_json(folder / DRAFT_TRIAL, asdict(self))
+
+
+def read_draft_trial(folder: Path) -> DraftTrial | None:
+    """Reads what `DraftTrial.save` has written, if the engine drafts."""
+    if not (folder / DRAFT_TRIAL).exists():
+        return None
+    record = read_json(folder / DRAFT_TRIAL)
+    return DraftTrial(Drafting(**record["figures"]), record["regrets"])
 
 
 def read_run(folder: Path) -> EngineRun:

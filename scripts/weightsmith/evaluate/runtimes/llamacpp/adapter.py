@@ -10,10 +10,11 @@ from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question, greedy_answers
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.adapter import Adapter
-from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, Token, allocated
+from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, Token
 from weightsmith.evaluate.runtimes.llamacpp.products import KERNEL, faster_products
 from weightsmith.evaluate.runtimes.llamacpp.windows import context_for, model_file, parts_of, usable_windows
 from weightsmith.evaluate.runtimes.step import work_of
+from weightsmith.model.gguf.cache import allocated
 from weightsmith.model.gguf.header import read_header
 
 SMALL_VOCABULARY = 1 << 16

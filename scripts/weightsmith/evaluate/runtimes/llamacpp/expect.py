@@ -8,8 +8,9 @@ from contextlib import closing
 from weightsmith.base.step import Job
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.runtimes.engines.records import EXPECTED_TOKENS, Expectation
-from weightsmith.evaluate.runtimes.llamacpp.library import Runtime, allocated
+from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
 from weightsmith.evaluate.runtimes.llamacpp.looking import glance
+from weightsmith.model.gguf.cache import allocated
 from weightsmith.model.gguf.names import MODEL_FILE
 
 ORACLE = "the same file on a CPU with float32 activations"

@@ -13,11 +13,12 @@ import numpy as np
 
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question, greedy_answer
+from weightsmith.model.gguf.cache import FLOAT_CACHE, allocated
+from weightsmith.model.gguf.tensor_types import TYPE_NUMBERS
 from weightsmith.records.verdict import CheckFailed
 
 RUNS = "runs in llama.cpp"
 WARNING_AND_ERROR = (3, 4)
-CONTEXT_STEP = 256
 ALL_LAYERS = -1
 MOST_BYTES_A_TOKEN = 256
 LONGEST_TOKEN = 4096
@@ -34,9 +35,9 @@ class Token(NamedTuple):
     sequence: int = 0
 
 
-def allocated(length: int) -> int:
-    """Returns the context that llama.cpp sets aside for a text of this length."""
-    return length + -length % CONTEXT_STEP
+def cache_settings(kv_cache: str) -> dict[str, int]:
+    """Returns the settings of a context with this type of KV cache. There are none for float16, the default."""
+    return {} if kv_cache == FLOAT_CACHE else dict.fromkeys(("type_k", "type_v"), TYPE_NUMBERS[kv_cache.upper()])
 
 
 def _log(level: int, text: bytes, _: Any) -> None:
@@ -154,9 +155,10 @@ class Runtime:
             return np.empty((0, self.size), np.float32)
         return np.ctypeslib.as_array(llama.llama_get_logits(context), (wanted, self.size))
 
-    def answer(self, question: Question) -> list[int]:
+    def answer(self, question: Question, **settings: Any) -> list[int]:
         """Generates a greedy answer in a context of its own."""
-        with self.context(allocated(len(question.ids) + question.most_tokens), len(question.ids)) as context:
+        length = allocated(len(question.ids) + question.most_tokens)
+        with self.context(length, len(question.ids), **settings) as context:
             return greedy_answer(question, lambda ids, position: self.decode(context, ids, position)[-1])
 
     def embed(self, ids: Sequence[int]) -> Logits:

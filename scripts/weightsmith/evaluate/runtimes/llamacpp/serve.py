@@ -15,7 +15,8 @@ from weightsmith.base.step import Job
 from weightsmith.engines.llamacpp import layout
 from weightsmith.evaluate.runtimes.serving import FOLDER, KEY_VARIABLE, Offer, Served, Serving, become
 from weightsmith.model.companions import POOLING_TYPES
-from weightsmith.model.gguf.cache import CHECKPOINTS, SequenceMemory, model_keys
+from weightsmith.model.gguf.cache import CHECKPOINTS, FLOAT_CACHE, SequenceMemory, model_keys
+from weightsmith.model.gguf.drafting import DRAFT_FILE, MODEL, NO_DRAFT, SPEC_TYPES
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.model.gguf.sampling import sampling_flags
@@ -44,6 +45,12 @@ def describe_gguf(files: Mapping[str, Path], context: int | None) -> Served:
         ranks=ranks,
         may_add_clients=not (embeds or ranks),
     )
+
+
+def describe_engine(description: Json, files: Sequence[str]) -> Served:
+    """Reads the same from the engine.json of any builder's engine."""
+    chosen = {key: description[key] for key in ("draft", "kv_cache") if key in description}
+    return Served(file=description["file"], projector=projector_among(files), **description["limits"], **chosen)
 
 
 def projector_among(files: Sequence[str]) -> str | None:
@@ -87,11 +94,10 @@ def _taken_out(flags: list[str], names: Sequence[str]) -> tuple[int | None, list
     return int(flags[places[-1] + 1]) if places else None, others
 
 
-def command(serving: Serving) -> list[str]:
-    """Returns llama-server's command line."""
+def model_flags(served: Served, folder: Path) -> list[str]:
+    """Returns the flags that load a result's files, and serve them within its limits."""
     words: list[object] = [
-        *(Path(layout.SERVER).name, "--model", FOLDER / serving.file, "--alias", serving.name),
-        *("--ctx-size", serving.batch * serving.context, "--parallel", serving.batch),
+        *("--model", folder / served.file, "--ctx-size", served.batch * served.context, "--parallel", served.batch),
         # It would shrink the context, move layers to the CPU, and keep 8 GB of old prompts.
         *("--fit", "off", "--cache-ram", 0),
         # It would keep 32 copies of a recurrent state or a sliding window.
@@ -100,17 +106,32 @@ def command(serving: Serving) -> list[str]:
         *("--cors-origins", "localhost"),
         *("--jinja", "--no-ui", "--offline"),
     ]
-    if serving.on_gpu:
-        # Named, so that it stops without its GPU and does not go on with the CPU.
-        words += ["--device", "CUDA0", "--gpu-layers", "all"]
-    if serving.projector:
-        words += ["--mmproj", FOLDER / serving.projector]
-    if serving.ranks:
+    if served.kv_cache != FLOAT_CACHE:
+        words += ["--cache-type-k", served.kv_cache, "--cache-type-v", served.kv_cache]
+    if served.draft != NO_DRAFT:
+        words += ["--spec-type", SPEC_TYPES[served.draft]]
+    if served.draft == MODEL:
+        words += ["--spec-draft-model", folder / DRAFT_FILE]
+    if served.projector:
+        words += ["--mmproj", folder / served.projector]
+    if served.ranks:
         words.append("--rerank")
-    if serving.embeds:
+    if served.embeds:
         # An encoder takes a text in one batch.
-        words += ["--embeddings", "--batch-size", serving.context, "--ubatch-size", serving.context]
-    return serving.command(*words)
+        words += ["--embeddings", "--batch-size", served.context, "--ubatch-size", served.context]
+    return list(map(str, words))
+
+
+def gpu_flags(served: Served) -> list[str]:
+    """Returns the flags that name the GPU, so that the server stops without it and does not go on with the CPU."""
+    of_draft = ["--spec-draft-device", "CUDA0", "--spec-draft-ngl", "all"] if served.draft == MODEL else []
+    return ["--device", "CUDA0", "--gpu-layers", "all", *of_draft]
+
+
+def command(serving: Serving) -> list[str]:
+    """Returns llama-server's command line."""
+    on_gpu = gpu_flags(serving) if serving.on_gpu else []
+    return serving.command(Path(layout.SERVER).name, *model_flags(serving, FOLDER), "--alias", serving.name, *on_gpu)
 
 
 def run(job: Job) -> None:
@@ -122,14 +143,14 @@ def run(job: Job) -> None:
     )
     serving = with_clients(serving, metadata, read_meminfo(Path("/"))["MemAvailable"] - weights - int(RUNTIME_BYTES))
     serving = replace(serving, flags=[*sampling_flags(metadata), *serving.flags])
-    program = _own_server(job.scratch) if (FOLDER / layout.SERVER).exists() else None
+    program = own_server(FOLDER, job.scratch) if (FOLDER / layout.SERVER).exists() else None
     become(command(serving), program, **({"LLAMA_API_KEY": key} if key else {}))
 
 
-def _own_server(scratch: Path) -> Path:
-    """Makes a copy, since no file of a result is executable. It looks for its libraries beside its folder."""
+def own_server(folder: Path, scratch: Path) -> Path:
+    """Copies an engine's server, since no file of a result is executable. It looks for its libraries beside it."""
     copy = scratch / layout.SERVER
     copy.parent.mkdir()
-    shutil.copyfile(FOLDER / layout.SERVER, copy).chmod(0o755)
-    (scratch / layout.LIBRARIES).symlink_to((FOLDER / layout.LIBRARIES).absolute())
+    shutil.copyfile(folder / layout.SERVER, copy).chmod(0o755)
+    (scratch / layout.LIBRARIES).symlink_to((folder / layout.LIBRARIES).absolute())
     return copy

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from weightsmith.evaluate.reference.expected import Expected, Window
-from weightsmith.evaluate.runtimes.llamacpp.library import Runtime, Token, allocated
+from weightsmith.evaluate.runtimes.llamacpp.library import Runtime, Token
 from weightsmith.evaluate.runtimes.observed import Sample, sample_of
+from weightsmith.model.gguf.cache import allocated
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 
 # Enough that the sampled rows among them make a product in float32.

@@ -1,0 +1,45 @@
+"""engine.json, as far as serving and bundling an engine need it."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from weightsmith.base.jsonfiles import read_json
+from weightsmith.records.codec import from_json, require_plain_names
+
+
+class BuiltFor(Struct):
+    sm: int
+    jetpack: str | None = None
+
+
+class EngineLimits(Struct):
+    batch: int
+    context: int
+    prompt: int
+
+
+class EngineDescription(Struct):
+    file: str
+    builder: str
+    precision: str
+    limits: EngineLimits
+    device: BuiltFor | None
+    draft: Literal["none", "mtp", "ngram", "model"] = "none"
+    kv_cache: Literal["f16", "q8_0", "q4_0"] = "f16"
+
+    def __post_init__(self) -> None:
+        require_plain_names(self.file)
+
+
+class Processor(Struct):
+    """processor.json: what a llama.cpp engine's programs need of the CPU."""
+
+    machine: str
+    features: list[str]
+
+
+def read_engine(path: Path) -> EngineDescription:
+    """Reads an engine.json from anywhere."""
+    return from_json(read_json(path), EngineDescription, f"{path}: damaged, or from a later release", "Build it again.")
