@@ -2,7 +2,7 @@
 
     uv run benchmarks/drafting.py FOLDER [--kind q8_0]
 
-It takes about 10 minutes on two cores.
+It takes about 3 minutes on two cores, once llama.cpp is compiled.
 """
 
 import argparse

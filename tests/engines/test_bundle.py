@@ -322,13 +322,16 @@ def test_the_gate_measures_n_grams_and_the_kv_cache(pc, smollm2):
     assert "--cache-type-v q8_0 --spec-type ngram-simple" in (smollm2 / "settings.sh").read_text()
 
 
-def test_a_draft_model_is_recorded_as_a_source_of_its_own_and_reproduced(drafted, tmp_path):
-    result = drafted.result(TINY_ENGINE, "tiny")
+def test_a_draft_model_is_recorded_as_a_source_of_its_own(drafted):
     figures = drafted.record(TINY_ENGINE, name="tiny")["drafting"]
     assert figures["kind"] == "model" and drafted.record(TINY_ENGINE, name="tiny")["speed"]["draft_acceptance"] > 0.5
     asked = drafted.record(TINY_ENGINE, "provenance.json", "tiny")["predicate"]["buildDefinition"]["externalParameters"]
     assert asked["sources"].keys() >= {"source", "draft"} and "draft" not in asked["options"]["engine"]
-    run = drafted.weightsmith("reproduce", result, "--source", drafted.folder.parent / "tiny-source").ok()
+
+
+@pytest.mark.release
+def test_a_bundle_with_a_draft_model_is_reproduced(drafted, tiny):
+    run = drafted.weightsmith("reproduce", tiny, "--source", drafted.folder.parent / "tiny-source").ok()
     assert "verdict: identical" in run.output
 
 

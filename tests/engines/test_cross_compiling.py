@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from support.bundles import Board, capital_of_france, sealed_again
 from support.jetsons import JETSONS
@@ -30,6 +31,9 @@ import json, sys
 from pathlib import Path
 from weightsmith.engines.folder import run_tool
 from weightsmith.engines.llamacpp.compile import building, configuring
+from weightsmith.engines.llamacpp import toolchain
+# Outside a container, this machine's own CUDA would be found.
+toolchain.TOOL_FOLDERS = ()
 project, source, params, *targets = sys.argv[1:]
 run_tool("CMake", configuring(Path(project), Path(source), Path("build"), json.loads(params)))
 run_tool("The compiler", building(Path("build"), targets, 2))
@@ -66,7 +70,8 @@ def emulated(bundle, tmp_path):
     board, copy = Board.create(tmp_path / "board"), shutil.copytree(bundle, tmp_path / "bundle")
     board.replace_tool("uname", "echo aarch64")
     system = tools / "aarch64-conda-linux-gnu"
-    libraries = f"{tools / BOARD_TOOLKIT}/lib:{system}/lib:{system}/sysroot/lib64"
+    (libgcc,) = tools.glob(f"lib/gcc/{system.name}/*")
+    libraries = f"{tools / BOARD_TOOLKIT}/lib:{libgcc}:{system}/sysroot/lib64"
     for name in ("llama-server", "llama-probe"):
         command = f"{qemu} -cpu cortex-a76 -L {system}/sysroot -E LD_LIBRARY_PATH={libraries} {bundle}/bin/{name}"
         (copy / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
@@ -94,7 +99,9 @@ def test_a_board_that_finishes_the_handoff_compiles_only_if_it_is_another_kind(p
 
 
 def vendor_images():
-    return re.findall(r"\bimage: *([^\s,}]+)", (WORKFLOW / "containers/vendor.yaml").read_text())
+    """All of them go into the lock file, so that no registry is asked."""
+    platforms = yaml.safe_load((WORKFLOW / "containers/vendor.yaml").read_text())
+    return [each["image"] for images in platforms.values() for each in images.values()]
 
 
 def test_its_programs_need_no_more_than_jetpack_6_has_and_none_of_nvidias_is_shipped(bundle):
@@ -115,8 +122,9 @@ def test_its_kernels_are_for_sm_87_alone(bundle):
     assert set(re.findall(r"sm_\d+", listed)) == {"sm_87"} and listed.count("\n") > 100
 
 
-def test_under_qemu_it_finds_no_gpu_says_so_and_answers_on_the_cpu_when_told_to(emulated, tmp_path):
+def test_under_qemu_it_finds_no_gpu_says_so_and_answers_on_the_cpu_when_told_to(emulated):
     board, bundle = emulated
+    assert "failed to initialize CUDA" in board.run(bundle / "bin/llama-server", "--list-devices").ok().output
     board.run(bundle / "serve").refused("finds no NVIDIA GPU", "serve --cpu")
     with board.serving(bundle / "serve", "--cpu") as port:
         assert "Paris" in capital_of_france(port)[1]

@@ -16,7 +16,7 @@ from weightsmith.engines.llamacpp import layout
 from weightsmith.evaluate.runtimes.serving import FOLDER, KEY_VARIABLE, Offer, Served, Serving, become
 from weightsmith.model.companions import POOLING_TYPES
 from weightsmith.model.gguf.cache import CHECKPOINTS, FLOAT_CACHE, SequenceMemory, model_keys
-from weightsmith.model.gguf.drafting import DRAFT_FILE, MODEL, NO_DRAFT, SPEC_TYPES
+from weightsmith.model.gguf.drafting import DRAFT_FILE, MODEL, MTP, NO_DRAFT, SPEC_TYPES
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.model.gguf.sampling import sampling_flags
@@ -110,6 +110,9 @@ def model_flags(served: Served, folder: Path) -> list[str]:
         words += ["--cache-type-k", served.kv_cache, "--cache-type-v", served.kv_cache]
     if served.draft != NO_DRAFT:
         words += ["--spec-type", SPEC_TYPES[served.draft]]
+    if served.draft in (MODEL, MTP):
+        # The draft has threads of its own. With the model's spinning meanwhile, a CPU would be four times as slow.
+        words += ["--poll", 0]
     if served.draft == MODEL:
         words += ["--spec-draft-model", folder / DRAFT_FILE]
     if served.projector:
