@@ -16,9 +16,10 @@ from tabulate import tabulate
 from building import HERE, THREADS, build, smollm2
 from weightsmith.base.jsonfiles import Json, read_json
 from weightsmith.engines.folder import DESCRIPTION
-from weightsmith.evaluate.runtimes.llamacpp.client import Client, running_server
-from weightsmith.evaluate.runtimes.llamacpp.drafts import greedy_answer, speed
-from weightsmith.evaluate.runtimes.llamacpp.serve import describe_engine, model_flags, own_server
+from weightsmith.evaluate.runtimes.client import Client, running_server
+from weightsmith.evaluate.runtimes.llamacpp.drafts import SERVER, greedy_answer, speed
+from weightsmith.evaluate.runtimes.llamacpp.serve import model_flags, own_server
+from weightsmith.evaluate.runtimes.serving import describe_engine
 from weightsmith.model.gguf.drafting import MODEL, NGRAM, NO_DRAFT
 
 TOKENS, ROUNDS = 128, 2
@@ -59,7 +60,8 @@ def main() -> None:
         server = [own_server(folder, Path(scratch)), "--threads", THREADS, "--verbosity", 1]
         # In turns, so that a change in the machine's speed meets all alike.
         for draft in drafts * ROUNDS:
-            with running_server([*server, *model_flags(replace(served, draft=draft), folder)], Path(scratch)) as client:
+            command = [*server, *model_flags(replace(served, draft=draft), folder), "--host"]
+            with running_server(SERVER, command, Path(scratch)) as client:
                 for task, request in TASKS.items():
                     answers[task, draft].append(_answer(client, request))
     rows = [_row(task, draft, each, answers[task, NO_DRAFT]) for (task, draft), each in answers.items()]

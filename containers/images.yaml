@@ -99,6 +99,7 @@ images:
       - lib/python3*/site-packages/pyarrow/tests
       - lib/python3*/site-packages/scipy/**/tests
       - lib/python3*/site-packages/sklearn/**/tests
+  mlx: {}
   rtx: {}
   edgellm:
     drop:

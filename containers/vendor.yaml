@@ -38,6 +38,9 @@ jetpack-6.1: &jetpack-6
     image: dustynv/mlc:0.20.0-r36.4.0
     # It holds MLC of May 2025.
     has_only_plain_phi3: true
+  # NVIDIA's build, since vLLM's own needs CUDA 13.
+  vllm:
+    image: ghcr.io/nvidia-ai-iot/vllm:latest-jetson-orin
 jetpack-6.2: *jetpack-6
 
 jetpack-7.0: &jetpack-7
@@ -55,6 +58,8 @@ jetpack-7.0: &jetpack-7
       - name: tensorrt-edgellm
         version: 0.11.0
         sha256: [9e6722a5a250d0ba18665911a908aecfc9684722b9d56d944efe31fe6c889d9b]
+  vllm: &vllm
+    image: vllm/vllm-openai:v0.32.0
 jetpack-7.1: *jetpack-7
 
 jetpack-7.2:
@@ -64,6 +69,7 @@ jetpack-7.2:
     <<: *llamacpp
     image: nvcr.io/nvidia/tensorrt:26.05-py3
   edgellm: *edgellm
+  vllm: *vllm
 
 cuda:
   trtllm: &trtllm
@@ -72,4 +78,7 @@ cuda:
   tensorrt: *trtllm
   llamacpp:
     <<: *llamacpp
+    least_driver: 580
+  vllm:
+    <<: *vllm
     least_driver: 580

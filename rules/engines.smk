@@ -229,6 +229,22 @@ rule run_engine:
         JOB + " --threads {resources.used_threads}"
 
 
+# Has the engine answer the user's tasks, where its builder does that.
+use rule run_engine as answer_as_engine with:
+    input:
+        image=wiring.engine_image,
+        after=[image(PROBING_IMAGE), work("{engine}/engine_verdict")],
+        engine=work("{engine}/engine"),
+        exam=work("tasks/exam"),
+    output:
+        work("{engine}/tasks_replies"),
+    log:
+        "logs/{model}/{engine}/tasks-answer.log",
+
+
+ruleorder: answer_as_engine > answer_as_artifact
+
+
 rule judge_engine:
     """Holds what the engine gave against what it must give, and against the user's budgets."""
     input:

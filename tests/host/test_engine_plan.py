@@ -358,7 +358,7 @@ def test_a_draft_that_cannot_be_used_is_refused_before_any_work(plan, tmp_path):
     larger.config["vocab_size"] += 200
     assert "another vocabulary" in refusal(draft=str(larger.save(tmp_path / "larger")))
     assert "takes mtp, ngram, none or" in refusal(draft="ngrams")
-    assert "has no use for options.engine.kv_cache" in refusal("engine-trtllm-fp16", kv_cache="q8_0")
+    assert "has no use for this options.engine.kv_cache" in refusal("engine-trtllm-fp16", kv_cache="q8_0")
     assert only_engine(plan("engine-fp16", on="6.2", draft="ngram")).builder.name == "llamacpp"
 
 

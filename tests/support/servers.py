@@ -32,13 +32,22 @@ def served(workspace, result, *flags, stop=signal.SIGINT, lines=None):
     assert process.returncode == (-stop if stop == signal.SIGKILL else 0), output
 
 
-def own_command_lines(process="self"):
-    """Of all the processes below this one."""
+def _of_own_processes(file, process):
     for listing in Path(f"/proc/{process}/task").glob("*/children"):
         with suppress(FileNotFoundError, ProcessLookupError):
             for child in listing.read_text().split():
-                yield Path(f"/proc/{child}/cmdline").read_text(errors="replace").replace("\0", " ")
-                yield from own_command_lines(child)
+                yield Path(f"/proc/{child}/{file}").read_text(errors="replace")
+                yield from _of_own_processes(file, child)
+
+
+def own_command_lines(process="self"):
+    """Of all the processes below this one."""
+    return (line.replace("\0", " ") for line in _of_own_processes("cmdline", process))
+
+
+def own_environments():
+    """Each variable of those processes, as NAME=VALUE."""
+    return (each for variables in _of_own_processes("environ", "self") for each in variables.split("\0"))
 
 
 def properties(client):

@@ -57,11 +57,6 @@ class Device:
         return f"{next(boards, self.name)}-jp{self.jetpack}"
 
     @property
-    def platform(self) -> str:
-        """The name under which the vendors' images for it are listed."""
-        return f"jetpack-{self.jetpack}" if self.jetpack else "cuda"
-
-    @property
     def is_on_jetpack_6(self) -> bool:
         """Whether it is a Jetson with any release of JetPack 6."""
         return (self.jetpack or "").startswith("6.")

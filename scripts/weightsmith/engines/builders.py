@@ -12,6 +12,7 @@ from weightsmith.targets.formats import ARTIFACTS
 from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.routes import has_native_writer, refuse_impossible
 from weightsmith.targets.trtllm.format import TRTLLM
+from weightsmith.targets.vllm.format import VLLM
 
 PORTABLE_GRAPHS = {each: ARTIFACTS[f"onnx-portable-{each}"] for each in ("fp32", "fp16", "int8", "int4")}
 RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
@@ -28,6 +29,8 @@ class Builder:
     example: str | None = None
     """The file in examples/ that its results carry, where some or all of its images have no server."""
     needs_gpu: bool = True
+    answers_tasks: bool = False
+    """Whether the user's tasks are answered by its engines, and not by what those are built from."""
     own_precisions: dict[str, str] = field(default_factory=dict)
     """Where it has other names than `engine-<precision>` has."""
 
@@ -70,10 +73,18 @@ LLAMACPP = Builder(
     {kind: Target(GGUF, kind) for kind, traits in GGUF.kinds.items() if traits.offered},
     own_precisions={"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "q8_0", "int4": "q4_k_m"},
 )
+VLLM_BUILDER = Builder(
+    "vllm",
+    "vLLM",
+    {kind: Target(VLLM, kind) for kind in VLLM.kinds},
+    answers_tasks=True,
+    own_precisions={"fp16": "bf16"},
+)
 BUILDERS = {
     builder.name: builder
     for builder in (
         LLAMACPP,
+        VLLM_BUILDER,
         Builder("tensorrt", "TensorRT", PORTABLE_GRAPHS, "in_tensorrt.py"),
         Builder("rtx", "TensorRT for RTX", PORTABLE_GRAPHS, "in_tensorrt.py", needs_gpu=False),
         Builder("trtllm", "TensorRT-LLM", {kind: Target(TRTLLM, kind) for kind in TRTLLM.kinds}, "in_trtllm.py"),
@@ -142,9 +153,9 @@ def _obstacle(builder: Builder, refuse: Callable[[Builder], None]) -> str | None
     return None
 
 
-def refuse_device(builder: Builder, device: Device) -> None:
-    """Raises where the builder can't build for this device."""
-    if device.is_cpu and builder is not LLAMACPP:
+def refuse_device(builder: Builder, device: Device, *, has_own_image: bool = False) -> None:
+    """Raises where the builder can't build for this device. vLLM has builds for a CPU, but we name none."""
+    if device.is_cpu and builder is not LLAMACPP and not (builder is VLLM_BUILDER and has_own_image):
         raise UserError(f"{builder.title} does not run on a CPU. Ask for engine-llamacpp-*, or name a GPU.")
     if builder.name == "rtx" and device.sm not in RTX_CAPABILITIES:
         raise UserError(
@@ -162,7 +173,7 @@ def refuse_model(
     format_ = builder.portables[precision].format
     if builder is not LLAMACPP and spec and not has_native_writer(format_, spec):
         raise UserError(f"{builder.title} has no {spec.model_type}. {TAKE_LLAMACPP}")
-    if builder is not LLAMACPP and needs_vision:
+    if builder not in (LLAMACPP, VLLM_BUILDER) and needs_vision:
         raise UserError(
             f"{builder.title} would lose the vision part. {TAKE_LLAMACPP} Or set options.normalize.text_only."
         )

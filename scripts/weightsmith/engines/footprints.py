@@ -9,14 +9,21 @@ from pathlib import Path
 from weightsmith.base.devices import RUNTIME_BYTES
 from weightsmith.engines.builders import LLAMACPP, Builder
 from weightsmith.engines.shapes import ModelShape
-from weightsmith.model.gguf.cache import BYTES_A_VALUE, FLOAT_CACHE, model_keys, short_context, tied_embedding
+from weightsmith.model.gguf.cache import (
+    BYTES_A_VALUE,
+    FLOAT_CACHE,
+    MICRO_BATCH,
+    model_keys,
+    short_context,
+    tied_embedding,
+)
 from weightsmith.model.gguf.drafting import NO_DRAFT
 from weightsmith.model.gguf.header import read_header
 from weightsmith.model.gguf.server_memory import ServerMemory
 from weightsmith.model.gguf.tensor_types import stored_bytes
 
 # With their scales, and the matrices that int4 keeps in 8 bits.
-BYTES_A_WEIGHT = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int4": 0.6}
+BYTES_A_WEIGHT = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "fp8": 1, "int4": 0.6, "nvfp4": 0.6}
 # What a refusal proposes, with room for the tensors that llama-quantize keeps wider.
 PROPOSED_GGUF_BITS = {"q8_0": 8.6, "q4_k_m": 5.5, "q3_k_m": 4.5}
 # It gives the head at least Q6_K.
@@ -24,6 +31,10 @@ HEAD_BITS = 6.5625
 # The slope of TensorRT for RTX's peak over its engine's size, which docs/performance.md gives.
 TENSORRT_COPIES = 3.3
 MLC_COMPILER_BYTES = 2e9
+# Its two Python processes with PyTorch, and its graphs.
+VLLM_BYTES = 2e9
+# vLLM cuts its cache into blocks of one size, and pads each layer's part to that.
+VLLM_CACHE_SLACK, VLLM_LEAST_CACHE = 1.25, 64 << 20
 # Of one tensor, up to TensorRT 10.10.
 MOST_ELEMENTS = 2**31 - 1
 
@@ -142,6 +153,36 @@ class GgufSizing(Sizing):
             shape = self.shape.with_bits(bits)
             if shape.file_bytes < self.shape.file_bytes and kind != self.precision:
                 yield replace(self, precision=kind, shape=shape)
+
+
+@dataclass(frozen=True)
+class VllmSizing(Sizing):
+    model: ModelShape
+    file_bytes: float | None = None
+    drafts_itself: bool = False
+
+    @property
+    def cache_bytes(self) -> int:
+        """Returns the memory that vLLM is given for KV caches and states."""
+        sequence = self.model.sequence
+        cache = (sequence.bytes_a_token + sequence.sliding_bytes_a_token) * self.limits.context + sequence.state_bytes
+        return int(VLLM_LEAST_CACHE + VLLM_CACHE_SLACK * self.limits.batch * cache * (2 if self.drafts_itself else 1))
+
+    @property
+    def run_bytes(self) -> float:
+        """Returns the weights, the cache, one prompt's activations and logits, and the runtime's own memory."""
+        model = self.model
+        tables = model.parameters - model.layer_parameters
+        weights = self.file_bytes or model.layer_parameters * BYTES_A_WEIGHT[self.precision] + 2 * tables
+        activations = min(self.limits.prompt, MICRO_BATCH) * (6 * model.vocab_size + 6 * model.mlp_width)
+        return VLLM_BYTES + weights + self.cache_bytes + activations
+
+    def smaller(self) -> Iterator[Sizing]:
+        """Yields 4 bits, and then llama.cpp's types."""
+        if BYTES_A_WEIGHT[self.precision] > BYTES_A_WEIGHT["int4"]:
+            yield replace(self, precision="int4", file_bytes=None)
+        shape = GgufShape.of_model(self.model, 16)
+        yield from GgufSizing(LLAMACPP, "f16", self.limits, shape, shares_memory=self.shares_memory).smaller()
 
 
 @dataclass(frozen=True)

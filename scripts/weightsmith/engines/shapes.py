@@ -49,10 +49,13 @@ class _Part:
     width: int = 0
 
 
-def model_shape(spec: Description) -> ModelShape | None:
-    """Returns the shape of an architecture that a vendor's builder takes, if its config states the sizes."""
+def model_shape(spec: Description, *, roughly: bool = False) -> ModelShape | None:
+    """Returns the shape of an architecture that a vendor's builder takes, if its config states the sizes.
+
+    With `roughly` any other counts as plain attention, which is enough where the files give the weights' size.
+    """
     text = spec.config.get("text_config") or spec.config
-    if not (isinstance(spec, Spec) or spec.model_type in MODEL_TYPES) or not all(map(text.get, SIZE_KEYS)):
+    if not (roughly or isinstance(spec, Spec) or spec.model_type in MODEL_TYPES) or not all(map(text.get, SIZE_KEYS)):
         return None
     parts = [part for number, kind in enumerate(_layer_kinds(text)) for part in _layer(text, number, kind)]
     hidden, fed = text["hidden_size"], text.get("hidden_size_per_layer_input", 0) * len(_layer_kinds(text))

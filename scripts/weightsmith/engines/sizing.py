@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from weightsmith.base.devices import GIB, Device, bytes_to_leave
 from weightsmith.base.errors import UserError
-from weightsmith.engines.builders import LLAMACPP, Builder, EngineTarget
-from weightsmith.engines.footprints import GgufShape, GgufSizing, Limits, Room, Sizing, VendorSizing
+from weightsmith.engines.builders import LLAMACPP, VLLM_BUILDER, Builder, EngineTarget
+from weightsmith.engines.footprints import GgufShape, GgufSizing, Limits, Room, Sizing, VendorSizing, VllmSizing
 from weightsmith.engines.shapes import ModelShape, model_shape
 from weightsmith.model.description import Description
 from weightsmith.model.gguf.cache import FLOAT_CACHE
+from weightsmith.model.gguf.drafting import MTP
 from weightsmith.model.spec import Spec
 from weightsmith.records.engine_options import EngineOptions
 
@@ -17,10 +18,15 @@ SHORTEST_DEFAULT_CONTEXT = 512
 
 
 def size_engine(
-    model: Description | GgufShape, builder: Builder, precision: str, device: Device | None, options: EngineOptions
+    model: Description | GgufShape,
+    builder: Builder,
+    precision: str,
+    device: Device | None,
+    options: EngineOptions,
+    file_bytes: int | None = None,
 ) -> Sizing:
     """Returns an engine's limits and needs. They are in its key, so they go by the device as it is sold."""
-    shape = model if isinstance(model, GgufShape) else model_shape(model)
+    shape = model if isinstance(model, GgufShape) else model_shape(model, roughly=bool(file_bytes))
     assert shape is not None, "A model of unknown sizes is sized by its GGUF."
     longest = builder.portables[precision].format.longest_context(model) if isinstance(model, Spec) else shape.context
     if options.context and options.context > longest:
@@ -43,6 +49,8 @@ def size_engine(
     wanted = replace(wanted, shares_memory=bool(device and device.shares_memory))
     if isinstance(wanted, GgufSizing):
         wanted = replace(wanted, kv_cache=options.kv_cache or FLOAT_CACHE)
+    if isinstance(wanted, VllmSizing):
+        wanted = replace(wanted, file_bytes=file_bytes, drafts_itself=options.draft == MTP)
     if options.context or options.prompt:
         return wanted
     room = nominal_room(device, options)
@@ -56,7 +64,7 @@ def _sizing(shape: ModelShape | GgufShape, builder: Builder, precision: str, lim
     if builder is LLAMACPP:
         bits = builder.portables[precision].traits.bits
         return GgufSizing(builder, precision, limits, GgufShape.of_model(shape, bits))
-    return VendorSizing(builder, precision, limits, shape)
+    return (VllmSizing if builder is VLLM_BUILDER else VendorSizing)(builder, precision, limits, shape)
 
 
 def nominal_room(device: Device | None, options: EngineOptions) -> Room:

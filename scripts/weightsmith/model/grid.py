@@ -69,7 +69,12 @@ class Scheme:
 
     def covers(self, module: str, width: int, *, tied: bool) -> bool:
         """Returns whether a matrix goes onto the grid: its rows hold whole groups, and it is not kept wide."""
-        return width % self.grid.group == 0 and not matches_any(module, self.wide, tied=tied)
+        return width % self.grid.group == 0 and not matches_any(unnested(module), self.wide, tied=tied)
+
+
+def unnested(name: str) -> str:
+    """Returns the name that a tensor of a vision model's decoder would have in a plain language model."""
+    return name.replace("language_model.", "")
 
 
 def read_scheme(stated: Json) -> Scheme:

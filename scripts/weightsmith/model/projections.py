@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.grid import unnested
 from weightsmith.model.names import EMBEDDING, HEAD
 from weightsmith.model.tensor_map import Mapped, Piece, TensorMap, mapped_tensor, unchanged
 from weightsmith.model.tensors import Tensor
@@ -43,7 +44,7 @@ def projection_map(tensors: Mapping[str, Tensor]) -> TensorMap:
     """Returns the map of the projections, each expert's apart, and of the embedding and the head."""
     tensor_map: TensorMap = {}
     for name, tensor in tensors.items():
-        is_whole = is_projection(name, tensor) or name in (EMBEDDING, HEAD)
+        is_whole = is_projection(name, tensor) or unnested(name) in (EMBEDDING, HEAD)
         tensor_map |= {name: unchanged(name, tensor.shape)} if is_whole else _experts(name, tensor)
     return tensor_map
 

@@ -139,19 +139,24 @@ def _damaged(path: Path, fault: str) -> UserError:
 
 
 def write_safetensors(
-    path: Path, tensors: Mapping[str, Tensor], blocks: Callable[[Tensor], Iterable[Array]], *, cached: bool = False
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    blocks: Callable[[Tensor], Iterable[Array]],
+    *,
+    cached: bool = False,
+    framework: str = "pt",
 ) -> None:
     """Writes the tensors in the order given; `blocks` yields the bytes of each."""
     with HashedFile(path, cached=cached) as handle:
-        handle.write(header_of(tensors))
+        handle.write(header_of(tensors, framework))
         for tensor in tensors.values():
             for block in blocks(tensor):
                 handle.write(block.data)
 
 
-def header_of(tensors: Mapping[str, Tensor]) -> bytes:
+def header_of(tensors: Mapping[str, Tensor], framework: str = "pt") -> bytes:
     """Returns all that comes before the first tensor in a file of these, in the order given."""
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    header: dict[str, Any] = {"__metadata__": {"format": framework}}
     offset = 0
     for name, tensor in tensors.items():
         offsets = [offset, offset := offset + tensor.nbytes]

@@ -6,6 +6,7 @@ same codes. A block that the quantiser has rounded already keeps its codes.
 
 from itertools import starmap
 
+import ml_dtypes
 import numpy as np
 
 from weightsmith.model.quantized import CODED, SMALLEST_SCALES, Rounded, from_coded
@@ -14,6 +15,7 @@ from weightsmith.model.tensors import BF16, F32, Array, DType, raw, widened
 # How many steps to spread a group over, beyond those that there are: clipping its extremes can pay.
 EXTRA_STEPS = (0.0, -0.5, 0.5)
 MLC_ZERO = 7
+REFITS = 2
 
 
 def round_groups(block: Array, size: int, bits: int, dtype: DType, *, zero_points: bool) -> Rounded:
@@ -37,6 +39,35 @@ def round_groups(block: Array, size: int, bits: int, dtype: DType, *, zero_point
     steps = _steps(groups, scales.astype(F32), zeros, top, out=groups)
     codes, per_group = _as_rows(np.add(steps, zeros, out=steps).astype(np.uint8)), (len(block), -1)
     return Rounded(codes.reshape(block.shape), scales.reshape(per_group), zeros.astype(np.uint8).reshape(per_group))
+
+
+def round_with_minimum(block: Array, size: int, bits: int, dtype: DType) -> Rounded:
+    """Rounds each group to `scale * code + offset`. With 4 bits those two are then fitted to the codes."""
+    if block.dtype == CODED:
+        coded = from_coded(block, size, dtype)
+        return Rounded(coded.codes, coded.scales, coded.offsets.astype(dtype))
+    groups, top, smallest = _as_columns(block, size), 2**bits - 1, F32.type(SMALLEST_SCALES[dtype])
+
+    def stored(values: Array) -> Array:
+        return values.astype(dtype).astype(F32)
+
+    def codes_for(scales: Array, offsets: Array) -> Array:
+        codes: Array = np.rint((groups - offsets) / scales).clip(0, top)
+        return codes
+
+    # Widened by what their type may round away, or the ends would be clipped.
+    low, margin = groups.min(axis=0), F32.type(ml_dtypes.finfo(dtype).eps / 2)  # type: ignore[no-untyped-call]
+    offsets = stored(low - np.abs(low) * margin)
+    scales = stored(np.maximum((groups.max(axis=0) - offsets) / top * (1 + margin), smallest))
+    codes = codes_for(scales, offsets)
+    for _ in range(REFITS if bits == 4 else 0):
+        mean_code, mean = codes.sum(axis=0) / size, groups.sum(axis=0) / size
+        spread = np.maximum(((codes - mean_code) ** 2).sum(axis=0), 1)
+        scales = stored(np.maximum(((codes - mean_code) * groups).sum(axis=0) / spread, smallest))
+        offsets = stored(mean - scales * mean_code)
+        codes = codes_for(scales, offsets)
+    per_group = (each.astype(dtype).reshape(len(block), -1) for each in (scales, offsets))
+    return Rounded(_as_rows(codes.astype(np.uint8)).reshape(block.shape), *per_group)
 
 
 def _as_columns(block: Array, size: int) -> Array:

@@ -1,12 +1,14 @@
 """engine.json, as far as serving and bundling an engine need it."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.records.codec import from_json, require_plain_names
+
+ParserName = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_]*\Z")]
 
 
 class BuiltFor(Struct):
@@ -20,6 +22,19 @@ class EngineLimits(Struct):
     prompt: int
 
 
+class VllmSettings(Struct):
+    """They become flags, so none is free text."""
+
+    memory_share: Annotated[float, Meta(gt=0, le=1)]
+    cache_bytes: int
+    is_eager: bool
+    has_mtp: bool
+    has_vision: bool
+    thinks: bool
+    tool_parser: ParserName | None
+    reasoning_parser: ParserName | None
+
+
 class EngineDescription(Struct):
     file: str
     builder: str
@@ -28,6 +43,7 @@ class EngineDescription(Struct):
     device: BuiltFor | None
     draft: Literal["none", "mtp", "ngram", "model"] = "none"
     kv_cache: Literal["f16", "q8_0", "q4_0"] = "f16"
+    vllm: VllmSettings | None = None
 
     def __post_init__(self) -> None:
         require_plain_names(self.file)

@@ -8,11 +8,12 @@ from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.gguf.kinds import split_size
 from weightsmith.targets.hf.format import HF
 from weightsmith.targets.mlc.format import MLC
+from weightsmith.targets.mlx.format import MLX
 from weightsmith.targets.onnx.format import ONNX
 from weightsmith.targets.trtllm.format import TRTLLM
 from weightsmith.targets.vllm.format import VLLM
 
-FORMATS: dict[str, Format] = {each.name: each for each in (HF, GGUF, ONNX, TRTLLM, MLC, VLLM, EDGELLM)}
+FORMATS: dict[str, Format] = {each.name: each for each in (HF, GGUF, ONNX, TRTLLM, MLC, VLLM, MLX, EDGELLM)}
 
 ARTIFACTS: dict[str, Target] = {
     (target := Target(each, kind)).name: target for each in FORMATS.values() for kind in each.kinds

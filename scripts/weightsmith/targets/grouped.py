@@ -25,11 +25,11 @@ def _rounded(tensor: Tensor, group: int, scale_type: DType, threads: int) -> Rou
     return Rounded(*(np.concatenate([getattr(block, part) for block in blocks]) for part in PARTS))
 
 
-def write_in_order(path: Path, tensors: Mapping[str, Tensor], progress: Progress) -> None:
+def write_in_order(path: Path, tensors: Mapping[str, Tensor], progress: Progress, framework: str = "pt") -> None:
     """Writes a safetensors file one block after another, since threads would each round the same matrix."""
 
     def blocks(tensor: Tensor) -> Iterator[Array]:
         yield from (raw(tensor.read(*span)) for span in tensor.spans())
         progress.advance()
 
-    write_safetensors(path, tensors, blocks)
+    write_safetensors(path, tensors, blocks, framework=framework)

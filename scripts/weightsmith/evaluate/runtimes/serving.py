@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from weightsmith.base.errors import UserError
+from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.folder import EXAMPLE
 from weightsmith.model.gguf.cache import FLOAT_CACHE
 from weightsmith.model.gguf.drafting import NO_DRAFT
+from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 
 ROLE = "result"
 FOLDER = Path("in") / ROLE
@@ -29,6 +31,7 @@ class Served:
     projector: str | None = None
     draft: str = NO_DRAFT
     kv_cache: str = FLOAT_CACHE
+    vllm: Json | None = None
     embeds: bool = False
     ranks: bool = False
     may_add_clients: bool = False
@@ -60,6 +63,18 @@ class Serving(Served):
     def command(self, *words: object) -> list[str]:
         """Adds the address to a server's command line, and then the user's flags, which so prevail."""
         return [str(word) for word in (*words, "--host", self.host, "--port", self.port, *self.flags)]
+
+
+def describe_engine(description: Json, files: Sequence[str]) -> Served:
+    """Reads what a server must know from the engine.json of any builder's engine."""
+    chosen = {key: description[key] for key in ("draft", "kv_cache", "vllm") if key in description}
+    return Served(file=description["file"], projector=projector_among(files), **description["limits"], **chosen)
+
+
+def projector_among(files: Sequence[str]) -> str | None:
+    """Returns the name of a result's projector, if it has one. A model's own name may start like that too."""
+    found = [name for name in files if name.startswith(PROJECTOR_PREFIX)]
+    return max(found, key=len) if found and len(files) > 1 else None
 
 
 def become(command: Sequence[str], program: Path | None = None, **variables: str) -> NoReturn:

@@ -8,6 +8,7 @@ LLAMA_SERVER = Server(
 )
 TRTLLM_SERVER = Server("evaluate.runtimes.trtllm.serve", takes_key=False)
 MLC_SERVER = Server("evaluate.runtimes.mlc.serve")
+VLLM_SERVER = Server("evaluate.runtimes.vllm.serve")
 
 RUNTIMES: dict[str, Runtime] = {
     each.name: each
@@ -25,7 +26,9 @@ RUNTIMES: dict[str, Runtime] = {
         # These need a GPU, so their adapters decode the artifact's weights and run those in transformers.
         Runtime("trtllm", "TensorRT-LLM", "reference", "evaluate.runtimes.trtllm.adapter", TRTLLM_SERVER),
         Runtime("mlc", "MLC LLM", "reference", "evaluate.runtimes.mlc.adapter", MLC_SERVER),
-        Runtime("vllm", "vLLM", "reference", "evaluate.runtimes.vllm"),
+        Runtime("vllm", "vLLM", "reference", "evaluate.runtimes.vllm.adapter", VLLM_SERVER),
+        # It runs on Linux, but too slowly for more than the judge's sample.
+        Runtime("mlx", "mlx-lm", "reference", "evaluate.runtimes.mlx.adapter"),
         Runtime("edgellm", "TensorRT Edge-LLM", "reference", "evaluate.runtimes.edgellm"),
     )
 }

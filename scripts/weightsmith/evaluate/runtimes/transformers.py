@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import transformers
 
@@ -68,7 +69,7 @@ class StandIn(InTransformers):
             runner.keep_decoded()
 
 
-def with_weights(checkpoint: Path, decoded: Mapping[str, Tensor]) -> Runner:
+def with_weights(checkpoint: Path, decoded: Mapping[str, Tensor], config: Any = None) -> Runner:
     """Loads a checkpoint with an artifact's decoded weights in the place of its own. They may have experts apart."""
     weights = dict(read_any_checkpoint(checkpoint).tensors)
     for name, tensor in weights.items():
@@ -76,7 +77,7 @@ def with_weights(checkpoint: Path, decoded: Mapping[str, Tensor]) -> Runner:
             weights[name] = _stack([decoded[each] for each in names], tensor)
         elif name in decoded:
             weights[name] = decoded[name]
-    return Runner(read_config(checkpoint), weights)
+    return Runner(config or read_config(checkpoint), weights)
 
 
 def on_decoded(config: Json, weights: Mapping[str, Tensor], model: Model) -> Runner:

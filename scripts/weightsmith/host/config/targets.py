@@ -20,6 +20,7 @@ FIRST_CHOICES = {
     "trtllm": "`trtllm-int4` or `trtllm-fp16`",
     "mlc": "`mlc-q4f16_1`",
     "vllm": "`vllm-int4` or `vllm-fp8`",
+    "mlx": "`mlx-int4` or `mlx-int8`",
     "engine": "`engine-llamacpp-q4_k_m` or `engine-fp16`",
 }
 TARGETS: dict[str, AnyTarget] = {

@@ -45,7 +45,12 @@ def _definitions() -> Json:
 
 def definitions_for(device: Device) -> Json:
     """Returns containers/vendor.yaml's images for a device's platform, by the builder."""
-    definitions: Json = _definitions()[device.platform]
+    return definitions_on(device.jetpack)
+
+
+def definitions_on(jetpack: str | None) -> Json:
+    """Returns the same for a release of JetPack, or with None for a discrete GPU."""
+    definitions: Json = _definitions()[f"jetpack-{jetpack}" if jetpack else "cuda"]
     return definitions
 
 

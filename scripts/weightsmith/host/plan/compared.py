@@ -6,7 +6,7 @@ from pathlib import Path
 
 from weightsmith.base.errors import UserError, printable, readable_size
 from weightsmith.base.meminfo import read_meminfo
-from weightsmith.evaluate.runtimes.llamacpp.serve import projector_among
+from weightsmith.evaluate.runtimes.serving import projector_among
 from weightsmith.evaluate.runtimes.table import RUNTIMES
 from weightsmith.host.config.addresses import Address, parse_source
 from weightsmith.host.config.checking import ModelConfig
@@ -32,6 +32,7 @@ from weightsmith.targets.format import Format
 from weightsmith.targets.formats import FORMATS
 from weightsmith.targets.gguf.format import GGUF
 from weightsmith.targets.hf.format import HF
+from weightsmith.targets.mlx.format import MLX
 from weightsmith.targets.onnx.format import ONNX
 from weightsmith.targets.vllm.format import VLLM
 
@@ -160,7 +161,7 @@ def _our_result(address: Address, *, has_source: bool) -> tuple[Format, Survey] 
         return GGUF, Survey({"source": local_input({model: address / model}, Notes())})
     if (format_ := FORMATS.get(target.partition("-")[0])) is None:
         raise UserError(f"{printable(target)} runs only on its GPU. Compare the artifact that it was built from.")
-    if format_ is HF or (format_ is VLLM and not has_source):
+    if format_ is HF or (format_ in (VLLM, MLX) and not has_source):
         return None
     if format_ is not ONNX and not has_source:
         raise UserError(f"{printable(target)} is run with the source's settings, so give --source.")

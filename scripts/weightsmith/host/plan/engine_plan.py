@@ -7,7 +7,7 @@ from enum import Enum
 from weightsmith.base.devices import CPU, OPTION, SMALLEST_COMMON_JETSON, Device, parse_device
 from weightsmith.base.errors import UserError
 from weightsmith.engines import builders
-from weightsmith.engines.builders import LLAMACPP, RTX_CAPABILITIES, Builder, EngineTarget
+from weightsmith.engines.builders import LLAMACPP, RTX_CAPABILITIES, VLLM_BUILDER, Builder, EngineTarget
 from weightsmith.engines.footprints import GgufShape, Room
 from weightsmith.engines.shapes import model_shape
 from weightsmith.engines.sizing import nominal_room, refuse_too_large, size_engine
@@ -20,7 +20,7 @@ from weightsmith.host.plan.site import CLUSTER, JETSON, Site
 from weightsmith.host.plan.survey import Survey
 from weightsmith.model.description import Description
 from weightsmith.model.gguf.cache import FLOAT_CACHE, SequenceMemory
-from weightsmith.model.gguf.drafting import NO_DRAFT
+from weightsmith.model.gguf.drafting import MTP, NO_DRAFT
 from weightsmith.model.gguf.server_memory import ServerMemory
 from weightsmith.records.engine_options import EngineOptions
 from weightsmith.records.images import ImageName
@@ -144,7 +144,7 @@ def plan_engine(
 
     def refuse(candidate: Builder) -> None:
         if device:
-            builders.refuse_device(candidate, device)
+            builders.refuse_device(candidate, device, has_own_image=bool(own.image))
         _refuse_options_of_llamacpp(candidate, own)
         kind = candidate.own_precision(target.precision)
         format_options = options.of(candidate.portables[kind].format)
@@ -162,7 +162,9 @@ def plan_engine(
         notes = [reason]
     refuse(builder)
     precision = builder.own_precision(target.precision)
-    if shape := _least_shape(survey, builder.portables[precision]):
+    # vLLM takes architectures whose sizes show only in their files.
+    is_sized = builder is not VLLM_BUILDER or (spec and model_shape(spec))
+    if is_sized and (shape := _least_shape(survey, builder.portables[precision])):
         room = nominal_room(device, own)
         if place is Place.HERE and device and device.jetpack and not own.memory_gb:
             room = Room(room.run, room.run + machine.free_disk_swap())
@@ -176,9 +178,10 @@ def plan_engine(
 
 
 def _refuse_options_of_llamacpp(builder: Builder, options: EngineOptions) -> None:
-    asked = {"draft": options.draft not in (None, NO_DRAFT), "kv_cache": options.kv_cache not in (None, FLOAT_CACHE)}
+    usable_drafts = (None, NO_DRAFT, MTP) if builder is VLLM_BUILDER else (None, NO_DRAFT)
+    asked = {"draft": options.draft not in usable_drafts, "kv_cache": options.kv_cache not in (None, FLOAT_CACHE)}
     if builder is not LLAMACPP and (name := next((name for name, is_set in asked.items() if is_set), None)):
-        raise UserError(f"{builder.title} has no use for options.engine.{name}. {builders.TAKE_LLAMACPP}")
+        raise UserError(f"{builder.title} has no use for this options.engine.{name}. {builders.TAKE_LLAMACPP}")
 
 
 def _least_shape(survey: Survey, portable: Target) -> Description | GgufShape | None:

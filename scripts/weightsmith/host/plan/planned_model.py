@@ -113,6 +113,11 @@ class PlannedModel:
         ]
         return [*self.engines, *fitted]
 
+    def answers_own_tasks(self, target: str) -> bool:
+        """Tells whether an engine answers the user's tasks itself. A hand-off carries only their scores."""
+        engine = self.engines[target]
+        return engine.builder.answers_tasks and engine.is_run and "tasks" in self.exams and not self.handoff
+
     def is_rehearsed(self, target: str) -> bool:
         """Tells whether this machine's CPU stands in for a board, to try what the gate of a GGUF has not."""
         engine = self.engines[target]
@@ -236,6 +241,8 @@ class PlannedModel:
             own = ["engine", "engine_verdict"] if is_judged else ["engine"]
             portable = self.portable_parts(name, "source_verdict", "verdict", "measured", "known", *exams)
             own_parts = {role: work(f"{name}/{role}", self.name) for role in own}
+            if self.answers_own_tasks(name):
+                portable[verdict_role("tasks")] = work(f"{name}/{verdict_role('tasks')}", self.name)
             return own_parts | portable | self._search_part(self.engines[name].portable)
         parts = {"artifact": f"{target.name}/artifact"}
         if self.evaluated:

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from weightsmith.base.devices import CPU
 from weightsmith.base.errors import UserError
-from weightsmith.engines.builders import BUILDERS, EngineTarget
+from weightsmith.engines.builders import BUILDERS, LLAMACPP, EngineTarget
 from weightsmith.engines.folder import DESCRIPTION, EXAMPLE
-from weightsmith.evaluate.runtimes.llamacpp.serve import describe_engine
 from weightsmith.evaluate.runtimes.runtime import Describe, Runtime, Server
-from weightsmith.evaluate.runtimes.serving import Served
+from weightsmith.evaluate.runtimes.serving import Served, describe_engine
 from weightsmith.evaluate.runtimes.table import RUNTIMES, has_server
 from weightsmith.host.config.targets import find_target
 from weightsmith.host.gpu.image_needs import refuse_unfit_machine
@@ -93,6 +92,8 @@ def _gpu_for(wanted: BuiltFor) -> Gpu | None:
 def _image(builder: str, gpu: Gpu | None, own: str | None) -> ImageName:
     if own:
         return vendor_image({"image": own}, online=True)
+    if gpu is None and builder != LLAMACPP.name:
+        raise UserError("This engine was built for a CPU in an image of your own. Name that with --image.")
     if gpu is None:
         return CPU
     definition = vendor_definition(builder, BUILDERS[builder].title, gpu.device, EngineOptions())

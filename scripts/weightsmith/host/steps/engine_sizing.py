@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from weightsmith.base.devices import Device
 from weightsmith.base.jsonfiles import Json, read_json
-from weightsmith.engines.builders import LLAMACPP, Builder
+from weightsmith.engines.builders import LLAMACPP, VLLM_BUILDER, Builder
 from weightsmith.engines.footprints import GgufShape, Sizing
 from weightsmith.engines.sizing import size_engine
 from weightsmith.host.store.manifest import Manifest
@@ -28,7 +28,10 @@ def size_by_files(
     artifact = inputs["artifact"]
     if builder is not LLAMACPP:
         spec = _as_converted(read_json(inputs["checkpoint"].path(CONFIG)), artifact)
-        return size_engine(spec, builder, precision, device, options)
+        weights = (
+            sum(artifact.path(name).stat().st_size for name in artifact.files) if builder is VLLM_BUILDER else None
+        )
+        return size_engine(spec, builder, precision, device, options, weights)
     projectors = [artifact.path(name) for name in artifact.files if name != MODEL_FILE]
     draft_file = inputs[DRAFT_ROLE].path(DRAFT_FILE) if DRAFT_ROLE in inputs else None
     shape = GgufShape.of_files(artifact.path(MODEL_FILE), projectors, options.draft or NO_DRAFT, draft_file)

@@ -1,5 +1,6 @@
 """The steps that build and run an engine. Their keys name the GPU, which only the machine that has it knows."""
 
+import math
 import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import BUILDERS
 from weightsmith.engines.folder import TIMING_CACHE
-from weightsmith.engines.footprints import GgufSizing, Room, Sizing
+from weightsmith.engines.footprints import GgufSizing, Room, Sizing, VllmSizing
 from weightsmith.engines.sizing import nominal_room, refuse_too_large
 from weightsmith.host.files import load_record, save_record, scratch_folder
 from weightsmith.host.gpu import machine
@@ -26,9 +27,13 @@ from weightsmith.host.steps.execution import Console, Task
 from weightsmith.host.steps.failures import OutOfMemory
 from weightsmith.host.steps.runner import Inputs, StepResult, find_result, run_step
 from weightsmith.host.store.digests import value_digest
-from weightsmith.model.gguf.drafting import DRAFT_ROLE
+from weightsmith.model.gguf.drafting import DRAFT_ROLE, MTP, NO_DRAFT
 from weightsmith.records.codec import to_json
 from weightsmith.records.orders import EngineOrder
+
+MOST_VLLM_SHARE = 0.9
+# Capturing CUDA graphs takes gigabytes.
+MOST_GB_WITHOUT_GRAPHS = 16
 
 
 class Sighting(Struct):
@@ -106,6 +111,11 @@ class EngineStep:
             limits = sizing.limits
             if isinstance(sizing, GgufSizing):
                 params |= {"draft": sizing.shape.beside.draft, "kv_cache": sizing.kv_cache}
+            if isinstance(sizing, VllmSizing):
+                params |= {
+                    "draft": MTP if sizing.drafts_itself else NO_DRAFT,
+                    "vllm": _for_vllm(sizing, found or wanted),
+                }
             share = memory_gb * GIB // (4 if found and found.jetpack else 2)
             params |= {"builder": order.builder, "precision": order.precision}
             params |= {"limits": asdict(limits), "cache_tokens": limits.batch * limits.context}
@@ -124,6 +134,14 @@ class EngineStep:
             return room
         free = machine.available_memory()
         return Room(min(room.run, free), free + machine.free_disk_swap(), free < room.run, room.is_shared)
+
+
+def _for_vllm(sizing: VllmSizing, device: Device | None) -> Json:
+    """vLLM would take nine tenths of the memory, which a Jetson does not have free."""
+    assert device is not None
+    share = min(math.ceil(100 * sizing.run_bytes / (device.memory_gb * GIB)) / 100, MOST_VLLM_SHARE)
+    is_eager = device.is_cpu or device.memory_gb <= MOST_GB_WITHOUT_GRAPHS
+    return {"memory_share": share, "cache_bytes": sizing.cache_bytes, "is_eager": is_eager}
 
 
 def _timings(task: Task) -> Path:

@@ -13,8 +13,7 @@ from weightsmith.base.jsonfiles import json_text, read_json
 from weightsmith.engines.builders import LLAMACPP
 from weightsmith.engines.folder import DESCRIPTION
 from weightsmith.engines.llamacpp import layout
-from weightsmith.evaluate.runtimes.llamacpp.serve import describe_engine
-from weightsmith.evaluate.runtimes.serving import Served
+from weightsmith.evaluate.runtimes.serving import Served, describe_engine
 from weightsmith.records.codec import from_json, to_json
 from weightsmith.records.device_check import DIGESTS
 from weightsmith.records.engine import Processor, read_engine

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import yaml
 
+from weightsmith.base.jsonfiles import Json
 from weightsmith.engines.builders import BUILDERS, EngineTarget
 from weightsmith.host.config.addresses import HUB_ADDRESS, site_of
 from weightsmith.host.config.targets import AnyTarget, target_named
@@ -108,8 +109,14 @@ def code_block(usage: Usage) -> str:
     return f"```{usage.language}\n{usage.code}\n```"
 
 
-def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, Origin], gate: Evaluation) -> str:
-    """Returns a result's README.md: where it came from, how to run it, its quality and its licence."""
+def model_card(
+    order: ReleaseOrder,
+    files: Sequence[str],
+    sources: Mapping[str, Origin],
+    gate: Evaluation,
+    engine: Json | None = None,
+) -> str:
+    """Returns a result's README.md: its origin, how to run it, its quality and its licence. Takes any engine.json."""
     target = target_named(order.target)
     uris = {role: sources[role].uri for role in MODEL_ROLES if role in sources}
     licence = licence_fields(order.licences)
@@ -119,7 +126,7 @@ def model_card(order: ReleaseOrder, files: Sequence[str], sources: Mapping[str, 
         if target.format is GGUF and task in CHAT_TASKS:
             how = f"In llama.cpp:\n\n{how}\n\n{app_usage(files[0], from_modelfile(order.name))}"
     else:
-        task, how = Usage.task, engine_usage(BUILDERS[str(order.builder)])
+        task, how = Usage.task, engine_usage(BUILDERS[str(order.builder)], order.name, engine or {})
     converter = "" if gate.converter == OWN_CONVERTER else f", with {as_text(gate.converter)}"
     sections = [
         _header(target, uris, licence, task),

@@ -1,9 +1,11 @@
 """How an application calls an engine: the text on its card, and the example that goes beside it."""
 
-from weightsmith.engines.builders import LLAMACPP, Builder
+from weightsmith.base.jsonfiles import Json
+from weightsmith.engines.builders import LLAMACPP, VLLM_BUILDER, Builder
 from weightsmith.engines.folder import DESCRIPTION, EXAMPLE
 from weightsmith.evaluate.runtimes.table import has_server
 from weightsmith.host.locations import PACKAGE
+from weightsmith.release.pages.vllm_usage import docker_usage
 
 CLIENT = """\
 ```python
@@ -16,7 +18,7 @@ print(answer.choices[0].message.content)
 ```"""
 
 
-def engine_usage(builder: Builder) -> str:
+def engine_usage(builder: Builder, name: str, description: Json) -> str:
     """Returns the part of an engine's card that says how to run it and how to serve it."""
     sections = [f"It runs only on the kind of device that `{DESCRIPTION}` names, which also has its limits."]
     if builder.example:
@@ -30,6 +32,7 @@ def engine_usage(builder: Builder) -> str:
         sections += [
             f"{where} these files in `FOLDER`, talk to it, or start an OpenAI-compatible server:",
             "```sh\nweightsmith chat FOLDER\nweightsmith serve FOLDER\n```",
+            *(docker_usage(name, description) if builder is VLLM_BUILDER else ()),
             "An application then calls that with any OpenAI client:",
             CLIENT,
         ]

@@ -74,8 +74,9 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         artifact_notes.append(METHOD_NOTES[method])
     if portable.traits.calibrated and method == RTN and "mean_kl" in quality and grade_loss(quality) == NOTICEABLE:
         artifact_notes.append(SUGGESTION)
-    if is_engine and exams:
-        artifact_notes.append("Its scores are those of the artifact that it was built from.")
+    if is_engine and (inherited := [exam for exam in exams if not _was_sat_by_engine(inputs[verdict_role(exam)])]):
+        which = "scores" if len(inherited) == len(exams) else "benchmarks' scores"
+        artifact_notes.append(f"Its {which} are those of the artifact that it was built from.")
     if "mean_log_odds_error" in quality:
         artifact_notes.append(f"Its scores have {distance_in_words(quality)}.")
     if "mean_cosine" in quality:
@@ -110,6 +111,10 @@ def evaluation(name: str, portable: Target, inputs: Mapping[str, Manifest], engi
         sweep=inputs["search"].sweep if "search" in inputs else [],
         drafting=last.drafting,
     )
+
+
+def _was_sat_by_engine(graded: Manifest) -> bool:
+    return any(step.inputs.keys() >= {"engine", "exam"} for step in graded.steps)
 
 
 def _not_run(portable: Target, converted: Verdict) -> Verdict:

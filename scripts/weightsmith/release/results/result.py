@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
-from weightsmith.base.jsonfiles import json_text
+from weightsmith.base.jsonfiles import json_text, read_json
 from weightsmith.engines.builders import BUILDERS
+from weightsmith.engines.folder import DESCRIPTION
 from weightsmith.host.config.fit import is_smallest
 from weightsmith.host.config.targets import target_named
 from weightsmith.host.locations import result_folder
@@ -50,7 +51,8 @@ def release(order: ReleaseOrder, inputs: Mapping[str, Manifest]) -> Manifest:
     gate = without_rows(evaluation(target.name, portable, inputs, [*order.engine_notes, *on_builtin_text, *searched]))
     order = _as_it_ran(order, steps, gate)
     keep_answers(order.name, order.target, inputs.get(verdict_role("tasks")))
-    texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate)}
+    engine = read_json(inputs["engine"].path(DESCRIPTION)) if "engine" in inputs else None
+    texts = {EVALUATION: json_text(to_json(gate)), CARD: model_card(order, list(files), sources, gate, engine)}
     texts |= licence_files(order.licences)
     if isinstance(target, Target) and target.format.side_files:
         texts |= target.format.side_files(list(files), [step.notes for step in steps])

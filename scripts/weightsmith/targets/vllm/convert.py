@@ -23,7 +23,7 @@ from weightsmith.targets.grouped import write_in_order
 from weightsmith.targets.refusals import TEXT_ONLY, no_native_writer, refuse_losing_vision
 from weightsmith.targets.side_files import copy_side_files, unheld_settings
 from weightsmith.targets.vllm.layouts import fp8_parts, int4_parts, nvfp4_parts
-from weightsmith.targets.vllm.support import GROUPS, INT4_GRID, MODEL_TYPES, quantization_config
+from weightsmith.targets.vllm.support import FLOATS, GROUPS, INT4_GRID, MODEL_TYPES, quantization_config
 
 HELD_SETTINGS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_new_tokens")
 FP8_NOTE = "vLLM also rounds the activations to 8 bits on GPUs from SM 89 on."
@@ -41,9 +41,9 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
     """Writes the folder, and returns what the user should know about it."""
     model, kind, codes = _read(checkpoint, params), params["kind"], read_quantized(quantized)
     given, has_llamas_layout = with_experts_apart(model), has_family(checkpoint)
-    projections = [name for name, tensor in given.items() if is_projection(name, tensor)]
+    projections = [name for name, tensor in given.items() if is_projection(name, tensor) and kind != FLOATS]
     # vLLM's quantised kernels compute in 16 bits.
-    dtype = F16 if model.dtype == F16 else BF16
+    dtype = F16 if model.dtype == F16 and kind != FLOATS else BF16
     left_float = [name for name in projections if given[name].shape[1] % GROUPS[kind]]
     packed = set(projections) - set(left_float)
     if kind == "int4":
@@ -66,11 +66,8 @@ def write_vllm(checkpoint: Path, folder: Path, params: Json, threads: int, quant
         ignored = [name.removesuffix(".weight") for name in left_float]
     else:
         ignored = _patterns(name for name, tensor in given.items() if len(tensor.shape) == 2 and name not in packed)
-    changes = {
-        "dtype": dtype.name,
-        "torch_dtype": dtype.name,
-        "quantization_config": quantization_config(kind, ignored),
-    }
+    changes: Json = {"dtype": dtype.name, "torch_dtype": dtype.name}
+    changes |= {} if kind == FLOATS else {"quantization_config": quantization_config(kind, ignored)}
     write_json(folder / CONFIG, read_json(checkpoint / CONFIG) | changes)
     copy_side_files(checkpoint, folder, generation=True)
     if is_greedy(model.sampling):

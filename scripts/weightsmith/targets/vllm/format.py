@@ -2,15 +2,20 @@
 
 from weightsmith.model.grid import EMBEDDING_AND_HEAD, Scheme
 from weightsmith.targets.format import Format, Kind, StepCode, Usage
-from weightsmith.targets.vllm.support import INT4_GRID, MODEL_TYPES
+from weightsmith.targets.vllm.support import FLOATS, INT4_GRID, MODEL_TYPES
 
 # With the scales. The embedding and the head keep 16 bits.
-USUAL_BITS = {"int4": 4.25, "fp8": 8, "nvfp4": 4.5}
+USUAL_BITS = {"int4": 4.25, "fp8": 8, "nvfp4": 4.5, FLOATS: 16}
 
 VLLM = Format(
     name="vllm",
     runtime="vllm",
-    kinds={"int4": Kind(bits=4, calibrated=True), "fp8": Kind(bits=8), "nvfp4": Kind(bits=4.5)},
+    kinds={
+        "int4": Kind(bits=4, calibrated=True),
+        "fp8": Kind(bits=8),
+        "nvfp4": Kind(bits=4.5),
+        FLOATS: Kind(bits=16, offered=False),
+    },
     # The folder is the canonical checkpoint, but for its matrices.
     families=MODEL_TYPES,
     keeps_other_tensors=True,

@@ -13,6 +13,8 @@ MODEL_TYPES = (*BY_MODEL_TYPE, *by_model_type(Path(__file__).with_suffix(".jsonl
 # vLLM casts the scales to the model's type, and bfloat16 ones fit float16 too.
 INT4_GRID = Grid(64, "bfloat16", signed_scales=True)
 NVFP4_GROUP = 16
+FLOATS = "bf16"
+"""The kind that is not quantised. Only engines are built from it, since `hf` is as good a folder."""
 GROUPS = {"int4": INT4_GRID.group, "fp8": 1, "nvfp4": NVFP4_GROUP}
 """What a matrix's width must be a multiple of."""
 LAYOUTS = {"int4": "pack-quantized", "fp8": "float-quantized", "nvfp4": "nvfp4-pack-quantized"}

@@ -13,6 +13,8 @@ from weightsmith.evaluate.runtimes.engines.records import EXPECTED_TOKENS, Expec
 from weightsmith.evaluate.runtimes.mlc import adapter as mlc
 from weightsmith.evaluate.runtimes.transformers import on_decoded
 from weightsmith.evaluate.runtimes.trtllm import adapter as trtllm
+from weightsmith.evaluate.runtimes.vllm import adapter as vllm
+from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.framing import opening_ids
 from weightsmith.model.names import CONFIG, TOKENIZER
 from weightsmith.model.native import read_checkpoint
@@ -34,6 +36,7 @@ IN_TRANSFORMERS = {
     "trtllm": trtllm.in_transformers,
     "mlc": mlc.in_transformers,
     "edgellm": edgellm.in_transformers,
+    "vllm": vllm.in_transformers,
 }
 
 
@@ -41,7 +44,8 @@ def run(job: Job) -> None:
     """Writes the logits that transformers gives on the artifact's own weights, and prompts that lead to them."""
     ids = read_expected(job.inputs / "reference").windows[0].ids[:EXPECTED_TOKENS]
     logits = IN_TRANSFORMERS[job.params["format"]](job.inputs).logits(Window(0, ids))
-    Expectation(ids, logits, _prompts(job.inputs / "checkpoint", ids)).save(job.output)
+    stop_ids = list(read_any_checkpoint(job.inputs / "checkpoint").stop_ids)
+    Expectation(ids, logits, _prompts(job.inputs / "checkpoint", ids), stop_ids=stop_ids).save(job.output)
 
 
 def _prompts(checkpoint: Path, ids: list[int]) -> list[Json]:

@@ -1,6 +1,9 @@
 """The step that decides whether an engine still is its model."""
 
+from pathlib import Path
+
 import numpy as np
+from tokenizers import Tokenizer
 
 from weightsmith.base.jsonfiles import read_json
 from weightsmith.base.step import Job
@@ -9,16 +12,18 @@ from weightsmith.evaluate.checks.experts import check_routed_sample
 from weightsmith.evaluate.checks.runtime_logits import check_sample
 from weightsmith.evaluate.metrics.answers import spelled
 from weightsmith.evaluate.metrics.logits import completed
-from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.evaluate.reference.expected import Expected, read_expected
 from weightsmith.evaluate.reference.vision_records import MOST_ERROR, relative_error
 from weightsmith.evaluate.runtimes.engines.records import (
     PICTURE,
     DraftTrial,
+    EngineRun,
     read_draft_trial,
     read_expectation,
     read_run,
 )
 from weightsmith.model.gguf.drafting import NGRAM, OPTION
+from weightsmith.model.names import TOKENIZER
 from weightsmith.records.verdict import CheckFailed, Verdict, judging, not_finite
 
 # Rounding can swap two tokens that are this close. A wrong cache picks at random, several units lower.
@@ -47,6 +52,22 @@ def check_drafting(trial: DraftTrial, verdict: Verdict) -> None:
     verdict.require("drafting", worst <= MOST_REGRET, detail)
 
 
+def _check_chats(folder: Path, expected: Expected, engine_run: EngineRun, verdict: Verdict) -> None:
+    """A server rewrites a request's tools before the template sees them, which no file can prevent."""
+    tokenizer, equal = Tokenizer.from_file(str(folder / TOKENIZER)), 0
+    for probe, found in zip(expected.chats, engine_run.chats or (), strict=True):
+        if found == tokenizer.encode(probe["prompt"], add_special_tokens=False).ids:
+            equal += 1
+            continue
+        own = "no prompt" if found is None else repr(tokenizer.decode(found, skip_special_tokens=False))
+        detail = f"{engine_run.runtime} makes {own:.300} of a chat, and the source {probe['prompt']!r:.300}."
+        if not probe.get("tools"):
+            raise CheckFailed("chat prompt", detail)
+        verdict.warn("chat prompt", f"{engine_run.runtime} gives a chat with tools another prompt than transformers.")
+    if equal:
+        verdict.passed("chat prompt", f"{engine_run.runtime} gives the source's token ids for {equal} chats.")
+
+
 def _judge(job: Job, verdict: Verdict) -> None:
     folder, engine = job.inputs / "engine_run", read_json(job.inputs / "engine" / DESCRIPTION)
     engine_run, expectation = read_run(folder), read_expectation(job.inputs / "expectation")
@@ -58,7 +79,7 @@ def _judge(job: Job, verdict: Verdict) -> None:
     check = check_routed_sample if expected.has_experts else check_sample
     for sample in engine_run.samples:
         found, wanted = sample.logits(folder), expectation.logits[sample.rows]
-        if expected.has_reference and "perplexity" not in verdict.quality:
+        if np.isnan(found).any() and np.isfinite(found).any(axis=1).all():
             found = completed(found, wanted)
         verdict.attempt(check, sample, wanted, found, engine_run.runtime, verdict, expectation.oracle)
     if expectation.picture is not None:
@@ -75,6 +96,13 @@ def _judge(job: Job, verdict: Verdict) -> None:
             f"logit without it; the limit is {MOST_REGRET}."
         )
         verdict.attempt(verdict.require, "generation", worst <= MOST_REGRET, detail)
+    if engine_run.chats is not None:
+        verdict.attempt(_check_chats, job.inputs / "engine", expected, engine_run, verdict)
+    if engine_run.stop_ids is not None:
+        detail = (
+            f"{engine_run.runtime} stops at {engine_run.stop_ids}, and the source at {sorted(expectation.stop_ids)}."
+        )
+        verdict.attempt(verdict.require, "stop ids", set(engine_run.stop_ids) == set(expectation.stop_ids), detail)
     if trial := read_draft_trial(folder):
         verdict.attempt(check_drafting, trial, verdict)
     if engine_run.cache_kl is not None:

@@ -27,9 +27,11 @@ E4M3_FLOOR = 2**-9 / 448
 
 def read_vllm(folder: Path, source: Mapping[str, Tensor]) -> dict[str, Stored]:
     """Returns all tensors of the folder, with those decoded that its config says are quantised."""
-    quantization = read_json(folder / CONFIG)["quantization_config"]
+    quantization, path = read_json(folder / CONFIG).get("quantization_config"), folder / "model.safetensors"
+    if quantization is None:
+        return {name: Stored(name, each, nearest(each.dtype)) for name, each in read_safetensors(path).items()}
     shapes = {name: tensor.shape for name, tensor in source.items()}
-    config, path = QuantizationConfig.model_validate(quantization), folder / "model.safetensors"
+    config = QuantizationConfig.model_validate(quantization)
     (scheme,) = config.config_groups.values()
     compressor = BaseCompressor.get_value_from_registry(config.format)
     loaders, left = safetensors_loaders([path]), read_safetensors(path)

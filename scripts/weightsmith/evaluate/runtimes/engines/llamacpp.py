@@ -14,7 +14,8 @@ from weightsmith.evaluate.metrics.speed import processor_name
 from weightsmith.evaluate.runtimes.engines.observe import Runtime, observe
 from weightsmith.evaluate.runtimes.llamacpp.bindings import use_compiled
 from weightsmith.evaluate.runtimes.llamacpp.drafts import try_draft
-from weightsmith.evaluate.runtimes.llamacpp.serve import describe_engine, own_server
+from weightsmith.evaluate.runtimes.llamacpp.serve import own_server
+from weightsmith.evaluate.runtimes.serving import describe_engine
 from weightsmith.model.gguf.drafting import NO_DRAFT
 
 

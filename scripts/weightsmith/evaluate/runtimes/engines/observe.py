@@ -40,10 +40,16 @@ class Trial:
     gaps: list[str] = field(default_factory=list)
     picture: Embeddings | None = None
     cache_kl: float | None = None
+    chats: list[list[int] | None] | None = None
+    stop_ids: list[int] | None = None
+    draft_acceptance: float | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 class Runtime(ABC):
     title: str
+    lists_likeliest = False
+    """Whether its `logits` are the log probabilities of only the likeliest tokens and of the next one, among NaNs."""
 
     def activations(self, precision: str) -> str:
         """Returns the narrowest type that it rounds activations to."""
@@ -93,19 +99,21 @@ def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
     ]
     is_rehearsal = bool(engine["device"] and engine["device"]["sm"]) and not device["sm"]
     run = EngineRun(runtime.title, quality, samples, trial.regrets, trial.gaps, answers, spelled, trial.cache_kl)
-    replace(run, is_rehearsal=is_rehearsal).save(job.output)
+    replace(run, chats=trial.chats, stop_ids=trial.stop_ids, is_rehearsal=is_rehearsal).save(job.output)
     if trial.picture is not None:
         np.save(job.output / PICTURE, trial.picture)
     speed = Speed(
-        tokens_per_second=tokens_per_second(trial.seconds),
+        tokens_per_second=tokens_per_second(trial.seconds) if trial.seconds else 0,
         peak_memory_bytes=max(loading_peak, memory.peak - kept),
         hardware=device["name"] if device["sm"] else processor_name(),
         measured_at=now(),
     )
+    if trial.draft_acceptance is not None:
+        speed["draft_acceptance"] = trial.draft_acceptance
     if not device["sm"]:
         speed["threads"] = job.threads
     is_cut = SourceLogits(expected.windows[0], job.inputs / "reference").is_cut
-    leave_notes(StepNotes(speed=None if is_rehearsal else speed, artifact=[NOTE] if is_cut else []))
+    leave_notes(StepNotes(speed=None if is_rehearsal else speed, artifact=[*trial.notes, *([NOTE] if is_cut else [])]))
 
 
 def _quality(runtime: Runtime, trial: Trial, longest: int, job: Job) -> Figures | None:
@@ -118,11 +126,13 @@ def _quality(runtime: Runtime, trial: Trial, longest: int, job: Job) -> Figures 
         logits, source = runtime.logits(ids), SourceLogits(window, reference)
         if logits is None:
             return _partial_quality(trial.rows[PREFILL], source)
-        if not np.isfinite(logits).all():
+        is_known = np.isfinite(logits)
+        if not (is_known.any(axis=1) if runtime.lists_likeliest else is_known).all():
             return None
         for start in range(0, len(ids) if expected.has_reference else 0, ROWS_AT_ONCE):
             found = logits[start : start + ROWS_AT_ONCE]
             wanted = source.at(list(range(start, start + len(found))), found)
+            found = completed(found, wanted) if runtime.lists_likeliest else found
             comparison.add(wanted, found, ids[start + 1 :], window.kinds[start:])
         progress.advance()
     if not expected.has_reference:

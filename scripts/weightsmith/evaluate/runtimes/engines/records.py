@@ -28,11 +28,13 @@ class Expectation:
     oracle: str = "transformers on the artifact's own weights"
     """What has computed it."""
     picture: Embeddings | None = None
+    stop_ids: list[int] = field(default_factory=list)
 
     def save(self, folder: Path) -> None:
         """Writes the logits and any picture as arrays, and the rest as JSON."""
         np.save(folder / "logits.npy", self.logits)
-        write_json(folder / "expectation.json", {"ids": self.ids, "prompts": self.prompts, "oracle": self.oracle})
+        record = {"ids": self.ids, "prompts": self.prompts, "oracle": self.oracle, "stop_ids": self.stop_ids}
+        write_json(folder / "expectation.json", record)
         if self.picture is not None:
             np.save(folder / PICTURE, self.picture)
 
@@ -58,6 +60,9 @@ class EngineRun:
     """The answers as text, from a runtime whose engine has its tokenizer in no other form."""
     cache_kl: float | None = None
     """What a quantised KV cache adds, beside one of float16."""
+    chats: list[list[int] | None] | None = None
+    """From a runtime with a server of its own: the ids of its prompt for each probe chat, unless it refuses that."""
+    stop_ids: list[int] | None = None
     is_rehearsal: bool = False
     """Whether a CPU has stood in for the engine's GPU."""
 

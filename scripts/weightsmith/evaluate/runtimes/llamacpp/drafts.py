@@ -6,8 +6,8 @@ from pathlib import Path
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.jsonfiles import Json
+from weightsmith.evaluate.runtimes.client import Client, running_server
 from weightsmith.evaluate.runtimes.engines.records import DraftTrial
-from weightsmith.evaluate.runtimes.llamacpp.client import Client, running_server
 from weightsmith.evaluate.runtimes.llamacpp.serve import gpu_flags, model_flags
 from weightsmith.evaluate.runtimes.serving import Served
 from weightsmith.model.gguf.drafting import NO_DRAFT, OPTION
@@ -24,6 +24,7 @@ PROMPTS = (
     ("Write a Python function that tells whether a number is prime.", "def is_prime(number):"),
     (f"Repeat this text twice, word for word:\n\n{NOTICE}", f"{NOTICE}\n\n{NOTICE}\n\nThe library"),
 )
+SERVER = "llama-server"
 ANSWER_TOKENS = 64
 LISTED_TOKENS = 20
 
@@ -35,15 +36,15 @@ def try_draft(
     is_chat = "tokenizer.chat_template" in read_header(folder / served.file)[0]
 
     def command(each: Served) -> list[object]:
-        return [*server, *model_flags(each, folder), *(gpu_flags(each) if gpu else [])]
+        return [*server, *model_flags(each, folder), *(gpu_flags(each) if gpu else []), "--host"]
 
     try:
-        with running_server(command(served), scratch) as client:
+        with running_server(SERVER, command(served), scratch) as client:
             prompts = [_prompt(client, texts, served.context, is_chat=is_chat) for texts in PROMPTS]
             drafted = [greedy_answer(client, prompt, min(ANSWER_TOKENS, served.context // 3)) for prompt in prompts]
     except UserError as error:
         raise UserError(f"{error} To build the engine without a draft, set {OPTION} to none.") from None
-    with running_server(command(replace(served, draft=NO_DRAFT)), scratch) as client:
+    with running_server(SERVER, command(replace(served, draft=NO_DRAFT)), scratch) as client:
         plain = [
             greedy_answer(client, prompt, len(each["tokens"])) for prompt, each in zip(prompts, drafted, strict=True)
         ]

@@ -13,12 +13,11 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.meminfo import read_meminfo
 from weightsmith.base.step import Job
 from weightsmith.engines.llamacpp import layout
-from weightsmith.evaluate.runtimes.serving import FOLDER, KEY_VARIABLE, Offer, Served, Serving, become
+from weightsmith.evaluate.runtimes.serving import FOLDER, KEY_VARIABLE, Offer, Served, Serving, become, projector_among
 from weightsmith.model.companions import POOLING_TYPES
 from weightsmith.model.gguf.cache import CHECKPOINTS, FLOAT_CACHE, SequenceMemory, model_keys
 from weightsmith.model.gguf.drafting import DRAFT_FILE, MODEL, MTP, NO_DRAFT, SPEC_TYPES
 from weightsmith.model.gguf.header import read_header
-from weightsmith.model.gguf.projector import PROJECTOR_PREFIX
 from weightsmith.model.gguf.sampling import sampling_flags
 
 # A GGUF has no limit but the model's, which would often take more memory than the weights.
@@ -45,18 +44,6 @@ def describe_gguf(files: Mapping[str, Path], context: int | None) -> Served:
         ranks=ranks,
         may_add_clients=not (embeds or ranks),
     )
-
-
-def describe_engine(description: Json, files: Sequence[str]) -> Served:
-    """Reads the same from the engine.json of any builder's engine."""
-    chosen = {key: description[key] for key in ("draft", "kv_cache") if key in description}
-    return Served(file=description["file"], projector=projector_among(files), **description["limits"], **chosen)
-
-
-def projector_among(files: Sequence[str]) -> str | None:
-    """Returns the name of a result's projector, if it has one. A model's own name may start like that too."""
-    found = [name for name in files if name.startswith(PROJECTOR_PREFIX)]
-    return max(found, key=len) if found and len(files) > 1 else None
 
 
 def first_key(keys: str) -> str:

@@ -1,0 +1,1 @@
+"""Folders for mlx-lm, which runs them on a Mac."""
