@@ -242,9 +242,6 @@ use rule run_engine as answer_as_engine with:
         "logs/{model}/{engine}/tasks-answer.log",
 
 
-ruleorder: answer_as_engine > answer_as_artifact
-
-
 rule judge_engine:
     """Holds what the engine gave against what it must give, and against the user's budgets."""
     input:

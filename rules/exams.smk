@@ -47,6 +47,8 @@ rule answer_as_artifact:
         work("{target}/{exam}_replies"),
     log:
         "logs/{model}/{target}/{exam}-answer.log",
+    wildcard_constraints:
+        target="(?!engine-)[^/]+",
     threads: threads_for_matmuls(plan)
     resources:
         **needs(plan, 4000, times_size=2, minutes_a_gb=60),

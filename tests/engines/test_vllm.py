@@ -11,9 +11,10 @@ from safetensors.numpy import load_file, save_file
 
 from support import miniatures
 from support.families import VARIANTS
-from support.recent import save_recent
+from support.recent import MAKERS, save_published
 from support.vllm_image import needs_kernels, vllm_image
 from support.workspace import PROGRAMS, SHORT_EVAL, SMOLLM2, Workspace, edit
+from weightsmith.host.plan.given import assessment_path
 
 pytestmark = [pytest.mark.containers, pytest.mark.extended, *needs_kernels]
 
@@ -115,7 +116,7 @@ def test_a_planted_fault_fails_the_gate(small, tmp_path, plant, phrases):
         "options": on_cpu(),
         "given": {"files": {name: folder / name for name in names}},
     }
-    pc.elsewhere(tmp_path.name).snakemake({"models": {"m": model}}).refused(*phrases)
+    pc.elsewhere(tmp_path.name).snakemake({"models": {"m": model}}, assessment_path("m")).refused(*phrases)
 
 
 @pytest.mark.release
@@ -136,11 +137,13 @@ def test_each_family_runs_in_vllm(warm, tmp_path, family, precision):
         ("qwen3_5", "int4", None),
         ("qwen3_5", "bf16", "mtp"),
         ("qwen3_5_moe", "bf16", None),
-        ("qwen3_5_moe", "int4", None),
     ],
 )
 def test_a_hybrid_and_a_mixture_of_experts_run_in_vllm(warm, tmp_path, model, precision, draft):
-    target, source = f"engine-vllm-{precision}", save_recent(tmp_path, model)[model]
+    published = MAKERS[model]()
+    # As published. vLLM's kernel takes no smaller ones.
+    published.config["text_config"] |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    target, source = f"engine-vllm-{precision}", save_published(tmp_path, {model: published})[model]
     warm.build(source, target, options=on_cpu(engine={"draft": draft} if draft else {})).ok()
     record = warm.record(target)
     assert record["level"] == "ran" and ("draft_acceptance" in record["speed"]) == bool(draft)

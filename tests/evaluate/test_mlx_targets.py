@@ -11,6 +11,7 @@ from support import miniatures, oracles
 from support.families import VARIANTS
 from support.recent import save_recent
 from support.workspace import SHORT_EVAL, Workspace, edit
+from weightsmith.host.plan.given import assessment_path
 from weightsmith.model.grid import Grid
 from weightsmith.model.tensors import BF16
 from weightsmith.quantize.plain import round_with_minimum
@@ -105,12 +106,14 @@ def test_a_planted_fault_fails_the_gate(built, tmp_path, plant, checks):
     plant(folder := shutil.copytree(pc.result("mlx-int4"), tmp_path / "folder", copy_function=shutil.copyfile))
     files = {each["name"]: folder / each["name"] for each in pc.record("mlx-int4", "provenance.json")["subject"]}
     model = {"source": source, "targets": ["mlx-int4"], "options": SHORT_EVAL, "given": {"files": files}}
-    pc.elsewhere(tmp_path.name).snakemake({"models": {"m": model}}).refused(*(f"`{check}`" for check in checks))
+    pc.elsewhere(tmp_path.name).snakemake({"models": {"m": model}}, assessment_path("m")).refused(
+        *(f"`{check}`" for check in checks)
+    )
 
 
 def test_compare_takes_mlx_lms_own_folder_beside_ours_which_is_as_large_and_no_worse(built, tmp_path):
     pc, source = built
-    conversion = ["by_mlx_lm", source, tmp_path / "theirs", {"quantize": True}]
+    conversion = ["mlx-lm", source, tmp_path / "theirs", {"quantize": True}]
     oracles.ask("saved_by_mlx", oracles.QUANTIZERS, conversions=[conversion])
     words = ("--source", source, "--set", "eval.tokens=256", "--json", tmp_path / "figures.json")
     pc.elsewhere("compared").weightsmith("compare", pc.result("mlx-int4"), tmp_path / "theirs", *words).ok()

@@ -370,3 +370,16 @@ def test_an_amount_to_leave_needs_its_unit(plan, amount):
 
 def test_an_option_for_a_device_that_no_target_has_is_not_dropped_in_silence(plan):
     assert "options.engine.leave plays no part" in plan("gguf-q4_k_m", leave="1GB").models["m"].notes[0]
+
+
+@pytest.mark.parametrize(
+    ("on", "image"), [("6.2", "nvidia-ai-iot/vllm"), ("7.0", "vllm-openai"), ("h100", "vllm-openai")]
+)
+def test_vllm_runs_in_its_own_image_for_each_platform(plan, on, image):
+    assert image in only_engine(plan("engine-vllm-int4", on=on)).image.pinned_name
+
+
+def test_vllm_needs_an_image_of_the_users_on_a_cpu_and_room_for_itself_on_a_board(plan):
+    assert "does not run on a CPU" in plan("engine-vllm-int4", device="cpu").models["m"].refusals["engine-vllm-int4"]
+    refusal = plan("engine-vllm-int4", on="6.2", leave="4.5GB").models["m"].refusals["engine-vllm-int4"]
+    assert "needs about 2.1 GB" in refusal and "ask for engine-llamacpp-" in refusal

@@ -13,9 +13,10 @@ from weightsmith.host.images.recipes import Recipe, recipe
 from weightsmith.host.store.digests import hash_file
 
 LOCK = Path(__file__).parents[1] / "vllm_cpu/image.lock.json"
-ENVIRONMENT = (
-    "export PATH=/opt/env/bin LD_LIBRARY_PATH=/opt/env/lib VLLM_CPU_OMP_THREADS_BIND=nobind TORCHDYNAMO_DISABLE=1\n"
-)
+ENVIRONMENT = """\
+export PATH=/opt/env/bin LD_LIBRARY_PATH=/opt/env/lib
+export VLLM_TARGET_DEVICE=cpu VLLM_CPU_OMP_THREADS_BIND=nobind TORCHDYNAMO_DISABLE=1
+"""
 NAME = f"vllm-cpu-{hash_file(LOCK)[:8]}{hash_file(Path(__file__))[:8]}"
 HAS_KERNELS = "avx512f" in CPUINFO.read_text()
 # Where the processor lacks vLLM's kernels, its tests are hardware tests.
@@ -31,6 +32,8 @@ def vllm_image():
             # Its command line looks its version up under the makers' name.
             (metadata,) = root.glob("opt/env/lib/python3.12/site-packages/vllm_cpu-*.dist-info")
             metadata.rename(metadata.with_name(metadata.name.replace("_cpu", "")))
+            (root / "bin").mkdir()
+            (root / "bin/sh").symlink_to("../opt/env/bin/bash")
             (root / ".singularity.d/env/90-environment.sh").write_text(ENVIRONMENT)
             sif.pack(root, draft / "image.sif", 2)
     return DOWNLOADS / NAME / "image.sif"

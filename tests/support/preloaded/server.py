@@ -72,7 +72,7 @@ def run_step(connection):
 def serve(address):
     gc.disable()
     for module in IMPORTS:
-        if importlib.util.find_spec(module.partition(".")[0]):
+        if importlib.util.find_spec("torch" if module.startswith("transformers") else module):
             importlib.import_module(module)
     gc.freeze()
     gc.enable()

@@ -86,5 +86,6 @@ def _once_loaded(title: str, client: Client, process: "subprocess.Popen[bytes]",
         # The runner knows this status as a lack of memory.
         raise SystemExit(128 + signal.SIGKILL)
     # The first one, since the later ones only say that a worker has failed.
-    cause = found[0].strip() if (found := ERROR.search(log.read_text(errors="replace"))) else "no error."
+    lines = (line for line in log.read_text(errors="replace").splitlines() if "WARNING" not in line)
+    cause = next((found[0].strip() for line in lines if (found := ERROR.search(line))), "no error.")
     raise UserError(f"{title} ended with status {process.returncode} as it loaded. Its log has: {cause:.400}")

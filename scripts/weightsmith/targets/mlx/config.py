@@ -4,7 +4,8 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.model.checkpoint import AnyModel
 from weightsmith.model.names import HEAD
 from weightsmith.model.spec import Spec
-from weightsmith.targets.mlx.support import BITS, GROUP, longest_context
+from weightsmith.targets.context import within_window
+from weightsmith.targets.mlx.support import BITS, GROUP
 
 OTHER_PARTS = ("vision_config", "audio_config")
 # transformers' defaults, where mlx-lm has others or none.
@@ -19,18 +20,13 @@ def mlx_config(config: Json, model: AnyModel, kind: str) -> Json:
     """Takes the checkpoint's config, and returns that of its language model in MLX."""
     config = {key: value for key, value in config.items() if key not in OTHER_PARTS}
     if isinstance(model.spec, Spec):
-        config |= _of_a_family(model.spec)
+        # It can slide a window only in some of the layers.
+        config["max_position_embeddings"] = within_window(model.spec)
     else:
         config = _of_another(config, is_tied=not any(name.endswith(HEAD) for name in model.tensors))
     quantization = {"group_size": GROUP, "bits": BITS[kind], "mode": "affine"}
     types = {"dtype": "bfloat16", "torch_dtype": "bfloat16"}
     return config | types | {"quantization": quantization, "quantization_config": quantization}
-
-
-def _of_a_family(spec: Spec) -> Json:
-    if spec.sliding_window and spec.model_type == "mistral":
-        return {"layer_types": ["sliding_attention"] * spec.layers}
-    return {"max_position_embeddings": longest_context(spec)}
 
 
 def _of_another(config: Json, *, is_tied: bool) -> Json:

@@ -21,7 +21,7 @@ from weightsmith.model.tensors import BF16, F32, Array, Tensor, array_tensor, ma
 from weightsmith.quantize.kept import with_kept_codes
 from weightsmith.quantize.plain import round_with_minimum
 from weightsmith.records.notes import StepNotes, leave_notes
-from weightsmith.targets.context import cut_context_notes
+from weightsmith.targets.context import cut_context_notes, within_window
 from weightsmith.targets.floats import narrowed
 from weightsmith.targets.grouped import write_in_order
 from weightsmith.targets.mlx import support
@@ -90,7 +90,7 @@ def _notes_on_context(model: AnyModel) -> list[str]:
         return []
     if spec.rope.kind == "longrope":
         return [LONG_FACTORS]
-    return cut_context_notes(support.RUNTIME, spec, support.longest_context(spec))
+    return cut_context_notes(support.RUNTIME, spec, within_window(spec))
 
 
 def _in_floats(name: str, sources: Sequence[Tensor], placed: Placed) -> Tensor:

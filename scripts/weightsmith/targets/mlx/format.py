@@ -1,6 +1,7 @@
 """MLX's line in the table of formats."""
 
 from weightsmith.model.grid import Scheme
+from weightsmith.targets.context import within_window
 from weightsmith.targets.format import Format, Kind, StepCode, Usage
 from weightsmith.targets.mlx import support
 
@@ -20,5 +21,5 @@ MLX = Format(
     usage=lambda kind, files: Usage("sh", "mlx_lm.chat --model .\nmlx_lm.server --model ."),
     scheme=lambda kind, options: Scheme(support.grid_of(kind)),
     refuse_inexpressible=support.refuse_inexpressible,
-    longest_context=support.longest_context,
+    longest_context=within_window,
 )

@@ -7,7 +7,6 @@ from weightsmith.model.families import BY_MODEL_TYPE
 from weightsmith.model.grid import Grid
 from weightsmith.model.spec import Spec
 from weightsmith.model.tables import by_model_type
-from weightsmith.targets.context import within_window
 from weightsmith.targets.refusals import has_own_attention_factor, refuse_any
 
 RUNTIME = "mlx-lm"
@@ -24,11 +23,6 @@ GROUP = 64
 def grid_of(kind: str) -> Grid:
     """Returns MLX's affine grid. It computes in the scales' type, and bfloat16 does not overflow."""
     return Grid(GROUP, "bfloat16", BITS[kind], offset="minimum")
-
-
-def longest_context(spec: Spec) -> int:
-    """Returns the context within which it computes the source. Only its Llama class can slide a window."""
-    return spec.context if spec.model_type == "mistral" else within_window(spec)
 
 
 def refuse_inexpressible(spec: Description, kind: str, options: object) -> None:

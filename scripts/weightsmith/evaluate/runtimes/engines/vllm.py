@@ -5,6 +5,7 @@ It uses only the server's public routes, since each platform's image has another
 
 import os
 import re
+import sys
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -29,10 +30,18 @@ from weightsmith.evaluate.runtimes.engines import observe
 from weightsmith.evaluate.runtimes.engines.observe import PREFILL, Trial
 from weightsmith.evaluate.runtimes.engines.records import Expectation
 from weightsmith.evaluate.runtimes.serving import describe_engine
-from weightsmith.evaluate.runtimes.vllm.serve import ON_LOOPBACK, QUIET, SERVER, model_flags
+from weightsmith.evaluate.runtimes.vllm.serve import MAIN_MODULE, ON_LOOPBACK, QUIET, model_flags
 from weightsmith.model.names import CONFIG, GENERATION_CONFIG
+from weightsmith.model.tokenizer import FIXED_DAY
 
 LISTED_TOKENS = 128
+# Some chat templates print the date, and the source's prompts are from that day.
+ON_A_FIXED_DAY = f"""
+import datetime, runpy, types
+from transformers.utils import chat_template_utils
+chat_template_utils.datetime = types.SimpleNamespace(now=lambda: {FIXED_DAY!r})
+runpy.run_module({MAIN_MODULE!r}, run_name="__main__")
+"""
 GREEDY = {"temperature": 0, "repetition_penalty": 1, "return_token_ids": True, "return_tokens_as_token_ids": True}
 NO_PICTURE = "vLLM was shown no picture, so its vision part was loaded and not run."
 LOWER_BOUND = f"vLLM lists its {LISTED_TOKENS} likeliest tokens, so the KL is slightly lower than with all of them."
@@ -165,7 +174,7 @@ def run(job: Job) -> None:
 
         def start(description: Json) -> Vllm:
             flags = model_flags(describe_engine(description, []), folder)
-            command = [*SERVER, *flags, "--max-logprobs", LISTED_TOKENS, "--uds"]
+            command = [sys.executable, "-c", ON_A_FIXED_DAY, "serve", *flags, "--max-logprobs", LISTED_TOKENS, "--uds"]
             return Vllm(started.enter_context(running_server("vLLM", command, job.scratch)), folder, description)
 
         if (job.inputs / "exam").exists():

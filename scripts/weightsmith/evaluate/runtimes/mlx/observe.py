@@ -11,6 +11,7 @@ from weightsmith.base.jsonfiles import Json
 from weightsmith.base.step import Job
 from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.expected import read_expected
+from weightsmith.evaluate.runtimes.clock import on_fixed_day
 from weightsmith.evaluate.runtimes.observed import Observed, Sample
 from weightsmith.records.verdict import CheckFailed
 
@@ -39,7 +40,8 @@ def run(job: Job) -> None:
         cached = np.concatenate([feed([ids[row]]) for row in rows])
         samples.append(Sample("logits with the cache", 0, rows, "float32").save(cached, job.output))
     token_ids = {text: tokenizer.encode(text) for text in expected.token_ids}
-    chats = [{"prompt": _prompt(tokenizer, probe)} for probe in expected.chats]
+    with on_fixed_day(job.scratch):
+        chats = [{"prompt": _prompt(tokenizer, probe)} for probe in expected.chats]
     Observed(token_ids, sorted(tokenizer.eos_token_ids), chats, samples).save(job.output)
 
 

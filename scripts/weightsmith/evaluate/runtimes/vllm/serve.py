@@ -11,7 +11,7 @@ from weightsmith.evaluate.runtimes.vllm import guard
 from weightsmith.model.gguf.cache import MICRO_BATCH
 from weightsmith.model.gguf.drafting import MTP
 
-SERVER = (sys.executable, "-m", "vllm.entrypoints.cli.main", "serve")
+MAIN_MODULE = "vllm.entrypoints.cli.main"
 # It would report its use to its makers, and look for the model on the Hub.
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}
 # Its processes talk to each other through sockets, which would listen on the machine's outer address.
@@ -48,5 +48,6 @@ def run(job: Job) -> None:
     serving, key = Serving(**job.params), os.environ.get(KEY_VARIABLE)
     guarding = ["--middleware", f"{guard.__name__}.{guard.OnlyTheApi.__name__}"] if key else []
     # With `=`, so that a name which starts with a hyphen stays a name.
-    command = serving.command(*SERVER, *model_flags(serving, FOLDER), f"--served-model-name={serving.name}", *guarding)
+    server = (sys.executable, "-m", MAIN_MODULE, "serve")
+    command = serving.command(*server, *model_flags(serving, FOLDER), f"--served-model-name={serving.name}", *guarding)
     become(command, None, **QUIET, **ON_LOOPBACK, **({"VLLM_API_KEY": key} if key else {}))
