@@ -116,7 +116,9 @@ def test_compare_takes_mlx_lms_own_folder_beside_ours_which_is_as_large_and_no_w
     conversion = ["mlx-lm", source, tmp_path / "theirs", {"quantize": True}]
     oracles.ask("saved_by_mlx", oracles.QUANTIZERS, conversions=[conversion])
     words = ("--source", source, "--set", "eval.tokens=256", "--json", tmp_path / "figures.json")
-    pc.elsewhere("compared").weightsmith("compare", pc.result("mlx-int4"), tmp_path / "theirs", *words).ok()
+    (pc := pc.elsewhere("compared")).build(tmp_path / "theirs", "mlx-int4", options=SHORT_EVAL).ok()
+    assert pc.record("mlx-int4")["method"] == "kept"
+    pc.weightsmith("compare", built[0].result("mlx-int4"), tmp_path / "theirs", *words).ok()
     ours, theirs = json.loads((tmp_path / "figures.json").read_text())["results"]
     assert (
         ours["size_bytes"] == pytest.approx(theirs["size_bytes"], rel=0.05)

@@ -209,7 +209,7 @@ def _add_cache_command(commands: Commands) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="weightsmith",
-        description="Converts a language model for llama.cpp, ONNX Runtime, TensorRT-LLM, MLC or vLLM, "
+        description="Converts a language model for llama.cpp, ONNX Runtime, MLX, vLLM, TensorRT-LLM or MLC, "
         "and checks the result against the original.",
         epilog="To begin: weightsmith build HuggingFaceTB/SmolLM2-135M-Instruct --to q4_k_m",
     )

@@ -25,6 +25,7 @@ TARGET_GRIDS = {
     "gguf-q4_0": ALL_GRIDS["Q4_0"],
     "mlc-q4f16_1": Grid(32, "float16", zero=7, signed_scales=True),
     "onnx-int4": Grid(32, "float32", offset="zero_point"),
+    "mlx-int4": Grid(64, "bfloat16", offset="minimum"),
     "gguf-q4_1": ALL_GRIDS["Q4_1"],
     "gguf-q5_0": ALL_GRIDS["Q5_0"],
     "gguf-q5_1": ALL_GRIDS["Q5_1"],

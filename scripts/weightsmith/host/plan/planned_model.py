@@ -283,7 +283,11 @@ class PlannedModel:
         """Those that bear on one target, beside what all have in common."""
         target, blocks = self.targets[name], {}
         if isinstance(target, EngineTarget):
-            blocks["engine"], target = self.stated_engine_options, self.engines[name].portable
+            engine = self.engines[name]
+            blocks["engine"], target = self.stated_engine_options, engine.portable
+            if engine.is_cross_compiled and engine.device and not engine.is_run:
+                # Also where it was only assumed, so that a PC can build it again.
+                blocks["engine"]["device"] = engine.device.written
         if target.traits.calibrated:
             keys = ["method", "tokens"] if self.is_calibrated(target) else ["method"]
             blocks["quantize"] = stated(self.options.quantize, *keys)

@@ -22,7 +22,7 @@ def image_contents(steps: Iterable[Step]) -> dict[str, Json]:
         each.digest: {
             "platform": this_platform().conda,
             "conda": _packages(each.lock["conda"]),
-            "wheels": _packages(each.lock["wheels"]),
+            "wheels": _packages(each.lock["wheels"] + each.lock.get("board_wheels", [])),
             **({"sources": _packages([each.llamacpp])} if each.llamacpp else {}),
         }
         for each in map(recipe, locked_images())

@@ -48,6 +48,8 @@ class Trial:
 
 class Runtime(ABC):
     title: str
+    has_own_process = False
+    """On a CPU, only this process's memory is measured."""
     lists_likeliest = False
     """Whether its `logits` are the log probabilities of only the likeliest tokens and of the next one, among NaNs."""
 
@@ -112,6 +114,8 @@ def observe(job: Job, load: Callable[[Json], Runtime]) -> None:
         speed["draft_acceptance"] = trial.draft_acceptance
     if not device["sm"]:
         speed["threads"] = job.threads
+        if runtime.has_own_process:
+            del speed["peak_memory_bytes"]
     is_cut = SourceLogits(expected.windows[0], job.inputs / "reference").is_cut
     leave_notes(StepNotes(speed=None if is_rehearsal else speed, artifact=[*trial.notes, *([NOTE] if is_cut else [])]))
 

@@ -97,7 +97,7 @@ class Vllm(Adapter):
 
 
 class OnDevice(observe.Runtime):
-    lists_likeliest = True
+    has_own_process = lists_likeliest = True
 
     def __init__(self, server: Vllm, job: Job, description: Json) -> None:
         self.title, self._server, self._job, self._description = server.title, server, job, description

@@ -16,7 +16,8 @@ MAIN_MODULE = "vllm.entrypoints.cli.main"
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}
 # Its processes talk to each other through sockets, which would listen on the machine's outer address.
 ON_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-MTP_FLAGS = ("--speculative-config", json.dumps({"method": "mtp", "num_speculative_tokens": 1}))
+# A recurrent state that is drafted for and also cached needs a kernel that not every build has.
+MTP_FLAGS = ("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}', "--no-enable-prefix-caching")
 
 
 def model_flags(served: Served, folder: Path) -> list[str]:
