@@ -22,6 +22,7 @@ os.environ.update({name: value for name, value in step_variables(1).items() if r
 SLOWEST_FILES = (
     "test_default_run.py",
     "test_bundle.py",
+    "test_vllm.py",
     "test_llamacpp.py",
     "test_fine_tune.py",
     "test_compare.py",

@@ -72,7 +72,9 @@ def test_a_jetsons_peak_memory_leaves_out_the_gates_logits(tmp_path, monkeypatch
     monkeypatch.setattr(observe, "leave_notes", notes.append)
     for name in ("in/engine", "in/expectation", "out"):
         (tmp_path / name).mkdir(parents=True)
-    (tmp_path / "in/engine/engine.json").write_text(json.dumps({"limits": {"prompt": 8}, "precision": "fp16"}))
+    (tmp_path / "in/engine/engine.json").write_text(
+        json.dumps({"limits": {"prompt": 8}, "precision": "fp16", "device": {"sm": 87}})
+    )
     Expectation([1], row[None], []).save(tmp_path / "in/expectation")
     with chdir(tmp_path):
         observe.observe(Job({"device": {"sm": 87, "jetpack": "6.2", "name": "Orin"}}, threads=1), load)

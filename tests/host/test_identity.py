@@ -223,7 +223,8 @@ def test_moving_modules_changes_nothing(project, changed):
             "base/evaluation_text.jsonl",
             "e",
             "a",
-            {"evaluate.reference", "evaluate.reference.long", "evaluate.embedder.reference", "quantize.text"},
+            {"evaluate.reference", "evaluate.reference.long", "evaluate.embedder.reference", "quantize.text"}
+            | {"evaluate.engine.known_answers"},
         ),
         ("host/steps/program.py", '"PYTHONHASHSEED": "0"', '"PYTHONHASHSEED": "1"', set(STEPS)),
         ("base/launch.py", "import os", "import os, re", {name for name, code in STEPS.items() if code.uses_launcher}),

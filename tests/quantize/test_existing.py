@@ -17,7 +17,7 @@ from weightsmith.targets.gguf.blocks import pack_rows
 
 K_QUANTS = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 ALL = set(TARGET_GRIDS)
-OF_32 = ALL - {"vllm-int4", "trtllm-int4", "onnx-portable-int4"}
+OF_32 = ALL - {"vllm-int4", "trtllm-int4", "onnx-portable-int4", "mlx-int4"}
 WITH_OFFSETS = OF_32 - {"gguf-q4_0", "mlc-q4f16_1"}
 
 
@@ -47,7 +47,7 @@ SOURCES = {
     "eight bits": (lambda w: symmetric(w, 0, bits=8), {"gguf-q8_0"}, 0),
     "float16 scales": (symmetric, ALL, 2**-8),
     "zero points": (with_zero_points, WITH_OFFSETS, 2**-10),
-    "MLX": (as_mlx, WITH_OFFSETS - {"gguf-q8_0"}, 2**-7),
+    "MLX": (as_mlx, WITH_OFFSETS - {"gguf-q8_0"} | {"mlx-int4"}, 2**-7),
     "trained, saved in bfloat16": (lambda w: symmetric(w, 32, scale_type=np.float32).astype(BF16), OF_32, 2**-7),
     "trained, saved in float16": (lambda w: symmetric(w, 32, scale_type=np.float32).astype(np.float16), OF_32, 2**-10),
     "widened again": (lambda w: with_zero_points(w).astype(BF16).astype(np.float32), WITH_OFFSETS, 2**-7),

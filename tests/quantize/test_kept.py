@@ -207,7 +207,7 @@ def test_the_gate_tells_of_one_code_that_was_not_kept():
 def test_the_gate_names_the_targets_that_would_keep_codes_which_do_not_fit():
     source = with_zero_points(FLOATS)
     (note,) = verdict_on(source, through_q4_0(source)).notes
-    assert note.endswith("would keep their codes: onnx-int4, gguf-q4_1, gguf-q5_0, gguf-q5_1, gguf-q8_0.")
+    assert note.endswith("would keep their codes: onnx-int4, mlx-int4, gguf-q4_1, gguf-q5_0, gguf-q5_1, gguf-q8_0.")
 
 
 def test_the_gate_says_nothing_of_codes_for_a_model_that_was_never_quantised():

@@ -17,11 +17,14 @@ SETTINGS = {
         "gguf": {"converter": "native", "mtp": True, **DESCRIBED},
         "quantize": {"method": "gptq", "tokens": 2048},
     },
-    "gguf-auto": {"quantize": {"fit": "orin-nano-8gb-jp6.2"}, "engine": {"context": 512, "batch": 2, "memory_gb": 3}},
+    "gguf-auto": {
+        "quantize": {"fit": "orin-nano-8gb-jp6.2"},
+        "engine": {"context": 512, "batch": 2, "memory_gb": 3, "leave": "1GB", "kv_cache": "q8_0"},
+    },
     "onnx-int4": {"onnx": {"converter": "native", "provider": "cuda", "block_size": 16, "keep_8bit": ["lm_head"]}},
     "trtllm-int4": {"trtllm": {"tensor_parallel": 2, "group_size": 128}},
     "mlc-q4f16_1": {"mlc": {"prefill_chunk": 256, "context": 512, "conv_template": "llama-3_1"}},
-    "engine-llamacpp-q8_0": {"engine": {"device": "cpu", "prompt": 128}},
+    "engine-llamacpp-q8_0": {"engine": {"device": "cpu", "prompt": 128, "cross_compile": False}},
 }
 # Any machine may rebuild a record, and its steps say where they ran. The mix is known only once it is chosen.
 NOT_PLANNED = {("quantize", "device"), ("quantize", "mix")}

@@ -92,5 +92,11 @@ def test_an_mlc_engine_goes_past_the_window_only_if_its_artifact_slides(normaliz
     checkpoint = normalize(miniatures.llama2("mistral", sliding_window=2047))
     folders = (checkpoint.folder, checkpoint.convert("mlc-q0f16", context=asked))
     manifests = [SimpleNamespace(files=[path.name for path in each.iterdir()], path=each.joinpath) for each in folders]
-    sizing = size_by_files(*manifests, BUILDERS["mlc"], "fp16", parse_device("h100"), EngineOptions())
+    sizing = size_by_files(
+        dict(zip(("checkpoint", "artifact"), manifests, strict=True)),
+        BUILDERS["mlc"],
+        "fp16",
+        parse_device("h100"),
+        EngineOptions(),
+    )
     assert sizing.limits.context == context
