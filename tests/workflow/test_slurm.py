@@ -148,7 +148,8 @@ def test_a_record_is_reproduced_on_the_cluster(workspace, slurm, phi):
     inside = replace(other, prefix=slurm.inside(other.folder))
     run = inside.weightsmith("reproduce", *record, "--profile", "slurm", "--", *IMPATIENT)
     assert "verdict: identical" in run.ok().output
-    assert [job["JobState"] for job in slurm.jobs()[known:]] == ["COMPLETED"]
+    jobs = [(job["Comment"].partition("_wildcards")[0], job["JobState"]) for job in slurm.jobs()[known:]]
+    assert jobs == [("rule_normalize", "COMPLETED"), ("rule_convert_hf", "COMPLETED")]
 
 
 @pytest.mark.release
