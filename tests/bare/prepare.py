@@ -45,8 +45,8 @@ def main():
         shutil.copytree(folder / "results/tiny/hf", BUNDLE / "checkpoint")
         add_bundle(model, folder)
         reference = load_manifest(folder / work("reference", "tiny"))
-        (BUNDLE / "reference").mkdir()
         for name in reference.files:
+            (BUNDLE / "reference" / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(reference.path(name), BUNDLE / "reference" / name)
     # The quantiser reads the codebooks from it.
     shutil.copytree(Path(gguf.__file__).parent, BUNDLE / "packages/gguf")
