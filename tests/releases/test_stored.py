@@ -128,6 +128,10 @@ def test_each_record_reproduces_and_its_folder_then_verifies(release, workspace)
         if folder.name == "engine-rtx-int4":
             assert verdict in ("identical", "equivalent"), run.output
             continue
+        # Calibration sums in its processor's order, and the record may be from another kind.
+        if folder.name == "vllm-int4" and verdict == "equivalent":
+            assert "not bit-stable across machines: its code and image are the same" in remarks, run.output
+            continue
         assert verdict == "identical", run.output
         # The miniature has sampling settings, which today's GGUFs hold. Its vLLM folder is calibrated.
         if folder.name != "vllm-int4":
