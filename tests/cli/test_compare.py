@@ -215,9 +215,9 @@ def test_the_kl_of_llama_quantizes_q4_0_is_llama_perplexitys(warm, model):
         "base",
     )
     run("llama-perplexity", "-m", warm.gguf("f32"), *settings)
-    theirs = float(
-        re.search(r"Mean +KLD: +(\S+)", run("llama-perplexity", "-m", "stock.gguf", *settings, "--kl-divergence"))[1]
-    )
+    # It exits without waiting for the thread that prints its log, so on a busy machine the last lines can be lost.
+    logs = (run("llama-perplexity", "-m", "stock.gguf", *settings, "--kl-divergence") for _ in range(10))
+    theirs = next(float(found[1]) for log in logs if (found := re.search(r"Mean +KLD: +(\S+)", log)))
     words = ("--source", source, "--eval-text", "text.txt", "--set", "eval.tokens=2048")
     # That build multiplies with BLAS, and so does not round the activations.
     compare(warm, "results/m/gguf-q4_0", "stock.gguf", *words, "--set", "eval.activations=float32")[0].ok()

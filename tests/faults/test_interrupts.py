@@ -18,6 +18,17 @@ if {argument!r} in sys.orig_argv:
     os.killpg(0, signal.SIGINT)
     time.sleep(1)
 """
+# The pool of jobs has then started a thread, and has not yet noted it.
+PRESSES_CTRL_C_AS_A_JOB_STARTS = """
+import os, signal, threading, time, traceback
+usual = threading.Thread.start
+def start(thread):
+    usual(thread)
+    if any(frame.name == "run_single_job" for frame in traceback.extract_stack()):
+        os.killpg(0, signal.SIGINT)
+        time.sleep(1)
+threading.Thread.start = start
+"""
 
 
 def start(workspace, llama):
@@ -44,4 +55,10 @@ def test_while_python_itself_is_starting(workspace, llama, tmp_path, argument):
     (tmp_path / "sitecustomize.py").write_text(PRESSES_CTRL_C.format(argument=argument))
     run = finish(start(workspace.with_environment(PYTHONPATH=tmp_path), llama))
     assert run.refused().status == 130
+    assert not list(workspace.cache.glob("store/steps/*"))
+
+
+def test_while_the_thread_of_a_job_is_starting(workspace, llama, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(PRESSES_CTRL_C_AS_A_JOB_STARTS)
+    assert finish(start(workspace.with_environment(PYTHONPATH=tmp_path), llama)).refused().status == 130
     assert not list(workspace.cache.glob("store/steps/*"))

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import threading
 import traceback
 from base64 import urlsafe_b64decode
 from collections.abc import Callable, Iterable
@@ -49,6 +50,18 @@ def command_line() -> tuple[bool, bool]:
             plugin, arguments = frame.f_locals["executor_plugin"], frame.f_locals["args"]
             return plugin.common_settings.non_local_exec, "params" in map(str, arguments.rerun_triggers)
     return False, True
+
+
+def wait_for_local_jobs(workflow: Any) -> None:
+    """Waits for every thread that runs a job. Snakemake's pool misses one that was starting when Ctrl-C came."""
+    scheduler = workflow.scheduler
+    if pool := scheduler and getattr(scheduler._local_executor or scheduler._executor, "pool", None):
+        pool.shutdown()
+        for thread in threading.enumerate():
+            if thread.name.startswith(f"{pool._thread_name_prefix}_"):
+                # Ctrl-C may have come even before it was started.
+                with suppress(RuntimeError):
+                    thread.join()
 
 
 def as_imported(workflow: Any, rule_name: str, path: str) -> tuple[str, str]:

@@ -187,6 +187,8 @@ class Run:
 
     def end(self) -> None:
         """Closes the ledger and has the run concluded, if any job of ours was to run or a command is waiting."""
+        if self._planned and ledger.is_interrupted():
+            internals.wait_for_local_jobs(self._workflow)
         # The scheduler leaves timers for jobs that will never come, and Python would wait a second for them.
         for thread in threading.enumerate():
             if isinstance(thread, threading.Timer):
