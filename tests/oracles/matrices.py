@@ -17,7 +17,7 @@ from weightsmith.quantize.correction import Correction
 from weightsmith.quantize.hessians import outer_sum, read_hessian, save_hessians
 from weightsmith.quantize.parts import Part
 from weightsmith.quantize.search import Codec
-from weightsmith.running.device import workers
+from weightsmith.running.workers import Workers
 
 ROWS, WIDTH = 200, 256
 WEIGHTS = np.float32(0.05 * np.random.default_rng(0).standard_normal((ROWS, WIDTH)))
@@ -127,6 +127,6 @@ def factors(pool):
 
 def answer(kinds, kernel):
     torch.manual_seed(0)
-    with workers(2) as pool:
+    with Workers(2) as pool:
         grids = {kind: on_grid(GRIDS[kind], kernel, pool) for kind in kinds}
         return {"grids": grids, "corrections": corrections(pool), "hessians": hessians(pool), "factors": factors(pool)}

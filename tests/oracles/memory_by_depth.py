@@ -12,8 +12,8 @@ from quantising import Calibration
 
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.quantize import sampling
-from weightsmith.running.device import workers
 from weightsmith.running.runner import load_runner
+from weightsmith.running.workers import Workers
 
 IDS = list(range(512))
 
@@ -42,7 +42,7 @@ def growth(folder, use):
 
 def answer(config, depths, kernel):
     sampling.TEXT_TOKENS, found = 6, {}
-    with workers(1) as pool, tempfile.TemporaryDirectory() as root:
+    with Workers(1) as pool, tempfile.TemporaryDirectory() as root:
 
         def with_runner(runner):
             calibration.runner = runner

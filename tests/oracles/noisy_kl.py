@@ -7,8 +7,8 @@ import torch
 import transformers
 
 from weightsmith.quantize.sensitivity import Sensitivities, measure_sensitivities
-from weightsmith.running.device import workers
 from weightsmith.running.runner import load_runner
+from weightsmith.running.workers import Workers
 
 NOISE = 1e-3
 
@@ -18,7 +18,7 @@ def answer(folder, names):
     texts = torch.randint(700, (8, 128))
     runner = load_runner(Path(folder))
     with tempfile.TemporaryDirectory() as output:
-        measure_sensitivities(runner, texts.tolist(), Path(output), workers(1))
+        measure_sensitivities(runner, texts.tolist(), Path(output), Workers(1))
         found = Sensitivities(Path(output))
         predicted = [float(found.of_rows(runner.module.get_parameter(name)).sum()) * NOISE**2 / 2 for name in names]
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)

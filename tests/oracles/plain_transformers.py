@@ -18,10 +18,10 @@ from weightsmith.evaluate.reference.answers import Question
 from weightsmith.evaluate.reference.expected import Window
 from weightsmith.quantize import sampling, sensitivity
 from weightsmith.running.dataflow import trace_dataflow
-from weightsmith.running.device import workers
 from weightsmith.running.lockstep import Lockstep, Text, next_weight
 from weightsmith.running.products import product
 from weightsmith.running.runner import load_runner
+from weightsmith.running.workers import Workers
 
 OPENING = [5, 6, 7]
 # Past the miniatures' sliding windows.
@@ -253,5 +253,5 @@ def judge(folder, scratch, pool):
 
 def answer(folders):
     torch.manual_seed(0)
-    with workers(2) as pool, tempfile.TemporaryDirectory() as scratch:
+    with Workers(2) as pool, tempfile.TemporaryDirectory() as scratch:
         return {name: judge(Path(folder), scratch, pool) for name, folder in folders.items()}

@@ -18,8 +18,8 @@ from weightsmith.quantize.finished import Finished
 from weightsmith.quantize.search import Codec
 from weightsmith.quantize.sensitivity import Sensitivities
 from weightsmith.quantize.streams import Inputs, Streams
-from weightsmith.running.device import workers
 from weightsmith.running.runner import load_runner
+from weightsmith.running.workers import Workers
 
 # The first is past the miniatures' sliding windows, and the last leaves some experts out.
 LENGTHS = (72, 40, 1)
@@ -88,7 +88,8 @@ def resumed(calibration, codes):
         with patch.object(Path, "unlink", side_effect=KeyboardInterrupt):
             join(finished, *arguments)
 
-    with patch.object(Finished, "save", save_and_stop), suppress(KeyboardInterrupt):
+    at_each_layer = patch("weightsmith.quantize.round.SECONDS_BETWEEN_SAVES", 0)
+    with at_each_layer, patch.object(Finished, "save", save_and_stop), suppress(KeyboardInterrupt):
         calibration.codes("resumed")
     left = digests(calibration.inputs / "resumed")
     # The second run is cut off too, while it joins the parts' files.
@@ -125,7 +126,7 @@ def judge(folder, kernel, root, pool):
 
 
 def ablations(folder, kernel, root, pool):
-    """Returns the KL divergence on an unseen text, with all of the method and without each of two parts."""
+    """Returns the KL on an unseen text: with all of the method, without each of two parts, and in bfloat16."""
     texts = torch.randint(8, 700, (10, 128)).tolist()
     calibration = Calibration(folder, load_runner(folder), texts[2:], kernel, root, pool)
     calibration.sensitivities()
@@ -134,6 +135,10 @@ def ablations(folder, kernel, root, pool):
         codes["no correction"] = calibration.codes("no correction")
     with patch.object(Sensitivities, "of_outputs", lambda *_: []):
         codes["no turns"] = calibration.codes("no turns")
+    rough = Calibration(folder, load_runner(folder), texts[2:], kernel, root, pool)
+    rough.runner.products.factor_type = torch.bfloat16
+    rough.sensitivities()
+    codes["bfloat16"] = rough.codes()
     _, exact = run(with_values(folder, calibration, {}), texts[:2])
     models = {name: with_values(folder, calibration, decoded(each)) for name, each in codes.items()}
     return {name: kl(exact, run(model, texts[:2])[1]) for name, model in models.items()}
@@ -141,7 +146,7 @@ def ablations(folder, kernel, root, pool):
 
 def answer(question, folders, kernel):
     find, found = {"judge": judge, "ablations": ablations}[question], {}
-    with workers(2) as pool, tempfile.TemporaryDirectory() as root:
+    with Workers(2) as pool, tempfile.TemporaryDirectory() as root:
         for name, folder in folders.items():
             torch.manual_seed(0)
             found[name] = find(Path(folder), kernel, root, pool)

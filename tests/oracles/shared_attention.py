@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from weightsmith.running.attention import SharedAttention
-from weightsmith.running.device import workers
+from weightsmith.running.workers import Workers
 
 TOKENS = 70
 CASES = {
@@ -31,8 +31,9 @@ def with_gradients(context, key_heads, settings):
 def answer():
     found = {}
     for name, case in CASES.items():
-        with workers(2) as pool, patch.object(pool, "submit", wraps=pool.submit) as tasks:
+        with Workers(2) as pool, patch.object(pool, "map", wraps=pool.map) as sharing:
             pairs = zip(with_gradients(SharedAttention(pool), *case), with_gradients(nullcontext(), *case), strict=True)
             error = max(float((ours - theirs).abs().max()) for ours, theirs in pairs)
-            found[name] = {"error": error, "tasks a head": tasks.call_count / case[0]}
+            tasks = sum(len(call.args[1]) for call in sharing.call_args_list)
+            found[name] = {"error": error, "tasks a head": tasks / case[0]}
     return found

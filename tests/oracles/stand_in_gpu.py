@@ -20,9 +20,9 @@ from weightsmith.evaluate.reference.expected import Window
 from weightsmith.model.quantized import read_decoded
 from weightsmith.quantize import sampling
 from weightsmith.quantize.sensitivity import _Sums
-from weightsmith.running.device import workers
 from weightsmith.running.products import Products, Weight, _Product
 from weightsmith.running.runner import load_runner
+from weightsmith.running.workers import Workers
 
 # It differs from `cpu`, and this PyTorch can compute on it.
 GPU = torch.device("cpu:0")
@@ -112,8 +112,8 @@ def compare(folder, kernel, pool):
         patches.enter_context(patch.object(Weight, "__torch_function__", classmethod(with_a_weight)))
         patches.enter_context(patch.object(_Product, "backward", staticmethod(from_autograd(_Product.backward))))
         patches.enter_context(patch.object(_Sums, "add", from_autograd(_Sums.add)))
-        patches.enter_context(patch("weightsmith.running.runner.checkpoint", checkpointed))
-        patches.enter_context(patch("weightsmith.running.runner.saved_tensors_hooks", unpacking_to_gpu))
+        patches.enter_context(patch("weightsmith.running.gradients.checkpoint", checkpointed))
+        patches.enter_context(patch("weightsmith.running.gradients.saved_tensors_hooks", unpacking_to_gpu))
         for name in FACTORIES:
             patches.enter_context(patch.object(torch, name, partial(on_gpu_if_asked, getattr(torch, name))))
         found = results(folder, str(GPU), kernel, pool)
@@ -132,5 +132,5 @@ def multiply_at_once(_, inputs, rows):
 
 def answer(folders, kernel):
     sampling.TEXT_TOKENS = 6
-    with workers(2) as pool:
+    with Workers(2) as pool:
         return [compare(Path(folder), kernel, pool) for folder in folders]

@@ -50,7 +50,15 @@ def test_no_activations_stay_in_the_output(findings):
     assert {name for each in findings.values() for name in each["other files"]} == {"plan.json"}
 
 
-def test_the_correction_and_the_turns_each_lower_the_loss_on_an_unseen_text(tmp_path):
-    folders = save_architectures(tmp_path, "llama")
-    kls = oracles.ask("rounded_models", question="ablations", folders=folders, kernel=kernel_folder())["llama"]
-    assert kls["all"] < min(kls["no correction"], kls["no turns"]), kls
+@pytest.fixture(scope="module")
+def unseen_kls(tmp_path_factory):
+    folders = save_architectures(tmp_path_factory.mktemp("ablations"), "llama")
+    return oracles.ask("rounded_models", question="ablations", folders=folders, kernel=kernel_folder())["llama"]
+
+
+def test_the_correction_and_the_turns_each_lower_the_loss_on_an_unseen_text(unseen_kls):
+    assert unseen_kls["all"] < min(unseen_kls["no correction"], unseen_kls["no turns"]), unseen_kls
+
+
+def test_products_in_bfloat16_lose_no_more(unseen_kls):
+    assert 0 < abs(unseen_kls["bfloat16"] / unseen_kls["all"] - 1) < 0.1, unseen_kls

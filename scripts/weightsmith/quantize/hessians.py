@@ -7,6 +7,7 @@ at its outputs, the sum of g gᵀ says how much each error in the outputs moves 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from weightsmith.running.tiles import for_each, tiles
 
 # Small tiles waste less on a symmetric matrix's diagonal, and large ones multiply faster.
 SMALLEST_TILE, LARGEST_TILE, TILE_ON_GPU = 192, 512, 4096
+# So many of the texts' values are held a second time, as factors.
+VALUES_AT_ONCE = 1 << 22
 
 
 def tile_size(matrix: Any) -> int:
@@ -29,28 +32,51 @@ def tile_size(matrix: Any) -> int:
     return min(max(len(matrix) // 256 * 64, SMALLEST_TILE), LARGEST_TILE)
 
 
-def outer_sum(vectors: Sequence[Any], weights: Sequence[Any], pool: Executor | None, others: Sequence[Any] = ()) -> Any:
+def outer_sum(
+    vectors: Sequence[Any],
+    weights: Sequence[Any],
+    pool: Executor | None,
+    others: Sequence[Any] = (),
+    factor_type: Any = torch.float32,
+) -> Any:
     """Returns the weighted sum of x yᵀ. Takes for each text [tokens, width] and [tokens]. Without `others`, y is x."""
-    sums = vectors[0].new_empty(vectors[0].shape[1], (others or vectors)[0].shape[1])
+    sums = vectors[0].new_zeros(vectors[0].shape[1], (others or vectors)[0].shape[1])
     size = tile_size(sums)
+    row_bands, column_bands = tiles(len(sums), size), tiles(sums.shape[1], size)
 
-    def fill(square: tuple[slice, slice]) -> None:
-        rows, columns = square
-        own = torch.zeros_like(sums[square])
-        for left, weight, right in zip(vectors, weights, others or vectors, strict=True):
-            own.addmm_((left[:, rows] * weight[:, None]).T, right[:, columns])
-        sums[square] = own
-        if not others and rows != columns:
-            sums[columns, rows] = own.T
+    def add(lefts: list[Any], rights: list[Any], place: tuple[int, int]) -> None:
+        sums[row_bands[place[0]], column_bands[place[1]]] += lefts[place[0]].T @ rights[place[1]]
+
+    def mirror(band: slice) -> None:
+        sums[band.stop :, band] = sums[band, band.stop :].T
 
     # A symmetric sum needs only its upper triangle.
-    squares = [
-        (rows, columns)
-        for rows in tiles(len(sums), size)
-        for columns in tiles(sums.shape[1], size, start=0 if others else rows.start)
-    ]
-    for_each(fill, squares, pool)
+    all_places = product(range(len(row_bands)), range(len(column_bands)))
+    places = [(row, column) for row, column in all_places if others or row <= column]
+    values_of_a_text = max(*map(len, vectors), 1) * max(sums.shape)
+    for texts in tiles(len(vectors), max(VALUES_AT_ONCE // values_of_a_text, 1)):
+        roots = [each.sqrt()[:, None] for each in weights[texts]]
+        lefts = _scaled_bands(vectors[texts], roots, row_bands, factor_type, pool)
+        rights = _scaled_bands(others[texts], roots, column_bands, factor_type, pool) if others else lefts
+        for_each(partial(add, lefts, rights), places, pool)
+    if not others:
+        for_each(mirror, row_bands, pool)
     return sums
+
+
+def _scaled_bands(
+    texts: Sequence[Any], scales: list[Any], bands: list[slice], factor_type: Any, pool: Executor | None
+) -> list[Any]:
+    """Returns each band of columns with the tokens of all texts, so that no square scales and converts it again."""
+    lengths = list(map(len, texts))
+
+    def joined(band: slice) -> Any:
+        whole = texts[0].new_empty(sum(lengths), band.stop - band.start, dtype=factor_type)
+        for text, scale, own in zip(texts, scales, whole.split(lengths), strict=True):
+            own.copy_(text[:, band] * scale)
+        return whole
+
+    return list((pool.map if pool else map)(joined, bands))
 
 
 def on_device_of(tensor: Any, values: Array) -> Any:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -28,23 +30,28 @@ from weightsmith.quantize.sensitivity import SENSITIVITY, Sensitivities
 from weightsmith.quantize.streams import Stop, Streams
 from weightsmith.quantize.windows import calibration_windows
 from weightsmith.records.notes import StepNotes, leave_notes
-from weightsmith.running.device import choose_device, workers
+from weightsmith.running.device import choose_device
 from weightsmith.running.lockstep import Text
 from weightsmith.running.products import Weight
-from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.runner import Runner, load_rough_runner
 from weightsmith.running.tiles import for_each, tiles
 from weightsmith.running.weights import as_loader
+from weightsmith.running.workers import Workers
 
 # A multiple of the blocks of the outputs' Hessian, so that none of those is cut.
 ROWS_AT_ONCE = 8192
 ROWS_DECODED_AT_ONCE = 128
+# With more, bfloat16's own error is over a tenth of the rounding's, and the correction would chase it.
+MOST_BITS_FOR_ROUGH_PRODUCTS = 5
+# Of the activations, which a small model would otherwise spend a tenth of its time on writing.
+SECONDS_BETWEEN_SAVES = 10.0
 
 
 def run(job: Job) -> None:
     """Writes the codes of each matrix of the plan. What an interrupted run has left in the output is used."""
     device, notes = choose_device("Calibration")
-    with workers(job.threads) as pool:
-        runner = load_runner(job.inputs / "checkpoint", device)
+    with Workers(job.threads) as pool:
+        runner = load_rough_runner(job.inputs / "checkpoint", device)
         own = Quantiser(runner, job, pool).round_all(calibration_windows(job.inputs, runner.context))
     leave_notes(replace(own, artifact=notes.artifact, warnings=notes.warnings + own.warnings))
 
@@ -73,6 +80,8 @@ class Quantiser:
         self._runner, self._job, self._pool = runner, job, pool
         self._tensors = read_any_checkpoint(job.inputs / "checkpoint").tensors
         self._plan, self._map = plan_of(job.inputs, job.params, self._tensors)
+        if all(grid.bits > MOST_BITS_FOR_ROUGH_PRODUCTS for grid in self._plan.values()):
+            runner.products.factor_type = torch.float32
         save_plan(job.output, self._plan, job.params.get("wide", ()))
         self._parts = Parts(self._map, self._tensors)
         self._finished = Finished(job.output, self._parts.all)
@@ -109,12 +118,14 @@ class Quantiser:
         streams = Streams(self._runner, windows, self._sensitivities, self._pool)
         progress = Progress("rounding", len(self._runner.layers))
         with streams.lockstep:
-            saved = self._start(streams, windows)
+            passed, saved_at = self._start(streams, windows), monotonic()
             for stop in streams.stops(self._as_rounded):
                 texts = [*streams.source, *streams.rounded]
-                if (done := texts[0].layers_done) > saved and all(text.layers_done == done for text in texts):
-                    self._finished.save_activations(saved := done, [text.last_output for text in texts])
-                    progress.reach(done)
+                if (done := texts[0].layers_done) > passed and all(text.layers_done == done for text in texts):
+                    progress.reach(passed := done)
+                    if monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
+                        self._finished.save_activations(done, [text.last_output for text in texts])
+                        saved_at = monotonic()
                 for part, outputs in self._parts.in_product(stop.weight, stop.rows):
                     if self._left([part]):
                         self._round_in_product(part, outputs, stop)
@@ -150,15 +161,26 @@ class Quantiser:
 
     def _round_in_product(self, part: Part, outputs: Array, stop: Stop) -> None:
         grid = self._plan[part.tensor]
-        gptq = stop.inputs.gptq(part.columns, grid.group, keeps_runs=bool(grid.codebook))
+
+        @lru_cache(maxsize=1)
+        def turns_from(start: int) -> list[Turns]:
+            own = outputs[start : start + ROWS_AT_ONCE]
+            return turns_of(self._sensitivities.of_outputs(stop.weight, own), self._pool)
+
+        def prepare_inputs() -> Gptq:
+            return stop.inputs.gptq(part.columns, grid.group, keeps_runs=bool(grid.codebook))
+
+        # Side by side, since each has stretches that only one thread can work on.
+        preparations: list[Callable[[], object]] = [prepare_inputs, partial(turns_from, 0)]
+        for_each(lambda prepare: prepare(), preparations, self._pool)
 
         def aims(rows: Array, span: slice) -> tuple[Array, list[Turns]]:
-            turns = turns_of(self._sensitivities.of_outputs(stop.weight, outputs[span]), self._pool)
+            turns = turns_from(span.start)
             if correction := stop.inputs.correction:
                 return correction.corrected(rows, part, outputs[span], grid.leeway), turns
             return rows, turns
 
-        self._round(part, "calibrated", gptq, aims)
+        self._round(part, "calibrated", prepare_inputs(), aims)
 
     def _round(
         self,

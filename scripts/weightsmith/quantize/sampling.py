@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterator
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from weightsmith.base.errors import UserError
 from weightsmith.base.step import Progress
 from weightsmith.model.tensors import F32, Array
+from weightsmith.running.attention import sharing_texts
 from weightsmith.running.cache import cache_in_files
 from weightsmith.running.runner import Runner
 
@@ -30,7 +32,12 @@ def write_texts(
     while count := min(wanted - len(texts), TEXTS_A_ROUND):
         ids, waiting = np.empty((count, length), np.int64), [deque(next(openings)) for _ in range(count)]
         ids[:, 0] = [each.popleft() for each in waiting]
-        with runner.sharing_products(pool), runner.holding_if_small(), cache_in_files(runner) as empty:
+        with (
+            runner.sharing_products(pool),
+            sharing_texts(pool) if runner.products.device == "cpu" else nullcontext(),
+            runner.holding_if_small(),
+            cache_in_files(runner) as empty,
+        ):
             cache = empty
             for position in range(1, length):
                 output = runner.module(input_ids=runner.placed(ids[:, [position - 1]]), cache=cache, use_cache=True)

@@ -24,12 +24,14 @@ from weightsmith.quantize.hessians import outer_sum, read_hessian, require_finit
 from weightsmith.quantize.windows import calibration_windows
 from weightsmith.records.notes import leave_notes
 from weightsmith.running.attention import SharedAttention
-from weightsmith.running.device import choose_device, workers
+from weightsmith.running.device import choose_device
+from weightsmith.running.gradients import giving_gradients
 from weightsmith.running.lockstep import expert_number
 from weightsmith.running.products import Weight
-from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.runner import Runner, load_rough_runner
 from weightsmith.running.tiles import for_each, tiles
 from weightsmith.running.weights import ScratchTensor
+from weightsmith.running.workers import Workers
 
 SENSITIVITY = "sensitivity"
 """The role of this step's output."""
@@ -46,13 +48,14 @@ SEED = 0
 def run(job: Job) -> None:
     """Writes the sensitivities of `checkpoint` on the text in `calibration`."""
     device, notes = choose_device("Calibration")
-    with workers(job.threads) as pool:
-        runner = load_runner(job.inputs / "checkpoint", device)
+    # Each lane works too.
+    with Workers(max(job.threads - LANES + 1, 1)) as pool:
+        runner = load_rough_runner(job.inputs / "checkpoint", device)
         measure_sensitivities(runner, calibration_windows(job.inputs, runner.context), job.output, pool)
     leave_notes(notes)
 
 
-def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], folder: Path, pool: Executor) -> None:
+def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], folder: Path, pool: Workers) -> None:
     """Runs each window forwards and backwards, and writes what `Sensitivities` reads."""
     random, is_on_cpu = torch.Generator().manual_seed(SEED), runner.products.device == "cpu"
     draws = [torch.rand(len(ids), 1, generator=random) for ids in windows]
@@ -60,7 +63,7 @@ def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], folder: 
 
     def run_lane(first: int) -> _Sums:
         sums = _Sums(runner, pool)
-        with SharedAttention(pool) if is_on_cpu else nullcontext():
+        with SharedAttention(pool) if is_on_cpu and pool.helpers else nullcontext():
             for number in range(first, len(windows), LANES):
                 sums.window = number
                 logits = logits_of(windows[number], sums.add)
@@ -73,7 +76,7 @@ def measure_sensitivities(runner: Runner, windows: Sequence[list[int]], folder: 
     with (
         runner.sharing_products(pool),
         runner.holding_if_small(),
-        runner.giving_gradients() as logits_of,
+        giving_gradients(runner) as logits_of,
         ThreadPoolExecutor(LANES, initializer=torch.set_num_threads, initargs=(1,)) as lanes,
     ):
         first, *others = (lanes.map if is_on_cpu else map)(run_lane, range(LANES))
@@ -132,8 +135,9 @@ def _name(weight: Weight) -> str:
 class _Sums:
     """The Hessians lie in scratch files, so that memory does not grow with the model's depth."""
 
-    def __init__(self, runner: Runner, pool: Executor) -> None:
+    def __init__(self, runner: Runner, pool: Workers) -> None:
         self._pool, self._head = pool, runner.head
+        self._outer_sum = partial(outer_sum, factor_type=runner.products.factor_type)
         self._is_tied = any(table is self._head for table in runner.tables)
         self.window = 0
         self._tokens: dict[str, list[tuple[int, Any]]] = {}
@@ -148,12 +152,12 @@ class _Sums:
         per_size = torch.where(sizes > 0, 1 / sizes, 0)
         if not inputs.is_floating_point():
             rows = torch.zeros(len(weight)).index_add(0, inputs.cpu(), of_tokens.cpu())
-            self._add_to_table(name, outer_sum([gradients], [per_size], self._pool), rows)
+            self._add_to_table(name, self._outer_sum([gradients], [per_size], self._pool), rows)
             return
         if expert_number(weight) is None:
             self._tokens.setdefault(name, []).append((self.window, of_tokens.cpu()))
         if weight is self._head and self._is_tied:
-            self._add_to_table(name, outer_sum([inputs], [sizes], self._pool), _of_rows(inputs, gradients))
+            self._add_to_table(name, self._outer_sum([inputs], [sizes], self._pool), _of_rows(inputs, gradients))
             return
         self._meanwhile(name, lambda: self._add_rows(name, _of_rows(inputs, gradients)))
         if weight is not self._head and expert_number(weight) is None:
@@ -163,14 +167,20 @@ class _Sums:
     def _meanwhile(self, key: str, addition: Callable[[], None]) -> None:
         """Leaves an addition to a worker while the gradients flow on. Those to one sum keep their order."""
         self._finish(key)
-        self._latest[key] = self._pool.submit(addition)
+        # Each one that waits holds a matrix's gradients in memory.
+        for earlier in [name for name, future in self._latest.items() if future.done()]:
+            self._finish(earlier)
+        if len(self._latest) < self._pool.helpers:
+            self._latest[key] = self._pool.submit(addition)
+        else:
+            addition()
 
     def _finish(self, key: str) -> None:
         if key in self._latest:
             self._latest.pop(key).result()
 
     def _add_outputs(self, key: str, gradients: Any, weights: Any) -> None:
-        self._add_hessian(key, outer_sum([gradients], [weights], None))
+        self._add_hessian(key, self._outer_sum([gradients], [weights], None))
 
     def _add_rows(self, name: str, rows: Any) -> None:
         self._rows[name] = self._rows.get(name, 0) + rows

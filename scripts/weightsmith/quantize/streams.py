@@ -7,7 +7,7 @@ Where it adds to the residual stream, it aims at the source's residual stream, a
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -35,6 +35,7 @@ class Inputs:
     weights: list[Any]
     """How much each token counts."""
     pool: Executor
+    factor_type: Any
     in_source: list[Any] = field(default_factory=list)
     """The same tokens' inputs in the source, or what its product should give. Empty where nothing is corrected."""
     has_outputs: bool = False
@@ -54,12 +55,12 @@ class Inputs:
         """Returns what makes up for the error in these inputs, if the source has the same tokens here."""
         if not self.in_source:
             return None
-        cross = outer_sum(self.values, self.weights, self.pool, self.in_source)
+        cross = outer_sum(self.values, self.weights, self.pool, self.in_source, self.factor_type)
         return Correction(self._hessian, cross, self.pool, has_outputs=self.has_outputs)
 
     @cached_property
     def _hessian(self) -> Any:
-        hessian = outer_sum(self.values, self.weights, self.pool)
+        hessian = outer_sum(self.values, self.weights, self.pool, factor_type=self.factor_type)
         require_finite(diagonal := hessian.diagonal().clone())
         if self.is_of_one_expert:
             # It may have got so few tokens that their correlations are mostly chance.
@@ -92,6 +93,8 @@ class Streams:
     def __init__(self, runner: Runner, windows: Sequence[list[int]], sensitivities: Sensitivities, pool: Executor):
         self._runner, self._sensitivities, self._pool = runner, sensitivities, pool
         self._lengths, self._dataflow = list(map(len, windows)), trace_dataflow(runner, windows[0])
+        self._factor_type = runner.products.factor_type
+        self._new_inputs = partial(Inputs, pool=pool, factor_type=self._factor_type)
         self.lockstep = Lockstep(runner, pool)
         self.source: list[Text] = []
         self.rounded: list[Text] = []
@@ -126,14 +129,14 @@ class Streams:
         is_narrowing = rows.shape[0] < rows.shape[1] and len(self._dataflow.readers.get(name, ())) == 1
         if name not in self._dataflow.residual_factors and not is_narrowing:
             return {}
-        outputs = self._pool.map(lambda text: functional.linear(_product_of(text).inputs, rows), source)
+        outputs = self._pool.map(partial(_outputs, rows=rows.to(self._factor_type)), source)
         return {text.number: own for text, own in zip(source, outputs, strict=True)}
 
     def _go_on(self, texts: list[Text], weight: Weight, rows: Any, known: dict[int, Any]) -> None:
-        factor = self._dataflow.residual_factors.get(weight.origin.parameter)
+        factor, rows = self._dataflow.residual_factors.get(weight.origin.parameter), rows.to(self._factor_type)
 
         def outputs_of(text: Text) -> Any:
-            outputs = known.pop(text.number) if known else functional.linear(_product_of(text).inputs, rows)
+            outputs = known.pop(text.number) if known else _outputs(text, rows)
             if factor:
                 text.residual = text.residual + factor * outputs
             return outputs
@@ -144,7 +147,7 @@ class Streams:
         name, values = weight.origin.parameter, [_product_of(text).inputs for text in rounded]
         if expert_number(weight) is not None or list(map(len, values)) != self._lengths:
             # The two models route their tokens differently, so there are no pairs to correct by.
-            return Inputs(values, _alike(values), self._pool, is_of_one_expert=True)
+            return self._new_inputs(values, _alike(values), is_of_one_expert=True)
         readers = self._dataflow.readers.get(name, [name])
         if self._shared and self._shared[0] is readers and not outputs:
             return self._shared[1]
@@ -152,7 +155,8 @@ class Streams:
         if outputs and (factor := self._dataflow.residual_factors.get(name)):
             pairs = zip(in_source, source, rounded, strict=True)
             in_source = [own + (exact.residual - text.residual) / factor for own, exact, text in pairs]
-        inputs = Inputs(values, self._token_weights(readers) or _alike(values), self._pool, in_source, bool(outputs))
+        weights = self._token_weights(readers) or _alike(values)
+        inputs = self._new_inputs(values, weights, in_source=in_source, has_outputs=bool(outputs))
         self._shared = None if outputs else (readers, inputs)
         return inputs
 
@@ -179,7 +183,7 @@ class Streams:
     def _experts_inputs(self) -> Inputs:
         """All experts' first matrices read the same kind of input, and each alone would get too few of its tokens."""
         values = [text.experts_inputs for text in self.rounded]
-        return Inputs(values, _alike(values), self._pool, [text.experts_inputs for text in self.source])
+        return self._new_inputs(values, _alike(values), in_source=[text.experts_inputs for text in self.source])
 
 
 def _waiting_at(weight: Weight, texts: list[Text]) -> list[Text]:
@@ -189,6 +193,10 @@ def _waiting_at(weight: Weight, texts: list[Text]) -> list[Text]:
 def _product_of(text: Text) -> Any:
     assert text.product
     return text.product
+
+
+def _outputs(text: Text, rows: Any) -> Any:
+    return functional.linear(_product_of(text).inputs.to(rows.dtype), rows).float()
 
 
 def _stack_of(expert: Weight) -> Weight:

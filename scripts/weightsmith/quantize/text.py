@@ -45,15 +45,16 @@ def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]
     """Also returns its warnings."""
     # Imported here because a user's text needs no PyTorch.
     from weightsmith.quantize.sampling import write_texts
-    from weightsmith.running.device import choose_device, workers
-    from weightsmith.running.runner import load_runner
+    from weightsmith.running.device import choose_device
+    from weightsmith.running.runner import load_rough_runner
+    from weightsmith.running.workers import Workers
 
     checkpoint, (device, notes) = job.inputs / "checkpoint", choose_device("Writing the calibration text")
     model = read_any_checkpoint(checkpoint)
     starts = openings(partial(render_chat, model.tokenizer))
     ids = (tokenizer.encode(text, add_special_tokens=not is_chat).ids for text, is_chat in starts)
-    with workers(job.threads) as pool:
-        texts = write_texts(load_runner(checkpoint, device), ids, job.params["tokens"], model.stop_ids, pool)
+    with Workers(job.threads) as pool:
+        texts = write_texts(load_rough_runner(checkpoint, device), ids, job.params["tokens"], model.stop_ids, pool)
     return SEPARATOR.join(tokenizer.decode_batch(texts, skip_special_tokens=False)), notes.warnings
 
 

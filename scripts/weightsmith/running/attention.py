@@ -1,12 +1,19 @@
-"""Shares attention's heads among workers, forwards and backwards. PyTorch itself has one thread during calibration."""
+"""Shares attention among workers. PyTorch itself has one thread during calibration."""
 
+from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from weightsmith.running.tiles import even_tiles
+
+TEXTS_FOR_A_WORKER = 32
 # Where each has the keys among its arguments.
 KERNELS = {
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default: 1,
@@ -41,3 +48,27 @@ def _of_head(tensor: Any, head: int, heads: int) -> Any:
     if tensor.ndim < 3 or tensor.shape[1] == 1:
         return tensor
     return tensor.chunk(heads, dim=1)[head]
+
+
+@contextmanager
+def sharing_texts(pool: Executor) -> Iterator[None]:
+    """A context for generating many texts at once on a CPU, in which a few of them are one worker's task."""
+    usual = ALL_ATTENTION_FUNCTIONS["sdpa"]
+
+    def attend(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **settings: Any) -> Any:
+        count, heads, tokens, width = query.shape
+        if tokens > 1 or attention_mask is not None or settings.get("position_bias") is not None:
+            return usual(module, query, key, value, attention_mask, **settings)
+        # The heads that read the same keys count as the tokens of one head, so that those are read once.
+        grouped, scale = query.reshape(count, key.shape[1], -1, width), settings.get("scaling")
+        parts = pool.map(
+            lambda texts: scaled_dot_product_attention(grouped[texts], key[texts], value[texts], scale=scale),
+            even_tiles(count, TEXTS_FOR_A_WORKER),
+        )
+        return torch.cat(list(parts)).reshape(count, 1, heads, -1), None
+
+    ALL_ATTENTION_FUNCTIONS["sdpa"] = attend
+    try:
+        yield
+    finally:
+        del ALL_ATTENTION_FUNCTIONS["sdpa"]

@@ -1,4 +1,4 @@
-"""Weights that are read only while they are used, and their matrix products in float32.
+"""Weights that are read only while they are used, and their matrix products.
 
 A `Weight` stands in a model where a parameter would. PyTorch hands it every operation that it takes part in, so it
 works however a model uses it: through a linear layer, a Conv1D, one expert of a stack, or directly as Mamba does.
@@ -20,7 +20,7 @@ from weightsmith.running.tiles import even_tiles, for_each, tiles
 
 # For fewer tokens, widening a whole matrix takes longer than the product.
 FEW_TOKENS = 8
-# Up to this many, OpenBLAS is a third faster with the weights as the left operand.
+# Up to this many, a product is up to a third faster with the weights as the left operand.
 SOME_TOKENS = 128
 # How much of a matrix is widened at once: for few tokens what stays in the processor's cache, and most on a GPU.
 VALUES_FOR_FEW_TOKENS, VALUES_ON_CPU, VALUES_ON_GPU = 1 << 17, 1 << 22, 1 << 26
@@ -46,6 +46,8 @@ class Products:
     device: str
     pool: Executor | None = None
     """Shares each product among these workers."""
+    factor_type: Any = torch.float32
+    """What both factors are converted to. A product is as exact as that type, and is returned in float32."""
     multiplier: Multiplier | None = None
     of_thread: _OfThread = field(default_factory=_OfThread)
 
@@ -62,21 +64,24 @@ class Products:
     def multiply(self, inputs: Any, rows: Any) -> Any:
         """Returns inputs @ rows.T, and widens only a tile of `rows` at a time."""
         (count, width), is_on_cpu = rows.shape, self.device == "cpu"
-        is_few, pool = is_on_cpu and 0 < len(inputs) < FEW_TOKENS, self.pool if is_on_cpu else None
+        is_few = is_on_cpu and self.factor_type == torch.float32 and 0 < len(inputs) < FEW_TOKENS
+        pool = self.pool if is_on_cpu else None
         values = VALUES_FOR_FEW_TOKENS if is_few else VALUES_ON_CPU if is_on_cpu else VALUES_ON_GPU
         all_tiles = even_tiles(count, ROWS_FOR_A_WORKER) if pool else tiles(count, max(values // width, 1))
+        outputs, inputs = inputs.new_empty(len(inputs), count), inputs.to(self.factor_type)
         columns = inputs.T.contiguous() if is_on_cpu and FEW_TOKENS <= len(inputs) <= SOME_TOKENS else None
-        outputs = inputs.new_empty(len(inputs), count)
 
         def multiply_tile(places: slice) -> None:
-            tile = rows[places].to(self.device).float()
+            tile = rows[places].to(self.device).to(self.factor_type)
             if is_few:
                 # OpenBLAS's matrix product would spend most of its time on repacking the weights.
                 outputs[:, places] = torch.stack([torch.mv(tile, token) for token in inputs])
             elif columns is not None:
                 outputs[:, places] = (tile @ columns).T
-            else:
+            elif tile.dtype == outputs.dtype:
                 torch.mm(inputs, tile.T, out=outputs[:, places])
+            else:
+                outputs[:, places] = inputs @ tile.T
 
         for_each(multiply_tile, all_tiles, pool if len(all_tiles) > 1 else None)
         return outputs
@@ -216,7 +221,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         context.weight, context.is_transposed = weight, is_transposed
         # A GPU runs the way back in a thread of its own.
         context.on_gradient = weight.products.of_thread.on_gradient
-        return _multiply(inputs, weight, is_transposed) if known is None else known.clone()
+        return _multiply(inputs, weight, is_transposed) if known is None else known.to(torch.float32, copy=True)
 
     @staticmethod
     def backward(context: Any, gradients: Any) -> Any:

@@ -1,8 +1,7 @@
 """Runs any checkpoint in transformers, in float32, with only the weights that are in use in memory."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
 from functools import cache, cached_property, partial
@@ -11,13 +10,12 @@ from typing import Any, Protocol
 
 import torch
 import transformers
-from torch.autograd.graph import saved_tensors_hooks
-from torch.utils.checkpoint import checkpoint
 
 from weightsmith.model.description import CONTEXT_KEYS
 from weightsmith.model.tensors import Array, Tensor
 from weightsmith.running.loading import build_model, read_config, stated_class
-from weightsmith.running.products import FEW_TOKENS, GradientHook, Products, Weight, product
+from weightsmith.running.precision import rough_type
+from weightsmith.running.products import FEW_TOKENS, Products, Weight
 from weightsmith.running.walk import outputs_by_layers
 from weightsmith.running.weights import Loader, ScratchTensor, as_loader, checkpoint_loaders
 
@@ -175,48 +173,6 @@ class Runner:
         finally:
             self.products.pool = None
 
-    @contextmanager
-    def giving_gradients(self) -> Iterator[Callable[[Sequence[int], GradientHook], Any]]:
-        """Yields a function for a text's logits, whose gradients flow back and are shown to a hook at each matrix.
-
-        Each layer's input and the outputs of its products are kept in scratch files. The rest of the layer is run again
-        on the way back. Several threads may each run a text.
-        """
-
-        def run_again_later(layer: Any, /, *arguments: Any, **keywords: Any) -> Any:
-            kept: deque[ScratchTensor] = deque()
-
-            def keep(*operands: Any) -> Any:
-                outputs = product(*operands)
-                kept.append(ScratchTensor(outputs))
-                return outputs
-
-            def recall(weight: Weight, inputs: Any, is_transposed: bool) -> Any:
-                return product(weight, inputs, is_transposed, self.placed(kept.popleft().mapped()))
-
-            with saved_tensors_hooks(ScratchTensor, lambda saved: self.placed(saved.mapped())):
-                return checkpoint(
-                    partial(type(layer).forward, layer, **keywords),
-                    *arguments,
-                    use_reentrant=False,
-                    context_fn=lambda: [self.products.taken_over(each, in_this_thread=True) for each in (keep, recall)],
-                )
-
-        def logits(ids: Sequence[int], hook: GradientHook) -> Any:
-            self.products.of_thread.on_gradient = hook
-            try:
-                return self.forward(ids).logits[0]
-            finally:
-                self.products.of_thread.on_gradient = None
-
-        for layer in self.layers:
-            layer.forward = partial(run_again_later, layer)
-        try:
-            yield logits
-        finally:
-            for layer in self.layers:
-                del layer.forward
-
     def keep_decoded(self) -> None:
         """Keeps each tensor in a scratch file once it is read, for many passes over weights that are slow to decode."""
         before = dict(self.weights)
@@ -232,3 +188,10 @@ def _array(values: Any) -> Array:
 def load_runner(folder: Path, device: str = "cpu", kind: Any = None) -> Runner:
     """Returns a runner for a checkpoint, or for any folder with a config and safetensors files."""
     return Runner(read_config(folder, kind), checkpoint_loaders(folder), device, kind)
+
+
+def load_rough_runner(folder: Path, device: str) -> Runner:
+    """Returns a runner for calibration, whose products are as fast as they can be and need not be exact."""
+    runner = load_runner(folder, device)
+    runner.products.factor_type = rough_type(device)
+    return runner

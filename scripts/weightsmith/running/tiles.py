@@ -22,6 +22,6 @@ def even_tiles(count: int, largest: int) -> list[slice]:
 
 
 def for_each(work: Callable[[Tile], object], all_tiles: Iterable[Tile], pool: Executor | None) -> None:
-    """Does the work on every tile. A worker passes no pool, since it would wait for itself."""
+    """Does the work on every tile: in this thread alone, if there is no pool."""
     for _ in (pool.map if pool else map)(work, all_tiles):
         pass

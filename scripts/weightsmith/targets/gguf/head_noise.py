@@ -11,9 +11,9 @@ import torch
 from weightsmith.base.jsonfiles import write_json
 from weightsmith.base.step import Job
 from weightsmith.quantize.windows import calibration_windows
-from weightsmith.running.device import workers
 from weightsmith.running.products import Weight, product
 from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.workers import Workers
 from weightsmith.targets.gguf.head import HEAD_NOISE_FILE
 
 BLOCKS = (32, 256)
@@ -22,7 +22,7 @@ TOKENS = 128
 
 def run(job: Job) -> None:
     """Writes the mean KL for each length of block that divides the head's rows, on the start of the text."""
-    with workers(job.threads) as pool:
+    with Workers(job.threads) as pool:
         runner = load_runner(job.inputs / "checkpoint")
         ids = calibration_windows(job.inputs, runner.context)[0][:TOKENS]
         blocks = [block for block in BLOCKS if runner.head is not None and runner.head.shape[1] % block == 0]

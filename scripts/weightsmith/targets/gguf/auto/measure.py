@@ -21,10 +21,11 @@ from weightsmith.quantize.sensitivity import SENSITIVITY, Sensitivities
 from weightsmith.quantize.streams import Streams
 from weightsmith.quantize.windows import calibration_windows
 from weightsmith.records.notes import leave_notes
-from weightsmith.running.device import choose_device, workers
+from weightsmith.running.device import choose_device
 from weightsmith.running.lockstep import Text
 from weightsmith.running.products import Weight
 from weightsmith.running.runner import Runner, load_runner
+from weightsmith.running.workers import Workers
 from weightsmith.targets.gguf.auto.types import types_for
 from weightsmith.targets.gguf.head import head_among, head_noise
 
@@ -37,7 +38,7 @@ GROUP = 32
 def run(job: Job) -> None:
     """Writes the losses of each tensor that the calibration text reaches."""
     device, notes = choose_device("Calibration")
-    with workers(job.threads) as pool:
+    with Workers(job.threads) as pool:
         runner = load_runner(job.inputs / "checkpoint", device)
         losses = _Trials(runner, job, pool).losses(calibration_windows(job.inputs, runner.context))
     of_head = losses.get(head_among(read_map(job.inputs / MAP)), {})
