@@ -1,6 +1,7 @@
 """Where the runner's weights come from: safetensors files, or tensors of ours that are decoded as they are read."""
 
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,38 +18,61 @@ from weightsmith.base.disk import require_space
 from weightsmith.model.tensor_list import read_list
 from weightsmith.model.tensors import BLOCK_VALUES, F32, Tensor
 
+# Opening a file for each small matrix would take as long as a few tokens' product with it.
+BYTES_A_MAPPING = 16 << 20
+
 Loader = Callable[[], Any]
 """Gives a torch tensor in its stored type, or `DecodedRows`, which is indexed like one."""
 
 
+class _Mapper:
+    """Maps a file anew every few tensors, so that their pages leave the process's memory with them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: dict[Path, Any] = {}
+        self._bytes_given = 0
+
+    def tensor(self, path: Path, name: str) -> Any:
+        with self._lock:
+            if path not in self._open:
+                self._open, self._bytes_given = {path: safe_open(path, "pt")}, 0
+            tensor = self._open[path].get_tensor(name)
+            self._bytes_given += tensor.nbytes
+            if self._bytes_given > BYTES_A_MAPPING:
+                self._open = {}
+            return tensor
+
+
 @dataclass(frozen=True)
 class StoredTensor:
-    """The loader of one tensor in a safetensors file.
+    """The loader of one tensor in a safetensors file, whose values must not be changed in place.
 
-    It reads with the library, so that a fault in our own reader can't hide. Each call maps the file anew, so its pages
-    leave the process's memory with the tensor.
+    It reads with the library, so that a fault in our own reader can't hide.
     """
 
     path: Path
     name: str
+    mapper: _Mapper
 
     def __call__(self) -> Any:
         """Maps the tensor."""
-        with safe_open(self.path, "pt") as file:
-            return file.get_tensor(self.name)
+        return self.mapper.tensor(self.path, self.name)
 
 
 def safetensors_loaders(paths: Iterable[Path]) -> dict[str, Loader]:
     """Returns a loader for each tensor in the files."""
     files: dict[Path, Any] = {path: safe_open(path, "pt") for path in paths}
-    return {name: StoredTensor(path, name) for path, file in files.items() for name in file.offset_keys()}
+    mapper = _Mapper()
+    return {name: StoredTensor(path, name, mapper) for path, file in files.items() for name in file.offset_keys()}
 
 
 def checkpoint_loaders(folder: Path) -> dict[str, Loader]:
     """Returns a loader for each of a checkpoint's tensors, wherever it lies."""
     if not (listed := read_list(folder)):
         return safetensors_loaders(sorted(folder.glob("*.safetensors")))
-    return {name: StoredTensor(at.path, at.name) for places in listed.values() for name, at in places.items()}
+    mapper = _Mapper()
+    return {name: StoredTensor(at.path, at.name, mapper) for places in listed.values() for name, at in places.items()}
 
 
 def is_same_tensor(first: Loader, second: Loader) -> bool:
