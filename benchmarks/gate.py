@@ -36,8 +36,10 @@ def main() -> None:
             print(f"{target}:", ", ".join(f"{step.step} {step.seconds:.1f} s" for step in own), flush=True)
             shown |= {step.key for step in own}
         inputs = [as_folder(role, MODEL) for role in ("source", "reference")]
-        bare = measure([python, HERE / "bare_transformers.py", *inputs], Path.cwd(), variables).seconds
-    print(f"transformers takes {bare:.0f} s")
+        # A step inherits no variable, so none may choose slower kernels for the pass.
+        alone = ["env", "-i", f"HOME={scratch}", "USER=bare", *(f"{name}={value}" for name, value in variables.items())]
+        bare = measure([*alone, python, HERE / "bare_transformers.py", *inputs], Path.cwd(), {}).seconds
+    print(f"transformers takes {bare:.1f} s")
     for target, own_seconds in seconds.items():
         which = "the whole gate for" if target == targets[0] else "then"
         print(f"{which} {target} takes {own_seconds:.0f} s: {own_seconds / bare:.2f} times")

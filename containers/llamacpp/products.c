@@ -1,7 +1,7 @@
-// Multiplies many tokens by a quantised matrix with AVX2, for the gate's measure of quality.
+// Multiplies many tokens by a quantised matrix with AVX2 or AVX-512, for the gate's measure of quality.
 //
 // It multiplies the same integers by the same scales as ggml's kernels do, and ggml rounds the activations. It is
-// faster because it unpacks each weight once for all tokens, and adds a whole group's products in 16 bits.
+// faster because it unpacks each weight once for all tokens, and adds a whole group's products as integers.
 
 #include <immintrin.h>
 #include <stdlib.h>
@@ -12,27 +12,31 @@
 #include "ggml-common.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define VNNI __attribute__((target("avx512f,avx512vnni")))
 
-// A tile of the output has so many rows of the matrix, in two vectors, and so many tokens.
-enum { ROWS = 16, TOKENS = 4, RUN = 32 };
+// A tile of the output has so many rows of the matrix, and so many tokens. AVX2's registers hold half of those.
+enum { ROWS = 16, TOKENS = 8, HALF = TOKENS / 2, RUN = 32 };
 
 typedef uint8_t Bytes __attribute__((vector_size(RUN), aligned(1), may_alias));
 
 // 32 weights of a row, as one or two groups. Each weight is scale * (code - middle) + offset.
 // The middle is 16 for groups of 32, and 32 for groups of 16. So half a group's products fit into 16 bits.
+// Only VNNI, which adds in 32 bits, takes Q8_0, whose middle is 128.
 typedef struct { Bytes codes; float scales[2], offsets[2]; } Run;
 
 // That run of each of a tile's rows. A vector has four codes of each of eight rows.
 typedef struct { uint8_t codes[RUN / 4][ROWS][4]; float scales[2][ROWS], offsets[2][ROWS]; } Weights;
 
-// The same run of each of a tile's tokens. A group's two 16-bit sums start at what takes the middle away again.
+// The same run of each of a tile's tokens. A group's sums start at what takes the middle away again.
 typedef struct {
     int8_t codes[TOKENS][RUN];
     int16_t starts[2][TOKENS][2];
+    int32_t wide_starts[2][TOKENS];
     float sums[2][TOKENS], scales[TOKENS];
 } Inputs;
 
-typedef __m256 Tile[TOKENS][2];
+typedef float Tile[TOKENS][ROWS];
+typedef __m256 Half[HALF][2];
 
 INLINE Bytes bytes_at(const uint8_t *place) { return *(const Bytes *)place; }
 
@@ -73,6 +77,10 @@ INLINE Run run_of(enum ggml_type type, const void *row, int64_t run) {
     case GGML_TYPE_Q5_0: {
         const block_q5_0 *b = (const block_q5_0 *)row + run;
         return (Run){low_then_high_nibbles(b->qs) | fifth_bits(b->qh), {_cvtsh_ss(b->d)}};
+    }
+    case GGML_TYPE_Q8_0: {
+        const block_q8_0 *b = (const block_q8_0 *)row + run;
+        return (Run){bytes_at((const uint8_t *)b->qs) + 128, {_cvtsh_ss(b->d)}};
     }
     case GGML_TYPE_Q2_K: {
         const block_q2_K *b = (const block_q2_K *)row + run / 8;
@@ -122,8 +130,14 @@ static void unpack_rows(const struct ggml_tensor *matrix, int64_t first, Weights
     }
 }
 
-// Has ggml round one token's values to `type`, and puts them in the place `t` of its tile.
-static void round_token(const float *values, int64_t width, enum ggml_type type, int group, Inputs *runs, int t) {
+INLINE int group_of(enum ggml_type type) {
+    return type == GGML_TYPE_Q2_K || type == GGML_TYPE_Q3_K || type == GGML_TYPE_Q6_K ? RUN / 2 : RUN;
+}
+
+// Has ggml round one token's values for a matrix of this type, and puts them in the place `t` of its tile.
+static void round_token(const float *values, int64_t width, enum ggml_type of_matrix, Inputs *runs, int t) {
+    const enum ggml_type type = ggml_get_type_traits_cpu(of_matrix)->vec_dot_type;
+    const int group = group_of(of_matrix), middle = of_matrix == GGML_TYPE_Q8_0 ? 128 : group == RUN ? 16 : 32;
     void *rounded = malloc(ggml_row_size(type, width));
     ggml_get_type_traits_cpu(type)->from_float(values, rounded, width);
     for (int64_t n = 0; n < width / RUN; n++) {
@@ -136,55 +150,103 @@ static void round_token(const float *values, int64_t width, enum ggml_type type,
             int sums[2] = {0, 0};
             for (int i = g * group; i < (g + 1) * group; i += 4)
                 sums[0] += codes[i] + codes[i + 1], sums[1] += codes[i + 2] + codes[i + 3];
-            const int middle = group == RUN ? 16 : 32;
             runs[n].starts[g][t][0] = -middle * sums[0], runs[n].starts[g][t][1] = -middle * sums[1];
+            runs[n].wide_starts[g][t] = -middle * (sums[0] + sums[1]);
             runs[n].sums[g][t] = runs[n].scales[t] * (sums[0] + sums[1]);
         }
     }
     free(rounded);
 }
 
-INLINE __m256i in_every_lane(const void *four_bytes) {
+INLINE int32_t word_at(const void *four_bytes) {
     int32_t word;
     memcpy(&word, four_bytes, sizeof word);
-    return _mm256_set1_epi32(word);
+    return word;
 }
 
-// Adds one group's products to a tile. The 16-bit sums may wrap around on the way, and their end is in range.
-INLINE void add_group(const Weights *w, const Inputs *x, int g, int group, bool has_offsets, Tile tile) {
-    __m256i sums[TOKENS][2];
-    for (int t = 0; t < TOKENS; t++)
-        sums[t][0] = sums[t][1] = in_every_lane(x->starts[g][t]);
+INLINE __m256i in_every_lane(const void *four_bytes) { return _mm256_set1_epi32(word_at(four_bytes)); }
+
+// Adds one group's products to the half of a tile that starts at token `first`, with each token's rows in two vectors.
+// The 16-bit sums may wrap around on the way, and their end is in range.
+INLINE void add_group(const Weights *w, const Inputs *x, int first, int g, int group, bool has_offsets, Half to) {
+    __m256i sums[HALF][2];
+    for (int t = 0; t < HALF; t++)
+        sums[t][0] = sums[t][1] = in_every_lane(x->starts[g][first + t]);
     for (int step = g * group / 4; step < (g + 1) * group / 4; step++) {
         const __m256i codes[2] = {(__m256i)bytes_at(w->codes[step][0]), (__m256i)bytes_at(w->codes[step][ROWS / 2])};
-        for (int t = 0; t < TOKENS; t++)
+        for (int t = 0; t < HALF; t++)
             for (int v = 0; v < 2; v++) {
-                const __m256i products = _mm256_maddubs_epi16(codes[v], in_every_lane(x->codes[t] + 4 * step));
+                const __m256i products = _mm256_maddubs_epi16(codes[v], in_every_lane(x->codes[first + t] + 4 * step));
                 sums[t][v] = _mm256_add_epi16(sums[t][v], products);
                 // Or the compiler would put off the additions, and run out of registers.
                 __asm__("" : "+x"(sums[t][v]));
             }
     }
-    for (int t = 0; t < TOKENS; t++)
+    for (int t = 0; t < HALF; t++)
         for (int v = 0; v < 2; v++) {
             const __m256 whole = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[t][v], _mm256_set1_epi16(1)));
-            tile[t][v] += whole * (_mm256_loadu_ps(w->scales[g] + 8 * v) * x->scales[t]);
+            to[t][v] += whole * (_mm256_loadu_ps(w->scales[g] + 8 * v) * x->scales[first + t]);
             if (has_offsets)
-                tile[t][v] += _mm256_loadu_ps(w->offsets[g] + 8 * v) * x->sums[g][t];
+                to[t][v] += _mm256_loadu_ps(w->offsets[g] + 8 * v) * x->sums[g][first + t];
         }
 }
 
-INLINE void add_runs(const Weights *w, const Inputs *x, int64_t runs, int group, bool has_offsets, Tile tile) {
-    for (int64_t n = 0; n < runs; n++)
-        for (int g = 0; g < RUN / group; g++)
-            add_group(w + n, x + n, g, group, has_offsets, tile);
+INLINE void sum_runs(const Weights *w, const Inputs *x, int64_t runs, int group, bool has_offsets, Tile tile) {
+    for (int first = 0; first < TOKENS; first += HALF) {
+        Half outputs = {0};
+        for (int64_t n = 0; n < runs; n++)
+            for (int g = 0; g < RUN / group; g++)
+                add_group(w + n, x + n, first, g, group, has_offsets, outputs);
+        memcpy(tile + first, outputs, sizeof outputs);
+    }
 }
 
+// The same, with each token's rows in one vector.
+VNNI INLINE void sum_wide(const Weights *w, const Inputs *x, int64_t runs, int group, bool has_offsets, Tile tile) {
+    __m512 outputs[TOKENS] = {0};
+    for (const Weights *end = w + runs; w < end; w++, x++)
+        for (int g = 0; g < RUN / group; g++) {
+            __m512i sums[TOKENS];
+            for (int t = 0; t < TOKENS; t++)
+                sums[t] = _mm512_set1_epi32(x->wide_starts[g][t]);
+#pragma GCC unroll 8
+            for (int step = g * group / 4; step < (g + 1) * group / 4; step++)
+                for (int t = 0; t < TOKENS; t++) {
+                    const __m512i inputs = _mm512_set1_epi32(word_at(x->codes[t] + 4 * step));
+                    sums[t] = _mm512_dpbusd_epi32(sums[t], _mm512_loadu_si512(w->codes[step]), inputs);
+                    // Or the compiler would finish one token after another, each step waiting for the last.
+                    __asm__ volatile("" : "+v"(sums[t]));
+                }
+            for (int t = 0; t < TOKENS; t++) {
+                outputs[t] += _mm512_cvtepi32_ps(sums[t]) * (_mm512_loadu_ps(w->scales[g]) * x->scales[t]);
+                if (has_offsets)
+                    outputs[t] += _mm512_loadu_ps(w->offsets[g]) * x->sums[g][t];
+            }
+        }
+    memcpy(tile, outputs, sizeof outputs);
+}
+
+// With constants, so that each case is compiled into a loop of its own.
+#define IN_EACH_CASE(sum)                                              \
+    if (group == RUN && has_offsets) sum(w, x, runs, RUN, true, tile); \
+    else if (group == RUN) sum(w, x, runs, RUN, false, tile);          \
+    else if (has_offsets) sum(w, x, runs, RUN / 2, true, tile);        \
+    else sum(w, x, runs, RUN / 2, false, tile)
+
+static void fill(const Weights *w, const Inputs *x, int64_t runs, int group, bool has_offsets, Tile tile) {
+    IN_EACH_CASE(sum_runs);
+}
+
+VNNI static void fill_wide(const Weights *w, const Inputs *x, int64_t runs, int group, bool has_offsets, Tile tile) {
+    IN_EACH_CASE(sum_wide);
+}
+
+bool has_vnni(void) { return __builtin_cpu_supports("avx512vnni"); }
+
 // Fills the node of a product, whose inputs are contiguous. No sum depends on the number of threads.
-void multiply(struct ggml_tensor *node, int threads) {
+void multiply(struct ggml_tensor *node, int threads, bool uses_vnni) {
     const struct ggml_tensor *matrix = node->src[0];
-    const enum ggml_type type = matrix->type, rounding = ggml_get_type_traits_cpu(type)->vec_dot_type;
-    const int group = type == GGML_TYPE_Q2_K || type == GGML_TYPE_Q3_K || type == GGML_TYPE_Q6_K ? RUN / 2 : RUN;
+    const enum ggml_type type = matrix->type;
     const bool has_offsets = type == GGML_TYPE_Q2_K || type == GGML_TYPE_Q4_K || type == GGML_TYPE_Q5_K;
     const int64_t width = matrix->ne[0], rows = matrix->ne[1], tokens = ggml_nrows(node->src[1]), runs = width / RUN;
     const float *values = node->src[1]->data;
@@ -194,18 +256,14 @@ void multiply(struct ggml_tensor *node, int threads) {
         Weights *weights = aligned_alloc(64, runs * sizeof(Weights));
 #pragma omp for
         for (int64_t t = 0; t < tokens; t++)
-            round_token(values + t * width, width, rounding, group, inputs + t / TOKENS * runs, t % TOKENS);
+            round_token(values + t * width, width, type, inputs + t / TOKENS * runs, t % TOKENS);
 #pragma omp for schedule(dynamic)
         for (int64_t row = 0; row < rows; row += ROWS) {
             unpack_rows(matrix, row, weights);
             for (int64_t first = 0; first < tokens; first += TOKENS) {
+                Tile tile;
                 const Inputs *own = inputs + first / TOKENS * runs;
-                Tile tile = {0};
-                // With constants, so that each is compiled into a loop of its own.
-                if (group == RUN && has_offsets) add_runs(weights, own, runs, RUN, true, tile);
-                else if (group == RUN) add_runs(weights, own, runs, RUN, false, tile);
-                else if (has_offsets) add_runs(weights, own, runs, RUN / 2, true, tile);
-                else add_runs(weights, own, runs, RUN / 2, false, tile);
+                (uses_vnni ? fill_wide : fill)(weights, own, runs, group_of(type), has_offsets, tile);
                 const size_t bytes = (rows - row < ROWS ? rows - row : ROWS) * sizeof(float);
                 for (int64_t t = first; t < first + TOKENS && t < tokens; t++)
                     memcpy((float *)node->data + t * rows + row, tile[t - first], bytes);

@@ -10,9 +10,10 @@ from weightsmith.evaluate.formats.gguf.rounding import ROW_ERRORS
 pytestmark = pytest.mark.containers
 
 
-@pytest.fixture(scope="module")
-def found():
-    return oracles.ask("faster_products", image="llamacpp", decoded_types=["Q8_0", *ROW_ERRORS])
+@pytest.fixture(scope="module", params=[True, False], ids=["best kernel", "AVX2"])
+def found(request):
+    types = ["Q8_0", *ROW_ERRORS]
+    return oracles.ask("faster_products", image="llamacpp", decoded_types=types, may_use_vnni=request.param)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="The kernel is compiled for AVX2 alone")

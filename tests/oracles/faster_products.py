@@ -13,7 +13,9 @@ from weightsmith.evaluate.runtimes.llamacpp.graph import Arena, dequantize, ggml
 ROWS, WIDTH, TOKENS = 100, 512, 70
 
 
-def answer(decoded_types):
+def answer(decoded_types, may_use_vnni):
+    if not may_use_vnni:
+        products.has_vnni = lambda: False
     llama.llama_backend_init()
     # Several tiles, of which the last is short.
     products.VALUES_A_TILE = 32 * WIDTH

@@ -1,8 +1,8 @@
 """Computes llama.cpp's products of many tokens faster than ggml, from the very operands that it would multiply.
 
 ggml still rounds the activations, so a result differs from its own only as two orders of a float32 sum do. Types of up
-to 6 bits go to containers/llamacpp/products.c, and wider ones to OpenBLAS. ggml's own BLAS backend is of no use here:
-it leaves the activations unrounded, and decodes the whole head at once.
+to 6 bits go to containers/llamacpp/products.c, as does Q8_0 with VNNI, and the others to OpenBLAS. ggml's own BLAS
+backend is of no use here: it leaves the activations unrounded, and decodes the whole head at once.
 """
 
 import ctypes
@@ -63,10 +63,17 @@ def is_slow_in_ggml(node: Node) -> bool:
 
 def multiply(node: Node, threads: int) -> None:
     """Fills the node of such a product."""
-    if Node.from_address(node.src[0]).type in IN_KERNEL:
-        _library(str(KERNEL)).multiply(ctypes.byref(node), threads)
+    kind = Node.from_address(node.src[0]).type
+    if kind in IN_KERNEL or (kind == TYPES["Q8_0"] and has_vnni()):
+        _library(str(KERNEL)).multiply(ctypes.byref(node), threads, has_vnni())
     else:
         _multiply_in_blas(node, threads)
+
+
+@cache
+def has_vnni() -> bool:
+    """Tells whether the processor has AVX-512's products of bytes."""
+    return bool(ctypes.CFUNCTYPE(c_bool)(("has_vnni", _library(str(KERNEL))))())
 
 
 def _multiply_in_blas(node: Node, threads: int) -> None:
