@@ -35,7 +35,7 @@ def engine_checks(record):
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
     pc = Workspace.create(tmp_path_factory.mktemp("real")).with_common_store()
-    # The source gives these answers a lead of over 5 logits. Four bits can take 3, by the processor that calibrates.
+    # The source gives these answers a lead of over 5 logits. Rounding can cost 3, and differs between processors.
     rows = [("What is the capital of France?", "Paris"), ("What is the capital of Germany?", "Berlin")]
     tasks = [{"prompt": prompt, "expected": city, "max_tokens": 12, "match": "contains"} for prompt, city in rows]
     (pc.folder / "tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
