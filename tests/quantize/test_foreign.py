@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from support import gate, oracles
-from support.calibration import calibrate, codes_of, job_for
+from support.calibration import calibrate, codes_for
 from support.foreign import save_foreign
 from support.recent import MAKERS, save_recent
 from support.steps import Normalized, mean_kl
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.containers, pytest.mark.extended]
 
 NAMES = [name for name in MAKERS if name != "gpt_oss"]
 OLDER = ("gemma2", "granite", "mixtral", "olmo2", "qwen3_moe")
-CALIBRATED = ("qwen3_5_moe", "gemma4_moe", "nemotron_h_moe", "lfm2")
+ALSO_CALIBRATED = ("gemma4_moe", "nemotron_h_moe", "lfm2")
 FURTHER_TARGETS = {"qwen3_5_moe": ["vllm-fp8"], "lfm2": ["vllm-nvfp4"]}
 HYBRID = "qwen3_5_moe"
 
@@ -99,17 +99,20 @@ def test_two_swapped_experts_fail_the_gate(hybrid):
     assert "experts.0.up_proj differs" in hybrid.verdicts[HYBRID, "vllm-int4+swapped"]
 
 
-def test_calibration_lowers_the_loss_of_each_kind_of_layer(built):
-    names = [name for name in built.names if name in CALIBRATED]
-    calibrate([built.checkpoints[name] for name in names], tokens=1024)
-    codes = codes_of(job_for(built.checkpoints[name], "vllm-int4") for name in names)
-    cases = []
-    for name, rounded in zip(names, codes, strict=True):
-        assert not json.loads((rounded.parent / NOTES_FILE).read_text())["warnings"]
-        checkpoint = built.checkpoints[name]
-        folder = checkpoint.convert("vllm-int4", quantized=rounded)
-        cases.append(("vllm-int4", folder, checkpoint, built.references[name], rounded))
-    for name, verdict in zip(names, gate.judge_all(cases), strict=True):
-        assert isinstance(verdict, dict), verdict
-        assert "codes" in [check["name"] for check in verdict["checks"]]
-        assert verdict["quality"]["mean_kl"] < built.verdicts[name, "vllm-int4"]["quality"]["mean_kl"], name
+@pytest.mark.parametrize("name", [HYBRID, *(pytest.param(name, marks=pytest.mark.release) for name in ALSO_CALIBRATED)])
+def test_calibration_lowers_the_loss_of_each_kind_of_layer(name, normalize, tmp_path):
+    checkpoint = normalize(save_recent(tmp_path, name)[name])
+    # On a few hundred tokens, those that a router sends elsewhere move the KL by more than calibration does.
+    (reference,) = gate.references([checkpoint], tokens=2048)
+    calibrate([checkpoint], tokens=1024)
+    codes = codes_for(checkpoint, "vllm-int4")
+    assert not json.loads((codes.parent / NOTES_FILE).read_text())["warnings"]
+    plain, calibrated = gate.judge_all(
+        [
+            ("vllm-int4", checkpoint.convert("vllm-int4"), checkpoint, reference),
+            ("vllm-int4", checkpoint.convert("vllm-int4", quantized=codes), checkpoint, reference, codes),
+        ]
+    )
+    assert isinstance(calibrated, dict), calibrated
+    assert "codes" in [check["name"] for check in calibrated["checks"]]
+    assert calibrated["quality"]["mean_kl"] < plain["quality"]["mean_kl"] - 2 * plain["quality"]["kl_standard_error"]
