@@ -127,21 +127,22 @@ def judge(folder, kernel, root, pool):
 
 def ablations(folder, kernel, root, pool):
     """Returns the KL on an unseen text: with all of the method, without each of two parts, and in bfloat16."""
-    texts = torch.randint(8, 700, (10, 128)).tolist()
-    calibration = Calibration(folder, load_runner(folder), texts[2:], kernel, root, pool)
+    # The turns gain 2 to 3% here. A far shorter text misleads them, and its KL is as noisy as that.
+    seen, unseen = torch.randint(8, 700, (2, 64, 128)).tolist()
+    calibration = Calibration(folder, load_runner(folder), seen, kernel, root, pool)
     calibration.sensitivities()
     codes = {"all": calibration.codes()}
     with patch.object(Inputs, "correction", None):
         codes["no correction"] = calibration.codes("no correction")
     with patch.object(Sensitivities, "of_outputs", lambda *_: []):
         codes["no turns"] = calibration.codes("no turns")
-    rough = Calibration(folder, load_runner(folder), texts[2:], kernel, root, pool)
+    rough = Calibration(folder, load_runner(folder), seen, kernel, root, pool)
     rough.runner.products.factor_type = torch.bfloat16
     rough.sensitivities()
     codes["bfloat16"] = rough.codes()
-    _, exact = run(with_values(folder, calibration, {}), texts[:2])
+    _, exact = run(with_values(folder, calibration, {}), unseen)
     models = {name: with_values(folder, calibration, decoded(each)) for name, each in codes.items()}
-    return {name: kl(exact, run(model, texts[:2])[1]) for name, model in models.items()}
+    return {name: kl(exact, run(model, unseen)[1]) for name, model in models.items()}
 
 
 def answer(question, folders, kernel):

@@ -61,4 +61,4 @@ def test_the_correction_and_the_turns_each_lower_the_loss_on_an_unseen_text(unse
 
 
 def test_products_in_bfloat16_lose_no_more(unseen_kls):
-    assert 0 < abs(unseen_kls["bfloat16"] / unseen_kls["all"] - 1) < 0.1, unseen_kls
+    assert 0 < abs(unseen_kls["bfloat16"] / unseen_kls["all"] - 1) < 0.03, unseen_kls
