@@ -1,6 +1,5 @@
 """Removes things from the cache so that a kill at any moment leaves it sound, and counts what that frees."""
 
-import os
 import uuid
 from collections import Counter
 from collections.abc import Collection
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from weightsmith.host.store.inventory import SCRATCH_PREFIX, Entry, Inventory
+from weightsmith.host.trees import remove_tree
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Removed:
     def remove(self, path: Path) -> None:
         """Removes a file, or a folder. That is renamed first, since half of an image would pass for a whole one."""
         if path.is_dir() and not path.is_symlink():
-            self._empty(path.rename(path.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex}")))
+            self.freed_bytes += remove_tree(path.rename(path.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex}")))
             return
         with suppress(FileNotFoundError):
             status = path.lstat()
@@ -49,16 +49,3 @@ class Removed:
                 self.linked_bytes += status.st_size
             elif not path.name.endswith(".json"):
                 self.freed_bytes += status.st_size
-
-    def _empty(self, folder: Path | str) -> None:
-        """Not with pathlib, since the packages are a hundred thousand files."""
-        # What a killed run of another user's has left may be private.
-        with suppress(OSError):
-            for member in list(os.scandir(folder)):
-                if member.is_dir(follow_symlinks=False):
-                    self._empty(member.path)
-                else:
-                    status = member.stat(follow_symlinks=False)
-                    os.unlink(member.path)  # noqa: PTH108
-                    self.freed_bytes += status.st_size if status.st_nlink == 1 else 0
-            os.rmdir(folder)  # noqa: PTH106
