@@ -40,6 +40,24 @@ def outer_sum(
     factor_type: Any = torch.float32,
 ) -> Any:
     """Returns the weighted sum of x yᵀ. Takes for each text [tokens, width] and [tokens]. Without `others`, y is x."""
+    sums = upper_outer_sum(vectors, weights, pool, others, factor_type)
+
+    def mirror(band: slice) -> None:
+        sums[band.stop :, band] = sums[band, band.stop :].T
+
+    if not others:
+        for_each(mirror, tiles(len(sums), tile_size(sums)), pool)
+    return sums
+
+
+def upper_outer_sum(
+    vectors: Sequence[Any],
+    weights: Sequence[Any],
+    pool: Executor | None,
+    others: Sequence[Any] = (),
+    factor_type: Any = torch.float32,
+) -> Any:
+    """Returns the same, but of a symmetric sum only the diagonal and what lies above it are filled in."""
     sums = vectors[0].new_zeros(vectors[0].shape[1], (others or vectors)[0].shape[1])
     size = tile_size(sums)
     row_bands, column_bands = tiles(len(sums), size), tiles(sums.shape[1], size)
@@ -47,10 +65,6 @@ def outer_sum(
     def add(lefts: list[Any], rights: list[Any], place: tuple[int, int]) -> None:
         sums[row_bands[place[0]], column_bands[place[1]]] += lefts[place[0]].T @ rights[place[1]]
 
-    def mirror(band: slice) -> None:
-        sums[band.stop :, band] = sums[band, band.stop :].T
-
-    # A symmetric sum needs only its upper triangle.
     all_places = product(range(len(row_bands)), range(len(column_bands)))
     places = [(row, column) for row, column in all_places if others or row <= column]
     values_of_a_text = max(*map(len, vectors), 1) * max(sums.shape)
@@ -59,8 +73,6 @@ def outer_sum(
         lefts = _scaled_bands(vectors[texts], roots, row_bands, factor_type, pool)
         rights = _scaled_bands(others[texts], roots, column_bands, factor_type, pool) if others else lefts
         for_each(partial(add, lefts, rights), places, pool)
-    if not others:
-        for_each(mirror, row_bands, pool)
     return sums
 
 
@@ -93,7 +105,7 @@ def require_finite(values: Any) -> None:
 def save_hessians(path: Path, hessians: Mapping[str, Callable[[], Array]]) -> None:
     """Writes the roots of each one's diagonal, and a triangle of float16 correlations: about a byte for each entry.
 
-    Takes a function for each, so that only one is in memory at a time.
+    Takes a function for each, so that only one is in memory at a time. What lies below a diagonal is not used.
     """
     tensors = {}
     for name, load in hessians.items():

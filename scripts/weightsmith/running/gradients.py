@@ -21,6 +21,7 @@ from torch.utils.checkpoint import checkpoint
 from weightsmith.base.disk import require_space
 from weightsmith.running.products import GradientHook, Weight, product
 from weightsmith.running.runner import Runner
+from weightsmith.running.weights import bytes_of
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,13 @@ class _Tape:
             require_space(Path(tempfile.gettempdir()), self._used - self._size)
             self._size = self._used
         self._file.seek(kept.offset)
-        self._file.write(_bytes_of(values.detach().cpu().contiguous()))
+        self._file.write(bytes_of(values.detach().cpu().contiguous()))
         return kept
 
     def recall(self, kept: _Kept) -> Any:
         values = torch.empty(kept.shape, dtype=kept.dtype)
         self._file.seek(kept.offset)
-        self._file.readinto(_bytes_of(values))  # type: ignore[attr-defined]
+        self._file.readinto(bytes_of(values))  # type: ignore[attr-defined]
         return self._runner.placed(values)
 
 
@@ -61,10 +62,6 @@ class _Tape:
 def _new_tape(runner: Runner) -> Iterator[_Tape]:
     with tempfile.TemporaryFile() as file:
         yield _Tape(file, runner)
-
-
-def _bytes_of(values: Any) -> Any:
-    return values.reshape(-1).view(torch.uint8).numpy().data
 
 
 @contextmanager

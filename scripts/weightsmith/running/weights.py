@@ -118,6 +118,11 @@ def as_loader(source: Tensor | Loader) -> Loader:
     return partial(DecodedRows, source) if isinstance(source, Tensor) else source
 
 
+def bytes_of(values: Any) -> Any:
+    """Returns the memory of a contiguous tensor on the CPU."""
+    return values.reshape(-1).view(torch.uint8).numpy().data
+
+
 class ScratchTensor:
     """A copy of a tensor in a scratch file, which takes the process's memory only while it is mapped."""
 
@@ -126,8 +131,16 @@ class ScratchTensor:
         self._shape, self._type = values.shape, values.dtype
         with tempfile.NamedTemporaryFile(delete=False) as file:
             weakref.finalize(self, Path(file.name).unlink, missing_ok=True)
-            file.write(values.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+            file.write(bytes_of(values.detach().cpu().contiguous()))
         self._path = file.name
+
+    def add(self, values: Any) -> None:
+        """Adds to the values. Through a mapping, each page that is written would cost a fault."""
+        sums = torch.empty(self._shape, dtype=self._type)
+        with Path(self._path).open("r+b") as file:
+            file.readinto(bytes_of(sums))
+            file.seek(0)
+            file.write(bytes_of(sums.add_(values.cpu())))
 
     def mapped(self) -> Any:
         """Returns the values, on the CPU. A change to them changes the file, and they outlive this object."""

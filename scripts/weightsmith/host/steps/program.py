@@ -43,20 +43,28 @@ VARIABLES = {
     # PyTorch's large tensors in huge pages, which halves the time of streaming a model through it.
     "THP_MEM_ALLOC_ENABLE": "1",
 }
+# glibc's lists of small free blocks keep the gaps between PyTorch's aligned tensors from being joined and used again.
+WITHOUT_SMALL_BLOCK_LISTS = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
+OWN_VARIABLES = {
+    "weightsmith.quantize.round": WITHOUT_SMALL_BLOCK_LISTS,
+    "weightsmith.quantize.sensitivity": WITHOUT_SMALL_BLOCK_LISTS,
+}
 # No key has the number of threads, since no step's bytes may depend on it.
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 
 
-def step_variables(threads: int) -> dict[str, str]:
-    """Returns a step's environment, in which every library is held to its threads."""
-    return VARIABLES | dict.fromkeys(THREAD_VARIABLES, str(threads))
+def step_variables(threads: int, module: str = "") -> dict[str, str]:
+    """Returns the environment of the step in a module, in which every library is held to its threads."""
+    return VARIABLES | OWN_VARIABLES.get(module, {}) | dict.fromkeys(THREAD_VARIABLES, str(threads))
 
 
 def program_code(module: str, uses_launcher: bool, model_names: Collection[str] | None = None) -> Code:
     """Returns a step's code, with a digest that covers its environment variables too."""
     roots = [ENTRY_MODULE, module, LAUNCHER_MODULE] if uses_launcher else [ENTRY_MODULE, module]
     code = gather_code(roots, model_names)
-    return replace(code, digest=value_digest([code.digest, VARIABLES, THREAD_VARIABLES]))
+    return replace(
+        code, digest=value_digest([code.digest, VARIABLES | OWN_VARIABLES.get(module, {}), THREAD_VARIABLES])
+    )
 
 
 def for_own_model(program: Program, inputs: Mapping[str, Manifest]) -> Program:
