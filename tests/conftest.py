@@ -10,12 +10,12 @@ from support import miniatures, oracles, preloaded
 from support.steps import Normalized
 from support.workspace import COMMON_STORE_VARIABLE, Workspace
 from weightsmith.base.errors import UserError
+from weightsmith.host.images.unpacking import UNPACK_VARIABLE
 from weightsmith.host.start import keep_bytecode
-from weightsmith.host.steps.apptainer import SANDBOX_VARIABLE
 from weightsmith.host.steps.program import step_variables
 
 keep_bytecode()
-os.environ.update({"ORT_DISABLE_TELEMETRY": "1", "KMP_BLOCKTIME": "0", SANDBOX_VARIABLE: "1"})
+os.environ.update({"ORT_DISABLE_TELEMETRY": "1", "KMP_BLOCKTIME": "0", UNPACK_VARIABLE: "all"})
 # The workers hold all cores, so a library's second thread would only spin. Memory is reused as in a step.
 os.environ.update({name: value for name, value in step_variables(1).items() if re.search("THREADS|MALLOC", name)})
 # They start first, so that no core is left idle at the end.

@@ -18,8 +18,8 @@ from support import preloaded
 from support.forks import Forks
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.images.tools import apptainer_program
+from weightsmith.host.images.unpacking import UNPACK_VARIABLE
 from weightsmith.host.locations import WORKFLOW, cache_folder
-from weightsmith.host.steps.apptainer import SANDBOX_VARIABLE
 
 USER_CACHE = cache_folder()
 SHARED_PARTS = ("images", "tools", "packages", "stamps")
@@ -151,8 +151,8 @@ class Workspace:
         return self.with_environment(PATH=f"{folder}:{self.environment.get('PATH', os.environ['PATH'])}")
 
     def with_sif_files(self):
-        """As users run it. Most tests take the sandbox folders, which start faster."""
-        return self.with_environment(**{SANDBOX_VARIABLE: ""})
+        """As on a cluster. Most tests take the sandbox folders, which start faster."""
+        return self.with_environment(**{UNPACK_VARIABLE: "none"})
 
     def with_common_store(self):
         """That of the whole session, for a test that neither counts steps nor harms the store."""

@@ -69,7 +69,8 @@ def _report_tools() -> bool:
 
 
 def _report_containers(cores: int) -> bool:
-    found = probe(ensure_image(SMALLEST_IMAGE, cores), again=True)
+    image = ensure_image(SMALLEST_IMAGE, cores)
+    found = probe(image, folders_first=image.prefers_folder, again=True)
     built = list(filter(find_image, locked_images()))
     states = (f"{name} ({'built' if name in built else 'built on first use'})" for name in image_names())
     print(f"images: {', '.join(states)}")

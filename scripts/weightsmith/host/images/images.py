@@ -15,9 +15,11 @@ from weightsmith.host.images import rootfs, sif, vendor
 from weightsmith.host.images.board_libraries import add_board_libraries
 from weightsmith.host.images.packages import install_wheels
 from weightsmith.host.images.recipes import IMAGE_GLIBC, Recipe, recipe
+from weightsmith.host.images.unpacking import is_untouched, is_worth_unpacking
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.store.digests import has_digest, hash_file, remember
 from weightsmith.host.store.promises import promise
+from weightsmith.host.trees import remove_tree
 from weightsmith.records.images import ImageName, VendorImage
 from weightsmith.records.steps import ImageUsed
 
@@ -52,6 +54,11 @@ class Image:
             return image_folder(self.recipe) / f"wheels-{_digest(self.recipe)[:16]}"
         return None
 
+    @property
+    def prefers_folder(self) -> bool:
+        """Whether it should run unpacked even where its SIF file can be mounted."""
+        return is_worth_unpacking(_label(self.recipe), image_folder(self.recipe))
+
     def description(self) -> ImageUsed:
         """Returns the name and the digest by which a record knows the image."""
         # No two pulls give the same SIF file, so the registry's digest stands for a vendor's image.
@@ -60,14 +67,21 @@ class Image:
         return ImageUsed(self.recipe.name, self.sha256)
 
     def unpacked(self) -> Path:
-        """Returns the root file system as a folder, unpacking it once, for machines that can't mount a SIF."""
+        """Returns the root file system as a folder, which is unpacked once, and again if it has been changed."""
         folder = image_folder(self.recipe) / "root"
-        if not folder.is_dir():
+        if not self._is_unpacked_in(folder):
             with mutex(folder.with_name("lock")), scratch_folder(images_folder()) as draft:
-                if not folder.is_dir():
+                if not self._is_unpacked_in(folder):
                     sif.unpack(self.file, draft / "root")
-                    (draft / "root").rename(folder)
+                    swap_in(draft / "root", folder)
         return folder
+
+    def _is_unpacked_in(self, folder: Path) -> bool:
+        try:
+            return is_untouched(folder) if self.is_ours else folder.is_dir()
+        # Also while another run replaces it.
+        except FileNotFoundError:
+            return False
 
 
 def _recipe_of(name: ImageName) -> Recipe | VendorImage:
@@ -159,6 +173,7 @@ def _build(wanted: Recipe, draft: Path, threads: int) -> None:
         add_board_libraries(for_board, draft / "root" / rootfs.PREFIX)
     print(f"image {wanted.name}: packing", file=sys.stderr)
     sif.pack(draft / "root", draft / "image.sif", threads)
+    remove_tree(draft / "root")
 
 
 def lay_out_with_llamacpp(wanted: Recipe, root: Path, threads: int) -> None:

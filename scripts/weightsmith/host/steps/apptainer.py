@@ -23,8 +23,6 @@ from weightsmith.host.store.digests import fingerprint, value_digest
 
 PYTHON = f"/{PREFIX}/bin/python"
 PROBE_SECONDS = 60
-# For the tests: a sandbox folder takes more disk, but spares each start of PyTorch three seconds of FUSE.
-SANDBOX_VARIABLE = "WEIGHTSMITH_SANDBOX_ONLY"
 
 
 @dataclass(frozen=True)
@@ -102,14 +100,17 @@ class ProbeRecord(Struct):
     failures: dict[str, str]
 
 
-def probe(image: Image, *, again: bool = False) -> Probe:
+def probe(image: Image, *, folders_first: bool, again: bool = False) -> Probe:
     """Finds the first way in which a container starts, and remembers it for this host, user and Apptainer."""
     program = apptainer_program()
-    modes = [mode for mode in MODES if mode.unpacked or not os.environ.get(SANDBOX_VARIABLE)]
-    identity = value_digest([socket.gethostname(), os.getuid(), str(program), fingerprint(program)[:2], len(modes)])
-    path = tools_folder() / "probes" / f"{identity[:16]}.json"
-    with mutex(path.with_suffix(".lock")):
-        record = None if again else load_record(path, ProbeRecord)
+    modes = sorted(MODES, key=lambda mode: mode.unpacked != folders_first)
+    identity = value_digest([socket.gethostname(), os.getuid(), str(program), fingerprint(program)[:2]])
+    of_files, of_folders = (tools_folder() / "probes" / f"{identity[:16]}-{kind}.json" for kind in ("sif", "folder"))
+    path = of_folders if folders_first else of_files
+    with mutex(of_files.with_suffix(".lock")):
+        for stale in (of_files, of_folders) if again else ():
+            stale.unlink(missing_ok=True)
+        record = load_record(path, ProbeRecord)
         if record is None:
             record = ProbeRecord(format_version=1, mode=None, failures={})
             for mode in modes:

@@ -106,7 +106,8 @@ def execute(task: Task, image: Image, files: Mapping[str, Path], output: Path, c
 @contextmanager
 def started(task: Task, image: Image, files: Mapping[str, Path], output: Path, console: Console) -> Iterator[Running]:
     """Starts a task, and ends all its processes when the block ends."""
-    apptainer = probe(image if image.is_ours else ensure_image(PROBING_IMAGE, console.threads)).apptainer
+    probing = image if image.is_ours else ensure_image(PROBING_IMAGE, console.threads)
+    apptainer = probe(probing, folders_first=image.prefers_folder).apptainer
     if apptainer is None:
         _allow_no_container(task, image, console)
     with scratch_folder(cache_folder() / "tmp", private=task.private) as scratch:
@@ -160,7 +161,7 @@ def _stage(task: Task, folder: Path, threads: int) -> dict[str, str]:
         (folder / name).mkdir()
     description = {"module": task.program.module, "params": task.params, "threads": threads}
     (folder / JOB_FILE).write_text(json.dumps(description))
-    settings = step_variables(threads)
+    settings = step_variables(threads, task.program.module)
     if task.gpu and task.gpu.selector:
         settings["CUDA_VISIBLE_DEVICES"] = task.gpu.selector
     if not task.network:
