@@ -35,7 +35,7 @@ def write_texts(
         with (
             runner.sharing_products(pool),
             sharing_texts(pool) if runner.products.device == "cpu" else nullcontext(),
-            runner.holding_if_small(),
+            runner.generating(),
             cache_in_files(runner) as empty,
         ):
             cache = empty

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from weightsmith.running.onednn import multiply_into
 from weightsmith.running.origins import Matrix, Origin
 from weightsmith.running.tiles import even_tiles, for_each, tiles
 
@@ -48,6 +49,8 @@ class Products:
     """Shares each product among these workers."""
     factor_type: Any = torch.float32
     """What both factors are converted to. A product is as exact as that type, and is returned in float32."""
+    uses_onednn: bool = False
+    """It is several times as fast for few tokens, but the order of its sums can depend on PyTorch's threads."""
     multiplier: Multiplier | None = None
     of_thread: _OfThread = field(default_factory=_OfThread)
 
@@ -67,8 +70,10 @@ class Products:
         is_few = is_on_cpu and self.factor_type == torch.float32 and 0 < len(inputs) < FEW_TOKENS
         pool = self.pool if is_on_cpu else None
         values = VALUES_FOR_FEW_TOKENS if is_few else VALUES_ON_CPU if is_on_cpu else VALUES_ON_GPU
-        all_tiles = even_tiles(count, ROWS_FOR_A_WORKER) if pool else tiles(count, max(values // width, 1))
         outputs, inputs = inputs.new_empty(len(inputs), count), inputs.to(self.factor_type)
+        if self.uses_onednn and torch.is_tensor(rows) and self._multiply_in_onednn(outputs, inputs, rows):
+            return outputs
+        all_tiles = even_tiles(count, ROWS_FOR_A_WORKER) if pool else tiles(count, max(values // width, 1))
         columns = inputs.T.contiguous() if is_on_cpu and FEW_TOKENS <= len(inputs) <= SOME_TOKENS else None
 
         def multiply_tile(places: slice) -> None:
@@ -85,6 +90,14 @@ class Products:
 
         for_each(multiply_tile, all_tiles, pool if len(all_tiles) > 1 else None)
         return outputs
+
+    def _multiply_in_onednn(self, outputs: Any, inputs: Any, rows: Any) -> bool:
+        """Takes the weights in their stored type. Returns False if oneDNN has no kernel for that."""
+        all_tiles = even_tiles(len(rows), ROWS_FOR_A_WORKER) if self.pool else [slice(None)]
+        done = (self.pool.map if self.pool else map)(
+            lambda places: multiply_into(outputs[:, places], inputs, rows[places].T), all_tiles
+        )
+        return all(done)
 
 
 class Weight(torch.Tensor):  # type: ignore[misc]

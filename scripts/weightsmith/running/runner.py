@@ -15,11 +15,11 @@ from weightsmith.model.description import CONTEXT_KEYS
 from weightsmith.model.tensors import Array, Tensor
 from weightsmith.running.loading import build_model, read_config, stated_class
 from weightsmith.running.precision import rough_type
-from weightsmith.running.products import FEW_TOKENS, Products, Weight
+from weightsmith.running.products import FEW_TOKENS, SOME_TOKENS, Products, Weight, product
 from weightsmith.running.walk import outputs_by_layers
 from weightsmith.running.weights import Loader, ScratchTensor, as_loader, checkpoint_loaders
 
-MOST_WEIGHTS_HELD = 250_000_000
+MOST_WEIGHTS_HELD = 400_000_000
 # Their activations are in memory together.
 TEXTS_A_ROUND = 8
 
@@ -136,7 +136,7 @@ class Runner:
         self.module.generation_config = transformers.GenerationConfig(pad_token_id=0)
         # On a busy machine, threads would spend far longer waiting for each other than on such small products.
         torch.set_num_threads(1 if self.is_small and len(prompts) < FEW_TOKENS else threads)
-        with self.holding_if_small():
+        with self.generating(), self.products.taken_over(_product_without_repeats):
             texts = self.module.generate(
                 input_ids=self.placed([[0] * (width - len(each.ids)) + each.ids for each in prompts]),
                 attention_mask=self.placed([[0] * (width - len(each.ids)) + [1] * len(each.ids) for each in prompts]),
@@ -161,8 +161,18 @@ class Runner:
                 weight.hold(False)
 
     def holding_if_small(self) -> Any:
-        """Returns a context for generation, in which each token takes a pass over all weights."""
+        """Returns a context for many passes over all weights."""
         return self.holding(self.module) if self.is_small else nullcontext()
+
+    @contextmanager
+    def generating(self) -> Iterator[None]:
+        """A context for generation. Only tokens come of its products, so their last bits need not be the usual ones."""
+        self.products.uses_onednn = True
+        try:
+            with self.holding_if_small():
+                yield
+        finally:
+            self.products.uses_onednn = False
 
     @contextmanager
     def sharing_products(self, pool: Executor) -> Iterator[None]:
@@ -178,6 +188,14 @@ class Runner:
         before = dict(self.weights)
         kept = cache(lambda name: ScratchTensor(before[name]()[...]))
         self.weights.update({name: partial(lambda name: kept(name).mapped(), name) for name in before})
+
+
+def _product_without_repeats(weight: Weight, inputs: Any, is_transposed: bool) -> Any:
+    """Multiplies a run of equal rows once. A short prompt's padding is such a run."""
+    if len(inputs) <= SOME_TOKENS:
+        return product(weight, inputs, is_transposed)
+    is_new = torch.cat([inputs.new_ones(1, dtype=torch.bool), (inputs[1:] != inputs[:-1]).any(dim=1)])
+    return product(weight, inputs[is_new], is_transposed)[is_new.cumsum(dim=0) - 1]
 
 
 def _array(values: Any) -> Array:
