@@ -57,10 +57,9 @@ def _build(folder: Path, *flags: str) -> list[Path]:
 def speed(folder: Path) -> None:
     """llama-bench is built by llama.cpp's own defaults, for this processor."""
     compiling.install_compiler(read_lock(compiling.COMPILER), tools := folder / "tools")
-    compiler = tools / f"bin/{this_platform().machine}-conda-linux-gnu"
     cmake, build = tools / "wheels/cmake/data/bin/cmake", folder / "build"
     off = ("LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "LLAMA_BUILD_SERVER", "LLAMA_OPENSSL", "LLAMA_BUILD_APP")
-    settings = [f"-DCMAKE_C_COMPILER={compiler}-gcc", f"-DCMAKE_CXX_COMPILER={compiler}-g++"]
+    settings = [f"-D{name}={value}" for name, value in compiling.compiler_settings(tools, this_platform()).items()]
     settings += [f"-DCMAKE_MAKE_PROGRAM={tools}/wheels/bin/ninja", *(f"-D{name}=OFF" for name in off)]
     variables = os.environ | {"LD_LIBRARY_PATH": str(tools / "lib")}
     for arguments in (

@@ -70,9 +70,17 @@ endif()
 
 # Loading is cold. So is an architecture's file: it only describes a graph, which is then used for many tokens.
 take_files(loading llama "^llama(-(adapter|arch|chat|kv-cache-dsv4|mmap|model.*))?\\.|glm5-next|modern-bert")
+# Only an engine, which is compiled once and serves for long, has the rest of the core optimised too.
+if(NOT PROBE)
+    take_files(cold llama "^(llama-(io|kv-cache-.*|memory.*|moe-cache|quant)|unicode-data)\\.")
+    list(APPEND loading ${cold})
+    take_files(graph llama "^llama-graph\\.")
+endif()
 group(llama llama-core "^[^/]+$" -O1)
 add_as_one(llama llama-loading "${loading}")
-group(llama llama-models .)
+take_files(models llama .)
+list(APPEND models ${graph})
+add_as_one(llama llama-models "${models}")
 
 # The templates, and what llama-quantize needs, become a library of their own. The rest of llama-common is the command
 # line and the downloads of the other programs. This library refers to that, in functions that only those programs call.

@@ -57,7 +57,9 @@ def solve(requirements: Json, target: Platform, *, is_image: bool) -> str:
     specs = list(own.get("conda", requirements["conda"]))
     if is_image:
         specs.append(f"sysroot_{target.conda} {requirements.get('glibc', IMAGE_GLIBC)}.*")
-    records = _solve_conda(specs, target)
+    records = [
+        each for each in _solve_conda(specs, target) if each.name.normalized not in requirements.get("without", ())
+    ]
     records.sort(key=lambda record: record.name.normalized)
     wanted = [*requirements.get("wheels", ()), *own.get("wheels", ())]
     glibc = own.get("wheel_glibc", requirements.get("wheel_glibc"))

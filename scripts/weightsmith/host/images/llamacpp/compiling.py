@@ -18,6 +18,7 @@ from weightsmith.host.images.packages import install_conda, install_wheels
 from weightsmith.host.locations import cache_folder
 from weightsmith.host.programs import guarded
 from weightsmith.host.terminal.progress import Reporter
+from weightsmith.host.trees import remove_tree
 
 COMPILER = "compiler"
 CAUSE = re.compile(r"error\b|Error\b|Killed")
@@ -59,6 +60,7 @@ def compile_llamacpp(
         jobs = ninja.parallel_jobs(threads, read_meminfo(Path("/"))["MemTotal"])
         _run([cmake, "--build", str(build), "--parallel", str(jobs), "--target", *targets], scratch)
         _pack(sorted({*(build / "bin").iterdir()} - {*built}), archive)
+        remove_tree(tools)
 
 
 def install_compiler(compiler: Json, tools: Path) -> None:
@@ -70,18 +72,32 @@ def install_compiler(compiler: Json, tools: Path) -> None:
         specs.unlink()
 
 
+def compiler_settings(tools: Path, platform: Platform) -> dict[str, object]:
+    """Returns CMake's settings for the compiler that is installed in `tools`: Clang on x86-64, and otherwise GCC."""
+    target = f"{platform.machine}-conda-linux-gnu"
+    if platform.machine != "x86_64":
+        return {"CMAKE_C_COMPILER": tools / f"bin/{target}-gcc", "CMAKE_CXX_COMPILER": tools / f"bin/{target}-g++"}
+    return {
+        "CMAKE_C_COMPILER": next(tools.glob("bin/clang-[0-9]*")),
+        "CMAKE_CXX_COMPILER": next(tools.glob("bin/clang++-[0-9]*")),
+        "CMAKE_C_COMPILER_TARGET": target,
+        "CMAKE_CXX_COMPILER_TARGET": target,
+        "CMAKE_AR": tools / f"bin/{target}-ar",
+        "CMAKE_RANLIB": tools / f"bin/{target}-ranlib",
+        "CMAKE_SYSROOT": tools / target / "sysroot",
+    }
+
+
 def _settings(scratch: Path, platform: Platform, libraries: Path) -> dict[str, object]:
-    compiler = scratch / f"tools/bin/{platform.machine}-conda-linux-gnu"
     without_paths = f'"-ffile-prefix-map={scratch}=."'
     linking = f'"-Wl,-rpath-link,{libraries}/lib"'
     return {
+        **compiler_settings(scratch / "tools", platform),
         "SOURCE": scratch / "source",
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_MAKE_PROGRAM": scratch / "tools/wheels/bin/ninja",
         "CMAKE_SYSTEM_NAME": "Linux",
         "CMAKE_SYSTEM_PROCESSOR": platform.machine,
-        "CMAKE_C_COMPILER": f"{compiler}-gcc",
-        "CMAKE_CXX_COMPILER": f"{compiler}-g++",
         "CMAKE_C_FLAGS": without_paths,
         "CMAKE_CXX_FLAGS": without_paths,
         "CMAKE_EXE_LINKER_FLAGS": linking,
