@@ -9,8 +9,8 @@ import numpy as np
 from weightsmith.evaluate.runtimes.llamacpp import products
 from weightsmith.evaluate.runtimes.llamacpp.graph import Arena, dequantize, ggml
 
-# No tile of rows or of tokens divides these.
-ROWS, WIDTH, TOKENS = 100, 512, 70
+# No tile of rows or of tokens divides these, and neither do the runs that the kernel takes at once.
+ROWS, WIDTH, TOKENS = 100, 768, 70
 
 
 def answer(decoded_types, may_use_vnni):

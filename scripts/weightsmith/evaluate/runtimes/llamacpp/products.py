@@ -25,7 +25,7 @@ IN_KERNEL = [TYPES[name] for name in ("Q4_0", "Q5_0", "Q2_K", "Q3_K", "Q4_K", "Q
 ROUNDED_TO = {"F16": "F32", "BF16": "BF16", "Q8_0": "Q8_0", "IQ4_NL": "Q8_0", "MXFP4": "Q8_0"}
 IN_BLAS = {TYPES[weights]: TYPES[activations] for weights, activations in ROUNDED_TO.items()}
 # For fewer, unpacking the weights would take longer than is saved.
-FEWEST_TOKENS = 64
+FEWEST_TOKENS_IN_KERNEL, FEWEST_TOKENS_IN_BLAS = 16, 64
 VALUES_A_TILE = 1 << 22
 NO_OPERATION = 0
 ROW_MAJOR, AS_IT_IS, TRANSPOSED = 101, 111, 112
@@ -56,18 +56,22 @@ def is_slow_in_ggml(node: Node) -> bool:
         return False
     weights, inputs = map(Node.from_address, node.src[:2])
     is_plain = weights.op == NO_OPERATION and not weights.extra and weights.ne[2:] == [1, 1]
-    is_batch = inputs.type == TYPES["F32"] and _rows(inputs) >= FEWEST_TOKENS
+    fewest = FEWEST_TOKENS_IN_KERNEL if _is_for_kernel(weights.type) else FEWEST_TOKENS_IN_BLAS
+    is_batch = inputs.type == TYPES["F32"] and _rows(inputs) >= fewest
     is_known = weights.type in IN_KERNEL or weights.type in IN_BLAS
     return is_known and is_plain and is_batch and ggml("is_contiguous", c_bool, ctypes.byref(inputs))
 
 
 def multiply(node: Node, threads: int) -> None:
     """Fills the node of such a product."""
-    kind = Node.from_address(node.src[0]).type
-    if kind in IN_KERNEL or (kind == TYPES["Q8_0"] and has_vnni()):
+    if _is_for_kernel(Node.from_address(node.src[0]).type):
         _library(str(KERNEL)).multiply(ctypes.byref(node), threads, has_vnni())
     else:
         _multiply_in_blas(node, threads)
+
+
+def _is_for_kernel(kind: int) -> bool:
+    return kind in IN_KERNEL or (kind == TYPES["Q8_0"] and has_vnni())
 
 
 @cache
