@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from support import tokenizers
 from weightsmith.evaluate.metrics.answers import decoder, ended_by_difference, greedy_match
-from weightsmith.evaluate.reference.answers import Question, greedy_answer
+from weightsmith.evaluate.reference.answers import Question, greedy_answer, greedy_answers, known_part
 from weightsmith.records.beyond_next_token import GreedyMatch
 
 
@@ -33,3 +33,21 @@ def test_an_answer_ends_where_it_leaves_the_sources_unless_it_is_shown():
     cut = [greedy_answer(each, feed) for each in ended_by_difference(questions, [replace(questions[3], most_tokens=4)])]
     assert list(map(len, cut)) == [6, 3, 3, 4]
     assert greedy_match(questions, cut) == greedy_match(questions, whole) == GreedyMatch(4, 1, 2.5, 5)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_reading_the_sources_answer_and_going_on_gives_the_generated_answer(seed):
+    random, stop = np.random.default_rng(seed), 0
+    source = random.permutation(12)
+    artifact = np.where(random.random(12) < 0.2, random.integers(0, 12, 12), source)
+
+    def answer_by(following, question):
+        return greedy_answer(question, lambda ids, position: np.eye(12)[following[ids[-1]]])
+
+    asked = [Question(str(first), [first], 6, [stop], []) for first in range(1, 12)]
+    asked = [replace(each, source_answer=answer_by(source, each)) for each in asked]
+    for question in ended_by_difference(asked, asked[::2]):
+        answer, has_ended = known_part(question, artifact[question.ids + question.source_answer].tolist())
+        if not has_ended:
+            (answer,) = greedy_answers([question], lambda texts: np.eye(12)[[artifact[texts[0][-1]]]], [answer])
+        assert answer == answer_by(artifact, question)

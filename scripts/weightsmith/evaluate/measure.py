@@ -94,10 +94,10 @@ def _where(runtime: Adapter) -> str:
 def _answer(runtime: Adapter, expected: Expected, job: Job, verdict: Verdict) -> None:
     if not (questions := expected.greedy_questions):
         return
-    generated = runtime.answers(ended_by_difference(questions, expected.questions))
+    generated = runtime.answers_beside_source(ended_by_difference(questions, expected.questions))
     answers = dict(zip((each.text for each in questions), generated, strict=True))
     verdict.greedy = greedy_match(questions, generated)
-    shown = [answers[each.text][: each.most_tokens] for each in expected.questions]
+    shown = [answers[each.text] for each in expected.questions]
     verdict.answers = spelled(expected.questions, shown, job.inputs / "checkpoint")
 
 

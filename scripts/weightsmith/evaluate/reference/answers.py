@@ -1,6 +1,6 @@
 """Greedy answers in any runtime, one at a time or in a batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from weightsmith.evaluate.metrics.logits import Logits
@@ -35,10 +35,10 @@ def greedy_answer(question: Question, feed: Feed) -> list[int]:
     return answer
 
 
-def greedy_answers(questions: list[Question], feed: BatchFeed) -> list[list[int]]:
-    """Generates the answers to all questions in one batch, without their stop ids."""
-    answers: list[list[int]] = [[] for _ in questions]
-    waiting = [question.ids for question in questions]
+def greedy_answers(questions: list[Question], feed: BatchFeed, begun: Sequence[list[int]] = ()) -> list[list[int]]:
+    """Generates the answers to all questions in one batch, without their stop ids. It goes on from any `begun` ones."""
+    answers = [list(each) for each in begun] or [[] for _ in questions]
+    waiting = [question.ids + answer for question, answer in zip(questions, answers, strict=True)]
     while any(waiting):
         for number, token in enumerate(feed(waiting).argmax(axis=1).tolist()):
             question, answer = questions[number], answers[number]
@@ -47,6 +47,23 @@ def greedy_answers(questions: list[Question], feed: BatchFeed) -> list[list[int]
                 answer.append(token)
             waiting[number] = [token] if goes_on and not question.is_answered_by(answer) else []
     return answers
+
+
+def known_part(question: Question, picks: list[int]) -> tuple[list[int], bool]:
+    """Returns an answer up to its first token that is not the source's, and whether it ends there.
+
+    `picks` are the likeliest tokens after the question, and after each token of the source's answer.
+    """
+    answer: list[int] = []
+    for token in picks:
+        if token in question.stop_ids:
+            return answer, True
+        answer.append(token)
+        if question.is_answered_by(answer):
+            return answer, True
+        if answer != question.source_answer[: len(answer)]:
+            break
+    return answer, False
 
 
 def without_cache(logits: Callable[[list[int]], Logits]) -> Feed:

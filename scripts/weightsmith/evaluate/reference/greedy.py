@@ -1,6 +1,5 @@
 """The prompts whose greedy answers an artifact should share with its source. The first of each kind is a sample."""
 
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -21,8 +20,8 @@ OPENINGS = (
     "To change a flat bicycle tyre, first",
     "The old lighthouse keeper had never",
 )
-ANSWER_TOKENS = 32
-SAMPLE_TOKENS = 24
+# For each, the source reads all its weights.
+ANSWER_TOKENS = 24
 
 
 def greedy_questions(tokenizer: tokenizers.Tokenizer, templates: Any, stop_ids: list[int]) -> list[Question]:
@@ -35,10 +34,6 @@ def greedy_questions(tokenizer: tokenizers.Tokenizer, templates: Any, stop_ids: 
 
 
 def samples_among(answered: list[Question], *, has_template: bool) -> list[Question]:
-    """Returns the questions whose answers are shown, cut short."""
+    """Returns the questions whose answers are shown."""
     shown = [QUESTIONS[0], OPENINGS[0]] if has_template else [OPENINGS[0]]
-    return [
-        replace(each, most_tokens=SAMPLE_TOKENS, source_answer=each.source_answer[:SAMPLE_TOKENS])
-        for each in answered
-        if each.text in shown
-    ]
+    return [each for each in answered if each.text in shown]

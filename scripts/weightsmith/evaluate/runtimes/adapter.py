@@ -47,6 +47,10 @@ class Adapter(ABC):
         feed = without_cache(lambda ids: np.concatenate(list(self.last_logits(ids, 1))))
         return [greedy_answer(question, feed) for question in questions]
 
+    def answers_beside_source(self, questions: list[Question]) -> list[list[int]]:
+        """Gives the same answers, for questions that hold the source's."""
+        return self.answers(questions)
+
     def usable_windows(self, expected: Expected) -> list[Window]:
         """Returns the texts that it can run. Few runtimes can start one at a position above 0."""
         return [window for window in expected.windows if not window.start]
