@@ -18,4 +18,4 @@ rule compile_kernel:
         order=orders.step("quantize.compile"),
         inputs=by_role,
     shell:
-        JOB + " --threads 1"
+        JOB

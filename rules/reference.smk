@@ -69,7 +69,7 @@ use rule compute_reference as compute_long_reference with:
 rule shorten_reference:
     """Takes out of the reference all that does not depend on the evaluation text, for the steps that need no more."""
     input:
-        image=image("reference"),
+        image=image("convert"),
         # So that nobody may read the output who may not read the model.
         checkpoint=work("checkpoint"),
         reference=work("reference"),

@@ -94,7 +94,7 @@ rule observe_exact_gguf:
         work("gguf/exact_observed"),
     log:
         "logs/{model}/gguf/run.log",
-    threads: threads_by_size(plan)
+    threads: threads_by_size(plan, 4 * 10**9)
     resources:
         **needs(plan, 4000, times_size=0.3, minutes_a_gb=15),
     params:

@@ -56,6 +56,12 @@ rule convert_hf:
         JOB
 
 
+def threads_to_judge_checkpoint(wildcards):
+    """Returns 0 where one thread is enough. Only the result waits for it, so it fills the gaps that other steps leave."""
+    threads = threads_by_size(plan, 4 * 10**9)(wildcards)
+    return threads if threads > 1 else beside_others(plan)
+
+
 rule judge_checkpoint:
     """Checks with the source's own libraries that the canonical checkpoint still is that model."""
     input:
@@ -69,9 +75,10 @@ rule judge_checkpoint:
         work("source_verdict"),
     log:
         "logs/{model}/judge.log",
-    threads: threads_by_size(plan, 4 * 10**9)
+    threads: threads_to_judge_checkpoint
     resources:
         **needs(plan, 4000, times_size=1),
+        background=lambda wildcards, threads: int(not threads),
     params:
         order=orders.step("evaluate.source.judge", reading_params),
         inputs=by_role,

@@ -82,8 +82,9 @@ def within_steps(name: str, group: int, steps: int, slack: float, *, on_average:
 
 def _largest(groups: Array) -> Array:
     """Returns each row's largest magnitude as a column, or NaN if it has one."""
-    largest: Array = magnitude_bits(groups).max(axis=1, keepdims=True).view(groups.dtype)
-    return largest
+    # For rows this short, `max` takes three times as long.
+    largest: Array = np.maximum.reduceat(magnitude_bits(groups).ravel(), np.arange(0, groups.size, groups.shape[1]))
+    return largest.view(groups.dtype)[:, None]
 
 
 def searched_4_bits(group: int) -> Rounding:

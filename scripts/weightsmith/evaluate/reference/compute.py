@@ -10,8 +10,10 @@ import transformers
 
 from weightsmith.base.errors import UserError
 from weightsmith.base.evaluation_text import DEFAULT_TEXT, OPTION
+from weightsmith.base.outputs import HashedFile
 from weightsmith.base.rows import documents
 from weightsmith.base.step import Job, Progress
+from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.options import EvalOptions
 from weightsmith.evaluate.reference import chat
 from weightsmith.evaluate.reference.expected import FLOAT16_MAX, SHORT, TRUNCATED_YARN, Expected, Window
@@ -25,6 +27,7 @@ from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint, read_vis
 from weightsmith.model.foreign import has_projector
 from weightsmith.model.framing import stop_ids_of
 from weightsmith.model.native import has_family
+from weightsmith.model.tensors import raw
 from weightsmith.records.notes import leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.running.device import choose_device
@@ -127,8 +130,17 @@ def _save_logits(runner: Runner, by_folder: dict[Path, list[Window]]) -> None:
             places.setdefault((window.start, *window.ids), []).append((window, folder))
     progress, texts = Progress("computing the reference", len(places)), [own[0][0] for own in places.values()]
     for own, logits in zip(places.values(), runner.all_logits(texts), strict=True):
-        if not np.isfinite(logits).all():
+        # Either is NaN if any is.
+        if not np.isfinite([logits.min(), logits.max()]).all():
             raise UserError("The source itself gives non-finite logits in float32. Use another checkpoint.")
         for window, folder in own:
-            np.save(window.logits_file(folder), logits[window.rows] if window.rows else logits)
+            _save_hashed(window.logits_file(folder), logits[window.rows] if window.rows else logits)
         progress.advance()
+
+
+def _save_hashed(path: Path, logits: Logits) -> None:
+    """Writes what `np.save` does, while another core hashes it."""
+    logits = np.ascontiguousarray(logits)
+    with HashedFile(path, cached=True) as file:
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(logits))
+        file.write(raw(logits).data)

@@ -34,5 +34,5 @@ def watching_peaks(model: Any) -> Iterator[Peaks]:
 def _largest(values: Any) -> float:
     if not torch.is_tensor(values) or not values.is_floating_point() or not values.numel():
         return 0.0
-    least, most = values.detach().aminmax()
-    return max(float(most), -float(least))
+    # `aminmax` takes longer than these two.
+    return max(float(values.detach().amax()), -float(values.detach().amin()))

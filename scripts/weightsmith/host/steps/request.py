@@ -90,7 +90,8 @@ def _unwinding_on_signals() -> Iterator[None]:
 def _do(jobs: Jobs, arguments: argparse.Namespace, label: str) -> int:
     order = read_order(arguments.order)
     with arguments.log.open("w", encoding="utf-8", errors="backslashreplace") as log:
-        console = Console(label, log, arguments.threads)
+        # A job that claims no core runs beside the others.
+        console = Console(label, log, max(arguments.threads, 1))
         if fault := ledger.lasting_fault(arguments.output):
             print(f"error: {fault}", file=log)
             return 1
