@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ class Part:
     expert: int | None
     matrix: Tensor
 
-    @cached_property
+    @property
     def columns(self) -> Array:
         """Returns which input each column reads. A transposed expert's columns are counted through the whole stack."""
         columns: Array = np.array(self.piece.columns) % len(self.piece.columns)
