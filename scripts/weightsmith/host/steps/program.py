@@ -43,12 +43,13 @@ VARIABLES = {
     # PyTorch's large tensors in huge pages, which halves the time of streaming a model through it.
     "THP_MEM_ALLOC_ENABLE": "1",
 }
-# glibc's lists of small free blocks keep the gaps between PyTorch's aligned tensors from being joined and used again.
-WITHOUT_SMALL_BLOCK_LISTS = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
-OWN_VARIABLES = {
-    "weightsmith.quantize.round": WITHOUT_SMALL_BLOCK_LISTS,
-    "weightsmith.quantize.sensitivity": WITHOUT_SMALL_BLOCK_LISTS,
+FOR_CALIBRATION = {
+    # glibc's lists of small free blocks keep the gaps between PyTorch's tensors from being joined and used again.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
+    # Each layer frees as much as the next one takes.
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
 }
+OWN_VARIABLES = dict.fromkeys(("weightsmith.quantize.round", "weightsmith.quantize.sensitivity"), FOR_CALIBRATION)
 # No key has the number of threads, since no step's bytes may depend on it.
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 
@@ -62,9 +63,8 @@ def program_code(module: str, uses_launcher: bool, model_names: Collection[str] 
     """Returns a step's code, with a digest that covers its environment variables too."""
     roots = [ENTRY_MODULE, module, LAUNCHER_MODULE] if uses_launcher else [ENTRY_MODULE, module]
     code = gather_code(roots, model_names)
-    return replace(
-        code, digest=value_digest([code.digest, VARIABLES | OWN_VARIABLES.get(module, {}), THREAD_VARIABLES])
-    )
+    variables = VARIABLES | OWN_VARIABLES.get(module, {})
+    return replace(code, digest=value_digest([code.digest, variables, THREAD_VARIABLES]))
 
 
 def for_own_model(program: Program, inputs: Mapping[str, Manifest]) -> Program:
