@@ -39,25 +39,10 @@ def outer_sum(
     others: Sequence[Any] = (),
     factor_type: Any = torch.float32,
 ) -> Any:
-    """Returns the weighted sum of x yᵀ. Takes for each text [tokens, width] and [tokens]. Without `others`, y is x."""
-    sums = upper_outer_sum(vectors, weights, pool, others, factor_type)
+    """Returns the weighted sum of x yᵀ. Takes for each text [tokens, width] and [tokens].
 
-    def mirror(band: slice) -> None:
-        sums[band.stop :, band] = sums[band, band.stop :].T
-
-    if not others:
-        for_each(mirror, tiles(len(sums), tile_size(sums)), pool)
-    return sums
-
-
-def upper_outer_sum(
-    vectors: Sequence[Any],
-    weights: Sequence[Any],
-    pool: Executor | None,
-    others: Sequence[Any] = (),
-    factor_type: Any = torch.float32,
-) -> Any:
-    """Returns the same, but of a symmetric sum only the diagonal and what lies above it are filled in."""
+    Without `others`, y is x, and of that symmetric sum only the diagonal and what lies above it are filled in.
+    """
     sums = vectors[0].new_zeros(vectors[0].shape[1], (others or vectors)[0].shape[1])
     size = tile_size(sums)
     row_bands, column_bands = tiles(len(sums), size), tiles(sums.shape[1], size)
@@ -73,6 +58,16 @@ def upper_outer_sum(
         lefts = _scaled_bands(vectors[texts], roots, row_bands, factor_type, pool)
         rights = _scaled_bands(others[texts], roots, column_bands, factor_type, pool) if others else lefts
         for_each(partial(add, lefts, rights), places, pool)
+    return sums
+
+
+def mirrored(sums: Any, pool: Executor | None) -> Any:
+    """Fills in the rest of a symmetric `outer_sum`, and returns it."""
+
+    def mirror(band: slice) -> None:
+        sums[band.stop :, band] = sums[band, band.stop :].T
+
+    for_each(mirror, tiles(len(sums), tile_size(sums)), pool)
     return sums
 
 

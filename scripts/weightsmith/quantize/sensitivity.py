@@ -20,7 +20,7 @@ from safetensors.torch import load_file, save_file
 from weightsmith.base.step import Job, Progress
 from weightsmith.model.safetensors_file import read_safetensors
 from weightsmith.model.tensors import Array
-from weightsmith.quantize.hessians import read_hessian, require_finite, save_hessians, upper_outer_sum
+from weightsmith.quantize.hessians import outer_sum, read_hessian, require_finite, save_hessians
 from weightsmith.quantize.windows import calibration_windows
 from weightsmith.records.notes import leave_notes
 from weightsmith.running.attention import SharedAttention
@@ -137,7 +137,7 @@ class _Sums:
 
     def __init__(self, runner: Runner, pool: Workers) -> None:
         self._pool, self._head = pool, runner.head
-        self._outer_sum = partial(upper_outer_sum, factor_type=runner.products.factor_type)
+        self._outer_sum = partial(outer_sum, factor_type=runner.products.factor_type)
         self._is_tied = any(table is self._head for table in runner.tables)
         self.window = 0
         self._tokens: dict[str, list[tuple[int, Any]]] = {}

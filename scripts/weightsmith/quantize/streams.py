@@ -16,7 +16,7 @@ from torch.nn import functional
 from weightsmith.model.tensors import Array
 from weightsmith.quantize.correction import Correction
 from weightsmith.quantize.gptq import Gptq
-from weightsmith.quantize.hessians import outer_sum, require_finite
+from weightsmith.quantize.hessians import mirrored, outer_sum, require_finite
 from weightsmith.quantize.sensitivity import Sensitivities
 from weightsmith.running.dataflow import trace_dataflow
 from weightsmith.running.lockstep import Lockstep, Text, expert_number, next_weight
@@ -60,7 +60,7 @@ class Inputs:
 
     @cached_property
     def _hessian(self) -> Any:
-        hessian = outer_sum(self.values, self.weights, self.pool, factor_type=self.factor_type)
+        hessian = mirrored(outer_sum(self.values, self.weights, self.pool, factor_type=self.factor_type), self.pool)
         require_finite(diagonal := hessian.diagonal().clone())
         if self.is_of_one_expert:
             # It may have got so few tokens that their correlations are mostly chance.

@@ -54,8 +54,10 @@ class _Prepared:
             return
         name = c_char_p()
         _library().dnnl_primitive_desc_query(product, IMPLEMENTATION, 0, byref(name))
-        # The others are plain loops, or split their sums by the number of threads.
+        # For mixed types, the others are plain loops.
         self.is_fast = (name.value or b"").startswith(b"brg_matmul")
+        if not self.is_fast:
+            return
         self._primitive = self._new("primitive", "primitive_create", product)
         self._stream = self._new("stream", "stream_create", engine, IN_ORDER)
         self._memories = [self._new("memory", "memory_create", each, engine, None) for each in (left, right, result)]

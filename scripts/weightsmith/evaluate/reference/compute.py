@@ -27,7 +27,7 @@ from weightsmith.model.checkpoint import AnyModel, read_any_checkpoint, read_vis
 from weightsmith.model.foreign import has_projector
 from weightsmith.model.framing import stop_ids_of
 from weightsmith.model.native import has_family
-from weightsmith.model.tensors import raw
+from weightsmith.model.tensors import all_finite, raw
 from weightsmith.records.notes import leave_notes
 from weightsmith.records.options import read_options
 from weightsmith.running.device import choose_device
@@ -130,8 +130,7 @@ def _save_logits(runner: Runner, by_folder: dict[Path, list[Window]]) -> None:
             places.setdefault((window.start, *window.ids), []).append((window, folder))
     progress, texts = Progress("computing the reference", len(places)), [own[0][0] for own in places.values()]
     for own, logits in zip(places.values(), runner.all_logits(texts), strict=True):
-        # Either is NaN if any is.
-        if not np.isfinite([logits.min(), logits.max()]).all():
+        if not all_finite(logits):
             raise UserError("The source itself gives non-finite logits in float32. Use another checkpoint.")
         for window, folder in own:
             _save_hashed(window.logits_file(folder), logits[window.rows] if window.rows else logits)

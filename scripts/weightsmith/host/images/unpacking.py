@@ -26,7 +26,8 @@ def _file_system(folder: Path) -> str:
     # Imported here because most jobs are served from the store.
     import psutil
 
-    mounts = [each for each in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(each.mountpoint)]
+    folder = folder.resolve()
+    mounts = [each for each in psutil.disk_partitions(all=True) if folder.is_relative_to(each.mountpoint)]
     # Of two mounts in one place, the later hides the earlier.
     return max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype if mounts else ""
 
