@@ -110,16 +110,16 @@ target_compile_options(llama-chat-prompts PRIVATE -ffunction-sections -fdata-sec
 target_link_options(llama-chat-prompts PRIVATE -Wl,--gc-sections,--allow-shlib-undefined)
 target_link_libraries(llama-chat-prompts PRIVATE llama-chat)
 
-# The gate measures quality with these products, which are faster than ggml's. Without AVX2 it uses ggml's.
+# The gate measures quality with these kernels, which are faster than ggml's. Without AVX2 it uses ggml's.
 add_custom_target(gate)
 if(GGML_AVX2 AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     find_package(OpenMP REQUIRED)
-    add_library(gate-products SHARED products.c)
-    set_target_properties(gate-products PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
-    target_compile_options(gate-products PRIVATE -O3 -mavx2 -mfma -mf16c)
-    target_include_directories(gate-products PRIVATE ${SOURCE}/ggml/src)
-    target_link_libraries(gate-products PRIVATE ggml-cpu ggml-base OpenMP::OpenMP_C)
-    add_dependencies(gate gate-products)
+    add_library(gate-kernels SHARED products.c attention.c)
+    set_target_properties(gate-kernels PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+    target_compile_options(gate-kernels PRIVATE -O3 -mavx2 -mfma -mf16c)
+    target_include_directories(gate-kernels PRIVATE ${SOURCE}/ggml/src)
+    target_link_libraries(gate-kernels PRIVATE ggml-cpu ggml-base OpenMP::OpenMP_C)
+    add_dependencies(gate gate-kernels)
 endif()
 
 # An engine has a client of its server, with which a bundle checks itself.

@@ -13,8 +13,8 @@ from weightsmith.evaluate.metrics.logits import Logits
 from weightsmith.evaluate.reference.answers import Question, greedy_answers, known_part
 from weightsmith.evaluate.reference.expected import Expected, Window
 from weightsmith.evaluate.runtimes.adapter import Adapter
+from weightsmith.evaluate.runtimes.llamacpp.kernels import KERNEL, faster_kernels
 from weightsmith.evaluate.runtimes.llamacpp.library import MOST_TOKENS_AT_ONCE, Runtime, Token
-from weightsmith.evaluate.runtimes.llamacpp.products import KERNEL, faster_products
 from weightsmith.evaluate.runtimes.llamacpp.windows import context_for, model_file, parts_of, usable_windows
 from weightsmith.evaluate.runtimes.step import work_of
 from weightsmith.model.gguf.cache import allocated
@@ -30,9 +30,9 @@ class LlamaCpp(Adapter):
     def __init__(self, job: Job, *, exact: bool) -> None:
         path, runs_batches = model_file(job.inputs / "artifact"), work_of(job) in ("quality", "samples")
         self.gpu = job.params.get("gpu")
-        self._has_faster_products = runs_batches and not exact and not self.gpu and KERNEL.exists()
+        self._has_faster_kernels = runs_batches and not exact and not self.gpu and KERNEL.exists()
         # Those take no repacked matrix, and no stack of experts, which ggml multiplies faster once it is repacked.
-        repacks = not self._has_faster_products or any("_exps." in each.name for each in read_header(path)[1])
+        repacks = not self._has_faster_kernels or any("_exps." in each.name for each in read_header(path)[1])
         self._runtime = Runtime(path, job.threads, exact=exact, on_gpu=bool(self.gpu), repacks=repacks)
 
     def usable_windows(self, expected: Expected) -> list[Window]:
@@ -119,7 +119,7 @@ class LlamaCpp(Adapter):
 
     def _for_batches(self) -> dict[str, Any]:
         """Returns the settings of a context that is given many tokens at once."""
-        return {"cb_eval": faster_products(self._runtime.threads)} if self._has_faster_products else {}
+        return {"cb_eval": faster_kernels(self._runtime.threads)} if self._has_faster_kernels else {}
 
     def _context_for(self, questions: list[Question], *, kv_unified: bool) -> AbstractContextManager[int]:
         """Without a unified cache, llama.cpp cuts a batch wherever one of its sequences ends."""

@@ -15,6 +15,7 @@ from weightsmith.model.gguf.tensor_types import TYPE_LAYOUTS
 _library = ctypes.CDLL("libggml-cpu.so")
 # For the graph itself, and for each thread's row in float32.
 SPARE_BYTES = 1 << 20
+NO_OPERATION = 0
 
 
 class Node(ctypes.Structure):

@@ -1,8 +1,9 @@
-"""Computes llama.cpp's products of many tokens faster than ggml, from the very operands that it would multiply.
+"""Computes llama.cpp's products and attention for many tokens faster than ggml, from the very same operands.
 
 ggml still rounds the activations, so a result differs from its own only as two orders of a float32 sum do. Types of up
 to 6 bits go to containers/llamacpp/products.c, as does Q8_0 with VNNI, and the others to OpenBLAS. ggml's own BLAS
-backend is of no use here: it leaves the activations unrounded, and decodes the whole head at once.
+backend is of no use here: it leaves the activations unrounded, and decodes the whole head at once. Attention
+goes to containers/llamacpp/attention.c.
 """
 
 import ctypes
@@ -15,33 +16,37 @@ from typing import Any
 import llama_cpp as llama
 import numpy as np
 
-from weightsmith.evaluate.runtimes.llamacpp.graph import Arena, Node, ggml
+from weightsmith.evaluate.runtimes.llamacpp.graph import NO_OPERATION, Arena, Node, ggml
 from weightsmith.model.gguf.tensor_types import TYPE_NUMBERS as TYPES
 
 # It is compiled only for AVX2. On Arm, ggml's kernels have instructions of their own for 8 bits.
-KERNEL = Path(sys.prefix) / "lib/libgate-products.so"
+KERNEL = Path(sys.prefix) / "lib/libgate-kernels.so"
 IN_KERNEL = [TYPES[name] for name in ("Q4_0", "Q5_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K")]
 # Each with the type to which ggml rounds a batch's activations for it.
 ROUNDED_TO = {"F16": "F32", "BF16": "BF16", "Q8_0": "Q8_0", "IQ4_NL": "Q8_0", "MXFP4": "Q8_0"}
 IN_BLAS = {TYPES[weights]: TYPES[activations] for weights, activations in ROUNDED_TO.items()}
 # For fewer, unpacking the weights would take longer than is saved.
-FEWEST_TOKENS_IN_KERNEL, FEWEST_TOKENS_IN_BLAS = 16, 64
+FEWEST_TOKENS = dict.fromkeys(IN_KERNEL, 4) | {TYPES["Q4_0"]: 2, TYPES["Q5_0"]: 2, TYPES["Q8_0"]: 2}
+FEWEST_TOKENS_IN_BLAS = 64
+# For fewer, ggml's attention rounds its queries and sums to float16.
+FEWEST_TOKENS_IN_ATTENTION = 64
+ATTENTION_BLOCK = 8
 VALUES_A_TILE = 1 << 22
-NO_OPERATION = 0
+ATTENTION = "FLASH_ATTN_EXT"
 ROW_MAJOR, AS_IT_IS, TRANSPOSED = 101, 111, 112
 
 _library = cache(ctypes.CDLL)
 
 
-def faster_products(threads: int) -> Any:
-    """Returns a `cb_eval` that takes those products over. Keep it for as long as its context."""
+def faster_kernels(threads: int) -> Any:
+    """Returns a `cb_eval` that takes those operations over. Keep it for as long as its context."""
     operations: dict[int, int] = {}
 
     def callback(address: int, is_asking: bool, _: Any) -> bool:
         node = Node.from_address(address)
         if not is_asking:
             node.op = operations.pop(address)
-            multiply(node, threads)
+            compute(node, threads)
         elif is_slow_in_ggml(node):
             # ggml passes over the node, and then shows it.
             operations[address], node.op = node.op, NO_OPERATION
@@ -51,20 +56,42 @@ def faster_products(threads: int) -> Any:
 
 
 def is_slow_in_ggml(node: Node) -> bool:
-    """Tells whether a node multiplies many tokens by one whole matrix of such a type, as it lies in the file."""
-    if node.operation() != "MUL_MAT":
+    """Tells whether `compute` takes this node."""
+    operation = node.operation()
+    return _is_usual_product(node) if operation == "MUL_MAT" else operation == ATTENTION and _is_usual_attention(node)
+
+
+def _is_usual_attention(node: Node) -> bool:
+    """Tells whether many tokens of one stream attend to a float16 cache, under one mask and with nothing else."""
+    has_bias_or_cap, has_sinks_or_rows = any(node.op_params[1:3]), any(node.src[4:])
+    if has_bias_or_cap or has_sinks_or_rows or not node.src[3]:
         return False
+    queries, keys, values, mask = map(Node.from_address, node.src[:4])
+    return bool(
+        queries.type == TYPES["F32"]
+        and keys.type == values.type == mask.type == TYPES["F16"]
+        and queries.ne[1] >= FEWEST_TOKENS_IN_ATTENTION
+        and queries.ne[3] == mask.ne[2] == 1
+        and keys.ne[2] == values.ne[2]
+        and keys.ne[1] % ATTENTION_BLOCK == values.ne[0] % ATTENTION_BLOCK == 0
+    )
+
+
+def _is_usual_product(node: Node) -> bool:
+    """Tells whether a node multiplies many tokens by one whole matrix of such a type, as it lies in the file."""
     weights, inputs = map(Node.from_address, node.src[:2])
     is_plain = weights.op == NO_OPERATION and not weights.extra and weights.ne[2:] == [1, 1]
-    fewest = FEWEST_TOKENS_IN_KERNEL if _is_for_kernel(weights.type) else FEWEST_TOKENS_IN_BLAS
+    fewest = FEWEST_TOKENS[weights.type] if _is_for_kernel(weights.type) else FEWEST_TOKENS_IN_BLAS
     is_batch = inputs.type == TYPES["F32"] and _rows(inputs) >= fewest
     is_known = weights.type in IN_KERNEL or weights.type in IN_BLAS
     return is_known and is_plain and is_batch and ggml("is_contiguous", c_bool, ctypes.byref(inputs))
 
 
-def multiply(node: Node, threads: int) -> None:
-    """Fills the node of such a product."""
-    if _is_for_kernel(Node.from_address(node.src[0]).type):
+def compute(node: Node, threads: int) -> None:
+    """Fills the node of such a product or attention."""
+    if node.operation() == ATTENTION:
+        _library(str(KERNEL)).attend(ctypes.byref(node), threads, has_vnni())
+    elif _is_for_kernel(Node.from_address(node.src[0]).type):
         _library(str(KERNEL)).multiply(ctypes.byref(node), threads, has_vnni())
     else:
         _multiply_in_blas(node, threads)
