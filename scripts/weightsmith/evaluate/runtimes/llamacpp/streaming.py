@@ -1,7 +1,8 @@
 """llama.cpp on float32 weights that are in no file: each is handed over when an operation needs it.
 
 llama.cpp builds its graph from a *skeleton*, a GGUF with the model's keys and small tensors, and holes in place of its
-matrices. So neither disk nor memory holds more than one operation's matrices in float32.
+matrices. So neither disk nor memory holds more than one operation's matrices in float32. The head is by far the
+largest, so its product is computed here, a block of rows at a time.
 """
 
 import struct
@@ -17,7 +18,7 @@ import llama_cpp as llama
 import numpy as np
 
 from weightsmith.base.step import Job
-from weightsmith.evaluate.runtimes.llamacpp.graph import Node, ggml
+from weightsmith.evaluate.runtimes.llamacpp.graph import NO_OPERATION, Node, ggml
 from weightsmith.evaluate.runtimes.llamacpp.library import Runtime
 from weightsmith.model.checkpoint import read_any_checkpoint
 from weightsmith.model.gguf.converted import COMPUTED_FILE, is_always_quantized, read_converted
@@ -48,13 +49,20 @@ class StreamingRuntime(Runtime):
     def context(self, length: int, batch: int, **settings: Any) -> Iterator[int]:
         """Yields a context that is handed its weights. A `cb_eval` among the settings still sees its nodes."""
         other, errors = settings.pop("cb_eval", lambda *_: False), []
+        heads: dict[int, int] = {}
 
         def callback(address: int, is_asking: bool, _: Any) -> bool:
             try:
-                is_wanted = other(address, True, None)
+                node, is_wanted = Node.from_address(address), other(address, True, None)
+                if is_asking and self._is_head(node):
+                    heads[address], node.op = node.op, NO_OPERATION
+                    return True
                 if is_asking:
                     # ggml computes up to the first node that is asked for, and then shows it.
-                    return self._lend(Node.from_address(address)) or is_wanted
+                    return self._lend(node) or is_wanted
+                if address in heads:
+                    node.op = heads.pop(address)
+                    self._multiply(node)
                 if is_wanted:
                     other(address, False, None)
                 self._take_back()
@@ -72,6 +80,20 @@ class StreamingRuntime(Runtime):
     def context_on_holes(self, length: int, batch: int, **settings: Any) -> AbstractContextManager[int]:
         """Returns a context whose matrices stay zero, which is enough to look at the graph."""
         return super().context(length, batch, **settings)
+
+    def _is_head(self, node: Node) -> bool:
+        """Tells whether the node is the product with a whole matrix that has a row for each token."""
+        if node.operation() != "MUL_MAT":
+            return False
+        weights, inputs = map(Node.from_address, node.src[:2])
+        is_whole = weights.type in HOLE_TYPES and not weights.view_src and weights.ne[1:] == [self.size, 1, 1]
+        return is_whole and inputs.type == llama.GGML_TYPE_F32 and all(inputs.ne)
+
+    def _multiply(self, node: Node) -> None:
+        weights, inputs = map(Node.from_address, node.src[:2])
+        matrix, given, outputs = self._matrices[weights.name], inputs.values(), node.values()
+        for start, stop in matrix.spans():
+            outputs[..., start:stop] = given @ widened(matrix.read(start, stop)).T
 
     def _lend(self, node: Node) -> bool:
         """Points the node's operands that lie in holes at their float32 values. Returns whether there were any."""
