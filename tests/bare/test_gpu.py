@@ -118,7 +118,7 @@ def test_calibration_gives_what_it_does_on_the_cpu(device, tmp_path):
             assert relative_error(found[name], wanted) < 0.1, (path.name, name)
 
     (kernel := tmp_path / "kernel").mkdir()
-    subprocess.run(["cc", *compiling.FLAGS, compiling.SOURCE, "-o", kernel / compiling.LIBRARY], check=True)
+    compiling.compile_kernel("cc", kernel)
     codes = on_both("quantize.round", asdict(Scheme(GRIDS["Q4_0"])), **given, kernel=kernel)
     found, wanted = ({name: each.whole() for name, each in read_decoded(folder).items()} for folder in codes)
     source = read_any_checkpoint(given["checkpoint"]).tensors

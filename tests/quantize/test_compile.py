@@ -6,7 +6,7 @@ from support.kernel import kernel_folder
 from weightsmith.host.images.images import ensure_image
 from weightsmith.host.steps.execution import Console, Task, execute
 from weightsmith.host.steps.table import program_of
-from weightsmith.quantize.compile import LIBRARY
+from weightsmith.quantize.compile import LIBRARY, PROCESSORS
 
 pytestmark = pytest.mark.containers
 
@@ -16,8 +16,9 @@ def test_the_kernel_is_the_same_with_and_without_a_container_and_asks_for_no_gli
     with (tmp_path / "log").open("w") as log:
         task = Task(program_of("quantize.compile"), "gcc")
         execute(task, ensure_image(task.image, 2), {}, output, Console("compile", log, 1))
-    library = (output / LIBRARY).read_bytes()
-    assert library == (kernel_folder() / LIBRARY).read_bytes()
-    assert b"GLIBC_" not in library
-    # Loading binds every symbol, here to this machine's own libraries.
-    ctypes.CDLL(str(output / LIBRARY))
+    for name in (LIBRARY.format(lanes=lanes) for lanes in PROCESSORS):
+        library = (output / name).read_bytes()
+        assert library == (kernel_folder() / name).read_bytes()
+        assert b"GLIBC_" not in library
+        # Loading binds every symbol, here to this machine's own libraries.
+        ctypes.CDLL(str(output / name))

@@ -16,7 +16,8 @@ from weightsmith.evaluate.checks.tensors import Stored, check_tensor
 from weightsmith.model.gguf.grids import GRIDS
 from weightsmith.model.grid import Grid
 from weightsmith.model.tensors import array_tensor
-from weightsmith.quantize.search import Codec, Feedback
+from weightsmith.quantize.compile import PROCESSORS
+from weightsmith.quantize.search import Codec, Feedback, widest_lanes
 from weightsmith.records.verdict import CheckFailed
 from weightsmith.targets.gguf.blocks import pack_rows
 
@@ -175,3 +176,16 @@ def test_the_gates_bound_passes_the_codes_and_no_damage_to_them(name):
 
     assert passes(values)
     assert [fault for fault, plant in FAULTS.items() if passes(plant(values))] == []
+
+
+@pytest.mark.parametrize("name", EVERY_GRID)
+def test_every_width_of_vectors_gives_the_same_codes(name):
+    random = np.random.default_rng(0)
+    rows = np.array([draw(random) for draw in ROWS.values() for _ in range(3)], np.float32)
+    shares = np.tril(random.normal(0, 0.02, (WIDTH, WIDTH)), -1) + np.eye(WIDTH)
+    feedback = Feedback(np.arange(WIDTH), shares.astype(np.float32), random.uniform(1, 2, WIDTH).astype(np.float32))
+    wanted = Codec(EVERY_GRID[name], kernel_folder()).round(rows, feedback)
+    for lanes in (each for each in PROCESSORS if each <= widest_lanes(kernel_folder())):
+        np.testing.assert_equal(
+            vars(Codec(EVERY_GRID[name], kernel_folder(), lanes).round(rows, feedback)), vars(wanted)
+        )

@@ -14,7 +14,7 @@ SCRIPT = f"import sys, {MODULE} as step; step.run(step.Job({{}}, 1, output=step.
 
 @cache
 def kernel_folder():
-    """Returns the folder with search.so, which a step gets as the role `kernel`. Each source is compiled once."""
+    """Returns the folder with the libraries, which a step gets as the role `kernel`. Each source is compiled once."""
     name = f"kernel-{value_digest([read_module(MODULE).digest, recipe('gcc').digest])[:16]}"
     with oracles.made_once(name) as draft:
         if draft:

@@ -2,11 +2,12 @@
 //
 // Rows are independent, so each lane of a vector holds another row. Nothing here depends on the width of the
 // processor's vectors, and no multiply is fused with an add, so every processor gives the same codes.
+// compile.py sets LANES to that width: GCC would compare a wider vector one lane at a time, at a tenth of the speed.
 
 #include <stdint.h>
 #include <string.h>
 
-enum { LANES = 8, LARGEST_GROUP = 256, MOST_HALVES = 128 };
+enum { LARGEST_GROUP = 256, MOST_HALVES = 128 };
 // Candidates are tried this many at once, since each one's steps wait for each other.
 enum { AT_ONCE = 4 };
 // A codebook's signs come in runs of this many weights.
@@ -285,11 +286,18 @@ INLINE void aim(const Codec *codec, Group *group, const Lanes *weights, const La
     }
 }
 
+// Returns the width of this processor's vectors.
+int widest_lanes(void) {
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("x86-64-v4")) return 16;
+    if (__builtin_cpu_supports("avx2")) return 8;
+#endif
+    return 4;
+}
+
 // Rounds `strips` times LANES rows, group by group. `shares` is [width, width], with ones on its diagonal. The arrays
 // of Lanes have a line for each strip, with an entry for each input or group, and two for each group in `blocks`.
-#ifdef __x86_64__
-__attribute__((target_clones("avx2", "default")))
-#endif
 void round_rows(const Codec *codec, int64_t strips, int64_t width, const float *shares, const float *importance,
                 const Lanes *weights, const Lanes *blocks, Lanes *errors, Lanes *steps, Lanes *scales, Lanes *offsets) {
     int size = codec->group;

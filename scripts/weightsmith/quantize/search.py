@@ -16,8 +16,7 @@ from weightsmith.model.tensors import F16, F32, Array
 
 KERNEL = "kernel"
 """The role of the folder with the compiled search."""
-# As in search.c.
-LANES = 8
+NARROWEST_LANES = 4
 OFFSET_KINDS = ("fixed", "zero_point", "minimum")
 # How far a codebook's largest magnitude may reach, as shares of a group's largest weight. By the bits of a code.
 CODEBOOK_REACHES = {3: np.linspace(0.65, 1.15, 5), 4: np.linspace(0.8, 1.35, 6)}
@@ -49,8 +48,18 @@ class _Codec(ctypes.Structure):
 
 
 @cache
-def _compiled(kernel: Path) -> Any:
-    function = ctypes.CDLL(str(kernel / "search.so")).round_rows
+def _library(kernel: Path, lanes: int) -> ctypes.CDLL:
+    return ctypes.CDLL(str(kernel / f"search-{lanes}.so"))
+
+
+def widest_lanes(kernel: Path) -> int:
+    """Returns how many rows this processor rounds at once."""
+    return int(_library(kernel.resolve(), NARROWEST_LANES).widest_lanes())
+
+
+@cache
+def _compiled(kernel: Path, lanes: int) -> Any:
+    function = _library(kernel, lanes).round_rows
     arrays = [np.ctypeslib.ndpointer(F32, flags="C_CONTIGUOUS")] * 8
     function.argtypes, function.restype = (ctypes.POINTER(_Codec), ctypes.c_int64, ctypes.c_int64, *arrays), None
     return function
@@ -59,8 +68,9 @@ def _compiled(kernel: Path) -> Any:
 class Codec:
     """Rounds rows onto one grid. It can be used by many threads at once."""
 
-    def __init__(self, grid: Grid, kernel: Path) -> None:
-        self.grid, self._round_rows = grid, _compiled(kernel.resolve())
+    def __init__(self, grid: Grid, kernel: Path, lanes: int | None = None) -> None:
+        self._lanes = lanes or widest_lanes(kernel)
+        self.grid, self._round_rows = grid, _compiled(kernel.resolve(), self._lanes)
         self._zero = grid.zero if grid.offset == "fixed" else 0
         self._steps = np.array(grid.levels or np.arange(2**grid.bits) - self._zero, F32)
         # Held here, since the structure has only their addresses.
@@ -101,10 +111,10 @@ class Codec:
         of_groups = np.zeros((count, len(groups), 2), F32)
         if blocks is not None:
             of_groups[:] = blocks[:, groups * grid.group // grid.block]
-        weights = _in_strips(rows[:, feedback.order])
+        weights = _in_strips(rows[:, feedback.order], self._lanes)
         errors, steps = np.empty((2, *weights.shape), F32)
-        scales, offsets = np.empty((2, len(weights), len(groups), LANES), F32)
-        given = (feedback.shares, feedback.importance, weights, _in_strips(of_groups))
+        scales, offsets = np.empty((2, len(weights), len(groups), self._lanes), F32)
+        given = (feedback.shares, feedback.importance, weights, _in_strips(of_groups, self._lanes))
         self._round_rows(self._fields, len(weights), width, *given, errors, steps, scales, offsets)
         steps = _in_rows(steps, count, feedback.order)
         scales, offsets = _in_rows(scales, count, groups), _in_rows(offsets, count, groups)
@@ -152,11 +162,11 @@ def _candidates(grid: Grid) -> list[tuple[float, float]]:
     return [(reach, sign) for reach in np.linspace(1 - 3 * spread, 1 + spread, 16 // len(signs)) for sign in signs]
 
 
-def _in_strips(rows: Array) -> Array:
-    """Returns [strips, values of a row, LANES], with rows of zeros to fill the last strip."""
-    filled = np.zeros((len(rows) + -len(rows) % LANES, rows[0].size), F32)
+def _in_strips(rows: Array, lanes: int) -> Array:
+    """Returns [strips, values of a row, lanes], with rows of zeros to fill the last strip."""
+    filled = np.zeros((len(rows) + -len(rows) % lanes, rows[0].size), F32)
     filled[: len(rows)] = rows.reshape(len(rows), -1)
-    return np.ascontiguousarray(filled.reshape(-1, LANES, filled.shape[1]).swapaxes(1, 2))
+    return np.ascontiguousarray(filled.reshape(-1, lanes, filled.shape[1]).swapaxes(1, 2))
 
 
 def _in_rows(strips: Array, count: int, order: Array) -> Array:

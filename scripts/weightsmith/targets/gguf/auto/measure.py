@@ -16,7 +16,7 @@ from weightsmith.model.tensor_map import MAP, read_map
 from weightsmith.model.tensors import Array, widened
 from weightsmith.quantize.gptq import Gptq, turns_of
 from weightsmith.quantize.parts import Part, Parts
-from weightsmith.quantize.search import KERNEL, LANES, Codec
+from weightsmith.quantize.search import KERNEL, Codec
 from weightsmith.quantize.sensitivity import SENSITIVITY, Sensitivities
 from weightsmith.quantize.streams import Streams
 from weightsmith.quantize.windows import calibration_windows
@@ -30,7 +30,7 @@ from weightsmith.targets.gguf.auto.types import types_for
 from weightsmith.targets.gguf.head import head_among, head_noise
 
 # An expert is one of many in its tensor, and a table is a large share of a small model.
-SAMPLED_ROWS, SAMPLED_OF_EXPERT, SAMPLED_OF_TABLE = 3 * LANES, LANES, 32 * LANES
+SAMPLED_ROWS, SAMPLED_OF_EXPERT, SAMPLED_OF_TABLE = 24, 8, 256
 # One order of the inputs serves all types: it keeps each group of 16 or 32 together, and the runs of a codebook.
 GROUP = 32
 
