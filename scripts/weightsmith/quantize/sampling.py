@@ -14,6 +14,7 @@ from weightsmith.model.tensors import F32, Array
 from weightsmith.running.attention import sharing_texts
 from weightsmith.running.cache import cache_in_files
 from weightsmith.running.runner import Runner
+from weightsmith.running.workers import Workers
 
 TEXT_TOKENS = 128
 # All weights are read once for each token of these.
@@ -22,7 +23,7 @@ SEED = 0
 
 
 def write_texts(
-    runner: Runner, openings: Iterator[list[int]], tokens: int, stop_ids: Collection[int], pool: Executor
+    runner: Runner, openings: Iterator[list[int]], tokens: int, stop_ids: Collection[int], pool: Workers
 ) -> list[list[int]]:
     """Samples at least `tokens` at temperature 1. A text that ends early goes on with the next opening."""
     length = min(TEXT_TOKENS, runner.context or TEXT_TOKENS)

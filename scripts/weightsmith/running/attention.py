@@ -1,8 +1,9 @@
-"""Shares attention among workers. PyTorch itself has one thread during calibration."""
+"""Shares attention among workers, or spares it. PyTorch itself has one thread during calibration."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,11 +15,12 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from weightsmith.running.tiles import even_tiles
 
 TEXTS_FOR_A_WORKER = 32
+FORWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 # Where each has the keys among its arguments.
-KERNELS = {
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default: 1,
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default: 2,
-}
+KERNELS = {FORWARD: 1, torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default: 2}
+
+Attending = Callable[[Callable[[], Any]], Any]
+"""Returns the tensors of the CPU's attention kernel. Is given a function that computes them."""
 
 
 class SharedAttention(TorchDispatchMode):  # type: ignore[misc]
@@ -50,9 +52,30 @@ def _of_head(tensor: Any, head: int, heads: int) -> Any:
     return tensor.chunk(heads, dim=1)[head]
 
 
-@contextmanager
-def sharing_texts(pool: Executor) -> Iterator[None]:
-    """A context for generating many texts at once on a CPU, in which a few of them are one worker's task."""
+class _OtherKernel(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, attending: Attending) -> None:
+        super().__init__()
+        self._attending = attending
+
+    def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        compute = partial(function, *arguments, **keywords or {})
+        return self._attending(compute) if function is FORWARD else compute()
+
+
+def attention_taken_over(attending: Attending) -> AbstractContextManager[None]:
+    """Returns a context that leaves the CPU's attention kernel to another function. Gradients flow as usual."""
+    usual = ALL_ATTENTION_FUNCTIONS["sdpa"]
+
+    def attend(*arguments: Any, **settings: Any) -> Any:
+        # Only here, since such a mode slows every operation down.
+        with _OtherKernel(attending):
+            return usual(*arguments, **settings)
+
+    return _attending_with(attend)
+
+
+def sharing_texts(pool: Executor) -> AbstractContextManager[None]:
+    """Returns a context for generating many texts at once on a CPU, in which a few of them are one worker's task."""
     usual = ALL_ATTENTION_FUNCTIONS["sdpa"]
 
     def attend(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **settings: Any) -> Any:
@@ -67,6 +90,11 @@ def sharing_texts(pool: Executor) -> Iterator[None]:
         )
         return torch.cat(list(parts)).reshape(count, 1, heads, -1), None
 
+    return _attending_with(attend)
+
+
+@contextmanager
+def _attending_with(attend: Callable[..., Any]) -> Iterator[None]:
     ALL_ATTENTION_FUNCTIONS["sdpa"] = attend
     try:
         yield

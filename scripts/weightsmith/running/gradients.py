@@ -1,7 +1,7 @@
 """Lets gradients flow back through a model whose activations would not fit into memory.
 
-Each layer's input and the outputs of its products are kept in a scratch file. The rest of the layer is run again on
-the way back.
+Each layer's input and the outputs of its products and its attention are kept in a scratch file. The rest of the layer
+is run again on the way back.
 """
 
 import tempfile
@@ -19,7 +19,8 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import checkpoint
 
 from weightsmith.base.disk import require_space
-from weightsmith.running.products import GradientHook, Weight, product
+from weightsmith.running.attention import Attending, attention_taken_over
+from weightsmith.running.products import GradientHook, Multiplier, Weight, product
 from weightsmith.running.runner import Runner
 from weightsmith.running.weights import bytes_of
 
@@ -71,6 +72,21 @@ def giving_gradients(runner: Runner) -> Iterator[Callable[[Sequence[int], Gradie
     Several threads may each run a text. Its gradients must have flowed back before that thread's next text.
     """
     products, tapes = runner.products, dict[int, _Tape]()
+    # By the thread, while it is in a layer.
+    attendings: dict[int, Attending] = {}
+
+    def attend(compute: Callable[[], Any]) -> Any:
+        own = attendings.get(threading.get_ident())
+        return own(compute) if own else compute()
+
+    @contextmanager
+    def leaving_to(multiplier: Multiplier, attending: Attending) -> Iterator[None]:
+        attendings[threading.get_ident()] = attending
+        try:
+            with products.taken_over(multiplier, in_this_thread=True):
+                yield
+        finally:
+            del attendings[threading.get_ident()]
 
     def run_again_later(layer: Any, /, *arguments: Any, **keywords: Any) -> Any:
         tape, kept = tapes[threading.get_ident()], deque[_Kept]()
@@ -83,12 +99,20 @@ def giving_gradients(runner: Runner) -> Iterator[Callable[[Sequence[int], Gradie
         def recall(weight: Weight, inputs: Any, is_transposed: bool) -> Any:
             return product(weight, inputs, is_transposed, tape.recall(kept.popleft()))
 
+        def keep_attention(compute: Callable[[], Any]) -> Any:
+            outputs, log_sums = compute()
+            kept.extend([tape.keep(outputs), tape.keep(log_sums)])
+            return outputs, log_sums
+
+        def recall_attention(_: Any) -> Any:
+            return tape.recall(kept.popleft()), tape.recall(kept.popleft())
+
         with saved_tensors_hooks(tape.keep, tape.recall):
             return checkpoint(
                 partial(type(layer).forward, layer, **keywords),
                 *arguments,
                 use_reentrant=False,
-                context_fn=lambda: [products.taken_over(each, in_this_thread=True) for each in (keep, recall)],
+                context_fn=lambda: (leaving_to(keep, keep_attention), leaving_to(recall, recall_attention)),
             )
 
     def logits(ids: Sequence[int], hook: GradientHook) -> Any:
@@ -102,6 +126,7 @@ def giving_gradients(runner: Runner) -> Iterator[Callable[[Sequence[int], Gradie
             products.of_thread.on_gradient = None
 
     with ExitStack() as undo:
+        undo.enter_context(attention_taken_over(attend))
         for layer in runner.layers:
             layer.forward = partial(run_again_later, layer)
             undo.callback(delattr, layer, "forward")

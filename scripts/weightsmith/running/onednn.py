@@ -92,6 +92,16 @@ _of_thread = _OfThread()
 _is_present = LIBRARY.exists()
 
 
+def is_alike_on_any_threads(left: Any, right: Any) -> bool:
+    """Tells whether each sum of left @ right stays in one thread.
+
+    oneDNN splits sums only for a vector, for a transposed `left`, for two factors in float32, and with AMX.
+    """
+    is_for_amx = left.dtype != torch.float32 and torch.cpu._is_amx_tile_supported()
+    is_of_matrices = min(len(left), *right.shape) > 1
+    return bool(right.dtype.itemsize == 2 and left.is_contiguous() and is_of_matrices and not is_for_amx)
+
+
 def multiply_into(result: Any, left: Any, right: Any) -> bool:
     """Sets `result` to left @ right and returns True, if oneDNN has a fast kernel for their types and layouts."""
     matrices = (left, right, result)

@@ -36,6 +36,11 @@ class Paused:
         del answer
         self._wait()
 
+    def take_output(self) -> Any:
+        """Returns what it has ended with, and keeps no hold on that."""
+        output, self.output = self.output, None
+        return output
+
     def abandon(self) -> None:
         """Ends it where it waits."""
         self.question = None

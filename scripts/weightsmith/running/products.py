@@ -6,7 +6,6 @@ works however a model uses it: through a linear layer, a Conv1D, one expert of a
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,9 +14,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from weightsmith.running.onednn import multiply_into
+from weightsmith.running.onednn import is_alike_on_any_threads, multiply_into
 from weightsmith.running.origins import Matrix, Origin
 from weightsmith.running.tiles import even_tiles, for_each, tiles
+from weightsmith.running.workers import Workers
 
 # For fewer tokens, widening a whole matrix takes longer than the product.
 FEW_TOKENS = 8
@@ -45,12 +45,12 @@ class Products:
     """How all of one model's weights are used at the moment."""
 
     device: str
-    pool: Executor | None = None
+    pool: Workers | None = None
     """Shares each product among these workers."""
     factor_type: Any = torch.float32
     """What both factors are converted to. A product is as exact as that type, and is returned in float32."""
-    uses_onednn: bool = False
-    """It is several times as fast for few tokens, but the order of its sums can depend on PyTorch's threads."""
+    always_in_onednn: bool = False
+    """Also where the order of its sums depends on PyTorch's threads. For few tokens it is several times as fast."""
     multiplier: Multiplier | None = None
     of_thread: _OfThread = field(default_factory=_OfThread)
 
@@ -71,7 +71,7 @@ class Products:
         pool = self.pool if is_on_cpu else None
         values = VALUES_FOR_FEW_TOKENS if is_few else VALUES_ON_CPU if is_on_cpu else VALUES_ON_GPU
         outputs, inputs = inputs.new_empty(len(inputs), count), inputs.to(self.factor_type)
-        if self.uses_onednn and torch.is_tensor(rows) and self._multiply_in_onednn(outputs, inputs, rows):
+        if self._suits_onednn(inputs, rows) and self._multiply_in_onednn(outputs, inputs, rows):
             return outputs
         all_tiles = even_tiles(count, ROWS_FOR_A_WORKER) if pool else tiles(count, max(values // width, 1))
         columns = inputs.T.contiguous() if is_on_cpu and FEW_TOKENS <= len(inputs) <= SOME_TOKENS else None
@@ -91,9 +91,20 @@ class Products:
         for_each(multiply_tile, all_tiles, pool if len(all_tiles) > 1 else None)
         return outputs
 
+    def _suits_onednn(self, inputs: Any, rows: Any) -> bool:
+        """A long text's product is faster there too, since 16-bit weights are widened as they are packed."""
+        if not torch.is_tensor(rows):
+            return False
+        is_long = len(inputs) > SOME_TOKENS and self.factor_type == torch.float32 and not self.pool
+        return self.always_in_onednn or (is_long and is_alike_on_any_threads(inputs, rows.T))
+
     def _multiply_in_onednn(self, outputs: Any, inputs: Any, rows: Any) -> bool:
         """Takes the weights in their stored type. Returns False if oneDNN has no kernel for that."""
-        all_tiles = even_tiles(len(rows), ROWS_FOR_A_WORKER) if self.pool else [slice(None)]
+        size = ROWS_FOR_A_WORKER
+        if self.pool and is_alike_on_any_threads(inputs, rows.T):
+            # Then the tiles' size moves no sum either, and one for each worker costs the least.
+            size = max(size, -(-len(rows) // (self.pool.helpers + 1)))
+        all_tiles = even_tiles(len(rows), size) if self.pool else [slice(None)]
         done = (self.pool.map if self.pool else map)(
             lambda places: multiply_into(outputs[:, places], inputs, rows[places].T), all_tiles
         )
@@ -222,6 +233,8 @@ def _is_one_number(index: Any) -> bool:
 
 def product(weight: Weight, inputs: Any, is_transposed: bool, known: Any = None) -> Any:
     """Returns a product through which gradients flow. It is not computed again if its outputs are `known`."""
+    if known is None and not inputs.requires_grad:
+        return _multiply(inputs, weight, is_transposed)
     return _Product.apply(weight, inputs, is_transposed, known)
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -11,13 +10,15 @@ from typing import Any, Protocol
 import torch
 import transformers
 
+from weightsmith.base.errors import UserError
 from weightsmith.model.description import CONTEXT_KEYS
-from weightsmith.model.tensors import Array, Tensor
+from weightsmith.model.tensors import Array, Tensor, all_finite
 from weightsmith.running.loading import build_model, read_config, stated_class
 from weightsmith.running.precision import rough_type
 from weightsmith.running.products import FEW_TOKENS, SOME_TOKENS, Products, Weight, product
 from weightsmith.running.walk import outputs_by_layers
 from weightsmith.running.weights import Loader, ScratchTensor, as_loader, checkpoint_loaders
+from weightsmith.running.workers import Workers
 
 MOST_WEIGHTS_HELD = 400_000_000
 # Their activations are in memory together.
@@ -115,7 +116,8 @@ class Runner:
         """Yields each text's logits. Several texts share each reading of a layer's weights."""
         for first in range(0, len(texts), TEXTS_A_ROUND):
             forwards = [partial(self.forward, text.ids, text.start) for text in texts[first : first + TEXTS_A_ROUND]]
-            yield from (_array(output.logits[0]) for output in outputs_by_layers(self, forwards))
+            # A loop's variable would keep each text's logits while the next one's are computed.
+            yield from map(lambda output: _array(output.logits[0]), outputs_by_layers(self, forwards))  # noqa: C417
 
     def answers(self, prompts: Sequence[Prompt]) -> list[list[int]]:
         """Generates greedy answers for all prompts in one batch."""
@@ -167,15 +169,15 @@ class Runner:
     @contextmanager
     def generating(self) -> Iterator[None]:
         """A context for generation. Only tokens come of its products, so their last bits need not be the usual ones."""
-        self.products.uses_onednn = True
+        self.products.always_in_onednn = True
         try:
             with self.holding_if_small():
                 yield
         finally:
-            self.products.uses_onednn = False
+            self.products.always_in_onednn = False
 
     @contextmanager
-    def sharing_products(self, pool: Executor) -> Iterator[None]:
+    def sharing_products(self, pool: Workers) -> Iterator[None]:
         """Shares each matrix product among the workers, in tiles of a fixed size."""
         self.products.pool = pool
         try:
@@ -196,6 +198,12 @@ def _product_without_repeats(weight: Weight, inputs: Any, is_transposed: bool) -
         return product(weight, inputs, is_transposed)
     is_new = torch.cat([inputs.new_ones(1, dtype=torch.bool), (inputs[1:] != inputs[:-1]).any(dim=1)])
     return product(weight, inputs[is_new], is_transposed)[is_new.cumsum(dim=0) - 1]
+
+
+def refuse_non_finite(logits: Array) -> None:
+    """Refuses a model that overflows even in float32."""
+    if not all_finite(logits):
+        raise UserError("The source itself gives non-finite logits in float32. Use another checkpoint.")
 
 
 def _array(values: Any) -> Array:

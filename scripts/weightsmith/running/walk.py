@@ -33,8 +33,7 @@ def outputs_by_layers(runner: "Runner", forwards: Sequence[Callable[[], Any]]) -
         for text in texts:
             while text.question is not None:
                 text.answer(None)
-            output, text.output = text.output, None
-            yield output
+            yield text.take_output()
 
 
 def _wait_for_turn(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
