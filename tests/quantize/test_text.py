@@ -12,6 +12,7 @@ from weightsmith.base.rows import documents
 from weightsmith.base.step import NOTES_FILE
 from weightsmith.quantize.openings import openings
 from weightsmith.quantize.text import shares_a_passage
+from weightsmith.quantize.windows import calibration_windows
 
 BUILT_IN = list(documents(DEFAULT_TEXT, "", lambda messages: None))
 
@@ -83,3 +84,12 @@ def test_the_openings_are_varied_and_none_comes_from_the_built_in_text():
     assert len(set(first)) == 120
     assert not [text for text in first if len(text) > 20 and any(text in document for document in BUILT_IN)]
     assert not shares_a_passage(" ".join(first), BUILT_IN)
+
+
+@pytest.mark.parametrize(("rest", "is_kept"), [(1, False), (30, False), (60, True)])
+def test_a_last_window_needs_a_share_of_the_text(checkpoint, tmp_path, rest, is_kept):
+    (tmp_path / "checkpoint").symlink_to(checkpoint.folder)
+    (tmp_path / "calibration").mkdir()
+    # A special token is always one token, and each window opens with a BOS.
+    (tmp_path / "calibration/text.txt").write_text("<|eot_id|>" * (4 * 511 + rest))
+    assert list(map(len, calibration_windows(tmp_path, None))) == [512] * 4 + [1 + rest] * is_kept

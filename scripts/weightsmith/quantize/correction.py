@@ -26,9 +26,12 @@ class Correction:
     """For the matrices that read one input."""
 
     def __init__(self, hessian: Any, cross: Any, pool: Executor, *, has_outputs: bool) -> None:
-        """`cross` is the sum of x yᵀ. y is the same token's input in the source, or the output that it should get."""
+        """`cross` is the sum of x yᵀ, and is used up.
+
+        y is the same token's input in the source, or the output that it should get.
+        """
         mean, order = mean_of_diagonal(hessian), torch.arange(len(hessian), device=hessian.device)
-        self._cross, self._has_outputs, self._pool = cross / mean, has_outputs, pool
+        self._cross, self._has_outputs, self._pool = cross.div_(mean), has_outputs, pool
         self._damping = DAMPING.added_to(hessian) / mean
         self._factor = damped_factor(hessian, order, DAMPING, pool)
         if not has_outputs:

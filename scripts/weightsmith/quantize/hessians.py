@@ -7,7 +7,7 @@ at its outputs, the sum of g gᵀ says how much each error in the outputs moves 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from itertools import product
+from itertools import combinations_with_replacement, product
 from pathlib import Path
 from typing import Any
 
@@ -33,32 +33,38 @@ def tile_size(matrix: Any) -> int:
 
 
 def outer_sum(
-    vectors: Sequence[Any],
-    weights: Sequence[Any],
-    pool: Executor | None,
-    others: Sequence[Any] = (),
-    factor_type: Any = torch.float32,
+    vectors: Sequence[Any], weights: Sequence[Any], pool: Executor | None, factor_type: Any = torch.float32
 ) -> Any:
-    """Returns the weighted sum of x yᵀ. Takes for each text [tokens, width] and [tokens].
+    """Returns the diagonal of the weighted sum of x xᵀ, and what lies above it.
 
-    Without `others`, y is x, and of that symmetric sum only the diagonal and what lies above it are filled in.
+    Takes for each text [tokens, width] and [tokens].
     """
-    sums = vectors[0].new_zeros(vectors[0].shape[1], (others or vectors)[0].shape[1])
-    size = tile_size(sums)
-    row_bands, column_bands = tiles(len(sums), size), tiles(sums.shape[1], size)
+    return outer_sums(vectors, weights, pool, (), factor_type)[0]
 
-    def add(lefts: list[Any], rights: list[Any], place: tuple[int, int]) -> None:
-        sums[row_bands[place[0]], column_bands[place[1]]] += lefts[place[0]].T @ rights[place[1]]
 
-    all_places = product(range(len(row_bands)), range(len(column_bands)))
-    places = [(row, column) for row, column in all_places if others or row <= column]
-    values_of_a_text = max(*map(len, vectors), 1) * max(sums.shape)
+def outer_sums(
+    vectors: Sequence[Any], weights: Sequence[Any], pool: Executor | None, others: Sequence[Any], factor_type: Any
+) -> tuple[Any, Any]:
+    """Returns `outer_sum`, and the whole weighted sum of x yᵀ. That has no columns without any `others` for y."""
+    width, other_width = vectors[0].shape[1], others[0].shape[1] if others else 0
+    own, cross = vectors[0].new_zeros(width, width), vectors[0].new_zeros(width, other_width)
+    bands, other_bands = tiles(width, tile_size(own)), tiles(other_width, tile_size(own))
+
+    def add(sums: Any, rows: slice, columns: slice, left: Any, right: Any) -> None:
+        sums[rows, columns] += left.T @ right
+
+    values_of_a_text = max(*map(len, vectors), 1) * max(width, other_width)
     for texts in tiles(len(vectors), max(VALUES_AT_ONCE // values_of_a_text, 1)):
         roots = [each.sqrt()[:, None] for each in weights[texts]]
-        lefts = _scaled_bands(vectors[texts], roots, row_bands, factor_type, pool)
-        rights = _scaled_bands(others[texts], roots, column_bands, factor_type, pool) if others else lefts
-        for_each(partial(add, lefts, rights), places, pool)
-    return sums
+        lefts = list(zip(bands, _scaled_bands(vectors[texts], roots, bands, factor_type, pool), strict=True))
+        rights = zip(other_bands, _scaled_bands(others[texts], roots, other_bands, factor_type, pool), strict=True)
+        squares = [(own, pair) for pair in combinations_with_replacement(lefts, 2)]
+        squares += [(cross, pair) for pair in product(lefts, rights)]
+        additions = [partial(add, sums, rows, columns, x, y) for sums, ((rows, x), (columns, y)) in squares]
+        for_each(lambda addition: addition(), additions, pool)
+        # Before the next texts' factors are made.
+        del lefts, rights, squares, additions
+    return own, cross
 
 
 def mirrored(sums: Any, pool: Executor | None) -> Any:

@@ -38,6 +38,7 @@ SENSITIVITY = "sensitivity"
 VECTORS_FILE, HESSIANS_FILE = "vectors.safetensors", "hessians.safetensors"
 # The outputs' Hessian is kept only within blocks of this many. The whole would be larger than the model.
 OUTPUTS_A_BLOCK = 1024
+ROWS_A_BAND = 192
 TOKENS_FOR_A_WORKER = 32
 # So many windows run side by side, since between its products each keeps only one core busy. Each lane has sums of
 # its own, so their number is fixed: the cores must not change the order of any sum.
@@ -132,6 +133,25 @@ def _name(weight: Weight) -> str:
     return weight.origin.parameter if weight.expert is None else f"{weight.origin.parameter}.expert{weight.expert}"
 
 
+class _ScratchHessian:
+    """A sum in scratch files, of which each has a band of rows from the diagonal on."""
+
+    def __init__(self, first: Any) -> None:
+        self._size = len(first)
+        self._bands = [(rows, ScratchTensor(first[rows, rows.start :])) for rows in tiles(self._size, ROWS_A_BAND)]
+
+    def add(self, hessian: Any) -> None:
+        for rows, band in self._bands:
+            band.add(hessian[rows, rows.start :])
+
+    def whole(self) -> Any:
+        """Returns the sum, with zeros left of the bands."""
+        hessian = torch.zeros(self._size, self._size)
+        for rows, band in self._bands:
+            hessian[rows, rows.start :] = band.mapped()
+        return hessian
+
+
 class _Sums:
     """The Hessians lie in scratch files, so that memory does not grow with the model's depth."""
 
@@ -142,7 +162,7 @@ class _Sums:
         self.window = 0
         self._tokens: dict[str, list[tuple[int, Any]]] = {}
         self._rows: dict[str, Any] = {}
-        self._hessians: dict[str, ScratchTensor] = {}
+        self._hessians: dict[str, _ScratchHessian] = {}
         self._latest: dict[str, Future[None]] = {}
 
     def add(self, weight: Weight, inputs: Any, gradients: Any) -> None:
@@ -196,7 +216,7 @@ class _Sums:
         if key in self._hessians:
             self._hessians[key].add(hessian)
         else:
-            self._hessians[key] = ScratchTensor(hessian)
+            self._hessians[key] = _ScratchHessian(hessian)
 
     def _finish_all(self) -> None:
         for key in list(self._latest):
@@ -209,7 +229,7 @@ class _Sums:
             self._tokens[name] = sorted([*self._tokens.get(name, ()), *own], key=itemgetter(0))
         for name, rows in other._rows.items():
             self._add_rows(name, rows)
-        for_each(lambda key: self._add_hessian(key, other._hessians.pop(key).mapped()), [*other._hessians], self._pool)
+        for_each(lambda key: self._add_hessian(key, other._hessians.pop(key).whole()), [*other._hessians], self._pool)
 
     def save(self, folder: Path, tokens: int) -> None:
         self._finish_all()
@@ -227,6 +247,6 @@ def _of_rows(inputs: Any, gradients: Any) -> Any:
     return torch.cat([sizes @ own.square() for own in gradients.split(OUTPUTS_A_BLOCK, dim=1)]).cpu()
 
 
-def _values(sums: ScratchTensor) -> Array:
-    values: Array = sums.mapped().numpy()
+def _values(sums: _ScratchHessian) -> Array:
+    values: Array = sums.whole().numpy()
     return values

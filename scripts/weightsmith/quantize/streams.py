@@ -16,7 +16,7 @@ from torch.nn import functional
 from weightsmith.model.tensors import Array
 from weightsmith.quantize.correction import Correction
 from weightsmith.quantize.gptq import Gptq
-from weightsmith.quantize.hessians import mirrored, outer_sum, require_finite
+from weightsmith.quantize.hessians import mirrored, outer_sums, require_finite
 from weightsmith.quantize.sensitivity import Sensitivities
 from weightsmith.running.dataflow import trace_dataflow
 from weightsmith.running.lockstep import Lockstep, Text, expert_number, next_weight
@@ -47,7 +47,7 @@ class Inputs:
         layout = (columns.tobytes(), group, keeps_runs)
         if self._last is None or self._last[0] != layout:
             self._last = None
-            self._last = layout, Gptq(self._hessian, columns, group, self.pool, keeps_runs=keeps_runs)
+            self._last = layout, Gptq(self._sums[0], columns, group, self.pool, keeps_runs=keeps_runs)
         return self._last[1]
 
     @cached_property
@@ -55,18 +55,19 @@ class Inputs:
         """Returns what makes up for the error in these inputs, if the source has the same tokens here."""
         if not self.in_source:
             return None
-        cross = outer_sum(self.values, self.weights, self.pool, self.in_source, self.factor_type)
-        return Correction(self._hessian, cross, self.pool, has_outputs=self.has_outputs)
+        return Correction(*self._sums, self.pool, has_outputs=self.has_outputs)
 
     @cached_property
-    def _hessian(self) -> Any:
-        hessian = mirrored(outer_sum(self.values, self.weights, self.pool, factor_type=self.factor_type), self.pool)
+    def _sums(self) -> tuple[Any, Any]:
+        """The Hessian, and the sum that pairs these inputs with the source's."""
+        hessian, cross = outer_sums(self.values, self.weights, self.pool, self.in_source, self.factor_type)
+        mirrored(hessian, self.pool)
         require_finite(diagonal := hessian.diagonal().clone())
         if self.is_of_one_expert:
             # It may have got so few tokens that their correlations are mostly chance.
             tokens = sum(map(len, self.values))
             hessian.mul_(tokens / (tokens + len(hessian))).diagonal().copy_(diagonal)
-        return hessian
+        return hessian, cross
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,7 @@ class Streams:
             return self._shared[1]
         in_source = list(outputs.values()) or [_product_of(text).inputs for text in source]
         if outputs and (factor := self._dataflow.residual_factors.get(name)):
-            pairs = zip(in_source, source, rounded, strict=True)
-            in_source = [own + (exact.residual - text.residual) / factor for own, exact, text in pairs]
+            in_source = list(self._pool.map(partial(_with_residual_error, factor), in_source, source, rounded))
         weights = self._token_weights(readers) or _alike(values)
         inputs = self._new_inputs(values, weights, in_source=in_source, has_outputs=bool(outputs))
         self._shared = None if outputs else (readers, inputs)
@@ -197,6 +197,10 @@ def _product_of(text: Text) -> Any:
 
 def _outputs(text: Text, rows: Any) -> Any:
     return functional.linear(_product_of(text).inputs.to(rows.dtype), rows).float()
+
+
+def _with_residual_error(factor: float, outputs: Any, exact: Text, rounded: Text) -> Any:
+    return outputs + (exact.residual - rounded.residual) / factor
 
 
 def _stack_of(expert: Weight) -> Weight:

@@ -55,7 +55,10 @@ def _own_text(job: Job, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]
     ids = (tokenizer.encode(text, add_special_tokens=not is_chat).ids for text, is_chat in starts)
     with Workers(job.threads) as pool:
         texts = write_texts(load_rough_runner(checkpoint, device), ids, job.params["tokens"], model.stop_ids, pool)
-    return SEPARATOR.join(tokenizer.decode_batch(texts, skip_special_tokens=False)), notes.warnings
+    text = SEPARATOR.join(tokenizer.decode_batch(texts, skip_special_tokens=False))
+    # The separators count too.
+    spans = tokenizer.encode(text, add_special_tokens=False).offsets[: job.params["tokens"]]
+    return text[: spans[-1][1]] if spans else text, notes.warnings
 
 
 def _users_text(job: Job, path: Path, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
