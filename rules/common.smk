@@ -14,8 +14,11 @@ from weightsmith.host.plan.resources import (
     all_background,
     all_cores,
     beside_others,
+    in_background,
+    is_small,
     needs,
     threads_by_size,
+    threads_for_gaps,
     threads_for_matmuls,
 )
 from weightsmith.host.plan.wiring import Wiring, one_of, one_of_targets

@@ -13,7 +13,7 @@ rule compile_kernel:
     threads: beside_others(plan)
     resources:
         **needs(plan, 1000),
-        background=lambda wildcards, threads: int(not threads),
+        background=in_background,
     params:
         order=orders.step("quantize.compile"),
         inputs=by_role,

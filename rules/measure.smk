@@ -60,6 +60,16 @@ def verdict_first(wildcards):
     return work(f"{wildcards.target}/verdict", wildcards.model)
 
 
+def verdict_before_quality(wildcards):
+    """Returns the same, but for a small GGUF that we have made. That is measured in less time than its judges leave idle."""
+    is_own = not is_compared(wildcards) and wildcards.model not in plan.given
+    return (
+        []
+        if is_own and runtime_of(wildcards).name == "llamacpp" and is_small(plan, wildcards)
+        else verdict_first(wildcards)
+    )
+
+
 def quality_params(wildcards):
     """Returns what else the quality's step needs to know. One that decodes the weights gives the sample answers too."""
     if wiring.embeds(wildcards):
@@ -74,7 +84,7 @@ for format_name, format_ in FORMATS.items():
     )
 
     rule:
-        """Measures an artifact's quality once its judge has passed it, and holds the figures to the user's budgets."""
+        """Measures an artifact's quality, and holds the figures to the user's budgets."""
         name:
             f"measure_{format_name}"
         input:
@@ -83,7 +93,7 @@ for format_name, format_ in FORMATS.items():
             artifact=artifact_of,
             checkpoint=source_checkpoint,
             reference=wiring.of_source(work("reference")),
-            after=verdict_first,
+            after=verdict_before_quality,
         output:
             work("{target}/measured"),
         log:
@@ -143,9 +153,10 @@ rule answer_samples:
         work("{target}/samples"),
     log:
         "logs/{model}/{target}/samples.log",
-    threads: threads_by_size(plan, 5 * 10**8)
+    threads: threads_for_gaps(plan, 5 * 10**8, at_any_size=True)
     resources:
         **needs(plan, 4000, times_size=2),
+        background=in_background,
         gpu=gpus_to_measure_on,
     params:
         order=orders.step(lambda wildcards: runtime_of(wildcards).sampling_step, and_gpu({"measures": "samples"})),

@@ -78,9 +78,10 @@ rule shorten_reference:
     log:
         "logs/{model}/short-reference.log",
     priority: 2
-    threads: 1
+    threads: beside_others(plan)
     resources:
         **needs(plan, 1000),
+        background=in_background,
     params:
         order=orders.step("evaluate.reference.short"),
         inputs=by_role,

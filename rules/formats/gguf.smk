@@ -73,9 +73,10 @@ rule judge_gguf:
         work("gguf-{kind}/verdict"),
     log:
         "logs/{model}/gguf-{kind}/judge.log",
-    threads: threads_by_size(plan, 5 * 10**8)
+    threads: threads_for_gaps(plan, 5 * 10**8)
     resources:
         **needs(plan, 4000, times_size=1),
+        background=in_background,
     params:
         order=orders.step(wiring.by_purpose(generator="evaluate.gguf.judge", embedder="evaluate.gguf.judge_embedder")),
         inputs=by_role,
@@ -94,9 +95,10 @@ rule observe_exact_gguf:
         work("gguf/exact_observed"),
     log:
         "logs/{model}/gguf/run.log",
-    threads: threads_by_size(plan, 4 * 10**9)
+    threads: threads_for_gaps(plan, 5 * 10**8)
     resources:
         **needs(plan, 4000, times_size=0.3, minutes_a_gb=15),
+        background=in_background,
     params:
         order=orders.step(wiring.by_purpose(generator="evaluate.llamacpp.exact", embedder="evaluate.llamacpp.embed")),
         inputs=by_role,

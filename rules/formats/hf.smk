@@ -16,6 +16,11 @@ def source_in_llamacpp(wildcards):
     return [work("source/observed")] if wiring.model(wildcards).source_kind == "gguf" else []
 
 
+def reference_if_compared(wildcards):
+    """Returns the reference for a GGUF source or an embedding model. Any other's judge can run beside that step."""
+    return short_reference(wildcards) if wiring.embeds(wildcards) or source_in_llamacpp(wildcards) else []
+
+
 rule normalize:
     """Reads a source of any kind, repairs it, and makes the canonical checkpoint."""
     input:
@@ -70,7 +75,8 @@ rule judge_checkpoint:
         base=wiring.if_given("base"),
         observed=source_in_llamacpp,
         checkpoint=work("checkpoint"),
-        reference=short_reference,
+        reference=reference_if_compared,
+        after=wiring.sizes_first,
     output:
         work("source_verdict"),
     log:
@@ -78,7 +84,7 @@ rule judge_checkpoint:
     threads: threads_to_judge_checkpoint
     resources:
         **needs(plan, 4000, times_size=1),
-        background=lambda wildcards, threads: int(not threads),
+        background=in_background,
     params:
         order=orders.step("evaluate.source.judge", reading_params),
         inputs=by_role,

@@ -64,8 +64,8 @@ def test_an_overflow_on_the_users_text_alone_reaches_the_judges(listed, tmp_path
     assert read_expected(listed[2] / SHORT).peak_activation == 0
 
 
-def logits_check(source, checkpoint, reference, folder):
-    job = gate.lay_out(folder, "evaluate.source.judge", source=source, checkpoint=checkpoint, reference=reference)
+def logits_check(source, checkpoint, folder):
+    job = gate.lay_out(folder, "evaluate.source.judge", source=source, checkpoint=checkpoint)
     if isinstance(verdict := gate.verdict(*gate.run_in("reference", [job])), str):
         return verdict
     return next(check["detail"] for check in verdict["checks"] if check["name"] == "logits")
@@ -73,21 +73,21 @@ def logits_check(source, checkpoint, reference, folder):
 
 @pytest.mark.containers
 def test_a_source_whose_tensors_and_settings_are_the_checkpoints_is_not_run(listed, tmp_path):
-    source, checkpoint, reference = listed
-    assert "the same tensors and settings" in logits_check(source, checkpoint.folder, reference, tmp_path / "judge")
+    source, checkpoint, _ = listed
+    assert "the same tensors and settings" in logits_check(source, checkpoint.folder, tmp_path / "judge")
 
 
 @pytest.mark.containers
 @pytest.mark.parametrize("setting", [{"hidden_act": "gelu"}, {"is_causal": False}])
 def test_a_setting_that_the_checkpoint_has_lost_fails_by_the_logits(setting, listed, tmp_path):
-    source, checkpoint, reference = listed
+    source, checkpoint, _ = listed
     (other := tmp_path / "source").mkdir()
     for path in source.iterdir():
         if path.name == "config.json":
             (other / path.name).write_text(json.dumps(json.loads(path.read_text()) | setting))
         else:
             (other / path.name).symlink_to(path)
-    assert "`logits` failed" in logits_check(other, checkpoint.folder, reference, tmp_path / "judge")
+    assert "`logits` failed" in logits_check(other, checkpoint.folder, tmp_path / "judge")
 
 
 @pytest.mark.containers
@@ -97,9 +97,7 @@ def test_a_list_that_names_another_tensor_fails_by_the_logits(listed, tmp_path):
     places = stated["model.safetensors"]["places"]
     places[UP] = places[UP.replace("up_", "gate_")]
     (checkpoint.folder / LIST_FILE).write_text(json.dumps(stated))
-    assert "`logits` failed" in logits_check(
-        listed[0], checkpoint.folder, *gate.references([checkpoint]), tmp_path / "j"
-    )
+    assert "`logits` failed" in logits_check(listed[0], checkpoint.folder, tmp_path / "j")
 
 
 @pytest.mark.containers

@@ -108,6 +108,11 @@ def test_the_host_imports_no_ml_stack():
     assert not {"numpy", "gguf", "tokenizers", "torch"} & set(loaded)
 
 
+def test_no_job_imports_snakemake():
+    script = "import sys, weightsmith.host.steps.jobs, weightsmith.release.jobs; print('snakemake' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False"]
+
+
 def test_locks_hold_no_address():
     locks = list(WORKFLOW.glob("envs/*.lock.json"))
     assert len([lock for lock in locks if ".linux-64." in lock.name]) == len(list(WORKFLOW.glob("envs/*.yaml")))

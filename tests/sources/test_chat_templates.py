@@ -84,7 +84,7 @@ def test_the_gate_finds_stop_ids_and_templates_for_itself(normalize, tmp_path):
     for number, (name, changes) in enumerate(faults.values()):
         copy = shutil.copytree(checkpoint.folder, tmp_path / f"checkpoint-{number}")
         (copy / name).write_text(json.dumps(checkpoint.json(name) | changes))
-        inputs = {"source": source, "checkpoint": copy, "reference": reference}
+        inputs = {"source": source, "checkpoint": copy}
         jobs.append(gate.lay_out(tmp_path / f"job-{number}", "evaluate.source.judge", **inputs))
     (artifact := tmp_path / "gguf").mkdir()
     checkpoint.gguf("f16").rename(artifact / "model.gguf")

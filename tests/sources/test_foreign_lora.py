@@ -31,9 +31,9 @@ def merged(root, cases):
     checkpoints = [Normalized(folder / "adapter", folder, text_only=True) for folder in folders]
     oracles.ask("foreign_logits", folders=[*(each.folder for each in checkpoints), *bases.values()], ids=IDS)
     jobs = []
-    for folder, checkpoint, reference in zip(folders, checkpoints, gate.references(checkpoints), strict=True):
+    for folder, checkpoint in zip(folders, checkpoints, strict=True):
         inputs = {role: folder / "in" / role for role in ("source", "base")}
-        inputs |= {"checkpoint": checkpoint.folder, "reference": reference}
+        inputs |= {"checkpoint": checkpoint.folder}
         jobs.append(gate.lay_out(folder / "judge", "evaluate.source.judge", **inputs))
     return zip(cases, folders, map(gate.verdict, gate.run_in("reference", jobs)), strict=True)
 

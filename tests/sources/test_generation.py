@@ -77,7 +77,6 @@ def test_a_gguf_source_keeps_its_settings(normalize, settings):
 def test_the_gate_finds_lost_settings_and_wrong_stop_ids_in_the_checkpoint(normalize, tmp_path):
     source = stale(generation=SETTINGS | RARE | {"eos_token_id": END_OF_TEXT}).save(tmp_path / "source")
     checkpoint = normalize(source)
-    (reference,) = gate.references([checkpoint], tokens=64)
     faults = {
         "": {},
         "The checkpoint stops at 2 (#)": {"eos_token_id": [HASH, END_OF_TEXT, END_OF_TURN]},
@@ -91,7 +90,7 @@ def test_the_gate_finds_lost_settings_and_wrong_stop_ids_in_the_checkpoint(norma
         copy = shutil.copytree(checkpoint.folder, tmp_path / f"checkpoint-{number}")
         changed = {name: value for name, value in (checkpoint.json(GENERATION) | changes).items() if value is not None}
         (copy / GENERATION).write_text(json.dumps(changed))
-        inputs = {"source": source, "checkpoint": copy, "reference": reference}
+        inputs = {"source": source, "checkpoint": copy}
         jobs.append(gate.lay_out(tmp_path / f"job-{number}", "evaluate.source.judge", **inputs))
     right, *wrong = map(gate.verdict, gate.run_in("reference", jobs))
     assert isinstance(right, dict), right

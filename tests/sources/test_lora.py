@@ -139,9 +139,8 @@ def test_the_gate_finds_an_adapter_that_was_rounded_away(normalize, adapter, tmp
             source=tmp_path / kind / "adapter",
             base=tmp_path / kind / "base",
             checkpoint=checkpoint.folder,
-            reference=reference,
         )
-        for ((kind, _), checkpoint), reference in zip(cases.items(), gate.references(cases.values()), strict=True)
+        for (kind, _), checkpoint in cases.items()
     ]
     for (_, state), verdict in zip(cases, map(gate.verdict, gate.run_in("reference", jobs)), strict=True):
         assert isinstance(verdict, dict) == (state == "kept"), verdict
@@ -235,9 +234,8 @@ def test_merged_adapters_match_peft(workspace, normalize, tmp_path):
             source=folders[name],
             base=adapters[name][0],
             checkpoint=gated[name].folder,
-            reference=reference,
         )
-        for name, reference in zip(gated, gate.references(gated.values()), strict=True)
+        for name in gated
     ]
     assert [gate.verdict(job)["checks"][0]["name"] for job in gate.run_in("reference", jobs)] == ["merged weights"] * 9
     # The rule hands the base to the judge, which a dry run shows.

@@ -99,7 +99,7 @@ def test_the_gate_runs_metas_layout_and_tiktoken_itself(normalize, tmp_path):
     checkpoint = normalize(right := unpickled(model, tmp_path / "right"))
     keys = "model.layers.0.self_attn.k_proj.weight"
     model.weights[keys] = model.weights[keys][::-1].copy()
-    known = {"checkpoint": checkpoint.folder, "reference": gate.references([checkpoint], tokens=64)[0]}
+    known = {"checkpoint": checkpoint.folder}
     sources = (right, unpickled(model, tmp_path / "wrong"))
     jobs = [gate.lay_out(each.with_suffix(".job"), "evaluate.source.judge", source=each, **known) for each in sources]
     passed, failed = map(gate.verdict, gate.run_in("reference", jobs))

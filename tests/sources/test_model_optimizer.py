@@ -55,10 +55,7 @@ def checkpoints(root):
 def outcomes(root, checkpoints):
     """The logits of each checkpoint in transformers, and the gate's verdict on it."""
     oracles.ask("load_folders", folders=[each.folder for each in checkpoints.values()], ids=IDS, output=root)
-    inputs = {
-        name: {"source": root / name, "checkpoint": each.folder, "reference": reference}
-        for (name, each), reference in zip(checkpoints.items(), gate.references(checkpoints.values()), strict=True)
-    }
+    inputs = {name: {"source": root / name, "checkpoint": each.folder} for name, each in checkpoints.items()}
     # The planted fault: another quantisation's weights.
     inputs["swapped"] = inputs["mxfp4"] | {"source": root / "nvfp4"}
     jobs = [gate.lay_out(root / f"{name}.judge", "evaluate.source.judge", **each) for name, each in inputs.items()]

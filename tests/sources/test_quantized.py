@@ -62,16 +62,9 @@ def checkpoints(root):
 def outcomes(root, checkpoints):
     """The logits of each checkpoint in transformers, and the gate's verdict on it."""
     oracles.ask("load_folders", folders=[each.folder for each in checkpoints.values()], ids=IDS, output=root)
-    references = gate.references(checkpoints.values())
     jobs = [
-        gate.lay_out(
-            root / f"{name}.judge",
-            "evaluate.source.judge",
-            source=root / name,
-            checkpoint=each.folder,
-            reference=reference,
-        )
-        for (name, each), reference in zip(checkpoints.items(), references, strict=True)
+        gate.lay_out(root / f"{name}.judge", "evaluate.source.judge", source=root / name, checkpoint=each.folder)
+        for name, each in checkpoints.items()
     ]
     verdicts = map(gate.verdict, gate.run_in("reference", jobs))
     return {

@@ -25,7 +25,7 @@ def test_a_mistral_with_only_tekken_has_the_ids_of_mistral_common(normalize, ref
         "special"
     ]
     assert read_gguf(checkpoint.gguf("f16")).metadata["tokenizer.ggml.pre"] == "tekken"
-    inputs = {"source": source, "checkpoint": checkpoint.folder, "reference": gate.references([checkpoint])[0]}
+    inputs = {"source": source, "checkpoint": checkpoint.folder}
     (job,) = gate.run_in("reference", [gate.lay_out(tmp_path / "judge", "evaluate.source.judge", **inputs)])
     assert "Equal to those of tiktoken" in json.dumps(gate.verdict(job))
     refused(with_tekken(20000), "tekken.json: it has 10000 different tokens, and states 20000")

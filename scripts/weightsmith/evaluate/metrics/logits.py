@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ SMALLEST_REMAINDER = 1e-7
 UNSCORED = ""
 # Neighbouring tokens are hard or easy together, so the standard error is that of the means of such runs.
 TOKENS_A_RUN, FEWEST_RUNS = 32, 8
+TOKENS_FOR_A_WORKER = 16
 
 
 def distribution(row: Logits, dtype: npt.DTypeLike = np.float64) -> tuple[Logits, Logits]:
@@ -85,10 +87,12 @@ class Comparison:
         pairs = list(zip(np.asarray(expected)[:, : found.shape[1]], found, strict=True))
         positions = [position for position in range(len(pairs)) if not kinds or kinds[position] != UNSCORED]
 
-        def score(position: int) -> _Score:
-            return _score(*pairs[position], next_ids[position] if position < len(next_ids) else None)
+        def scores(first: int) -> list[_Score]:
+            own = positions[first : first + TOKENS_FOR_A_WORKER]
+            return [_score(*pairs[at], next_ids[at] if at < len(next_ids) else None) for at in own]
 
-        for position, own in zip(positions, (self.pool.map if self.pool else map)(score, positions), strict=True):
+        parts = (self.pool.map if self.pool else map)(scores, range(0, len(positions), TOKENS_FOR_A_WORKER))
+        for position, own in zip(positions, chain.from_iterable(parts), strict=True):
             self.divergences.append(own.divergence)
             if kinds:
                 self.by_kind.setdefault(kinds[position], []).append(own.divergence)

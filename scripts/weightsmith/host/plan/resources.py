@@ -9,6 +9,9 @@ from weightsmith.host.plan.site import CLUSTER
 
 MOST_THREADS = 16
 SMALL_MACHINE_CORES = 8
+# On up to so many, the gate's short steps are done on one thread by the time that the quality is measured.
+FEW_CORES = 4
+SMALL_MODEL_BYTES = 10**9
 # By the model's bytes.
 MATMUL_THREADS = {0: 16, 10**9: 32, 4 * 10**9: 64}
 # That of a source behind URLs.
@@ -57,6 +60,27 @@ def all_background(plan: Plan) -> int:
 def beside_others(plan: Plan) -> int:
     """Returns the threads of a short step that should not wait for one which holds all cores. A queue needs one."""
     return int(plan.site.profile == CLUSTER)
+
+
+def is_small(plan: Plan, wildcards: Any) -> bool:
+    """Tells whether the job's model is so small that its short steps spend much of their time on starting."""
+    return _size(plan, wildcards) <= SMALL_MODEL_BYTES
+
+
+def threads_for_gaps(plan: Plan, bytes_a_thread: int, *, at_any_size: bool = False) -> Callable[[Any], int]:
+    """Returns 0 for a small model on few cores, so that the step runs beside a longer one. Otherwise by its size."""
+
+    def threads(wildcards: Any) -> int:
+        if all_cores(plan) <= FEW_CORES and (at_any_size or is_small(plan, wildcards)):
+            return 0
+        return threads_by_size(plan, bytes_a_thread)(wildcards)
+
+    return threads
+
+
+def in_background(wildcards: Any, threads: int) -> int:
+    """Returns the resource `background` of a step: 1 if it claims no core."""
+    return int(not threads)
 
 
 def _size(plan: Plan, wildcards: Any) -> int:

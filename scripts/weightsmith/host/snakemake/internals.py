@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 from base64 import urlsafe_b64decode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -149,6 +149,27 @@ def claim_little_if_stored(jobs: Iterable[Any], is_stored: Callable[[Any], bool]
 
     for job in jobs:
         job.__class__ = StoreAwareJob
+
+
+def start_background_jobs_at_once(workflow: Any) -> None:
+    """Lets a job that claims no core start while all cores are taken. Snakemake would then start none."""
+    # Imported here because it brings pandas with it.
+    from snakemake.scheduling.job_scheduler import JobScheduler
+
+    usual = JobScheduler.job_selector
+
+    def select(scheduler: Any, jobs: Collection[Any]) -> Any:
+        if scheduler.workflow is not workflow or scheduler.resources["_cores"]:
+            return usual(scheduler, jobs)
+        if not (without_cores := {job for job in jobs if job.scheduler_resources["_cores"] == 0}):
+            return []
+        scheduler.resources["_cores"] += 1
+        try:
+            return usual(scheduler, without_cores)
+        finally:
+            scheduler.resources["_cores"] -= 1
+
+    JobScheduler.job_selector = select
 
 
 def remove_incomplete_outputs(is_ours: Callable[[Path], bool]) -> None:

@@ -25,7 +25,7 @@ from weightsmith.host.plan.estimates import least_space
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.site import PROFILE_VARIABLE, current_site
 from weightsmith.host.snakemake import cache_use, internals, ledger, recovery
-from weightsmith.host.snakemake.ledger import Event
+from weightsmith.host.snakemake.ending import Ending
 from weightsmith.host.snakemake.lookahead import is_stored, needs_no_work
 from weightsmith.host.snakemake.opening import (
     print_notes,
@@ -39,30 +39,11 @@ from weightsmith.host.start import end_quietly_on_interrupt, keep_bytecode
 from weightsmith.host.steps.job_client import SERVER_VARIABLE
 from weightsmith.host.steps.job_server import serving_jobs
 from weightsmith.host.store.access import run_in_cache
-from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.host.store.promises import PROMISES_VARIABLE
 from weightsmith.host.terminal.narrator import Narrator
 from weightsmith.records.notes import now
 
 FOR_QUEUED_JOBS = ("WEIGHTSMITH_CACHE", PROFILE_VARIABLE, ledger.RUN_VARIABLE, PROMISES_VARIABLE)
-
-
-@dataclass(frozen=True)
-class Ending:
-    """How a run has gone. A job is known by its first output."""
-
-    wanted: set[str]
-    """Our jobs in the graph, whether or not they had to run."""
-    planned: set[str]
-    not_made: set[str]
-    events: list[Event]
-    started_at: str
-    is_interrupted: bool
-    may_write_report: bool
-
-    def manifest(self, path: str) -> Manifest | None:
-        """Returns a job's output, unless that is missing, or is an earlier run's which this one was to replace."""
-        return None if path in self.not_made else find_manifest(Path(path))
 
 
 @dataclass(frozen=True)
@@ -257,6 +238,7 @@ class Run:
             os.environ.pop(SERVER_VARIABLE, None)
             if not uses_queue:
                 self._job_server.enter_context(serving_jobs())
+                internals.start_background_jobs_at_once(self._workflow)
         self._planned |= {output: is_forced for output, (_, is_forced) in jobs.items()}
         forced = [output for output, is_forced in self._planned.items() if is_forced]
         ledger.schedule(forced, least_space(self.plan.models.values(), self._planned))

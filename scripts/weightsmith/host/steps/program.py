@@ -33,8 +33,9 @@ VARIABLES = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
-    # OpenMP's idle threads would spin for 200 ms, at the cost of every other job on the machine.
+    # Idle threads would spin for 100 to 200 ms, at the cost of every other job. OpenBLAS counts 2^n cycles.
     "KMP_BLOCKTIME": "200us",
+    "OPENBLAS_THREAD_TIMEOUT": "20",
     # Otherwise each block's buffers go back to the kernel, and come again as fresh pages.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),

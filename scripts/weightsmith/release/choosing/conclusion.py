@@ -13,7 +13,7 @@ from weightsmith.evaluate.exams.tasks.marks import MARKS_FILE, Marks, read_marks
 from weightsmith.host.files import PRIVATE, drafts_for, save_record, save_text
 from weightsmith.host.locations import COMPARISON, RESULTS, WORK, work
 from weightsmith.host.plan.plan import Plan
-from weightsmith.host.snakemake.run import Ending
+from weightsmith.host.snakemake.ending import Ending
 from weightsmith.host.store.answers import compared_answers_path
 from weightsmith.host.store.manifest import Manifest, find_manifest
 from weightsmith.records.outcomes import Comparison, Outcome, RunOutcome

@@ -3,7 +3,7 @@
 from weightsmith.base.errors import listing, printable
 from weightsmith.host.config.flags import with_flags
 from weightsmith.host.ownership import report_paths
-from weightsmith.host.snakemake.run import Ending
+from weightsmith.host.snakemake.ending import Ending
 from weightsmith.records.evaluation import Evaluation
 from weightsmith.records.outcomes import Comparison, Outcome
 from weightsmith.release.choosing.differences import difference_from_source, differences_in_words, tasks_in_words

@@ -9,9 +9,9 @@ from weightsmith.host.locations import FAILURES, WORK, result_folder
 from weightsmith.host.ownership import report_paths
 from weightsmith.host.plan.plan import Plan
 from weightsmith.host.plan.planned_model import PlannedModel
+from weightsmith.host.snakemake.ending import Ending
 from weightsmith.host.snakemake.ledger import Event
 from weightsmith.host.snakemake.outcome import is_outcome_wanted, leave_outcome
-from weightsmith.host.snakemake.run import Ending
 from weightsmith.host.store.privacy import USERS_TEXT_ROLES
 from weightsmith.records.outcomes import Outcome, RunOutcome
 from weightsmith.records.verdict import GATE_FAILURE

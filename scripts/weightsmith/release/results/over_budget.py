@@ -7,7 +7,7 @@ from weightsmith.engines.builders import EngineTarget
 from weightsmith.host.files import load_record, save_record
 from weightsmith.host.locations import RESULTS, over_budget
 from weightsmith.host.plan.planned_model import PlannedModel
-from weightsmith.host.snakemake.run import Ending
+from weightsmith.host.snakemake.ending import Ending
 from weightsmith.host.store.answers import keep_answers
 from weightsmith.host.store.manifest import find_manifest
 from weightsmith.records.evaluation import Evaluation

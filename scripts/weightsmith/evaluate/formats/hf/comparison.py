@@ -1,7 +1,7 @@
 """The checks that every kind of source shares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,12 @@ import transformers
 
 from weightsmith.evaluate.metrics.logits import SAME_MODEL_KL, Comparison, Logits
 from weightsmith.evaluate.reference.expected import Expected, Window
-from weightsmith.evaluate.reference.spans import ALL_KEPT
 from weightsmith.model.checkpoint import AnyModel
+from weightsmith.model.foreign import has_projector
 from weightsmith.model.spec import Spec
 from weightsmith.records.verdict import NO_REFERENCE, Verdict
+from weightsmith.running.loading import model_class
+from weightsmith.running.runner import load_runner, refuse_non_finite
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,12 @@ class Case:
         return transformers.PreTrainedTokenizerFast.from_pretrained(self.inputs / "checkpoint")
 
     def compare_logits(self, source: Callable[[Window], Logits], runtime: str) -> None:
-        """Requires the source to give the reference's logits on the start of the first window."""
+        """Requires the source to give the checkpoint's logits on the start of the built-in text."""
+        kind = model_class(self.model.spec.model_type, sees=has_projector(self.model))
         window, comparison = self.expected.windows[0], Comparison()
-        opening = replace(window, ids=window.ids[:ALL_KEPT])
-        comparison.add(source(opening), window.logits(self.inputs / "reference")[:ALL_KEPT])
+        found = load_runner(self.inputs / "checkpoint", kind=kind).logits(window)
+        refuse_non_finite(found)
+        comparison.add(source(window), found)
         detail = (
             f"The mean KL from the source in {runtime} is {comparison.mean_kl:.2g}; the limit is {SAME_MODEL_KL:g}."
         )
@@ -51,7 +55,7 @@ class Case:
         self.verdict.passed("logits", detail)
 
     def confirm_reference(self) -> bool:
-        """Returns whether transformers has run the checkpoint. If it has not, the verdict is lowered and says why."""
+        """Returns whether transformers can run the checkpoint. If it cannot, the verdict is lowered and says why."""
         if not self.expected.has_reference:
             self.verdict.level = NO_REFERENCE
             self.verdict.warn(

@@ -1,5 +1,6 @@
 """The step that decides whether the canonical checkpoint still is its source."""
 
+from weightsmith.base.evaluation_text import DEFAULT_TEXT
 from weightsmith.base.step import Job
 from weightsmith.evaluate.formats.hf.comparison import Case
 from weightsmith.evaluate.formats.hf.generation import check_source_generation
@@ -9,6 +10,8 @@ from weightsmith.evaluate.formats.hf.meta import check_meta
 from weightsmith.evaluate.formats.hf.tokens import check_auto_tokenizer
 from weightsmith.evaluate.reference.expected import read_expected
 from weightsmith.evaluate.reference.probes import ignores_tools
+from weightsmith.evaluate.reference.spans import ALL_KEPT
+from weightsmith.evaluate.reference.texts import Texts
 from weightsmith.model.native import read_with_family
 from weightsmith.model.notes import Notes
 from weightsmith.records.options import read_options
@@ -30,7 +33,13 @@ CHECKS = {"hf": check_huggingface, "meta": check_meta, "gguf": check_gguf, "adap
 def run(job: Job) -> None:
     """Writes all that differs between the checkpoint and the source as its own library reads it."""
     source = open_source(job.inputs / "source", read_options(NormalizeOptions, job.params), Notes())
-    model, expected = read_with_family(job.inputs / "checkpoint"), read_expected(job.inputs / "reference")
+    model = read_with_family(job.inputs / "checkpoint")
+    # Only these are held against the reference. So the others' judge need not wait for it.
+    if model.embeds or source.layout.kind == "gguf":
+        expected = read_expected(job.inputs / "reference")
+    else:
+        texts = Texts(job.inputs / "checkpoint", model)
+        expected = texts.expected(texts.windows(DEFAULT_TEXT, ALL_KEPT))
     with judging("ran", job.output) as verdict:
         verdict.ignores_tools = not model.embeds and ignores_tools(expected.chats)
         case = Case(job.inputs, model, expected, verdict)

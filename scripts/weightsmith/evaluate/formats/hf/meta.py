@@ -28,7 +28,7 @@ def check_meta(case: Case, source: Source) -> None:
 
 
 def check_meta_logits(case: Case, source: Source) -> None:
-    """Requires Meta's shards, run as they lie, to give the reference's logits."""
+    """Requires Meta's shards, run as they lie, to give the checkpoint's logits."""
     shards = [file_loaders(path) for path in source.weight_files]
     with torch.no_grad():
         case.compare_logits(partial(_logits, shards, case.expected.settings), "Meta's layout")
