@@ -224,7 +224,7 @@ def test_moving_modules_changes_nothing(project, changed):
             "e",
             "a",
             {"evaluate.reference", "evaluate.reference.long", "evaluate.embedder.reference", "quantize.text"}
-            | {"evaluate.engine.known_answers"},
+            | {"evaluate.engine.known_answers", "evaluate.source.judge"},
         ),
         ("host/steps/program.py", '"PYTHONHASHSEED": "0"', '"PYTHONHASHSEED": "1"', set(STEPS)),
         ("base/launch.py", "import os", "import os, re", {name for name, code in STEPS.items() if code.uses_launcher}),

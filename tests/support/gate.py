@@ -28,7 +28,7 @@ def lay_out(folder, step, params=None, **inputs):
 
     for name in ("in", "out", "tmp"):
         (folder / name).mkdir(parents=True)
-    if ON_SHORT_REFERENCE.fullmatch(step) and (inputs["reference"] / "short").exists():
+    if ON_SHORT_REFERENCE.fullmatch(step) and "reference" in inputs and (inputs["reference"] / "short").exists():
         inputs["reference"] /= "short"
     for role, path in inputs.items():
         (folder / "in" / role).symlink_to(path)

@@ -51,12 +51,11 @@ def test_a_step_that_the_store_has_does_not_wait_for_its_cores(workspace, llama)
 
 @pytest.mark.parametrize(
     ("cores", "profile", "gigabytes", "threads"),
-    [(2, None, 0.7, 0), (2, None, 3, 7), (16, None, 0.7, 4), (2, CLUSTER, 0.7, 4)],
+    [(2, "", 0.7, 0), (2, "", 3, 7), (16, "", 0.7, 4), (2, CLUSTER, 0.7, 4)],
 )
 def test_only_a_small_models_steps_on_few_cores_claim_none(monkeypatch, cores, profile, gigabytes, threads):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
-    model = SimpleNamespace(size=int(gigabytes * 10**9))
-    plan = SimpleNamespace(site=SimpleNamespace(profile=profile), models={"m": model})
+    plan = SimpleNamespace(site=Site(profile), models={"m": SimpleNamespace(size=int(gigabytes * 1e9))})
     assert threads_for_gaps(plan, 5 * 10**8)(SimpleNamespace(model="m")) == threads
 
 
