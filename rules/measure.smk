@@ -61,13 +61,11 @@ def verdict_first(wildcards):
 
 
 def verdict_before_quality(wildcards):
-    """Returns the same, but for a small GGUF that we have made. That is measured in less time than its judges leave idle."""
+    """Returns the same, or nothing for a small GGUF that we have made, whose judges would leave cores idle."""
     is_own = not is_compared(wildcards) and wildcards.model not in plan.given
-    return (
-        []
-        if is_own and runtime_of(wildcards).name == "llamacpp" and is_small(plan, wildcards)
-        else verdict_first(wildcards)
-    )
+    if is_own and runtime_of(wildcards).name == "llamacpp" and is_small(plan, wildcards):
+        return []
+    return verdict_first(wildcards)
 
 
 def quality_params(wildcards):
