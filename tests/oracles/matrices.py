@@ -14,7 +14,7 @@ from weightsmith.model.tensor_map import Piece
 from weightsmith.quantize import gptq
 from weightsmith.quantize.cholesky import Damping, damped_factor, solved
 from weightsmith.quantize.correction import Correction
-from weightsmith.quantize.hessians import mirrored, outer_sums, read_hessian, save_hessians
+from weightsmith.quantize.hessians import mirror, outer_sums, read_hessian, save_hessians
 from weightsmith.quantize.parts import Part
 from weightsmith.quantize.search import Codec
 from weightsmith.running.workers import Workers
@@ -104,7 +104,7 @@ def hessians(pool):
     (seen, others), weights = vectors(WIDTH), torch.rand(1024)
     seen, others = torch.from_numpy(seen * (np.arange(WIDTH) != 9)), torch.from_numpy(others[:, :70])
     own, cross = outer_sums(seen.split(700), weights.split(700), pool, others.split(700), torch.float32)
-    mirrored(own, pool)
+    mirror(own, pool)
     with tempfile.TemporaryDirectory() as folder:
         save_hessians(path := Path(folder, "a"), {"a": own.numpy})
         read, size = torch.from_numpy(read_hessian(read_safetensors(path), "a")), path.stat().st_size

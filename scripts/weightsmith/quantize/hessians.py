@@ -67,14 +67,13 @@ def outer_sums(
     return own, cross
 
 
-def mirrored(sums: Any, pool: Executor | None) -> Any:
-    """Fills in the rest of a symmetric `outer_sum`, and returns it."""
+def mirror(sums: Any, pool: Executor | None) -> None:
+    """Fills in the rest of a symmetric `outer_sum`."""
 
-    def mirror(band: slice) -> None:
+    def mirror_band(band: slice) -> None:
         sums[band.stop :, band] = sums[band, band.stop :].T
 
-    for_each(mirror, tiles(len(sums), tile_size(sums)), pool)
-    return sums
+    for_each(mirror_band, tiles(len(sums), tile_size(sums)), pool)
 
 
 def _scaled_bands(

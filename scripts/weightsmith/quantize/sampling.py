@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from weightsmith.base.errors import UserError
 from weightsmith.base.step import Progress
 from weightsmith.model.tensors import F32, Array
 from weightsmith.running.attention import sharing_texts
 from weightsmith.running.cache import cache_in_files
-from weightsmith.running.runner import Runner
+from weightsmith.running.runner import Runner, refuse_non_finite
 from weightsmith.running.workers import Workers
 
 TEXT_TOKENS = 128
@@ -61,8 +60,7 @@ def _draw(logits: Any, draws: Array, pool: Executor) -> list[int]:
 
     def draw_one(row: Any, draw: float) -> int:
         sums = row.softmax(dim=0).cumsum(dim=0).numpy()
-        if not np.isfinite(sums[-1]):
-            raise UserError("The source itself gives non-finite logits in float32. Use another checkpoint.")
+        refuse_non_finite(sums[-1:])
         return int(np.searchsorted(sums, F32.type(draw) * sums[-1]))
 
     # A GPU's running sums differ from one run to the next.

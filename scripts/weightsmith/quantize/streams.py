@@ -16,7 +16,7 @@ from torch.nn import functional
 from weightsmith.model.tensors import Array
 from weightsmith.quantize.correction import Correction
 from weightsmith.quantize.gptq import Gptq
-from weightsmith.quantize.hessians import mirrored, outer_sums, require_finite
+from weightsmith.quantize.hessians import mirror, outer_sums, require_finite
 from weightsmith.quantize.sensitivity import Sensitivities
 from weightsmith.running.dataflow import trace_dataflow
 from weightsmith.running.lockstep import Lockstep, Text, expert_number, next_weight
@@ -61,7 +61,7 @@ class Inputs:
     def _sums(self) -> tuple[Any, Any]:
         """The Hessian, and the sum that pairs these inputs with the source's."""
         hessian, cross = outer_sums(self.values, self.weights, self.pool, self.in_source, self.factor_type)
-        mirrored(hessian, self.pool)
+        mirror(hessian, self.pool)
         require_finite(diagonal := hessian.diagonal().clone())
         if self.is_of_one_expert:
             # It may have got so few tokens that their correlations are mostly chance.

@@ -178,7 +178,7 @@ class Runner:
 
     @contextmanager
     def sharing_products(self, pool: Workers) -> Iterator[None]:
-        """Shares each matrix product among the workers, in tiles of a fixed size."""
+        """Shares each matrix product among the workers, whose number moves no sum."""
         self.products.pool = pool
         try:
             yield
